@@ -1,0 +1,1 @@
+"""Reading tables, the Zarr store, and encoding columns as points."""

@@ -1,0 +1,13 @@
+"""The errors and warnings that otdist raises."""
+
+
+class InputError(ValueError):
+    """The input or a setting is wrong. The message names the cause, and retrying will not help."""
+
+
+class StoreError(InputError):
+    """A store is unfinished, damaged, or written in a newer format."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver stopped before it met its tolerance."""

@@ -1,0 +1,1 @@
+"""The fold: one pass over rows, on threads or a Dask cluster."""

@@ -1,0 +1,97 @@
+"""Run independent tasks on this process's threads or on a Dask cluster, and give their results in order."""
+
+import os
+import uuid
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Result = TypeVar("Result")
+
+# Enough to keep every thread busy; more would only pile up results that wait for their turn.
+_TASKS_AHEAD_PER_THREAD = 3
+
+
+def thread_count() -> int:
+    """The threads used without a cluster: OTDIST_THREADS, or else the cores this process may use."""
+    if setting := os.environ.get("OTDIST_THREADS"):
+        if not setting.isdecimal() or int(setting) < 1:
+            raise InputError(f"OTDIST_THREADS must be a whole number from 1, not {setting!r}")
+        return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    # Keyed by process, because a forked child inherits the pool but none of its threads.
+    return ThreadPoolExecutor(threads, thread_name_prefix="otdist")
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+class Executor:
+    """Where tasks run: on `client`'s cluster, or on threads if there is none. Tasks must not start tasks."""
+
+    def __init__(self, client: "Client | None" = None, device: str = "cpu") -> None:
+        if device not in ("cpu", "auto"):
+            raise InputError(
+                f"device must be 'cpu' or 'auto', not {device!r}: this release has no GPU kernels"
+            )
+        self.client = client
+
+    @property
+    def threads(self) -> int:
+        return thread_count() if self.client is None else max(1, sum(self.client.nthreads().values()))
+
+    def share(self, stage: str, value: Any) -> Any:
+        """A handle that tasks receive as `value`, which crosses the network once a worker."""
+        if self.client is None:
+            return value
+        # Unlike scattered data, a task's result is rebuilt when the workers that held it die.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(_identity, value, key=_key(f"{stage} state"))
+
+    def map(
+        self, stage: str, function: Callable[..., Result], state: Any, arguments: Iterable[tuple]
+    ) -> Iterator[Result]:
+        """Yield `function(state, *each)` for each of `arguments`, in order, holding only a few at a time."""
+        threads = self.threads
+        if self.client is None and threads == 1:
+            yield from (function(state, *each) for each in arguments)
+            return
+        pending: deque = deque()
+        try:
+            shared = self.share(stage, state)
+            for each in arguments:
+                pending.append(self._submit(stage, function, shared, *each))
+                if len(pending) > _TASKS_AHEAD_PER_THREAD * threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
+
+    def _submit(self, stage: str, function: Callable, *arguments: Any) -> Any:
+        if self.client is None:
+            return _pool(thread_count(), os.getpid()).submit(function, *arguments)
+        from distributed import span
+
+        with span(stage):
+            return self.client.submit(function, *arguments, key=_key(stage))
+
+
+def _key(stage: str) -> str:
+    # Dask groups tasks on its dashboard by the words before the last dash. A fresh key prevents stale reads.
+    return f"{stage.replace(' ', '_')}-{uuid.uuid4().hex}"

@@ -1,0 +1,1 @@
+"""Quotas, stealthily biased sampling and the draw."""

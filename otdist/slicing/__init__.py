@@ -1,0 +1,1 @@
+"""Directions, cells and the distances built on them."""

@@ -1,0 +1,1 @@
+"""The otdist command, its jobs and their Prefect flows."""

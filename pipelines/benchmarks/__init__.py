@@ -1,0 +1,1 @@
+"""Speed, accuracy and memory, measured beside peers."""

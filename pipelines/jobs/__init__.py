@@ -1,0 +1,1 @@
+"""One module a job: its settings and its stages."""

@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder with the COMPAS, Adult and wine files, which the project does not ship."""
+    if not (SHARED / "data").is_dir():
+        pytest.skip("the public data sets are not beside this checkout, in ../shared/data")
+    return SHARED / "data"
+
+
+@pytest.fixture(scope="session")
+def start_cluster():
+    """Start a client on that many real one-thread worker processes, for use in a `with`."""
+    from distributed import Client
+
+    def start(workers):
+        return Client(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            set_as_default=False,
+        )
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def client(start_cluster):
+    with start_cluster(2) as client:
+        yield client
