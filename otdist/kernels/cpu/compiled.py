@@ -1,0 +1,48 @@
+"""How every CPU kernel is compiled and cached."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import platformdirs
+
+# No `parallel`, which aborts Dask workers on one threading layer, and no `fastmath`, which assumes that
+# nothing is infinite. NumPy's error model spares the inner loops a test for division by zero.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+
+
+@cache
+def _cache_folder() -> str | None:
+    """A writable folder named after all the kernels' source, as numba notices edits to one file only."""
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("otdist")
+    folder = Path(root, f"kernels-{hashlib.sha256(sources).hexdigest()[:16]}")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return str(folder)
+
+
+def kernel(function: Callable) -> Callable:
+    """Compile on first call, and keep the machine code on disk where that is possible."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    if folder := _cache_folder():
+        users_folder = numba.config.CACHE_DIR  # type: ignore[attr-defined]
+        numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
+        try:
+            compiled.enable_caching()
+        finally:
+            numba.config.CACHE_DIR = users_folder  # type: ignore[attr-defined]
+    return compiled
+
+
+def inline(function: Callable) -> Callable:
+    """A helper that is compiled into the kernels that call it."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
