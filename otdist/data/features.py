@@ -1,0 +1,127 @@
+"""How one column becomes dimensions, and which columns are unfit to."""
+
+import math
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import InputError
+from ..kernels.cpu.encode import one_hot, standardise
+from .profile import ColumnProfile
+from .table import Kind
+from .values import infinity_error, look_up, numbers
+
+MAX_ENCODED_LEVELS = 32
+REACH = 20.0
+"""Past this many scales from the centre values grow logarithmically, so one row cannot outweigh the rest."""
+
+_INFLATION = 5
+_ROWS_TO_TELL = 30
+_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|key|uuid|index))$|[a-z](Id|ID)$")
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """A number or a time: (value - centre) / scale, and 0 where missing."""
+
+    name: str
+    kind: Kind
+    centre: float
+    scale: float
+    marks_missing: bool
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.centre) and 0 < self.scale < math.inf and 1 / self.scale < math.inf):
+            raise InputError(f"Column {self.name!r} cannot be centred on {self.centre} at scale {self.scale}")
+
+    @property
+    def dimensions(self) -> list[str]:
+        return [self.name, f"{self.name}=(missing)"] if self.marks_missing else [self.name]
+
+    def write(self, array: pa.Array, out: np.ndarray) -> int:
+        """Fill one row of `out` for each dimension. Returns the place of the first infinity, or -1."""
+        values = numbers(array)
+        if self.marks_missing:
+            np.isnan(values, out=out[1])
+        return standardise(values, self.centre, 1 / self.scale, REACH, out[0])
+
+
+@dataclass(frozen=True)
+class OneHot:
+    """A category: a dimension for each of `levels`, and one for every other level, seen or not."""
+
+    name: str
+    kind: Kind
+    levels: tuple[str, ...]
+    marks_missing: bool
+
+    @property
+    def dimensions(self) -> list[str]:
+        extra = ["(other)", "(missing)"] if self.marks_missing else ["(other)"]
+        return [f"{self.name}={level}" for level in (*self.levels, *extra)]
+
+    def write(self, array: pa.Array, out: np.ndarray) -> int:
+        other = len(self.levels)
+        one_hot(look_up(array, self.levels, [*range(other + 1), other + self.marks_missing]), out)
+        return -1
+
+
+Feature = Scaled | OneHot
+
+
+def fit_feature(profile: ColumnProfile) -> Feature:
+    marks_missing = profile.missing > 0
+    if profile.kind == "category":
+        levels = tuple(sorted(profile.commonest(MAX_ENCODED_LEVELS)))
+        return OneHot(profile.name, profile.kind, levels, marks_missing)
+    if profile.first_infinite is not None:
+        raise infinity_error(profile.name, profile.first_infinite)
+    return Scaled(profile.name, profile.kind, *_centre_and_scale(profile), marks_missing)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _centre_and_scale(profile: ColumnProfile) -> tuple[float, float]:
+    """The mean and standard deviation; of the winsorised column, if outliers inflate them."""
+    if profile.minimum == profile.maximum:
+        return profile.minimum, 1.0
+    ordered = np.sort(profile.sample)
+    # A column that is nearly all zeros has no spread left once 1% is cut, so then cut one value only.
+    for cut in (math.ceil(len(ordered) / 100), 1):
+        if len(ordered) > 2 * cut + 2 and ordered[cut] < ordered[-1 - cut]:
+            bulk = np.clip(ordered, ordered[cut], ordered[-1 - cut])
+            if not profile.std <= _INFLATION * bulk.std():
+                return float(bulk.mean()), float(bulk.std())
+            break
+    return profile.mean, profile.std
+
+
+def why_unusable(profile: ColumnProfile) -> str | None:
+    """Why a column cannot be a feature, even if asked for."""
+    if not profile.count:
+        return "empty"
+    return "free text, or too many distinct values" if profile.kind == "text" else None
+
+
+def why_unhelpful(profile: ColumnProfile) -> str | None:
+    """Why a column is not a feature unless asked for."""
+    counts = profile.counts
+    if counts is not None and len(counts) == 1 and not profile.missing and not profile.infinite:
+        return "constant"
+    if profile.count < _ROWS_TO_TELL:
+        return None
+    if profile.kind == "category" and len(counts or ()) > profile.count / 2:
+        return "an identifier or free text: most rows have a value of their own"
+    return "an identifier" if profile.kind == "number" and _numbers_rows(profile) else None
+
+
+def _numbers_rows(profile: ColumnProfile) -> bool:
+    """Whole numbers that are named as keys are, or that never repeat and either rise or fill their range."""
+    sample, distinct = profile.sample, len(np.unique(profile.sample))
+    if distinct < _ROWS_TO_TELL or np.any(sample % 1):
+        return False
+    if _IDENTIFIER.search(profile.name) and (distinct == len(sample) or profile.name.lower().endswith("id")):
+        return True
+    dense = profile.maximum - profile.minimum < 2 * profile.count
+    return distinct == len(sample) and (dense or bool(np.all(np.diff(sample) > 0)))

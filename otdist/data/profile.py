@@ -1,0 +1,160 @@
+"""Statistics of columns: a step for each chunk, and a merge."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from ..randomness import stream
+from .table import Column, Kind
+from .values import is_missing, level_codes, numbers
+
+FEW_VALUES = 256
+SAMPLE_ROWS = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnProfile:
+    """One column over the kept rows. Times are in microseconds since 1970; statistics skip infinities."""
+
+    column: Column
+    count: int
+    """Rows with a value."""
+    missing: int
+    digest: bytes = b""
+    """Equal for two columns of one profile if they hold the same values."""
+    minimum: float = math.inf
+    maximum: float = -math.inf
+    mean: float = 0.0
+    squares: float = 0.0
+    """The sum of squared differences from the mean."""
+    level_counts: np.ndarray | None = None
+    """For a category, the rows at each of the column's levels."""
+    value_counts: Mapping[float, int] | None = None
+    """For numbers and times with at most `FEW_VALUES` distinct values, the rows at each."""
+    sample: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """The values in up to `SAMPLE_ROWS` random rows, in the table's order."""
+    infinite: int = 0
+    first_infinite: int | None = None
+    """The table's first row with an infinity."""
+
+    @property
+    def name(self) -> str:
+        return self.column.name
+
+    @property
+    def kind(self) -> Kind:
+        return self.column.kind
+
+    @property
+    def finite(self) -> int:
+        return self.count - self.infinite
+
+    @property
+    def std(self) -> float:
+        return math.sqrt(self.squares / self.finite) if self.finite else 0.0
+
+    @property
+    def counts(self) -> dict | None:
+        """The rows at each level or value that occurs, in sorted order; None if there are too many."""
+        if self.level_counts is not None:
+            pairs = zip(self.column.levels, self.level_counts.tolist(), strict=True)
+            return {level: count for level, count in pairs if count}
+        return None if self.value_counts is None else dict(sorted(self.value_counts.items()))
+
+    def commonest(self, limit: int) -> tuple[str, ...]:
+        """The most frequent levels, most frequent first."""
+        return tuple(level for level, _ in Counter(self.counts).most_common(limit))
+
+
+Profile = Mapping[str, ColumnProfile]
+
+
+def sample_positions(rows: int) -> np.ndarray:
+    """The rows that quantiles are taken from. No job's seed moves them, so one table has one encoding."""
+    return np.sort(stream(0, "profile").choice(rows, min(rows, SAMPLE_ROWS), replace=False))
+
+
+def profile_chunk(column: Column, array: pa.Array, sampled: np.ndarray, rows: np.ndarray) -> ColumnProfile:
+    """Profile the values in the table's `rows`, keeping those at the places `sampled`."""
+    if column.kind in ("number", "time"):
+        return _profile_numbers(column, numbers(array).astype(np.float64, copy=False), sampled, rows)
+    missing = int(np.count_nonzero(is_missing(array)))
+    profile = ColumnProfile(column, len(array) - missing, missing)
+    if column.kind != "category":
+        return profile
+    codes = level_codes(array).astype(np.intp)
+    counts = np.bincount(codes, minlength=len(column.levels) + 1)[:-1]
+    return replace(profile, digest=xxhash.xxh3_128_digest(codes.data), level_counts=counts)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _profile_numbers(
+    column: Column, values: np.ndarray, sampled: np.ndarray, rows: np.ndarray
+) -> ColumnProfile:
+    sample, digest = values[sampled], xxhash.xxh3_128()
+    size, total, infinite = len(values), values.sum(), rows[:0]
+    if not np.isfinite(total):
+        finite = np.isfinite(values)
+        infinite, values = rows[np.isinf(values)], values[finite]
+        total = values.sum()
+        digest.update(finite.data)
+    digest.update(values.data)
+    mean = total / max(1, len(values))
+    offsets = values - mean
+    count = len(values) + len(infinite)
+    return ColumnProfile(
+        column,
+        count,
+        missing=size - count,
+        digest=digest.digest(),
+        minimum=float(values.min(initial=math.inf)),
+        maximum=float(values.max(initial=-math.inf)),
+        mean=float(mean),
+        squares=float(np.einsum("i,i", offsets, offsets)),
+        value_counts=_few_values(values),
+        sample=sample[np.isfinite(sample)],
+        infinite=len(infinite),
+        first_infinite=int(infinite[0]) if len(infinite) else None,
+    )
+
+
+def _few_values(values: np.ndarray) -> dict[float, int] | None:
+    # The first rows settle it for a continuous column, which saves sorting the chunk.
+    for part in (values[: 2 * FEW_VALUES], values):
+        distinct, counts = np.unique(part, return_counts=True)
+        if len(distinct) > FEW_VALUES:
+            return None
+    return dict(zip(distinct.tolist(), counts.tolist(), strict=True))
+
+
+def merge(first: ColumnProfile, second: ColumnProfile) -> ColumnProfile:
+    """The profile of two runs of rows, one after the other. Moments follow Chan, Golub and LeVeque."""
+    share = second.finite / max(1, first.finite + second.finite)
+    step = second.mean - first.mean
+    return ColumnProfile(
+        first.column,
+        first.count + second.count,
+        first.missing + second.missing,
+        digest=xxhash.xxh3_128_digest(first.digest + second.digest),
+        minimum=min(first.minimum, second.minimum),
+        maximum=max(first.maximum, second.maximum),
+        mean=first.mean + step * share,
+        squares=first.squares + second.squares + (step * first.finite) * (step * share),
+        level_counts=None if first.level_counts is None else first.level_counts + second.level_counts,
+        value_counts=_merge_values(first.value_counts, second.value_counts),
+        sample=np.concatenate([first.sample, second.sample]),
+        infinite=first.infinite + second.infinite,
+        first_infinite=first.first_infinite if first.infinite else second.first_infinite,
+    )
+
+
+def _merge_values(first: Mapping[float, int] | None, second: Mapping[float, int] | None) -> Counter | None:
+    if first is None or second is None:
+        return None
+    merged = Counter(first) + Counter(second)
+    return merged if len(merged) <= FEW_VALUES else None

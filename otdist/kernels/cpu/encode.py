@@ -1,0 +1,68 @@
+"""Loops over one column of a table."""
+
+import numpy as np
+
+from .compiled import kernel
+
+
+@kernel
+def standardise(values: np.ndarray, centre: float, factor: float, reach: float, out: np.ndarray) -> int:
+    """Write (values - centre) * factor, with 0 for NaN, growing only logarithmically past +-`reach`.
+
+    Returns the position of the first infinity, or -1.
+    """
+    far = False
+    for i in range(len(values)):
+        score = (np.float64(values[i]) - centre) * factor
+        far |= abs(score) > reach
+        out[i] = score if score == score else 0.0
+    # A second loop keeps the first one vectorised.
+    if far:
+        for i in range(len(values)):
+            if abs(out[i]) > reach:
+                offset = np.float64(values[i]) - centre
+                if np.isinf(offset):
+                    return i
+                out[i] = np.copysign(reach * (1 + np.log(abs(offset)) + np.log(factor / reach)), offset)
+    return -1
+
+
+@kernel
+def one_hot(places: np.ndarray, out: np.ndarray) -> None:
+    """Set out[k, i] to 1 where places[i] is k, and to 0 elsewhere."""
+    for k in range(out.shape[0]):
+        row, place = out[k], np.int32(k)
+        for i in range(len(places)):
+            row[i] = np.float32(places[i] == place)
+
+
+@kernel
+def match(values: np.ndarray, known: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """For each value, places[k] if it is known[k]; otherwise places[-2], or places[-1] if it is NaN."""
+    out = np.empty(len(values), np.int32)
+    other, missing = places[-2], places[-1]
+    for i in range(len(values)):
+        out[i] = other if values[i] == values[i] else missing
+    for k in range(len(known)):
+        value, place = known[k], places[k]
+        for i in range(len(values)):
+            out[i] = place if values[i] == value else out[i]
+    return out
+
+
+@kernel
+def histogram(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Counts below evenly spaced `edges`, from each edge up to the next, from the last one on, and of NaN."""
+    last = len(edges)
+    counts = np.zeros(last + 2, np.int64)
+    low, high = edges[0], edges[-1]
+    per_unit = (last - 1) / (high - low)
+    for i in range(len(values)):
+        value = np.float64(values[i])
+        if low <= value < high:
+            guess = min(int((value - low) * per_unit), last - 2)
+            # Rounding can put a value that lies on an edge one bin out.
+            counts[guess + (value >= edges[guess]) + (value >= edges[guess + 1])] += 1
+        else:
+            counts[0 if value < low else last if value >= high else last + 1] += 1
+    return counts
