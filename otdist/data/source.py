@@ -1,7 +1,7 @@
 """Rows that a fold can read a range at a time, wherever they lie."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -18,9 +18,15 @@ class Source(ABC):
     """Reading fewer rows than this saves nothing."""
     names: tuple[str, ...] | None = None
     """The columns' names, where they have any."""
+    on_driver: bool = False
+    """Only this process can read it, so workers are sent its rows instead."""
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.shape[1] if len(self.shape) > 1 else 1
 
     @abstractmethod
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
@@ -54,8 +60,34 @@ def _joined(pieces: list[np.ndarray]) -> np.ndarray:
 class MemorySource(Source):
     """An array in this process."""
 
+    on_driver = True
+
     def __init__(self, array: np.ndarray, names: tuple[str, ...] | None = None) -> None:
         self.array, self.shape, self.dtype, self.names = array, array.shape, array.dtype, names
 
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         yield self.array[start:stop]
+
+
+class DerivedSource(Source):
+    """`function(*blocks)` of other sources' rows, computed whenever it is read."""
+
+    def __init__(
+        self, function: Callable[..., np.ndarray], inputs: Sequence[Source], width: int | None = None
+    ) -> None:
+        self.function, self.inputs = function, inputs
+        self.shape = (len(inputs[0]),) if width is None else (len(inputs[0]), width)
+        self.dtype = np.dtype(np.float64)
+        self.chunk_rows = max(source.chunk_rows for source in inputs)
+        self.on_driver = any(source.on_driver for source in inputs)
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        size = block_rows(self, *self.inputs)
+        for blocks in zip(*(source.blocks(start, stop, size) for source in self.inputs), strict=True):
+            yield self.function(*blocks)
+
+
+def block_rows(*sources: Source) -> int:
+    """How many rows a kernel takes at once: a power of two that keeps its buffers in the cache."""
+    width = max(source.width for source in sources)
+    return min(2**14, max(2**6, 2 ** (20 - (width - 1).bit_length())))

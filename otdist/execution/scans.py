@@ -55,10 +55,11 @@ def distributions(
     selection: Selection, profile: Profile, names: Sequence[str], executor: Executor
 ) -> dict[str, Distribution]:
     """The named columns counted into bins that suit `profile`, which may be another table's."""
-    empty = [empty_distribution(profile[name]) for name in dict.fromkeys(names)]
+    own = [column.name for column in selection.table.columns]
+    empty = {resolve(name, own, "The table"): empty_distribution(profile[name]) for name in names}
     parts = _scan("Binning columns", selection, len(empty), executor, _bin, _add_each, empty)
-    totals = reduce(_add_each, parts)
-    return {each.name: replace(each, counts=counts) for each, counts in zip(empty, totals, strict=True)}
+    totals = zip(empty.values(), reduce(_add_each, parts), strict=True)
+    return {each.name: replace(each, counts=counts) for each, counts in totals}
 
 
 def cell_counts(selection: Selection, cells: Cells, executor: Executor) -> np.ndarray:
@@ -138,11 +139,9 @@ def _profile(selection: Selection, chunk: int, state: tuple[list[Column], np.nda
     return [profile_chunk(column, batch.column(column.name), sampled, rows) for column in columns]
 
 
-def _bin(selection: Selection, chunk: int, empty: list[Distribution]) -> list[np.ndarray]:
-    names = [each.name for each in empty]
-    own_names = [column.name for column in _columns(selection.table, names)]
-    batch = selection.read(chunk, own_names).rename_columns(names)
-    return [each.of(batch).counts for each in empty]
+def _bin(selection: Selection, chunk: int, empty: dict[str, Distribution]) -> list[np.ndarray]:
+    batch = selection.read(chunk, list(empty)).rename_columns([each.name for each in empty.values()])
+    return [each.of(batch).counts for each in empty.values()]
 
 
 def _count(selection: Selection, chunk: int, cells: Cells) -> np.ndarray:

@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 
 # Enough to keep every thread busy; more would only pile up results that wait for their turn.
 _TASKS_AHEAD_PER_THREAD = 3
+_WORTH_A_THREAD = 100_000
 
 
 def thread_count() -> int:
@@ -33,6 +34,20 @@ def thread_count() -> int:
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     # Keyed by process, because a forked child inherits the pool but none of its threads.
     return ThreadPoolExecutor(threads, thread_name_prefix="otdist")
+
+
+def split_over_threads(function: Callable[[slice], None], count: int, work: int, multiple: int = 1) -> None:
+    """Call `function` on ranges that cover `count` items, on this process's threads.
+
+    For loops on the driver, whose results must not depend on the split. `work` is about the nanoseconds it all takes.
+    """
+    threads = max(1, min(thread_count(), work // _WORTH_A_THREAD))
+    size = multiple * -(-count // (threads * multiple))
+    first, *others = (slice(start, min(start + size, count)) for start in range(0, count, size))
+    futures = [_pool(thread_count(), os.getpid()).submit(function, part) for part in others]
+    function(first)
+    for future in futures:
+        future.result()
 
 
 def _identity(value: Any) -> Any:

@@ -11,7 +11,7 @@ def standardise(values: np.ndarray, centre: float, factor: float, reach: float, 
 
     Returns the position of the first infinity, or -1.
     """
-    far = False
+    far = np.False_
     for i in range(len(values)):
         score = (np.float64(values[i]) - centre) * factor
         far |= abs(score) > reach

@@ -1,0 +1,33 @@
+"""Checks of scalar arguments, which name the argument, the rule and the value."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+from .errors import InputError
+
+
+def whole(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= (most or math.inf)
+    ):
+        limit = f" to {most:,}" if most else ""
+        raise InputError(f"{name} must be a whole number from {least}{limit}, not {value!r}")
+    return int(value)
+
+
+def number(name: str, value: Any, least: float = 0.0, *, strictly: bool = False) -> float:
+    if not isinstance(value, Real) or not least <= float(value) < math.inf or (strictly and value == least):
+        raise InputError(
+            f"{name} must be a finite number {'above' if strictly else 'from'} {least:g}, not {value!r}"
+        )
+    return float(value)
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value

@@ -1,0 +1,186 @@
+"""Turn whatever a caller passes as points, or as one value a row, into a `Source`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from .source import MemorySource, Source
+from .table import Table
+
+MAX_DIMENSIONS = 65_536
+_PIECE_VALUES = 2**22
+
+
+class ArraySource(Source):
+    """A Dask or Zarr array that only this process can read."""
+
+    on_driver = True
+
+    def __init__(self, array: Any, chunk_rows: int) -> None:
+        self.array, self.shape, self.dtype, self.chunk_rows = array, array.shape, array.dtype, chunk_rows
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        return self._pieces_of(self.array, start, stop)
+
+    def _pieces_of(self, array: Any, start: int, stop: int) -> Iterator[np.ndarray]:
+        step = self.chunk_rows * max(1, _PIECE_VALUES // (self.chunk_rows * self.width))
+        for first in range(start - start % step, stop, step):
+            yield np.asarray(array[max(first, start) : min(first + step, stop)])
+
+
+class DaskSource(ArraySource):
+    """A Dask array. On a cluster its rows go from task to task, not through the driver."""
+
+
+class ZarrSource(ArraySource):
+    """A Zarr array that each worker opens for itself."""
+
+    on_driver = False
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        array = self._open()
+        self.shape, self.dtype, self.chunk_rows = array.shape, array.dtype, array.chunks[0]
+
+    def _open(self) -> Any:
+        import zarr
+
+        return zarr.open_array(self.url, mode="r")
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        return self._pieces_of(self._open(), start, stop)
+
+
+class TableSource(Source):
+    """A table of numbers, with its own values."""
+
+    def __init__(self, table: Table, role: str) -> None:
+        _refuse_words([column.name for column in table.columns if column.kind != "number"], role)
+        self.table, self.chunk_rows = table, table.chunk_rows
+        self.names = tuple(column.name for column in table.columns)
+        self.shape = (table.rows, len(self.names))
+        single = table.rows and all(kind == "float" for kind in table.read(0, self.names).schema.types)
+        self.dtype = np.dtype(np.float32 if single else np.float64)
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        for chunk in range(start // self.chunk_rows, -(-stop // self.chunk_rows)):
+            first = chunk * self.chunk_rows
+            batch = self.table.read(chunk, self.names or ())[max(0, start - first) : stop - first]
+            lines = np.empty((self.width, len(batch)), self.dtype)
+            for line, column in zip(lines, batch.columns, strict=True):
+                line[:] = column.to_numpy(zero_copy_only=False)
+            yield lines.T
+
+
+def as_points(x: Any, role: str = "x") -> Source:
+    """`x` as rows of shape (n, d). Whether they are finite is for the first pass to check."""
+    source = _as_source(x, role)
+    if len(source.shape) != 2:
+        hint = "; for one column, use reshape(-1, 1)" if len(source.shape) == 1 else ""
+        raise InputError(f"{role} must have shape (rows, columns), not {source.shape}{hint}")
+    if 0 in source.shape:
+        raise InputError(f"{role} is empty: its shape is {source.shape}")
+    if source.width > MAX_DIMENSIONS:
+        raise InputError(f"{role} has {source.width:,} columns; the limit is {MAX_DIMENSIONS:,}")
+    return source
+
+
+def as_column(values: Any, rows: int, role: str) -> Source:
+    """`values` as one number for each of `rows` rows."""
+    source = _as_source(values, role)
+    if source.shape != (rows,):
+        raise InputError(
+            f"{role} must hold one value for each of {rows:,} rows, but has shape {source.shape}"
+        )
+    return source
+
+
+def as_floats(block: np.ndarray) -> np.ndarray:
+    """A block as kernels take it: contiguous float32 or float64."""
+    block = block if block.dtype in (np.float32, np.float64) else block.astype(np.float64)
+    return block if block.flags.forc else block.copy(order="K")
+
+
+def require_finite(block: np.ndarray, start: int, role: str, names: tuple[str, ...] | None = None) -> None:
+    """Refuse NaN and infinity, naming the place. `start` is the number of the block's first row."""
+    finite = np.isfinite(block)
+    if finite.all():
+        return
+    row, *columns = np.argwhere(~finite)[0]
+    value = "NaN (a missing value)" if np.isnan(block[row, *columns]) else "an infinite value"
+    place = "".join(f", column {names[column]!r}" if names else f", column {column}" for column in columns)
+    raise InputError(f"{role} has {value} in row {start + row}{place}; drop or fill it first")
+
+
+def _as_source(x: Any, role: str) -> Source:
+    source = _wrap(x, role)
+    if source.dtype.kind not in "biuf":
+        raise InputError(f"{role} must hold real numbers, not {source.dtype}")
+    return source
+
+
+def _wrap(x: Any, role: str) -> Source:
+    if isinstance(source := getattr(x, "source", x), Source):
+        return source
+    if isinstance(x, str | os.PathLike):
+        from .opening import open_table
+
+        location, x = x, open_table(os.fspath(x))
+        if x is None:
+            raise InputError(f"{location} is not a store, a .npy file or a Zarr array; ingest it first")
+    if isinstance(x, Table):
+        return TableSource(x, role)
+    if _is_instance(x, "dask.array", "Array"):
+        if np.isnan(x.shape).any():
+            raise InputError(f"{role} has chunks of unknown size; call compute_chunk_sizes() on it first")
+        return DaskSource(x, max(1, *x.chunks[0]) if x.ndim else 1)
+    if _is_instance(x, "zarr", "Array"):
+        if _is_instance(x.store, "zarr.storage", "LocalStore"):
+            return ZarrSource(str((x.store.root / x.path).resolve()))
+        # An open remote array would carry its credentials to the workers.
+        return ArraySource(x, x.chunks[0])
+    if hasattr(x, "columns"):
+        return _from_frame(x, role)
+    return MemorySource(as_array(x, role))
+
+
+def as_array(values: Any, role: str) -> np.ndarray:
+    """A small argument as a NumPy array of real numbers."""
+    if np.ma.is_masked(values):
+        raise InputError(f"{role} has masked values; drop or fill them first")
+    try:
+        array = np.asarray(values)
+        array = array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{role} is not a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{role} must hold real numbers, not {array.dtype}")
+    return array
+
+
+def _from_frame(frame: Any, role: str) -> Source:
+    names = list(getattr(frame, "column_names", frame.columns))
+    if len(set(names)) < len(names):
+        raise InputError(f"{role} repeats a column name")
+    columns, words = [], []
+    for name in names:
+        try:
+            columns.append(as_array(frame[name], role))
+        except InputError:
+            words.append(str(name))
+    _refuse_words(words, role)
+    return MemorySource(np.array(columns).T, tuple(map(str, names)))
+
+
+def _refuse_words(names: list[str], role: str) -> None:
+    if names:
+        raise InputError(f"{role} has columns that are not numbers: {', '.join(names)}; encode or drop them")
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that the caller does not use."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

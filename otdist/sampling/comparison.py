@@ -1,0 +1,103 @@
+"""How far a drawn sample lies from its population, beside samples drawn in plainer ways."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..data.points import as_column, as_points
+from ..execution.fold import Blocks, Rows
+from ..execution.tasks import Executor
+from ..randomness import stream
+from ..slicing.cells import Placement
+from ..slicing.directions import choose_directions
+from ..slicing.projections import Grid
+from .problem import HELD_VALUES, MAX_GROUPS, Problem, as_groups
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_SLICES = 64
+_DRAWS = 20
+_BLOCK = 2**14
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Sliced W1 from the population, on directions that no solver saw."""
+
+    sample: float
+    case_control: tuple[float, ...]
+    """Samples with the same count in each group, taken at random."""
+    honest: tuple[float, ...]
+    """Uniform samples of the same size."""
+
+
+def compare_sample(
+    x: Any, groups: Any, rows: np.ndarray, *, seed: int = 0, client: "Client | None" = None
+) -> Comparison:
+    """Compare the sample of the sorted row numbers `rows` with random ones, in two passes over the points."""
+    executor, rng, x = Executor(client), stream(seed, "comparison"), as_points(x)
+    groups = as_column(groups, len(x), "groups")
+    tallies = Rows(executor, groups).fold("count groups", _count_chosen, rows)
+    quotas = tallies[1, : np.flatnonzero(tallies[0])[-1] + 1]
+    problem = Problem(x, groups, quotas, executor)
+    # The random samples come out of one pool, large enough that they seldom share a row.
+    copies = np.clip(HELD_VALUES / (4 * problem.size * x.width), 1, _DRAWS)
+    needed = copies * np.maximum(quotas, problem.counts * problem.rate)
+    pool = problem.hold(needed + 12 * np.sqrt(needed) + 64, int(rng.integers(2**62)))
+    grid = Grid(pool.x, choose_directions("orthogonal", _SLICES, x.width, rng))
+    population, sample = problem.rows.fold("compare samples", _histograms, (grid, rows))
+
+    def distance(histogram: np.ndarray, leaf: float) -> float:
+        # Rows beyond the bins count on both sides, so that one of them in the sample cancels nothing.
+        difference = histogram / problem.size - population[0] / len(x)
+        return grid.edges.distance(difference) + leaf / problem.size + population[1] / len(x)
+
+    def random_sample(counts: np.ndarray) -> float:
+        picks = zip(pool.members, counts, strict=True)
+        places = np.concatenate(
+            [each.start + rng.choice(each.stop - each.start, k, replace=False) for each, k in picks]
+        )
+        histogram = grid.edges.zeros()
+        parts = (pool.x[places[start : start + _BLOCK]] for start in range(0, len(places), _BLOCK))
+        return distance(histogram, sum(_count_into(histogram, grid.place(part)) for part in parts))
+
+    def honest_counts() -> np.ndarray:
+        positions = rng.choice(len(x), problem.size, replace=False)
+        return np.bincount(
+            np.searchsorted(np.cumsum(problem.counts), positions, "right"), minlength=len(quotas)
+        )
+
+    return Comparison(
+        distance(*sample),
+        tuple(random_sample(quotas) for _ in range(_DRAWS)),
+        tuple(random_sample(honest_counts()) for _ in range(_DRAWS)),
+    )
+
+
+def _within(rows: np.ndarray, start: int, count: int) -> np.ndarray:
+    return rows[slice(*np.searchsorted(rows, [start, start + count]))] - start
+
+
+def _count_chosen(rows: np.ndarray, blocks: Blocks) -> np.ndarray:
+    counts = np.zeros((2, MAX_GROUPS), np.int64)
+    for start, groups in blocks:
+        for line, some in zip(counts, (groups, groups[_within(rows, start, len(groups))]), strict=True):
+            line += np.bincount(as_groups(some), minlength=MAX_GROUPS)
+    return counts
+
+
+def _count_into(histogram: np.ndarray, placed: Placement) -> float:
+    """Count the rows, and return the sum of their leaf edges."""
+    placed.histogram(np.ones(len(placed.leaf)), into=histogram)
+    return float(placed.leaf.sum())
+
+
+def _histograms(state: tuple, blocks: Blocks) -> tuple[tuple[np.ndarray, float], ...]:
+    grid, rows = state
+    population, sample, leaves = grid.edges.zeros(), grid.edges.zeros(), np.zeros(2)
+    for start, x, _ in blocks:
+        leaves[0] += _count_into(population, grid.place(x))
+        leaves[1] += _count_into(sample, grid.place(x[_within(rows, start, len(x))]))
+    return (population, float(leaves[0])), (sample, float(leaves[1]))

@@ -1,0 +1,81 @@
+"""Step a fit until it stops paying, keeping the best iterate and the best duals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import progress
+from .bound import bound_on_subsample
+from .judge import Judge
+from .primal_dual import Fit, Iterate
+from .result import Check
+
+_STEPS_A_CHECK = 10
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    check: Check
+    iterate: Iterate
+    mu: np.ndarray
+
+
+class Descent:
+    """Drives a `Fit`, and records its history."""
+
+    def __init__(self, fit: Fit, judge: Judge, max_steps: int) -> None:
+        self.fit, self.judge, self.max_steps = fit, judge, max_steps
+        self.history: list[Check] = []
+        self.duals, self._bound = fit.duals.copy(), -np.inf
+
+    @property
+    def exhausted(self) -> bool:
+        return self.fit.steps >= self.max_steps
+
+    def snapshot(self) -> Snapshot:
+        fit = self.fit
+        self.history.append(Check(fit.steps, fit.objective(), self.judge.on_subsample(fit.mu)))
+        return Snapshot(self.history[-1], fit.iterate(), fit.mu)
+
+    def advance(self, steps: int) -> Snapshot:
+        for _ in range(min(steps, self.max_steps - self.fit.steps)):
+            self.fit.step()
+        return self.snapshot()
+
+    def until_stalled(self, gain: float) -> tuple[Snapshot, bool]:
+        """Stop when ten steps lower the held-out distance by less than the share `gain`."""
+        best = self.snapshot()
+        stalled = not self.fit.can_move
+        with progress.stage("fit") as advance:
+            while not (stalled or self.exhausted):
+                latest = self.advance(_STEPS_A_CHECK)
+                advance(_STEPS_A_CHECK)
+                stalled = (
+                    self.fit.steps >= 4 * _STEPS_A_CHECK
+                    and latest.check.held_out >= (1 - gain) * best.check.held_out
+                )
+                best = min(best, latest, key=lambda each: each.check.held_out)
+        self.duals = self.fit.duals
+        return best, stalled
+
+    def until_certified(self, tolerance: float) -> tuple[Snapshot, bool]:
+        """Stop when the objective is within the share `tolerance` of the lower bound."""
+        best = self.snapshot()
+        negligible = 1e-3 * tolerance * best.check.objective
+        certified = not self.fit.can_move
+        with progress.stage("fit") as advance:
+            while not (certified or self.exhausted):
+                steps = max(_STEPS_A_CHECK, self.fit.steps // 20)
+                best = min(best, self.advance(steps), key=lambda each: each.check.objective)
+                advance(steps)
+                self._try_duals(self.fit.duals)
+                gap = best.check.objective - max(self._bound, 0)
+                certified = gap <= tolerance * best.check.objective + negligible
+        return best, certified
+
+    def _try_duals(self, duals: np.ndarray) -> None:
+        fit = self.fit
+        potential = fit.placed.look_up(fit.placed.edges.potentials(duals))
+        bound, _ = bound_on_subsample(fit.problem, fit.held, potential, fit.placed.leaf)
+        if bound > self._bound:
+            self.duals, self._bound = duals.copy(), bound

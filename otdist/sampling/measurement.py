@@ -1,0 +1,130 @@
+"""One pass that applies an iterate to every row, and measures the result."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.source import DerivedSource, MemorySource, Source
+from ..execution.fold import Blocks
+from ..kernels.cpu.inclusion import rescale, tally
+from ..slicing.cells import Slices
+from .descent import Descent, Snapshot
+from .primal_dual import Iterate
+from .problem import Problem, as_groups, surplus
+
+
+class Rescaling:
+    """The affine map, one a group, that takes probabilities with known totals to the quotas, within [0, 1].
+
+    Rows that rest at the population's rate stay there if the others can make up the difference: they may be
+    outliers, for which the slightest change is costly.
+    """
+
+    def __init__(self, problem: Problem, tallied: np.ndarray) -> None:
+        (totals, resting), self.rate = tallied, problem.rate
+        room = problem.quotas - resting * self.rate
+        self.spare = (room > 0) & (room < problem.counts - resting)
+        spared = np.where(self.spare, resting, 0)
+        count, mass = problem.counts - spared, totals - spared * self.rate
+        target = problem.quotas - spared * self.rate
+        # Shrink the probabilities if they are too large, and else what they lack of 1.
+        shrink = mass > target
+        with np.errstate(invalid="ignore", divide="ignore"):
+            factors = np.where(shrink, target / mass, (count - target) / (count - mass))
+        self.factors = np.where((target > 0) & (target < count), factors, 0.0)
+        self.shifts = np.where(shrink | (target == 0), 0.0, 1 - self.factors)
+        self.shifts[(target == count) & (count > 0)] = 1.0
+
+    def __call__(self, mu: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        return rescale(mu, as_groups(groups), self.rate, self.factors, self.shifts, self.spare)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    problem: Problem
+    raw: Source
+    """The iterate's probabilities, which miss the quotas by the subsample's error."""
+    histogram: np.ndarray
+    held_out_histogram: np.ndarray
+    totals: np.ndarray
+    rescaling: Rescaling
+    objective: float
+    held_out: float
+    baseline: float
+
+    def inclusion(self) -> Source:
+        return self.problem.by_row(DerivedSource(self.rescaling, [self.raw, self.problem.groups]))
+
+
+class _Request(NamedTuple):
+    slices: Slices
+    held_out: Slices
+    iterate: Iterate
+    size: int
+    population: int
+    baseline_rates: np.ndarray | None
+    keep: bool
+
+
+class _Sums(NamedTuple):
+    histograms: tuple[np.ndarray, ...]
+    """Of the surplus: on the fitted slices, on the held-out ones, and case-control's on those."""
+    leaf_costs: np.ndarray
+    tallied: np.ndarray
+    probabilities: list[np.ndarray]
+
+
+def measure(descent: Descent, slices: Slices, snapshot: Snapshot, with_baseline: bool = False) -> Measurement:
+    fit, judge, problem = descent.fit, descent.judge, descent.fit.problem
+    rates, keep = problem.rates if with_baseline else None, problem.keeps_rows()
+    request = _Request(slices, judge.grid, snapshot.iterate, problem.size, problem.population, rates, keep)
+    sums = problem.rows.fold("solver pass", _scan, request)
+    rescaling = Rescaling(problem, sums.tallied)
+    # Rescaling moves about a thousandth of the mass, and the subsample tells where closely enough.
+    moved = fit.held.weights * (rescaling(snapshot.mu, fit.held.groups) - snapshot.mu) / problem.size
+    fitted, held_out, baseline = sums.histograms
+    raw: Source = (
+        MemorySource(np.concatenate(sums.probabilities))
+        if keep
+        else DerivedSource(partial(_probabilities, slices, snapshot.iterate), [problem.x, problem.groups])
+    )
+    return Measurement(
+        problem,
+        raw,
+        fitted,
+        held_out,
+        sums.tallied[0],
+        rescaling,
+        objective=slices.edges.distance(fitted + fit.placed.histogram(moved)) + float(sums.leaf_costs[0]),
+        held_out=judge.grid.edges.distance(held_out + judge.placed.histogram(moved))
+        + float(sums.leaf_costs[1]),
+        baseline=judge.grid.edges.distance(baseline) + float(sums.leaf_costs[2]),
+    )
+
+
+def _probabilities(slices: Slices, iterate: Iterate, x: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return iterate.probabilities(slices.place(x), as_groups(groups))
+
+
+def _scan(request: _Request, blocks: Blocks) -> _Sums:
+    size, population, group_count = request.size, request.population, len(request.iterate.offsets)
+    histograms = tuple(
+        slices.edges.zeros() for slices in (request.slices, request.held_out, request.held_out)
+    )
+    sums = _Sums(histograms, np.zeros(3), np.zeros((2, group_count)), [])
+    for _, x, groups in blocks:
+        groups, fitted, held_out = as_groups(groups), request.slices.place(x), request.held_out.place(x)
+        mu = request.iterate.probabilities(fitted, groups)
+        mass = surplus(mu, size, population)
+        measured = [(fitted, mass), (held_out, mass)]
+        if request.baseline_rates is not None:
+            measured.append((held_out, surplus(request.baseline_rates, size, population)[groups]))
+        for k, (placed, mass) in enumerate(measured):
+            placed.histogram(mass, into=histograms[k])
+            sums.leaf_costs[k] += placed.leaf_cost(mass)
+        sums.tallied[:] += tally(mu, groups, size / population, group_count)
+        if request.keep:
+            sums.probabilities.append(mu)
+    return sums

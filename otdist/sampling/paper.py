@@ -1,0 +1,88 @@
+"""Algorithm 1 of Yamamoto and Hara (ACML 2024): mirror descent on one slice a step, in memory."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .. import progress
+from ..data.source import MemorySource
+from ..slicing.cells import Placement
+from .judge import Judge
+from .problem import Problem, Subsample
+from .result import Check, Solution
+
+SLICES = 10
+THRESHOLD = 0.01
+MAX_STEPS = 30_000
+MAX_VALUES = 2**28
+"""The most rows x (columns + slices) that this method holds."""
+_FEWEST_STEPS = 100
+
+
+def solve_as_published(
+    problem: Problem,
+    held: Subsample,
+    judge: Judge,
+    next_slice: Callable[[], Placement],
+    objective: Callable[[np.ndarray], float],
+    threshold: float,
+    max_steps: int,
+) -> Solution:
+    """Stop when the weighted mean of the iterates moves less than `threshold` in L1.
+
+    The step size is 1 / (3 K sqrt(step)), as in the authors' code.
+    """
+    groups, quotas = held.groups.astype(np.intp), problem.quotas
+    mu = problem.rates[groups]
+    mean, weight, row_quotas = mu.copy(), 0.0, quotas[groups]
+
+    def check(step: int, mu: np.ndarray) -> Check:
+        return Check(step, objective(problem.surplus(mu)), judge.on_subsample(mu))
+
+    history, converged = [check(0, mu)], False
+    with progress.stage("fit") as advance:
+        while not converged and (step := history[-1].step) < max_steps:
+            for step in range(step + 1, min(max(2 * step, 25), max_steps) + 1):  # noqa: B020
+                rate = 1 / (3 * problem.size * np.sqrt(step))
+                exponent = -rate * row_quotas * next_slice().subgradient(problem.surplus(mu))
+                mu = _reweighted(mu, exponent, held.members, quotas)
+                weight += rate
+                move = (rate / weight) * (mu - mean)
+                mean += move
+                advance(1)
+                if converged := bool(step > _FEWEST_STEPS and np.abs(move).sum() < threshold):
+                    break
+            history.append(check(step, mean))
+    capped = np.concatenate(
+        [_capped(mean[rows], quota) for rows, quota in zip(held.members, quotas, strict=True)]
+    )
+    inclusion, final = np.empty(len(mu)), check(history[-1].step, capped)
+    inclusion[held.rows] = capped
+    return Solution(
+        MemorySource(inclusion),
+        final.objective,
+        final.held_out,
+        history[0].held_out,
+        converged=converged,
+        steps=final.step,
+        capped_mass=float(np.maximum(mean - 1, 0).sum()) / problem.size,
+        history=tuple(history),
+    )
+
+
+def _reweighted(mu: np.ndarray, exponent: np.ndarray, members: list[slice], quotas: np.ndarray) -> np.ndarray:
+    """mu * exp(exponent), each group rescaled to its quota. Unscaled features must not overflow or zero it."""
+    for rows, quota in zip(members, quotas, strict=True):
+        if quota:
+            weights = np.maximum(mu[rows] * np.exp(exponent[rows] - exponent[rows].max()), 1e-200)
+            mu[rows] = weights * (quota / weights.sum())
+    return mu
+
+
+def _capped(mu: np.ndarray, quota: int) -> np.ndarray:
+    """min(1, factor * mu), with the factor that keeps the total."""
+    if quota in (0, len(mu)):
+        return np.full(len(mu), min(quota, 1.0))
+    falling = np.sort(mu)[::-1]
+    factors = (quota - np.arange(quota)) / np.cumsum(falling[::-1])[::-1][:quota]
+    return np.minimum(1, mu * factors[np.argmax(factors * falling[:quota] <= 1 + 1e-12)])

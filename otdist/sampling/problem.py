@@ -1,0 +1,139 @@
+"""A checked sampling problem, and the rows of it that the driver holds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..data.points import as_array, as_column, as_floats, as_points, require_finite
+from ..data.source import MemorySource, Source
+from ..errors import InputError
+from ..execution.fold import Blocks, Rows
+from ..execution.tasks import Executor
+from ..kernels.cpu.picking import keep_at_rates
+from ..randomness import row_key
+
+MAX_GROUPS = 4096
+HELD_VALUES = 2**24
+"""The most feature values that a subsample brings to the driver, unless it would then be too small to use."""
+_HOLD_ALL = 2**16
+_KEEP_ROWS = 2**22
+_FEWEST_A_GROUP = 64
+
+
+@dataclass(frozen=True)
+class Subsample:
+    """Rows in memory, sorted by group, that stand for the whole table."""
+
+    x: np.ndarray
+    groups: np.ndarray
+    rows: np.ndarray
+    weights: np.ndarray
+    """How many of the table's rows each stands for."""
+    members: list[slice]
+    """Where each group's rows are."""
+
+
+class Problem:
+    """Points, their groups and one quota a group."""
+
+    def __init__(self, x: Any, groups: Any, quotas: Any, executor: Executor) -> None:
+        self.executor, self.x = executor, as_points(x)
+        self.groups = as_column(groups, len(self.x), "groups")
+        self.quotas = _checked_quotas(quotas)
+        self.counts = Rows(executor, self.groups).fold("count groups", _count, len(self.quotas))
+        self.size, self.population = int(self.quotas.sum()), len(self.x)
+        for group in np.flatnonzero(self.quotas > self.counts)[:1]:
+            fits = np.min(self.counts[self.quotas > 0] / self.quotas[self.quotas > 0])
+            raise InputError(
+                f"group {group} has {self.counts[group]:,} rows but a quota of {self.quotas[group]:,}; "
+                f"in these proportions the largest size that works is {int(fits * self.size + 1e-9):,}"
+            )
+        self.rate = self.size / self.population
+        self.rows = Rows(executor, self.x, self.groups)
+
+    @property
+    def rates(self) -> np.ndarray:
+        """Each group's inclusion probability under case-control sampling."""
+        return self.quotas / np.maximum(self.counts, 1)
+
+    def keeps_rows(self) -> bool:
+        """Whether a number for each row stays in memory, or is computed again whenever it is read."""
+        in_memory = any(isinstance(source, MemorySource) for source in (self.x, self.groups))
+        return in_memory or self.population <= _KEEP_ROWS
+
+    def by_row(self, values: Source) -> Source:
+        return MemorySource(values.read()) if self.keeps_rows() else values
+
+    def surplus(self, mu: np.ndarray) -> np.ndarray:
+        return surplus(mu, self.size, self.population)
+
+    def subsample(self, seed: int) -> Subsample:
+        """A small table whole, or else a stratified sample in which rare groups are well represented."""
+        size = int(np.clip(self.population // 64, 2**15, 2**18))
+        size = max(2**13, min(size, HELD_VALUES // self.x.width))
+        if self.population <= min(_HOLD_ALL, 2 * size):
+            return self.hold(self.counts, seed)
+        return self.hold(size * (self.counts / self.population + self.quotas / self.size) / 2, seed)
+
+    def hold(self, wanted: np.ndarray, seed: int) -> Subsample:
+        """About `wanted` rows of each group, in a pass that also checks that every value is finite."""
+        rates = np.maximum(wanted, _FEWEST_A_GROUP) / np.maximum(self.counts, 1)
+        pieces = self.rows.fold("subsample", _pick, (row_key(seed, "subsample"), rates, self.x.names))
+        x, groups, rows = (np.concatenate(field) for field in zip(*pieces, strict=True))
+        order = np.argsort(groups, kind="stable")
+        held = np.bincount(groups, minlength=len(self.counts))
+        members = [slice(stop - count, stop) for stop, count in zip(np.cumsum(held), held, strict=True)]
+        weights = np.repeat(self.counts / np.maximum(held, 1), held)
+        return Subsample(
+            np.ascontiguousarray(as_floats(x[order])), groups[order], rows[order], weights, members
+        )
+
+
+def surplus(mu: np.ndarray, size: int, population: int) -> np.ndarray:
+    """Each row's share of the sample less its share of the population."""
+    return mu * (1 / size) - 1 / population
+
+
+def as_groups(block: np.ndarray) -> np.ndarray:
+    return block.astype(np.uint16)
+
+
+def _checked_quotas(given: Any) -> np.ndarray:
+    quotas = as_array(given, "quotas")
+    if quotas.ndim != 1 or not 0 < len(quotas) <= MAX_GROUPS:
+        raise InputError(
+            f"quotas must list one count for each of 1 to {MAX_GROUPS:,} groups, not {quotas.shape}"
+        )
+    for group in np.flatnonzero(~np.isfinite(quotas) | (quotas < 0) | (quotas != np.floor(quotas)))[:1]:
+        raise InputError(f"quotas must be whole numbers from 0, but group {group} has {quotas[group]}")
+    if not quotas.any():
+        raise InputError("every quota is 0, so there is nothing to sample")
+    return quotas.astype(np.int64)
+
+
+def _count(group_count: int, blocks: Blocks) -> np.ndarray:
+    counts = np.zeros(group_count, np.int64)
+    for start, groups in blocks:
+        valid = (groups >= 0) & (groups < group_count)
+        if groups.dtype.kind == "f":
+            valid &= groups == np.floor(groups)
+        if not valid.all():
+            row = np.argmin(valid)
+            raise InputError(
+                f"groups must be whole numbers from 0 to {group_count - 1}, one for each quota, "
+                f"but row {start + row} has {groups[row]}"
+            )
+        counts += np.bincount(groups.astype(np.intp, copy=False), minlength=group_count)
+    return counts
+
+
+def _pick(state: tuple, blocks: Blocks) -> list[tuple[np.ndarray, ...]]:
+    key, rates, names = state
+    pieces = []
+    for start, x, groups in blocks:
+        require_finite(x, start, "x", names)
+        groups = as_groups(groups)
+        kept = keep_at_rates(key, start, groups, rates)
+        pieces.append((x[kept], groups[kept], start + kept))
+    return [tuple(np.concatenate(field) for field in zip(*pieces, strict=True))]

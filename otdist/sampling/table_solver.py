@@ -1,0 +1,92 @@
+"""FastSBS with all its state in one small table: fit on a subsample, then correct by passes over every row."""
+
+import numpy as np
+
+from ..data.source import MemorySource
+from ..kernels.cpu.inclusion import tally
+from ..slicing.cells import Slices
+from .bound import bound_on_subsample, bound_on_table
+from .descent import Descent
+from .measurement import Rescaling, measure
+from .result import Solution
+
+# The least share by which ten steps, or a pass, must lower the held-out distance to be worth more.
+_WORTHWHILE = 0.03
+_STEPS_A_PASS = 30
+
+
+def solve_held(descent: Descent, tolerance: float | None, slices: Slices | None) -> Solution:
+    """Solve a table that is held whole. Without `slices`, its cells are exact."""
+    fit, problem, held = descent.fit, descent.fit.problem, descent.fit.held
+    best, converged = (
+        descent.until_stalled(_WORTHWHILE) if tolerance is None else descent.until_certified(tolerance)
+    )
+    mu = np.empty(problem.population)
+    mu[held.rows] = Rescaling(problem, tally(best.mu, held.groups, problem.rate, len(problem.quotas)))(
+        best.mu, held.groups
+    )
+    table = fit.placed.edges.potentials(descent.duals)
+    certificate = slices.certify(held.x, table) if slices else (fit.placed.look_up(table), np.zeros(len(mu)))
+    return Solution(
+        MemorySource(mu),
+        best.check.objective,
+        best.check.held_out,
+        descent.history[0].held_out,
+        _safe(bound_on_subsample(problem, held, *certificate)[0], best.check.objective),
+        converged,
+        fit.steps,
+        history=tuple(descent.history),
+    )
+
+
+def solve_by_passes(descent: Descent, tolerance: float | None, slices: Slices) -> Solution:
+    """Solve a table of which only a subsample is held."""
+    fit = descent.fit
+    # The first fit stops early: its sampling error, not its convergence, limits it on the whole table.
+    snapshot, _ = (
+        descent.until_stalled(2 * _WORTHWHILE) if tolerance is None else descent.until_certified(tolerance)
+    )
+    within_reach = snapshot.check.held_out * (1 + _WORTHWHILE)
+    best = latest = first = measure(descent, slices, snapshot, with_baseline=True)
+    bound = 0.0
+    while True:
+        if tolerance is None:
+            converged = latest.held_out <= within_reach
+        else:
+            bound = max(bound, _lower_bound(descent, slices))
+            converged = best.objective - bound <= tolerance * (best.objective + 1e-3 * first.baseline)
+        if converged or descent.exhausted or not fit.can_move:
+            break
+        fit.correct(latest.histogram, snapshot.mu, latest.totals)
+        descent.judge.correct(latest.held_out_histogram, snapshot.mu)
+        snapshot = descent.advance(_STEPS_A_PASS if tolerance is None else max(_STEPS_A_PASS, fit.steps // 4))
+        descent.duals = fit.duals
+        latest, earlier = measure(descent, slices, snapshot), best
+        best = min(best, latest, key=lambda each: each.held_out if tolerance is None else each.objective)
+        if tolerance is None and latest.held_out > (1 - _WORTHWHILE) * earlier.held_out:
+            converged = True
+            break
+    return Solution(
+        best.inclusion(),
+        best.objective,
+        best.held_out,
+        first.baseline,
+        _safe(_lower_bound(descent, slices) if tolerance is None else bound, best.objective),
+        (converged and (tolerance is not None or not descent.exhausted)) or not fit.can_move,
+        fit.steps,
+        history=tuple(descent.history),
+    )
+
+
+def _lower_bound(descent: Descent, slices: Slices) -> float:
+    problem, held = descent.fit.problem, descent.fit.held
+    table = slices.edges.potentials(descent.duals)
+    # The cells give a cheap preview. Where that is not positive, 0 is the better bound and costs no pass.
+    leaf = descent.fit.placed.leaf
+    preview, thresholds = bound_on_subsample(problem, held, descent.fit.placed.look_up(table), leaf)
+    return bound_on_table(problem, slices, table, thresholds) if preview > 0 else 0.0
+
+
+def _safe(bound: float, objective: float) -> float:
+    """The bound less its rounding error, and never below 0 or above an objective measured on bins."""
+    return max(0.0, min(bound * (1 - 1e-9), objective))

@@ -1,0 +1,86 @@
+"""Slices as trees of cells. A projection is a path, so one pair of sweeps serves projections and trees."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..kernels.cpu.cells import gather, scatter, sweep_down, sweep_up
+
+
+@dataclass(frozen=True)
+class Edges:
+    """For each slice and cell, the edge from that cell to its parent. The last cell is the root."""
+
+    lengths: np.ndarray
+    parents: np.ndarray | None = None
+    """None for paths, where the parent is the next cell."""
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def zeros(self) -> np.ndarray:
+        return np.zeros(self.lengths.shape)
+
+    def flows(self, histogram: np.ndarray) -> np.ndarray:
+        """The mass below each edge."""
+        flows = histogram.copy()
+        sweep_up(flows, self.parents)
+        return flows
+
+    def distance(self, histogram: np.ndarray) -> float:
+        """The mean W1 over slices, from the difference of two histograms."""
+        return float(np.sum(self.lengths * np.abs(self.flows(histogram)))) / len(self)
+
+    def potentials(self, duals: np.ndarray) -> np.ndarray:
+        """Each cell's share of the mean potential, from one dual in [-1, 1] an edge."""
+        table = self.lengths * duals / len(self)
+        sweep_down(table, self.parents)
+        return table
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where some rows lie on every slice."""
+
+    edges: Edges
+    cells: np.ndarray
+    """(slices, at least n)."""
+    leaf: np.ndarray
+    """The mean length of the edge that joins each row to its cell."""
+
+    def histogram(self, mass: np.ndarray, into: np.ndarray | None = None) -> np.ndarray:
+        table = self.edges.zeros() if into is None else into
+        scatter(self.cells, mass, table)
+        return table
+
+    def look_up(self, table: np.ndarray) -> np.ndarray:
+        """Each row's sum over slices of its cell's entry."""
+        values = np.zeros(len(self.leaf))
+        gather(self.cells, 0, table, values)
+        return values
+
+    def leaf_cost(self, surplus: np.ndarray) -> float:
+        return float(np.sum(self.leaf * np.abs(surplus)))
+
+    def distance(self, surplus: np.ndarray) -> float:
+        """The mean W1 between two weightings of the rows, from their difference."""
+        return self.edges.distance(self.histogram(surplus)) + self.leaf_cost(surplus)
+
+    def subgradient(self, surplus: np.ndarray) -> np.ndarray:
+        """A subgradient of `distance`, taking sign(0) as +1."""
+        duals = np.where(self.edges.flows(self.histogram(surplus)) >= 0, 1.0, -1.0)
+        return self.look_up(self.edges.potentials(duals)) + np.where(surplus >= 0, self.leaf, -self.leaf)
+
+
+class Slices(ABC):
+    """Cells chosen on a subsample, small enough to send to workers, on which any row can be placed."""
+
+    edges: Edges
+
+    @abstractmethod
+    def place(self, x: np.ndarray) -> Placement: ...
+
+    @abstractmethod
+    def certify(self, x: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's potential from `table`, and its leaf edge, such that they bound the true distance from below."""

@@ -1,0 +1,120 @@
+"""Cut projections into cells: even bins that take any row, or one exact cell for each row held in memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..data.points import as_floats
+from ..errors import InputError
+from ..execution.tasks import split_over_threads
+from ..kernels.cpu.projection import interpolate, locate, project
+from .cells import Edges, Placement, Slices
+
+_RANGE_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An origin and a unit near the data's own, in which float32 loses nothing that matters."""
+
+    centre: np.ndarray
+    unit: float
+
+    @classmethod
+    def around(cls, x: np.ndarray) -> "Frame":
+        some = thinned(x, 256).astype(np.float64)
+        centre = np.median(some, axis=0)
+        reach = np.abs(some - centre).max(axis=1)
+        # A power of two scales without rounding.
+        return cls(centre, float(2 ** np.rint(np.log2(np.median(reach[reach > 0])))) if reach.any() else 1.0)
+
+    def project(self, x: np.ndarray, axes: np.ndarray) -> np.ndarray:
+        """(slices, n) positions in this frame's unit, in the precision of `axes`."""
+        z = np.empty((len(axes), len(x)), axes.dtype)
+        project(as_floats(x), self.centre, 1 / self.unit, axes, z)
+        return z
+
+
+def thinned(x: np.ndarray, rows: int) -> np.ndarray:
+    """At most `rows` rows from all over `x`, at steps that follow no period in it."""
+    if len(x) <= rows:
+        return x
+    return x[np.sort((np.arange(rows) * (np.sqrt(5) - 1) / 2 % 1 * len(x)).astype(np.int64))]
+
+
+def bulk_range(ordered: np.ndarray, widen: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each sorted line, the range of all but its rarest values, widened by that many times its length.
+
+    A wild value would otherwise claim all the cells, and its long edge would set the solver's step size.
+    """
+    n = ordered.shape[1]
+    rarest, rare = max(n // 1000, min(2, n // 20)), n // 50
+    low, high = ordered[:, rarest], ordered[:, -1 - rarest]
+    # More than a thousandth of the rows may be wild: a code such as 999999 for "unknown".
+    inner = ordered[:, -1 - rare] - ordered[:, rare]
+    reach = np.where(inner > 0, 20 * inner, np.inf)
+    low, high = np.maximum(low, ordered[:, rare] - reach), np.minimum(high, ordered[:, -1 - rare] + reach)
+    margin = np.where(high > low, widen * (high - low), np.inf)
+    return np.maximum(low - margin, ordered[:, 0] - margin / 8), np.minimum(
+        high + margin, ordered[:, -1] + margin / 8
+    )
+
+
+class Grid(Slices):
+    """Even bins on each direction. A row beyond them hangs from the last bin by a leaf edge."""
+
+    def __init__(self, sample: np.ndarray, directions: np.ndarray, bins: int = 1024) -> None:
+        self.frame, self.directions, self.bins = Frame.around(sample), directions, bins
+        self.axes = directions.astype(np.float32)
+        ordered = np.sort(self.frame.project(thinned(sample, _RANGE_ROWS), self.axes), axis=1)
+        low, high = bulk_range(_representable(ordered), 0.5)
+        # Where nearly all rows are tied, the few others set the range.
+        self.low = np.where(np.isfinite(low), low, ordered[:, 0])
+        high = np.where(np.isfinite(high), high, ordered[:, -1])
+        self.high = np.where(high > self.low, high, self.low + np.maximum(1, np.abs(self.low)))
+        lengths = np.zeros((len(directions), bins))
+        lengths[:, :-1] = (self.high.astype(np.float64) - self.low)[:, None] * self.frame.unit / (bins - 1)
+        self.edges = Edges(lengths)
+
+    def place(self, x: np.ndarray) -> Placement:
+        frame = self.frame
+        cells, outside = locate(
+            as_floats(x), frame.centre, 1 / frame.unit, self.axes, self.low, self.high, self.bins
+        )
+        return Placement(self.edges, cells, _representable(outside).astype(np.float64) * frame.unit)
+
+    def certify(self, x: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # Interpolated, the potential is 1-Lipschitz on the whole line, so the bins cost the bound nothing.
+        potential, low, high = np.zeros(len(x)), self.low.astype(np.float64), self.high.astype(np.float64)
+        for first in range(0, len(table), 32):
+            part = slice(first, first + 32)
+            potential += interpolate(
+                self.frame.project(x, self.directions[part]), low[part], high[part], table[part]
+            )
+        return potential, np.zeros(len(x))
+
+
+def ranked(x: np.ndarray, directions: np.ndarray, widen: float = np.inf) -> Placement:
+    """Give each row its own cell, at its exact place; rows beyond `bulk_range` hang from its end."""
+    frame = Frame.around(x)
+    cells = np.empty((len(directions), len(x)), np.uint16 if len(x) <= 2**16 else np.uint32)
+    lengths, outside = np.zeros(cells.shape), np.zeros(cells.shape if widen < np.inf else (1, len(x)))
+
+    def rank(part: slice) -> None:
+        z = frame.project(x, directions[part])
+        order = np.argsort(z, axis=1)
+        np.put_along_axis(cells[part], order, np.arange(len(x), dtype=cells.dtype)[None], axis=1)
+        ordered = np.take_along_axis(z, order, axis=1)
+        if widen < np.inf:
+            low, high = (end[:, None] for end in bulk_range(ordered, widen))
+            outside[part], ordered = np.abs(z - z.clip(low, high)), ordered.clip(low, high)
+        lengths[part, :-1] = np.diff(ordered, axis=1) * frame.unit
+
+    split_over_threads(rank, len(directions), 30 * cells.size)
+    return Placement(Edges(lengths), cells, outside.mean(axis=0) * frame.unit)
+
+
+def _representable(values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise InputError("some rows lie over 1e35 times farther out than the rest; drop or correct them")
+    return values
