@@ -144,6 +144,6 @@ def _open_zarr(location: Location) -> Any:
 
     with reading(location, ValueError, TypeError, KeyError):
         array = zarr.open_array(location.url, mode="r")
-    if "pickle" in repr(array.metadata.to_dict().get("filters", "")) + repr(array.compressors).lower():
+    if any("pickle" in repr(codec).lower() for codec in (*array.filters, *array.compressors)):
         raise InputError(f"{location} holds pickled data, which is never read.")
     return array

@@ -47,7 +47,7 @@ class ChunkCodec:
             return array.cast(self.field.type)
         codes = pc.index_in(array.cast(pa.string()), self._levels).cast(self.field.type.index_type)
         if codes.null_count != array.null_count:
-            raise pa.ArrowInvalid(f"column {self.field.name!r} changed while it was being read")
+            raise pa.ArrowInvalid(f"column {self.field.name!r} has a new value")
         return pa.DictionaryArray.from_arrays(codes, self._levels, safe=False)
 
     def values(self, array: pa.Array) -> np.ndarray:

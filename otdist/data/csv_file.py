@@ -48,7 +48,9 @@ class CsvFile:
                 pass
             head = text.read(_HEAD_CHARACTERS) + text.readline(MAX_RECORD_CHARACTERS)
         self.header = find_header(head, options, location)
-        mark = re.escape(self.header.delimiter)
+        mark = rf"\x{ord(self.header.delimiter):02x}"
+        # The usual case, for Arrow's matcher, which is ten times quicker but cannot say where it stopped.
+        self._tidy = rf'^(("([^"]|"")*"|[^"{mark}\n]*)[{mark}\n])*$'
         start = rf"(?<![^{mark}\n])"
         # A quoted cell may span lines only if it ends at a delimiter; a quote in mid-cell is a character.
         quote = rf'{start}(?:{_QUOTED}"(?= *[{mark}\n])|"(?>(?:[^"\n]++|"")*)")|(?<=[^{mark}\n])"'
@@ -105,10 +107,9 @@ class CsvFile:
 
     def _cut(self, text: str) -> tuple[str, str]:
         """Whole records, and the rest. Arrow would let a stray quote swallow the rows after it."""
-        if '"' not in text:
+        if '"' not in text or pc.match_substring_regex(text.encode(), self._tidy).as_py():
             return text, ""
-        mark = self.header.delimiter
-        if mark != " " and re.search(rf'[{re.escape(mark)}\n] +"', f"\n{text}"):
+        if self.header.delimiter != " " and ' "' in text:
             text = self._padded_quote.sub(r"\1", text)
         records = self._records.match(text)
         end = records.end() if records else 0

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from ..errors import InputError
@@ -50,10 +50,10 @@ def find_header(head: str, options: ReadOptions, location: Location) -> Header:
     """Read the layout from the first lines after `skip_rows`."""
     if "\0" in head:
         raise InputError(
-            f"{location} is not {options.encoding} text. If it is a spreadsheet, save it as CSV; "
-            "if it is text, name its encoding with --encoding (such as utf-16)."
+            f"{location} holds NUL bytes, so it is not {options.encoding} text. If it is a spreadsheet, "
+            "save it as CSV; if it is text, name its encoding with --encoding (such as utf-16)."
         )
-    delimiter = options.delimiter or max(DELIMITERS, key=lambda mark: _regularity(_sample(head, mark)))
+    delimiter = options.delimiter or max(DELIMITERS, key=lambda mark: _fit(head, mark, options.decimal))
     rows = _sample(head, delimiter)
     if not rows:
         raise InputError(f"{location} has no rows{' after --skip-rows' if options.skip_rows else ''}.")
@@ -61,8 +61,8 @@ def find_header(head: str, options: ReadOptions, location: Location) -> Header:
     check_column_count(width, location)
     if width == 1:
         _check_single_column(rows, options, location)
-    while options.skip_rows is None and len(rows) > 1 and _is_title(rows[0].cells, width, options):
-        del rows[0]
+    if options.skip_rows is None:
+        rows = _without_titles(rows, width, options)
     if options.names:
         return _given_header(rows[0], width, delimiter, options, location)
     _check_has_header(rows, options, location)
@@ -85,21 +85,32 @@ def _usual_width(rows: list[Record]) -> int:
     return counts.most_common(1)[0][0] if len(widths) - start > 1 else widths[0]
 
 
-def _regularity(rows: list[Record]) -> int:
-    """How many rows a delimiter cuts into the same number of cells."""
+def _fit(head: str, delimiter: str, decimal: str) -> tuple[bool, int]:
+    """Whether a delimiter cuts the first row like most others, and how many it cuts alike.
+
+    `csv.Sniffer` cannot do this: it gives up on a title or a ragged row, and splits at decimal commas.
+    """
+    rows = _sample(head, delimiter)
     width = _usual_width(rows) if rows else 1
-    return sum(len(row.cells) == width for row in rows) if width > 1 else 0
+    if width == 1 or (delimiter == decimal and width == 2 and len(rows[0].cells) == 1):
+        return False, 0
+    alike = [len(row.cells) == width for row in rows]
+    return alike[0] and 2 * sum(alike) > len(rows), sum(alike)
 
 
-def _is_title(cells: list[str], width: int, options: ReadOptions) -> bool:
-    if width == 1 or any(map(_VALUE.fullmatch, cells[:1])):
-        return False
-    if options.names:
-        return len(cells) == 1
-    only_first = not any(cells[1:])
-    return (
-        only_first or 2 * sum(map(bool, cells)) < width or (cells[0].startswith("#") and len(cells) != width)
-    )
+def _without_titles(rows: list[Record], width: int, options: ReadOptions) -> list[Record]:
+    fullest = max(sum(map(bool, row.cells)) for row in rows)
+
+    def is_title(row: Record) -> bool:
+        cells = row.cells
+        if fullest == 1 or _VALUE.fullmatch(cells[0]):
+            return False
+        if options.names:
+            return len(cells) == 1
+        sparse = not any(cells[1:]) or 2 * sum(map(bool, cells)) < fullest
+        return sparse or (cells[0].startswith("#") and len(cells) != width)
+
+    return list(dropwhile(is_title, rows)) or rows
 
 
 def _check_single_column(rows: list[Record], options: ReadOptions, location: Location) -> None:

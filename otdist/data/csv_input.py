@@ -12,8 +12,9 @@ from .. import progress
 from ..errors import InputError
 from .csv_file import Block, CsvFile
 from .csv_types import Evidence, convert, decide, examine, with_nulls
-from .inputs import forced_columns, match_columns
+from .inputs import match_columns
 from .location import Location
+from .names import resolve
 from .read_options import ReadOptions
 from .schema import Field
 
@@ -32,7 +33,7 @@ class CsvInput:
             file: match_columns(self.names, locations[0], file.header.names, file.location)
             for file in self.files
         }
-        self.forced = forced_columns(options.text, self.names)
+        self.forced = {resolve(name, self.names, "--text") for name in options.text}
 
     def survey(self) -> list[Field]:
         """Read everything, raising whatever is wrong with it, and decide each column's type."""

@@ -95,7 +95,8 @@ def _examine_integers(evidence: Evidence, cells: pa.Array, numbers: pa.Array) ->
     if long.true_count:
         integers = pc.ascii_ltrim(cells.filter(long), "+")
         evidence.counts["overflow"] = _cast(integers, pa.int64()) is None
-        evidence.note("long", cells, long)
+        precise = pc.greater(pc.binary_length(pc.ascii_rtrim(digits, "0")), 15)
+        evidence.note("long", cells, pc.and_(long, precise))
 
 
 def _examine_words(evidence: Evidence, cells: pa.Array, decimal: str) -> None:
@@ -190,15 +191,15 @@ def _number_field(name: str, evidence: Evidence) -> Field:
 def _stray_message(name: str, cell: Cell, decimal: str) -> str:
     if pc.match_substring_regex(cell.value, _DRESSED_NUMBER).as_py():
         other = "," if decimal == "." else "."
-        fix = "Remove thousands separators, currency and percent signs"
-        if other in cell.value:
-            fix = f"If {other!r} is the decimal mark, pass --decimal {other!r}. Otherwise {fix.lower()}"
+        fix = "write it plainly (ASCII minus in front; no thousands, currency or percent signs)"
+        if other in cell.value and decimal not in cell.value:
+            fix = f"if {other!r} is the decimal mark, pass --decimal {other!r}; otherwise {fix}"
     else:
-        fix = f"If it means a missing value, pass --na {cell.value[:60]!r}. Otherwise mend it"
+        fix = f"if it means a missing value, pass --na {cell.value[:60]!r}; otherwise mend or remove the row"
         if not cell.row:
-            fix += " (or, if that row is not data, skip it with --skip-rows)"
+            fix += " (--skip-rows skips lines at the top)"
     return (
-        f"Column {name!r} holds numbers, but {cell} is not one. "
+        f"Column {name!r} holds numbers, but {cell} is not one: "
         f"{fix}, or read the column as words with --text {name!r}."
     )
 

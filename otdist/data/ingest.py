@@ -40,7 +40,10 @@ def ingest(
         raise InputError(f"{text[0]} is text and other inputs are not. Ingest it alone, then with the rest.")
     source = CsvInput(text, options)
     fields = source.survey()
-    return write_batches(fields, source.batches(fields), destination)
+    try:
+        return write_batches(fields, source.batches(fields), destination)
+    except pa.ArrowInvalid as error:
+        raise InputError(f"The table changed after it was checked: {error}") from None
 
 
 def write_store(batches: Iterable[pa.RecordBatch], out: PathOrUrl, *, overwrite: bool = False) -> Store:

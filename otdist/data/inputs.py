@@ -1,6 +1,5 @@
 """From paths, folders and globs to a list of files, and from their headers to one set of columns."""
 
-import difflib
 import glob
 import posixpath
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from urllib.parse import unquote
 
 from ..errors import InputError
 from .location import Location, PathOrUrl, reading
+from .names import simplified
 from .opening import open_table
 from .table import Table
 
@@ -74,6 +74,8 @@ def _inputs_at(location: Location, given: Location) -> list[Input]:
         return [Input(location, table)]
     if location.fs.isfile(location.path):
         return [_file(location, given)]
+    if not location.fs.isdir(location.path):
+        raise InputError(f"{location} is a pipe or device, and a table is read twice. Save it to a file.")
     paths = sorted(path for path in location.fs.find(location.path) if not _is_hidden(path, given))
     files = [_file(location.at(path), given) for path in paths]
     if not files:
@@ -100,7 +102,7 @@ def _file(location: Location, given: Location) -> Input:
 def _find(name: str, names: Sequence[str]) -> str | None:
     if name in names:
         return name
-    alike = [other for other in names if other.casefold().split() == name.casefold().split()]
+    alike = [other for other in names if simplified(other) == simplified(name)]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -116,14 +118,3 @@ def match_columns(names: Sequence[str], first: object, own: Sequence[str], file:
     raise InputError(
         f"Files need the same columns, but beside {first}, {file} {', '.join(lacks[:5] + adds[:5])}."
     )
-
-
-def forced_columns(wanted: Sequence[str], names: Sequence[str]) -> set[str]:
-    """The columns that --text names."""
-    forced = set()
-    for name in wanted:
-        if (found := _find(name, names)) is None:
-            nearest = ", ".join(map(repr, difflib.get_close_matches(name, names, cutoff=0)))
-            raise InputError(f"--text names {name!r}, which is not a column. The nearest are {nearest}.")
-        forced.add(found)
-    return forced

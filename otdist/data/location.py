@@ -67,10 +67,11 @@ class Location:
 @contextmanager
 def reading(location: Location, *failures: type[Exception]) -> Iterator[None]:
     """Report a file that cannot be opened, or that fails in one of these ways, as bad input."""
+    expected: tuple[type[Exception], ...] = (FileNotFoundError, PermissionError, *failures)
     try:
         yield
     except InputError:
         raise
-    except (FileNotFoundError, PermissionError, *failures) as error:
+    except expected as error:
         reason = str(error).replace(location.url, str(location))
         raise InputError(f"Cannot read {location}: {reason}") from None

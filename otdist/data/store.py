@@ -62,6 +62,7 @@ def open_store(url: PathOrUrl) -> Store:
 class _Reader:
     def __init__(self, location: Location) -> None:
         self.location, self.fs, self.root = location, location.fs, location.path
+        self.is_local = location.is_local
         with reading(location):
             self.manifest: Manifest = load_manifest(location)
         self.codecs = [ChunkCodec(field) for field in self.manifest.fields]
@@ -75,8 +76,8 @@ class _Reader:
         if not names:
             return pa.record_batch([pa.nulls(rows)], ["rows"]).select([])
         columns = [self.positions[name] for name in names]
-        keys = [(chunk_key(manifest.arrays[column], chunk)) for column in columns]
-        expected = {}
+        keys = [chunk_key(manifest.arrays[column], chunk) for column in columns]
+        expected: dict[str, int] = {}
         for key, (values, mask) in zip(keys, manifest.checksums[chunk, columns].tolist(), strict=True):
             expected |= {key: values, f"{MASKS}/{key}": mask}
         data = self._fetch({key: value for key, value in expected.items() if value != NO_CHUNK})
@@ -91,12 +92,13 @@ class _Reader:
     def _fetch(self, expected: dict[str, int]) -> dict[str, bytes]:
         paths = [f"{self.root}/{key}" for key in expected]
         whole = [None] * len(paths)
-        fetched = dict(zip(expected, self.fs.cat_ranges(paths, whole, whole, on_error="return"), strict=True))
+        files = map(_read_local, paths) if self.is_local else self.fs.cat_ranges(paths, whole, whole)
+        fetched = dict(zip(expected, files, strict=True))
         for key, data in fetched.items():
-            if isinstance(data, FileNotFoundError | NotADirectoryError | IsADirectoryError):
+            if isinstance(data, FileNotFoundError):
                 raise self._failure(f"chunk {key} is missing")
             if isinstance(data, Exception):
-                with reading(self.location):
+                with reading(self.location):  # Other failures may be passing, so a task may retry.
                     raise data
             if checksum(data) != expected[key]:
                 raise self._failure(f"chunk {key} does not match its checksum")
@@ -106,6 +108,15 @@ class _Reader:
         if load_manifest(self.location).fingerprint != self.manifest.fingerprint:
             return _replaced(self.location)
         return damaged(self.location, cause)
+
+
+def _read_local(path: str) -> pa.Buffer | OSError:
+    """Into Arrow's memory pool: a fresh `bytes` costs more in page faults than the copy and checksum do."""
+    try:
+        with pa.OSFile(path) as file:
+            return file.read_buffer()
+    except OSError as error:
+        return error
 
 
 @lru_cache(maxsize=8)

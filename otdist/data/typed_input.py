@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from .. import progress
 from ..errors import InputError
-from .inputs import Input, forced_columns, match_columns
+from .inputs import Input, match_columns
 from .location import reading
+from .names import resolve
 from .read_options import ReadOptions
 from .schema import Field, Words, check_column_count, distinct_names
 from .table import Table
@@ -78,7 +79,7 @@ class TypedInput:
         check_column_count(len(parts[0].schema), parts[0].label)
         self.names = distinct_names(parts[0].schema.names)
         self.positions = [self._positions(part) for part in parts]
-        forced = forced_columns(options.text, self.names)
+        forced = {resolve(name, self.names, "--text") for name in options.text}
         self.types = [
             pa.large_string() if name in forced else self._common_type(index)
             for index, name in enumerate(self.names)
