@@ -34,7 +34,9 @@ class Scaled:
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.centre) and 0 < self.scale < math.inf and 1 / self.scale < math.inf):
-            raise InputError(f"Column {self.name!r} cannot be centred on {self.centre} at scale {self.scale}")
+            raise InputError(
+                f"Column {self.name!r} is too large or too small to scale: its spread is {self.scale}"
+            )
 
     @property
     def dimensions(self) -> list[str]:

@@ -5,15 +5,14 @@ from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 
 from ..errors import InputError
+from .chunks import ChunkCodec
 from .names import listed
-from .table import Column, Table
-from .values import kind_of
-
-MAX_LEVELS = 10_000
+from .schema import Field, Words
+from .table import Table
+from .typed_input import stored_type
 
 
 class ArrowTable(Table):
@@ -26,8 +25,9 @@ class ArrowTable(Table):
         names = table.column_names
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise InputError(f"More than one column is named {listed(repeated)}")
-        self._arrays = {name: _tidied(name, table.column(name).combine_chunks()) for name in names}
-        self.columns = tuple(_described(name, array) for name, array in self._arrays.items())
+        stored = [_as_stored(name, table.column(name).combine_chunks()) for name in names]
+        self._arrays = {field.name: array for field, array in stored}
+        self.columns = tuple(field.column for field, _ in stored)
         self.rows, self.chunk_rows = table.num_rows, chunk_rows
 
     @cached_property
@@ -55,23 +55,11 @@ def _without_index(data: Any) -> pa.Table:
     return table.drop_columns([name for name in index if name in table.column_names])
 
 
-def _tidied(name: str, array: pa.Array) -> pa.Array:
-    """The array in one of the types that `Column` describes."""
-    if array.null_count == len(array):
-        return pa.nulls(len(array))
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if pa.types.is_decimal(array.type) or pa.types.is_float16(array.type):
-        return array.cast(pa.float64())
-    if kind_of(name, array.type) != "text":
-        return array
-    array = array.cast(pa.large_string())
-    levels = array.unique().drop_null().sort()
-    if len(levels) > MAX_LEVELS:
-        return array
-    return pa.DictionaryArray.from_arrays(pc.index_in(array, levels), levels.cast(pa.string()))
-
-
-def _described(name: str, array: pa.Array) -> Column:
-    kind = kind_of(name, array.type)
-    return Column(name, kind, tuple(array.dictionary.to_pylist()) if kind == "category" else ())
+def _as_stored(name: str, array: pa.Array) -> tuple[Field, pa.Array]:
+    """The column as a store would keep it, so that a frame and its file give the same points."""
+    dtype = pa.null() if array.null_count == len(array) else stored_type(pa.field(name, array.type))
+    try:
+        field = Words.of(array.cast(dtype)).field(name) if dtype == pa.large_string() else Field(name, dtype)
+        return field, ChunkCodec(field).conform(array)
+    except pa.ArrowException as error:
+        raise InputError(f"Column {name!r} cannot be read unaltered: {error}") from error

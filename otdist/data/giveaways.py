@@ -1,4 +1,4 @@
-"""Find columns that alone nearly determine the outcome. No sample can change one and hide it in the other."""
+"""Find columns that alone nearly determine the outcome. Quotas on the outcome will show in them."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ import pyarrow as pa
 from .values import kind_of, level_codes, numbers
 
 THRESHOLD = 0.9
-_PROBES = 16
-_ROWS_PER_PROBE = 256
-_BINS = 64
+_ROWS_PER_OUTCOME = 4096
+_FEWEST_PROBES, _MOST_PROBES = 16, 256
+_BINS_PER_OUTCOME = 32
 _ROWS_PER_BIN = 10
 _FEWEST_ROWS = 20
 
@@ -29,9 +29,11 @@ def probes(counts: np.ndarray) -> list[tuple[int, int, int]]:
     Each outcome is probed at its own quantiles, which finds it however rare it is and however the rows lie.
     """
     plan = []
-    for outcome, running in enumerate(counts.cumsum(axis=0).T):
-        chunks = np.searchsorted(running, (np.arange(_PROBES) + 0.5) / _PROBES * running[-1])
-        plan += [(chunk, outcome, hits * _ROWS_PER_PROBE) for chunk, hits in Counter(chunks.tolist()).items()]
+    for outcome, by_chunk in enumerate(counts.T):
+        number = int(np.clip(_ROWS_PER_OUTCOME / by_chunk[by_chunk > 0].mean(), _FEWEST_PROBES, _MOST_PROBES))
+        chunks = np.searchsorted(by_chunk.cumsum(), (np.arange(number) + 0.5) / number * by_chunk.sum())
+        hits = Counter(chunks.tolist())
+        plan += [(chunk, outcome, hits[chunk] * _ROWS_PER_OUTCOME // number) for chunk in hits]
     return plan
 
 
@@ -44,24 +46,22 @@ def spread_rows(mask: np.ndarray, limit: int) -> np.ndarray:
 
 def find_giveaways(rows: pa.Table, outcomes: np.ndarray) -> list[Giveaway]:
     """The columns of `rows` that give `outcomes` away, the worst first."""
-    rarer = int(np.bincount(outcomes, minlength=2).min())
-    if rarer < _FEWEST_ROWS:
+    if np.bincount(outcomes, minlength=2).min() < _FEWEST_ROWS:
         return []
-    bins = min(_BINS, len(outcomes) // _ROWS_PER_BIN)
     scored = (
-        Giveaway(name, _accuracy(_binned(name, rows.column(name).combine_chunks(), outcomes, bins), outcomes))
+        Giveaway(name, _accuracy(_binned(name, rows.column(name).combine_chunks(), outcomes), outcomes))
         for name in rows.column_names
     )
     return sorted((each for each in scored if each.accuracy >= THRESHOLD), key=lambda each: -each.accuracy)
 
 
-def _binned(name: str, array: pa.Array, outcomes: np.ndarray, bins: int) -> np.ndarray:
+def _binned(name: str, array: pa.Array, outcomes: np.ndarray) -> np.ndarray:
     if kind_of(name, array.type) in ("category", "text"):
         return level_codes(array.dictionary_encode()).astype(np.intp)
     values = numbers(array).astype(np.float64)
-    # Quantiles of each outcome in turn, so that the rarer one gets as many bins. NaN sorts last, on its own.
+    # Quantiles of each outcome in turn, so that the rarer one gets bins too. NaN sorts last, on its own.
     sides = [np.sort(values[outcomes == outcome]) for outcome in (0, 1)]
-    cuts = [side[np.linspace(0, len(side) - 1, bins // 2).astype(int)] for side in sides]
+    cuts = [side[:: -max(_ROWS_PER_BIN, len(side) // _BINS_PER_OUTCOME)] for side in sides]
     return np.searchsorted(np.unique(np.concatenate([*cuts, [np.inf]])), values)
 
 

@@ -17,6 +17,7 @@ from .table import Kind
 from .values import column_of, look_up, spelt
 
 MAX_GROUPS = 64
+_LONGEST_CODE = 1e15
 
 # Each pair is a positive value and its negative, as `_plain` writes them.
 _USUAL_PAIRS = (
@@ -162,8 +163,22 @@ def choose_cells(
     return cells
 
 
+def _counts(column: ColumnProfile) -> dict | None:
+    if column.kind == "text":
+        raise InputError(
+            f"Column {column.name!r} is free text, or has too many distinct values to class rows by. "
+            "(Words in a .npy or Zarr array become categories through otdist ingest.)"
+        )
+    if column.kind == "number" and max(-column.minimum, column.maximum) >= _LONGEST_CODE:
+        raise InputError(
+            f"Column {column.name!r} has numbers of over 15 digits, which are easily confused. "
+            "Read it as words, with --text"
+        )
+    return column.counts
+
+
 def _groups(column: ColumnProfile) -> Classes:
-    counts = column.counts
+    counts = _counts(column)
     if counts is None or len(counts) > MAX_GROUPS:
         raise InputError(
             f"--sensitive: column {column.name!r} has more than {MAX_GROUPS} distinct values, the limit on "
@@ -173,7 +188,7 @@ def _groups(column: ColumnProfile) -> Classes:
 
 
 def _binary(column: ColumnProfile, positive: Sequence[str], flag: str) -> Classes:
-    counts = column.counts
+    counts = _counts(column)
     if counts is None:
         raise InputError(
             f"Column {column.name!r} has more than {FEW_VALUES} distinct values, so it cannot be split into "

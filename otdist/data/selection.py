@@ -30,7 +30,7 @@ class RowFilter:
         return kept
 
     def tally(self, batch: pa.RecordBatch) -> list[int]:
-        """The rows kept, the rows that meet the condition, and how many of those lack each required column."""
+        """The rows kept, the rows that meet the condition, and those that lack each required column."""
         matching = self._matching(batch)
         gaps = [matching & is_missing(batch.column(name)) for name in self.required]
         kept = matching & ~np.any(gaps, axis=0)

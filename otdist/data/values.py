@@ -1,7 +1,6 @@
 """Arrow columns as NumPy arrays, the same way whichever table they come from."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -96,12 +95,12 @@ def spelt(value: str | float, kind: Kind) -> str:
         return value
     if kind != "time":
         return f"{value + 0.0:.15g}"
-    moment = datetime(1970, 1, 1) + timedelta(microseconds=value)
-    return moment.isoformat(" ").removesuffix(" 00:00:00")
+    moment = str(np.datetime64(round(value), "us"))
+    return moment.removesuffix(".000000").removesuffix("T00:00:00").replace("T", " ")
 
 
 def infinity_error(name: str, row: int) -> InputError:
     return InputError(
-        f"Column {name!r} is infinite in row {row:,} (counting from 0), so no distance to that row exists. "
+        f"Column {name!r} is infinite in data row {row + 1:,}, so no distance to that row exists. "
         "Leave the column out with --exclude, or such rows with --where"
     )

@@ -1,4 +1,4 @@
-"""Conditions on rows. Python's parser reads them and Arrow computes them; nothing is ever evaluated as code."""
+"""Conditions on rows. Python's parser reads them and Arrow computes them; nothing is run as code."""
 
 import ast
 import re
@@ -55,7 +55,7 @@ class Condition:
     term: Term
 
     def mask(self, batch: pa.RecordBatch) -> np.ndarray:
-        """Which rows pass. As in SQL, a comparison with a missing value is unknown, and so is its negation."""
+        """Which rows pass. As in SQL, a missing value fails a comparison and also its negation."""
         return self.term(batch).fill_null(False).to_numpy(zero_copy_only=False)
 
 
@@ -149,8 +149,8 @@ class _Parser:
         other = self._column(right, "--where (text goes in quotes)")
         if holds(other.kind) != holds(column.kind):
             raise InputError(
-                f"--where: {column.name!r} holds {holds(column.kind)} and {other.name!r} {holds(other.kind)}, "
-                "which cannot be compared"
+                f"--where: {column.name!r} holds {holds(column.kind)} and {other.name!r} "
+                f"{holds(other.kind)}, which cannot be compared"
             )
         mixed = column.kind == "number" and self.types[column.name] != self.types[other.name]
         return _call(function, *(partial(_field, each.name, mixed) for each in (column, other)))
@@ -204,7 +204,8 @@ def _moment(name: str, text: str, zone: str | None) -> pa.Scalar:
             array = pc.assume_timezone(array, zone)
     except ValueError as error:
         raise InputError(
-            f"--where: column {name!r} holds dates, and {text!r} is not one such as 2013-01-31 14:30 ({error})"
+            f"--where: column {name!r} holds dates, and {text!r} is not one ({error}). "
+            "Write it as 2013-01-31 or 2013-01-31 14:30"
         ) from error
     if moment.tzinfo and not zone:
         raise InputError(f"--where: column {name!r} has no time zone, so leave it out of {text!r}")

@@ -11,10 +11,10 @@ def standardise(values: np.ndarray, centre: float, factor: float, reach: float, 
 
     Returns the position of the first infinity, or -1.
     """
-    far = np.False_
+    far = False
     for i in range(len(values)):
         score = (np.float64(values[i]) - centre) * factor
-        far |= abs(score) > reach
+        far |= bool(abs(score) > reach)
         out[i] = score if score == score else 0.0
     # A second loop keeps the first one vectorised.
     if far:
