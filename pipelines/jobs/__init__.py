@@ -1,1 +1,19 @@
 """One module a job: its settings and its stages."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..running import Job
+
+# Each name is a module here with a `JOB`, and becomes a command and a flow. The descriptions are kept apart
+# from the modules so that listing the commands loads none of them.
+JOBS = {
+    "ingest": "Read tables into a checksummed Zarr store.",
+    "sample": "Draw a deliberately biased sample that meets fairness quotas and resembles the population.",
+    "demo": "Run the sample flow on a local cluster, over millions of synthetic rows.",
+}
+
+
+def load(name: str) -> "Job":
+    return import_module(f"{__name__}.{name}").JOB

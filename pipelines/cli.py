@@ -1,0 +1,60 @@
+"""The otdist command."""
+
+import signal
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from otdist import __version__
+from otdist.errors import InputError
+
+from .jobs import JOBS
+
+FAILED = 1
+BAD_INPUT = 2
+
+
+class _LazyJobs(TyperGroup):
+    """Lists every job, but loads only the one that is called."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in JOBS:
+            from .commands import job_command
+
+            self.commands[args[0]] = job_command(args[0])
+        return super().resolve_command(ctx, args)
+
+
+app = typer.Typer(cls=_LazyJobs, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for _name, _description in JOBS.items():
+    app.command(_name, help=_description)(lambda: None)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"otdist {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Optimal transport on tables larger than one machine's memory."""
+
+
+def main() -> None:
+    # A scheduler's request to stop must close the cluster and clear up, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="otdist")
+    except (InputError, OSError) as error:
+        from .console import Display
+
+        Display().say(f"Error: {error}", "red")
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)

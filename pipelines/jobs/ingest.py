@@ -1,0 +1,37 @@
+"""Tables into a store that any job can read in place."""
+
+from collections import Counter
+from typing import Annotated
+
+from otdist.data.ingest import ingest
+from otdist.data.location import Location
+from otdist.data.table import Table
+
+from ..running import Job, Run
+from ..settings import JobSettings, ReadSettings, Tables, Url, option
+from ..summary import Summary
+
+
+class IngestSettings(JobSettings, ReadSettings):
+    tables: Tables
+    out: Annotated[Url, option("STORE", "The store to write: a path or an fsspec URL.")]
+
+
+def write_store(settings: IngestSettings) -> Table:
+    return ingest(settings.tables, settings.out, settings.read_options(), overwrite=settings.overwrite)
+
+
+def _stages(settings: IngestSettings, run: Run) -> Summary:
+    if settings.scheduler or settings.workers:
+        run.warnings.append("Files are ingested on this process's threads, so no cluster was used.")
+    store = run.stage(write_store, settings)
+    kinds = Counter(column.kind for column in store.columns).most_common()
+    facts = {
+        "Rows": f"{store.rows:,}",
+        "Columns": f"{len(store.columns):,} ({', '.join(f'{kind} {count:,}' for kind, count in kinds)})",
+        "Fingerprint": store.fingerprint,
+    }
+    return Summary(f"Wrote the store {Location(settings.out)}", facts, tuple(run.warnings))
+
+
+JOB = Job("ingest", IngestSettings, _stages)

@@ -1,0 +1,15 @@
+"""A deliberately biased sample that meets fairness quotas and stays close to the population."""
+
+from ...running import Job, Run
+from ...summary import Summary
+from .settings import SampleSettings
+
+
+def _stages(settings: SampleSettings, run: Run) -> Summary:
+    # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
+    from .stages import sample
+
+    return sample(settings, run)
+
+
+JOB = Job("sample", SampleSettings, _stages)

@@ -1,0 +1,168 @@
+"""What the sample job says about its work: result.json's own keys, the warnings and the summary."""
+
+from dataclasses import asdict
+from statistics import median
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from otdist.data.giveaways import Giveaway
+from otdist.sampling.comparison import Comparison
+from otdist.sampling.fairness import Rates, fairness
+from otdist.sampling.result import SamplingResult
+
+from ...output import REPORT, OutputFolder
+from ...summary import Summary
+from ...tables import describe_columns, describe_input
+from .files import NOTICE, row_column
+from .population import Population
+from .settings import SampleSettings
+
+_GAP_WORTH_A_WARNING = 0.02
+_RATES_EQUALISED = {
+    "demographic-parity": ("positive_rate",),
+    "equal-opportunity": ("true_positive_rate",),
+    "equalised-odds": ("true_positive_rate", "false_positive_rate"),
+    "file": (),
+}
+
+
+def describe(
+    settings: SampleSettings,
+    population: Population,
+    quotas: np.ndarray,
+    rows: pa.Table,
+    solution: SamplingResult,
+    comparison: Comparison,
+) -> dict[str, Any]:
+    # Counted afresh from the rows that were written, so that no figure rests on the quotas having been met.
+    drawn = population.cells.count(rows)
+    fair = _fairness(population, drawn, settings.quota_rule)
+    parity = fair["rates"]["positive_rate"]
+    return {
+        "biased": True,
+        "notice": NOTICE,
+        "size": len(rows),
+        "seed": settings.seed,
+        "row_column": row_column(rows.column_names),
+        "parity_gap": {"before": parity["before"]["gap"], "after": parity["after"]["gap"]},
+        "distances": {
+            "sample": comparison.sample,
+            "case_control": median(comparison.case_control),
+            "honest": median(comparison.honest),
+            "case_control_draws": list(comparison.case_control),
+            "honest_draws": list(comparison.honest),
+        },
+        "input": describe_input(settings.tables, population.selection),
+        "columns": describe_columns(population.encoding),
+        "quotas": _cells(population, quotas, drawn),
+        "fairness": fair,
+        "solver": _solver(settings.method, solution),
+    }
+
+
+def _cells(population: Population, quotas: np.ndarray, drawn: np.ndarray) -> list[dict[str, Any]]:
+    cells, counts = population.cells, population.counts
+    return [
+        {
+            "cell": name,
+            "group": cells.group_names[index[0]],
+            "label": bool(index[1]) if cells.label else None,
+            "outcome": bool(index[-1]),
+            "population": int(counts[index]),
+            "quota": int(quotas[index]),
+            "sample": int(drawn[index]),
+        }
+        for name, index in zip(cells.names, np.ndindex(cells.shape), strict=True)
+    ]
+
+
+def _fairness(population: Population, drawn: np.ndarray, criterion: str) -> dict[str, Any]:
+    cells = population.cells
+    before, after = fairness(population.counts), fairness(drawn)
+    pairs = {
+        "positive_rate": (before.parity, after.parity),
+        "true_positive_rate": (before.true_positive, after.true_positive),
+        "false_positive_rate": (before.false_positive, after.false_positive),
+    }
+    return {
+        "criterion": criterion,
+        "positive": cells.outcome.describe(1),
+        "label_positive": cells.label.describe(1) if cells.label else None,
+        "groups": [
+            {"name": name, "population": int(whole.sum()), "sample": int(part.sum())}
+            for name, whole, part in zip(cells.group_names, population.counts, drawn, strict=True)
+        ],
+        "rates": {name: _compared(old, new) for name, (old, new) in pairs.items() if old and new},
+    }
+
+
+def _compared(before: Rates, after: Rates) -> dict[str, Any]:
+    return {"before": asdict(before), "after": asdict(after)}
+
+
+def _solver(method: str, solution: SamplingResult) -> dict[str, Any]:
+    names = (
+        "converged",
+        "steps",
+        "passes",
+        "objective",
+        "held_out",
+        "case_control",
+        "lower_bound",
+        "capped_mass",
+    )
+    history = [check._asdict() for check in solution.history]
+    return {"method": method, **{name: getattr(solution, name) for name in names}, "history": history}
+
+
+def cautions(result: dict[str, Any], population: Population, giveaways: list[Giveaway]) -> list[str]:
+    found = []
+    if giveaways:
+        columns = ", ".join(f"{each.name!r} ({each.accuracy:.0%})" for each in giveaways)
+        found.append(
+            f"The outcome {population.cells.outcome.name!r} is given away, with this balanced accuracy, by "
+            f"{columns}. No sample can change the outcome and keep such a column as it is. "
+            "If it is not a real feature, leave it out with --exclude."
+        )
+    if (selection := population.selection).incomplete:
+        columns = " or ".join(map(repr, selection.missing))
+        found.append(f"Rows with no value for {columns} were left out: {selection.incomplete:,} of them.")
+    return found + _small_groups(result["fairness"])
+
+
+def _small_groups(fair: dict[str, Any]) -> list[str]:
+    groups, found = fair["groups"], []
+    if absent := [group["name"] for group in groups if group["population"] and not group["sample"]]:
+        found.append(f"The sample has no row from {'; '.join(absent)}, so its gaps leave them out.")
+    gap = max(
+        (fair["rates"][name]["after"]["gap"] for name in _RATES_EQUALISED[fair["criterion"]]), default=0
+    )
+    if gap > _GAP_WORTH_A_WARNING:
+        smallest = min((group for group in groups if group["sample"]), key=lambda group: group["sample"])
+        found.append(
+            f"A gap of {gap:.3f} remains because rows are whole: {smallest['name']} has only "
+            f"{smallest['sample']:,} in the sample. Raise --size, or leave small groups out with --where."
+        )
+    return found
+
+
+def summarise(result: dict[str, Any], output: OutputFolder) -> Summary:
+    distances, columns = result["distances"], result["columns"]
+    facts = {}
+    for name, rates in result["fairness"]["rates"].items():
+        label = "Parity gap" if name == "positive_rate" else f"{name.replace('_', '-').capitalize()} gap"
+        facts[label] = (
+            f"{rates['before']['gap']:.3f} in the population, {rates['after']['gap']:.3f} in the sample"
+        )
+    facts["Distance"] = (
+        f"{distances['sample']:.3g} (case-control {distances['case_control']:.3g}, "
+        f"an honest sample {distances['honest']:.3g})"
+    )
+    facts["Columns"] = f"{len(columns['used']):,} used as features, {len(columns['left_out']):,} left out"
+    facts["Report"] = output.show(REPORT)
+    title = (
+        f"Drew a deliberately biased sample: {result['size']:,} of {result['input']['selected_rows']:,} rows"
+    )
+    return Summary(title, facts, tuple(result["warnings"]))

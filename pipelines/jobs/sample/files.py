@@ -1,0 +1,79 @@
+"""The files that hold the sample and its inclusion probabilities, labelled as biased."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import zarr
+
+from otdist import progress
+from otdist.data.schema import distinct_names
+from otdist.data.selection import Selection
+
+from ...output import REPORT, OutputFolder
+from ...spreadsheet import spreadsheet_csv
+
+PARQUET = "sample.parquet"
+CSV = "sample.csv"
+INCLUSION = "inclusion.zarr"
+FILES = (PARQUET, CSV, INCLUSION, REPORT)
+
+NOTICE = (
+    "This is a deliberately biased sample. Its rows were chosen to meet quotas, not at random, "
+    "so it is no evidence of how the population was treated."
+)
+
+
+def row_column(columns: list[str]) -> str:
+    """The name for the row numbers, which a sample of a sample already has a column for."""
+    return distinct_names([*columns, "otdist_row"])[-1]
+
+
+def _label(selection: Selection) -> dict:
+    return {"format_version": 1, "biased": True, "notice": NOTICE, "fingerprint": selection.table.fingerprint}
+
+
+def write_rows(rows: pa.Table, numbers: np.ndarray, selection: Selection, output: OutputFolder) -> None:
+    numbered = rows.add_column(0, row_column(rows.column_names), pa.array(numbers, pa.int64()))
+    with output.open(PARQUET) as file:
+        pq.write_table(numbered.replace_schema_metadata({"otdist": json.dumps(_label(selection))}), file)
+    with output.open(CSV) as file:
+        file.write(spreadsheet_csv(numbered))
+
+
+def solver_url(selection: Selection, output: OutputFolder) -> str:
+    """Where the solver is to write its probabilities, of which there is one for each kept row."""
+    return output.url(INCLUSION) if _is_whole(selection) else output.scratch(INCLUSION)
+
+
+def finish_inclusion(selection: Selection, output: OutputFolder) -> None:
+    """Label the probabilities, and give them one entry for each row of the table."""
+    inclusion = zarr.open_array(solver_url(selection, output), mode="r+")
+    if not _is_whole(selection):
+        inclusion = _with_every_row(inclusion, selection, output.url(INCLUSION))
+    inclusion.attrs["otdist"] = _label(selection)
+
+
+def _is_whole(selection: Selection) -> bool:
+    return selection.rows == selection.table.rows
+
+
+def _with_every_row(kept: zarr.Array, selection: Selection, url: str) -> zarr.Array:
+    table = selection.table
+    whole = zarr.create_array(
+        url,
+        shape=(table.rows,),
+        chunks=(table.chunk_rows,),
+        dtype=kept.dtype,
+        # Every chunk is there, so one that is absent has been lost.
+        fill_value=np.nan,
+    )
+    with progress.stage("Placing probabilities", table.chunks) as advance:
+        for chunk, start in enumerate(range(0, table.rows, table.chunk_rows)):
+            values = np.zeros(min(table.chunk_rows, table.rows - start), kept.dtype)
+            first, last = selection.offsets[chunk : chunk + 2].tolist()
+            values[selection.kept_rows(chunk) - start] = kept[first:last]
+            whole[start : start + len(values)] = values
+            advance(1)
+    return whole

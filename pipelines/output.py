@@ -1,0 +1,143 @@
+"""A job's output folder.
+
+A run writes into a hidden folder, and its files take their names only once all are whole. result.json goes
+first and comes back last, so a folder that has one is finished. Nothing relies on an atomic rename, which
+object stores lack.
+"""
+
+import json
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from glob import has_magic
+from typing import IO, Any
+
+import locket
+
+from otdist.data.location import Location
+from otdist.errors import InputError
+
+RESULT = "result.json"
+REPORT = "report.html"
+_UNFINISHED = ".otdist-unfinished"
+_LOCK = ".otdist-lock"
+
+
+class OutputFolder:
+    def __init__(self, location: str, inputs: Sequence[str], overwrite: bool) -> None:
+        self._shown = str(Location(location)).rstrip("/")
+        self._location = Location.of(location)
+        self._files, self._root = self._location.fs, self._location.path
+        self._inputs = [match for each in inputs for match in _matches(Location.of(each))]
+        self._overwrite = overwrite
+        self._written: list[str] = []
+
+    def show(self, name: str = "") -> str:
+        """Where a file will be once the run has finished, fit to be printed."""
+        return f"{self._shown}/{name}"
+
+    def check(self, name: str) -> None:
+        """Refuse a name that this run may not take."""
+        if self._holds_input(name):
+            raise InputError(f"{self.show(name)} is an input and would be replaced: choose another --out")
+        if not self._overwrite and self._files.exists(self._path(name)):
+            raise InputError(f"{self.show(name)} exists: choose another --out, or pass --overwrite")
+
+    @contextmanager
+    def writing(self, names: Sequence[str]) -> Iterator[None]:
+        """Hold the folder for a run that will write `names`; leave it as it was unless the run publishes."""
+        if any(each.holds(self._location) for each in self._inputs):
+            raise InputError(f"{self.show()} lies inside an input: choose another --out")
+        for name in (RESULT, *names):
+            self.check(name)
+        with ExitStack() as undo:
+            if not self._files.exists(self._root):
+                self._create()
+                undo.callback(self._remove_if_empty)
+            elif self._files.isfile(self._root):
+                raise InputError(f"--out must be a folder, but {self._shown} is a file")
+            if self._location.is_local:
+                undo.enter_context(self._locked())
+            self._remove(_UNFINISHED)
+            undo.callback(self._remove, _UNFINISHED)
+            self._files.makedirs(self._path(_UNFINISHED), exist_ok=True)
+            yield
+
+    def url(self, name: str) -> str:
+        """Where to write a store that is to be published as `name`."""
+        return self._location.at(self._claim(name)).url
+
+    def scratch(self, name: str) -> str:
+        """Where to write a store that workers can reach, and that ends with the run."""
+        return self._location.at(self._path(_UNFINISHED, f"scratch-{name}")).url
+
+    def open(self, name: str) -> IO[bytes]:
+        """A new file that is to be published as `name`."""
+        return self._files.open(self._claim(name), "wb")
+
+    def publish(self, result: dict[str, Any]) -> None:
+        files = sorted(self._written)
+        for name in files:
+            self.check(name)
+        text = json.dumps(result | {"files": files}, indent=2, ensure_ascii=False, allow_nan=False)
+        with self.open(RESULT) as file:
+            file.write(f"{text}\n".encode(errors="backslashreplace"))
+        for name in (RESULT, *files, *self._earlier_files()):
+            self._remove(name)
+        for name in (*files, RESULT):
+            self._files.mv(self._path(_UNFINISHED, name), self._path(name), recursive=True)
+
+    def _path(self, *names: str) -> str:
+        return posixpath.join(self._root, *names)
+
+    def _claim(self, name: str) -> str:
+        self.check(name)
+        if name not in self._written:
+            self._written.append(name)
+        return self._path(_UNFINISHED, name)
+
+    def _holds_input(self, name: str) -> bool:
+        return any(map(self._location.at(self._path(name)).holds, self._inputs))
+
+    def _earlier_files(self) -> list[str]:
+        """What the previous run says it wrote here, which would pass for this run's if it stayed."""
+        try:
+            listed = json.loads(self._files.cat_file(self._path(RESULT)))["files"]
+            present = [posixpath.basename(path) for path in self._files.ls(self._root, detail=False)]
+            return [name for name in present if name in listed and not self._holds_input(name)]
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return []
+
+    def _create(self) -> None:
+        try:
+            self._files.makedirs(self._root, exist_ok=True)
+        except (NotADirectoryError, FileExistsError, PermissionError) as error:
+            raise InputError(f"cannot create {self.show()}: {error.strerror or error}") from None
+
+    def _remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._files.rm(self._path(name), recursive=True)
+
+    def _remove_if_empty(self) -> None:
+        if self._location.is_local:
+            with suppress(OSError):
+                self._files.rmdir(self._root)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        lock = locket.lock_file(self._path(_LOCK), timeout=0)
+        try:
+            lock.acquire()
+        except locket.LockError:
+            raise InputError(f"another run is writing to {self.show()}: choose another --out") from None
+        try:
+            yield
+        finally:
+            self._remove(_LOCK)
+            lock.release()
+
+
+def _matches(pattern: Location) -> list[Location]:
+    if has_magic(pattern.path) and not pattern.fs.exists(pattern.path):
+        return [pattern.at(path) for path in pattern.fs.glob(pattern.path)]
+    return [pattern]

@@ -1,0 +1,28 @@
+"""Fill a template, and format the figures in it."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or a whole number with separators from a hundred up."""
+    if 100 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
+
+
+def render(template: str, **context: Any) -> bytes:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "figure": figure,
+        "count": "{:,}".format,
+        "percent": "{:.1%}".format,
+    }
+    return environment.get_template(template).render(**context).encode(errors="backslashreplace")

@@ -1,0 +1,116 @@
+"""What a job is, and what its stages can ask of the run that they are part of."""
+
+import logging
+import platform
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import otdist
+from otdist import progress
+from otdist.errors import ConvergenceWarning
+
+from .cluster import connect
+from .output import OutputFolder
+from .settings import JobSettings
+from .summary import Summary
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+StageRunner = Callable[[str, Callable[[], Any]], Any]
+
+RESULT_FORMAT = 1
+_RECORDED_PACKAGES = ("numpy", "numba", "pyarrow", "zarr", "dask", "distributed")
+
+log = logging.getLogger(__package__)
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    settings: type[JobSettings]
+    stages: Callable[[Any, "Run"], Summary]
+    """Takes the settings and the run, and does all its work through `Run.stage`."""
+    flow_by_default: bool = False
+
+
+class Run:
+    """One execution of a job: its cluster, output folder, timings and warnings."""
+
+    def __init__(self, job: Job, settings: JobSettings, run_stage: StageRunner, closing: ExitStack) -> None:
+        self._job, self._settings, self._run_stage, self._closing = job, settings, run_stage, closing
+        self._started = datetime.now(UTC)
+        self._seconds: dict[str, float] = {}
+        self.warnings: list[str] = []
+
+    @cached_property
+    def client(self) -> "Client | None":
+        """The cluster, started on first use so that cheap checks come first; None when on threads."""
+        client = self._closing.enter_context(connect(self._settings))
+        if client is not None:
+            log.info("Dask dashboard: %s", client.dashboard_link)
+        return client
+
+    def output(self, names: Sequence[str]) -> OutputFolder:
+        """Take the output folder for the rest of the run, in order to write `names` and result.json."""
+        folder = OutputFolder(self._settings.out, self._settings.inputs, self._settings.overwrite)
+        self._closing.enter_context(folder.writing(names))
+        return folder
+
+    def stage(
+        self, function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
+        """Call the function as a stage, which takes its name in the progress, the timings and the flow."""
+        name = function.__name__
+        started = time.perf_counter()
+        with progress.stage(name.replace("_", " ").capitalize()), self._recording_warnings():
+            result = self._run_stage(name, lambda: function(*args, **kwargs))
+        self._seconds[name] = round(self._seconds.get(name, 0) + time.perf_counter() - started, 3)
+        return result
+
+    def record(self, figures: dict[str, Any]) -> dict[str, Any]:
+        """The contents of result.json: a job's own figures, amid what every job records."""
+        packages = {name: version(name) for name in _RECORDED_PACKAGES}
+        return {
+            "format_version": RESULT_FORMAT,
+            "job": self._job.name,
+            **figures,
+            "warnings": list(self.warnings),
+            "settings": self._settings.model_dump(mode="json"),
+            "versions": {"otdist": otdist.__version__, "python": platform.python_version(), **packages},
+            "started": self._started.isoformat(timespec="seconds"),
+            "seconds": dict(self._seconds),
+        }
+
+    @contextmanager
+    def _recording_warnings(self) -> Iterator[None]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", ConvergenceWarning)
+            show = warnings.showwarning
+
+            def keep(message: Warning | str, category: type[Warning], *details: Any) -> None:
+                if category.__module__ != ConvergenceWarning.__module__:
+                    show(message, category, *details)
+                elif str(message) not in self.warnings:
+                    self.warnings.append(str(message))
+
+            warnings.showwarning = keep  # type: ignore[assignment]
+            yield
+
+
+def _directly(name: str, work: Callable[[], Result]) -> Result:
+    return work()
+
+
+def execute(job: Job, settings: JobSettings, run_stage: StageRunner = _directly) -> Summary:
+    with ExitStack() as closing:
+        return job.stages(settings, Run(job, settings, run_stage, closing))

@@ -1,0 +1,130 @@
+"""The settings that jobs share. Each field is also a command-line option."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, field_validator, model_validator
+from pydantic.fields import FieldInfo
+
+from otdist.data.location import Location
+from otdist.data.read_options import ReadOptions
+
+READING = "Reading CSV"
+COLUMNS = "Columns and rows"
+WHERE_IT_RUNS = "Where it runs"
+
+_LEAST_WORKER_MEMORY = 256 * 10**6
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a setting is typed on the command line."""
+
+    metavar: str | None = None
+    panel: str | None = None
+    commas: bool = False
+    positional: bool = False
+
+
+def option(
+    metavar: str | None,
+    description: str,
+    panel: str | None = None,
+    *,
+    commas: bool = False,
+    positional: bool = False,
+    **limits: Any,
+) -> FieldInfo:
+    field = Field(description=description, **limits)
+    field.metadata.append(Spelling(metavar, panel, commas, positional))
+    return field
+
+
+def _without_credentials(url: str) -> str:
+    return str(Location(url))
+
+
+Url = Annotated[str, Field(min_length=1), PlainSerializer(_without_credentials, when_used="json")]
+Tables = Annotated[
+    tuple[Url, ...],
+    option("TABLE", "CSV or Parquet files, globs of them, or one store.", positional=True, min_length=1),
+]
+Seed = Annotated[int, option("N", "The same seed gives the same result on any cluster.", ge=0)]
+
+
+class JobSettings(BaseModel):
+    """Where a job runs and where it writes."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    out: Annotated[Url, option("DIR", "The output folder: a path or an fsspec URL.")]
+    overwrite: Annotated[bool, option(None, "Replace what an earlier run wrote there.")] = False
+    scheduler: Annotated[Url | None, option("ADDRESS", "Join this Dask cluster.", WHERE_IT_RUNS)] = None
+    workers: Annotated[
+        int | None,
+        option("N", "Start a local Dask cluster of one-thread workers.", WHERE_IT_RUNS, ge=1, le=256),
+    ] = None
+    memory_limit: Annotated[str | None, option("SIZE", "Memory a worker, such as 2GB.", WHERE_IT_RUNS)] = None
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """Everything that the job reads, and so must never replace."""
+        return ()
+
+    @field_validator("memory_limit")
+    @classmethod
+    def _is_a_size(cls, size: str | None) -> str | None:
+        from dask.utils import parse_bytes
+
+        if size is not None and parse_bytes(size) < _LEAST_WORKER_MEMORY:
+            raise ValueError("a worker needs at least 256MB; give the unit, as in 2GB")
+        return size
+
+    @model_validator(mode="after")
+    def _names_one_cluster(self) -> Self:
+        if self.scheduler and (self.workers or self.memory_limit):
+            raise ValueError("--scheduler joins a running cluster, so leave out --workers and --memory-limit")
+        if self.memory_limit and not self.workers:
+            raise ValueError("--memory-limit applies to each worker, so it needs --workers")
+        return self
+
+
+class ReadSettings(BaseModel):
+    """How text files are read."""
+
+    delimiter: Annotated[
+        str | None, option("CHAR", "The separator; found from the file by default.", READING)
+    ] = None
+    decimal: Annotated[str | None, option("CHAR", "The decimal mark, if not a point.", READING)] = None
+    encoding: Annotated[str | None, option("NAME", "The text encoding, if not UTF-8.", READING)] = None
+    skip_rows: Annotated[
+        int | None, option("N", "Lines above the header; by default, a title.", READING, ge=0)
+    ] = None
+    names: Annotated[
+        tuple[str, ...] | None,
+        option("COL,...", "Column names, for a file with no header.", READING, commas=True),
+    ] = None
+    na: Annotated[
+        tuple[str, ...] | None, option("TEXT,...", "More markers of a missing value.", READING, commas=True)
+    ] = None
+    text: Annotated[
+        tuple[str, ...] | None, option("COL,...", "Columns to read as words.", READING, commas=True)
+    ] = None
+
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(**self.model_dump(include=set(ReadSettings.model_fields), exclude_none=True))
+
+
+class SelectionSettings(BaseModel):
+    """Which columns become features, and which rows count."""
+
+    features: Annotated[
+        tuple[str, ...] | None, option("COL,...", "Use only these columns as features.", COLUMNS, commas=True)
+    ] = None
+    exclude: Annotated[
+        tuple[str, ...], option("COL,...", "Leave these columns out of the features.", COLUMNS, commas=True)
+    ] = ()
+    where: Annotated[
+        tuple[str, ...],
+        option("CONDITION", "Keep the rows that meet it, as in 'age >= 25'. Repeatable.", COLUMNS),
+    ] = ()

@@ -1,0 +1,34 @@
+"""CSV that a spreadsheet opens without running anything in it."""
+
+import codecs
+import io
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+# Spreadsheets skip leading blanks, and some take the full-width signs for the plain ones.
+_FORMULA = r"^([\t\r]|[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
+_NEGATIVE_NUMBER = r"^-(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+
+def spreadsheet_csv(table: pa.Table) -> bytes:
+    """The table as UTF-8 CSV, with an apostrophe before any text or name that would start a formula."""
+    names = _escaped(pa.array(table.column_names, pa.string())).to_pylist()
+    columns = [_escaped(column) if _is_text(column.type) else column for column in table.columns]
+    buffer = io.BytesIO()
+    pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names), buffer)
+    data = buffer.getvalue()
+    # Excel reads UTF-8 as such only after a byte-order mark.
+    return data if data.isascii() else codecs.BOM_UTF8 + data
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def _escaped(text: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    risky = pc.and_not(
+        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NEGATIVE_NUMBER)
+    )
+    return pc.if_else(risky, pc.binary_replace_slice(text, 0, 0, "'"), text)

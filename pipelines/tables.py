@@ -1,0 +1,66 @@
+"""Reading a job's table, and describing it in result.json."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from otdist.data.csv_file import CsvFile
+from otdist.data.encoding import Encoding
+from otdist.data.ingest import ingest
+from otdist.data.inputs import Input, find_inputs
+from otdist.data.location import Location
+from otdist.data.read_options import ReadOptions
+from otdist.data.selection import Selection
+from otdist.data.table import Table
+from otdist.data.typed_input import parts_of
+from otdist.errors import InputError
+
+from .output import OutputFolder
+
+STORE = "table.zarr"
+
+
+def read_table(
+    tables: Sequence[str],
+    options: ReadOptions,
+    output: OutputFolder,
+    check_names: Callable[[Sequence[str]], None],
+    store: str = STORE,
+) -> Table:
+    """Open a store or an array where it lies; ingest anything else into the output folder, as `store`.
+
+    `check_names` sees the column names first, so that a misspelling does not wait for a large file.
+    """
+    first, *others = find_inputs(tables)
+    check_names(_column_names(first, options))
+    if first.table is None or others:
+        return ingest(tables, output.url(store), options)
+    if options != ReadOptions():
+        raise InputError("The options for reading CSV do not apply to a store or an array: leave them out")
+    return first.table
+
+
+def _column_names(source: Input, options: ReadOptions) -> Sequence[str]:
+    if source.table is not None:
+        return [column.name for column in source.table.columns]
+    if source.is_parquet:
+        return parts_of([source])[0].schema.names
+    return CsvFile(source.location, options).header.names
+
+
+def describe_input(tables: Sequence[str], selection: Selection) -> dict[str, Any]:
+    return {
+        "tables": [str(Location(table)) for table in tables],
+        "fingerprint": selection.table.fingerprint,
+        "rows": selection.table.rows,
+        "selected_rows": selection.rows,
+        "incomplete_rows": selection.incomplete,
+    }
+
+
+def describe_columns(encoding: Encoding) -> dict[str, Any]:
+    return {
+        "used": [asdict(feature) for feature in encoding.features],
+        "left_out": [{"name": name, "reason": reason} for name, reason in encoding.left_out.items()],
+        "dimensions": len(encoding.names),
+    }
