@@ -89,7 +89,7 @@ class CsvFile:
             for _ in range(self.header.lines):
                 text.readline()
             line, position, pending = self.header.lines + 1, 0, ""
-            while fresh := text.read(BLOCK_CHARACTERS):
+            while fresh := text.read(BLOCK_CHARACTERS * (1 + len(self.header.names) // 2048)):
                 fresh += text.readline(MAX_RECORD_CHARACTERS)
                 if len(fresh) - fresh.rfind("\n") > MAX_RECORD_CHARACTERS:
                     raise InputError(f"{self.location} has a line over the limit of 16 million characters.")

@@ -11,12 +11,12 @@ import pyarrow as pa
 from .. import progress
 from ..errors import InputError
 from .csv_file import Block, CsvFile
-from .csv_types import Evidence, convert, decide, examine, with_nulls
+from .csv_types import Evidence, convert, decide, examine, missing_markers, with_nulls
 from .inputs import match_columns
 from .location import Location
 from .names import resolve
 from .read_options import ReadOptions
-from .schema import Field
+from .schema import Field, Words
 
 T = TypeVar("T")
 
@@ -34,6 +34,7 @@ class CsvInput:
             for file in self.files
         }
         self.forced = {resolve(name, self.names, "--text") for name in options.text}
+        self.markers = {name: missing_markers(options, name in self.forced) for name in self.names}
 
     def survey(self) -> list[Field]:
         """Read everything, raising whatever is wrong with it, and decide each column's type."""
@@ -57,9 +58,21 @@ class CsvInput:
             rows[file] += count
         if not any(total.words.count for total in totals.values()):
             raise InputError(f"{self.files[0].location} has a header but no rows of data.")
+        if unlisted := [name for name, total in totals.items() if total.lacks_levels]:
+            for name, words in zip(unlisted, self._words(unlisted), strict=True):
+                totals[name].words.levels = words.levels
         fields = [decide(name, total, self.options.decimal) for name, total in totals.items()]
         # A delimiter at the end of every line makes no column.
         return [f for f in fields if f.kind != "empty" or f.name not in self.files[0].header.unnamed]
+
+    def _words(self, names: Sequence[str]) -> list[Words]:
+        totals = [Words(set()) for _ in names]
+        for _, found in self._map("Listing codes", lambda cells: [Words.of(cells[name]) for name in names]):
+            for total, words in zip(totals, found, strict=True):
+                total.add(words)
+            if all(total.levels is None for total in totals):
+                break
+        return totals
 
     def batches(self, fields: Sequence[Field]) -> Iterator[list[pa.Array]]:
         def convert_block(cells: dict[str, pa.Array]) -> list[pa.Array]:
@@ -73,7 +86,7 @@ class CsvInput:
         def run(file: CsvFile, block: Block) -> tuple[CsvFile, T]:
             cells = file.parse(block)
             pairs = zip(self.names, self.own_names[file], strict=True)
-            return file, work({n: with_nulls(cells[own], self.options, n in self.forced) for n, own in pairs})
+            return file, work({n: with_nulls(cells[own], self.markers[n]) for n, own in pairs})
 
         running: deque[Future[tuple[CsvFile, T]]] = deque()
         with progress.stage(stage, self.size) as advance, ThreadPoolExecutor(_THREADS) as pool:

@@ -1,6 +1,6 @@
 """Deciding a text column's type from all of its cells, and converting them to it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -38,7 +38,7 @@ class Evidence:
 
     words: Words = field(default_factory=lambda: Words(set()))
     counts: dict[str, int] = field(default_factory=dict)
-    """How many cells are a number, an integer, a dressed number, a boolean or a time."""
+    """How many cells are a number, an integer, a time and so on."""
     first: dict[str, Cell] = field(default_factory=dict)
     """The first cell that stands in the way of a type, by the reason."""
     strays: set[str] = field(default_factory=set)
@@ -55,8 +55,21 @@ class Evidence:
             self.strays |= other.strays
         self.time_types &= other.time_types
 
+    @property
+    def is_codes(self) -> bool:
+        """Whether these are integers that int64 would alter."""
+        altered = "padded" in self.first or bool(self.counts.get("overflow"))
+        return altered and self.counts.get("integer") == self.words.count
+
+    @property
+    def lacks_levels(self) -> bool:
+        """Whether the column may be a category after all, though some of its numbers were not listed."""
+        is_words = self.is_codes or 2 * self.counts.get("number", 0) < self.words.count
+        return is_words and "unlisted" in self.counts and self.words.levels is not None
+
     def note(self, reason: str, cells: pa.Array, where: pa.Array) -> None:
-        if (row := pc.index(where, True).as_py()) >= 0:
+        if where.true_count:
+            row = pc.index(where, True).as_py()
             self.first[reason] = Cell("", row, cells[row].as_py())
 
     def count(self, key: str, where: pa.Array) -> int:
@@ -64,23 +77,27 @@ class Evidence:
         return self.counts[key]
 
 
-def with_nulls(cells: pa.Array, options: ReadOptions, forced: bool) -> pa.Array:
-    """The cells, with nulls for markers. In a column forced to be words, NA may well be Namibia."""
-    markers = ["", *(marker.strip() for marker in options.na), *(() if forced else MISSING)]
-    missing = pc.is_in(cells, pa.array(markers))
+def missing_markers(options: ReadOptions, forced: bool) -> pa.Array:
+    """In a column forced to be words, NA may well be Namibia."""
+    return pa.array(["", *(marker.strip() for marker in options.na), *(() if forced else MISSING)])
+
+
+def with_nulls(cells: pa.Array, markers: pa.Array) -> pa.Array:
+    missing = pc.is_in(cells, markers)
     return pc.if_else(missing, None, cells) if missing.true_count else cells
 
 
 def examine(cells: pa.Array, decimal: str, *, forced: bool, with_levels: bool) -> Evidence:
-    evidence = Evidence(Words.of(cells, with_levels=with_levels))
-    if forced or not evidence.words.count:
-        return evidence
-    plain = _with_point(cells, decimal)
-    if (numbers := _cast(plain, pa.float64())) is not None:
-        evidence.counts["number"] = evidence.words.count
-        _examine_integers(evidence, cells, numbers)
-    else:
+    if forced or cells.null_count == len(cells):
+        return Evidence(Words.of(cells, with_levels=with_levels))
+    if (numbers := _cast(_with_point(cells, decimal), pa.float64())) is None:
+        evidence = Evidence(Words.of(cells, with_levels=with_levels))
         _examine_words(evidence, cells, decimal)
+        return evidence
+    # Listing the distinct numbers of every column would take most of the time and memory.
+    evidence = Evidence(replace(Words.of(cells, with_levels=False), levels=set()))
+    evidence.counts = dict.fromkeys(("number", "unlisted"), evidence.words.count)
+    _examine_integers(evidence, cells, numbers)
     return evidence
 
 
@@ -89,10 +106,11 @@ def _examine_integers(evidence: Evidence, cells: pa.Array, numbers: pa.Array) ->
     whole = pc.ascii_is_decimal(digits)
     if not evidence.count("integer", whole):
         return
-    padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
+    sizes = pc.binary_length(cells)
+    padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(sizes, pa.scalar(1, sizes.type)))
     evidence.note("padded", cells, pc.and_(whole, padded))
-    long = pc.and_(whole, pc.greater_equal(pc.abs(numbers), 2.0**53))
-    if long.true_count:
+    if pc.max(sizes).as_py() > 15:
+        long = pc.and_(whole, pc.greater_equal(pc.abs(numbers), 2.0**53))
         integers = pc.ascii_ltrim(cells.filter(long), "+")
         evidence.counts["overflow"] = _cast(integers, pa.int64()) is None
         precise = pc.greater(pc.binary_length(pc.ascii_rtrim(digits, "0")), 15)
@@ -178,8 +196,7 @@ def _mostly_numbers(evidence: Evidence) -> bool:
 
 def _number_field(name: str, evidence: Evidence) -> Field:
     if evidence.counts.get("integer") == evidence.words.count:
-        codes = "padded" in evidence.first or evidence.counts.get("overflow")
-        return evidence.words.field(name) if codes else Field(name, pa.int64())
+        return evidence.words.field(name) if evidence.is_codes else Field(name, pa.int64())
     if cell := evidence.first.get("padded") or evidence.first.get("long"):
         raise InputError(
             f"Column {name!r} holds fractions, but {cell} would lose digits as one. "

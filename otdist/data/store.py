@@ -93,7 +93,7 @@ class _Reader:
         paths = [f"{self.root}/{key}" for key in expected]
         whole = [None] * len(paths)
         files = map(_read_local, paths) if self.is_local else self.fs.cat_ranges(paths, whole, whole)
-        fetched = dict(zip(expected, files, strict=True))
+        fetched: dict[str, Any] = dict(zip(expected, files, strict=True))
         for key, data in fetched.items():
             if isinstance(data, FileNotFoundError):
                 raise self._failure(f"chunk {key} is missing")

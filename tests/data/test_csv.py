@@ -229,3 +229,10 @@ def test_public_files_read_as_in_pandas(public_data, tmp_path, name, options, fo
             values = values.str.strip(" \n")
         ours = [str(v) if column.kind == "time" and v else v for v in found[column.name].to_pylist()]
         assert ours == [None if pd.isna(value) else value for value in values], column.name
+
+
+def test_a_category_that_starts_with_numbers_keeps_all_its_levels(read, small_blocks):
+    cells = ["7"] * 150 + list("abcd") * 50
+    store = read("\n".join(["x", *cells]))
+    assert store.columns[0].levels == tuple("7abcd")
+    assert whole(store)["x"].to_pylist() == cells
