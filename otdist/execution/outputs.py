@@ -46,15 +46,12 @@ def deliver(
     import zarr
 
     url = os.fspath(out) if "://" in os.fspath(out) else os.path.abspath(out)
-    rows = Rows(executor, values)
-    # Chunks divide runs, so that each has one writer.
-    chunk = rows.run
-    while chunk * values.width > _CHUNK_VALUES and chunk % (2 * rows.block) == 0:
-        chunk //= 2
+    # A chunk is a run, so that each has one writer.
+    rows = Rows(executor, values, largest_run=_CHUNK_VALUES // values.width)
     array = zarr.create_array(
         url,
         shape=values.shape,
-        chunks=(chunk, *values.shape[1:]),
+        chunks=(rows.run, *values.shape[1:]),
         dtype=values.dtype,
         fill_value=np.nan,
         compressors=None,

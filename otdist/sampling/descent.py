@@ -10,6 +10,10 @@ from .judge import Judge
 from .primal_dual import Fit, Iterate
 from .result import Check
 
+WORTHWHILE = 0.04
+"""The least share by which a pass must lower the held-out distance to be worth more."""
+# Ten steps must lower it by this share of case-control's distance, or by twice that share of its own.
+_WORTHWHILE_OF_START = 0.003
 _STEPS_A_CHECK = 10
 
 
@@ -42,17 +46,18 @@ class Descent:
             self.fit.step()
         return self.snapshot()
 
-    def until_stalled(self, gain: float) -> tuple[Snapshot, bool]:
-        """Stop when ten steps lower the held-out distance by less than the share `gain`."""
+    def until_stalled(self) -> tuple[Snapshot, bool]:
+        """Stop when the held-out distance has all but stopped falling, or is lost in the subsample's error."""
         best = self.snapshot()
         stalled = not self.fit.can_move
         with progress.stage("fit") as advance:
             while not (stalled or self.exhausted):
                 latest = self.advance(_STEPS_A_CHECK)
                 advance(_STEPS_A_CHECK)
-                stalled = (
-                    self.fit.steps >= 4 * _STEPS_A_CHECK
-                    and latest.check.held_out >= (1 - gain) * best.check.held_out
+                distance = latest.check.held_out
+                worthwhile = min(2 * WORTHWHILE * distance, _WORTHWHILE_OF_START * self.history[0].held_out)
+                stalled = distance < self.judge.sampling_error(latest.mu) or (
+                    self.fit.steps >= 4 * _STEPS_A_CHECK and best.check.held_out - distance <= worthwhile
                 )
                 best = min(best, latest, key=lambda each: each.check.held_out)
         self.duals = self.fit.duals

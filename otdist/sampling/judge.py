@@ -20,20 +20,26 @@ class Judge:
 
     def __init__(self, problem: Problem, held: Subsample, seed: int) -> None:
         self.problem, self.held = problem, held
-        directions = choose_directions(
-            "orthogonal", HELD_OUT_SLICES, problem.x.width, stream(seed, "held out")
-        )
+        directions = choose_directions("spread", HELD_OUT_SLICES, problem.x.width, stream(seed, "held out"))
         self.grid = Grid(held.x, directions)
         self.placed: Placement = (
             ranked(held.x, directions) if problem.population <= EXACT_ROWS else self.grid.place(held.x)
         )
         self._correction = self.placed.edges.zeros()
+        spread = self.placed.spread(held.weights / problem.population)
+        self._extent = float(np.sum(self.placed.edges.lengths * spread)) / HELD_OUT_SLICES
 
     def on_subsample(self, mu: np.ndarray) -> float:
         mass = self.held.weights * self.problem.surplus(mu)
         return self.placed.edges.distance(
             self.placed.histogram(mass) + self._correction
         ) + self.placed.leaf_cost(mass)
+
+    def sampling_error(self, mu: np.ndarray) -> float:
+        """About how far the whole table would be if the subsample were at distance 0."""
+        weights = self.held.weights
+        variance = np.sum(weights * (weights - 1) * self.problem.surplus(mu) ** 2)
+        return float(np.sqrt(2 / np.pi * variance)) * self._extent
 
     def correct(self, histogram: np.ndarray, mu: np.ndarray) -> None:
         """From now on estimate the whole table's distance, whose `histogram` was measured at `mu`."""

@@ -77,11 +77,7 @@ class Fit:
         return Iterate(self.potentials.copy(), self.offsets.copy(), self.neutral, self.age)
 
     def _choose_step_sizes(self) -> None:
-        edges, problem = self.placed.edges, self.problem
-        share = edges.flows(self.placed.histogram(self.held.weights / problem.population))
-        spread = np.sqrt(np.maximum(share * (1 - share), 0))
-        # An edge with no rows on one side carries nothing but rounding errors.
-        spread[spread < 0.5 * np.sqrt(self.held.weights.min() / problem.population)] = 0
+        edges, spread = self.placed.edges, self.placed.spread(self.held.weights / self.problem.population)
         self._last_flow[:] = self.flows()
         extent, distance = (np.sum(edges.lengths * part) for part in (spread, np.abs(self._last_flow)))
         if len(self.free) and distance > 1e-12 * extent > 0:

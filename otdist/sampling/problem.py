@@ -70,7 +70,7 @@ class Problem:
 
     def subsample(self, seed: int) -> Subsample:
         """A small table whole, or else a stratified sample in which rare groups are well represented."""
-        size = int(np.clip(self.population // 64, 2**15, 2**18))
+        size = int(np.clip(self.population // 64, 2**15, 2**17))
         size = max(2**13, min(size, HELD_VALUES // self.x.width))
         if self.population <= min(_HOLD_ALL, 2 * size):
             return self.hold(self.counts, seed)

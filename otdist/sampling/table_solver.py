@@ -6,21 +6,18 @@ from ..data.source import MemorySource
 from ..kernels.cpu.inclusion import tally
 from ..slicing.cells import Slices
 from .bound import bound_on_subsample, bound_on_table
-from .descent import Descent
+from .descent import WORTHWHILE, Descent
 from .measurement import Rescaling, measure
 from .result import Solution
 
-# The least share by which ten steps, or a pass, must lower the held-out distance to be worth more.
-_WORTHWHILE = 0.03
-_STEPS_A_PASS = 30
+# The correction from a pass goes stale as the iterate moves on.
+_STEPS_A_PASS = 15
 
 
 def solve_held(descent: Descent, tolerance: float | None, slices: Slices | None) -> Solution:
     """Solve a table that is held whole. Without `slices`, its cells are exact."""
     fit, problem, held = descent.fit, descent.fit.problem, descent.fit.held
-    best, converged = (
-        descent.until_stalled(_WORTHWHILE) if tolerance is None else descent.until_certified(tolerance)
-    )
+    best, converged = descent.until_stalled() if tolerance is None else descent.until_certified(tolerance)
     mu = np.empty(problem.population)
     mu[held.rows] = Rescaling(problem, tally(best.mu, held.groups, problem.rate, len(problem.quotas)))(
         best.mu, held.groups
@@ -42,11 +39,8 @@ def solve_held(descent: Descent, tolerance: float | None, slices: Slices | None)
 def solve_by_passes(descent: Descent, tolerance: float | None, slices: Slices) -> Solution:
     """Solve a table of which only a subsample is held."""
     fit = descent.fit
-    # The first fit stops early: its sampling error, not its convergence, limits it on the whole table.
-    snapshot, _ = (
-        descent.until_stalled(2 * _WORTHWHILE) if tolerance is None else descent.until_certified(tolerance)
-    )
-    within_reach = snapshot.check.held_out * (1 + _WORTHWHILE)
+    snapshot, _ = descent.until_stalled() if tolerance is None else descent.until_certified(tolerance)
+    within_reach = snapshot.check.held_out * (1 + WORTHWHILE)
     best = latest = first = measure(descent, slices, snapshot, with_baseline=True)
     bound = 0.0
     while True:
@@ -63,7 +57,7 @@ def solve_by_passes(descent: Descent, tolerance: float | None, slices: Slices) -
         descent.duals = fit.duals
         latest, earlier = measure(descent, slices, snapshot), best
         best = min(best, latest, key=lambda each: each.held_out if tolerance is None else each.objective)
-        if tolerance is None and latest.held_out > (1 - _WORTHWHILE) * earlier.held_out:
+        if tolerance is None and latest.held_out > (1 - WORTHWHILE) * earlier.held_out:
             converged = True
             break
     return Solution(

@@ -60,6 +60,13 @@ class Placement:
         gather(self.cells, 0, table, values)
         return values
 
+    def spread(self, shares: np.ndarray) -> np.ndarray:
+        """sqrt(m (1 - m)) for the share m below each edge: the scale of chance flows across it."""
+        below = self.edges.flows(self.histogram(shares))
+        spread = np.sqrt(np.maximum(below * (1 - below), 0))
+        # An edge with no rows on one side carries nothing but rounding errors.
+        return np.where(spread > 0.5 * np.sqrt(shares.min()), spread, 0)
+
     def leaf_cost(self, surplus: np.ndarray) -> float:
         return float(np.sum(self.leaf * np.abs(surplus)))
 

@@ -14,6 +14,7 @@ import platformdirs
 # No `parallel`, which aborts Dask workers on one threading layer, and no `fastmath`, which assumes that
 # nothing is infinite. NumPy's error model spares the inner loops a test for division by zero.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": False}
+_HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 @cache
@@ -45,10 +46,10 @@ def kernel(function: Callable) -> Callable:
 
 def inline(function: Callable) -> Callable:
     """A helper that is compiled into the kernels that call it."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_HELPER_OPTIONS, forceinline=True)(function)
 
 
 def summing(function: Callable) -> Callable:
     """A helper whose sums the compiler may reorder, and so vectorise."""
-    options = {**_OPTIONS, "fastmath": {"reassoc", "nsz"}}
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
+    options: dict[str, Any] = {**_HELPER_OPTIONS, "fastmath": {"reassoc", "nsz"}}
+    return numba.njit(**options)(function)

@@ -4,6 +4,8 @@ import numpy as np
 
 from .compiled import inline, kernel
 
+_DEEPEST = 100
+
 
 @inline
 def row_uniform(key: np.uint64, row: int) -> float:
@@ -11,7 +13,7 @@ def row_uniform(key: np.uint64, row: int) -> float:
     z = np.uint64(key) + np.uint64(row) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
+    return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
 @kernel
@@ -50,34 +52,40 @@ def pool_mass(
 
 @kernel
 def kd_order(key: np.uint64, x: np.ndarray, mass: np.ndarray) -> np.ndarray:
-    """Order rows along a k-d tree cut where the running mass is whole, so that each unit of mass is a compact cell."""
-    order, splits = np.arange(len(x)), 0
-    pending = [(0, len(x), 0.0, mass.sum())]
+    """Order rows along a k-d tree, down to cells that hold less than one unit of mass.
+
+    Cuts are at the mean of the widest column. At the median, they would fall inside runs of tied rows.
+    """
+    order, cuts = np.arange(len(x)), 0
+    pending = [(0, len(x), 0)]
     while pending:
-        start, stop, before, after = pending.pop()
-        if stop - start < 2 or after - before < 1.5:
-            continue
+        start, stop, depth = pending.pop()
         rows = order[start:stop]
+        column, mean, weight = _widest(x, mass, rows)
+        if weight < 0.5 or depth > _DEEPEST:
+            continue
         # A random sense keeps a systematic draw from taking the same end of every cell.
-        sense = 1.0 if row_uniform(key, splits) < 0.5 else -1.0
-        splits += 1
-        rows[:] = rows[np.argsort(sense * x[:, _widest(x, rows)][rows], kind="mergesort")]
-        target, running, cut = np.rint((before + after) / 2), before + mass[rows[0]], 1
-        while cut < len(rows) - 1 and running + mass[rows[cut]] / 2 < target:
-            running += mass[rows[cut]]
-            cut += 1
-        pending.append((start, start + cut, before, running))
-        pending.append((start + cut, stop, running, after))
+        low_first, cut = row_uniform(key, cuts) < 0.5, 0
+        cuts += 1
+        for i in range(len(rows)):
+            if (x[rows[i], column] <= mean) == low_first:
+                rows[cut], rows[i] = rows[i], rows[cut]
+                cut += 1
+        if 0 < cut < len(rows):
+            pending.append((start, start + cut, depth + 1))
+            pending.append((start + cut, stop, depth + 1))
     return order
 
 
 @inline
-def _widest(x: np.ndarray, rows: np.ndarray) -> int:
-    """The column of greatest variance among `rows`."""
-    sums, squares = np.zeros(x.shape[1]), np.zeros(x.shape[1])
+def _widest(x: np.ndarray, mass: np.ndarray, rows: np.ndarray) -> tuple[int, float, float]:
+    """The column of greatest weighted variance among `rows`, its mean, and their mass."""
+    origin, sums, squares, weight = x[rows[0]], np.zeros(x.shape[1]), np.zeros(x.shape[1]), 0.0
     for row in rows:
-        for k in range(x.shape[1]):
-            value = x[row, k] - x[rows[0], k]
-            sums[k] += value
-            squares[k] += value * value
-    return int(np.argmax(squares - sums * sums / len(rows)))
+        share, values = mass[row], x[row]
+        weight += share
+        for k in range(len(origin)):
+            sums[k] += share * (values[k] - origin[k])
+            squares[k] += share * (values[k] - origin[k]) ** 2
+    column = int(np.argmax(squares - sums * sums / weight))
+    return column, origin[column] + sums[column] / weight, weight

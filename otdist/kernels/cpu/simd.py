@@ -10,11 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba import extending
 from numba.core import cgutils, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 VECTOR_BYTES = 32
 _LANE = ir.IntType(32)
+# Kernels call an intrinsic with values, where numba's own annotations expect their types.
+intrinsic: Callable[[Callable], Callable] = extending.intrinsic
 
 
 class Vector(types.Type):
@@ -43,7 +46,7 @@ def _spread(context: Any, builder: Any, value: Any, given: Any, kind: Vector) ->
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector: ir.VectorType) -> Any:
     array_type, index_type = signature.args[:2]
     if isinstance(index_type, types.BaseTuple):
-        indices = zip(cgutils.unpack_tuple(builder, arguments[1]), index_type, strict=True)
+        indices = zip(cgutils.unpack_tuple(builder, arguments[1]), signature.args[1], strict=True)
     else:
         indices = zip([arguments[1]], [index_type], strict=True)
     array = context.make_array(array_type)(context, builder, arguments[0])
