@@ -1,0 +1,91 @@
+"""What a suite is given, what it reports, and how it is timed."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any, NamedTuple, TypeVar
+
+import psutil
+
+Result = TypeVar("Result")
+Choice = TypeVar("Choice")
+
+
+@dataclass(frozen=True)
+class Bench:
+    size: str
+    data: Path | None
+    """The folder with the public data sets, if there is one."""
+    scratch: Path
+
+    def sized(self, smoke: Choice, standard: Choice) -> Choice:
+        return smoke if self.size == "smoke" else standard
+
+
+@dataclass(frozen=True)
+class Figure:
+    case: str
+    measure: str
+    value: float
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def target(self) -> str:
+        bounds = (("at least", self.at_least), ("at most", self.at_most))
+        return ", ".join(f"{words} {bound:g}" for words, bound in bounds if bound is not None)
+
+    @property
+    def met(self) -> bool:
+        too_low = self.at_least is not None and not self.value >= self.at_least
+        return not too_low and (self.at_most is None or self.value <= self.at_most)
+
+
+def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
+    """The median seconds of `repeats` calls, and the last result. Warming up is the caller's business."""
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        seconds.append(time.perf_counter() - start)
+    return sorted(seconds)[repeats // 2], result
+
+
+class Usage(NamedTuple):
+    seconds: float
+    driver_megabytes: float
+    worker_megabytes: float
+    result: dict[str, Any]
+
+
+def run_on_small_workers(bench: Bench, *arguments: str) -> Usage:
+    """Run an otdist command on two workers of 768 MB, watching the resident memory of each process."""
+    driver = worker = 0
+    with TemporaryDirectory(dir=bench.scratch) as folder, TemporaryFile("w+") as log:
+        cluster = ["--workers", "2", "--memory-limit", "768MB", "--no-flow", "--out", folder]
+        start = time.perf_counter()
+        with psutil.Popen(
+            [sys.executable, "-m", "otdist_pipelines", *arguments, *cluster],
+            stdout=log,
+            stderr=subprocess.STDOUT,
+        ) as process:
+            while process.poll() is None:
+                with suppress(psutil.NoSuchProcess):
+                    driver = max(driver, process.memory_info().rss)
+                    worker = max(
+                        [worker, *(child.memory_info().rss for child in process.children(recursive=True))]
+                    )
+                time.sleep(0.1)
+        seconds = time.perf_counter() - start
+        if process.returncode:
+            log.seek(0)
+            raise ChildProcessError(f"otdist {arguments[0]} failed:\n{log.read()[-2000:]}")
+        return Usage(
+            seconds, driver / 1e6, worker / 1e6, json.loads(Path(folder, "result.json").read_bytes())
+        )
