@@ -125,4 +125,5 @@ def _through_flow(job: Job, settings: JobSettings) -> Summary:
     log.info("Starting the Prefect flow")
     from . import flows
 
+    flows.reach_server()
     return getattr(flows, job.name)(settings)

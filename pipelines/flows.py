@@ -7,17 +7,31 @@ os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "120")
 os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
 os.environ.setdefault("DO_NOT_TRACK", "1")
 os.environ.setdefault("PREFECT_LOGGING_EXTRA_LOGGERS", "otdist_pipelines")
+os.environ.setdefault("PREFECT_LOGGING_TO_API_WHEN_MISSING_FLOW", "ignore")
 
 from collections.abc import Callable
 from typing import Any
 
-from prefect import Flow, flow, task
+from prefect import Flow, flow, get_client, task
 from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
+from .interrupts import starting_processes
 from .jobs import JOBS, load
 from .running import execute
 from .summary import Summary
+
+
+def reach_server() -> None:
+    """Check that the configured server answers, or start the temporary one."""
+    # A temporary server that stopped on Ctrl-C would leave the flow retrying it for minutes.
+    with starting_processes():
+        client = get_client(sync_client=True)
+    with client:
+        if error := client.api_healthcheck():
+            raise ConnectionError(
+                f"The Prefect server does not answer ({error}). Start it, or pass --no-flow"
+            )
 
 
 def _as_task(name: str, work: Callable[[], Any]) -> Any:

@@ -38,7 +38,7 @@ def panel(population: Distribution, sample: Distribution) -> Panel:
     shares = zip(population.labels, population.shares.tolist(), sample.shares.tolist(), strict=True)
     bars = [Bar(*each) for each in shares]
     difference = float(np.abs(population.shares - sample.shares).sum() / 2)
-    if population.edges is None and (population.kind == "category" or len(population.values) < _FEWEST_BARS):
+    if population.edges is None and not _make_an_axis(population):
         return Panel(population.name, _levels(bars), difference)
     *present, missing = bars
     first, last = np.flatnonzero(population.counts[:-1])[[0, -1]].tolist()
@@ -46,6 +46,14 @@ def panel(population: Distribution, sample: Distribution) -> Panel:
     return Panel(
         population.name, present[first : last + 1], difference, ticks, missing if missing.population else None
     )
+
+
+def _make_an_axis(distribution: Distribution) -> bool:
+    """Whether there are enough values, evenly enough spaced, to stand side by side as a histogram's bars."""
+    if distribution.kind == "category" or len(distribution.values) < _FEWEST_BARS:
+        return False
+    steps = np.diff(distribution.values)
+    return bool(np.allclose(steps, steps[0]))
 
 
 def _levels(bars: list[Bar]) -> list[Bar]:

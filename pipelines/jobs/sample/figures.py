@@ -142,7 +142,7 @@ def _small_groups(fair: dict[str, Any]) -> list[str]:
     if gap > _GAP_WORTH_A_WARNING:
         smallest = min((group for group in groups if group["sample"]), key=lambda group: group["sample"])
         found.append(
-            f"A gap of {gap:.3f} remains because rows are whole: {smallest['name']} has only "
+            f"A gap of {gap:.1%} remains because rows are whole: {smallest['name']} has only "
             f"{smallest['sample']:,} in the sample. Raise --size, or leave small groups out with --where."
         )
     return found
@@ -154,7 +154,7 @@ def summarise(result: dict[str, Any], output: OutputFolder) -> Summary:
     for name, rates in result["fairness"]["rates"].items():
         label = "Parity gap" if name == "positive_rate" else f"{name.replace('_', '-').capitalize()} gap"
         facts[label] = (
-            f"{rates['before']['gap']:.3f} in the population, {rates['after']['gap']:.3f} in the sample"
+            f"{rates['before']['gap']:.1%} in the population, {rates['after']['gap']:.1%} in the sample"
         )
     facts["Distance"] = (
         f"{distances['sample']:.3g} (case-control {distances['case_control']:.3g}, "

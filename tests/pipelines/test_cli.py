@@ -1,0 +1,97 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import otdist as library
+from otdist import progress
+from otdist.data.opening import open_table
+from otdist_pipelines.console import Display
+from otdist_pipelines.jobs import JOBS, load
+from otdist_pipelines.jobs.ingest import IngestSettings
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_version(otdist):
+    assert otdist("--version").out == f"otdist {library.__version__}\n"
+
+
+def test_help_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "otdist_pipelines", "--help"]
+    finished = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.split("|")[-1].strip() for line in finished.stderr.splitlines()}
+    assert "typer" in loaded and all(name in finished.stdout for name in JOBS)
+    assert not loaded & {"prefect", "dask", "numba", "numpy", "zarr", "pyarrow", "matplotlib"}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_every_setting_is_a_documented_option(otdist, name):
+    shown = otdist(name, "--help").out
+    manual = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
+    for setting in set(load(name).settings.model_fields) - {"tables"}:
+        flag = "--" + setting.replace("_", "-")
+        assert flag in shown and flag in manual
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--size", "many"], "--size 'many'"),
+        (["--size", "0"], "--size '0'"),
+        (["--rate", "nan"], "--rate"),
+        (["--method", "best"], "case-control"),
+        (["--outcome", "aproved"], "'approved'"),
+        (["--exclude", "[/incme]"], "'[/incme]'"),
+        (["--where", "income >"], "--where"),
+        (["--criterion", "equalised-odds"], "--label"),
+        (["--fresh-slices"], "--method paper"),
+        (["--method", "case-control", "--slices", "4"], "--slices"),
+        (["--memory-limit", "2GB"], "--workers"),
+        (["--workers", "1", "--memory-limit", "2"], "unit"),
+        (["--workers", "1", "--scheduler", "tcp://127.0.0.1:8786"], "leave out --workers"),
+        (["--out", "loans.csv"], "input"),
+        (["--out", "loans.csv/run"], "input"),
+        (["--encoding", "klingon"], "--encoding"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(sample, tmp_path, options, message):
+    *_, error = sample(*options, expect=2).err.splitlines()
+    assert error.startswith("Error: ") and message in error
+    assert [path.name for path in tmp_path.iterdir()] == ["loans.csv"]
+
+
+def test_a_misspelt_column_is_found_before_the_rows_are_read(sample):
+    with open("loans.csv", "a") as file:
+        file.write("1,male,50,0,north,1,yes\n" * 20_000 + "1,male,50,0,north,1,yes,one,too,many\n")
+    assert "'approved'" in sample("--outcome", "aproved", expect=2).err
+
+
+def test_ingest_writes_a_store_and_guards_it(otdist, loans):
+    assert "3,000" in otdist("ingest", "loans.csv", "--out", "loans.zarr").out
+    assert open_table("loans.zarr").rows == len(loans)
+    assert "--overwrite" in otdist("ingest", "loans.csv", "--out", "loans.zarr", expect=2).err
+    otdist("ingest", "loans.csv", "loans.csv", "--out", "loans.zarr", "--overwrite")
+    assert open_table("loans.zarr").rows == 2 * len(loans)
+
+
+def test_recorded_settings_hold_no_credentials():
+    settings = IngestSettings(
+        tables=["https://example.org/a.csv?token=secret"], out="sftp://me:secret@host/out"
+    )
+    assert "secret" not in settings.model_dump_json()
+    assert "secret" in settings.out
+
+
+@pytest.mark.parametrize("terminal", ["0", "1"])
+def test_inner_stages_leave_no_lines_and_names_are_literal(capsys, monkeypatch, terminal):
+    monkeypatch.setenv("TTY_COMPATIBLE", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    with Display().showing_progress(), progress.stage("[/bold]\x1b]0;title"):
+        for _ in range(50):
+            with progress.stage("Pass", 2) as advance:
+                advance(2)
+    shown = capsys.readouterr().err
+    assert shown.count("done in") == 1
+    assert "[/bold]\\x1b]0;title: done" in shown and "\x1b]" not in shown

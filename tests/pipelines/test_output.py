@@ -1,0 +1,103 @@
+import json
+from pathlib import Path
+
+import fsspec
+import pandas as pd
+import pytest
+import zarr
+
+from otdist.errors import InputError
+from otdist_pipelines.output import OutputFolder
+
+
+def contents(folder="run"):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_earlier_results_survive_a_refusal_and_a_failed_overwrite(sample):
+    sample()
+    before = contents()
+    assert "--overwrite" in sample(expect=2).err
+    assert "largest size" in sample("--overwrite", size=2900, expect=2).err
+    assert contents() == before
+
+
+def test_overwriting_replaces_only_what_otdist_wrote(sample, otdist, result):
+    sample()
+    Path("run/notes.txt").write_text("mine")
+    otdist("ingest", "loans.csv", "--out", "loans.zarr")
+    sample("--overwrite", table="loans.zarr", size=50)
+    assert result()["size"] == len(pd.read_csv("run/sample.csv")) == 50
+    assert Path("run/notes.txt").read_text() == "mine"
+    assert not Path("run/table.zarr").exists()
+
+
+def test_a_corrected_rerun_needs_no_overwrite(sample):
+    sample(size=2900, expect=2)
+    assert not Path("run").exists()
+    sample()
+
+
+@pytest.mark.parametrize("table", ["run/sample.csv", "run/*.csv", "link.csv"])
+def test_an_input_is_never_replaced(sample, table):
+    Path("run").mkdir()
+    Path("loans.csv").rename("run/sample.csv")
+    Path("link.csv").symlink_to("run/sample.csv")
+    before = contents()
+    assert "is an input" in sample("--overwrite", table=table, expect=2).err
+    assert contents() == before
+
+
+def test_the_folders_own_store_can_be_sampled_again(sample):
+    sample()
+    store = contents("run/table.zarr")
+    sample("--overwrite", table="run/table.zarr", size=50)
+    assert contents("run/table.zarr") == store
+
+
+def test_an_fsspec_url_takes_the_whole_output(sample, tmp_path):
+    url = f"memory://{tmp_path.name}/run"
+    sample("--out", url, "--where", "income > 40")
+    sample("--out", url, expect=2)
+    sample("--out", url, "--overwrite", size=50)
+    files, root = fsspec.url_to_fs(url)
+    listed = json.loads(files.cat_file(f"{root}/result.json"))["files"]
+    assert sorted(Path(path).name for path in files.ls(root, detail=False)) == sorted(
+        [*listed, "result.json"]
+    )
+    assert zarr.open_array(f"{url}/inclusion.zarr")[:].sum() == pytest.approx(50, rel=1e-5)
+    sample("--out", "local", table=f"{url}/table.zarr")
+
+
+def test_a_second_run_cannot_share_the_folder(sample):
+    first = OutputFolder("run", [], overwrite=False)
+    with first.writing([]):
+        with first.open("part.txt") as file:
+            file.write(b"first")
+        assert "another run" in sample(expect=2).err
+        first.publish({})
+    assert Path("run/part.txt").read_text() == "first"
+
+
+def test_a_file_that_appears_during_the_run_is_kept(tmp_path):
+    folder = OutputFolder(str(tmp_path), [], overwrite=False)
+    with folder.writing(["part.txt"]), pytest.raises(InputError, match="exists"):
+        folder.open("part.txt").close()
+        (tmp_path / "part.txt").write_text("mine")
+        folder.publish({})
+    assert (tmp_path / "part.txt").read_text() == "mine"
+
+
+def test_a_failure_while_publishing_leaves_no_result(sample, monkeypatch):
+    sample()
+    local = type(fsspec.filesystem("file"))
+    move = local.mv
+
+    def fail_at_the_csv(files, source, target, **options):
+        if target.endswith("sample.csv"):
+            raise OSError("No space left on device")
+        move(files, source, target, **options)
+
+    monkeypatch.setattr(local, "mv", fail_at_the_csv)
+    assert "No space left" in sample("--overwrite", expect=1).err
+    assert not Path("run/result.json").exists()

@@ -1,0 +1,182 @@
+import csv
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+import zarr
+
+ADULT_COLUMNS = (
+    "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"
+    "capital-gain,capital-loss,hours-per-week,native-country,income"
+)
+
+
+def gap(frame):
+    rates = frame.approved.eq("yes").groupby(frame.sex).mean()
+    return rates.max() - rates.min()
+
+
+def drawn(folder="run"):
+    return pd.read_parquet(f"{folder}/sample.parquet").set_index("otdist_row")
+
+
+def test_the_sample_holds_original_rows_and_closes_the_gap(sample, loans, result):
+    sample()
+    rows, figures = drawn(), result()
+    assert len(rows) == 200 and rows.index.is_unique
+    assert rows.to_dict("list") == loans.loc[rows.index].to_dict("list")
+    assert pd.read_csv("run/sample.csv", index_col="otdist_row").to_dict() == rows.to_dict()
+    assert gap(loans) > 0.2 and gap(rows) < 0.01
+    assert figures["parity_gap"] == pytest.approx({"before": gap(loans), "after": gap(rows)})
+    assert [cell["quota"] for cell in figures["quotas"]] == rows.groupby(["sex", "approved"]).size().tolist()
+    assert figures["distances"]["sample"] < figures["distances"]["case_control"]
+    assert {column["name"] for column in figures["columns"]["left_out"]} == {"id", "approved"}
+    income = next(column for column in figures["columns"]["used"] if column["name"] == "income")
+    assert (income["centre"], income["scale"]) == pytest.approx(
+        (loans.income.mean(), loans.income.std(ddof=0))
+    )
+    assert sorted(path.name for path in Path("run").iterdir()) == sorted([*figures["files"], "result.json"])
+
+
+def test_the_outputs_say_that_the_sample_is_biased(sample, result):
+    shown = sample().out
+    labels = [
+        result(),
+        json.loads(pq.read_schema("run/sample.parquet").metadata[b"otdist"]),
+        zarr.open_array("run/inclusion.zarr").attrs["otdist"],
+    ]
+    assert all(label["biased"] and "deliberately biased" in label["notice"] for label in labels)
+    assert "deliberately biased" in shown
+    assert "deliberately biased" in Path("run/report.html").read_text()
+
+
+def test_probabilities_and_row_numbers_count_in_the_whole_table(sample, loans, result):
+    loans.loc[:9, "sex"] = None
+    loans.to_csv("loans.csv", index=False)
+    messages = sample("--where", "income > 45", "--where", "region != 'west'").err
+    matching = (loans.income > 45) & (loans.region != "west")
+    kept = matching & loans.sex.notna()
+    inclusion = pd.Series(zarr.open_array("run/inclusion.zarr")[:])
+    assert len(inclusion) == len(loans)
+    assert inclusion[~kept].eq(0).all() and inclusion.between(0, 1).all()
+    by_cell = inclusion.groupby([loans.sex, loans.approved]).sum().tolist()
+    assert by_cell == pytest.approx([cell["quota"] for cell in result()["quotas"]], rel=1e-5)
+    assert drawn().to_dict("list") == loans[kept].loc[drawn().index].to_dict("list")
+    assert f"left out: {(matching & ~kept).sum()} of them" in messages
+
+
+def test_the_seed_alone_decides_the_rows(sample, otdist):
+    otdist("ingest", "loans.csv", "--out", "loans.zarr")
+    sample("--seed", 3)
+    sample("--seed", 3, "--out", "from-store", table="loans.zarr")
+    sample("--seed", 4, "--out", "other")
+    assert drawn().equals(drawn("from-store"))
+    assert not drawn().equals(drawn("other"))
+    assert not Path("from-store/table.zarr").exists()
+
+
+@pytest.mark.parametrize("method", [["paper"], ["paper", "--fresh-slices"], ["case-control"]])
+def test_other_methods_meet_the_chosen_rate(sample, result, method):
+    sample("--rate", 0.3, "--method", *method)
+    assert drawn().approved.eq("yes").groupby(drawn().sex).mean().tolist() == pytest.approx(
+        [0.3, 0.3], abs=0.01
+    )
+    assert result()["solver"]["method"] == method[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "negatives_too"), [([], True), (["--criterion", "equal-opportunity"], False)]
+)
+def test_criteria_with_a_true_label(sample, options, negatives_too):
+    sample("--label", "repaid", *options, size=600)
+    rows = drawn()
+    assert gap(rows[rows.repaid == 1]) < 0.01
+    assert (gap(rows[rows.repaid == 0]) < 0.01) == negatives_too
+    assert "False-positive rate" in Path("run/report.html").read_text()
+
+
+def test_quotas_from_a_file_as_a_spreadsheet_saves_it(sample):
+    Path("quotas.csv").write_bytes(b"\xef\xbb\xbfSex;Approved;Count\r\nFemale;yes;30\r\nmale;no;12\r\n")
+    sample("--quotas", "quotas.csv", size=None)
+    assert drawn().groupby(["sex", "approved"]).size().to_dict() == {
+        ("female", "yes"): 30,
+        ("male", "no"): 12,
+    }
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("female,yes,200\nfemale,yes,1", "listed twice"),
+        ("female,yes,5000", "cannot give 5,000"),
+        ("female,yes,2.5", "whole number"),
+        ("female,yes,20", "add up to 20, but --size is 200"),
+        ("femail,yes,200", "'female'"),
+    ],
+)
+def test_a_bad_quota_file_is_refused(sample, lines, message):
+    Path("quotas.csv").write_text(f"sex,approved,count\n{lines}\n")
+    assert message in sample("--quotas", "quotas.csv", expect=2).err
+
+
+def test_lists_take_commas_repeats_and_quotes(sample, loans, result):
+    loans.rename(columns={"balance": "balance, net"}).to_csv("loans.csv", index=False)
+    sample("--features", 'income,"balance, net"', "--features", "Repaid", "--sensitive", "region")
+    used = {column["name"] for column in result()["columns"]["used"]}
+    assert used == {"income", "balance, net", "repaid", "sex", "region"}
+    assert len(result()["fairness"]["groups"]) == 6
+
+
+def test_warnings_reach_the_terminal_the_result_and_the_report(sample, loans, result):
+    loans.assign(letter=loans.approved.map({"yes": "A", "no": "R"})).to_csv("loans.csv", index=False)
+    messages = sample("--max-steps", 2).err
+    warnings = result()["warnings"]
+    assert len(warnings) == 2 and "'letter' (100%)" in warnings[1]
+    assert not result()["solver"]["converged"]
+    assert all(warning in messages for warning in warnings)
+    assert "is given away" in Path("run/report.html").read_text()
+
+
+def test_cell_text_stays_text(sample, loans):
+    odd = ["=1+1", "<script>alert(1)</script>", "$\\frac{$ [/bold]", "-3", "東京"]
+    loans["region"] = loans["@note"] = np.resize(odd, len(loans))
+    loans.to_csv("loans.csv", index=False)
+    sample("--sensitive", "region", size=20)
+    with open("run/sample.csv", encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert {row["'@note"] for row in rows} == {"'=1+1", *odd[1:]}
+    assert [float(row["balance"]) for row in rows] == drawn().balance.tolist()
+    assert set(drawn().region) == set(odd)
+    page = Path("run/report.html").read_text(encoding="utf-8")
+    assert "<script" not in page and "&lt;script&gt;" in page and "東京" in page
+    assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)"', page))
+
+
+def test_a_sample_of_a_sample_keeps_both_row_numbers(sample, result):
+    sample(size=600)
+    sample("--out", "again", table="run/sample.parquet", size=50)
+    again = pd.read_parquet("again/sample.parquet")
+    assert again.otdist_row.tolist() == drawn().index[again[result("again")["row_column"]]].tolist()
+
+
+def test_compas_as_published(otdist, public_data, result):
+    table = public_data / "compas-scores-two-years.csv"
+    otdist(
+        "sample", table, "--sensitive", "race", "--outcome", "two_year_recid", "--size", 1000, "--out", "run"
+    )
+    assert drawn().id.tolist() == pd.read_csv(table).id[drawn().index].tolist()
+    assert any("given away" in warning and "'is_recid'" in warning for warning in result()["warnings"])
+
+
+def test_adult_as_published(otdist, public_data, result):
+    reading = ["--names", ADULT_COLUMNS, "--na", "?"]
+    sampling = ["--sensitive", "sex", "--outcome", "income", "--size", 2000, "--out", "run"]
+    otdist("sample", public_data / "adult.data", *reading, *sampling)
+    assert result()["input"]["rows"] == 32_561
+    assert result()["parity_gap"] == pytest.approx(
+        {"before": 6662 / 21790 - 1179 / 10771, "after": 0}, abs=2e-3
+    )
