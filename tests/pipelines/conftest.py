@@ -56,7 +56,10 @@ def start_otdist(tmp_path):
     def start(*arguments):
         command = [sys.executable, "-m", "otdist_pipelines", *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        # A test run in the background ignores Ctrl-C, and the command would inherit that.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
         started.append(subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes))
+        signal.signal(signal.SIGINT, handler)
         return started[-1]
 
     yield start

@@ -56,7 +56,7 @@ def sample_table(
     quotas = run.stage(set_quotas, population, quota_file, settings)
     giveaways = run.stage(look_for_giveaways, population, executor)
     solution = run.stage(solve, population, quotas, settings, output, executor)
-    positions = run.stage(draw_sample, solution, settings.seed)
+    positions = run.stage(draw_sample, solution, settings)
     rows = run.stage(write_sample, population, positions, output)
     comparison = run.stage(measure_distances, population, positions, settings.seed, executor)
     distributions = run.stage(compare_columns, population, rows, executor)
@@ -95,8 +95,9 @@ def solve(
     return otdist.fast_sbs(x, groups, counts, method=settings.method, **settings.solver_options(), **shared)
 
 
-def draw_sample(solution: SamplingResult, seed: int) -> np.ndarray:
-    return solution.draw(seed=seed)
+def draw_sample(solution: SamplingResult, settings: SampleSettings) -> np.ndarray:
+    # Case-control is the baseline, so it gets no help from spreading the rows.
+    return solution.draw(seed=settings.seed, spread=settings.method != "case-control")
 
 
 def write_sample(population: Population, positions: np.ndarray, output: OutputFolder) -> pa.Table:
