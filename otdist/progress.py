@@ -8,11 +8,12 @@ Advance = Callable[[int], None]
 Listener = Callable[[str, int | None], AbstractContextManager[Advance]]
 
 
-def _silent(name: str, total: int | None) -> AbstractContextManager[Advance]:
+def silent(name: str, total: int | None) -> AbstractContextManager[Advance]:
+    """The listener that shows nothing."""
     return nullcontext(lambda amount: None)
 
 
-_listener: ContextVar[Listener] = ContextVar("otdist_progress", default=_silent)
+_listener: ContextVar[Listener] = ContextVar("otdist_progress", default=silent)
 
 
 def stage(name: str, total: int | None = None) -> AbstractContextManager[Advance]:

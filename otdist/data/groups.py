@@ -55,7 +55,9 @@ class Classes:
 
     def describe(self, number: int) -> str:
         members = self.members(number)
-        return f"{self.name}=" + " or ".join(members if len(members) <= 4 else [*members[:3], "others"])
+        return f"{self.name}{': ' if members[0][:1] in '<>=' else '='}" + " or ".join(
+            members if len(members) <= 4 else [*members[:3], "others"]
+        )
 
     def find(self, text: str, flag: str) -> int:
         """The class of a value as a person wrote it."""

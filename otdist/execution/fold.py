@@ -63,7 +63,7 @@ class Rows:
         readable = [None if self._is_sent(source) else source for source in self.sources]
         arguments = ((*run, *(self._part(stage, k, *run) for k in range(len(readable)))) for run in runs)
         partials = self.executor.map(stage, _scan_run, (task, state, readable, self.block), arguments)
-        with progress.stage(stage, self.count) as advance:
+        with progress.stage(stage.capitalize(), self.count) as advance:
             for (start, stop), partial in zip(runs, partials, strict=True):
                 advance(stop - start)
                 yield partial

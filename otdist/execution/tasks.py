@@ -10,6 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import InputError
+from .allocator import reuse_freed_memory
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -50,6 +51,11 @@ def split_over_threads(function: Callable[[slice], None], count: int, work: int,
         future.result()
 
 
+def _on_worker(function: Callable[..., Result], *arguments: Any) -> Result:
+    reuse_freed_memory()
+    return function(*arguments)
+
+
 def _identity(value: Any) -> Any:
     return value
 
@@ -63,6 +69,7 @@ class Executor:
                 f"device must be 'cpu' or 'auto', not {device!r}: this release has no GPU kernels"
             )
         self.client = client
+        reuse_freed_memory()
 
     @property
     def threads(self) -> int:
@@ -104,7 +111,7 @@ class Executor:
         from distributed import span
 
         with span(stage):
-            return self.client.submit(function, *arguments, key=_key(stage))
+            return self.client.submit(_on_worker, function, *arguments, key=_key(stage))
 
 
 def _key(stage: str) -> str:

@@ -12,8 +12,6 @@ from .result import Check
 
 WORTHWHILE = 0.04
 """The least share by which a pass must lower the held-out distance to be worth more."""
-# Ten steps must lower it by this share of case-control's distance, or by twice that share of its own.
-_WORTHWHILE_OF_START = 0.003
 _STEPS_A_CHECK = 10
 
 
@@ -50,12 +48,14 @@ class Descent:
         """Stop when the held-out distance has all but stopped falling, or is lost in the subsample's error."""
         best = self.snapshot()
         stalled = not self.fit.can_move
-        with progress.stage("fit") as advance:
+        # Ten steps must gain a share of case-control's distance that grows with what they cost.
+        price = best.check.held_out * float(np.clip(len(best.mu) / 1.5e6, 0.002, 0.012))
+        with progress.stage("Fit") as advance:
             while not (stalled or self.exhausted):
                 latest = self.advance(_STEPS_A_CHECK)
                 advance(_STEPS_A_CHECK)
                 distance = latest.check.held_out
-                worthwhile = min(2 * WORTHWHILE * distance, _WORTHWHILE_OF_START * self.history[0].held_out)
+                worthwhile = min(3 * WORTHWHILE * distance, price)
                 stalled = distance < self.judge.sampling_error(latest.mu) or (
                     self.fit.steps >= 4 * _STEPS_A_CHECK and best.check.held_out - distance <= worthwhile
                 )
@@ -68,7 +68,7 @@ class Descent:
         best = self.snapshot()
         negligible = 1e-3 * tolerance * best.check.objective
         certified = not self.fit.can_move
-        with progress.stage("fit") as advance:
+        with progress.stage("Fit") as advance:
             while not (certified or self.exhausted):
                 steps = max(_STEPS_A_CHECK, self.fit.steps // 20)
                 best = min(best, self.advance(steps), key=lambda each: each.check.objective)

@@ -123,7 +123,7 @@ def _group_rates(rates: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _default_slices(dimensions: int) -> int:
-    return 1 if dimensions == 1 else int(np.clip(8 * dimensions, min(128, 16 * dimensions), 512))
+    return 1 if dimensions == 1 else int(np.clip(8 * dimensions, min(96, 16 * dimensions), 512))
 
 
 def _primal_dual(

@@ -40,7 +40,7 @@ def solve_as_published(
         return Check(step, objective(problem.surplus(mu)), judge.on_subsample(mu))
 
     history, converged = [check(0, mu)], False
-    with progress.stage("fit") as advance:
+    with progress.stage("Fit") as advance:
         while not converged and (step := history[-1].step) < max_steps:
             for step in range(step + 1, min(max(2 * step, 25), max_steps) + 1):  # noqa: B020
                 rate = 1 / (3 * problem.size * np.sqrt(step))

@@ -21,7 +21,10 @@ _FRICTION = 3.0
 _EXTRAPOLATION = 0.5
 # Steps are stable while (primal step) x (dual step) x (curvature) < 4 / (1 + 2 x extrapolation).
 _LOAD = 1.0
+# The step size may double on the first steps, to a lower load: the curvature that they meet is not yet the worst.
+# Later it only shrinks, since growth there ends in bursts of instability.
 _WARM_UP = 6
+_WARM_UP_LOAD = 0.75
 
 
 @dataclass(frozen=True)
@@ -68,10 +71,7 @@ class Fit:
         return self.placed.edges.flows(self.placed.histogram(self.surplus())) + self._correction
 
     def objective(self) -> float:
-        edges = self.placed.edges
-        return float(np.sum(edges.lengths * np.abs(self.flows()))) / len(edges) + self.placed.leaf_cost(
-            self.surplus()
-        )
+        return self.placed.edges.cost(self.flows()) + self.placed.leaf_cost(self.surplus())
 
     def iterate(self) -> Iterate:
         return Iterate(self.potentials.copy(), self.offsets.copy(), self.neutral, self.age)
@@ -110,8 +110,8 @@ class Fit:
         """Size the next step by the curvature met along the last one."""
         if self._moved > 1e-24:
             load = self._step_size * answer / self._moved
-            growth = 2.0 if self.steps <= _WARM_UP else 1.0
-            self._step_size *= min(growth, _LOAD / max(load, 1e-9))
+            growth, limit = (2.0, _WARM_UP_LOAD) if self.steps <= _WARM_UP else (1.0, _LOAD)
+            self._step_size *= min(growth, limit / max(load, 1e-9))
 
     def _find_probabilities(self) -> None:
         placed, potential = self.placed, np.zeros(len(self.mu))

@@ -22,14 +22,12 @@ def solve_held(descent: Descent, tolerance: float | None, slices: Slices | None)
     mu[held.rows] = Rescaling(problem, tally(best.mu, held.groups, problem.rate, len(problem.quotas)))(
         best.mu, held.groups
     )
-    table = fit.placed.edges.potentials(descent.duals)
-    certificate = slices.certify(held.x, table) if slices else (fit.placed.look_up(table), np.zeros(len(mu)))
     return Solution(
         MemorySource(mu),
         best.check.objective,
         best.check.held_out,
         descent.history[0].held_out,
-        _safe(bound_on_subsample(problem, held, *certificate)[0], best.check.objective),
+        _safe(_lower_bound(descent, slices), best.check.objective),
         converged,
         fit.steps,
         history=tuple(descent.history),
@@ -72,13 +70,19 @@ def solve_by_passes(descent: Descent, tolerance: float | None, slices: Slices) -
     )
 
 
-def _lower_bound(descent: Descent, slices: Slices) -> float:
-    problem, held = descent.fit.problem, descent.fit.held
-    table = slices.edges.potentials(descent.duals)
+def _lower_bound(descent: Descent, slices: Slices | None) -> float:
+    problem, held, placed = descent.fit.problem, descent.fit.held, descent.fit.placed
+    table = placed.edges.potentials(descent.duals)
+    if slices is None:
+        # Exact cells need no interpolation, but their leaf edges only bound the distance from above.
+        return bound_on_subsample(problem, held, placed.look_up(table), np.zeros(len(held.rows)))[0]
     # The cells give a cheap preview. Where that is not positive, 0 is the better bound and costs no pass.
-    leaf = descent.fit.placed.leaf
-    preview, thresholds = bound_on_subsample(problem, held, descent.fit.placed.look_up(table), leaf)
-    return bound_on_table(problem, slices, table, thresholds) if preview > 0 else 0.0
+    preview, thresholds = bound_on_subsample(problem, held, placed.look_up(table), placed.leaf)
+    if preview <= 0:
+        return 0.0
+    if len(held.rows) == problem.population:
+        return bound_on_subsample(problem, held, *slices.certify(held.x, table))[0]
+    return bound_on_table(problem, slices, table, thresholds)
 
 
 def _safe(bound: float, objective: float) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..kernels.cpu.cells import gather, scatter, sweep_down, sweep_up
+from ..kernels.cpu.cells import absolute_dot, gather, scatter, sweep_down, sweep_up
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,12 @@ class Edges:
         sweep_up(flows, self.parents)
         return flows
 
+    def cost(self, flows: np.ndarray) -> float:
+        return absolute_dot(self.lengths.ravel(), flows.ravel()) / len(self)
+
     def distance(self, histogram: np.ndarray) -> float:
         """The mean W1 over slices, from the difference of two histograms."""
-        return float(np.sum(self.lengths * np.abs(self.flows(histogram)))) / len(self)
+        return self.cost(self.flows(histogram))
 
     def potentials(self, duals: np.ndarray) -> np.ndarray:
         """Each cell's share of the mean potential, from one dual in [-1, 1] an edge."""
@@ -68,7 +71,7 @@ class Placement:
         return np.where(spread > 0.5 * np.sqrt(shares.min()), spread, 0)
 
     def leaf_cost(self, surplus: np.ndarray) -> float:
-        return float(np.sum(self.leaf * np.abs(surplus)))
+        return absolute_dot(self.leaf, surplus)
 
     def distance(self, surplus: np.ndarray) -> float:
         """The mean W1 between two weightings of the rows, from their difference."""

@@ -10,7 +10,7 @@ from ..execution.tasks import split_over_threads
 from ..kernels.cpu.projection import interpolate, locate, project
 from .cells import Edges, Placement, Slices
 
-_RANGE_ROWS = 4096
+_RANGE_ROWS = 3072
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 
-from otdist import progress
 from otdist.data.ingest import write_store
 from otdist.data.store import Store
 
@@ -25,16 +24,14 @@ def gaussian_store(
     rng = np.random.default_rng(seed)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        with progress.stage("Generating rows", rows) as advance:
-            for start in range(0, rows, _BATCH_ROWS):
-                x = rng.standard_normal((FEATURES, min(_BATCH_ROWS, rows - start)), np.float32)
-                x[0] += shift
-                columns = {f"x{k}": line for k, line in enumerate(x)}
-                if decisions:
-                    s = rng.integers(2, size=x.shape[1], dtype=np.int8)
-                    columns |= {"s": s, "y": (x[0] + s + rng.logistic(size=x.shape[1]) > 1).astype(np.int8)}
-                yield pa.record_batch(columns)
-                advance(x.shape[1])
+        for start in range(0, rows, _BATCH_ROWS):
+            x = rng.standard_normal((FEATURES, min(_BATCH_ROWS, rows - start)), np.float32)
+            x[0] += shift
+            columns = {f"x{k}": line for k, line in enumerate(x)}
+            if decisions:
+                s = rng.integers(2, size=x.shape[1], dtype=np.int8)
+                columns |= {"s": s, "y": (x[0] + s + rng.logistic(size=x.shape[1]) > 1).astype(np.int8)}
+            yield pa.record_batch(columns)
 
     with TemporaryDirectory(dir=bench.scratch) as folder:
         yield write_store(batches(), f"{folder}/table.zarr")

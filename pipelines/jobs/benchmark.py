@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import DirectoryPath, field_validator
 
+from otdist import progress
 from otdist.errors import InputError
 from otdist.execution.tasks import thread_count
 
@@ -54,7 +55,9 @@ def _suite(name: str) -> Callable[[Bench], list[Figure]]:
     def run_suite(bench: Bench) -> list[Figure]:
         try:
             module = import_module(f"..benchmarks.{SUITES[name]}", __package__)
-            figures = list(getattr(module, run_suite.__name__)(bench))
+            # Showing the progress of each call would be timed with it.
+            with progress.listening(progress.silent):
+                figures = list(getattr(module, run_suite.__name__)(bench))
         except ModuleNotFoundError as error:
             raise InputError(
                 f"{name} needs {error.name}: install otdist with its `benchmark` extra"

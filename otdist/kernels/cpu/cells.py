@@ -1,12 +1,35 @@
 """Move between rows and tables that hold one value a slice and cell.
 
-`cells[s, i]` is row i's cell on slice s. Slices go four at a time: their lines of the table stay in the
-first-level cache, and a run of tied rows does not wait on a single counter.
+`cells[s, i]` is row i's cell on slice s. Slices go a few at a time: their lines of the table stay in the
+first-level cache, and a run of tied rows does not wait on a single counter. These loops are bound by their
+loads, so they fetch two rows' cells at once.
 """
 
 import numpy as np
 
-from .compiled import kernel
+from .compiled import inline, kernel, summing
+from .simd import load_pair
+
+
+@inline
+def _gather_four(cells: np.ndarray, start: int, table: np.ndarray, s: int, out: np.ndarray) -> None:
+    t0, t1, t2, t3 = table[s], table[s + 1], table[s + 2], table[s + 3]
+    for pair in range(len(out) // 2):
+        i = np.uint64(2 * pair)
+        (a0, b0), (a1, b1) = (
+            load_pair(cells, (s, start + 2 * pair)),
+            load_pair(cells, (s + 1, start + 2 * pair)),
+        )
+        (a2, b2), (a3, b3) = (
+            load_pair(cells, (s + 2, start + 2 * pair)),
+            load_pair(cells, (s + 3, start + 2 * pair)),
+        )
+        first, second = (t0[a0] + t1[a1]) + (t2[a2] + t3[a3]), (t0[b0] + t1[b1]) + (t2[b2] + t3[b3])
+        out[i] += first
+        out[i + np.uint64(1)] += second
+    if len(out) % 2:
+        c0, c1, c2, c3 = cells[s : s + 4, start + len(out) - 1]
+        out[-1] += (t0[c0] + t1[c1]) + (t2[c2] + t3[c3])
 
 
 @kernel
@@ -14,10 +37,7 @@ def gather(cells: np.ndarray, start: int, table: np.ndarray, out: np.ndarray) ->
     """out[i] += the sum over slices of table[s, cells[s, start + i]]."""
     whole = len(table) - len(table) % 4
     for s in range(0, whole, 4):
-        c0, c1, c2, c3 = cells[s][start:], cells[s + 1][start:], cells[s + 2][start:], cells[s + 3][start:]
-        t0, t1, t2, t3 = table[s], table[s + 1], table[s + 2], table[s + 3]
-        for i in range(len(out)):
-            out[i] += (t0[c0[i]] + t1[c1[i]]) + (t2[c2[i]] + t3[c3[i]])
+        _gather_four(cells, start, table, s, out)
     for s in range(whole, len(table)):
         for i in range(len(out)):
             out[i] += table[s, cells[s, start + i]]
@@ -26,19 +46,26 @@ def gather(cells: np.ndarray, start: int, table: np.ndarray, out: np.ndarray) ->
 @kernel
 def scatter(cells: np.ndarray, mass: np.ndarray, table: np.ndarray) -> None:
     """table[s, cells[s, i]] += mass[i], for every slice and row."""
-    whole = len(table) - len(table) % 4
+    whole, paired = len(table) - len(table) % 4, len(mass) - len(mass) % 2
     for s in range(0, whole, 4):
-        c0, c1, c2, c3 = cells[s], cells[s + 1], cells[s + 2], cells[s + 3]
         t0, t1, t2, t3 = table[s], table[s + 1], table[s + 2], table[s + 3]
-        for i in range(len(mass)):
-            m, j0, j1, j2, j3 = mass[i], c0[i], c1[i], c2[i], c3[i]
-            t0[j0] += m
-            t1[j1] += m
-            t2[j2] += m
-            t3[j3] += m
-    for s in range(whole, len(table)):
-        for i in range(len(mass)):
-            table[s, cells[s, i]] += mass[i]
+        for pair in range(paired // 2):
+            i = np.uint64(2 * pair)
+            first, second = mass[i], mass[i + np.uint64(1)]
+            (a0, b0), (a1, b1) = load_pair(cells, (s, i)), load_pair(cells, (s + 1, i))
+            (a2, b2), (a3, b3) = load_pair(cells, (s + 2, i)), load_pair(cells, (s + 3, i))
+            t0[a0] += first
+            t1[a1] += first
+            t2[a2] += first
+            t3[a3] += first
+            t0[b0] += second
+            t1[b1] += second
+            t2[b2] += second
+            t3[b3] += second
+    for s in range(len(table)):
+        line, found = table[s], cells[s]
+        for i in range(paired if s < whole else 0, len(mass)):
+            line[found[i]] += mass[i]
 
 
 @kernel
@@ -71,3 +98,11 @@ def sweep_down(table: np.ndarray, parents: np.ndarray | None) -> None:
                 line[cell] = above
             else:
                 line[cell] += line[parents[s, cell]]
+
+
+@summing
+def absolute_dot(lengths: np.ndarray, flows: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(lengths)):
+        total += lengths[i] * abs(flows[i])
+    return total

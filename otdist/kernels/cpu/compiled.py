@@ -31,9 +31,9 @@ def _cache_folder() -> str | None:
     return str(folder)
 
 
-def kernel(function: Callable) -> Callable:
+def kernel(function: Callable, **options: Any) -> Callable:
     """Compile on first call, and keep the machine code on disk where that is possible."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**(_OPTIONS | options))(function)
     if folder := _cache_folder():
         users_folder = numba.config.CACHE_DIR  # type: ignore[attr-defined]
         numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
@@ -50,6 +50,5 @@ def inline(function: Callable) -> Callable:
 
 
 def summing(function: Callable) -> Callable:
-    """A helper whose sums the compiler may reorder, and so vectorise."""
-    options: dict[str, Any] = {**_HELPER_OPTIONS, "fastmath": {"reassoc", "nsz"}}
-    return numba.njit(**options)(function)
+    """A kernel whose sums the compiler may reorder, and so vectorise."""
+    return kernel(function, fastmath={"reassoc", "nsz"})

@@ -123,14 +123,9 @@ def rescale(
     return out
 
 
-@kernel
+@summing
 def movement(mu: np.ndarray, previous: np.ndarray, weights: np.ndarray) -> float:
     """The weighted squared change of the probabilities, in the metric of the Bernoulli entropy."""
-    return _movement(mu, previous, weights)
-
-
-@summing
-def _movement(mu: np.ndarray, previous: np.ndarray, weights: np.ndarray) -> float:
     moved = 0.0
     for i in range(len(mu)):
         middle = (mu[i] + previous[i]) / 2

@@ -1,12 +1,14 @@
 """Project rows on directions, and find the cells that they fall in."""
 
+from typing import Any
+
 import numpy as np
 
 from .compiled import inline, kernel
 from .simd import absolute, filled, lanes, load, maximum, minimum, multiply_add, store
 
 # Rows a tile. A power of two would map every column of a tile to the same lines of the cache.
-TILE = 528
+TILE = 240
 
 
 @inline
@@ -21,21 +23,45 @@ def fill_tile(
 
 
 @inline
-def project_four(tile: np.ndarray, count: int, axes: np.ndarray, first: int, z: np.ndarray) -> None:
-    """z[j] = axes[first + j] . tile for four axes, in eight accumulators. The last axis repeats past the end."""
+def dots(tile: np.ndarray, i: int, axes: np.ndarray, first: int) -> tuple:
+    """Three vectors of rows from `i`, times four axes from `first`: as many sums as there are registers for.
+
+    The last axis repeats past the end.
+    """
     width, last = lanes(tile), len(axes) - 1
     s0, s1, s2, s3 = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
-    for i in range(0, count, 2 * width):
-        a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = filled(tile, 0)
-        for k in range(len(tile)):
-            a, b = load(tile, (k, i)), load(tile, (k, i + width))
-            a0, b0 = multiply_add(a, axes[s0, k], a0), multiply_add(b, axes[s0, k], b0)
-            a1, b1 = multiply_add(a, axes[s1, k], a1), multiply_add(b, axes[s1, k], b1)
-            a2, b2 = multiply_add(a, axes[s2, k], a2), multiply_add(b, axes[s2, k], b2)
-            a3, b3 = multiply_add(a, axes[s3, k], a3), multiply_add(b, axes[s3, k], b3)
-        for j, (a, b) in enumerate(((a0, b0), (a1, b1), (a2, b2), (a3, b3))):
-            store(z, (j, i), a)
-            store(z, (j, i + width), b)
+    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = filled(tile, 0)
+    for k in range(len(tile)):
+        a, b, c = load(tile, (k, i)), load(tile, (k, i + width)), load(tile, (k, i + 2 * width))
+        a0, b0, c0 = _add_products(a, b, c, axes[np.uint64(s0), k], a0, b0, c0)
+        a1, b1, c1 = _add_products(a, b, c, axes[np.uint64(s1), k], a1, b1, c1)
+        a2, b2, c2 = _add_products(a, b, c, axes[np.uint64(s2), k], a2, b2, c2)
+        a3, b3, c3 = _add_products(a, b, c, axes[np.uint64(s3), k], a3, b3, c3)
+    return (a0, b0, c0), (a1, b1, c1), (a2, b2, c2), (a3, b3, c3)
+
+
+@inline
+def _add_products(a: Any, b: Any, c: Any, factor: float, sum_a: Any, sum_b: Any, sum_c: Any) -> tuple:
+    return multiply_add(a, factor, sum_a), multiply_add(b, factor, sum_b), multiply_add(c, factor, sum_c)
+
+
+@inline
+def store_three(array: np.ndarray, line: int, i: int, width: int, vectors: tuple) -> None:
+    store(array, (line, i), vectors[0])
+    store(array, (line, i + width), vectors[1])
+    store(array, (line, i + 2 * width), vectors[2])
+
+
+@inline
+def project_four(tile: np.ndarray, count: int, axes: np.ndarray, first: int, z: np.ndarray) -> None:
+    """z[j] = axes[first + j] . tile, for four axes."""
+    width = lanes(tile)
+    for i in range(0, count, 3 * width):
+        z0, z1, z2, z3 = dots(tile, i, axes, first)
+        store_three(z, 0, i, width, z0)
+        store_three(z, 1, i, width, z1)
+        store_three(z, 2, i, width, z2)
+        store_three(z, 3, i, width, z3)
 
 
 @kernel
@@ -53,6 +79,24 @@ def project(x: np.ndarray, centre: np.ndarray, scale: float, axes: np.ndarray, o
                     line[i] = z[j, i]
 
 
+@inline
+def _bin_four(
+    z: np.ndarray, count: int, limits: np.ndarray, cells: np.ndarray, start: int, outside: np.ndarray
+) -> None:
+    for i in range(0, count, lanes(z)):
+        beyond = load(outside, start + i)
+        for j in range(4):
+            position = load(z, (j, i))
+            inside = minimum(maximum(position, limits[np.uint64(j), 0]), limits[np.uint64(j), 1])
+            store(
+                cells,
+                (j, start + i),
+                multiply_add(inside - limits[np.uint64(j), 0], limits[np.uint64(j), 2], 0.5),
+            )
+            beyond += absolute(position - inside)
+        store(outside, start + i, beyond)
+
+
 @kernel
 def locate(
     x: np.ndarray,
@@ -67,23 +111,21 @@ def locate(
 
     The cells come as (slices, at least n): lines are padded to whole vectors.
     """
-    n = len(x)
-    cells, outside = np.empty((len(axes), n + 16), np.uint16), np.zeros(n + 16, axes.dtype)
+    n, slices = len(x), len(axes)
+    padded = slices + -slices % 4
+    cells, outside = np.empty((padded, n + 16), np.uint16), np.zeros(n + 16, axes.dtype)
     tile, z = np.zeros((x.shape[1], TILE), axes.dtype), np.empty((4, TILE), axes.dtype)
+    limits = np.zeros((padded, 3), axes.dtype)
+    limits[slices:, 0], limits[slices:, 1] = -1e38, 1e38
+    for s in range(slices):
+        limits[s, 0], limits[s, 1], limits[s, 2] = low[s], high[s], (bins - 1) / (high[s] - low[s])
     for start in range(0, n, TILE):
         count = min(TILE, n - start)
         fill_tile(x, start, count, centre, scale, tile)
-        for first in range(0, len(axes), 4):
+        for first in range(0, slices, 4):
             project_four(tile, count, axes, first, z)
-            for s in range(first, min(first + 4, len(axes))):
-                bottom, top = filled(z, low[s]), filled(z, high[s])
-                density = filled(z, (bins - 1) / (high[s] - low[s]))
-                for i in range(0, count, lanes(z)):
-                    position = load(z, (s - first, i))
-                    inside = minimum(maximum(position, bottom), top)
-                    store(cells, (s, start + i), multiply_add(inside - bottom, density, 0.5))
-                    store(outside, start + i, load(outside, start + i) + absolute(position - inside))
-    return cells, outside[:n] / np.float32(len(axes))
+            _bin_four(z, count, limits[first : first + 4], cells[first : first + 4], start, outside)
+    return cells[:slices], outside[:n] / np.float32(slices)
 
 
 @kernel

@@ -6,6 +6,7 @@ unchecked: callers pad their buffers to whole vectors.
 """
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -43,7 +44,7 @@ def _spread(context: Any, builder: Any, value: Any, given: Any, kind: Vector) ->
     return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_LANE, kind.lanes), None))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector: ir.VectorType) -> Any:
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, item: ir.Type) -> Any:
     array_type, index_type = signature.args[:2]
     if isinstance(index_type, types.BaseTuple):
         indices = zip(cgutils.unpack_tuple(builder, arguments[1]), signature.args[1], strict=True)
@@ -52,7 +53,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector:
     array = context.make_array(array_type)(context, builder, arguments[0])
     offsets = [context.cast(builder, index, kind, types.intp) for index, kind in indices]
     return builder.bitcast(
-        cgutils.get_item_pointer(context, builder, array_type, array, offsets), vector.as_pointer()
+        cgutils.get_item_pointer(context, builder, array_type, array, offsets), item.as_pointer()
     )
 
 
@@ -83,6 +84,20 @@ def load(typing: Any, array: Any, index: Any) -> Any:
         )
 
     return (kind(array, index), generate) if array.layout == "C" else None
+
+
+@intrinsic
+def load_pair(typing: Any, array: Any, index: Any) -> Any:
+    """Two successive unsigned integers of a C-ordered array, in one load."""
+    bits, pair = array.dtype.bitwidth, types.UniTuple(types.uint64, 2)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        both = builder.load(_address(context, builder, signature, arguments, ir.IntType(2 * bits)), align=1)
+        both = builder.zext(both, ir.IntType(64))
+        halves = [builder.and_(both, both.type(2**bits - 1)), builder.lshr(both, both.type(bits))]
+        return context.make_tuple(builder, pair, halves if sys.byteorder == "little" else halves[::-1])
+
+    return (pair(array, index), generate) if array.layout == "C" else None
 
 
 @intrinsic
