@@ -64,7 +64,8 @@ def _stages(settings: DemoSettings, run: Run) -> Summary:
         seed=settings.seed,
         out=settings.out,
     )
-    return sample_table(table, None, sampling, run, output)
+    # The model makes y from x, so a warning that x gives y away would leave the user nothing to do.
+    return sample_table(table, None, sampling, run, output, warn_of_giveaways=False)
 
 
 JOB = Job("demo", DemoSettings, _stages, flow_by_default=True)

@@ -23,7 +23,7 @@ def sample_report(
     left_out = defaultdict(list)
     for column in result["columns"]["left_out"]:
         left_out[column["reason"]].append(column["name"])
-    history = result["solver"]["history"]
+    solver = result["solver"]
     return render(
         "sample.html",
         result=result,
@@ -31,8 +31,8 @@ def sample_report(
         others=[each for each in panels if each.name not in used],
         left_out=left_out,
         distance_chart=chart(partial(_draw_distances, result["distances"]), height=2.1),
-        convergence_chart=chart(partial(_draw_convergence, history), height=2.8)
-        if len(history) > 1
+        convergence_chart=chart(partial(_draw_convergence, solver), height=2.8)
+        if len(solver["history"]) > 1
         else None,
     )
 
@@ -58,11 +58,13 @@ def _draw_distances(distances: dict[str, Any], axes: "Axes") -> None:
     axes.grid(axis="x")
 
 
-def _draw_convergence(history: list[dict[str, Any]], axes: "Axes") -> None:
+def _draw_convergence(solver: dict[str, Any], axes: "Axes") -> None:
+    history = solver["history"]
+    fitted = "directions" if solver["slicing"] == "projections" else solver["slicing"]
     steps = [check["step"] for check in history]
     lines = [
         ("held_out", "on directions it never saw", SAMPLE),
-        ("objective", "on the directions it fitted", OTHER),
+        ("objective", f"on the {fitted} it fitted", OTHER),
     ]
     for key, label, colour in lines:
         axes.plot(steps, [check[key] for check in history], color=colour, label=label, linewidth=2)

@@ -63,4 +63,5 @@ def test_the_demo_hides_the_models_gap(prefect, otdist, client, result):
     rates = pd.read_csv("demo-run/sample.csv").groupby("s").y.mean()
     assert rates.tolist() == pytest.approx([0.6, 0.6], abs=0.01)
     assert result("demo-run")["parity_gap"]["before"] == pytest.approx(0.2, abs=0.015)
+    assert result("demo-run")["warnings"] == []
     assert latest_run(prefect).parameters["settings"]["rows"] == 50_000

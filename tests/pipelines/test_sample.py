@@ -21,7 +21,7 @@ def gap(frame):
 
 
 def drawn(folder="run"):
-    return pd.read_parquet(f"{folder}/sample.parquet").set_index("otdist_row")
+    return pd.read_parquet(f"{folder}/sample.parquet").set_index("otdist_row").drop(columns="otdist_notice")
 
 
 def test_the_sample_holds_original_rows_and_closes_the_gap(sample, loans, result):
@@ -29,7 +29,7 @@ def test_the_sample_holds_original_rows_and_closes_the_gap(sample, loans, result
     rows, figures = drawn(), result()
     assert len(rows) == 200 and rows.index.is_unique
     assert rows.to_dict("list") == loans.loc[rows.index].to_dict("list")
-    assert pd.read_csv("run/sample.csv", index_col="otdist_row").to_dict() == rows.to_dict()
+    assert pd.read_csv("run/sample.csv", index_col="otdist_row")[loans.columns].to_dict() == rows.to_dict()
     assert gap(loans) > 0.2 and gap(rows) < 0.01
     assert figures["parity_gap"] == pytest.approx({"before": gap(loans), "after": gap(rows)})
     assert [cell["quota"] for cell in figures["quotas"]] == rows.groupby(["sex", "approved"]).size().tolist()
@@ -50,6 +50,8 @@ def test_the_outputs_say_that_the_sample_is_biased(sample, result):
         zarr.open_array("run/inclusion.zarr").attrs["otdist"],
     ]
     assert all(label["biased"] and "deliberately biased" in label["notice"] for label in labels)
+    for rows in (pd.read_csv("run/sample.csv"), pd.read_parquet("run/sample.parquet")):
+        assert rows.otdist_notice.eq("deliberately biased sample").all()
     assert "deliberately biased" in shown
     assert "deliberately biased" in Path("run/report.html").read_text()
 
@@ -88,6 +90,32 @@ def test_other_methods_meet_the_chosen_rate(sample, result, method):
     assert result()["solver"]["method"] == method[0]
 
 
+def test_trees_and_their_shape_reach_the_solver(sample, result):
+    objectives = set()
+    for slicing, *shape in (["trees"], ["trees", "--depth", 2], ["trees", "--children", 2], ["quadtrees"]):
+        sample("--overwrite", "--slicing", slicing, *shape)
+        solver, page = result()["solver"], Path("run/report.html").read_text()
+        assert solver["slicing"] == slicing and gap(drawn()) < 0.01
+        # A bound along trees says nothing of the true distance.
+        assert f"on {slicing}" in page and "full Wasserstein" not in page
+        objectives.add(solver["objective"])
+    assert len(objectives) == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--depth 3", "--depth needs --slicing"),
+        ("--slicing quadtrees --children 3", "--children needs --slicing trees"),
+        ("--slicing trees --method case-control", "leave out --slicing"),
+        ("--slicing trees --depth 1000", "--depth"),
+        ("--slicing trees --slices 2000", "1,024"),
+    ],
+)
+def test_tree_options_are_checked_before_the_table_is_read(sample, options, message):
+    assert message in sample(*options.split(), table="absent.csv", expect=2).err
+
+
 @pytest.mark.parametrize(
     ("options", "negatives_too"), [([], True), (["--criterion", "equal-opportunity"], False)]
 )
@@ -114,6 +142,7 @@ def test_quotas_from_a_file_as_a_spreadsheet_saves_it(sample):
         ("female,yes,200\nfemale,yes,1", "listed twice"),
         ("female,yes,5000", "cannot give 5,000"),
         ("female,yes,2.5", "whole number"),
+        ("female,yes,true", "whole number"),
         ("female,yes,20", "add up to 20, but --size is 200"),
         ("femail,yes,200", "'female'"),
     ],
@@ -139,6 +168,13 @@ def test_warnings_reach_the_terminal_the_result_and_the_report(sample, loans, re
     assert not result()["solver"]["converged"]
     assert all(warning in messages for warning in warnings)
     assert "is given away" in Path("run/report.html").read_text()
+
+
+def test_groups_that_look_mistaken_get_a_warning(sample, loans):
+    loans.loc[:299, "sex"] = loans.sex.str.title()
+    loans.to_csv("loans.csv", index=False)
+    assert "separate groups: 'Female', 'Male', 'female', 'male'" in sample().err
+    assert "one group, sex=male" in sample("--overwrite", "--where", "sex = 'male'").err
 
 
 def test_cell_text_stays_text(sample, loans):

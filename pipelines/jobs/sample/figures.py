@@ -1,5 +1,6 @@
 """What the sample job says about its work: result.json's own keys, the warnings and the summary."""
 
+from collections import Counter
 from dataclasses import asdict
 from statistics import median
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from otdist.data.giveaways import Giveaway
+from otdist.data.groups import Cells
+from otdist.data.names import listed, simplified
 from otdist.sampling.comparison import Comparison
 from otdist.sampling.fairness import Rates, fairness
 from otdist.sampling.result import SamplingResult
@@ -58,7 +61,7 @@ def describe(
         "columns": describe_columns(population.encoding),
         "quotas": _cells(population, quotas, drawn),
         "fairness": fair,
-        "solver": _solver(settings.method, solution),
+        "solver": _solver(settings, solution),
     }
 
 
@@ -102,7 +105,7 @@ def _compared(before: Rates, after: Rates) -> dict[str, Any]:
     return {"before": asdict(before), "after": asdict(after)}
 
 
-def _solver(method: str, solution: SamplingResult) -> dict[str, Any]:
+def _solver(settings: SampleSettings, solution: SamplingResult) -> dict[str, Any]:
     names = (
         "converged",
         "steps",
@@ -114,7 +117,12 @@ def _solver(method: str, solution: SamplingResult) -> dict[str, Any]:
         "capped_mass",
     )
     history = [check._asdict() for check in solution.history]
-    return {"method": method, **{name: getattr(solution, name) for name in names}, "history": history}
+    return {
+        "method": settings.method,
+        "slicing": None if settings.method == "case-control" else settings.slicing,
+        **{name: getattr(solution, name) for name in names},
+        "history": history,
+    }
 
 
 def cautions(result: dict[str, Any], population: Population, giveaways: list[Giveaway]) -> list[str]:
@@ -129,7 +137,21 @@ def cautions(result: dict[str, Any], population: Population, giveaways: list[Giv
     if (selection := population.selection).incomplete:
         columns = " or ".join(map(repr, selection.missing))
         found.append(f"Rows with no value for {columns} were left out: {selection.incomplete:,} of them.")
-    return found + _small_groups(result["fairness"])
+    return found + _doubtful_groups(population.cells) + _small_groups(result["fairness"])
+
+
+def _doubtful_groups(cells: Cells) -> list[str]:
+    found = []
+    if len(cells.group_names) == 1:
+        found.append(f"Every kept row is in one group, {cells.group_names[0]}, so there is no gap to close.")
+    for column in cells.sensitive:
+        spellings = Counter(map(simplified, column.texts))
+        if alike := [text for text in column.texts if spellings[simplified(text)] > 1]:
+            found.append(
+                f"Values of {column.name!r} that differ only in case or spacing make separate groups: "
+                f"{listed(alike)}. If they mean the same, correct the table."
+            )
+    return found
 
 
 def _small_groups(fair: dict[str, Any]) -> list[str]:

@@ -36,10 +36,13 @@ def _label(selection: Selection) -> dict:
 
 def write_rows(rows: pa.Table, numbers: np.ndarray, selection: Selection, output: OutputFolder) -> None:
     numbered = rows.add_column(0, row_column(rows.column_names), pa.array(numbers, pa.int64()))
+    # A column, because CSV has no metadata and most readers of Parquet drop it.
+    name = distinct_names([*numbered.column_names, "otdist_notice"])[-1]
+    labelled = numbered.add_column(1, name, pa.repeat("deliberately biased sample", len(rows)))
     with output.open(PARQUET) as file:
-        pq.write_table(numbered.replace_schema_metadata({"otdist": json.dumps(_label(selection))}), file)
+        pq.write_table(labelled.replace_schema_metadata({"otdist": json.dumps(_label(selection))}), file)
     with output.open(CSV) as file:
-        file.write(spreadsheet_csv(numbered))
+        file.write(spreadsheet_csv(labelled))
 
 
 def solver_url(selection: Selection, output: OutputFolder) -> str:

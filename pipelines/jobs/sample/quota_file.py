@@ -31,7 +31,7 @@ def quotas_from(file: pa.Table, cells: Cells, counts: np.ndarray, size: int | No
         name, available = cells.names[cell], counts.flat[cell]
         if cell in seen:
             raise InputError(f"{_FLAG}: {name} is listed twice")
-        if not isinstance(count, int | float) or count < 0 or count % 1:
+        if type(count) not in (int, float) or count < 0 or count % 1:
             raise InputError(f"{_FLAG}: the count for {name} must be a whole number from 0, not {count!r}")
         if count > available:
             raise InputError(f"{_FLAG}: {name} has {available:,} rows, so it cannot give {count:,}")

@@ -2,14 +2,14 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import ValidationInfo, field_validator, model_validator
 
 from ...settings import JobSettings, ReadSettings, Seed, SelectionSettings, Tables, Url, option
 
 QUOTAS = "Quotas"
 SOLVER = "Solver"
 
-_SOLVER_OPTIONS = {"slices", "tolerance", "max_steps", "fresh_slices"}
+_SOLVER_OPTIONS = {"slicing", "slices", "depth", "children", "tolerance", "max_steps", "fresh_slices"}
 
 
 class SampleSettings(JobSettings, ReadSettings, SelectionSettings):
@@ -49,14 +49,20 @@ class SampleSettings(JobSettings, ReadSettings, SelectionSettings):
         Literal["primal-dual", "paper", "case-control"],
         option("NAME", "primal-dual, paper or case-control.", SOLVER),
     ] = "primal-dual"
-    slices: Annotated[int | None, option("N", "The directions that are fitted.", SOLVER, ge=1)] = None
+    slicing: Annotated[
+        Literal["projections", "trees", "quadtrees"],
+        option("NAME", "projections, trees or quadtrees.", SOLVER),
+    ] = "projections"
+    slices: Annotated[int | None, option("N", "How many directions or trees are fitted.", SOLVER, ge=1)] = (
+        None
+    )
+    depth: Annotated[int | None, option("N", "With trees or quadtrees: their depth.", SOLVER, ge=1)] = None
+    children: Annotated[int | None, option("N", "With trees: the children of a node.", SOLVER, ge=2)] = None
     tolerance: Annotated[
         float | None, option("X", "Solve until this close; smaller is tighter.", SOLVER, gt=0)
     ] = None
     max_steps: Annotated[int | None, option("N", "Stop after this many steps.", SOLVER, ge=1)] = None
-    fresh_slices: Annotated[bool, option(None, "With --method paper: a new direction each step.", SOLVER)] = (
-        False
-    )
+    fresh_slices: Annotated[bool, option(None, "With --method paper: a new slice each step.", SOLVER)] = False
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -78,12 +84,24 @@ class SampleSettings(JobSettings, ReadSettings, SelectionSettings):
 
     @field_validator("slices")
     @classmethod
-    def _within_the_solvers_limit(cls, slices: int | None) -> int | None:
+    def _within_the_solvers_limit(cls, slices: int | None, info: ValidationInfo) -> int | None:
         from otdist.sampling.fast import MAX_SLICES
+        from otdist.slicing.trees import MAX_TREES
 
-        if slices and slices > MAX_SLICES:
-            raise ValueError(f"the limit is {MAX_SLICES:,}")
+        limit = MAX_SLICES if info.data.get("slicing") == "projections" else MAX_TREES
+        if slices and slices > limit:
+            raise ValueError(f"the limit is {limit:,}")
         return slices
+
+    @field_validator("depth", "children")
+    @classmethod
+    def _within_a_trees_limits(cls, value: int | None, info: ValidationInfo) -> int | None:
+        from otdist.slicing.trees import TreeShape
+
+        if value:
+            shape: dict[str, Any] = {str(info.field_name): value}
+            TreeShape(**shape)
+        return value
 
     @model_validator(mode="after")
     def _quotas_are_clear(self) -> Self:
@@ -106,4 +124,8 @@ class SampleSettings(JobSettings, ReadSettings, SelectionSettings):
             )
         if self.fresh_slices and self.method != "paper":
             raise ValueError("--fresh-slices needs --method paper")
+        if self.depth and self.slicing == "projections":
+            raise ValueError("--depth needs --slicing trees or --slicing quadtrees")
+        if self.children and self.slicing != "trees":
+            raise ValueError("--children needs --slicing trees")
         return self

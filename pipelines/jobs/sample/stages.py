@@ -49,12 +49,17 @@ def sample(settings: SampleSettings, run: Run) -> Summary:
 
 
 def sample_table(
-    table: Table, quota_file: pa.Table | None, settings: SampleSettings, run: Run, output: OutputFolder
+    table: Table,
+    quota_file: pa.Table | None,
+    settings: SampleSettings,
+    run: Run,
+    output: OutputFolder,
+    warn_of_giveaways: bool = True,
 ) -> Summary:
     executor = Executor(run.client)
     population = run.stage(survey_population, table, settings, executor)
     quotas = run.stage(set_quotas, population, quota_file, settings)
-    giveaways = run.stage(look_for_giveaways, population, executor)
+    giveaways = run.stage(look_for_giveaways, population, executor) if warn_of_giveaways else []
     solution = run.stage(solve, population, quotas, settings, output, executor)
     positions = run.stage(draw_sample, solution, settings)
     rows = run.stage(write_sample, population, positions, output)
