@@ -17,7 +17,9 @@ from .console import Display
 from .jobs import JOBS, load
 from .running import Job, execute, log
 from .settings import WHERE_IT_RUNS, JobSettings, Spelling
-from .summary import Summary
+from .summary import FindingError, Summary
+
+FINDING = 3
 
 _FLOW = typer.Option(
     "--flow/--no-flow",
@@ -39,6 +41,9 @@ def job_command(name: str) -> Any:
         with display.showing_progress():
             summary = _through_flow(job, settings) if flow else execute(job, settings)
         display.summarise(summary)
+        if summary.finding:
+            display.say(summary.finding, "red")
+            raise typer.Exit(FINDING)
 
     # Pydantic lists inherited fields first; those that every job has belong at the end of the help.
     fields = sorted(job.settings.model_fields.items(), key=lambda each: each[0] in JobSettings.model_fields)
@@ -126,4 +131,7 @@ def _through_flow(job: Job, settings: JobSettings) -> Summary:
     from . import flows
 
     flows.reach_server()
-    return getattr(flows, job.name)(settings)
+    try:
+        return getattr(flows, job.name)(settings)
+    except FindingError as error:
+        return error.summary

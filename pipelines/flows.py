@@ -19,7 +19,7 @@ from prefect.cache_policies import NO_CACHE
 from .interrupts import starting_processes
 from .jobs import JOBS, load
 from .running import execute
-from .summary import Summary
+from .summary import FindingError, Summary
 
 
 def reach_server() -> None:
@@ -47,6 +47,8 @@ def _as_flow(name: str) -> Flow:
         facts = [*summary.facts.items(), *(("Warning", warning) for warning in summary.warnings)]
         rows = [{"Figure": label, "Value": value} for label, value in facts]
         create_table_artifact(rows, key=f"otdist-{name}", description=summary.title)
+        if summary.finding:
+            raise FindingError(summary)
         return summary
 
     run.__annotations__["settings"] = job.settings

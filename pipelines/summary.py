@@ -8,3 +8,16 @@ class Summary:
     title: str
     facts: dict[str, str]
     warnings: tuple[str, ...] = ()
+    finding: str | None = None
+    """What the job found that the user asked it to fail on. Its results are published all the same."""
+
+
+class FindingError(Exception):
+    """Fails a flow run whose job has a finding, so that Prefect shows it and automations can act."""
+
+    def __init__(self, summary: Summary) -> None:
+        super().__init__(summary)
+        self.summary = summary
+
+    def __str__(self) -> str:
+        return str(self.summary.finding)

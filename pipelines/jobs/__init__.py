@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 JOBS = {
     "ingest": "Read tables into a checksummed Zarr store.",
     "sample": "Draw a deliberately biased sample that meets fairness quotas and resembles the population.",
+    "distance": "Measure how far a table has moved from a reference, and say what moved.",
     "demo": "Run the sample flow on a local cluster, over millions of synthetic rows.",
     "benchmark": "Measure speed, accuracy and memory beside other solvers.",
 }

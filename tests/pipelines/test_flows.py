@@ -65,3 +65,14 @@ def test_the_demo_hides_the_models_gap(prefect, otdist, client, result):
     assert result("demo-run")["parity_gap"]["before"] == pytest.approx(0.2, abs=0.015)
     assert result("demo-run")["warnings"] == []
     assert latest_run(prefect).parameters["settings"]["rows"] == 50_000
+
+
+def test_a_finding_fails_the_flow_run_after_publishing(prefect, otdist, loans, result):
+    loans.assign(income=loans.income + 12).to_csv("now.csv", index=False)
+    outcome = otdist(
+        "distance", "loans.csv", "now.csv", "--out", "run", "--fail-above", 0.05, "--flow", expect=3
+    )
+    run = latest_run(prefect)
+    assert run.state.is_failed() and "above 0.05" in run.state.message
+    assert "income" in outcome.out and result()["above_limit"]
+    assert any(each.flow_run_id == run.id for each in prefect.read_artifacts())

@@ -1,0 +1,1 @@
+"""How one table differs from another, found from a small summary of each."""

@@ -1,0 +1,110 @@
+"""From the summaries of two tables to everything that is said about their difference."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..randomness import stream
+from ..slicing.directions import block_size
+from ..slicing.result import SlicedDistance
+from .columns import ColumnShift, rank_columns
+from .direction import Direction, steepest_direction
+from .scheme import DIRECTIONS, Scheme
+from .significance import corrected_p_values, permutation_p_value, sliced_trial
+from .summary import Part, TableSummary
+
+
+@dataclass(frozen=True)
+class NoiseFloor:
+    halves: float
+    """The distance between two random halves of the reference."""
+    scaled: float
+    """The same at the sizes of the two tables."""
+
+
+@dataclass(frozen=True)
+class SegmentShift:
+    """The figures are None for a segment that one table lacks."""
+
+    name: str
+    reference_rows: int
+    current_rows: int
+    distance: float | None = None
+    error_bound: float | None = None
+    noise_floor: float | None = None
+    p_value: float | None = None
+    """Corrected for the number of segments."""
+
+
+@dataclass(frozen=True, eq=False)
+class Drift:
+    distance: SlicedDistance
+    p_value: float
+    noise_floor: NoiseFloor | None
+    """None if the reference has too few rows to halve."""
+    columns: list[ColumnShift]
+    direction: Direction
+    segments: list[SegmentShift]
+
+
+def compare(scheme: Scheme, reference: TableSummary, current: TableSummary, p: float) -> Drift:
+    first, second, choices = reference.part(), current.part(), scheme.choices
+    distance, by_direction = _measure(scheme, first.histogram, second.histogram, p)
+    trial = sliced_trial(first, second, scheme.cells, choices.slices, stream(choices.seed, "drift test"))
+    search = stream(choices.seed, "drift search")
+    return Drift(
+        distance,
+        permutation_p_value(*trial),
+        _noise_floor(scheme, first, second.rows, p),
+        rank_columns(scheme, (reference, current), p, stream(choices.seed, "drift columns")),
+        steepest_direction(
+            first.subsample, second.subsample, scheme.cells.directions, by_direction, p, search
+        ),
+        _segments(scheme, reference, current, p) if scheme.by else [],
+    )
+
+
+def _measure(
+    scheme: Scheme, first: np.ndarray, second: np.ndarray, p: float
+) -> tuple[SlicedDistance, np.ndarray]:
+    """The distance over the random directions, and W_p on every direction."""
+    values, bounds = scheme.cells.distances(first, second, p)
+    slices, block = scheme.choices.slices, block_size(DIRECTIONS, len(scheme.encoding.names))
+    return SlicedDistance.over(values[:slices], p, block, bounds[:slices]), values
+
+
+def _noise_floor(scheme: Scheme, reference: Part, current_rows: int, p: float) -> NoiseFloor | None:
+    sizes = reference.halves[0].sum(axis=1)
+    if not sizes.all():
+        return None
+    halves = _measure(scheme, reference.halves[:, 0], reference.halves[:, 1], p)[0].value
+    return NoiseFloor(
+        halves, halves * float(np.sqrt((1 / reference.rows + 1 / current_rows) / np.sum(1 / sizes)))
+    )
+
+
+def _segments(scheme: Scheme, reference: TableSummary, current: TableSummary, p: float) -> list[SegmentShift]:
+    pairs = [(name, reference.part(k), current.part(k)) for k, name in enumerate(scheme.segment_names)]
+    shared = [(name, first, second) for name, first, second in pairs if first.rows and second.rows]
+    rng = stream(scheme.choices.seed, "drift segments")
+    trials = [
+        sliced_trial(first, second, scheme.cells, scheme.choices.slices, rng) for _, first, second in shared
+    ]
+    found = [
+        _segment(scheme, *pair, p, p_value)
+        for pair, p_value in zip(shared, corrected_p_values(trials), strict=True)
+    ]
+    lone = [
+        SegmentShift(name, one.rows, other.rows)
+        for name, one, other in pairs
+        if bool(one.rows) != bool(other.rows)
+    ]
+    # Small segments are far apart by chance alone, so the evidence comes before the distance.
+    return sorted(found, key=lambda each: (each.p_value, -(each.distance or 0))) + lone
+
+
+def _segment(scheme: Scheme, name: str, first: Part, second: Part, p: float, p_value: float) -> SegmentShift:
+    distance = _measure(scheme, first.histogram, second.histogram, p)[0]
+    floor = _noise_floor(scheme, first, second.rows, p)
+    scaled = floor.scaled if floor else None
+    return SegmentShift(name, first.rows, second.rows, distance.value, distance.error_bound, scaled, p_value)

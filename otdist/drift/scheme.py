@@ -1,0 +1,164 @@
+"""Everything that is frozen on the reference, so that any later table is measured in the same way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ..data.encoding import Encoding, choose_encoding
+from ..data.features import Feature, Scaled
+from ..data.names import listed, resolve, simplified
+from ..data.profile import FEW_VALUES, ColumnProfile, Profile
+from ..data.table import Kind
+from ..data.values import spelt
+from ..errors import InputError
+from ..randomness import stream
+from ..slicing.directions import choose_directions
+from ..slicing.fine import LEVELS, RESOLUTION, FineCells
+from .hashing import hash_rare_levels
+
+DIRECTIONS = "orthogonal"
+MAX_SEGMENTS = 30
+_MOST_CELLS = 2**23
+_LEAST_RESOLUTION = 16
+_STAND_IN_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The settings that shape a summary."""
+
+    features: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    where: tuple[str, ...] = ()
+    by: str | None = None
+    slices: int = 128
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Watched:
+    """A column that is compared, whether or not it is a feature."""
+
+    name: str
+    kind: Kind
+    values: tuple | None
+    """The reference's values, if rows are counted by value."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scheme:
+    choices: Choices
+    encoding: Encoding
+    cells: FineCells
+    """On the random directions, and then on an axis for each feature that is a number."""
+    columns: tuple[Watched, ...]
+    by: Watched | None
+
+    @property
+    def segment_names(self) -> list[str]:
+        if self.by is None:
+            return ["(all)"]
+        return [*(spelt(value, self.by.kind) for value in self.by.values or ()), "(other)", "(missing)"]
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        """Of a table's histogram: by direction, segment, half and cell."""
+        return len(self.cells.middles), len(self.segment_names), 2, self.cells.size
+
+    @property
+    def axes(self) -> dict[str, tuple[int, Scaled]]:
+        """For each feature that is a number, its place among the directions."""
+        numeric = (each for each in self.encoding.features if isinstance(each, Scaled))
+        return {each.name: (place, each) for place, each in enumerate(numeric, self.choices.slices)}
+
+    @property
+    def needed(self) -> list[Watched]:
+        return [*self.columns, *([self.by] if self.by else [])]
+
+
+def choose_scheme(profile: Profile, choices: Choices) -> Scheme:
+    encoding = _encoding(profile, choices)
+    excluded = {resolve(name, profile, "--exclude") for name in choices.exclude}
+    names = encoding.columns if choices.features else [name for name in profile if name not in excluded]
+    by = None if choices.by is None else _segments(profile[resolve(choices.by, profile, "--by")])
+    directions = _directions(encoding, choices)
+    resolution = _resolution(len(directions), len(by.values or ()) + 2 if by else 1)
+    cells = FineCells.around(_stand_in_rows(encoding, profile), directions, resolution)
+    return Scheme(choices, encoding, cells, tuple(_watched(profile[name], encoding) for name in names), by)
+
+
+def own_names(scheme: Scheme, available: Sequence[str]) -> dict[str, str]:
+    """Each needed column as another table spells it."""
+    wanted = list(dict.fromkeys(column.name for column in scheme.needed))
+    present, expected = set(map(simplified, available)), set(map(simplified, wanted))
+    if lacking := [name for name in wanted if simplified(name) not in present]:
+        spare = [name for name in available if simplified(name) not in expected]
+        raise InputError(
+            f"The current table lacks the reference's {listed(lacking)}"
+            + (f", and has {listed(spare)}" if spare else "")
+            + ". Rename the columns, or leave them out with --exclude"
+        )
+    return {name: resolve(name, available, "The table does not match the reference") for name in wanted}
+
+
+def _encoding(profile: Profile, choices: Choices) -> Encoding:
+    encoding = choose_encoding(profile, choices.features, choices.exclude)
+    # Two columns that are equal in the reference need not stay so.
+    if copies := [name for name, reason in encoding.left_out.items() if reason.startswith("a copy of ")]:
+        reasons = {name: reason for name, reason in encoding.left_out.items() if name not in copies}
+        encoding = Encoding(choose_encoding(profile, [*encoding.columns, *copies]).features, reasons)
+    return hash_rare_levels(encoding, profile)
+
+
+def _watched(column: ColumnProfile, encoding: Encoding) -> Watched:
+    counts, is_feature = column.counts, column.name in encoding.columns
+    by_value = column.kind == "category" if is_feature else counts is not None and len(counts) == 1
+    return Watched(column.name, column.kind, tuple(counts or ()) if by_value or not column.count else None)
+
+
+def _segments(column: ColumnProfile) -> Watched:
+    if not column.counts:
+        raise InputError(
+            f"--by: column {column.name!r} is empty, free text, or has over {FEW_VALUES} distinct numbers. "
+            "Use a column of categories or bands"
+        )
+    return Watched(column.name, column.kind, tuple(sorted(column.commonest(MAX_SEGMENTS))))
+
+
+def _directions(encoding: Encoding, choices: Choices) -> np.ndarray:
+    width = len(encoding.names)
+    random = choose_directions(DIRECTIONS, choices.slices, width, stream(choices.seed, "drift directions"))
+    places = [encoding.origins.index(each.name) for each in encoding.features if isinstance(each, Scaled)]
+    return np.concatenate([random, np.arange(width) == np.array(places)[:, None]])
+
+
+def _resolution(directions: int, segments: int) -> int:
+    """As fine as a small worker has room for."""
+    resolution = min(RESOLUTION, _MOST_CELLS // ((directions + 1) * segments * 2 * 2 * LEVELS))
+    if resolution < _LEAST_RESOLUTION:
+        raise InputError(
+            f"{directions:,} slices and numeric columns in {segments} segments are too many to count. "
+            "Lower --slices, choose columns with --features, or use a --by column with fewer values"
+        )
+    return 1 << (resolution.bit_length() - 1)
+
+
+def _stand_in_rows(encoding: Encoding, profile: Profile) -> np.ndarray:
+    """Rows with each column's own distribution over the whole table, which is enough to lay out cells."""
+    rng, parts = stream(0, "drift cells"), []
+    for feature in encoding.features:
+        parts.append(np.empty((len(feature.dimensions), _STAND_IN_ROWS), np.float32))
+        feature.write(_stand_in_values(feature, profile[feature.name], rng), parts[-1])
+    return np.concatenate(parts).T
+
+
+def _stand_in_values(feature: Feature, column: ColumnProfile, rng: np.random.Generator) -> pa.Array:
+    missing = rng.random(_STAND_IN_ROWS) * (column.count + column.missing) < column.missing
+    if isinstance(feature, Scaled):
+        values = rng.choice(column.sample if len(column.sample) else [column.mean], _STAND_IN_ROWS)
+        return pa.array(values, mask=missing)
+    assert column.level_counts is not None
+    codes = rng.choice(len(column.level_counts), _STAND_IN_ROWS, p=column.level_counts / column.count)
+    return pa.array(column.column.levels).take(pa.array(codes, mask=missing))

@@ -1,0 +1,100 @@
+"""Permutation tests."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..slicing.fine import FineCells
+from .summary import Part
+
+PERMUTATIONS = 999
+_EDGES = 24
+_SLICES_AT_ONCE = 16
+_FEWEST_BEYOND_AN_EDGE = 20
+_MOST_FOR_HYPERGEOMETRIC = 10**9
+_ROUNDING = 1e-9
+
+
+class Trial(NamedTuple):
+    """A statistic that grows with the difference, and its values when rows are dealt to the tables at random."""
+
+    observed: float
+    permuted: np.ndarray
+
+
+def permutation_p_value(observed: float, permuted: Sequence[float] | np.ndarray) -> float:
+    """The observed value counts as one of the permutations, so the result is valid and never 0."""
+    hits = np.count_nonzero(np.asarray(permuted) >= observed - _ROUNDING * abs(observed))
+    return (1 + int(hits)) / (1 + len(permuted))
+
+
+def corrected_p_values(trials: Sequence[Trial]) -> list[float]:
+    """P-values that allow for having run all the trials: each is set against the largest standardised statistic.
+
+    Unlike Bonferroni's, they can be as small among a thousand trials as among two.
+    """
+    if not trials:
+        return []
+    values = np.array([[trial.observed, *trial.permuted] for trial in trials])
+    spread = values.std(axis=1, keepdims=True)
+    varies = spread > _ROUNDING * values.max(axis=1, keepdims=True)
+    scores = np.where(
+        varies, (values - values.mean(axis=1, keepdims=True)) / np.where(varies, spread, 1), -np.inf
+    )
+    largest = scores[:, 1:].max(axis=0)
+    return [permutation_p_value(score, largest) for score in scores[:, 0]]
+
+
+def sliced_trial(first: Part, second: Part, cells: FineCells, slices: int, rng: np.random.Generator) -> Trial:
+    """The squared gaps between the two distribution functions at quantiles of every slice (Cramér-von Mises).
+
+    The observed value uses all rows. The gaps' covariance under the null is that of one row times 1/n + 1/m, so
+    permutations of the subsamples stand for those of the tables once rescaled, and are those if nothing was left out.
+    """
+    sizes, kept = np.array([first.rows, second.rows]), np.array([len(first.subsample), len(second.subsample)])
+    pooled = np.concatenate([first.subsample, second.subsample])
+    places = cells.cells(pooled)[:slices, : len(pooled)]
+    edges = np.sort(places, axis=1)[:, ((np.arange(_EDGES) + 0.5) / _EDGES * len(pooled)).astype(int)]
+    gaps = _shares_up_to(first, edges) - _shares_up_to(second, edges)
+    dealt = rng.permuted(np.tile(np.arange(len(pooled)) < kept[0], (PERMUTATIONS, 1)), axis=1).astype(
+        np.float32
+    )
+    # A subsample cannot tell how a handful of rows beyond an edge would vary.
+    fewest = 1 if np.array_equal(sizes, kept) else _FEWEST_BEYOND_AN_EDGE
+    observed, permuted = 0.0, np.zeros(PERMUTATIONS)
+    for start in range(0, slices, _SLICES_AT_ONCE):
+        some = slice(start, start + _SLICES_AT_ONCE)
+        below = (places[some, None, :] <= edges[some, :, None]).reshape(-1, len(pooled))
+        totals = below.sum(axis=1)
+        used = np.minimum(totals, len(pooled) - totals) >= fewest
+        to_first = (dealt @ below[used].astype(np.float32).T).astype(np.float64)
+        permuted += np.sum((to_first / kept[0] - (totals[used] - to_first) / kept[1]) ** 2, axis=1)
+        observed += np.sum(gaps[some].ravel()[used] ** 2)
+    return Trial(observed, permuted * np.sum(1 / sizes) / np.sum(1 / kept))
+
+
+def _shares_up_to(part: Part, edges: np.ndarray) -> np.ndarray:
+    return np.take_along_axis(part.histogram[: len(edges)].cumsum(axis=1), edges, axis=1) / part.rows
+
+
+def counts_trial(first: np.ndarray, second: np.ndarray, ordered: bool, rng: np.random.Generator) -> Trial:
+    """Compare rows by bin: by chi-square, or by Anderson-Darling if all bins but the last are `ordered`.
+
+    Permuting rows makes the counts hypergeometric, so the test is exact and needs no rows.
+    """
+    pooled, size = first + second, int(first.sum())
+    total = int(pooled.sum())
+    if total < _MOST_FOR_HYPERGEOMETRIC:
+        dealt = rng.multivariate_hypergeometric(pooled, size, PERMUTATIONS) - pooled * (size / total)
+    else:
+        # Beyond NumPy's limit, drawing both tables with replacement has the same limiting distribution.
+        one, other = (rng.multinomial(n, pooled / total, PERMUTATIONS) for n in (size, total - size))
+        dealt = one - (one + other) * (size / total)
+    excess, weights = np.vstack([first - pooled * (size / total), dealt]), np.ones(len(pooled))
+    if ordered:
+        excess[:, :-1], pooled[:-1] = excess[:, :-1].cumsum(axis=1), pooled[:-1].cumsum()
+        weights[:-1] /= max(1, len(pooled) - 1)
+    variances = pooled / total * (1 - pooled / total if ordered else 1)
+    values = excess**2 @ np.divide(weights, variances, out=np.zeros(len(pooled)), where=variances > 0)
+    return Trial(values[0], values[1:])

@@ -1,0 +1,98 @@
+"""A reference's scheme and summary as one file: a zip of NumPy arrays and JSON, each with its CRC."""
+
+import io
+import json
+import zipfile
+import zlib
+from dataclasses import asdict, dataclass
+from typing import IO, Any
+
+import numpy as np
+
+from ..data.encoding import Encoding
+from ..data.location import Location, reading
+from ..errors import StoreError
+from ..slicing.fine import FineCells, packed
+from ..slicing.projections import Frame
+from .hashing import hashed_columns, with_hashed
+from .scheme import Choices, Scheme, Watched
+from .summary import TableSummary, Tally
+
+SUFFIX = ".otdist"
+FORMAT_VERSION = 1
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError)
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    scheme: Scheme
+    summary: TableSummary
+    origin: dict[str, Any]
+    """What the summary was made from, as JSON."""
+
+
+def write_reference(reference: Reference, file: IO[bytes]) -> None:
+    scheme, summary, cells = reference.scheme, reference.summary, reference.scheme.cells
+    header = {
+        "format_version": FORMAT_VERSION,
+        "origin": reference.origin,
+        "choices": asdict(scheme.choices),
+        "encoding": scheme.encoding.to_json(),
+        "hashed": hashed_columns(scheme.encoding),
+        "columns": [asdict(column) for column in scheme.columns],
+        "by": asdict(scheme.by) if scheme.by else None,
+        "unit": cells.frame.unit,
+        "resolution": cells.resolution,
+        "tallies": {name: asdict(tally) for name, tally in summary.tallies.items()},
+    }
+    places, mass = packed(summary.histogram)
+    np.savez_compressed(
+        file,
+        header=np.frombuffer(json.dumps(header).encode(), np.uint8),
+        centre=cells.frame.centre,
+        directions=cells.directions,
+        middles=cells.middles,
+        reaches=cells.reaches,
+        steps=np.diff(places, prepend=np.uint32(0)),
+        mass=mass,
+        kept=summary.kept,
+        kept_segments=summary.kept_segments,
+        kept_evenly=summary.kept_evenly,
+    )
+
+
+def read_reference(url: str) -> Reference:
+    location = Location.of(url)
+    with reading(location, IsADirectoryError):
+        content = io.BytesIO(location.fs.cat_file(location.path))
+    try:
+        if (member := zipfile.ZipFile(content).testzip()) is not None:
+            raise ValueError(f"{member} fails its checksum")
+        content.seek(0)
+        arrays = np.load(content, allow_pickle=False)
+        header = json.loads(arrays["header"].tobytes())
+        if (version := header["format_version"]) == FORMAT_VERSION:
+            return _reference(header, arrays)
+    except _DAMAGE as error:
+        raise StoreError(f"{location} is damaged, or is not a stored reference ({error})") from None
+    raise StoreError(f"{location} has format version {version}, and this release reads {FORMAT_VERSION}")
+
+
+def _reference(header: dict[str, Any], arrays: Any) -> Reference:
+    frame = Frame(arrays["centre"], header["unit"])
+    scheme = Scheme(
+        Choices(**_with_tuples(header["choices"])),
+        with_hashed(Encoding.from_json(header["encoding"]), header["hashed"]),
+        FineCells(frame, arrays["directions"], arrays["middles"], arrays["reaches"], header["resolution"]),
+        tuple(Watched(**_with_tuples(column)) for column in header["columns"]),
+        Watched(**_with_tuples(header["by"])) if header["by"] else None,
+    )
+    histogram = np.zeros(scheme.shape)
+    histogram.ravel()[arrays["steps"].cumsum()] = arrays["mass"]
+    tallies = {name: Tally(**tally) for name, tally in header["tallies"].items()}
+    summary = TableSummary(histogram, tallies, arrays["kept"], arrays["kept_segments"], arrays["kept_evenly"])
+    return Reference(scheme, summary, header["origin"])
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

@@ -1,0 +1,39 @@
+"""The distance job's settings."""
+
+from typing import Annotated, Any
+
+from ...settings import COLUMNS, JobSettings, ReadSettings, SelectionSettings, Url, option
+
+MEASURE = "Measure"
+
+_FROZEN = {"features", "exclude", "where", "by", "slices", "seed"}
+
+
+class DistanceSettings(JobSettings, ReadSettings, SelectionSettings):
+    reference: Annotated[
+        Url, option("REFERENCE", "A file, a quoted glob, a store, or a reference.otdist.", positional=True)
+    ]
+    current: Annotated[Url, option("CURRENT", "A file, a quoted glob or a store.", positional=True)]
+    fail_above: Annotated[
+        float | None, option("X", "Exit with code 3 if the distance is above this.", ge=0)
+    ] = None
+    store_reference: Annotated[
+        bool, option(None, "Also write reference.otdist, which later runs take as REFERENCE.")
+    ] = False
+    by: Annotated[str | None, option("COL", "Also compare the rows with each value of it.", COLUMNS)] = None
+
+    p: Annotated[float, option("P", "The order of the Wasserstein distance.", MEASURE, ge=1)] = 1
+    slices: Annotated[
+        int | None, option("N", "Random directions; 128 by default.", MEASURE, ge=2, le=1024)
+    ] = None
+    seed: Annotated[
+        int | None, option("N", "The same seed gives the same result; 0 by default.", MEASURE, ge=0)
+    ] = None
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.reference, self.current
+
+    def frozen_options(self) -> dict[str, Any]:
+        """Those that were given of the settings that a stored reference fixes."""
+        return self.model_dump(include=_FROZEN, exclude_defaults=True)

@@ -1,0 +1,132 @@
+"""The distance job's stages, and their order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from otdist.data.inputs import find_inputs
+from otdist.data.location import Location
+from otdist.data.names import resolve, simplified
+from otdist.data.read_options import ReadOptions
+from otdist.data.selection import Selection
+from otdist.data.table import Table
+from otdist.drift.comparison import Drift, compare
+from otdist.drift.scheme import Choices, Scheme, choose_scheme, own_names
+from otdist.drift.stored import SUFFIX, Reference, read_reference, write_reference
+from otdist.drift.summary import TableSummary, check_kinds, summarise
+from otdist.errors import InputError
+from otdist.execution import scans
+from otdist.execution.tasks import Executor
+
+from ...output import REPORT, OutputFolder
+from ...report.distance import distance_report
+from ...running import Run
+from ...summary import Summary
+from ...tables import describe_input, read_table
+from . import figures
+from .settings import DistanceSettings
+
+STORED = f"reference{SUFFIX}"
+
+
+def distance(settings: DistanceSettings, run: Run) -> Summary:
+    output = run.output([REPORT, STORED] if settings.store_reference else [REPORT])
+    options = _read_options(settings)
+    if _is_stored(settings.reference):
+        reference = run.stage(open_stored_reference, settings)
+    else:
+        table = run.stage(read_reference_table, settings, options[0], output)
+        reference = run.stage(summarise_reference, table, settings, Executor(run.client))
+    scheme = reference.scheme
+    table = run.stage(read_current_table, settings, scheme, options[1], output)
+    selection, current = run.stage(summarise_current, table, scheme, Executor(run.client))
+    drift = run.stage(compare, scheme, reference.summary, current, settings.p)
+    if settings.store_reference:
+        run.stage(store_reference, reference, output)
+
+    result = figures.describe(settings, reference, selection, drift)
+    run.warnings += figures.cautions(result)
+    run.stage(write_report, run.record(result), scheme, drift, output)
+    run.stage(output.publish, run.record(result))
+    return figures.summarise(run.record(result), output)
+
+
+def _is_stored(url: str) -> bool:
+    return str(Location(url)).endswith(SUFFIX)
+
+
+def _read_options(settings: DistanceSettings) -> list[ReadOptions]:
+    """The options for each table. If only one is text they are for that one, so a CSV can meet a store."""
+    if _is_stored(settings.current):
+        raise InputError("A stored reference can only be REFERENCE, the first of the two tables")
+    is_text = [not _is_stored(url) and _is_text(url) for url in settings.inputs]
+    return [settings.read_options() if each or not any(is_text) else ReadOptions() for each in is_text]
+
+
+def _is_text(url: str) -> bool:
+    return any(each.table is None and not each.is_parquet for each in find_inputs([url]))
+
+
+def open_stored_reference(settings: DistanceSettings) -> Reference:
+    if settings.store_reference:
+        raise InputError("REFERENCE is a stored reference already: leave out --store-reference")
+    reference = read_reference(settings.reference)
+    for name, given in settings.frozen_options().items():
+        stored = getattr(reference.scheme.choices, name)
+        if _meaning(name, given) != _meaning(name, stored):
+            shown = ", ".join(stored) if isinstance(stored, tuple) else stored
+            made = f"without --{name}" if shown in ("", None) else f"with --{name} {shown}"
+            raise InputError(
+                f"The stored reference was made {made}. Leave --{name} out, or store the reference again"
+            )
+    return reference
+
+
+def _meaning(name: str, value: Any) -> Any:
+    if name in ("features", "exclude"):
+        return set(map(simplified, value))
+    return simplified(value) if name == "by" and value else value
+
+
+def read_reference_table(settings: DistanceSettings, options: ReadOptions, output: OutputFolder) -> Table:
+    def check_names(columns: Sequence[str]) -> None:
+        named = {"--features": settings.features, "--exclude": settings.exclude}
+        for flag, names in (named | {"--by": (settings.by,) if settings.by else ()}).items():
+            for name in names or ():
+                resolve(name, columns, flag)
+
+    return read_table([settings.reference], options, output, check_names, "reference.zarr")
+
+
+def summarise_reference(table: Table, settings: DistanceSettings, executor: Executor) -> Reference:
+    selection = scans.select(table, settings.where, executor)
+    profile = scans.profile(selection, [column.name for column in table.columns], executor)
+    scheme = choose_scheme(profile, Choices(**settings.frozen_options()))
+    summary = summarise(selection, profile, scheme, executor)
+    return Reference(scheme, summary, describe_input([settings.reference], selection))
+
+
+def read_current_table(
+    settings: DistanceSettings, scheme: Scheme, options: ReadOptions, output: OutputFolder
+) -> Table:
+    def check_names(columns: Sequence[str]) -> None:
+        own_names(scheme, columns)
+
+    table = read_table([settings.current], options, output, check_names, "current.zarr")
+    check_kinds(scheme, table.columns)
+    return table
+
+
+def summarise_current(table: Table, scheme: Scheme, executor: Executor) -> tuple[Selection, TableSummary]:
+    selection = scans.select(table, scheme.choices.where, executor)
+    profile = scans.profile(selection, [column.name for column in scheme.needed], executor)
+    return selection, summarise(selection, profile, scheme, executor)
+
+
+def store_reference(reference: Reference, output: OutputFolder) -> None:
+    with output.open(STORED) as file:
+        write_reference(reference, file)
+
+
+def write_report(result: dict[str, Any], scheme: Scheme, drift: Drift, output: OutputFolder) -> None:
+    with output.open(REPORT) as file:
+        file.write(distance_report(result, scheme.encoding, drift))

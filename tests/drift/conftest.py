@@ -1,0 +1,42 @@
+import pyarrow as pa
+import pytest
+
+from otdist.data.schema import Field, category
+from otdist.data.selection import Selection
+from otdist.data.table import Table
+from otdist.drift.scheme import Choices, choose_scheme
+from otdist.drift.summary import summarise
+from otdist.execution import scans
+from otdist.execution.tasks import Executor
+
+
+class FrameTable(Table):
+    """A data frame as a table, because simulations cannot wait for hundreds of stores to be written."""
+
+    chunk_rows, fingerprint = 4096, ""
+
+    def __init__(self, frame):
+        arrays, columns = {}, []
+        for name, values in frame.items():
+            is_number = values.dtype.kind in "if"
+            arrays[name] = pa.array(values if is_number else values.astype("category"))
+            field = Field(name, arrays[name].type) if is_number else category(name, values.dropna().unique())
+            columns.append(field.column)
+        self.batch, self.columns, self.rows = pa.record_batch(arrays), tuple(columns), len(frame)
+
+    def read(self, chunk, names):
+        return self.batch.slice(chunk * self.chunk_rows, self.chunk_rows).select(list(names))
+
+
+def summaries_of(reference, current, adjust=lambda scheme: scheme, **choices):
+    """The scheme, and the summary of each data frame."""
+    executor = Executor()
+    selections = [Selection.whole(FrameTable(frame)) for frame in (reference, current)]
+    profiles = [scans.profile(each, list(reference), executor) for each in selections]
+    scheme = adjust(choose_scheme(profiles[0], Choices(**{"slices": 16} | choices)))
+    return scheme, *(summarise(*pair, scheme, executor) for pair in zip(selections, profiles, strict=True))
+
+
+@pytest.fixture
+def summaries():
+    return summaries_of

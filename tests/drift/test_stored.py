@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from otdist.data.ingest import ingest
+from otdist.data.read_options import ReadOptions
+from otdist.data.selection import Selection
+from otdist.drift import stored
+from otdist.drift.comparison import compare
+from otdist.drift.stored import read_reference, write_reference
+from otdist.drift.summary import summarise
+from otdist.errors import StoreError
+from otdist.execution import scans
+from otdist.execution.tasks import Executor
+
+FIXTURE = Path(__file__).parent / "fixtures" / "version-1.otdist"
+
+
+def fixture_rows():
+    """The table that the fixture was made from, with --by shop --slices 4."""
+    k = np.arange(120)
+    codes = [f"code {each}" for each in k % 40]
+    return pd.DataFrame({"size": k % 13 * 1.5, "shop": np.where(k % 3, "north", "south"), "code": codes})
+
+
+@pytest.mark.parametrize(("shift", "moved"), [(0, 0), (3, 3 / fixture_rows()["size"].std(ddof=0))])
+def test_a_version_1_file_still_measures_new_tables(tmp_path, shift, moved):
+    fixture_rows().eval(f"size = size + {shift}").to_csv(tmp_path / "now.csv", index=False)
+    selection = Selection.whole(ingest([tmp_path / "now.csv"], tmp_path / "now.zarr", ReadOptions()))
+    reference = read_reference(str(FIXTURE))
+    profile = scans.profile(selection, list(fixture_rows()), Executor())
+    drift = compare(
+        reference.scheme, reference.summary, summarise(selection, profile, reference.scheme, Executor()), 1
+    )
+    assert drift.columns[0].name == "size" and drift.columns[0].distance == pytest.approx(moved, abs=0.005)
+    assert (drift.distance.value > 1e-3) == bool(shift)
+    assert {each.name: each.reference_rows for each in drift.segments} == {"north": 80, "south": 40}
+
+
+def test_damage_is_refused(tmp_path):
+    content = FIXTURE.read_bytes()
+    flipped = content[:300] + bytes([content[300] ^ 1]) + content[301:]
+    for damaged in (b"", b"a,b\n1,2\n", content[:-40], flipped):
+        (tmp_path / "bad.otdist").write_bytes(damaged)
+        with pytest.raises(StoreError, match="damaged"):
+            read_reference(str(tmp_path / "bad.otdist"))
+
+
+def test_a_newer_version_is_refused(tmp_path, monkeypatch):
+    reference = read_reference(str(FIXTURE))
+    with monkeypatch.context() as patch, (tmp_path / "new.otdist").open("wb") as file:
+        patch.setattr(stored, "FORMAT_VERSION", 2)
+        write_reference(reference, file)
+    with pytest.raises(StoreError, match="format version 2"):
+        read_reference(str(tmp_path / "new.otdist"))

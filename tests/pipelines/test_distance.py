@@ -1,0 +1,121 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+ADULT = (
+    "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"
+    "capital-gain,capital-loss,hours-per-week,native-country,income"
+)
+FIGURES = (
+    "distance",
+    "standard_error",
+    "noise_floor",
+    "p_value",
+    "columns",
+    "direction",
+    "segments",
+    "reference",
+)
+
+
+@pytest.fixture
+def distance(otdist, loans):
+    """Compare `current`, a data frame, with the loans."""
+
+    def run(current, *extra, reference="loans.csv", out="run", expect=0):
+        current.to_csv("now.csv", index=False)
+        return otdist("distance", reference, "now.csv", "--out", out, "--slices", 16, *extra, expect=expect)
+
+    return run
+
+
+def figures(result):
+    return {name: result[name] for name in FIGURES}
+
+
+def test_a_copy_with_its_columns_reordered_and_respelt_has_not_moved(distance, loans, result):
+    distance(loans[loans.columns[::-1]].rename(columns=str.upper), "--fail-above", 0)
+    assert (result()["distance"], result()["p_value"], result()["warnings"]) == (0, 1, [])
+
+
+def test_a_distance_above_the_limit_exits_3_with_its_results_written(distance, loans, result):
+    outcome = distance(loans.assign(income=loans.income + 12), "--fail-above", 0.05, expect=3)
+    assert "above 0.05" in outcome.err and result()["above_limit"] and Path("run/report.html").exists()
+    first = result()["columns"][0]
+    assert first["name"] == "income" == result()["direction"]["weights"][0]["name"]
+    assert first["distance"] == pytest.approx(12 / loans.income.std(ddof=0), abs=0.002)
+
+
+def test_a_stored_reference_gives_the_tables_own_numbers_without_the_table(distance, loans, result):
+    current = loans[::2].assign(balance=loans.balance * 1.2)
+    distance(current, "--store-reference", "--by", "region", "--where", "income > 35", "--seed", 4)
+    Path("loans.csv").unlink()
+    distance(current, "--by", "Region", reference="run/reference.otdist", out="again")
+    assert figures(result("again")) == figures(result())
+    assert result("again")["current"]["selected_rows"] == (current.income > 35).sum()
+    for option, message in [(("--seed", 0), "with --seed 4"), (("--exclude", "sex"), "without --exclude")]:
+        assert message in distance(current, *option, reference="run/reference.otdist", out="no", expect=2).err
+
+
+def test_a_cluster_gives_the_same_numbers(distance, loans, result, client):
+    current = pd.concat([loans] * 7).assign(income=np.random.default_rng(1).normal(51, 12, 21_000))
+    distance(current, "--by", "sex")
+    distance(current, "--by", "sex", "--scheduler", client.scheduler.address, out="cluster")
+    assert figures(result("cluster")) == figures(result())
+
+
+def test_mismatched_columns_are_named(distance, loans):
+    error = distance(loans.rename(columns={"income": "pay"}).drop(columns="sex"), expect=2).err
+    assert "lacks the reference's 'sex', 'income', and has 'pay'" in error
+    assert (
+        "'region' holds text in the reference, but numbers" in distance(loans.assign(region=1), expect=2).err
+    )
+    assert "--by" in distance(loans, "--by", "income", expect=2).err
+    assert not Path("run").exists()
+    assert "Only the current table has 'extra'" in distance(loans.assign(extra=1)).err
+
+
+def test_columns_that_empty_fill_or_turn_into_free_text_are_reported(distance, loans, result):
+    loans = loans.assign(note=None, version=1, shop=[f"s{k % 50}" for k in range(3000)], day="2024-01-01")
+    loans.to_csv("loans.csv", index=False)
+    words = [f"<b>{k}" if k % 5 else "north" for k in range(3000)]
+    distance(loans.assign(note="late", version=2, balance=None, shop=None, region=words, day="2024-01-02"))
+    moved = {column["name"]: column["distance"] for column in result()["columns"] if column["distance"]}
+    changed = dict.fromkeys(["note", "version", "balance", "shop", "day"], 1)
+    assert moved == pytest.approx(changed | {"region": 0.8})
+    assert all(any(repr(name) in warning for warning in result()["warnings"]) for name in moved)
+
+
+def test_tables_of_one_row_and_markup_in_levels(otdist, result):
+    Path("a.csv").write_text("x,y,c\n1,2,<b>\n")
+    Path("b.csv").write_text("x,y,c\n3,5,<script>\n")
+    otdist("distance", "a.csv", "b.csv", "--features", "x,y,c", "--by", "c", "--out", "run")
+    assert (result()["noise_floor"], result()["p_value"]) == (None, 1)
+    assert "&lt;script&gt;" in Path("run/report.html").read_text()
+
+
+def test_reading_options_go_to_the_table_that_is_text(otdist, loans, result):
+    otdist("ingest", "loans.csv", "--out", "loans.zarr")
+    loans.to_csv("german.csv", index=False, sep=";", decimal=",")
+    otdist("distance", "loans.zarr", "german.csv", "--decimal", ",", "--slices", 4, "--out", "run")
+    assert result()["distance"] == 0
+
+
+def test_adult_differs_only_in_how_income_is_spelt(otdist, public_data, result):
+    command = [
+        "distance",
+        public_data / "adult.data",
+        public_data / "adult.test",
+        "--names",
+        ADULT,
+        "--na",
+        "?",
+    ]
+    otdist(*command, "--out", "run")
+    first, *others = result()["columns"]
+    assert (first["name"], first["unseen"]["levels"]) == ("income", ["<=50K.", ">50K."])
+    assert all(column["p_value"] > 0.05 for column in others)
+    otdist(*command, "--exclude", "income", "--out", "rest")
+    assert result("rest")["p_value"] > 0.05
