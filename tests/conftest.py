@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -34,3 +35,11 @@ def start_cluster():
 def client(start_cluster):
     with start_cluster(2) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def hard_cases():
+    """Inputs that transport libraries have got wrong, with answers from exact arithmetic, by name."""
+    if not (path := SHARED / "cases" / "hard-inputs.json").is_file():
+        pytest.skip("the hard cases are not beside this checkout, in ../shared/cases")
+    return {case["id"]: case for case in json.loads(path.read_bytes())}

@@ -1,8 +1,11 @@
-"""Answers worked out independently of otdist, with SciPy and plain NumPy."""
+"""Answers worked out independently of otdist, with POT, SciPy and plain NumPy."""
 
 import numpy as np
+import ot
 from scipy import sparse
 from scipy.optimize import linprog
+from scipy.spatial.distance import cdist
+from scipy.special import rel_entr
 from scipy.stats import wasserstein_distance
 
 
@@ -59,3 +62,54 @@ def biased_population(rows, seed=0, dimensions=3, size=None, rate=0.6, noise=1.0
         2 * sensitive + outcome,
         np.rint((size or rows // 5) * shares).astype(int),
     )
+
+
+def weighted_clouds(seed, n=60, m=45, dimensions=3):
+    """Two clouds with uneven weights, some of them 0."""
+    rng = np.random.default_rng(seed)
+    a, b = (rng.random(size) * (rng.random(size) > 0.1) for size in (n, m))
+    return (
+        rng.normal(size=(n, dimensions)),
+        1.5 * rng.normal(size=(m, dimensions)) + 0.5,
+        a / a.sum(),
+        b / b.sum(),
+    )
+
+
+def tree_matrix(placed):
+    """The matrix form of Takezawa et al.: edge lengths w, and B, whose entry says that a row is below an edge."""
+    rows, lengths, below = len(placed.leaf), [placed.leaf], [np.eye(len(placed.leaf))]
+    for length, parents, cells in zip(placed.edges.lengths, placed.edges.parents, placed.cells, strict=True):
+        nodes = len(parents)
+        children, leaves = np.zeros((nodes, nodes)), np.zeros((nodes, rows))
+        children[parents[:-1], np.arange(nodes - 1)] = 1
+        leaves[cells[:rows], np.arange(rows)] = 1
+        lengths.append(length / len(placed.cells))
+        below.append(np.linalg.solve(np.eye(nodes) - children, leaves))
+    return np.concatenate(lengths), np.concatenate(below)
+
+
+def cost_matrix(x, y, cost="sqeuclidean"):
+    return cdist(np.asarray(x, float), np.asarray(y, float), {"l1": "cityblock"}.get(cost, cost))
+
+
+def entropic_plan(costs, a, b, epsilon):
+    """POT's log-domain solver run to convergence: the plan, its cost and its objective."""
+    a, b = (
+        np.full(k, 1 / k) if w is None else w / np.sum(w) for w, k in zip((a, b), costs.shape, strict=True)
+    )
+    plan, used = np.zeros(costs.shape), np.ix_(a > 0, b > 0)
+    plan[used] = ot.sinkhorn(
+        a[a > 0], b[b > 0], costs[used], epsilon, "sinkhorn_log", numItermax=10**5, stopThr=1e-12
+    )
+    cost = np.sum(plan[plan > 0] * costs[plan > 0])
+    return plan, cost, cost + epsilon * rel_entr(plan, np.outer(a, b)).sum()
+
+
+def marginal_error(result, costs, a, b):
+    """From the potentials alone, in float64."""
+    a, b = (
+        np.full(k, 1 / k) if w is None else w / np.sum(w) for w, k in zip((a, b), costs.shape, strict=True)
+    )
+    plan = np.outer(a, b) * np.exp((np.add.outer(result.f, result.g) - costs) / result.epsilon)
+    return np.abs(plan.sum(axis=1) - a).sum() + np.abs(plan.sum(axis=0) - b).sum()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from .source import MemorySource, Source
+from .source import DerivedSource, MemorySource, Source
 from .table import Table
 
 MAX_DIMENSIONS = 65_536
@@ -76,27 +76,49 @@ class TableSource(Source):
             yield lines.T
 
 
-def as_points(x: Any, role: str = "x") -> Source:
+def as_points(x: Any, role: str = "x", limit: int | None = MAX_DIMENSIONS) -> Source:
     """`x` as rows of shape (n, d). Whether they are finite is for the first pass to check."""
-    source = _as_source(x, role)
+    source = as_source(x, role)
     if len(source.shape) != 2:
         hint = "; for one column, use reshape(-1, 1)" if len(source.shape) == 1 else ""
         raise InputError(f"{role} must have shape (rows, columns), not {source.shape}{hint}")
     if 0 in source.shape:
         raise InputError(f"{role} is empty: its shape is {source.shape}")
-    if source.width > MAX_DIMENSIONS:
-        raise InputError(f"{role} has {source.width:,} columns; the limit is {MAX_DIMENSIONS:,}")
+    if limit and source.width > limit:
+        raise InputError(f"{role} has {source.width:,} columns; the limit is {limit:,}")
     return source
 
 
 def as_column(values: Any, rows: int, role: str) -> Source:
     """`values` as one number for each of `rows` rows."""
-    source = _as_source(values, role)
+    source = as_source(values, role)
     if source.shape != (rows,):
         raise InputError(
             f"{role} must hold one value for each of {rows:,} rows, but has shape {source.shape}"
         )
     return source
+
+
+def as_rows(values: Any, rows: int, role: str) -> Source:
+    """`values` as one number, or one line of them, for each of `rows` rows."""
+    source = as_source(values, role)
+    if source.shape[:1] != (rows,) or len(source.shape) > 2:
+        raise InputError(f"{role} must have shape ({rows},) or ({rows}, k), not {source.shape}")
+    return source
+
+
+def as_line(values: Any, role: str) -> Source:
+    """Numbers of shape (n,) or (n, 1), as points on a line."""
+    source = as_source(values, role)
+    if source.shape[1:] not in ((), (1,)) or not source.shape:
+        raise InputError(f"{role} must be one column of values, but has shape {source.shape}")
+    if isinstance(source, MemorySource):
+        return MemorySource(source.array.reshape(-1, 1))
+    return DerivedSource(_as_float_column, [source], 1)
+
+
+def _as_float_column(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float64).reshape(-1, 1)
 
 
 def as_floats(block: np.ndarray) -> np.ndarray:
@@ -116,7 +138,7 @@ def require_finite(block: np.ndarray, start: int, role: str, names: tuple[str, .
     raise InputError(f"{role} has {value} in row {start + row}{place}; drop or fill it first")
 
 
-def _as_source(x: Any, role: str) -> Source:
+def as_source(x: Any, role: str) -> Source:
     source = _wrap(x, role)
     if source.dtype.kind not in "biuf":
         raise InputError(f"{role} must hold real numbers, not {source.dtype}")

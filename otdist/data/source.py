@@ -1,9 +1,13 @@
 """Rows that a fold can read a range at a time, wherever they lie."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+
+_BLOCK_ROWS = 2**14
 
 
 class Source(ABC):
@@ -18,6 +22,8 @@ class Source(ABC):
     """Reading fewer rows than this saves nothing."""
     names: tuple[str, ...] | None = None
     """The columns' names, where they have any."""
+    block: int = _BLOCK_ROWS
+    """The most rows worth taking at once."""
     on_driver: bool = False
     """Only this process can read it, so workers are sent its rows instead."""
 
@@ -26,7 +32,8 @@ class Source(ABC):
 
     @property
     def width(self) -> int:
-        return self.shape[1] if len(self.shape) > 1 else 1
+        """The values in a row."""
+        return math.prod(self.shape[1:])
 
     @abstractmethod
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
@@ -73,16 +80,23 @@ class DerivedSource(Source):
     """`function(*blocks)` of other sources' rows, computed whenever it is read."""
 
     def __init__(
-        self, function: Callable[..., np.ndarray], inputs: Sequence[Source], width: int | None = None
+        self,
+        function: Callable[..., np.ndarray],
+        inputs: Sequence[Source],
+        width: int | None = None,
+        *,
+        dtype: Any = np.float64,
+        block: int = _BLOCK_ROWS,
     ) -> None:
         self.function, self.inputs = function, inputs
         self.shape = (len(inputs[0]),) if width is None else (len(inputs[0]), width)
-        self.dtype = np.dtype(np.float64)
+        self.dtype = np.dtype(dtype)
+        self.block = min(block, block_rows(*inputs))
         self.chunk_rows = max(source.chunk_rows for source in inputs)
         self.on_driver = any(source.on_driver for source in inputs)
 
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        size = block_rows(self, *self.inputs)
+        size = block_rows(self)
         for blocks in zip(*(source.blocks(start, stop, size) for source in self.inputs), strict=True):
             yield self.function(*blocks)
 
@@ -90,4 +104,4 @@ class DerivedSource(Source):
 def block_rows(*sources: Source) -> int:
     """How many rows a kernel takes at once: a power of two that keeps its buffers in the cache."""
     width = max(source.width for source in sources)
-    return min(2**14, max(2**6, 2 ** (20 - (width - 1).bit_length())))
+    return min(2 ** max(4, 20 - (width - 1).bit_length()), *(source.block for source in sources))

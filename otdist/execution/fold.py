@@ -33,12 +33,14 @@ def add(total: Any, partial: Any) -> Any:
 class Rows:
     """Sources of equal length, folded together as often as needed."""
 
-    def __init__(self, executor: Executor, *sources: Source, largest_run: int | None = None) -> None:
+    def __init__(
+        self, executor: Executor, *sources: Source, block: int | None = None, largest_run: int | None = None
+    ) -> None:
         self.executor, self.sources, self.passes = executor, sources, 0
         self.count, self.block = len(sources[0]), block_rows(*sources)
-        widest = max(source.width for source in sources)
+        widest = max(1, *(source.width for source in sources))
         wanted = min(_RUN_VALUES // widest, self.count // _FEWEST_RUNS, largest_run or self.count)
-        self.block = min(self.block, _power_of_two_within(largest_run or self.block))
+        self.block = _power_of_two_within(min(self.block, block or self.block, largest_run or self.block))
         unit = self.block * -(-max(source.chunk_rows for source in sources) // self.block)
         self.run = unit * max(1, wanted // unit)
         self._sent: dict[tuple[int, int], Any] = {}
@@ -62,7 +64,9 @@ class Rows:
         # Sources that workers read for themselves travel once, with the state.
         readable = [None if self._is_sent(source) else source for source in self.sources]
         arguments = ((*run, *(self._part(stage, k, *run) for k in range(len(readable)))) for run in runs)
-        partials = self.executor.map(stage, _scan_run, (task, state, readable, self.block), arguments)
+        partials = self.executor.map(
+            stage, _scan_run, (task, state, readable, self.block), arguments, alone=len(runs) == 1
+        )
         with progress.stage(stage.capitalize(), self.count) as advance:
             for (start, stop), partial in zip(runs, partials, strict=True):
                 advance(stop - start)

@@ -1,28 +1,29 @@
 """Write a result with one entry a row to Zarr, from the workers."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..data.points import ZarrSource
 from ..data.rows import RowArray
-from ..data.source import Source
+from ..data.source import MemorySource, Source
 from ..errors import InputError, StoreError
 from .fold import Blocks, Rows
 from .tasks import Executor
 
 Location = str | os.PathLike[str]
 _CHUNK_VALUES = 2**20
+_KEEP_ROWS = 2**22
 
 
 class _WrittenSource(ZarrSource):
-    """Our own output holds no NaN, which is its fill value: Zarr would pass a lost chunk off as that."""
+    """Our own output never holds its fill value, NaN or -1: Zarr would pass a lost chunk off as that."""
 
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         for piece in super().pieces(start, stop):
-            if np.isnan(piece).any():
+            if (np.isnan(piece) if self.dtype.kind == "f" else piece < 0).any():
                 raise StoreError(f"{self.url} has lost a chunk since it was written")
             yield piece
 
@@ -35,6 +36,28 @@ def check_output(out: Location | None) -> None:
         filesystem, path = fsspec.url_to_fs(os.fspath(out))
         if filesystem.exists(path):
             raise InputError(f"{out} exists already; remove it or choose another place")
+
+
+def within(folder: Location | None, name: str) -> str | None:
+    return None if folder is None else f"{os.fspath(folder).rstrip('/')}/{name}"
+
+
+def keeps_rows(inputs: Sequence[Source]) -> bool:
+    """Whether a result for each row of `inputs` stays in memory, or is computed again whenever it is read."""
+    return len(inputs[0]) <= _KEEP_ROWS or any(isinstance(source, MemorySource) for source in inputs)
+
+
+def kept_if_small(stage: str, values: Source, executor: Executor, inputs: Sequence[Source]) -> Source:
+    """`values`, which derive from `inputs`, computed once and for all if `keeps_rows`."""
+    if not keeps_rows(inputs):
+        return values
+    # Rows in this process are not worth a journey to the cluster and back.
+    rows = Rows(executor.local() if values.on_driver else executor, values)
+    return MemorySource(np.concatenate(rows.fold(stage, _collect)))
+
+
+def _collect(state: None, blocks: Blocks) -> list[np.ndarray]:
+    return [block for _, block in blocks]
 
 
 def deliver(
@@ -53,7 +76,7 @@ def deliver(
         shape=values.shape,
         chunks=(rows.run, *values.shape[1:]),
         dtype=values.dtype,
-        fill_value=np.nan,
+        fill_value=np.nan if values.dtype.kind == "f" else -1,
         compressors=None,
         attributes={**attributes, "complete": False},
     )

@@ -71,6 +71,14 @@ class Executor:
         self.client = client
         reuse_freed_memory()
 
+    def local(self) -> "Executor":
+        """For work too small to be worth a cluster's delays."""
+        return Executor()
+
+    def or_local(self) -> "Executor":
+        """For a result that has outlived its client."""
+        return self if self.client is None or self.client.status == "running" else self.local()
+
     @property
     def threads(self) -> int:
         return thread_count() if self.client is None else max(1, sum(self.client.nthreads().values()))
@@ -85,11 +93,19 @@ class Executor:
             return self.client.submit(_identity, value, key=_key(f"{stage} state"))
 
     def map(
-        self, stage: str, function: Callable[..., Result], state: Any, arguments: Iterable[tuple]
+        self,
+        stage: str,
+        function: Callable[..., Result],
+        state: Any,
+        arguments: Iterable[tuple],
+        alone: bool = False,
     ) -> Iterator[Result]:
-        """Yield `function(state, *each)` for each of `arguments`, in order, holding only a few at a time."""
+        """Yield `function(state, *each)` for each of `arguments`, in order, holding only a few at a time.
+
+        `alone` says that there is only one, which then needs no other thread.
+        """
         threads = self.threads
-        if self.client is None and threads == 1:
+        if self.client is None and (threads == 1 or alone):
             yield from (function(state, *each) for each in arguments)
             return
         pending: deque = deque()

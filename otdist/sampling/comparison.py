@@ -9,9 +9,8 @@ from ..data.points import as_column, as_points
 from ..execution.fold import Blocks, Rows
 from ..execution.tasks import Executor
 from ..randomness import stream
-from ..slicing.cells import Placement
 from ..slicing.directions import choose_directions
-from ..slicing.projections import Grid
+from ..slicing.fine import FineCells
 from .problem import HELD_VALUES, MAX_GROUPS, Problem, as_groups
 
 if TYPE_CHECKING:
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
 
 _SLICES = 64
 _DRAWS = 20
+_RESOLUTION = 128
 _BLOCK = 2**14
 
 
@@ -46,22 +46,21 @@ def compare_sample(
     copies = np.clip(HELD_VALUES / (4 * problem.size * x.width), 1, _DRAWS)
     needed = copies * np.maximum(quotas, problem.counts * problem.rate)
     pool = problem.hold(needed + 12 * np.sqrt(needed) + 64, int(rng.integers(2**62)))
-    grid = Grid(pool.x, choose_directions("orthogonal", _SLICES, x.width, rng))
-    population, sample = problem.rows.fold("compare samples", _histograms, (grid, rows))
+    cells = FineCells.around(pool.x, choose_directions("orthogonal", _SLICES, x.width, rng), _RESOLUTION)
+    population, sample = problem.rows.fold("compare samples", _histograms, (cells, rows))
 
-    def distance(histogram: np.ndarray, leaf: float) -> float:
-        # Rows beyond the bins count on both sides, so that one of them in the sample cancels nothing.
-        difference = histogram / problem.size - population[0] / len(x)
-        return grid.edges.distance(difference) + leaf / problem.size + population[1] / len(x)
+    def distance(histogram: np.ndarray) -> float:
+        return cells.edges.distance(histogram[:-1, 0] / problem.size - population[:-1, 0] / len(x))
 
     def random_sample(counts: np.ndarray) -> float:
         picks = zip(pool.members, counts, strict=True)
         places = np.concatenate(
             [each.start + rng.choice(each.stop - each.start, k, replace=False) for each, k in picks]
         )
-        histogram = grid.edges.zeros()
-        parts = (pool.x[places[start : start + _BLOCK]] for start in range(0, len(places), _BLOCK))
-        return distance(histogram, sum(_count_into(histogram, grid.place(part)) for part in parts))
+        histogram = cells.zeros()
+        for start in range(0, len(places), _BLOCK):
+            cells.count(pool.x[places[start : start + _BLOCK]], histogram)
+        return distance(histogram)
 
     def honest_counts() -> np.ndarray:
         positions = rng.choice(len(x), problem.size, replace=False)
@@ -70,7 +69,7 @@ def compare_sample(
         )
 
     return Comparison(
-        distance(*sample),
+        distance(sample),
         tuple(random_sample(quotas) for _ in range(_DRAWS)),
         tuple(random_sample(honest_counts()) for _ in range(_DRAWS)),
     )
@@ -88,16 +87,10 @@ def _count_chosen(rows: np.ndarray, blocks: Blocks) -> np.ndarray:
     return counts
 
 
-def _count_into(histogram: np.ndarray, placed: Placement) -> float:
-    """Count the rows, and return the sum of their leaf edges."""
-    placed.histogram(np.ones(len(placed.leaf)), into=histogram)
-    return float(placed.leaf.sum())
-
-
-def _histograms(state: tuple, blocks: Blocks) -> tuple[tuple[np.ndarray, float], ...]:
-    grid, rows = state
-    population, sample, leaves = grid.edges.zeros(), grid.edges.zeros(), np.zeros(2)
+def _histograms(state: tuple[FineCells, np.ndarray], blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
+    cells, rows = state
+    population, sample = cells.zeros(), cells.zeros()
     for start, x, _ in blocks:
-        leaves[0] += _count_into(population, grid.place(x))
-        leaves[1] += _count_into(sample, grid.place(x[_within(rows, start, len(x))]))
-    return (population, float(leaves[0])), (sample, float(leaves[1]))
+        cells.count(x, population)
+        cells.count(x[_within(rows, start, len(x))], sample)
+    return population, sample

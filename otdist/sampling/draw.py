@@ -8,7 +8,6 @@ import numpy as np
 
 from ..data.source import Source
 from ..execution.fold import Blocks, Rows
-from ..execution.tasks import Executor
 from ..kernels.cpu.picking import kd_order, pool_mass
 from ..randomness import row_key, stream
 from ..slicing.directions import choose_directions
@@ -25,9 +24,7 @@ def draw_rows(problem: Problem, inclusion: Source, seed: int, spread: bool) -> n
     # Where the candidates' features would not fit the driver, a projection of them orders the draw.
     affordable = max(2, HELD_VALUES // min(candidates, problem.population))
     axes = choose_directions("orthogonal", affordable, width, rng) if affordable < width else None
-    client = problem.executor.client
-    executor = problem.executor if client is None or client.status == "running" else Executor()
-    rows = Rows(executor, problem.groups, inclusion, *([problem.x] if spread else []))
+    rows = Rows(problem.executor.or_local(), problem.groups, inclusion, *([problem.x] if spread else []))
     pieces = rows.fold("draw", _candidates, (row_key(seed, "pool"), len(problem.quotas), most, axes))
     numbers, groups, mass, *features = (np.concatenate(field) for field in zip(*pieces, strict=True))
 

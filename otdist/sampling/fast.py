@@ -1,8 +1,8 @@
 """FastSBS and case-control sampling, as users call them."""
 
 import warnings
-from collections.abc import Callable
 from functools import partial
+from itertools import count, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,21 +13,21 @@ from ..errors import ConvergenceWarning, InputError
 from ..execution.outputs import Location, check_output, deliver
 from ..execution.tasks import Executor
 from ..randomness import stream
-from ..slicing.cells import Placement
-from ..slicing.directions import choose_directions
-from ..slicing.projections import Grid, ranked
+from ..slicing.trees import TreeShape
 from . import paper
 from .descent import Descent
 from .judge import EXACT_ROWS, Judge
 from .primal_dual import Fit
 from .problem import Problem, as_groups
 from .result import SamplingResult, Solution
+from .slicers import Projections, Slicer, Trees, default_slices
 from .table_solver import solve_by_passes, solve_held
 
 if TYPE_CHECKING:
     from distributed import Client
 
 MAX_SLICES = 2048
+_TREE_KINDS = {"trees": "farthest", "quadtrees": "quadtree"}
 LABEL = "Inclusion probabilities of a deliberately biased sample, made by otdist"
 
 
@@ -40,6 +40,8 @@ def fast_sbs(
     method: str = "primal-dual",
     slices: int | None = None,
     directions: Any = None,
+    depth: int = 5,
+    children: int = 5,
     tolerance: float | None = None,
     max_steps: int | None = None,
     fresh_slices: bool = False,
@@ -57,10 +59,11 @@ def fast_sbs(
         x: Points (n, d). They are not rescaled, so put the columns on one scale first.
         groups: Each row's group, a whole number from 0.
         quotas: How many rows to take from each group.
-        slicing: "projections".
+        slicing: "projections", "trees" (by farthest-point clustering) or "quadtrees".
         method: "primal-dual", for tables of any size, or "paper", the published Algorithm 1, in memory.
-        slices: How many slices to fit. By default 32 to 512, growing with d; 10 for "paper".
+        slices: How many slices to fit. By default 32 to 512, growing with d; 10 for trees or "paper".
         directions: A kind of random directions, or an array (slices, d).
+        depth, children: The shape of the trees.
         tolerance: By default "primal-dual" stops when the held-out distance stalls. With a tolerance it goes on
             until the objective is within that share of the lower bound. For "paper", the least L1 movement
             of the averaged probabilities (0.01).
@@ -71,7 +74,8 @@ def fast_sbs(
         client: A Dask client. Without one, the work runs on threads, with the same result.
         device: "cpu" or "auto".
     """
-    one_of("slicing", slicing, ["projections"])
+    if one_of("slicing", slicing, ["projections", *_TREE_KINDS]) != "projections" and directions is not None:
+        raise InputError("directions apply to slicing='projections' only")
     one_of("method", method, ["primal-dual", "paper"])
     slices = None if slices is None else whole("slices", slices, most=MAX_SLICES)
     tolerance = None if tolerance is None else number("tolerance", tolerance)
@@ -80,10 +84,19 @@ def fast_sbs(
         raise InputError("fresh_slices needs method='paper' and random directions")
     check_output(out)
     problem = Problem(x, groups, quotas, Executor(client, device))
-    if method == "paper":
-        solution = _as_published(problem, slices, directions, tolerance, max_steps, fresh_slices, seed)
+    width, rng, published = problem.x.width, stream(seed, "fitted slices"), method == "paper"
+    slicer: Slicer
+    if slicing == "projections":
+        kind = ("independent" if published else "spread") if directions is None else directions
+        slicer = Projections(
+            kind, slices or (paper.SLICES if published else default_slices(width)), width, rng
+        )
     else:
-        solution = _primal_dual(problem, slices, directions, tolerance, max_steps, seed)
+        slicer = Trees(TreeShape(slices or 10, depth, children, _TREE_KINDS[slicing]), rng)
+    if published:
+        solution = _as_published(problem, slicer, tolerance, max_steps, fresh_slices, seed)
+    else:
+        solution = _primal_dual(problem, slicer, tolerance, max_steps, seed)
     if not solution.converged:
         message = f"FastSBS stopped after {solution.steps:,} steps without converging; raise max_steps"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -122,64 +135,38 @@ def _group_rates(rates: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return rates[as_groups(groups)]
 
 
-def _default_slices(dimensions: int) -> int:
-    return 1 if dimensions == 1 else int(np.clip(8 * dimensions, min(96, 16 * dimensions), 512))
-
-
 def _primal_dual(
-    problem: Problem,
-    slices: int | None,
-    directions: Any,
-    tolerance: float | None,
-    max_steps: int | None,
-    seed: int,
+    problem: Problem, slicer: Slicer, tolerance: float | None, max_steps: int | None, seed: int
 ) -> Solution:
-    width, kind = problem.x.width, "spread" if directions is None else directions
-    axes = choose_directions(kind, slices or _default_slices(width), width, stream(seed, "fitted slices"))
     held = problem.subsample(seed)
     is_whole = len(held.rows) == problem.population
-    exact = is_whole and (tolerance is not None or problem.population <= EXACT_ROWS)
-    grid = None if exact else Grid(held.x, axes)
-    # Exact cells lose nothing to a wide range, so only truly wild rows are cut off.
-    placed = grid.place(held.x) if grid else ranked(held.x, axes, widen=5.0)
+    slices, placed = slicer.cut(
+        held.x, exactly=is_whole and (tolerance is not None or len(held.x) <= EXACT_ROWS)
+    )
     steps = max_steps or (1000 if tolerance is None else 20_000)
     descent = Descent(Fit(problem, held, placed), Judge(problem, held, seed), steps)
-    return (
-        solve_by_passes(descent, tolerance, grid)
-        if grid and not is_whole
-        else solve_held(descent, tolerance, grid)
-    )
+    if slices and not is_whole:
+        return solve_by_passes(descent, tolerance, slices)
+    return solve_held(descent, tolerance, slices)
 
 
 def _as_published(
-    problem: Problem,
-    slices: int | None,
-    directions: Any,
-    threshold: float | None,
-    max_steps: int | None,
-    fresh: bool,
-    seed: int,
+    problem: Problem, slicer: Slicer, threshold: float | None, max_steps: int | None, fresh: bool, seed: int
 ) -> Solution:
-    rng, width = stream(seed, "fitted slices"), problem.x.width
-    kind = "independent" if directions is None else directions
-    axes = choose_directions(kind, slices or paper.SLICES, width, rng)
-    if problem.population * (width + len(axes)) > paper.MAX_VALUES:
+    rng, width = stream(seed, "order of slices"), problem.x.width
+    if problem.population > (most := paper.MAX_VALUES // (width + slicer.count)):
         raise InputError(
-            f"method='paper' holds every row, and takes at most {paper.MAX_VALUES // (width + len(axes)):,} rows "
-            f"of {width} columns on {len(axes)} slices; use the default method"
+            f"method='paper' holds every row, and takes at most {most:,} rows of {width} columns "
+            f"on {slicer.count} slices; use the default method"
         )
     held = problem.hold(problem.counts, seed)
-    fixed = [ranked(held.x, axis[None]) for axis in axes]
-    next_slice: Callable[[], Placement] = (
-        (lambda: ranked(held.x, choose_directions(kind, 1, width, rng)))
-        if fresh
-        else (lambda: fixed[rng.integers(len(fixed))])
-    )
+    slices = slicer.one_by_one(held.x)
+    fixed = list(islice(slices, slicer.count))
     return paper.solve_as_published(
         problem,
         held,
         Judge(problem, held, seed),
-        next_slice,
+        slices if fresh else (fixed[rng.integers(len(fixed))] for _ in count()),
         lambda surplus: float(np.mean([placed.distance(surplus) for placed in fixed])),
         paper.THRESHOLD if threshold is None else threshold,
         max_steps or paper.MAX_STEPS,

@@ -7,10 +7,12 @@ from ..execution.fold import Blocks, Rows
 from ..randomness import stream
 from ..slicing.cells import Placement
 from ..slicing.directions import choose_directions
-from ..slicing.projections import Grid, ranked
+from ..slicing.fine import FineCells
+from ..slicing.projections import ranked
 from .problem import Problem, Subsample, surplus
 
 HELD_OUT_SLICES = 32
+RESOLUTION = 256
 EXACT_ROWS = 2048
 """Up to this many rows, a cell for each row costs no more than bins do."""
 
@@ -21,25 +23,23 @@ class Judge:
     def __init__(self, problem: Problem, held: Subsample, seed: int) -> None:
         self.problem, self.held = problem, held
         directions = choose_directions("spread", HELD_OUT_SLICES, problem.x.width, stream(seed, "held out"))
-        self.grid = Grid(held.x, directions)
+        self.cells = FineCells.around(held.x, directions, RESOLUTION)
         self.placed: Placement = (
-            ranked(held.x, directions) if problem.population <= EXACT_ROWS else self.grid.place(held.x)
+            ranked(held.x, directions) if problem.population <= EXACT_ROWS else self.cells.place(held.x)
         )
         self._correction = self.placed.edges.zeros()
-        spread = self.placed.spread(held.weights / problem.population)
-        self._extent = float(np.sum(self.placed.edges.lengths * spread)) / HELD_OUT_SLICES
 
     def on_subsample(self, mu: np.ndarray) -> float:
         mass = self.held.weights * self.problem.surplus(mu)
-        return self.placed.edges.distance(
-            self.placed.histogram(mass) + self._correction
-        ) + self.placed.leaf_cost(mass)
+        return self.placed.edges.distance(self.placed.histogram(mass) + self._correction)
 
     def sampling_error(self, mu: np.ndarray) -> float:
         """About how far the whole table would be if the subsample were at distance 0."""
-        weights = self.held.weights
-        variance = np.sum(weights * (weights - 1) * self.problem.surplus(mu) ** 2)
-        return float(np.sqrt(2 / np.pi * variance)) * self._extent
+        weights, edges = self.held.weights, self.placed.edges
+        if not (variances := weights * (weights - 1) * self.problem.surplus(mu) ** 2).any():
+            return 0.0
+        below = edges.flows(self.placed.histogram(variances))
+        return edges.cost(np.sqrt(2 / np.pi * below * np.maximum(1 - below / below[:, -1:], 0)))
 
     def correct(self, histogram: np.ndarray, mu: np.ndarray) -> None:
         """From now on estimate the whole table's distance, whose `histogram` was measured at `mu`."""
@@ -51,18 +51,15 @@ class Judge:
             return self.on_subsample(inclusion.read()[self.held.rows])
         rows, state = (
             Rows(problem.executor, problem.x, inclusion),
-            (self.grid, problem.size, problem.population),
+            (self.cells, problem.size, problem.population),
         )
-        histogram, leaf_cost = rows.fold("held-out distance", _measure, state)
         problem.rows.passes += 1
-        return self.grid.edges.distance(histogram) + leaf_cost
+        return self.cells.edges.distance(rows.fold("held-out distance", _measure, state))
 
 
-def _measure(state: tuple, blocks: Blocks) -> tuple[np.ndarray, float]:
-    grid, size, population = state
-    histogram, leaf_cost = grid.edges.zeros(), 0.0
+def _measure(state: tuple[FineCells, int, int], blocks: Blocks) -> np.ndarray:
+    cells, size, population = state
+    histogram = cells.edges.zeros()
     for _, x, mu in blocks:
-        placed, mass = grid.place(x), surplus(mu, size, population)
-        placed.histogram(mass, into=histogram)
-        leaf_cost += placed.leaf_cost(mass)
-    return histogram, leaf_cost
+        cells.place(x).histogram(surplus(mu, size, population), into=histogram)
+    return histogram

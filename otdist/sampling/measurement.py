@@ -8,8 +8,10 @@ import numpy as np
 
 from ..data.source import DerivedSource, MemorySource, Source
 from ..execution.fold import Blocks
+from ..execution.outputs import keeps_rows
 from ..kernels.cpu.inclusion import rescale, tally
 from ..slicing.cells import Slices
+from ..slicing.fine import FineCells
 from .descent import Descent, Snapshot
 from .primal_dual import Iterate
 from .problem import Problem, as_groups, surplus
@@ -60,7 +62,7 @@ class Measurement:
 
 class _Request(NamedTuple):
     slices: Slices
-    held_out: Slices
+    held_out: FineCells
     iterate: Iterate
     size: int
     population: int
@@ -71,15 +73,15 @@ class _Request(NamedTuple):
 class _Sums(NamedTuple):
     histograms: tuple[np.ndarray, ...]
     """Of the surplus: on the fitted slices, on the held-out ones, and case-control's on those."""
-    leaf_costs: np.ndarray
+    leaf_cost: np.ndarray
     tallied: np.ndarray
     probabilities: list[np.ndarray]
 
 
 def measure(descent: Descent, slices: Slices, snapshot: Snapshot, with_baseline: bool = False) -> Measurement:
     fit, judge, problem = descent.fit, descent.judge, descent.fit.problem
-    rates, keep = problem.rates if with_baseline else None, problem.keeps_rows()
-    request = _Request(slices, judge.grid, snapshot.iterate, problem.size, problem.population, rates, keep)
+    rates, keep = problem.rates if with_baseline else None, keeps_rows(problem.rows.sources)
+    request = _Request(slices, judge.cells, snapshot.iterate, problem.size, problem.population, rates, keep)
     sums = problem.rows.fold("solver pass", _scan, request)
     rescaling = Rescaling(problem, sums.tallied)
     # Rescaling moves about a thousandth of the mass, and the subsample tells where closely enough.
@@ -97,10 +99,9 @@ def measure(descent: Descent, slices: Slices, snapshot: Snapshot, with_baseline:
         held_out,
         sums.tallied[0],
         rescaling,
-        objective=slices.edges.distance(fitted + fit.placed.histogram(moved)) + float(sums.leaf_costs[0]),
-        held_out=judge.grid.edges.distance(held_out + judge.placed.histogram(moved))
-        + float(sums.leaf_costs[1]),
-        baseline=judge.grid.edges.distance(baseline) + float(sums.leaf_costs[2]),
+        objective=slices.edges.distance(fitted + fit.placed.histogram(moved)) + float(sums.leaf_cost[0]),
+        held_out=judge.cells.edges.distance(held_out + judge.placed.histogram(moved)),
+        baseline=judge.cells.edges.distance(baseline),
     )
 
 
@@ -113,17 +114,16 @@ def _scan(request: _Request, blocks: Blocks) -> _Sums:
     histograms = tuple(
         slices.edges.zeros() for slices in (request.slices, request.held_out, request.held_out)
     )
-    sums = _Sums(histograms, np.zeros(3), np.zeros((2, group_count)), [])
+    sums = _Sums(histograms, np.zeros(1), np.zeros((2, group_count)), [])
     for _, x, groups in blocks:
         groups, fitted, held_out = as_groups(groups), request.slices.place(x), request.held_out.place(x)
         mu = request.iterate.probabilities(fitted, groups)
         mass = surplus(mu, size, population)
-        measured = [(fitted, mass), (held_out, mass)]
+        fitted.histogram(mass, into=histograms[0])
+        held_out.histogram(mass, into=histograms[1])
         if request.baseline_rates is not None:
-            measured.append((held_out, surplus(request.baseline_rates, size, population)[groups]))
-        for k, (placed, mass) in enumerate(measured):
-            placed.histogram(mass, into=histograms[k])
-            sums.leaf_costs[k] += placed.leaf_cost(mass)
+            held_out.histogram(surplus(request.baseline_rates, size, population)[groups], into=histograms[2])
+        sums.leaf_cost[0] += fitted.leaf_cost(mass)
         sums.tallied[:] += tally(mu, groups, size / population, group_count)
         if request.keep:
             sums.probabilities.append(mu)

@@ -1,12 +1,13 @@
 """Algorithm 1 of Yamamoto and Hara (ACML 2024): mirror descent on one slice a step, in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from .. import progress
 from ..data.source import MemorySource
 from ..slicing.cells import Placement
+from ..slicing.projections import Frame
 from .judge import Judge
 from .problem import Problem, Subsample
 from .result import Check, Solution
@@ -23,18 +24,21 @@ def solve_as_published(
     problem: Problem,
     held: Subsample,
     judge: Judge,
-    next_slice: Callable[[], Placement],
+    slices: Iterator[Placement],
     objective: Callable[[np.ndarray], float],
     threshold: float,
     max_steps: int,
 ) -> Solution:
     """Stop when the weighted mean of the iterates moves less than `threshold` in L1.
 
-    The step size is 1 / (3 K sqrt(step)), as in the authors' code.
+    The step size is 1 / (3 K sqrt(step)), as in the authors' code. That suits standardised features, so it
+    is adjusted for points on a very different scale.
     """
     groups, quotas = held.groups.astype(np.intp), problem.quotas
     mu = problem.rates[groups]
     mean, weight, row_quotas = mu.copy(), 0.0, quotas[groups]
+    unit = Frame.around(held.x).unit
+    row_quotas = row_quotas * (np.clip(unit, 0.25, 4) / unit)
 
     def check(step: int, mu: np.ndarray) -> Check:
         return Check(step, objective(problem.surplus(mu)), judge.on_subsample(mu))
@@ -44,7 +48,7 @@ def solve_as_published(
         while not converged and (step := history[-1].step) < max_steps:
             for step in range(step + 1, min(max(2 * step, 25), max_steps) + 1):  # noqa: B020
                 rate = 1 / (3 * problem.size * np.sqrt(step))
-                exponent = -rate * row_quotas * next_slice().subgradient(problem.surplus(mu))
+                exponent = -rate * row_quotas * next(slices).subgradient(problem.surplus(mu))
                 mu = _reweighted(mu, exponent, held.members, quotas)
                 weight += rate
                 move = (rate / weight) * (mu - mean)

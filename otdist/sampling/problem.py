@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..data.points import as_array, as_column, as_floats, as_points, require_finite
-from ..data.source import MemorySource, Source
+from ..data.source import Source
 from ..errors import InputError
 from ..execution.fold import Blocks, Rows
+from ..execution.outputs import kept_if_small
 from ..execution.tasks import Executor
 from ..kernels.cpu.picking import keep_at_rates
 from ..randomness import row_key
@@ -17,7 +18,6 @@ MAX_GROUPS = 4096
 HELD_VALUES = 2**24
 """The most feature values that a subsample brings to the driver, unless it would then be too small to use."""
 _HOLD_ALL = 2**16
-_KEEP_ROWS = 2**22
 _FEWEST_A_GROUP = 64
 
 
@@ -57,13 +57,8 @@ class Problem:
         """Each group's inclusion probability under case-control sampling."""
         return self.quotas / np.maximum(self.counts, 1)
 
-    def keeps_rows(self) -> bool:
-        """Whether a number for each row stays in memory, or is computed again whenever it is read."""
-        in_memory = any(isinstance(source, MemorySource) for source in (self.x, self.groups))
-        return in_memory or self.population <= _KEEP_ROWS
-
     def by_row(self, values: Source) -> Source:
-        return MemorySource(values.read()) if self.keeps_rows() else values
+        return kept_if_small("probabilities", values, self.executor, self.rows.sources)
 
     def surplus(self, mu: np.ndarray) -> np.ndarray:
         return surplus(mu, self.size, self.population)
@@ -100,13 +95,22 @@ def as_groups(block: np.ndarray) -> np.ndarray:
 
 
 def _checked_quotas(given: Any) -> np.ndarray:
+    if hasattr(given, "keys"):
+        # A dict or a pandas Series says which group each count is for, and its order may be any.
+        if sorted(map(str, given.keys())) != sorted(map(str, range(len(given)))):
+            raise InputError(
+                f"quotas must be labelled 0 to {len(given) - 1}, as the groups are, or be a list"
+            )
+        given = [count for _, count in sorted(given.items(), key=lambda item: int(item[0]))]
     quotas = as_array(given, "quotas")
     if quotas.ndim != 1 or not 0 < len(quotas) <= MAX_GROUPS:
         raise InputError(
             f"quotas must list one count for each of 1 to {MAX_GROUPS:,} groups, not {quotas.shape}"
         )
-    for group in np.flatnonzero(~np.isfinite(quotas) | (quotas < 0) | (quotas != np.floor(quotas)))[:1]:
-        raise InputError(f"quotas must be whole numbers from 0, but group {group} has {quotas[group]}")
+    for group in np.flatnonzero(~(quotas < 1e15) | (quotas < 0) | (quotas != np.floor(quotas)))[:1]:
+        raise InputError(
+            f"quotas must be whole numbers from 0 to 1e15, but group {group} has {quotas[group]}"
+        )
     if not quotas.any():
         raise InputError("every quota is 0, so there is nothing to sample")
     return quotas.astype(np.int64)

@@ -33,13 +33,25 @@ class Edges:
 
     def distance(self, histogram: np.ndarray) -> float:
         """The mean W1 over slices, from the difference of two histograms."""
-        return self.cost(self.flows(histogram))
+        flows = self.flows(histogram)
+        # What rounding leaves of the total must not be carried along the long, empty edges past the last row.
+        return self.cost(flows if self.parents is not None else _without_remainder(flows, histogram))
+
+    def distances(self, histogram: np.ndarray) -> np.ndarray:
+        """The same on each slice."""
+        return np.sum(self.lengths * np.abs(self.flows(histogram)), axis=1)
 
     def potentials(self, duals: np.ndarray) -> np.ndarray:
         """Each cell's share of the mean potential, from one dual in [-1, 1] an edge."""
         table = self.lengths * duals / len(self)
         sweep_down(table, self.parents)
         return table
+
+
+def _without_remainder(flows: np.ndarray, histogram: np.ndarray) -> np.ndarray:
+    """Flows on paths, summed from the nearer end: from the far one, beyond half of the histogram's movement."""
+    moved = np.cumsum(np.abs(histogram), axis=1)
+    return np.where(moved > moved[:, -1:] / 2, flows - flows[:, -1:], flows)
 
 
 @dataclass(frozen=True)

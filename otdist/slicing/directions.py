@@ -1,10 +1,16 @@
-"""Random unit directions."""
+"""Random unit directions. Orthogonal and Hadamard ones follow Rowland et al., AISTATS 2019."""
 
 from typing import Any
 
 import numpy as np
 
+from ..data.points import as_array
 from ..errors import InputError
+
+# In fewer dimensions these products take too few distinct values to pass for uniform.
+_FEWEST_FOR_HADAMARD = 16
+_SPREADING_STEPS = 40
+_MOST_SPREAD = 2048
 
 
 def _independent(slices: int, dimensions: int, rng: np.random.Generator) -> np.ndarray:
@@ -19,10 +25,28 @@ def _orthogonal(slices: int, dimensions: int, rng: np.random.Generator) -> np.nd
     return haar.transpose(0, 2, 1).reshape(-1, dimensions)[:slices]
 
 
+def _hadamard(slices: int, dimensions: int, rng: np.random.Generator) -> np.ndarray:
+    """Rows of products of three Hadamard and random sign matrices, cut back from a power of two."""
+    if dimensions < _FEWEST_FOR_HADAMARD:
+        return _orthogonal(slices, dimensions, rng)
+    size, blocks, missing = block_size("hadamard", dimensions), [], slices
+    while missing:
+        rows = np.zeros((min(missing, size), size))
+        rows[np.arange(len(rows)), rng.permutation(size)[: len(rows)]] = 1
+        for signs in rng.choice([-1.0, 1.0], (3, size)):
+            for half in 2 ** np.arange(size.bit_length() - 1):
+                pairs = rows.reshape(len(rows), -1, 2, half)
+                rows = np.stack([pairs[:, :, 0] + pairs[:, :, 1], pairs[:, :, 0] - pairs[:, :, 1]], axis=2)
+            rows = rows.reshape(len(rows), size) * signs
+        blocks.append(rows[rows[:, :dimensions].any(axis=1), :dimensions])
+        missing -= len(blocks[-1])
+    return np.concatenate(blocks)
+
+
 def _spread(slices: int, dimensions: int, rng: np.random.Generator) -> np.ndarray:
     """Orthogonal directions pushed apart, so that few of them stand well for all."""
     axes = _orthogonal(slices, dimensions, rng)
-    for _ in range(_SPREADING_STEPS if slices > dimensions > 1 else 0):
+    for _ in range(_SPREADING_STEPS if _MOST_SPREAD >= slices > dimensions > 1 else 0):
         cosines = axes @ axes.T
         np.fill_diagonal(cosines, 0)
         squares = cosines * cosines
@@ -34,8 +58,15 @@ def _spread(slices: int, dimensions: int, rng: np.random.Generator) -> np.ndarra
     return axes
 
 
-_SPREADING_STEPS = 40
-_KINDS = {"independent": _independent, "orthogonal": _orthogonal, "spread": _spread}
+_KINDS = {"independent": _independent, "orthogonal": _orthogonal, "hadamard": _hadamard, "spread": _spread}
+
+
+def block_size(directions: Any, dimensions: int) -> int:
+    """How many successive directions of this kind depend on one another."""
+    if not isinstance(directions, str) or directions == "independent":
+        return 1
+    padded = directions == "hadamard" and dimensions >= _FEWEST_FOR_HADAMARD
+    return 1 << (dimensions - 1).bit_length() if padded else dimensions
 
 
 def choose_directions(directions: Any, slices: int, dimensions: int, rng: np.random.Generator) -> np.ndarray:
@@ -44,7 +75,7 @@ def choose_directions(directions: Any, slices: int, dimensions: int, rng: np.ran
         if directions not in _KINDS:
             raise InputError(f"directions must be an array or one of {', '.join(_KINDS)}, not {directions!r}")
         directions = _KINDS[directions](slices, dimensions, rng)
-    axes = np.array(directions, np.float64, order="C")
+    axes = np.array(as_array(directions, "directions"), np.float64, order="C")
     if axes.ndim != 2 or not len(axes) or axes.shape[1] != dimensions:
         raise InputError(f"directions must have shape (slices, {dimensions}), not {axes.shape}")
     lengths = np.linalg.norm(axes, axis=1, keepdims=True)

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..data.cloud import thinned
 from ..data.points import as_floats
 from ..errors import InputError
 from ..execution.tasks import split_over_threads
 from ..kernels.cpu.projection import interpolate, locate, project
 from .cells import Edges, Placement, Slices
+from .line import ordering
 
 _RANGE_ROWS = 3072
 
@@ -35,11 +37,13 @@ class Frame:
         return z
 
 
-def thinned(x: np.ndarray, rows: int) -> np.ndarray:
-    """At most `rows` rows from all over `x`, at steps that follow no period in it."""
-    if len(x) <= rows:
-        return x
-    return x[np.sort((np.arange(rows) * (np.sqrt(5) - 1) / 2 % 1 * len(x)).astype(np.int64))]
+def middle_and_spread(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each sorted line, its median, and the median distance from there of the values that are elsewhere."""
+    n = ordered.shape[1]
+    middle = ordered[:, n // 2]
+    distances = np.sort(np.abs(ordered - middle[:, None]), axis=1)
+    tied = np.sum(distances == 0, axis=1)
+    return middle, distances[np.arange(len(ordered)), np.minimum((n + tied) // 2, n - 1)]
 
 
 def bulk_range(ordered: np.ndarray, widen: float) -> tuple[np.ndarray, np.ndarray]:
@@ -47,13 +51,13 @@ def bulk_range(ordered: np.ndarray, widen: float) -> tuple[np.ndarray, np.ndarra
 
     A wild value would otherwise claim all the cells, and its long edge would set the solver's step size.
     """
-    n = ordered.shape[1]
-    rarest, rare = max(n // 1000, min(2, n // 20)), n // 50
-    low, high = ordered[:, rarest], ordered[:, -1 - rarest]
-    # More than a thousandth of the rows may be wild: a code such as 999999 for "unknown".
-    inner = ordered[:, -1 - rare] - ordered[:, rare]
-    reach = np.where(inner > 0, 20 * inner, np.inf)
-    low, high = np.maximum(low, ordered[:, rare] - reach), np.minimum(high, ordered[:, -1 - rare] + reach)
+    n, (middle, spread) = ordered.shape[1], middle_and_spread(ordered)
+    rarest = max(n // 1000, min(2, n // 20))
+    # Far more than a thousandth of the rows may be wild: a code such as 99999 for "unknown".
+    low, high = (
+        np.maximum(ordered[:, rarest], middle - 40 * spread),
+        np.minimum(ordered[:, -1 - rarest], middle + 40 * spread),
+    )
     margin = np.where(high > low, widen * (high - low), np.inf)
     return np.maximum(low - margin, ordered[:, 0] - margin / 8), np.minimum(
         high + margin, ordered[:, -1] + margin / 8
@@ -67,7 +71,7 @@ class Grid(Slices):
         self.frame, self.directions, self.bins = Frame.around(sample), directions, bins
         self.axes = directions.astype(np.float32)
         ordered = np.sort(self.frame.project(thinned(sample, _RANGE_ROWS), self.axes), axis=1)
-        low, high = bulk_range(_representable(ordered), 0.5)
+        low, high = bulk_range(representable(ordered), 0.5)
         # Where nearly all rows are tied, the few others set the range.
         self.low = np.where(np.isfinite(low), low, ordered[:, 0])
         high = np.where(np.isfinite(high), high, ordered[:, -1])
@@ -81,7 +85,7 @@ class Grid(Slices):
         cells, outside = locate(
             as_floats(x), frame.centre, 1 / frame.unit, self.axes, self.low, self.high, self.bins
         )
-        return Placement(self.edges, cells, _representable(outside).astype(np.float64) * frame.unit)
+        return Placement(self.edges, cells, representable(outside).astype(np.float64) * frame.unit)
 
     def certify(self, x: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # Interpolated, the potential is 1-Lipschitz on the whole line, so the bins cost the bound nothing.
@@ -102,9 +106,10 @@ def ranked(x: np.ndarray, directions: np.ndarray, widen: float = np.inf) -> Plac
 
     def rank(part: slice) -> None:
         z = frame.project(x, directions[part])
-        order = np.argsort(z, axis=1)
-        np.put_along_axis(cells[part], order, np.arange(len(x), dtype=cells.dtype)[None], axis=1)
-        ordered = np.take_along_axis(z, order, axis=1)
+        ordered = np.empty_like(z)
+        for positions, line, ranks in zip(z, ordered, cells[part], strict=True):
+            line[:], order = ordering(positions)
+            ranks[order] = np.arange(len(x))
         if widen < np.inf:
             low, high = (end[:, None] for end in bulk_range(ordered, widen))
             outside[part], ordered = np.abs(z - z.clip(low, high)), ordered.clip(low, high)
@@ -114,7 +119,7 @@ def ranked(x: np.ndarray, directions: np.ndarray, widen: float = np.inf) -> Plac
     return Placement(Edges(lengths), cells, outside.mean(axis=0) * frame.unit)
 
 
-def _representable(values: np.ndarray) -> np.ndarray:
+def representable(values: np.ndarray) -> np.ndarray:
     if not np.isfinite(values).all():
         raise InputError("some rows lie over 1e35 times farther out than the rest; drop or correct them")
     return values

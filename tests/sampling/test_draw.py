@@ -58,3 +58,13 @@ def test_comparisons_match_scipy(rows):
     assert comparison.sample == pytest.approx(sliced_distance(x, indicator(sample, rows)), rel=0.15)
     assert np.mean(comparison.honest) == pytest.approx(np.mean(honest), rel=0.2)
     assert np.mean(comparison.case_control) > 1.5 * np.mean(comparison.honest)
+
+
+def test_far_rows_cancel_between_a_sample_and_its_population():
+    x, groups, _ = biased_population(4000)
+    x[:20, 1] = 99999
+    half = np.arange(0, 4000, 2)
+    assert compare_sample(x, groups, np.arange(4000)).sample == 0
+    assert compare_sample(x, groups, half).sample == pytest.approx(
+        sliced_distance(x, indicator(half, 4000)), rel=0.15
+    )

@@ -6,7 +6,7 @@ import zarr
 from references import biased_population, sliced_distance, unit_directions
 
 import otdist
-from otdist.sampling import problem
+from otdist.execution import outputs
 
 
 def solved(x, groups, quotas, **options):
@@ -49,6 +49,23 @@ def test_quality_holds_on_awkward_features(kind, rows):
     assert gain(x.astype(float), groups, quotas, mu) > 4
     if kind == "wild outlier":
         assert gain(np.delete(x, 17, 0), np.delete(groups, 17), quotas, np.delete(mu, 17)) > 4
+
+
+@pytest.mark.parametrize("rows", [1_500, 5_000, 100_000])
+@pytest.mark.parametrize("share", [0.005, 0.03])
+def test_a_code_for_unknown_spoils_neither_the_fit_nor_the_figures(rows, share):
+    x, groups, quotas = biased_population(rows, size=300, noise=2.0)
+    known = np.random.default_rng(1).random(rows) > share
+    x[~known, 1] = 99999
+    result, plain = otdist.fast_sbs(x, groups, quotas), otdist.case_control(x, groups, quotas)
+    assert result.held_out == pytest.approx(sliced_distance(x, result.inclusion), rel=0.15)
+    assert result.case_control == pytest.approx(sliced_distance(x, plain.inclusion), rel=0.15)
+    assert gain(x[known], groups[known], quotas, np.asarray(result.inclusion)[known]) > 3
+
+
+def test_labelled_quotas_go_by_their_labels():
+    for quotas in {1: 1, 0: 2}, pd.Series({1: 1, 0: 2}):
+        assert list(otdist.case_control(np.eye(4), [0, 0, 1, 1], quotas).inclusion) == [1, 1, 0.5, 0.5]
 
 
 def test_quality_holds_on_a_table_sorted_by_group():
@@ -145,7 +162,7 @@ def test_every_kind_of_points_gives_the_same_answer(kind, tmp_path, client):
 def test_probabilities_too_many_to_keep_are_computed_when_read(tmp_path, monkeypatch):
     x, groups, quotas = biased_population(100_000, size=300)
     expected = otdist.fast_sbs(x, groups, quotas)
-    monkeypatch.setattr(problem, "_KEEP_ROWS", 10)
+    monkeypatch.setattr(outputs, "_KEEP_ROWS", 10)
     stored = [
         zarr.create_array(tmp_path / name, data=a, chunks=(4096, *a.shape[1:]))
         for name, a in [("x", x), ("g", groups)]
@@ -193,6 +210,8 @@ def test_stopping_early_warns(method, rows):
         ({"groups": [0, 0.5, 1]}, "row 1 has 0.5"),
         ({"quotas": [2, 2]}, "group 1 has 1 rows but a quota of 2.* is 2"),
         ({"quotas": [0.5, 1]}, "whole numbers"),
+        ({"quotas": [10**19, 1]}, "whole numbers"),
+        ({"quotas": {"a": 1, "b": 1}}, "labelled 0 to 1"),
         ({"quotas": [0, 0]}, "nothing to sample"),
         ({"directions": np.ones((2, 3))}, r"shape \(slices, 2\)"),
         ({"directions": np.zeros((2, 2))}, "not zero"),

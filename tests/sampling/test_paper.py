@@ -33,14 +33,15 @@ def test_fixed_and_fresh_slices_beat_case_control(fresh):
 
 
 def test_probabilities_above_1_are_capped_and_the_moved_mass_is_reported():
-    x, groups, quotas = biased_population(1000, size=400, rate=0.4, noise=0.0)
+    x, groups, quotas = biased_population(1000, size=500, rate=0.4, noise=0.0)
     result = otdist.fast_sbs(x, groups, quotas, method="paper")
     assert result.capped_mass > 0.01
     assert np.max(result.inclusion) == 1
     np.testing.assert_allclose(np.bincount(groups, result.inclusion), quotas)
 
 
-def test_unscaled_features_do_not_overflow():
-    x, groups, quotas = biased_population(300)
-    result = otdist.fast_sbs(x * 1e6, groups, quotas, method="paper", tolerance=0.5)
-    np.testing.assert_allclose(np.bincount(groups, result.inclusion), quotas)
+@pytest.mark.parametrize("scale", [1e-8, 1e6])
+def test_features_on_another_scale_are_solved_too(scale):
+    x, groups, quotas = biased_population(1000, noise=2.0)
+    result = otdist.fast_sbs(x * scale, groups, quotas, method="paper")
+    assert result.held_out < 0.5 * result.case_control

@@ -64,8 +64,8 @@ def scatter(cells: np.ndarray, mass: np.ndarray, table: np.ndarray) -> None:
             t3[b3] += second
     for s in range(len(table)):
         line, found = table[s], cells[s]
-        for i in range(paired if s < whole else 0, len(mass)):
-            line[found[i]] += mass[i]
+        for row in range(paired if s < whole else 0, len(mass)):
+            line[found[row]] += mass[row]
 
 
 @kernel

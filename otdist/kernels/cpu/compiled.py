@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Callable
 from functools import cache
@@ -18,11 +19,18 @@ _HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": T
 
 
 @cache
-def _cache_folder() -> str | None:
-    """A writable folder named after all the kernels' source, as numba notices edits to one file only."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+def _digest(module: str) -> str:
+    """Of a module here and of those that it imports from here, since numba notices edits to one file only."""
+    source = Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
+    imported = map(_digest, re.findall(r"^from \.(\w+) import", source, re.MULTILINE))
+    return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()[:16]
+
+
+@cache
+def _cache_folder(module: str) -> str | None:
+    """Where a module's machine code is kept; None if nothing can be written there."""
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("otdist")
-    folder = Path(root, f"kernels-{hashlib.sha256(sources).hexdigest()[:16]}")
+    folder = Path(root, f"{module}-{_digest(module)}")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -34,7 +42,7 @@ def _cache_folder() -> str | None:
 def kernel(function: Callable, **options: Any) -> Callable:
     """Compile on first call, and keep the machine code on disk where that is possible."""
     compiled = numba.njit(**(_OPTIONS | options))(function)
-    if folder := _cache_folder():
+    if folder := _cache_folder(function.__module__.rpartition(".")[2]):
         users_folder = numba.config.CACHE_DIR  # type: ignore[attr-defined]
         numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
         try:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
+from .compiled import inline
 from .simd import maximum, minimum, multiply_add, times_power_of_two
 
 LOG2_E = float(np.log2(np.e))
@@ -21,17 +22,27 @@ def _coefficients(degree: int) -> tuple[float, ...]:
 _PRECISIONS = {32: (_coefficients(5), 1.5 * 2**23, 100.0), 64: (_coefficients(11), 1.5 * 2**52, 900.0)}
 
 
-def exp2(x: Any) -> Any:
-    """2**x, with x clipped to +-100 in float32 and +-900 in float64. For use in kernels only."""
+def lowest_exponent(values: Any) -> Any:
+    """The least x that `exp2_within_range` takes, for an array or a vector. For use in kernels only."""
     raise NotImplementedError
 
 
-@overload(exp2, jit_options={"forceinline": True})
-def _exp2(x):  # type: ignore[no-untyped-def]
-    coefficients, rounder, limit = _PRECISIONS[x.dtype.bitwidth]
+def exp2_within_range(x: Any) -> Any:
+    """2**x, for x within +-100 in float32 and +-900 in float64. For use in kernels only."""
+    raise NotImplementedError
+
+
+@overload(lowest_exponent, jit_options={"forceinline": True})
+def _lowest_exponent(values):  # type: ignore[no-untyped-def]
+    limit = _PRECISIONS[values.dtype.bitwidth][2]
+    return lambda values: -limit
+
+
+@overload(exp2_within_range, jit_options={"forceinline": True})
+def _exp2_within_range(x):  # type: ignore[no-untyped-def]
+    coefficients, rounder, _ = _PRECISIONS[x.dtype.bitwidth]
 
     def compute(x):  # type: ignore[no-untyped-def]
-        x = minimum(maximum(x, -limit), limit)
         nearest = x + rounder
         fraction = x - (nearest - rounder)
         power = multiply_add(fraction, coefficients[0], coefficients[1])
@@ -40,3 +51,9 @@ def _exp2(x):  # type: ignore[no-untyped-def]
         return times_power_of_two(power, nearest)
 
     return compute
+
+
+@inline
+def exp2(x: Any) -> Any:
+    """2**x, with x clipped to that range."""
+    return exp2_within_range(minimum(maximum(x, lowest_exponent(x)), -lowest_exponent(x)))

@@ -156,6 +156,35 @@ def absolute(typing: Any, a: Any) -> Any:
 
 
 @intrinsic
+def floor(typing: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, a: _llvm(builder, "floor", a), a)
+
+
+@intrinsic
+def square_root(typing: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, a: _llvm(builder, "sqrt", a), a)
+
+
+@intrinsic
+def copy_sign(typing: Any, a: Any, b: Any) -> Any:
+    return _lanewise(lambda builder, a, b: _llvm(builder, "copysign", a, b), a, b)
+
+
+@intrinsic
+def linear_log2(typing: Any, a: Any) -> Any:
+    """log2 at powers of two and linear between them, read off the bits of positive float32 numbers."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        whole = ir.VectorType(_LANE, a.lanes)
+        above_one = builder.sub(builder.bitcast(value, whole), ir.Constant(whole, [127 << 23] * a.lanes))
+        return builder.fmul(
+            builder.sitofp(above_one, value.type), ir.Constant(value.type, [2.0**-23] * a.lanes)
+        )
+
+    return _lanewise(emit, a)
+
+
+@intrinsic
 def times_power_of_two(typing: Any, a: Any, exponent: Any) -> Any:
     """`a` * 2**k, where the lowest bits of `exponent`'s significand hold k, and the result is a normal number."""
     bits, significand = a.dtype.bitwidth, 23 if a.dtype.bitwidth == 32 else 52

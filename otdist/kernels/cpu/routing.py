@@ -1,0 +1,132 @@
+"""Grow a tree of clusters, and route rows down it.
+
+Nodes are numbered as they are made, from the root at 0, and a node's children are consecutive. `children` holds
+each node's first child and their number. A row goes to the child with the nearest centre.
+"""
+
+import numpy as np
+
+from .compiled import inline, kernel, summing
+from .picking import row_uniform
+
+_QUADTREE_COLUMNS = 6
+
+
+@summing
+def _squared_distance(first: np.ndarray, i: int, second: np.ndarray, j: int) -> float:
+    total = 0.0
+    for k in range(first.shape[1]):
+        total += (first[i, k] - second[j, k]) ** 2
+    return total
+
+
+@inline
+def _farthest_points(
+    x: np.ndarray, rows: np.ndarray, first: int, most: int, centres: np.ndarray
+) -> np.ndarray:
+    """Choose up to `most` centres, each the row farthest from those before. Returns each row's nearest."""
+    nearest, distances, chosen = np.zeros(len(rows), np.int64), np.full(len(rows), np.inf), first
+    for child in range(most):
+        centres[child] = x[rows[chosen]]
+        for i in range(len(rows)):
+            distance = _squared_distance(x, rows[i], centres, child)
+            if distance < distances[i]:
+                nearest[i], distances[i] = child, distance
+        chosen = int(distances.argmax())
+        if distances[chosen] == 0:
+            break
+    return nearest
+
+
+@inline
+def _quadrants(
+    x: np.ndarray, rows: np.ndarray, middle: np.ndarray, side: float, level: int, centres: np.ndarray
+) -> np.ndarray:
+    """Halve a cube, in up to six columns taken in turn, and keep the occupied parts. Returns each row's part."""
+    width = x.shape[1]
+    cut = min(width, _QUADTREE_COLUMNS)
+    nearest, child_at, children = np.empty(len(rows), np.int64), np.full(1 << cut, -1), 0
+    for i in range(len(rows)):
+        corner = 0
+        for bit in range(cut):
+            k = (level * cut + bit) % width
+            corner |= (x[rows[i], k] > middle[k]) << bit
+        if child_at[corner] < 0:
+            child_at[corner], centres[children] = children, middle
+            for bit in range(cut):
+                quarter = side / 2 ** ((level * cut + bit) // width + 2)
+                centres[children, (level * cut + bit) % width] += quarter if corner >> bit & 1 else -quarter
+            children += 1
+        nearest[i] = child_at[corner]
+    return nearest
+
+
+@kernel
+def grow(
+    x: np.ndarray, key: np.uint64, depth: int, most: int, middle: np.ndarray, side: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each node's parent, children, centre and mean, down to `depth`.
+
+    With a positive `side` this is the quadtree of that cube about `middle`. Otherwise each node is cut into
+    up to `most` children by farthest-point clustering.
+    """
+    order, found = np.arange(len(x)), np.empty((max(most, 1 << _QUADTREE_COLUMNS), x.shape[1]))
+    nodes, centres = [(0, 0, len(x), 0)], [middle]
+    children, means = [(0, 0)][:0], [middle][:0]
+    while len(children) < len(nodes):
+        node = len(children)
+        _, start, stop, level = nodes[node]
+        rows, mean = order[start:stop], np.zeros(x.shape[1])
+        for row in rows:
+            for k in range(len(mean)):
+                mean[k] += x[row, k] / len(rows)
+        means.append(mean)
+        first = len(nodes)
+        if level < depth and len(rows) > 1:
+            if side > 0:
+                nearest = _quadrants(x, rows, centres[node], side, level, found)
+            else:
+                nearest = _farthest_points(x, rows, int(row_uniform(key, node) * len(rows)), most, found)
+            counts = np.bincount(nearest)
+            # Rows that are all equal are one cluster for good, but a smaller cube may yet part a quadrant's.
+            if len(counts) > 1 or side > 0:
+                places, unsorted = np.cumsum(counts) - counts, rows.copy()
+                for child in range(len(counts)):
+                    nodes.append(
+                        (node, start + places[child], start + places[child] + counts[child], level + 1)
+                    )
+                    centres.append(found[child].copy())
+                for i in range(len(rows)):
+                    rows[places[nearest[i]]] = unsorted[i]
+                    places[nearest[i]] += 1
+        children.append((first, len(nodes) - first))
+    tables = np.empty((2, len(nodes), x.shape[1]))
+    links = np.empty((len(nodes), 3), np.int32)
+    for node in range(len(nodes)):
+        links[node, 0], links[node, 1], links[node, 2] = nodes[node][0], children[node][0], children[node][1]
+        for k in range(x.shape[1]):
+            tables[0, node, k], tables[1, node, k] = centres[node][k], means[node][k]
+    return links[:, 0].copy(), links[:, 1:].copy(), tables[0], tables[1]
+
+
+@kernel
+def route(
+    x: np.ndarray,
+    children: np.ndarray,
+    centres: np.ndarray,
+    means: np.ndarray,
+    root: int,
+    cells: np.ndarray,
+    leaf: np.ndarray,
+) -> None:
+    """Write each row's last cluster, counted back from `root`, and add its distance from that cluster's mean."""
+    for i in range(len(x)):
+        node = 0
+        while children[node, 1]:
+            first, count, least = children[node, 0], children[node, 1], np.inf
+            node = first
+            for child in range(first, first + count):
+                distance = _squared_distance(x, i, centres, child)
+                node, least = (child, distance) if distance < least else (node, least)
+        cells[i] = root - node
+        leaf[i] += np.sqrt(_squared_distance(x, i, means, node))

@@ -1,0 +1,238 @@
+"""Wasserstein distances on a line, and averaged over random projections."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..arguments import number, one_of, whole
+from ..data.cloud import Cloud, as_clouds
+from ..data.points import as_line
+from ..data.rows import RowArray
+from ..data.source import MemorySource
+from ..errors import ConvergenceWarning, InputError
+from ..execution.tasks import Executor
+from ..kernels.cpu.line import walk_potentials
+from ..randomness import stream
+from .binning import fine_histogram
+from .directions import block_size, choose_directions
+from .fine import RESOLUTION, FineCells
+from .line import Line, couple, line_distance
+from .result import BoundedFloat, Potentials, SlicedDistance
+from .sorting import SORTED_ROWS, Sorter, projected_task, sliced_task
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+MAX_SLICES = 2**20
+MAX_LOADED_VALUES = 2**28
+_SLICES_A_PASS = 512
+_FINEST = 2**13
+
+Measure = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From directions to the distance on each, and a bound on its error."""
+
+
+def sliced_wasserstein(
+    x: Any,
+    y: Any,
+    a: Any = None,
+    b: Any = None,
+    *,
+    p: float = 2,
+    slices: int = 128,
+    directions: Any = "orthogonal",
+    standard_error: float | None = None,
+    max_slices: int = 16_384,
+    method: str = "auto",
+    seed: int = 0,
+    client: "Client | None" = None,
+    device: str = "cpu",
+) -> SlicedDistance:
+    """The p-th root of the mean over directions u of W_p(x . u, y . u)**p.
+
+    Args:
+        x, y: Points (n, d) and (m, d). They are not rescaled. Named columns are matched by name.
+        a, b: Their weights, which are normalised; by default equal.
+        p: Any power from 1.
+        slices: How many random directions.
+        directions: "orthogonal", "independent" or "hadamard" (Rowland et al., AISTATS 2019), or an array
+            (slices, d), whose rows are normalised.
+        standard_error: If given, slices are added until the standard error is at most this.
+        max_slices: Where that gives up, with a warning.
+        method: "exact" sorts each slice. "cells" counts rows into fine cells in one pass, and bounds its error.
+            "auto" sorts arrays in this process's memory, and other input of up to 4,194,304 rows in all.
+        seed: Decides the directions.
+        client: A Dask client. Without one, the work runs on threads.
+        device: "cpu" or "auto".
+    """
+    clouds, executor, p = as_clouds(x, y, a, b), Executor(client, device), number("p", p, 1)
+    measure = _measure(executor, clouds, p, method)
+    return _over_directions(
+        measure, clouds[0].points.width, p, slices, directions, standard_error, max_slices, seed
+    )
+
+
+def projected_wasserstein(
+    x: Any,
+    y: Any,
+    a: Any = None,
+    b: Any = None,
+    *,
+    p: float = 2,
+    slices: int = 128,
+    directions: Any = "orthogonal",
+    seed: int = 0,
+    client: "Client | None" = None,
+    device: str = "cpu",
+) -> SlicedDistance:
+    """Like `sliced_wasserstein`, but each slice's plan is priced at the Euclidean distance in the full space.
+
+    The true W_p lies between the sliced distance and this one (Rowland et al., AISTATS 2019). Both clouds are
+    held in memory.
+    """
+    clouds, p = as_clouds(x, y, a, b), number("p", p, 1)
+    _require_loadable("projected_wasserstein", *clouds)
+    measure = partial(_by_sorting, Sorter(Executor(client, device), *clouds, load=True), projected_task, p)
+    return _over_directions(measure, clouds[0].points.width, p, slices, directions, None, MAX_SLICES, seed)
+
+
+def wasserstein_1d(
+    x: Any,
+    y: Any,
+    a: Any = None,
+    b: Any = None,
+    *,
+    p: float = 1,
+    method: str = "auto",
+    client: "Client | None" = None,
+    device: str = "cpu",
+) -> BoundedFloat:
+    """W_p, with the root, between the values `x` and `y` under the weights `a` and `b`.
+
+    The result is a float with an `error_bound`, which is 0 unless cells were used. Other arguments are as for
+    `sliced_wasserstein`.
+    """
+    clouds, executor, p = (
+        as_clouds(as_line(x, "x"), as_line(y, "y"), a, b),
+        Executor(client, device),
+        number("p", p, 1),
+    )
+    if sorts(executor, clouds, method) and all(cloud.in_memory for cloud in clouds):
+        return BoundedFloat(line_distance(_line(clouds[0]), _line(clouds[1]), p))
+    (value,), (bound,) = _measure(executor, clouds, p, method)(np.ones((1, 1)))
+    result = BoundedFloat(value)
+    result.error_bound = float(bound)
+    return result
+
+
+def potentials_1d(x: Any, y: Any, a: Any = None, b: Any = None, *, p: float = 1) -> Potentials:
+    """Both dual potentials of transport on a line at the cost |x - y|**p, in memory.
+
+    This is Algorithm 2 of Yamamoto and Hara (ACML 2024). `f` is a subgradient of W_p**p in the normalised `a`,
+    and `g` in `b`.
+    """
+    clouds, p = as_clouds(as_line(x, "x"), as_line(y, "y"), a, b), number("p", p, 1)
+    _require_loadable("potentials_1d", *clouds)
+    lines = [_line(cloud, with_order=True) for cloud in clouds]
+    places, mass = couple(*lines)
+    with np.errstate(over="ignore"):
+        costs = np.abs(lines[0].values[places[0]] - lines[1].values[places[1]]) ** p
+    if not np.isfinite(costs.sum()):
+        raise InputError(f"|x - y|**{p:g} overflows; rescale the values or lower p")
+    in_order, potentials = (
+        [np.empty(len(cloud)) for cloud in clouds],
+        [np.empty(len(cloud)) for cloud in clouds],
+    )
+    walk_potentials(places, costs, *in_order)
+    for line, values, potential in zip(lines, in_order, potentials, strict=True):
+        potential[line.order] = values
+    return Potentials(float(np.sum(costs * mass)), *(RowArray(MemorySource(each)) for each in potentials))
+
+
+def sorts(executor: Executor, clouds: tuple[Cloud, ...], method: str) -> bool:
+    """Whether `method` comes to sorting, rather than to cells."""
+    if one_of("method", method, ["auto", "exact", "cells"]) != "auto":
+        return method == "exact"
+    here = executor.client is None and all(cloud.in_memory for cloud in clouds)
+    return here or sum(map(len, clouds)) <= SORTED_ROWS
+
+
+def _line(cloud: Cloud, with_order: bool = False) -> Line:
+    values, weights = cloud.load()
+    return Line.sorting(values[:, 0].astype(np.float64 if with_order else values.dtype), weights, with_order)
+
+
+def _require_loadable(name: str, *clouds: Cloud) -> None:
+    values = sum(len(cloud) * cloud.points.width for cloud in clouds if not cloud.in_memory)
+    if values > MAX_LOADED_VALUES:
+        raise InputError(
+            f"{name} works in memory, and loads at most {MAX_LOADED_VALUES:,} values, not {values:,}"
+        )
+
+
+def _measure(executor: Executor, clouds: tuple[Cloud, Cloud], p: float, method: str) -> Measure:
+    if sorts(executor, clouds, method):
+        return partial(_by_sorting, Sorter(executor, *clouds), sliced_task, p)
+    return partial(_by_cells, executor, clouds, np.concatenate([cloud.glimpse(2048) for cloud in clouds]), p)
+
+
+def _by_sorting(sorter: Sorter, task: Callable, p: float, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.concatenate(list(sorter.map(task, axes, p))), np.zeros(len(axes))
+
+
+def _by_cells(
+    executor: Executor, clouds: tuple[Cloud, Cloud], sample: np.ndarray, p: float, axes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    # Few slices can afford finer cells.
+    resolution = int(np.clip(2 ** (16 - len(axes).bit_length()), RESOLUTION, _FINEST))
+    parts = []
+    for first in range(0, len(axes), _SLICES_A_PASS):
+        cells = FineCells.around(sample, axes[first : first + _SLICES_A_PASS], resolution)
+        x, y = (fine_histogram(executor, cloud, cells) for cloud in clouds)
+        parts.append(cells.distances(x, y, p))
+    values, bounds = np.concatenate(parts, axis=1)
+    return values, bounds
+
+
+def _over_directions(
+    measure: Measure,
+    width: int,
+    p: float,
+    slices: int,
+    directions: Any,
+    wanted: float | None,
+    most: int,
+    seed: int,
+) -> SlicedDistance:
+    slices, most = whole("slices", slices, most=MAX_SLICES), whole("max_slices", most, most=MAX_SLICES)
+    rng, drawn = stream(seed, "sliced distance"), isinstance(directions, str)
+    block = block_size(directions, width)
+    if wanted is not None:
+        wanted = number("standard_error", wanted, strictly=True)
+        if not drawn:
+            raise InputError("standard_error adds random slices, so directions must be a kind, not an array")
+        # Whole blocks, so that those added later start where a block does.
+        slices = min(block * -(-slices // block), max(slices, most))
+    # A line has only one direction.
+    values, bounds = measure(choose_directions(directions, 1 if width == 1 else slices, width, rng))
+    while True:
+        result = SlicedDistance.over(values, p, block, bounds)
+        if width == 1:
+            return replace(result, standard_error=0.0)
+        if wanted is None or result.standard_error <= wanted:
+            return result
+        if len(values) >= most:
+            message = (
+                f"standard error {result.standard_error:.3g} after {len(values):,} slices; raise max_slices"
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            return replace(result, converged=False)
+        needed = len(values) * min(1.2 * (result.standard_error / wanted) ** 2, 16)
+        added = min(block * int(np.ceil((needed - len(values)) / block)), most - len(values))
+        values, bounds = np.concatenate(
+            [(values, bounds), measure(choose_directions(directions, added, width, rng))], axis=1
+        )

@@ -1,0 +1,139 @@
+"""Histograms of projections, fine enough to stand for the rows, with a guaranteed bound on what they lose."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from ..data.cloud import thinned
+from ..data.points import as_floats
+from ..errors import InputError
+from ..kernels.cpu.cells import scatter
+from ..kernels.cpu.fine import LEVELS, fine_cells
+from ..kernels.cpu.line import power_mean
+from .cells import Edges, Placement
+from .line import Line, line_distance
+from .projections import Frame, middle_and_spread
+
+RESOLUTION = 512
+_FLOAT32_ERROR = 2.0**-24
+_FARTHEST = 1e30
+
+
+@dataclass(frozen=True, eq=False)
+class FineCells:
+    """Cells on each direction that cover the whole line.
+
+    Within `reach` of the middle (about two standard deviations) there are 2 x `resolution` even cells. Beyond it
+    they widen with the distance, so that no row overflows, and a far one moves by a small share of its distance.
+    """
+
+    frame: Frame
+    directions: np.ndarray
+    middles: np.ndarray
+    reaches: np.ndarray
+    """Like `middles`, float32 in the frame's unit, with a last entry for the rows' norms, which bound rounding."""
+    resolution: int = RESOLUTION
+
+    @classmethod
+    def around(cls, sample: np.ndarray, directions: np.ndarray, resolution: int = RESOLUTION) -> "FineCells":
+        frame = Frame.around(sample)
+        z = np.sort(frame.project(thinned(sample, 4096), directions).clip(-_FARTHEST, _FARTHEST), axis=1)
+        tail = z.shape[1] // 40
+        middles, spreads = middle_and_spread(z)
+        reaches = np.minimum((z[:, -1 - tail] - z[:, tail]) / 2, 6 * spreads)
+        reaches = np.where(reaches > 1e-6, reaches, 1.0)
+        middles = np.append(middles, 0)
+        return cls(
+            frame,
+            directions,
+            middles.astype(np.float32),
+            np.append(reaches, 1).astype(np.float32),
+            resolution,
+        )
+
+    @property
+    def size(self) -> int:
+        return 2 * LEVELS * self.resolution
+
+    def zeros(self, labels: int = 1) -> np.ndarray:
+        """An empty histogram (slices + 1, labels, cells), which counts each label's rows apart."""
+        return np.zeros((len(self.middles), labels, self.size))
+
+    def cells(self, x: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
+        """(slices + 1, at least n): each row's label times `size`, plus its cell."""
+        offsets = np.zeros(len(x), np.float32) if labels is None else labels.astype(np.float32) * self.size
+        frame, axes = self.frame, self.directions.astype(np.float32)
+        arguments = (frame.centre, 1 / frame.unit, axes, self.middles, 1 / self.reaches, self.resolution)
+        return fine_cells(as_floats(x), *arguments, offsets)
+
+    def count(
+        self,
+        x: np.ndarray,
+        into: np.ndarray,
+        weights: np.ndarray | None = None,
+        labels: np.ndarray | None = None,
+    ) -> None:
+        """Add finite rows to the histogram `into`."""
+        scatter(
+            self.cells(x, labels),
+            np.ones(len(x)) if weights is None else weights,
+            into.reshape(len(into), -1),
+        )
+
+    def place(self, x: np.ndarray) -> Placement:
+        """Rows at their cells' centres, for comparing two weightings of them."""
+        return Placement(self.edges, self.cells(x)[:-1], np.zeros(len(x)))
+
+    @cached_property
+    def edges(self) -> Edges:
+        borders = _borders(self.resolution)
+        gaps = np.append((borders[2:] - borders[:-2]) / 2, 0)
+        return Edges(self.reaches[:-1, None].astype(np.float64) * gaps * self.frame.unit)
+
+    def borders(self, index: int) -> np.ndarray:
+        """The `size` + 1 borders of one slice's cells, as values of (x - frame.centre) . direction."""
+        return (self.middles[index] + self.reaches[index] * _borders(self.resolution)) * self.frame.unit
+
+    def distances(self, first: np.ndarray, second: np.ndarray, p: float) -> tuple[np.ndarray, np.ndarray]:
+        """W_p on each slice between two histograms (slices + 1, cells), and the most that each can be off.
+
+        By the triangle inequality, that is how far the rows of both tables moved to reach their cells' centres.
+        """
+        rounding = sum(self._rounding(histogram[-1], p) for histogram in (first, second))
+        values, bounds = np.empty((2, len(self.directions)))
+        for s in range(len(self.directions)):
+            borders = self.borders(s)
+            # The kernel's float32 arithmetic can put a row a hair beyond its cell.
+            centres, moves = (borders[1:] + borders[:-1]) / 2, 0.51 * np.diff(borders)
+            lines = [Line.binned(centres, histogram[s]) for histogram in (first, second)]
+            values[s] = line_distance(lines[0], lines[1], p)
+            bounds[s] = rounding + sum(_mean(moves, histogram[s], p) for histogram in (first, second))
+        return values, bounds
+
+    def _rounding(self, norms: np.ndarray, p: float) -> float:
+        """How far float32 can have moved the projections of rows with this histogram of norms."""
+        largest = self.borders(len(self.directions))[1:]
+        if norms[largest > _FARTHEST * self.frame.unit].any():
+            raise InputError("some rows lie over 1e30 times farther out than the rest; drop or correct them")
+        return (len(self.frame.centre) + 4) * _FLOAT32_ERROR * _mean(largest, norms, p)
+
+
+def _mean(values: np.ndarray, mass: np.ndarray, p: float) -> float:
+    return power_mean(values, mass / mass.sum(), p)
+
+
+@cache
+def _borders(resolution: int) -> np.ndarray:
+    def undo_log(level: np.ndarray) -> np.ndarray:
+        whole = np.floor(level)
+        return np.exp2(whole) * (1 + level - whole) - 1
+
+    outward = undo_log(undo_log(np.arange(LEVELS * resolution + 1) / resolution))
+    return np.concatenate([-outward[:0:-1], outward])
+
+
+def packed(histogram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The occupied places of a histogram and their mass: a small share of it, for sending or storing."""
+    places = np.flatnonzero(histogram).astype(np.uint32)
+    return places, histogram.ravel()[places]

@@ -1,0 +1,92 @@
+"""Exact slices: each task projects both clouds on a few directions, and sorts."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import progress
+from ..data.cloud import Cloud, precision
+from ..data.source import block_rows
+from ..execution.tasks import Executor
+from ..kernels.cpu.line import add_subgradient, distances_between, power_mean
+from .line import Line, couple, line_distance, ordering
+from .projections import Frame, representable
+
+# Projections that a task holds at once. One slice of weighted rows takes about 56 bytes a row while it is sorted.
+_TASK_VALUES = 2**23
+_FEWEST_TASKS = 8
+SORTED_ROWS = 2**22
+"""The most rows, of both clouds together, for which a slice fits a small worker."""
+
+
+def _projections(
+    cloud: Cloud | tuple[np.ndarray, np.ndarray | None], frame: Frame, axes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Positions (slices, n) and weights of a cloud, which is loaded already or is read block by block."""
+    if not isinstance(cloud, Cloud):
+        return frame.project(cloud[0], axes), cloud[1]
+    size, z = block_rows(cloud.points), np.empty((len(axes), len(cloud)), axes.dtype)
+    blocks = zip(range(0, len(cloud), size), cloud.points.blocks(0, len(cloud), size), strict=True)
+    for start, x, _ in cloud.label.checked(blocks):
+        z[:, start : start + len(x)] = frame.project(x, axes)
+    return z, cloud.load_weights()
+
+
+class Sorter:
+    """Spreads slices over tasks. Rows in memory go to each worker once; rows in a store are read by each task."""
+
+    def __init__(self, executor: Executor, *clouds: Cloud, load: bool = False) -> None:
+        self.executor, self.rows = executor, sum(map(len, clouds))
+        self.frame = Frame.around(np.concatenate([cloud.glimpse(256) for cloud in clouds]))
+        # One column is not rounded by projecting, so it should not be rounded by centring either.
+        self.dtype = np.float64 if clouds[0].points.width == 1 else precision(*clouds)
+        local = [load or any(source.on_driver for source in cloud.sources) for cloud in clouds]
+        self.clouds = [cloud.load() if here else cloud for cloud, here in zip(clouds, local, strict=True)]
+
+    def map(self, task: Callable, directions: np.ndarray, setting: Any) -> Iterator[Any]:
+        """Yield `task((clouds, frame, setting), axes)` for successive groups of directions."""
+        size = max(1, min(_TASK_VALUES // self.rows, 4 * -(-len(directions) // (4 * _FEWEST_TASKS))))
+        if self.rows * len(directions) < 2**16:
+            size = len(directions)
+        groups = [(directions[at : at + size].astype(self.dtype),) for at in range(0, len(directions), size)]
+        results = self.executor.map("sort slices", task, (self.clouds, self.frame, setting), groups)
+        with progress.stage("Sort slices", len(directions)) as advance:
+            for (axes,), result in zip(groups, results, strict=True):
+                advance(len(axes))
+                yield result
+
+
+def _lines(
+    clouds: list, frame: Frame, axes: np.ndarray, with_order: bool = False
+) -> Iterator[tuple[Line, Line]]:
+    (x, a), (y, b) = (_projections(cloud, frame, axes) for cloud in clouds)
+    for first, second in zip(x, y, strict=True):
+        yield (
+            Line.sorting(representable(first), a, with_order),
+            Line.sorting(representable(second), b, with_order),
+        )
+
+
+def sliced_task(state: tuple, axes: np.ndarray) -> list[float]:
+    clouds, frame, p = state
+    return [line_distance(x, y, p) * frame.unit for x, y in _lines(clouds, frame, axes)]
+
+
+def projected_task(state: tuple, axes: np.ndarray) -> list[float]:
+    clouds, frame, p = state
+    distances = []
+    for x, y in _lines(clouds, frame, axes, with_order=True):
+        places, mass = couple(x, y)
+        places, mass = places[:, mass > 0], mass[mass > 0]
+        gaps = distances_between(clouds[0][0], clouds[1][0], x.rows(places[0]), y.rows(places[1]), frame.unit)
+        distances.append(power_mean(gaps, mass, p) * frame.unit)
+    return distances
+
+
+def subgradient_task(state: tuple, axes: np.ndarray) -> tuple[float, np.ndarray]:
+    (cloud,), frame, surplus = state
+    gradient, distance = np.zeros(len(surplus)), 0.0
+    for z in _projections(cloud, frame, axes)[0]:
+        distance += add_subgradient(*ordering(representable(z)), surplus, gradient)
+    return distance * frame.unit, gradient * frame.unit

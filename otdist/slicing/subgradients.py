@@ -1,0 +1,157 @@
+"""Sliced and tree-sliced W1 between two weightings of one table, with subgradients."""
+
+from dataclasses import replace
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..arguments import whole
+from ..data.cloud import Cloud, Label, as_cloud, checked_weights
+from ..data.points import as_column
+from ..data.rows import RowArray
+from ..data.source import DerivedSource, MemorySource, Source
+from ..execution.fold import Blocks, Rows, add
+from ..execution.outputs import Location, check_output, deliver, kept_if_small
+from ..execution.tasks import Executor
+from ..randomness import stream
+from .cells import Slices
+from .directions import choose_directions
+from .distances import MAX_SLICES, sorts
+from .projections import Grid
+from .result import Subgradient
+from .sorting import Sorter, subgradient_task
+from .tree_distances import grow_forest
+from .trees import TreeShape, from_linkage
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_BINS = 4096
+_MOST_BINNED_SLICES = 2048
+
+
+def sliced_subgradient(
+    x: Any,
+    a: Any,
+    b: Any = None,
+    *,
+    slices: int = 128,
+    directions: Any = "orthogonal",
+    method: str = "auto",
+    seed: int = 0,
+    out: Location | None = None,
+    client: "Client | None" = None,
+    device: str = "cpu",
+) -> Subgradient:
+    """Sliced W1 between the weights `a` and `b` (by default equal) on the rows of `x`, and a subgradient in `a`.
+
+    `out` names a new Zarr array for the gradient. The other arguments are as for `sliced_wasserstein`.
+    """
+    check_output(out)
+    first, second = _weightings(x, a, b)
+    executor, width = Executor(client, device), first.points.width
+    exact = sorts(executor, (first,), method)
+    slices = whole("slices", slices, most=MAX_SLICES if exact else _MOST_BINNED_SLICES)
+    axes = choose_directions(directions, 1 if width == 1 else slices, width, stream(seed, "sliced distance"))
+    if not exact:
+        return _by_cells(executor, first, second, Grid(first.glimpse(4096), axes, _BINS), out)
+    sorter = Sorter(executor, replace(first, weights=None))
+    value, gradient = reduce(add, sorter.map(subgradient_task, axes, first.shares() - second.shares()))
+    return Subgradient(value / len(axes), _delivered(MemorySource(gradient / len(axes)), executor, out), 0.0)
+
+
+def tree_sliced_subgradient(
+    x: Any,
+    a: Any,
+    b: Any = None,
+    *,
+    trees: Any = 10,
+    depth: int = 5,
+    children: int = 5,
+    kind: str = "farthest",
+    seed: int = 0,
+    out: Location | None = None,
+    client: "Client | None" = None,
+    device: str = "cpu",
+) -> Subgradient:
+    """Tree-sliced W1 between the weights `a` and `b` on the rows of `x`, and a subgradient in `a`.
+
+    These are Algorithms 3 and 4 of Yamamoto and Hara (ACML 2024). Unlike in `tree_sliced_wasserstein`, whose
+    arguments it shares, each row is a leaf, joined to its last cluster by an edge as long as their distance.
+    """
+    check_output(out)
+    (first, second), executor = _weightings(x, a, b), Executor(client, device)
+    if np.ndim(trees):
+        placed, surplus = from_linkage(trees, len(first)), first.shares() - second.shares()
+        gradient = _delivered(MemorySource(placed.subgradient(surplus)), executor, out)
+        return Subgradient(placed.distance(surplus), gradient, 0.0)
+    forest = grow_forest(
+        executor, [replace(first, weights=None)], TreeShape(trees, depth, children, kind), seed
+    )
+    return _by_cells(executor, first, second, forest, out)
+
+
+def _weightings(x: Any, a: Any, b: Any) -> tuple[Cloud, Cloud]:
+    first = as_cloud(x, a)
+    return first, Cloud(first.points, None if b is None else as_column(b, len(first), "b"), ("x", "b"))
+
+
+def _delivered(gradient: Source, executor: Executor, out: Location | None) -> RowArray:
+    return deliver("write gradient", gradient, executor, out)
+
+
+def _by_cells(
+    executor: Executor, first: Cloud, second: Cloud, slices: Slices, out: Location | None
+) -> Subgradient:
+    weights = [cloud.weights for cloud in (first, second) if cloud.weights is not None]
+    totals = [
+        None if cloud.weights is None else cloud.label.checked_total(_total(executor, cloud))
+        for cloud in (first, second)
+    ]
+    surplus = DerivedSource(partial(_surplus, totals, len(first)), weights or [first.points])
+    rows = Rows(executor, first.points, surplus)
+    histogram, leaf_cost, moved = rows.fold("count cells", _count, (slices, first.label))
+    edges = slices.edges
+    table = edges.potentials(np.where(edges.flows(histogram) >= 0, 1.0, -1.0))
+    gradient = DerivedSource(partial(_gradient, slices, table), [first.points, surplus])
+    # Bins move each row by at most half their width, and those beyond them as far as their leaf edges.
+    bound = 0.0 if edges.parents is not None else moved * float(edges.lengths[:, 0].mean()) + 2 * leaf_cost
+    delivered = _delivered(
+        kept_if_small("gradient", gradient, executor, [first.points, *weights]), executor, out
+    )
+    return Subgradient(edges.distance(histogram) + leaf_cost, delivered, bound)
+
+
+def _total(executor: Executor, cloud: Cloud) -> float:
+    assert cloud.weights is not None
+    return Rows(executor, cloud.weights).fold("add weights", _sum, cloud.roles[1])
+
+
+def _sum(role: str, blocks: Blocks) -> float:
+    return sum(float(checked_weights(weights, start, role).sum()) for start, weights in blocks)
+
+
+def _surplus(totals: list[float | None], rows: int, *weights: np.ndarray) -> np.ndarray:
+    given = iter(weights)
+    first, second = (
+        1 / rows if total is None else next(given).astype(np.float64) / total for total in totals
+    )
+    return first - second + np.zeros(len(weights[0]))
+
+
+def _count(state: tuple[Slices, Label], blocks: Blocks) -> tuple[np.ndarray, float, float]:
+    slices, label = state
+    histogram, leaf_cost, moved = slices.edges.zeros(), 0.0, 0.0
+    for start, x, surplus in blocks:
+        label.check(x, start)
+        placed = slices.place(x)
+        placed.histogram(surplus, into=histogram)
+        leaf_cost += placed.leaf_cost(surplus)
+        moved += float(np.abs(surplus).sum())
+    return histogram, leaf_cost, moved
+
+
+def _gradient(slices: Slices, table: np.ndarray, x: np.ndarray, surplus: np.ndarray) -> np.ndarray:
+    potential, leaf = slices.certify(x, table)
+    return potential + np.where(surplus >= 0, leaf, -leaf)
