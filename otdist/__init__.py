@@ -16,6 +16,26 @@ if TYPE_CHECKING:
     from .sampling.fast import case_control as case_control
     from .sampling.fast import fast_sbs as fast_sbs
     from .sampling.result import SamplingResult as SamplingResult
+    from .slicing.distances import potentials_1d as potentials_1d
+    from .slicing.distances import projected_wasserstein as projected_wasserstein
+    from .slicing.distances import sliced_wasserstein as sliced_wasserstein
+    from .slicing.distances import wasserstein_1d as wasserstein_1d
+    from .slicing.result import Potentials as Potentials
+    from .slicing.result import SlicedDistance as SlicedDistance
+    from .slicing.result import Subgradient as Subgradient
+    from .slicing.subgradients import sliced_subgradient as sliced_subgradient
+    from .slicing.subgradients import tree_sliced_subgradient as tree_sliced_subgradient
+    from .slicing.tree_distances import tree_sliced_wasserstein as tree_sliced_wasserstein
+    from .transport.batches import sinkhorn_batch as sinkhorn_batch
+    from .transport.batches import solve_batch as solve_batch
+    from .transport.minibatch import sinkhorn_minibatch as sinkhorn_minibatch
+    from .transport.result import BatchResult as BatchResult
+    from .transport.result import Divergence as Divergence
+    from .transport.result import MinibatchResult as MinibatchResult
+    from .transport.result import TransportResult as TransportResult
+    from .transport.sinkhorn import sinkhorn as sinkhorn
+    from .transport.sinkhorn import sinkhorn_divergence as sinkhorn_divergence
+    from .transport.sinkhorn import solve as solve
 
 __version__ = "0.1.0"
 
@@ -26,6 +46,14 @@ _MODULES = {
     "data.store": ["open_store"],
     "sampling.fast": ["case_control", "fast_sbs"],
     "sampling.result": ["SamplingResult"],
+    "slicing.distances": ["potentials_1d", "projected_wasserstein", "sliced_wasserstein", "wasserstein_1d"],
+    "slicing.result": ["Potentials", "SlicedDistance", "Subgradient"],
+    "slicing.subgradients": ["sliced_subgradient", "tree_sliced_subgradient"],
+    "slicing.tree_distances": ["tree_sliced_wasserstein"],
+    "transport.batches": ["sinkhorn_batch", "solve_batch"],
+    "transport.minibatch": ["sinkhorn_minibatch"],
+    "transport.result": ["BatchResult", "Divergence", "MinibatchResult", "TransportResult"],
+    "transport.sinkhorn": ["sinkhorn", "sinkhorn_divergence", "solve"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

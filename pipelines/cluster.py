@@ -25,7 +25,7 @@ def connect(settings: JobSettings) -> Iterator["Client | None"]:
             client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS_SECONDS)
             yield client
     elif settings.workers:
-        with _start(settings.workers, settings.memory_limit) as client:
+        with start_cluster(settings.workers, settings.memory_limit) as client:
             yield client
     else:
         yield None
@@ -41,7 +41,7 @@ def _join(address: str) -> "Client":
 
 
 @contextmanager
-def _start(workers: int, memory_limit: str | None) -> Iterator["Client"]:
+def start_cluster(workers: int, memory_limit: str | None) -> Iterator["Client"]:
     from distributed import Client, LocalCluster
 
     # Dask's defaults put the dashboard on every interface. Its logs are silenced because workers complain of

@@ -57,6 +57,12 @@ def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
     return sorted(seconds)[repeats // 2], result
 
 
+def warm(work: Callable[[], Result], repeats: int) -> tuple[float, Result]:
+    """`timed`, after one call that is not."""
+    work()
+    return timed(work, repeats)
+
+
 class Usage(NamedTuple):
     seconds: float
     driver_megabytes: float

@@ -22,7 +22,17 @@ from ..settings import JobSettings, Url, option
 from ..summary import Summary
 
 # Each suite's module under `benchmarks`, where a function of its name yields the figures.
-SUITES = {"fast-sbs": "sampling", "sample-at-scale": "sampling"}
+SUITES = {
+    "fast-sbs": "sampling",
+    "sample-at-scale": "sampling",
+    "sliced": "slicing",
+    "subgradient": "slicing",
+    "fast-sbs-trees": "slicing",
+    "distance-at-scale": "slicing",
+    "sinkhorn": "transport",
+    "sinkhorn-batch": "transport",
+    "sinkhorn-at-scale": "transport",
+}
 
 
 class BenchmarkSettings(JobSettings):

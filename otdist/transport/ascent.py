@@ -1,0 +1,111 @@
+"""Maximise the semi-dual in the columns' potential, at one epsilon."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .geometry import Geometry
+from .sweeps import Sweep, Sweeper
+
+_MEMORY = 8
+# Newton's method takes a product of the whole plan with itself, and solves a dense system.
+_NEWTON_COLUMNS = 2048
+_NEWTON_WORK = 2**35
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A potential, and what a sweep found there."""
+
+    g: np.ndarray
+    sweep: Sweep
+    value: float
+    error: float
+    """The L1 distance of the columns' mass from their target."""
+
+
+@dataclass(frozen=True, eq=False)
+class SemiDual:
+    sweeper: Sweeper
+    geometry: Geometry
+    target: np.ndarray
+    noise: float
+    """How far rounding can move the value."""
+
+    def at(self, g: np.ndarray) -> Point:
+        # The potential is free up to a constant, and the kernels round least when it is small.
+        g = g - np.sum(self.target * g)
+        sweep = self.sweeper(self.geometry, g)
+        return Point(g, sweep, sweep.mean_f, float(np.abs(sweep.mass - self.target).sum()))
+
+    def sinkhorn_step(self, point: Point) -> np.ndarray:
+        """The kernels floor each exponential, so a starved column takes a long but finite step."""
+        return self.geometry.epsilon * (np.log(self.target) - np.log(np.maximum(point.sweep.mass, 1e-320)))
+
+    def gains(self, new: Point, old: Point) -> bool:
+        """By the value, or by the error where rounding hides the change of value."""
+        return new.value > old.value + self.noise or (
+            new.value >= old.value - self.noise and new.error < 2 * old.error
+        )
+
+    @property
+    def newton_price(self) -> float:
+        """About how many sweeps a few dozen Newton steps cost; infinite if the plan is too large for them."""
+        rows, columns = len(self.sweeper.side), len(self.target)
+        affordable = columns <= _NEWTON_COLUMNS and rows * columns**2 <= _NEWTON_WORK
+        return 40 + columns / 2 if affordable and self.sweeper.side.points.on_driver else np.inf
+
+
+def anderson(dual: SemiDual, point: Point) -> Iterator[Point]:
+    """Sinkhorn's iteration with Anderson's extrapolation. Yields the current point after every sweep."""
+    metric, step = np.sqrt(dual.target), dual.sinkhorn_step(point)
+    moves: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
+    while True:
+        proposal = point.g + step
+        if moves:
+            changes, images = (np.array(each) for each in zip(*moves, strict=True))
+            gram = changes @ changes.T
+            ridge = np.diag(1e-10 * np.diag(gram) + 1e-300)
+            proposal -= np.linalg.solve(gram + ridge, changes @ (metric * step)) @ images
+        reached = dual.at(proposal)
+        if moves and not dual.gains(reached, point):
+            # A plain step never loses.
+            moves.clear()
+        else:
+            next_step = dual.sinkhorn_step(reached)
+            moves.append((metric * (next_step - step), reached.g + next_step - point.g - step))
+            point, step = reached, next_step
+        yield point
+
+
+def newton(dual: SemiDual, point: Point) -> Iterator[Point]:
+    """Damped Newton steps, for the small epsilon at which the plan is nearly a tree and Sinkhorn crawls."""
+    damping, metric = min(1.0, point.error), np.sqrt(dual.target)
+    while True:
+        hessian = _hessian(dual, point) / np.outer(metric, metric)
+        gradient = (dual.target - point.sweep.mass) / metric
+        while True:
+            step = np.linalg.solve(hessian + damping * np.eye(len(metric)), gradient) / metric
+            reached = dual.at(point.g + dual.geometry.epsilon * step)
+            if dual.gains(reached, point):
+                break
+            damping = min(8 * damping, 1e6)
+            yield point
+        point, damping = reached, max(damping / 4, 1e-14)
+        yield point
+
+
+def _hessian(dual: SemiDual, point: Point) -> np.ndarray:
+    """Epsilon times minus the Hessian: the Laplacian of the graph in which columns are linked by shared rows."""
+    side, links = dual.sweeper.side, np.zeros((len(point.g),) * 2)
+    size, columns = max(64, 2**20 // len(point.g)), dual.sweeper.against(dual.geometry, point.g)
+    for start in range(0, len(side), size):
+        logits = columns.logits_of(side.points.read(start, start + size))
+        # Products of shares much smaller than this would be subnormal, and very slow.
+        plan = np.exp2(np.maximum(logits - logits.max(axis=1, keepdims=True), -300))
+        plan *= (np.sqrt(side.shares(start, start + size)) / plan.sum(axis=1))[:, None]
+        links += plan.T @ plan
+    np.fill_diagonal(links, 0)
+    return np.diag(links.sum(axis=1)) - links

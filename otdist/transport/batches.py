@@ -1,0 +1,256 @@
+"""Many entropic problems at once, each stopping by itself."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..arguments import one_of
+from ..data.points import as_array, as_source
+from ..data.source import MemorySource, Source
+from ..errors import ConvergenceWarning, InputError
+from ..execution.fold import Blocks, Rows
+from ..execution.tasks import Executor
+from ..kernels.cpu.dense import solve_each
+from .geometry import EPSILON_SHARE, KINDS, prepared
+from .problem import Problem, between_points, from_matrix
+from .result import BatchResult
+from .shared_cost import SharedCost
+from .sinkhorn import MAX_ITERATIONS, Settings, default_epsilon
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_MOST_PAIRS = 2**22
+# A problem that needs more steps than this gets on faster with the full solver's Newton steps.
+_QUICK_STEPS = 3000
+_PROBLEMS_A_BLOCK = 32
+_FLOAT32_ROUNDING = 2e-6
+
+
+def sinkhorn_batch(
+    xs: Any,
+    ys: Any,
+    a: Any = None,
+    b: Any = None,
+    *,
+    epsilon: Any = None,
+    cost: str = "sqeuclidean",
+    tolerance: float = 1e-4,
+    max_iterations: int = MAX_ITERATIONS,
+    client: "Client | None" = None,
+    device: str = "cpu",
+) -> BatchResult:
+    """`sinkhorn` for each pair of clouds in two batches.
+
+    Args:
+        xs, ys: Arrays (batch, n, d) and (batch, m, d), which may lie in Zarr or Dask; or lists of arrays (n, d)
+            and (m, d) whose n and m vary.
+        a, b: Weights (batch, n) and (batch, m), or lists of them; or one set for all problems.
+        epsilon: One for all, or one a problem. By default 5% of each problem's mean cost.
+        cost, tolerance, max_iterations, client, device: As for `sinkhorn`.
+    """
+    one_of("cost", cost, KINDS)
+    executor, settings = Executor(client, device), Settings(None, tolerance, max_iterations)
+    clouds = [_as_batch(xs, "xs", 2), _as_batch(ys, "ys", 2)]
+    count = _common_length(xs=clouds[0], ys=clouds[1])
+    sources = [
+        *clouds,
+        *(_weights(each, count, role) for each, role in ((a, "a"), (b, "b"))),
+        _epsilons(epsilon, count),
+    ]
+    figures = Rows(executor, *sources, block=_PROBLEMS_A_BLOCK).fold(
+        "solve problems", _solve_clouds, (cost, settings)
+    )
+    return _finish(figures, sources, settings, lambda x, y, a, b: between_points(x, y, a, b, cost, executor))
+
+
+def solve_batch(
+    cost: Any,
+    a: Any,
+    b: Any,
+    *,
+    epsilon: float | None = None,
+    tolerance: float = 1e-4,
+    max_iterations: int = MAX_ITERATIONS,
+    client: "Client | None" = None,
+    device: str = "cpu",
+) -> BatchResult:
+    """`solve` for many pairs of histograms on one (n, m) cost matrix, as matrix products (Cuturi, NeurIPS 2013).
+
+    `a` is (batch, n) and `b` is (batch, m); either may instead be one histogram, and either may lie in Zarr or
+    Dask. By default epsilon is 5% of the matrix's mean.
+    """
+    executor, settings = Executor(client, device), Settings(epsilon, tolerance, max_iterations)
+    shared = SharedCost(as_array(cost, "cost"), settings.epsilon)
+    given = {role: as_source(each, role) for role, each in (("a", a), ("b", b))}
+    count = _common_length(**{role: each for role, each in given.items() if len(each.shape) == 2})
+    sources = [_weights(each, count, role) for role, each in given.items()]
+    for (role, source), size in zip(zip("ab", sources, strict=True), shared.shape, strict=True):
+        if source.shape[1:] != (size,):
+            raise InputError(
+                f"{role} must have {size} weights a problem, as cost does, but has shape {given[role].shape}"
+            )
+    figures = Rows(executor, *sources, block=256).fold(
+        "solve problems", _solve_histograms, (shared, settings)
+    )
+    sources.append(_epsilons(shared.epsilon, count))
+    return _finish(figures, sources, settings, lambda a, b: from_matrix(shared.costs, a, b, executor))
+
+
+def _as_batch(given: Any, role: str, dimensions: int) -> Source:
+    """One entry a problem. Entries of varying shape are held as objects."""
+    if isinstance(given, list | tuple):
+        entries = np.empty(len(given), object)
+        for index, entry in enumerate(given):
+            entries[index] = as_array(entry, f"{role}[{index}]")
+            if entries[index].ndim != dimensions:
+                raise InputError(
+                    f"{role}[{index}] must have {dimensions} dimensions, but has shape {entries[index].shape}"
+                )
+        return MemorySource(entries)
+    source = as_source(given, role)
+    if len(source.shape) != dimensions + 1:
+        raise InputError(
+            f"{role} must have {dimensions + 1} dimensions, the batch first, but has shape {source.shape}"
+        )
+    return source
+
+
+def _common_length(**batches: Source) -> int:
+    lengths = {role: len(batch) for role, batch in batches.items()}
+    if len(set(lengths.values())) > 1 or 0 in lengths.values():
+        raise InputError(f"the batches must hold equally many problems, and some, but hold {lengths}")
+    return next(iter(lengths.values()), 1)
+
+
+def _weights(given: Any, count: int, role: str) -> Source:
+    if given is None:
+        return MemorySource(np.full(count, None))
+    if not (isinstance(given, list | tuple) and len(given) and np.ndim(given[0])):
+        source = as_source(given, role)
+        given = np.broadcast_to(source.read(), (count, len(source))) if len(source.shape) == 1 else source
+    if len(batch := _as_batch(given, role, 1)) != count:
+        raise InputError(f"{role} has weights for {len(batch):,} problems, but there are {count:,}")
+    return batch
+
+
+def _epsilons(given: Any, count: int) -> Source:
+    """0 stands for the default."""
+    values = as_array(0.0 if given is None else given, "epsilon").astype(np.float64)
+    if values.shape not in ((), (count,)) or not (
+        given is None or np.all((values > 0) & np.isfinite(values))
+    ):
+        raise InputError(f"epsilon must be one positive number, or one for each of the {count:,} problems")
+    return MemorySource(np.broadcast_to(values, count))
+
+
+class _Joined(NamedTuple):
+    """One side of several problems, end to end."""
+
+    points: np.ndarray
+    weights: np.ndarray
+    starts: np.ndarray
+
+
+def _joined(
+    start: int, clouds: np.ndarray, weights: np.ndarray, cost: str, roles: tuple[str, str]
+) -> _Joined:
+    def refuse(problem: Any, what: str) -> InputError:
+        return InputError(f"problem {start + problem}: {what}")
+
+    sizes, width = np.array([len(cloud) for cloud in clouds]), clouds[0].shape[1]
+    for index, (cloud, each) in enumerate(zip(clouds, weights, strict=True)):
+        if not cloud.size or cloud.shape[1] != width:
+            raise refuse(
+                index, f"{roles[0]} has shape {cloud.shape}, where points with {width} columns are needed"
+            )
+        if each is not None and len(each) != len(cloud):
+            raise refuse(index, f"{roles[1]} has {len(each)} weights for {len(cloud)} points")
+    points, starts = np.concatenate(clouds, dtype=np.float64), np.append(0, np.cumsum(sizes))
+    if not (finite := np.isfinite(points)).all():
+        raise refuse(
+            np.searchsorted(starts, finite.all(axis=1).argmin(), "right") - 1,
+            f"{roles[0]} has NaN or infinity",
+        )
+    shares = (
+        np.ones(len(points))
+        if weights[0] is None
+        else _checked(start, np.concatenate(weights), starts, roles[1])
+    )
+    return _Joined(prepared(points, cost), shares, starts)
+
+
+def _checked(start: int, weights: np.ndarray, starts: np.ndarray, role: str) -> np.ndarray:
+    weights = weights.astype(np.float64)
+    totals = np.add.reduceat(np.where(weights >= 0, weights, np.nan), starts[:-1])
+    if not (valid := (totals > 0) & (totals < np.inf)).all():
+        raise InputError(
+            f"problem {start + valid.argmin()}: {role} must be finite, not negative, and not all 0"
+        )
+    return weights
+
+
+def _solve_clouds(state: tuple[str, Settings], blocks: Blocks) -> list[np.ndarray]:
+    (cost, settings), figures = state, []
+    single = settings.tolerance >= 10 * _FLOAT32_ROUNDING
+    rounding, like = (_FLOAT32_ROUNDING, np.empty(0, np.float32)) if single else (1e-14, np.empty(0))
+    limits = (
+        EPSILON_SHARE,
+        settings.tolerance - rounding,
+        min(settings.max_iterations, _QUICK_STEPS),
+        _MOST_PAIRS,
+    )
+    for start, xs, ys, a, b, epsilons in blocks:
+        x, y = _joined(start, xs, a, cost, ("xs", "a")), _joined(start, ys, b, cost, ("ys", "b"))
+        if x.points.shape[1] != y.points.shape[1]:
+            raise InputError(
+                f"problem {start}: xs has {x.points.shape[1]} columns, but ys has {y.points.shape[1]}"
+            )
+        figures.append(solve_each(*x, *y, KINDS[cost], epsilons.copy(), limits, like))
+        figures[-1][:, 2] += rounding
+    return figures
+
+
+def _solve_histograms(state: tuple[SharedCost, Settings], blocks: Blocks) -> list[np.ndarray]:
+    (shared, settings), figures = state, []
+    for start, *histograms in blocks:
+        a, b = (
+            _checked(start, each.ravel(), np.arange(len(each) + 1) * each.shape[1], role).reshape(each.shape)
+            for each, role in zip(histograms, "ab", strict=True)
+        )
+        figures.append(shared.solve(a, b, settings.tolerance, min(settings.max_iterations, _QUICK_STEPS)))
+    return figures
+
+
+def _finish(
+    figures: list[np.ndarray],
+    sources: Sequence[Source],
+    settings: Settings,
+    make_problem: Callable[..., Problem],
+) -> BatchResult:
+    """Hand the problems that the quick iteration could not solve to the full solver."""
+    cost, objective, error, iterations, epsilon = np.concatenate(figures).T.copy()
+    converged = (error <= settings.tolerance) & np.isfinite(cost + objective)
+    for k in np.flatnonzero(~converged).tolist():
+        *arguments, given = (source.read(k, k + 1)[0] for source in sources)
+        try:
+            problem = make_problem(*arguments)
+        except InputError as cause:
+            raise InputError(f"problem {k}: {cause}") from None
+        own = given or (epsilon[k] if np.isfinite(epsilon[k]) else default_epsilon(problem.mean_cost))
+        result = Settings(own, settings.tolerance, settings.max_iterations).solve(problem)
+        cost[k], objective[k], error[k], iterations[k] = (
+            result.cost,
+            result.objective,
+            result.marginal_error,
+            result.iterations,
+        )
+        converged[k], epsilon[k] = result.converged, own
+    if not converged.all():
+        message = (
+            f"{np.sum(~converged):,} of {len(cost):,} problems did not converge, first {converged.argmin()}"
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return BatchResult(cost, objective, converged, error, iterations.astype(np.int64), epsilon)

@@ -1,0 +1,120 @@
+"""Costs between points, in the form that the kernels take.
+
+A problem has *rows*, its larger side, which is only ever streamed, and *columns*. For a cost matrix, the rows are
+the matrix's own, and the columns have no coordinates.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.points import as_floats
+from ..errors import InputError
+from ..kernels.cpu import softmin
+from ..kernels.cpu.exponential import LOG2_E
+
+KINDS = {
+    "sqeuclidean": softmin.DOT,
+    "euclidean": softmin.EUCLIDEAN,
+    "l1": softmin.MANHATTAN,
+    "cosine": softmin.DOT,
+}
+MATRIX = "matrix"
+EPSILON_SHARE = 0.05
+"""The default epsilon, as a share of the mean cost."""
+
+
+class Target(NamedTuple):
+    """Some columns, scaled and padded for the kernels."""
+
+    y: np.ndarray
+    bias: np.ndarray
+    size: int
+
+    def shifted(self, logits: np.ndarray, dtype: type) -> "Target":
+        """With each column's `logits` added to its bias."""
+        bias = self.bias.copy()
+        bias[: self.size] += logits
+        return Target(self.y, bias.astype(dtype), self.size)
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """A cost at one epsilon and precision. Logits are in base 2: a cost times `rate`."""
+
+    cost: str
+    centre: np.ndarray
+    epsilon: float = LOG2_E
+    dtype: type = np.float64
+
+    @property
+    def rate(self) -> float:
+        return LOG2_E / self.epsilon
+
+    @property
+    def kind(self) -> int:
+        return KINDS.get(self.cost, softmin.GIVEN)
+
+    @property
+    def _scale(self) -> float:
+        return float(np.sqrt(2 * self.rate)) if self.kind == softmin.DOT else self.rate
+
+    def target(self, y: np.ndarray) -> Target:
+        count, padded = len(y), len(y) + -len(y) % 4
+        scaled: np.ndarray = np.zeros((padded, y.shape[1]), self.dtype)
+        bias = np.zeros(padded)
+        if self.cost != MATRIX:
+            scaled[:count] = (prepared(y, self.cost) - self.centre) * self._scale
+        if self.kind == softmin.DOT:
+            bias -= np.sum(np.square(scaled, dtype=np.float64), axis=1) / 2
+        return Target(scaled, bias, count)
+
+    def sweep(
+        self, x: np.ndarray, weights: np.ndarray, target: Target, mass: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return softmin.sweep(
+            prepared(x, self.cost), weights, self.centre, self._scale, self.kind, *target[:2], mass
+        )
+
+    def logits(self, x: np.ndarray, target: Target) -> np.ndarray:
+        """(rows, columns): the target's logits less each pair's cost."""
+        out = np.empty((len(x), target.size))
+        softmin.logits(prepared(x, self.cost), self.centre, self._scale, self.kind, *target[:2], out)
+        return out
+
+
+def prepared(x: np.ndarray, cost: str) -> np.ndarray:
+    """Points as the kernels take them. The cosine cost is a squared distance between points of length 1/sqrt(2)."""
+    return unit_vectors(x) * np.sqrt(0.5) if cost == "cosine" else as_floats(x)
+
+
+def unit_vectors(x: np.ndarray) -> np.ndarray:
+    largest = np.abs(x.astype(np.float64)).max(axis=1, keepdims=True)
+    if not largest.all():
+        raise InputError("the cosine cost is not defined for a point at the origin; drop such rows")
+    x = x / largest
+    return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+
+def check_costs(block: np.ndarray, start: int) -> None:
+    """A cost may be +infinity, which forbids the pair."""
+    if not (allowed := block > -np.inf).all():
+        row, column = np.argwhere(~allowed)[0]
+        raise InputError(
+            f"cost has {block[row, column]} in row {start + row}, column {column}; only +inf forbids a pair"
+        )
+
+
+def typical_cost(costs: np.ndarray, weights: np.ndarray) -> float:
+    """The weighted mean size of some costs, less those so huge that they must be meant to forbid their pairs."""
+    usable = (weights > 0) & (np.abs(costs) < 1e29)
+    sizes, weights = np.abs(costs[usable]), weights[usable]
+    if (positive := np.unique(sizes[sizes > 0])).size:
+        # Such costs stand clear of all the others, however many of them there are.
+        gaps = np.flatnonzero(
+            (positive[1:] > 1e4 * positive[:-1]) & (np.arange(1, len(positive)) >= len(positive) / 2)
+        )
+        usable = sizes <= positive[gaps[0] if gaps.size else -1]
+        return float(np.average(sizes[usable], weights=weights[usable]))
+    return 0.0

@@ -1,0 +1,122 @@
+"""The Sinkhorn loop: lower epsilon by stages on a subsample, then correct by passes over every row."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from .. import progress
+from ..errors import InputError
+from ..execution.outputs import keeps_rows
+from .ascent import Point, SemiDual, anderson, newton
+from .geometry import EPSILON_SHARE, Geometry
+from .problem import Problem
+from .sweeps import Sweeper
+
+_STAGE_FACTOR = 4.0
+_STAGE_TOLERANCE = 1e-2
+# With fewer rows than this for each column, a subsample predicts too little to be worth solving.
+_ROWS_A_COLUMN = 16
+_SWEEPS_WITHOUT_GAIN = 1000
+
+
+class Loop:
+    """Solves one problem, at one epsilon or at several in turn."""
+
+    def __init__(self, problem: Problem, tolerance: float, max_iterations: int) -> None:
+        self.problem, self.tolerance, self.max_iterations = problem, tolerance, max_iterations
+        self.whole = Sweeper(
+            problem.executor, problem.rows, problem.columns, keeps_rows(problem.rows.sources)
+        )
+        useful = problem.sample is not problem.rows and len(problem.sample) >= _ROWS_A_COLUMN * len(
+            problem.columns
+        )
+        self.coarse = (
+            Sweeper(problem.executor.local(), problem.sample, problem.columns) if useful else self.whole
+        )
+        self.iterations = 0
+        self.history: list[tuple[int, float, float, bool]] = []
+        self._needs_newton = False
+        self._advance: Callable[[int], None] = lambda sweeps: None
+
+    def rounding(self, geometry: Geometry) -> float:
+        """About how far rounding in the kernels can move the marginals, in L1."""
+        return float(np.finfo(geometry.dtype).eps) * (2 + self.problem.mean_cost * geometry.rate) / 2
+
+    def geometry(self, epsilon: float, tolerance: float) -> Geometry:
+        """In float32 if the points are, and if that leaves most of the tolerance to the solver."""
+        single = replace(self.problem.geometry, epsilon=epsilon, dtype=np.float32)
+        return (
+            single
+            if self.problem.single and self.rounding(single) <= tolerance / 4
+            else replace(single, dtype=np.float64)
+        )
+
+    def solve(self, epsilon: float, g: np.ndarray | None) -> tuple[Geometry, Point]:
+        with progress.stage("Sinkhorn sweeps") as self._advance:
+            if g is None:
+                g = self._lower_epsilon(epsilon)
+            geometry = self.geometry(epsilon, self.tolerance)
+            # Rounding may add to the error that a sweep sees, and sets a floor under it.
+            goal = max(self.tolerance - self.rounding(geometry), self.rounding(geometry) / 4)
+            dual = self.dual(self.whole, geometry)
+            start = self._measure(dual, g) if self.coarse is self.whole else self._correct(dual, g, goal)
+            return geometry, self._ascend(dual, start, goal)
+
+    def _lower_epsilon(self, epsilon: float) -> np.ndarray:
+        g, ratio = np.zeros(len(self.problem.columns)), EPSILON_SHARE * self.problem.mean_cost / epsilon
+        tolerance = max(self.tolerance, _STAGE_TOLERANCE)
+        for stage in range(int(np.log(max(ratio / 2, 1)) / np.log(_STAGE_FACTOR)), 0, -1):
+            dual = self.dual(self.coarse, self.geometry(epsilon * _STAGE_FACTOR**stage, tolerance))
+            # Mass that a stage leaves misplaced costs more to move at each smaller epsilon.
+            g = self._ascend(dual, self._measure(dual, g), tolerance / (10 if self._needs_newton else 1)).g
+        return g
+
+    def _correct(self, whole: SemiDual, g: np.ndarray, goal: float) -> Point:
+        """Solve the subsample for a target that offsets its error at the last pass, while that halves the error."""
+        coarse, best = self.dual(self.coarse, whole.geometry), None
+        wanted = 0.05 * np.sqrt(len(g) / len(self.problem.sample))
+        while True:
+            guess = self._ascend(coarse, self._measure(coarse, g), max(wanted, goal / 4), patience=200)
+            point = self._measure(whole, guess.g)
+            if best is not None and point.error > best.error / 2:
+                return min(best, point, key=lambda each: each.error)
+            if point.error <= goal or self.iterations >= self.max_iterations:
+                return point
+            target = whole.target * np.clip(guess.sweep.mass / np.maximum(point.sweep.mass, 1e-300), 0.25, 4)
+            coarse, best, g, wanted = (
+                replace(coarse, target=target / target.sum()),
+                point,
+                point.g,
+                point.error / 50,
+            )
+
+    def dual(self, sweeper: Sweeper, geometry: Geometry) -> SemiDual:
+        noise = 4 * self.rounding(geometry) * geometry.epsilon
+        return SemiDual(sweeper, geometry, sweeper.floored_shares(geometry), noise)
+
+    def _measure(self, dual: SemiDual, g: np.ndarray) -> Point:
+        return self._record(dual, dual.at(g))
+
+    def _record(self, dual: SemiDual, point: Point) -> Point:
+        if not np.isfinite(point.value + point.error):
+            raise InputError("the costs overflow at this epsilon; rescale the points or raise epsilon")
+        self.iterations += 1
+        self.history.append((self.iterations, dual.geometry.epsilon, point.error, dual.sweeper is self.whole))
+        self._advance(1)
+        return point
+
+    def _ascend(
+        self, dual: SemiDual, point: Point, goal: float, patience: int = _SWEEPS_WITHOUT_GAIN
+    ) -> Point:
+        """Step until the error is within `goal`, the sweeps run out, or the error has long stopped falling."""
+        is_newton = self._needs_newton and dual.newton_price < np.inf
+        points, best, started = (newton if is_newton else anderson)(dual, point), point, self.iterations
+        last_gain = started
+        while best.error > goal and self.iterations < min(self.max_iterations, last_gain + patience):
+            if not is_newton and self.iterations - started >= dual.newton_price:
+                points, is_newton, self._needs_newton = newton(dual, point), True, True
+            point = self._record(dual, next(points))
+            if point.error < best.error:
+                best, last_gain = point, self.iterations
+        return best

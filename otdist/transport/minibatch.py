@@ -1,0 +1,98 @@
+"""Sinkhorn on random batches, for two sides that are both too large to sweep."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..arguments import one_of, whole
+from ..data.cloud import Cloud, Label, as_clouds
+from ..errors import InputError
+from ..execution.fold import Blocks, Rows
+from ..execution.tasks import Executor
+from ..randomness import stream
+from .batches import sinkhorn_batch
+from .geometry import KINDS
+from .problem import Side, geometry_of
+from .result import MinibatchResult
+from .sinkhorn import MAX_ITERATIONS, Settings, default_epsilon
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_MOST_VALUES = 2**26
+
+
+def sinkhorn_minibatch(
+    x: Any,
+    y: Any,
+    a: Any = None,
+    b: Any = None,
+    *,
+    batch_size: int = 1024,
+    batches: int = 64,
+    epsilon: float | None = None,
+    cost: str = "sqeuclidean",
+    tolerance: float = 1e-4,
+    max_iterations: int = MAX_ITERATIONS,
+    seed: int = 0,
+    client: "Client | None" = None,
+    device: str = "cpu",
+) -> MinibatchResult:
+    """The mean of `sinkhorn` over `batches` pairs of `batch_size` rows, drawn by weight and with replacement.
+
+    This is a biased estimate: batches cost more to transport than the whole tables do. Compare it only with
+    figures at the same batch size and epsilon. Other arguments are as for `sinkhorn`.
+    """
+    one_of("cost", cost, KINDS)
+    settings, executor = Settings(epsilon, tolerance, max_iterations), Executor(client, device)
+    clouds, shape = as_clouds(x, y, a, b), (whole("batches", batches, 2), whole("batch_size", batch_size))
+    if (values := batches * batch_size * clouds[0].points.width) > _MOST_VALUES:
+        raise InputError(f"these batches hold {values:,} values a side, and the limit is {_MOST_VALUES:,}")
+    drawn = [
+        _draw(executor, cloud, batches * batch_size, stream(seed, f"batches of {cloud.roles[0]}"))
+        for cloud in clouds
+    ]
+    _, mean_cost = geometry_of(Side.of(drawn[0], None), Side.of(drawn[1], None), cost)
+    epsilon = settings.epsilon or default_epsilon(mean_cost)
+    options: dict[str, Any] = {"tolerance": tolerance, "max_iterations": max_iterations, "client": client}
+    solved = sinkhorn_batch(
+        *(each.reshape(*shape, -1) for each in drawn), epsilon=epsilon, cost=cost, **options
+    )
+    spread, converged = float(solved.cost.std(ddof=1) / np.sqrt(batches)), bool(solved.converged.all())
+    return MinibatchResult(
+        float(solved.cost.mean()),
+        float(solved.objective.mean()),
+        spread,
+        epsilon,
+        converged,
+        batch_size,
+        solved,
+    )
+
+
+def _draw(executor: Executor, cloud: Cloud, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Rows drawn independently: random marks along the running weight, and the rows on which they fall."""
+    rows = Rows(executor, *cloud.sources)
+    if cloud.weights is None:
+        before = np.append(np.arange(0, len(cloud), rows.block), len(cloud))
+    else:
+        before = np.cumsum([0.0, *rows.fold("add weights", _block_totals, cloud.label)])
+    marks = np.sort(rng.random(count)) * cloud.label.checked_total(before[-1])
+    return rng.permutation(
+        np.concatenate(rows.fold("draw batches", _marked, (cloud.label, marks, before, rows.block)))
+    )
+
+
+def _block_totals(label: Label, blocks: Blocks) -> list[float]:
+    return [float(np.sum(weights)) for _, _, weights in label.checked(blocks) if weights is not None]
+
+
+def _marked(state: tuple[Label, np.ndarray, np.ndarray, int], blocks: Blocks) -> list[np.ndarray]:
+    label, marks, before, size = state
+    pieces = []
+    for start, x, weights in label.checked(blocks):
+        low, high = before[start // size : start // size + 2]
+        here = marks[slice(*np.searchsorted(marks, [low, high]))] - low
+        running = np.arange(1, len(x) + 1) if weights is None else np.cumsum(weights)
+        pieces.append(x[np.searchsorted(running[:-1], here, "right")])
+    return pieces

@@ -1,0 +1,101 @@
+"""What can be read off a plan without forming it."""
+
+from functools import partial
+
+import numpy as np
+
+from .coupling import Part, Reduction
+from .geometry import unit_vectors
+
+
+def _weighted(sums: np.ndarray, own: Part) -> np.ndarray:
+    return (sums.T * own.shares).T
+
+
+def _product(rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+    return rows @ other.values
+
+
+def product(width: int | None) -> Reduction:
+    return Reduction(_product, _weighted, width)
+
+
+def _moments(rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+    """Each row's mass, and its sum of displacements. Offsets from a nearby point keep distant data's digits."""
+    mass, origin = rows.sum(axis=1, keepdims=True), other.points[0].astype(np.float64)
+    return np.hstack([mass, rows @ (other.points - origin) + mass * (origin - own.points)])
+
+
+def _mean(sums: np.ndarray, own: Part) -> np.ndarray:
+    return own.points + sums[:, 1:] / np.maximum(sums[:, :1], 1e-300)
+
+
+def barycentres(width: int) -> Reduction:
+    return Reduction(_moments, _mean, width)
+
+
+def _squared_slope(rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+    return -2 * _moments(rows, own, other)[:, 1:]
+
+
+def _euclidean_slope(rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+    from scipy.spatial.distance import cdist
+
+    distances = cdist(own.points, other.points)
+    return -_moments(np.divide(rows, distances, out=np.zeros_like(rows), where=distances > 0), own, other)[
+        :, 1:
+    ]
+
+
+def _l1_slope(rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+    pairs = zip(own.points.T.astype(np.float64), other.points.T, strict=True)
+    return np.column_stack([np.sum(rows * np.sign(x[:, None] - y), axis=1) for x, y in pairs])
+
+
+def _cosine_slope(rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+    x, pull = unit_vectors(own.points), rows @ unit_vectors(other.points)
+    return (x * np.sum(x * pull, axis=1, keepdims=True) - pull) / np.sum(
+        x * own.points, axis=1, keepdims=True
+    )
+
+
+def gradient(cost: str, width: int) -> Reduction:
+    slopes = {
+        "sqeuclidean": _squared_slope,
+        "euclidean": _euclidean_slope,
+        "l1": _l1_slope,
+        "cosine": _cosine_slope,
+    }
+    return Reduction(slopes[cost], _weighted, width)
+
+
+def _top(count: int, shares: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """The largest shares of each row, then their numbers, side by side. Ties go to the lower number."""
+    if (missing := count - shares.shape[1]) > 0:
+        shares, numbers = (
+            np.pad(each, [(0, 0), (0, missing)], constant_values=-1) for each in (shares, numbers)
+        )
+    shares, places, each_row = shares.copy(), np.empty((len(shares), count), np.intp), np.arange(len(shares))
+    best = np.empty(places.shape)
+    for rank in range(count):
+        places[:, rank] = place = shares.argmax(axis=1)
+        best[:, rank], shares[each_row, place] = shares[each_row, place], -np.inf
+    return np.hstack([best, np.take_along_axis(numbers, places, axis=1)])
+
+
+def _top_of_block(count: int, rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+    return _top(count, rows, np.broadcast_to(other.start + np.arange(rows.shape[1]), rows.shape))
+
+
+def _top_of_both(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return _top(
+        count, *(np.hstack([first[:, part], second[:, part]]) for part in (slice(count), slice(count, None)))
+    )
+
+
+def _unchanged(sums: np.ndarray, own: Part) -> np.ndarray:
+    return sums
+
+
+def best_matches(count: int) -> Reduction:
+    return Reduction(partial(_top_of_block, count), _unchanged, 2 * count, partial(_top_of_both, count))

@@ -1,0 +1,180 @@
+"""What the transport solvers return."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+
+from ..arguments import whole
+from ..data.points import as_rows, require_finite
+from ..data.rows import RowArray
+from ..data.source import DerivedSource, MemorySource, Source
+from ..errors import InputError
+from ..execution.outputs import Location, check_output, deliver, within
+from . import reductions
+from .coupling import Coupling, Reduction
+from .geometry import MATRIX
+
+MAX_MATCHES = 256
+
+
+class Iteration(NamedTuple):
+    """One sweep."""
+
+    number: int
+    epsilon: float
+    marginal_error: float
+    on_all_rows: bool
+    """False for a sweep over the subsample."""
+
+
+class Matches(NamedTuple):
+    """For each point of x, the points of y that take most of its mass, best first."""
+
+    rows: RowArray
+    shares: RowArray
+    """The share of the point's mass that each takes."""
+
+
+@dataclass(frozen=True, eq=False)
+class TransportResult:
+    """An entropic plan, P[i, j] = a[i] b[j] exp((f[i] + g[j] - C[i, j]) / epsilon), held as its potentials.
+
+    Methods that give a result for each point of x take `out=`, a new Zarr array to write it to.
+    """
+
+    cost: float
+    """<P, C>."""
+    objective: float
+    """<P, C> + epsilon KL(P | a x b)."""
+    f: RowArray
+    g: RowArray
+    converged: bool
+    """Whether `marginal_error` is within the tolerance, with room for rounding."""
+    marginal_error: float
+    """The L1 distance of the plan's two marginals from a and b."""
+    iterations: int
+    """Sweeps, including those at larger epsilons and over a subsample."""
+    passes: int
+    """Sweeps over all rows of the larger side."""
+    epsilon: float
+    history: tuple[Iteration, ...] = field(repr=False)
+    _coupling: Coupling = field(repr=False)
+
+    def transposed(self) -> "TransportResult":
+        """The same plan from y to x, whose methods give a result for each point of y."""
+        return replace(self, f=self.g, g=self.f, _coupling=self._coupling.transposed())
+
+    def plan(self, sparse: bool = False) -> Any:
+        """P itself, as an (n, m) array, or as a SciPy sparse array. Refused if it would not fit in memory."""
+        rows, columns = len(self.f), len(self.g)
+        needed, free = 8 * rows * columns, psutil.virtual_memory().available
+        if needed * (4 if sparse else 1.25) > free:
+            raise InputError(
+                f"the {rows:,} x {columns:,} plan takes {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of memory "
+                "is free; use apply, barycentric_map or best_matches, which never form it"
+            )
+        if not sparse:
+            return self._coupling.dense()
+        from scipy.sparse import csr_array
+
+        return csr_array(self._coupling.dense())
+
+    def apply(self, v: Any, out: Location | None = None) -> RowArray:
+        """P v, for `v` of shape (m,) or (m, k)."""
+        values = as_rows(v, len(self.g), "v")
+        if isinstance(values, MemorySource):
+            require_finite(values.array, 0, "v")
+        width = values.width if len(values.shape) > 1 else None
+        return self._read("apply the plan", reductions.product(width), out, values)
+
+    def barycentric_map(self, out: Location | None = None) -> RowArray:
+        """(n, d): where each point of x goes on average."""
+        return self._read("barycentric map", reductions.barycentres(self._width()), out)
+
+    def gradient(self, out: Location | None = None) -> RowArray:
+        """(n, d): the gradient of `objective` in the points x."""
+        return self._read("gradient", reductions.gradient(self._coupling.geometry.cost, self._width()), out)
+
+    def best_matches(self, k: int = 1, out: Location | None = None) -> Matches:
+        """Two arrays (n, k). `out` is a folder for both."""
+        check_output(out)
+        k = whole("k", k, most=min(len(self.g), MAX_MATCHES))
+        both = self._coupling.reduce("best matches", reductions.best_matches(k))
+        parts = {"rows": (slice(k, None), np.int64), "shares": (slice(k), np.float64)}
+        return Matches(
+            *(
+                self._deliver(
+                    DerivedSource(partial(_columns, *how), [both], k, dtype=how[1]), within(out, name)
+                )
+                for name, how in parts.items()
+            )
+        )
+
+    def _width(self) -> int:
+        if self._coupling.geometry.cost == MATRIX:
+            raise InputError("this needs points, and the problem was given as a cost matrix")
+        return self._coupling.own.side.points.width
+
+    def _read(
+        self, stage: str, reduction: Reduction, out: Location | None, values: Source | None = None
+    ) -> RowArray:
+        check_output(out)
+        return self._deliver(self._coupling.reduce(stage, reduction, values), out)
+
+    def _deliver(self, values: Source, out: Location | None) -> RowArray:
+        return deliver("write rows", values, self._coupling.executor.or_local(), out)
+
+
+def _columns(part: slice, dtype: type, block: np.ndarray) -> np.ndarray:
+    return block[:, part].astype(dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Divergence:
+    """OT(x, y) - OT(x, x) / 2 - OT(y, y) / 2, where each OT is an `objective` at the same epsilon."""
+
+    value: float
+    epsilon: float
+    converged: bool
+    between: TransportResult = field(repr=False)
+    """The problem from x to y."""
+
+    def __float__(self) -> float:
+        return self.value
+
+
+@dataclass(frozen=True, eq=False)
+class BatchResult:
+    """One entry for each problem, with the meanings that `TransportResult` gives them."""
+
+    cost: np.ndarray
+    objective: np.ndarray
+    converged: np.ndarray
+    marginal_error: np.ndarray
+    iterations: np.ndarray
+    epsilon: np.ndarray
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.cost):,} problems, {self.converged.sum():,} converged"
+        return f"BatchResult({counts}, mean cost {self.cost.mean():.6g})"
+
+
+@dataclass(frozen=True, eq=False)
+class MinibatchResult:
+    """Means over random pairs of batches. They are biased: see `bias`."""
+
+    cost: float
+    objective: float
+    standard_error: float
+    """Of `cost`, from the choice of batches. It does not cover the bias."""
+    epsilon: float
+    converged: bool
+    batch_size: int
+    batches: BatchResult = field(repr=False)
+    bias: str = (
+        "Transport between small batches costs more on average than between the whole tables, even between a table "
+        "and itself. More batches do not reduce this bias; larger batches do."
+    )

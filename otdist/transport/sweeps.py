@@ -1,0 +1,114 @@
+"""One Sinkhorn sweep as a fold: from the columns' potential to the mass that each column receives."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.source import Source
+from ..execution.fold import Blocks, Rows
+from ..execution.tasks import Executor
+from .geometry import MATRIX, Geometry, Target
+from .problem import COLUMN_BLOCK, Side, shares_of
+
+_PAIRS_A_BLOCK = 2**21
+_PAIRS_A_RUN = 2**31
+_WORTH_A_CLUSTER = 2**26
+
+
+class Sweep(NamedTuple):
+    """The plan for one column potential, with every row's marginal made exact."""
+
+    mass: np.ndarray
+    mean_f: float
+    cost: float
+    f: list[np.ndarray]
+    """The rows' potential, in pieces, if it is kept."""
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The columns with their logits: all that a worker needs to find any row's potential."""
+
+    geometry: Geometry
+    points: Source | Target
+    """A target if they are one block, and else read a block at a time."""
+    logits: np.ndarray
+
+    def _blocks(self) -> Iterator[tuple[slice, Target]]:
+        if isinstance(self.points, Target):
+            yield slice(None), self.points.shifted(self.logits, self.geometry.dtype)
+            return
+        for index, y in enumerate(self.points.blocks(0, len(self.logits), COLUMN_BLOCK)):
+            part = slice(index * COLUMN_BLOCK, (index + 1) * COLUMN_BLOCK)
+            yield part, self.geometry.target(y).shifted(self.logits[part], self.geometry.dtype)
+
+    def _log_sums_by_block(self, x: np.ndarray) -> np.ndarray:
+        nothing = np.zeros(len(x))
+        return np.array(
+            [self.geometry.sweep(x, nothing, each, np.zeros(each.size))[0] for _, each in self._blocks()]
+        )
+
+    def logits_of(self, x: np.ndarray) -> np.ndarray:
+        return np.hstack([self.geometry.logits(x, target) for _, target in self._blocks()])
+
+    def potential(self, x: np.ndarray) -> np.ndarray:
+        return -np.logaddexp2.reduce(self._log_sums_by_block(x)) / self.geometry.rate
+
+    def share_out(
+        self, x: np.ndarray, weights: np.ndarray, mass: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Add the rows' weights to the columns' `mass`. Returns each row's log-sum and mean logit."""
+        if isinstance(self.points, Target):
+            return self.geometry.sweep(x, weights, next(self._blocks())[1], mass)
+        # A row's whole sum must be known before any block's share of the row is, so pairs are visited twice.
+        by_block, mean_logits = self._log_sums_by_block(x), np.zeros(len(x))
+        log_sums = np.logaddexp2.reduce(by_block)
+        for shares, (part, target) in zip(np.exp2(by_block - log_sums), self._blocks(), strict=True):
+            mean_logits += shares * self.geometry.sweep(x, weights * shares, target, mass[part])[1]
+        return log_sums, mean_logits
+
+
+class Sweeper:
+    """Sweeps one side's rows against the columns, and counts how often."""
+
+    def __init__(self, executor: Executor, rows: Side, columns: Side, keep_f: bool = False) -> None:
+        self.side, self.columns, self.keep_f, self.shares = rows, columns, keep_f, columns.shares()
+        pairs = len(rows) * len(columns)
+        self.rows = Rows(
+            executor if pairs >= _WORTH_A_CLUSTER or not rows.points.on_driver else executor.local(),
+            *rows.sources,
+            block=max(64, _PAIRS_A_BLOCK // len(columns)) if len(columns) <= COLUMN_BLOCK else 1024,
+            largest_run=max(1024, _PAIRS_A_RUN // len(columns)),
+        )
+        self._ready: tuple[Geometry, Source | Target] | None = None
+
+    def floored_shares(self, geometry: Geometry) -> np.ndarray:
+        """A column of no weight gets a negligible one, so that the updates give it a potential too."""
+        return np.maximum(self.shares, 2.0**-50 if geometry.dtype == np.float32 else 2.0**-200)
+
+    def against(self, geometry: Geometry, g: np.ndarray) -> Columns:
+        if self._ready is None or self._ready[0] is not geometry:
+            one_block = geometry.cost == MATRIX or len(self.columns) <= COLUMN_BLOCK
+            self._ready = (
+                geometry,
+                geometry.target(self.columns.points.read()) if one_block else self.columns.points,
+            )
+        return Columns(geometry, self._ready[1], geometry.rate * g + np.log2(self.floored_shares(geometry)))
+
+    def __call__(self, geometry: Geometry, g: np.ndarray) -> Sweep:
+        return self.rows.fold("sweep", _sweep, (self.against(geometry, g), self.side.total, self.keep_f))
+
+
+def _sweep(state: tuple[Columns, float, bool], blocks: Blocks) -> Sweep:
+    columns, total, keep_f = state
+    rate, mass, mean_f, mean_logit, f = columns.geometry.rate, np.zeros(len(columns.logits)), 0.0, 0.0, []
+    for _, x, *weights in blocks:
+        shares = shares_of(len(x), weights, total)
+        log_sums, mean_logits = columns.share_out(x, shares, mass)
+        mean_f -= float(np.sum(shares * log_sums)) / rate
+        mean_logit += float(np.sum(shares * mean_logits))
+        if keep_f:
+            f.append(log_sums / -rate)
+    return Sweep(mass, mean_f, (float(np.sum(mass * columns.logits)) - mean_logit) / rate, f)

@@ -1,0 +1,112 @@
+"""Sliced distances and subgradients beside POT, FastSBS on trees, and distances between large stores."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+import otdist
+from otdist.data.points import as_points
+from otdist.execution.fold import Blocks, Rows
+from otdist.execution.tasks import Executor
+from otdist.slicing.directions import choose_directions
+
+from ..cluster import start_cluster
+from . import yardstick
+from .measure import Bench, Figure, run_on_small_workers, timed, warm
+from .sampling import compare, large_workload
+from .stores import FEATURES, gaussian_store
+
+
+def sliced(bench: Bench) -> Iterator[Figure]:
+    import ot
+
+    rng, rows = np.random.default_rng(0), bench.sized(2_000, 200_000)
+    x, y = rng.standard_normal((2, rows, 16), np.float32)
+    y, axes = y + np.float32(0.2), choose_directions("independent", 50, 16, rng).astype(np.float32)
+    a, b = (rng.dirichlet(np.ones(size)).astype(np.float32) for size in (rows, 3 * rows // 4))
+    cases = {"equal sizes": ((x, y), 40), "weighted and unequal": ((x, y[: len(b)], a, b), 15)}
+    for case, (clouds, target) in cases.items():
+        their_time, theirs = warm(partial(ot.sliced_wasserstein_distance, *clouds, projections=axes.T), 1)
+        our_time, ours = warm(partial(otdist.sliced_wasserstein, *clouds, directions=axes), 9)
+        yield Figure(case, "seconds", our_time)
+        yield Figure(case, "times faster than POT", their_time / our_time, at_least=target)
+        yield Figure(case, "relative difference from POT", abs(ours.value / theirs - 1), at_most=1e-3)
+
+
+def subgradient(bench: Bench) -> Iterator[Figure]:
+    import jax
+    import ot
+
+    rng = np.random.default_rng(0)
+    for rows in bench.sized([1_000], [1_000, 10_000, 100_000]):
+        x, a = (
+            rng.standard_normal((rows, 8), np.float32),
+            rng.dirichlet(np.full(rows, 2.0)).astype(np.float32),
+        )
+        for slices in bench.sized([10], [10, 50, 100]):
+            axes = choose_directions("independent", slices, 8, rng).astype(np.float32)
+
+            def distance(a: jax.Array, x: jax.Array, axes: jax.Array) -> jax.Array:
+                return ot.sliced_wasserstein_distance(x, x, a, p=1, projections=axes.T)
+
+            peer, arrays = (
+                jax.jit(jax.value_and_grad(distance)),
+                [jax.numpy.asarray(each) for each in (a, x, axes)],
+            )
+            their_time, (_, theirs) = warm(lambda: jax.block_until_ready(peer(*arrays)), 1)  # noqa: B023
+            our_time, ours = warm(partial(otdist.sliced_subgradient, x, a, directions=axes), 9)
+            case, target = f"{rows:,} rows, {slices} slices", 50 if (rows, slices) == (100_000, 100) else None
+            yield Figure(case, "times faster than POT with JAX", their_time / our_time, at_least=target)
+    yield Figure(case, "seconds", our_time)
+    yield Figure(
+        case, "correlation of the gradients", np.corrcoef(theirs, ours.gradient)[0, 1], at_least=0.99
+    )
+
+
+def fast_sbs_trees(bench: Bench) -> Iterator[Figure]:
+    name, make = large_workload(bench)
+    workload = make(0)
+    their_time, theirs, our_time, ours = compare(workload, 0, slicing="trees")
+    plain = yardstick.held_out(workload.x, yardstick.case_control(workload))
+    yield Figure(name, "seconds", our_time)
+    yield Figure(name, "times faster than the baseline", their_time / our_time, at_least=3)
+    yield Figure(name, "times closer than the baseline", theirs / ours)
+    yield Figure(name, "times closer than case-control", plain / ours, at_least=1)
+
+
+def _multiply(axes: np.ndarray, blocks: Blocks) -> int:
+    return sum((axes @ x.T).shape[1] for _, x in blocks)
+
+
+def distance_at_scale(bench: Bench) -> Iterator[Figure]:
+    rows = bench.sized(100_000, 50_000_000)
+    axes, case = np.ones((128, FEATURES), np.float32), f"2 x {rows:,} rows"
+    with gaussian_store(bench, rows) as first, gaussian_store(bench, rows, seed=1, shift=0.1) as second:
+        with start_cluster(2, "768MB") as client:
+
+            def read_and_multiply() -> list[int]:
+                return [
+                    Rows(Executor(client), as_points(each)).fold("multiply", _multiply, axes)
+                    for each in (first, second)
+                ]
+
+            distance = partial(otdist.sliced_wasserstein, p=1, method="cells", client=client)
+            some = as_points(first).read(0, 2**17)
+            distance(some, some)
+            floor, _ = warm(read_and_multiply, 1)
+            seconds, result = timed(partial(distance, first, second))
+        usage = run_on_small_workers(bench, "distance", first.url, second.url)
+    # A shift moves each slice by its own projection.
+    expected = (
+        0.1 * np.abs(choose_directions("independent", 10**5, FEATURES, np.random.default_rng(0))[:, 0]).mean()
+    )
+    yield Figure(case, "seconds to read and multiply", floor)
+    yield Figure(case, "library: time over that", seconds / floor, at_most=5)
+    yield Figure(
+        case, "library: distance over the closed form", result.value / expected, at_least=0.9, at_most=1.1
+    )
+    yield Figure(case, "library: error bound", result.error_bound)
+    yield Figure(case, "command: time over that, start-up included", usage.seconds / floor, at_most=5)
+    yield Figure(case, "command: driver's peak MB", usage.driver_megabytes)
+    yield Figure(case, "command: worker's peak MB", usage.worker_megabytes, at_most=768)

@@ -1,0 +1,140 @@
+"""Sinkhorn beside POT and OTT-JAX. Every solver runs to one marginal error, which is checked here in float64."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+import otdist
+from otdist.transport.geometry import Geometry
+
+from ..cluster import start_cluster
+from .measure import Bench, Figure, timed, warm
+from .stores import FEATURES, gaussian_store
+
+TOLERANCE = 1e-4
+
+
+def _marginal_error(plan: np.ndarray) -> float:
+    sums = (plan.sum(axis=axis, dtype=np.float64) for axis in (0, 1))
+    return float(sum(np.abs(each - 1 / len(each)).sum() for each in sums))
+
+
+def _pot(x: np.ndarray, y: np.ndarray, epsilon: float, method: str) -> np.ndarray:
+    import ot
+
+    a, b = (np.full(len(side), 1 / len(side), np.float32) for side in (x, y))
+    # POT tests the L2 error of the columns. This is the threshold at which even errors have the wanted L1 norm.
+    threshold = TOLERANCE / np.sqrt(len(y)) * np.sqrt(np.pi / 2)
+    with warnings.catch_warnings(action="ignore"):
+        return ot.sinkhorn(
+            a, b, ot.dist(x, y), np.float32(epsilon), method, numItermax=1000, stopThr=threshold
+        )
+
+
+def _ott(x: np.ndarray, y: np.ndarray, epsilon: float) -> Callable[[], Any]:
+    import jax
+    from ott.geometry.pointcloud import PointCloud
+    from ott.solvers.linear import solve
+
+    def potentials(x: jax.Array, y: jax.Array) -> tuple:
+        solved = solve(PointCloud(x, y, epsilon=epsilon), threshold=TOLERANCE)
+        return solved.f, solved.g
+
+    arrays = jax.numpy.asarray(x), jax.numpy.asarray(y)
+    compiled = jax.jit(potentials).lower(*arrays).compile()
+    return lambda: jax.block_until_ready(compiled(*arrays))
+
+
+def sinkhorn(bench: Bench) -> Iterator[Figure]:
+    rng, (n, m) = np.random.default_rng(0), bench.sized((300, 100), (10_000, 2_000))
+    for width in bench.sized([16], [16, 3, 128]):
+        x, y = (rng.standard_normal((size, width), np.float32) for size in (n, m))
+        costs, case = cdist(x, y, "sqeuclidean"), f"d = {width}"
+        epsilon, main = 0.01 * float(costs.mean()), width == 16
+        seconds, ours = warm(partial(otdist.sinkhorn, x, y, epsilon=epsilon, tolerance=TOLERANCE), 5)
+        yield Figure(case, "seconds", seconds)
+        yield Figure(case, "sweeps", ours.iterations)
+        plan = np.exp((np.add.outer(ours.f, ours.g) - costs) / epsilon) / costs.size
+        yield Figure(case, "marginal error", _marginal_error(plan), at_most=TOLERANCE)
+        yield Figure(
+            case,
+            "ns a pair and sweep on one core",
+            _sweep_nanoseconds(x, y, epsilon),
+            at_most=0.8 if main else None,
+        )
+
+        their_time, (f, g) = timed(_ott(x, y, epsilon))
+        plan = np.exp((np.add.outer(np.asarray(f, float), np.asarray(g, float)) - costs) / epsilon)
+        peers = {"OTT-JAX": (their_time, _marginal_error(plan), 8 if main else None)}
+        # POT's log-domain solver takes minutes on the other cases.
+        for name, method, target in [("POT, plain", "sinkhorn", 1), ("POT, log domain", "sinkhorn_log", 50)][
+            : 1 + main
+        ]:
+            _pot(x[:50], y[:50], epsilon, method)
+            their_time, plan = timed(partial(_pot, x, y, epsilon, method))
+            error = float(np.nan_to_num(_marginal_error(plan), nan=2))
+            peers[name] = (their_time, error, target if error < 10 * TOLERANCE else None)
+        for name, (their_time, error, least) in peers.items():
+            yield Figure(case, f"times faster than {name}", their_time / seconds, at_least=least)
+            yield Figure(case, f"marginal error of {name}", error)
+
+
+def _sweep_nanoseconds(x: np.ndarray, y: np.ndarray, epsilon: float) -> float:
+    geometry = Geometry("sqeuclidean", np.zeros(x.shape[1]), epsilon, np.float32)
+    target = geometry.target(y).shifted(np.zeros(len(y)), np.float32)
+    seconds, _ = warm(partial(geometry.sweep, x, np.full(len(x), 1 / len(x)), target, np.zeros(len(y))), 21)
+    return 1e9 * seconds / (len(x) * len(y))
+
+
+def sinkhorn_batch(bench: Bench) -> Iterator[Figure]:
+    import ot
+
+    xs, ys = np.random.default_rng(0).standard_normal((2, bench.sized(10, 1000), 64, 8), np.float32)
+    even, threshold = np.full(64, 1 / 64, np.float32), TOLERANCE / 8 * np.sqrt(np.pi / 2)
+    for share in 0.05, 0.01:
+        epsilon, case = share * 16, f"epsilon = {share:.0%} of the mean cost"
+
+        def loop(epsilon: float = epsilon) -> np.ndarray:
+            solve = partial(ot.sinkhorn2, even, even, reg=epsilon, stopThr=threshold, numItermax=10_000)
+            return np.array([solve(ot.dist(x, y)) for x, y in zip(xs, ys, strict=True)])
+
+        def batched(epsilon: float = epsilon) -> np.ndarray:
+            options = {"reg": epsilon, "tol": threshold, "max_iter": 10_000, "method": "sinkhorn"}
+            return ot.batch.solve_sample_batch(xs, ys, **options).value_linear
+
+        seconds, ours = warm(partial(otdist.sinkhorn_batch, xs, ys, epsilon=epsilon, tolerance=TOLERANCE), 9)
+        with warnings.catch_warnings(action="ignore"):
+            their_time, theirs = min(map(timed, (loop, batched)), key=lambda run: run[0])
+        yield Figure(case, "seconds", seconds)
+        yield Figure(case, "times faster than the faster of POT's two", their_time / seconds, at_least=20)
+        yield Figure(
+            case,
+            "median relative difference from POT",
+            np.nanmedian(np.abs(ours.cost / theirs - 1)),
+            at_most=1e-3,
+        )
+
+
+def sinkhorn_at_scale(bench: Bench) -> Iterator[Figure]:
+    rows, y = (
+        bench.sized(300_000, 50_000_000),
+        np.random.default_rng(1).standard_normal((256, FEATURES), np.float32),
+    )
+    solve = partial(otdist.sinkhorn, y=y, epsilon=0.01 * 2 * FEATURES, tolerance=1e-3)
+    with gaussian_store(bench, rows) as store, start_cluster(2, "768MB") as client:
+        solve(np.asfortranarray(y))  # compiles the kernels
+        seconds, result = timed(partial(solve, store, client=client))
+        peak = max(client.run(_peak_megabytes).values())
+    case = f"{rows:,} x 256"
+    yield Figure(case, "seconds", seconds)
+    yield Figure(case, "full passes, with the one that checks and subsamples", result.passes + 1, at_most=10)
+    yield Figure(case, "marginal error", result.marginal_error, at_most=1e-3)
+    yield Figure(case, "worker's peak MB", peak, at_most=768)
+
+
+def _peak_megabytes(dask_worker: Any) -> float:
+    return max(dask_worker.monitor.quantities["memory"]) / 1e6
