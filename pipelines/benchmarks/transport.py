@@ -41,7 +41,7 @@ def _ott(x: np.ndarray, y: np.ndarray, epsilon: float) -> Callable[[], Any]:
     from ott.solvers.linear import solve
 
     def potentials(x: jax.Array, y: jax.Array) -> tuple:
-        solved = solve(PointCloud(x, y, epsilon=epsilon), threshold=TOLERANCE)
+        solved: Any = solve(PointCloud(x, y, epsilon=epsilon), threshold=TOLERANCE)
         return solved.f, solved.g
 
     arrays = jax.numpy.asarray(x), jax.numpy.asarray(y)
