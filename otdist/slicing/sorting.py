@@ -15,7 +15,7 @@ from .projections import Frame, representable
 
 # Projections that a task holds at once. One slice of weighted rows takes about 56 bytes a row while it is sorted.
 _TASK_VALUES = 2**23
-_FEWEST_TASKS = 8
+_WORTH_TASKS = 2**16
 SORTED_ROWS = 2**22
 """The most rows, of both clouds together, for which a slice fits a small worker."""
 
@@ -44,13 +44,16 @@ class Sorter:
         local = [load or any(source.on_driver for source in cloud.sources) for cloud in clouds]
         self.clouds = [cloud.load() if here else cloud for cloud, here in zip(clouds, local, strict=True)]
 
-    def map(self, task: Callable, directions: np.ndarray, setting: Any) -> Iterator[Any]:
-        """Yield `task((clouds, frame, setting), axes)` for successive groups of directions."""
-        size = max(1, min(_TASK_VALUES // self.rows, 4 * -(-len(directions) // (4 * _FEWEST_TASKS))))
-        if self.rows * len(directions) < 2**16:
-            size = len(directions)
-        groups = [(directions[at : at + size].astype(self.dtype),) for at in range(0, len(directions), size)]
-        results = self.executor.map("sort slices", task, (self.clouds, self.frame, setting), groups)
+    def map(self, task: Callable, directions: np.ndarray, setting: Any, tasks: int | None = None) -> Iterator[Any]:
+        """Yield `task((clouds, frame, setting), axes)` for successive groups of directions.
+
+        Each task reads every row, so there are as few as will keep the threads busy, or else `tasks` at least.
+        """
+        tasks = 1 if self.rows * len(directions) < _WORTH_TASKS else tasks or self.executor.threads
+        rounds = -(-len(directions) // (tasks * max(1, _TASK_VALUES // self.rows)))
+        parts = np.array_split(directions.astype(self.dtype), min(tasks * rounds, len(directions)))
+        groups = [(axes,) for axes in parts]
+        results = self.executor.map("sort slices", task, (self.clouds, self.frame, setting), groups, alone=len(groups) == 1)
         with progress.stage("Sort slices", len(directions)) as advance:
             for (axes,), result in zip(groups, results, strict=True):
                 advance(len(axes))
@@ -62,10 +65,9 @@ def _lines(
 ) -> Iterator[tuple[Line, Line]]:
     (x, a), (y, b) = (_projections(cloud, frame, axes) for cloud in clouds)
     for first, second in zip(x, y, strict=True):
-        yield (
-            Line.sorting(representable(first), a, with_order),
-            Line.sorting(representable(second), b, with_order),
-        )
+        lines = Line.sorting(first, a, with_order), Line.sorting(second, b, with_order)
+        representable(np.array([line.values[[0, -1]] for line in lines]))
+        yield lines
 
 
 def sliced_task(state: tuple, axes: np.ndarray) -> list[float]:
@@ -86,7 +88,7 @@ def projected_task(state: tuple, axes: np.ndarray) -> list[float]:
 
 def subgradient_task(state: tuple, axes: np.ndarray) -> tuple[float, np.ndarray]:
     (cloud,), frame, surplus = state
-    gradient, distance = np.zeros(len(surplus)), 0.0
+    rows, distance = np.column_stack([surplus, np.zeros(len(surplus))]), 0.0
     for z in _projections(cloud, frame, axes)[0]:
-        distance += add_subgradient(*ordering(representable(z)), surplus, gradient)
-    return distance * frame.unit, gradient * frame.unit
+        distance += add_subgradient(*ordering(z), rows)
+    return distance * frame.unit, representable(rows[:, 1]) * frame.unit

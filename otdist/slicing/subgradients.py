@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _BINS = 4096
+# Fixed, since the tasks' gradients are added up and the sum must not depend on the cluster.
+_TASKS = 8
 _MOST_BINNED_SLICES = 2048
 
 
@@ -57,7 +59,7 @@ def sliced_subgradient(
     if not exact:
         return _by_cells(executor, first, second, Grid(first.glimpse(4096), axes, _BINS), out)
     sorter = Sorter(executor, replace(first, weights=None))
-    value, gradient = reduce(add, sorter.map(subgradient_task, axes, first.shares() - second.shares()))
+    value, gradient = reduce(add, sorter.map(subgradient_task, axes, first.shares() - second.shares(), _TASKS))
     return Subgradient(value / len(axes), _delivered(MemorySource(gradient / len(axes)), executor, out), 0.0)
 
 

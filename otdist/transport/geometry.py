@@ -63,7 +63,7 @@ class Geometry:
     def target(self, y: np.ndarray) -> Target:
         count, padded = len(y), len(y) + -len(y) % 4
         scaled: np.ndarray = np.zeros((padded, y.shape[1]), self.dtype)
-        bias = np.zeros(padded)
+        bias = np.where(np.arange(padded) < count, 0, -np.inf)
         if self.cost != MATRIX:
             scaled[:count] = (prepared(y, self.cost) - self.centre) * self._scale
         if self.kind == softmin.DOT:

@@ -22,9 +22,15 @@ def pack_keys(z: np.ndarray, index_bits: int, keys: np.ndarray) -> None:
 def unpack_keys(keys: np.ndarray, index_bits: int, z: np.ndarray, ordered: np.ndarray) -> bool:
     """Leave only the places in sorted `keys`, and fill `ordered`. False if the lost bits decided some order."""
     low, is_sorted, last = (1 << index_bits) - 1, True, -np.inf
+    # A float32 leaves 29 bits of a float64 free, so its key still holds all of it.
+    whole = z.itemsize == 4 and index_bits <= 29
     for i in range(len(z)):
-        keys[i] &= low
-        ordered[i] = value = z[np.uint64(keys[i])]
+        key = keys[i]
+        keys[i] = key & low
+        if whole:
+            ordered[i] = value = np.int64((key ^ ((key >> 63) & 0x7FFF_FFFF_FFFF_FFFF)) & ~low).view(np.float64)
+        else:
+            ordered[i] = value = z[np.uint64(key & low)]
         is_sorted &= last <= value
         last = value
     return is_sorted
@@ -124,18 +130,21 @@ def distances_between(
 
 @kernel
 def add_subgradient(
-    ordered: np.ndarray, order: np.ndarray, surplus: np.ndarray, gradient: np.ndarray
+    ordered: np.ndarray, order: np.ndarray, rows: np.ndarray
 ) -> float:
-    """Add one slice's potential to `gradient`, taking sign(0) as +1, and return its W1."""
+    """Add one slice's potential to the gradient, taking sign(0) as +1, and return its W1.
+
+    `rows` holds each row's surplus and gradient side by side, so that visiting it misses the cache only once.
+    """
     flow = potential = distance = 0.0
     for k in range(len(order) - 1):
         row = np.uint64(order[k])
-        gradient[row] += potential
-        flow += surplus[row]
+        rows[row, 1] += potential
+        flow += rows[row, 0]
         gap = np.float64(ordered[k + 1]) - np.float64(ordered[k])
         distance += gap * abs(flow)
         potential -= np.copysign(gap, flow)
-    gradient[order[-1]] += potential
+    rows[order[-1], 1] += potential
     return distance
 
 
