@@ -1,6 +1,7 @@
 """Step a fit until it stops paying, keeping the best iterate and the best duals."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,14 @@ class Snapshot:
     check: Check
     iterate: Iterate
     mu: np.ndarray
+
+
+class Estimate(NamedTuple):
+    """An iterate on more rows than the fit holds: its surplus on both sets of slices, and each group's total."""
+
+    fitted: np.ndarray
+    held_out: np.ndarray
+    totals: np.ndarray
 
 
 class Descent:
@@ -43,6 +52,13 @@ class Descent:
         for _ in range(min(steps, self.max_steps - self.fit.steps)):
             self.fit.step()
         return self.snapshot()
+
+    def corrected(self, at: Snapshot, estimate: Estimate, steps: int) -> Snapshot:
+        """Take more steps, aimed at the rows that gave `estimate`."""
+        self.fit.correct(estimate.fitted, at.mu, estimate.totals)
+        self.judge.correct(estimate.held_out, at.mu)
+        self.duals = self.fit.duals
+        return self.advance(steps)
 
     def until_stalled(self) -> tuple[Snapshot, bool]:
         """Stop when the held-out distance has all but stopped falling, or is lost in the subsample's error."""

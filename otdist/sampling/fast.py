@@ -138,7 +138,7 @@ def _group_rates(rates: np.ndarray, groups: np.ndarray) -> np.ndarray:
 def _primal_dual(
     problem: Problem, slicer: Slicer, tolerance: float | None, max_steps: int | None, seed: int
 ) -> Solution:
-    held = problem.subsample(seed)
+    held = problem.subsample(seed, with_wider=True)
     is_whole = len(held.rows) == problem.population
     slices, placed = slicer.cut(
         held.x, exactly=is_whole and (tolerance is not None or len(held.x) <= EXACT_ROWS)

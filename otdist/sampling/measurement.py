@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.source import DerivedSource, MemorySource, Source
-from ..execution.fold import Blocks
+from ..execution.fold import Blocks, Rows
 from ..execution.outputs import keeps_rows
 from ..kernels.cpu.inclusion import rescale, tally
 from ..slicing.cells import Slices
 from ..slicing.fine import FineCells
-from .descent import Descent, Snapshot
+from .descent import Descent, Estimate, Snapshot
 from .primal_dual import Iterate
 from .problem import Problem, as_groups, surplus
 
@@ -48,9 +48,7 @@ class Measurement:
     problem: Problem
     raw: Source
     """The iterate's probabilities, which miss the quotas by the subsample's error."""
-    histogram: np.ndarray
-    held_out_histogram: np.ndarray
-    totals: np.ndarray
+    estimate: Estimate
     rescaling: Rescaling
     objective: float
     held_out: float
@@ -66,8 +64,10 @@ class _Request(NamedTuple):
     iterate: Iterate
     size: int
     population: int
-    baseline_rates: np.ndarray | None
-    keep: bool
+    baseline_rates: np.ndarray | None = None
+    keep: bool = False
+    weights: np.ndarray | None = None
+    """How many of the table's rows each row of a group stands for, if not one."""
 
 
 class _Sums(NamedTuple):
@@ -95,14 +95,27 @@ def measure(descent: Descent, slices: Slices, snapshot: Snapshot, with_baseline:
     return Measurement(
         problem,
         raw,
-        fitted,
-        held_out,
-        sums.tallied[0],
+        Estimate(fitted, held_out, sums.tallied[0]),
         rescaling,
         objective=slices.edges.distance(fitted + fit.placed.histogram(moved)) + float(sums.leaf_cost[0]),
         held_out=judge.cells.edges.distance(held_out + judge.placed.histogram(moved)),
         baseline=judge.cells.edges.distance(baseline),
     )
+
+
+def estimate(
+    descent: Descent, slices: Slices, snapshot: Snapshot, x: np.ndarray, groups: np.ndarray
+) -> Estimate:
+    """What a pass would find, from a stratified sample in memory."""
+    problem = descent.fit.problem
+    weights = problem.counts / np.maximum(np.bincount(groups, minlength=len(problem.counts)), 1)
+    request = _Request(
+        slices, descent.judge.cells, snapshot.iterate, problem.size, problem.population, weights=weights
+    )
+    sums = Rows(problem.executor.local(), MemorySource(x), MemorySource(groups)).fold(
+        "check the fit", _scan, request
+    )
+    return Estimate(sums.histograms[0], sums.histograms[1], weights * sums.tallied[0])
 
 
 def _probabilities(slices: Slices, iterate: Iterate, x: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -119,6 +132,8 @@ def _scan(request: _Request, blocks: Blocks) -> _Sums:
         groups, fitted, held_out = as_groups(groups), request.slices.place(x), request.held_out.place(x)
         mu = request.iterate.probabilities(fitted, groups)
         mass = surplus(mu, size, population)
+        if request.weights is not None:
+            mass *= request.weights[groups]
         fitted.histogram(mass, into=histograms[0])
         held_out.histogram(mass, into=histograms[1])
         if request.baseline_rates is not None:

@@ -19,6 +19,7 @@ HELD_VALUES = 2**24
 """The most feature values that a subsample brings to the driver, unless it would then be too small to use."""
 _HOLD_ALL = 2**16
 _FEWEST_A_GROUP = 64
+_WIDENING = 8
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Subsample:
     """How many of the table's rows each stands for."""
     members: list[slice]
     """Where each group's rows are."""
+    wider: tuple[np.ndarray, np.ndarray] | None = None
+    """The points and groups of a larger stratified sample, in the table's order."""
 
 
 class Problem:
@@ -63,25 +66,33 @@ class Problem:
     def surplus(self, mu: np.ndarray) -> np.ndarray:
         return surplus(mu, self.size, self.population)
 
-    def subsample(self, seed: int) -> Subsample:
+    def subsample(self, seed: int, with_wider: bool = False) -> Subsample:
         """A small table whole, or else a stratified sample in which rare groups are well represented."""
         size = int(np.clip(self.population // 64, 2**15, 2**17))
         size = max(2**13, min(size, HELD_VALUES // self.x.width))
         if self.population <= min(_HOLD_ALL, 2 * size):
             return self.hold(self.counts, seed)
-        return self.hold(size * (self.counts / self.population + self.quotas / self.size) / 2, seed)
+        # A wider sample must be several times the first to correct it, and a small part of the table to save time.
+        widening = min(_WIDENING, HELD_VALUES / (size * self.x.width))
+        worthwhile = with_wider and widening >= 4 and self.population >= 3 * widening * size
+        wanted = size * (self.counts / self.population + self.quotas / self.size) / 2
+        return self.hold(wanted, seed, widening if worthwhile else 1)
 
-    def hold(self, wanted: np.ndarray, seed: int) -> Subsample:
+    def hold(self, wanted: np.ndarray, seed: int, widening: float = 1) -> Subsample:
         """About `wanted` rows of each group, in a pass that also checks that every value is finite."""
-        rates = np.maximum(wanted, _FEWEST_A_GROUP) / np.maximum(self.counts, 1)
+        rates = widening * np.maximum(wanted, _FEWEST_A_GROUP) / np.maximum(self.counts, 1)
         pieces = self.rows.fold("subsample", _pick, (row_key(seed, "subsample"), rates, self.x.names))
         x, groups, rows = (np.concatenate(field) for field in zip(*pieces, strict=True))
+        wider = (x, groups) if widening > 1 else None
+        if wider:
+            kept = keep_at_rates(row_key(seed, "narrower"), 0, groups, np.maximum(rates, 1) / widening)
+            x, groups, rows = x[kept], groups[kept], rows[kept]
         order = np.argsort(groups, kind="stable")
         held = np.bincount(groups, minlength=len(self.counts))
         members = [slice(stop - count, stop) for stop, count in zip(np.cumsum(held), held, strict=True)]
         weights = np.repeat(self.counts / np.maximum(held, 1), held)
         return Subsample(
-            np.ascontiguousarray(as_floats(x[order])), groups[order], rows[order], weights, members
+            np.ascontiguousarray(as_floats(x[order])), groups[order], rows[order], weights, members, wider
         )
 
 

@@ -7,7 +7,7 @@ from ..kernels.cpu.inclusion import tally
 from ..slicing.cells import Slices
 from .bound import bound_on_subsample, bound_on_table
 from .descent import WORTHWHILE, Descent
-from .measurement import Rescaling, measure
+from .measurement import Rescaling, estimate, measure
 from .result import Solution
 
 # The correction from a pass goes stale as the iterate moves on.
@@ -39,6 +39,10 @@ def solve_by_passes(descent: Descent, tolerance: float | None, slices: Slices) -
     fit = descent.fit
     snapshot, _ = descent.until_stalled() if tolerance is None else descent.until_certified(tolerance)
     within_reach = snapshot.check.held_out * (1 + WORTHWHILE)
+    if fit.held.wider and fit.can_move and not descent.exhausted:
+        snapshot = descent.corrected(
+            snapshot, estimate(descent, slices, snapshot, *fit.held.wider), _STEPS_A_PASS
+        )
     best = latest = first = measure(descent, slices, snapshot, with_baseline=True)
     bound = 0.0
     while True:
@@ -49,10 +53,8 @@ def solve_by_passes(descent: Descent, tolerance: float | None, slices: Slices) -
             converged = best.objective - bound <= tolerance * (best.objective + 1e-3 * first.baseline)
         if converged or descent.exhausted or not fit.can_move:
             break
-        fit.correct(latest.histogram, snapshot.mu, latest.totals)
-        descent.judge.correct(latest.held_out_histogram, snapshot.mu)
-        snapshot = descent.advance(_STEPS_A_PASS if tolerance is None else max(_STEPS_A_PASS, fit.steps // 4))
-        descent.duals = fit.duals
+        steps = _STEPS_A_PASS if tolerance is None else max(_STEPS_A_PASS, fit.steps // 4)
+        snapshot = descent.corrected(snapshot, latest.estimate, steps)
         latest, earlier = measure(descent, slices, snapshot), best
         best = min(best, latest, key=lambda each: each.held_out if tolerance is None else each.objective)
         if tolerance is None and latest.held_out > (1 - WORTHWHILE) * earlier.held_out:

@@ -80,6 +80,7 @@ def test_a_group_of_five_rows_in_a_million_gets_its_quota():
     quotas = np.r_[quotas, 2]
     result = otdist.fast_sbs(x, groups, quotas)
     assert result.case_control / result.held_out > 8
+    assert result.passes <= 3
     np.testing.assert_allclose(np.bincount(groups, result.inclusion), quotas)
     assert list(np.bincount(groups[result.draw()])) == list(quotas)
 
