@@ -12,6 +12,7 @@ from .significance import Trial, corrected_p_values, counts_trial
 from .summary import TableSummary
 
 _BINS = 32
+_LARGEST_DRAWN = 1e300
 UNLISTED = "(too many to list)"
 
 
@@ -118,9 +119,10 @@ def _by_wasserstein(
 
 @np.errstate(over="ignore")
 def own_units(scores: np.ndarray, feature: Scaled) -> np.ndarray:
-    """Undo a number's encoding."""
+    """Undo a number's encoding, but stay far enough from overflow to lay out an axis."""
     far = np.sign(scores) * REACH * np.exp(np.abs(scores, dtype=np.float64) / REACH - 1)
-    return np.nan_to_num(feature.centre + feature.scale * np.where(np.abs(scores) > REACH, far, scores))
+    values = feature.centre + feature.scale * np.where(np.abs(scores) > REACH, far, scores)
+    return values.clip(-_LARGEST_DRAWN, _LARGEST_DRAWN)
 
 
 def _quantile_bins(counts: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from .summary import TableSummary, Tally
 
 SUFFIX = ".otdist"
 FORMAT_VERSION = 1
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,23 @@ def _reference(header: dict[str, Any], arrays: Any) -> Reference:
     histogram.ravel()[arrays["steps"].cumsum()] = arrays["mass"]
     tallies = {name: Tally(**tally) for name, tally in header["tallies"].items()}
     summary = TableSummary(histogram, tallies, arrays["kept"], arrays["kept_segments"], arrays["kept_evenly"])
+    _check_agreement(scheme, summary)
     return Reference(scheme, summary, header["origin"])
+
+
+def _check_agreement(scheme: Scheme, summary: TableSummary) -> None:
+    """A member that was replaced has a sound checksum of its own."""
+    cells, width, kept = scheme.cells, len(scheme.encoding.names), len(summary.kept)
+    directions = scheme.choices.slices + len(scheme.axes)
+    if not (
+        cells.directions.shape == (directions, width)
+        and len(cells.middles) == len(cells.reaches) == directions + 1
+        and summary.kept.shape == (kept, width)
+        and summary.kept_segments.shape == summary.kept_evenly.shape == (kept,)
+        and set(summary.tallies) == {column.name for column in scheme.columns}
+        and np.all(summary.histogram.sum(axis=(1, 2, 3)) == summary.rows)
+    ):
+        raise ValueError("its parts do not agree")
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

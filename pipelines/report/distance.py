@@ -7,7 +7,7 @@ import numpy as np
 
 from otdist.data.cloud import thinned
 from otdist.data.encoding import Encoding
-from otdist.data.features import Scaled
+from otdist.data.features import REACH, Scaled
 from otdist.data.values import spelt
 from otdist.drift.columns import ColumnShift, own_units
 from otdist.drift.comparison import Drift
@@ -35,7 +35,17 @@ def headline(result: dict[str, Any]) -> str:
         return "The tables differ by more than chance"
     if any((each["p_value"] or 1) <= SIGNIFICANT for each in (*result["columns"], *result["segments"])):
         return "No joint difference beyond chance, but a column or segment moved"
+    if _came_or_went(result["segments"]):
+        return "No joint difference beyond chance, but a segment is in only one table"
     return "No difference beyond chance"
+
+
+def _came_or_went(segments: list[dict[str, Any]]) -> bool:
+    """Whether a segment has too many rows for chance to have put them all in one table."""
+    rows = np.array([[each["reference_rows"], each["current_rows"]] for each in segments]).reshape(-1, 2)
+    shares = rows.sum(axis=0) / max(1, rows.sum())
+    chances = np.prod(shares ** rows[~rows.all(axis=1)], axis=1)
+    return bool(np.any(2 * len(rows) * chances <= SIGNIFICANT))
 
 
 def formula(direction: dict[str, Any]) -> str:
@@ -57,6 +67,7 @@ def distance_report(result: dict[str, Any], encoding: Encoding, drift: Drift) ->
         result=result,
         headline=headline(result),
         significant=SIGNIFICANT,
+        reach=REACH,
         formula=formula(result["direction"]),
         panels=[_panel(shift, sizes) for shift in drawn[:_MOST_PANELS]],
         direction_chart=chart(partial(_draw_direction, drift.direction), height=2.6),

@@ -55,3 +55,16 @@ def test_a_newer_version_is_refused(tmp_path, monkeypatch):
         write_reference(reference, file)
     with pytest.raises(StoreError, match="format version 2"):
         read_reference(str(tmp_path / "new.otdist"))
+
+
+@pytest.mark.parametrize(
+    "member", ["kept", "kept_evenly", "middles", "reaches", "directions", "mass", "steps"]
+)
+def test_a_replaced_member_is_refused(tmp_path, member):
+    arrays = dict(np.load(FIXTURE))
+    old = arrays[member]
+    arrays[member] = {"mass": np.r_[old[:1] + 1, old[1:]], "steps": old * 1000}.get(member, old[:-1])
+    with (tmp_path / "edited.otdist").open("wb") as file:
+        np.savez(file, **arrays)
+    with pytest.raises(StoreError, match="damaged"):
+        read_reference(str(tmp_path / "edited.otdist"))

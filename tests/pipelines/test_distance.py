@@ -119,3 +119,25 @@ def test_adult_differs_only_in_how_income_is_spelt(otdist, public_data, result):
     assert all(column["p_value"] > 0.05 for column in others)
     otdist(*command, "--exclude", "income", "--out", "rest")
     assert result("rest")["p_value"] > 0.05
+
+
+def test_a_vanished_segment_is_in_the_headline_unless_chance_explains_it(distance, loans):
+    shops = loans.assign(shop=["kiosk"] + ["east", "west"] * 99 + ["main"] * (len(loans) - 199))
+    shops.to_csv("shops.csv", index=False)
+    for gone, said in [("east", "a segment is in only one table"), ("kiosk", "No difference beyond chance")]:
+        distance(
+            shops.replace({"shop": {gone: "main"}}),
+            "--features",
+            "income",
+            "--by",
+            "shop",
+            reference="shops.csv",
+            out=gone,
+        )
+        assert said in Path(gone, "report.html").read_text()
+
+
+def test_the_largest_float_as_a_sentinel_is_reported(distance, loans, result):
+    largest = np.finfo(float).max
+    distance(loans.assign(income=np.resize([largest, -largest, 40], len(loans))))
+    assert result()["columns"][0]["name"] == "income" and Path("run/report.html").exists()
