@@ -56,7 +56,13 @@ class Cloud:
 
     def glimpse(self, rows: int) -> np.ndarray:
         """About `rows` of the points from a few places, for a small share of the cost of a pass."""
-        if isinstance(self.points, MemorySource):
+        if (
+            isinstance(self.points, MemorySource)
+            and isinstance(self.weights, MemorySource)
+            and self.weights.array.any()
+        ):
+            x = self.points.array[thinned(np.flatnonzero(self.weights.array), rows)]
+        elif isinstance(self.points, MemorySource):
             x = thinned(self.points.array, rows)
         else:
             step, count = -(-len(self) // _GLIMPSES), max(1, rows // _GLIMPSES)

@@ -96,7 +96,9 @@ def projected_wasserstein(
     """
     clouds, p = as_clouds(x, y, a, b), number("p", p, 1)
     _require_loadable("projected_wasserstein", *clouds)
-    measure = partial(_by_sorting, Sorter(Executor(client, device), *clouds, load=True), projected_task, p)
+    measure = partial(
+        _by_sorting, Sorter(Executor(client, device), *clouds, for_plans=True), projected_task, p
+    )
     return _over_directions(measure, clouds[0].points.width, p, slices, directions, None, MAX_SLICES, seed)
 
 
@@ -147,7 +149,7 @@ def potentials_1d(x: Any, y: Any, a: Any = None, b: Any = None, *, p: float = 1)
         [np.empty(len(cloud)) for cloud in clouds],
         [np.empty(len(cloud)) for cloud in clouds],
     )
-    walk_potentials(places, costs, *in_order)
+    walk_potentials(places, costs, int(mass.argmax()), *in_order)
     for line, values, potential in zip(lines, in_order, potentials, strict=True):
         potential[line.order] = values
     return Potentials(float(np.sum(costs * mass)), *(RowArray(MemorySource(each)) for each in potentials))

@@ -29,6 +29,8 @@ class Line(NamedTuple):
     order: np.ndarray | None
     shares: np.ndarray | None
     """The share of the weight up to each value; None if the weights are equal."""
+    weights: np.ndarray | None = None
+    """Before sorting."""
 
     @classmethod
     def sorting(cls, z: np.ndarray, weights: np.ndarray | None, with_order: bool = False) -> "Line":
@@ -37,15 +39,32 @@ class Line(NamedTuple):
             z.sort()
             return cls(z, None, None)
         ordered, order = ordering(z)
-        return cls(ordered, order, None if weights is None else kernels.running_shares(weights, order))
+        return cls(
+            ordered, order, None if weights is None else kernels.running_shares(weights, order), weights
+        )
 
     @classmethod
     def binned(cls, centres: np.ndarray, mass: np.ndarray) -> "Line":
         cells = np.flatnonzero(mass)
-        return cls(centres[cells], cells, kernels.running_shares(mass, cells))
+        return cls(centres[cells], cells, kernels.running_shares(mass, cells), mass)
 
     def running_shares(self) -> np.ndarray:
         return np.arange(1, len(self.values) + 1) / len(self.values) if self.shares is None else self.shares
+
+    @property
+    def has_faint_end(self) -> bool:
+        """Whether the last weight is too small to show in running shares that are nearly 1."""
+        return self.shares is not None and len(self.shares) > 1 and self.shares[-2] > 1 - 1e-10
+
+    def halves(self) -> tuple["Line", "Line"]:
+        """The lower and the upper half of the mass, each from its own end."""
+        from_top = self.running_shares()
+        if self.weights is not None and self.order is not None:
+            from_top = kernels.running_shares(self.weights, self.order[::-1].copy())
+        return (
+            Line(self.values, None, np.minimum(self.running_shares(), 0.5)),
+            Line(self.values[::-1].copy(), None, np.minimum(from_top, 0.5)),
+        )
 
     def rows(self, places: np.ndarray) -> np.ndarray:
         assert self.order is not None
@@ -62,8 +81,15 @@ def couple(x: Line, y: Line) -> tuple[np.ndarray, np.ndarray]:
 
 def line_distance(x: Line, y: Line, p: float) -> float:
     """W_p, with the root."""
+    if x.has_faint_end or y.has_faint_end:
+        halves = [_gaps_and_mass(*pair) for pair in zip(x.halves(), y.halves(), strict=True)]
+        return kernels.power_mean(*map(np.concatenate, zip(*halves, strict=True)), p)
+    return kernels.power_mean(*_gaps_and_mass(x, y), p)
+
+
+def _gaps_and_mass(x: Line, y: Line) -> tuple[np.ndarray, np.ndarray | None]:
     even = x.shares is None and y.shares is None and len(x.values) == len(y.values)
     places, mass = (None, None) if even else couple(x, y)
     gaps = np.empty(len(x.values if mass is None else mass))
     kernels.gaps_between(x.values, y.values, places, gaps)
-    return kernels.power_mean(gaps, mass, p)
+    return gaps, mass

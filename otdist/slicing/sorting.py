@@ -33,18 +33,29 @@ def _projections(
     return z, cloud.load_weights()
 
 
+def _by_content(x: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """Ties on a slice go by row number, so number the rows in an order that their values decide."""
+    order = np.lexsort(x.T)
+    return x[order], None if weights is None else weights[order]
+
+
 class Sorter:
     """Spreads slices over tasks. Rows in memory go to each worker once; rows in a store are read by each task."""
 
-    def __init__(self, executor: Executor, *clouds: Cloud, load: bool = False) -> None:
+    def __init__(self, executor: Executor, *clouds: Cloud, for_plans: bool = False) -> None:
+        """`for_plans` loads the rows, and sees to it that equal rows meet each other on every slice."""
         self.executor, self.rows = executor, sum(map(len, clouds))
         self.frame = Frame.around(np.concatenate([cloud.glimpse(256) for cloud in clouds]))
         # One column is not rounded by projecting, so it should not be rounded by centring either.
-        self.dtype = np.float64 if clouds[0].points.width == 1 else precision(*clouds)
-        local = [load or any(source.on_driver for source in cloud.sources) for cloud in clouds]
+        self.dtype = np.float64 if for_plans or clouds[0].points.width == 1 else precision(*clouds)
+        local = [not for_plans and any(source.on_driver for source in cloud.sources) for cloud in clouds]
         self.clouds = [cloud.load() if here else cloud for cloud, here in zip(clouds, local, strict=True)]
+        if for_plans:
+            self.clouds = [_by_content(*cloud.load()) for cloud in clouds]
 
-    def map(self, task: Callable, directions: np.ndarray, setting: Any, tasks: int | None = None) -> Iterator[Any]:
+    def map(
+        self, task: Callable, directions: np.ndarray, setting: Any, tasks: int | None = None
+    ) -> Iterator[Any]:
         """Yield `task((clouds, frame, setting), axes)` for successive groups of directions.
 
         Each task reads every row, so there are as few as will keep the threads busy, or else `tasks` at least.
@@ -53,7 +64,9 @@ class Sorter:
         rounds = -(-len(directions) // (tasks * max(1, _TASK_VALUES // self.rows)))
         parts = np.array_split(directions.astype(self.dtype), min(tasks * rounds, len(directions)))
         groups = [(axes,) for axes in parts]
-        results = self.executor.map("sort slices", task, (self.clouds, self.frame, setting), groups, alone=len(groups) == 1)
+        results = self.executor.map(
+            "sort slices", task, (self.clouds, self.frame, setting), groups, alone=len(groups) == 1
+        )
         with progress.stage("Sort slices", len(directions)) as advance:
             for (axes,), result in zip(groups, results, strict=True):
                 advance(len(axes))

@@ -57,9 +57,12 @@ def sliced_subgradient(
     slices = whole("slices", slices, most=MAX_SLICES if exact else _MOST_BINNED_SLICES)
     axes = choose_directions(directions, 1 if width == 1 else slices, width, stream(seed, "sliced distance"))
     if not exact:
-        return _by_cells(executor, first, second, Grid(first.glimpse(4096), axes, _BINS), out)
-    sorter = Sorter(executor, replace(first, weights=None))
-    value, gradient = reduce(add, sorter.map(subgradient_task, axes, first.shares() - second.shares(), _TASKS))
+        return _by_cells(
+            executor, first, second, Grid(_support(first, second).glimpse(4096), axes, _BINS), out
+        )
+    surplus = first.shares() - second.shares()
+    sorter = Sorter(executor, _support(first, second))
+    value, gradient = reduce(add, sorter.map(subgradient_task, axes, surplus, _TASKS))
     return Subgradient(value / len(axes), _delivered(MemorySource(gradient / len(axes)), executor, out), 0.0)
 
 
@@ -88,15 +91,23 @@ def tree_sliced_subgradient(
         placed, surplus = from_linkage(trees, len(first)), first.shares() - second.shares()
         gradient = _delivered(MemorySource(placed.subgradient(surplus)), executor, out)
         return Subgradient(placed.distance(surplus), gradient, 0.0)
-    forest = grow_forest(
-        executor, [replace(first, weights=None)], TreeShape(trees, depth, children, kind), seed
-    )
+    forest = grow_forest(executor, [_support(first, second)], TreeShape(trees, depth, children, kind), seed)
     return _by_cells(executor, first, second, forest, out)
 
 
 def _weightings(x: Any, a: Any, b: Any) -> tuple[Cloud, Cloud]:
     first = as_cloud(x, a)
     return first, Cloud(first.points, None if b is None else as_column(b, len(first), "b"), ("x", "b"))
+
+
+def _support(first: Cloud, second: Cloud) -> Cloud:
+    """The points, with no weight where neither weighting has any, so that such rows shape no slice."""
+    if first.weights is None or second.weights is None:
+        return replace(first, weights=None)
+    either = DerivedSource(np.logical_or, [first.weights, second.weights])
+    return replace(
+        first, weights=MemorySource(either.read()) if first.in_memory and second.in_memory else either
+    )
 
 
 def _delivered(gradient: Source, executor: Executor, out: Location | None) -> RowArray:

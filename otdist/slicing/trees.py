@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arguments import one_of, whole
+from ..data.cloud import thinned
 from ..data.points import as_array
 from ..errors import InputError
 from ..execution.tasks import Executor
 from ..kernels.cpu.routing import grow, route
 from .cells import Edges, Placement, Slices
-from .projections import Frame, representable
+from .projections import Frame, bulk_range, representable
 
 MAX_TREES = 1024
 KINDS = ("farthest", "quadtree")
@@ -64,7 +65,11 @@ class Forest(Slices):
         sample = sample[np.argsort(np.sum(sample * mixture, axis=1))]
         self.frame = Frame.around(sample)
         x = self._framed(sample)
-        low, extent = x.min(axis=0), float(np.ptp(x, axis=0).max())
+        # A quadtree's cube covers the bulk: around a wild row too, all its levels would go by with the rest unparted.
+        ordered = np.sort(thinned(x, 4096).T, axis=1)
+        low, high = bulk_range(ordered, 0.5)
+        low, high = np.maximum(low, ordered[:, 0]), np.minimum(high, ordered[:, -1])
+        extent = float(np.max(high - low))
         side = 2 * extent if shape.kind == "quadtree" else 0.0
         plans = [
             (

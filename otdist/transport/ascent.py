@@ -2,17 +2,20 @@
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from .geometry import Geometry
 from .sweeps import Sweep, Sweeper
 
 _MEMORY = 8
 # Newton's method takes a product of the whole plan with itself, and solves a dense system.
-_NEWTON_COLUMNS = 2048
-_NEWTON_WORK = 2**35
+_NEWTON_COLUMNS = 4096
+_NEWTON_WORK = 2**37
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,7 @@ class SemiDual:
         """About how many sweeps a few dozen Newton steps cost; infinite if the plan is too large for them."""
         rows, columns = len(self.sweeper.side), len(self.target)
         affordable = columns <= _NEWTON_COLUMNS and rows * columns**2 <= _NEWTON_WORK
-        return 40 + columns / 2 if affordable and self.sweeper.side.points.on_driver else np.inf
+        return min(40 + columns / 2, 500) if affordable and self.sweeper.side.points.on_driver else np.inf
 
 
 def anderson(dual: SemiDual, point: Point) -> Iterator[Point]:
@@ -84,10 +87,12 @@ def newton(dual: SemiDual, point: Point) -> Iterator[Point]:
     """Damped Newton steps, for the small epsilon at which the plan is nearly a tree and Sinkhorn crawls."""
     damping, metric = min(1.0, point.error), np.sqrt(dual.target)
     while True:
-        hessian = _hessian(dual, point) / np.outer(metric, metric)
+        with _blas(len(metric)):
+            hessian = _hessian(dual, point) / np.outer(metric, metric)
         gradient = (dual.target - point.sweep.mass) / metric
         while True:
-            step = np.linalg.solve(hessian + damping * np.eye(len(metric)), gradient) / metric
+            with _blas(len(metric)):
+                step = np.linalg.solve(hessian + damping * np.eye(len(metric)), gradient) / metric
             reached = dual.at(point.g + dual.geometry.epsilon * step)
             if dual.gains(reached, point):
                 break
@@ -95,6 +100,16 @@ def newton(dual: SemiDual, point: Point) -> Iterator[Point]:
             yield point
         point, damping = reached, max(damping / 4, 1e-14)
         yield point
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _blas(columns: int) -> AbstractContextManager:
+    """On small matrices, BLAS threads only spin against the sweeps' own."""
+    return _libraries().limit(limits=1 if columns < 1024 else None, user_api="blas")
 
 
 def _hessian(dual: SemiDual, point: Point) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..arguments import one_of
+from ..data.cloud import as_clouds
 from ..data.points import as_array, as_source
 from ..data.source import MemorySource, Source
 from ..errors import ConvergenceWarning, InputError
@@ -26,7 +27,8 @@ _MOST_PAIRS = 2**22
 # A problem that needs more steps than this gets on faster with the full solver's Newton steps.
 _QUICK_STEPS = 3000
 _PROBLEMS_A_BLOCK = 32
-_FLOAT32_ROUNDING = 2e-6
+# The types of a stored kernel, each with how far it can move the marginals.
+_PRECISIONS = ((np.float32, 2e-6), (np.float64, 1e-14))
 
 
 def sinkhorn_batch(
@@ -53,7 +55,7 @@ def sinkhorn_batch(
     """
     one_of("cost", cost, KINDS)
     executor, settings = Executor(client, device), Settings(None, tolerance, max_iterations)
-    clouds = [_as_batch(xs, "xs", 2), _as_batch(ys, "ys", 2)]
+    clouds = [_as_batch(xs, "xs", 2), _as_batch(_named_alike(xs, ys), "ys", 2)]
     count = _common_length(xs=clouds[0], ys=clouds[1])
     sources = [
         *clouds,
@@ -84,7 +86,8 @@ def solve_batch(
     """
     executor, settings = Executor(client, device), Settings(epsilon, tolerance, max_iterations)
     shared = SharedCost(as_array(cost, "cost"), settings.epsilon)
-    given = {role: as_source(each, role) for role, each in (("a", a), ("b", b))}
+    pairs = zip("ab", (a, b), shared.shape, strict=True)
+    given = {role: as_source(np.ones(size) if each is None else each, role) for role, each, size in pairs}
     count = _common_length(**{role: each for role, each in given.items() if len(each.shape) == 2})
     sources = [_weights(each, count, role) for role, each in given.items()]
     for (role, source), size in zip(zip("ab", sources, strict=True), shared.shape, strict=True):
@@ -97,6 +100,16 @@ def solve_batch(
     )
     sources.append(_epsilons(shared.epsilon, count))
     return _finish(figures, sources, settings, lambda a, b: from_matrix(shared.costs, a, b, executor))
+
+
+def _named_alike(xs: Any, ys: Any) -> Any:
+    """`ys`, with the columns of any data frames in the order of their partners'."""
+    if not (isinstance(xs, list | tuple) and isinstance(ys, list | tuple) and len(xs) == len(ys)):
+        return ys
+    return [
+        as_clouds(x, y, None, None)[1].points.read() if hasattr(x, "columns") and hasattr(y, "columns") else y
+        for x, y in zip(xs, ys, strict=True)
+    ]
 
 
 def _as_batch(given: Any, role: str, dimensions: int) -> Source:
@@ -168,7 +181,7 @@ def _joined(
             )
         if each is not None and len(each) != len(cloud):
             raise refuse(index, f"{roles[1]} has {len(each)} weights for {len(cloud)} points")
-    points, starts = np.concatenate(clouds, dtype=np.float64), np.append(0, np.cumsum(sizes))
+    points, starts = np.ascontiguousarray(np.concatenate(clouds), np.float64), np.append(0, np.cumsum(sizes))
     if not (finite := np.isfinite(points)).all():
         raise refuse(
             np.searchsorted(starts, finite.all(axis=1).argmin(), "right") - 1,
@@ -187,29 +200,28 @@ def _checked(start: int, weights: np.ndarray, starts: np.ndarray, role: str) -> 
     totals = np.add.reduceat(np.where(weights >= 0, weights, np.nan), starts[:-1])
     if not (valid := (totals > 0) & (totals < np.inf)).all():
         raise InputError(
-            f"problem {start + valid.argmin()}: {role} must be finite, not negative, and not all 0"
+            f"problem {start + valid.argmin()}: {role} must not be negative, and must have a positive, finite sum"
         )
     return weights
 
 
 def _solve_clouds(state: tuple[str, Settings], blocks: Blocks) -> list[np.ndarray]:
     (cost, settings), figures = state, []
-    single = settings.tolerance >= 10 * _FLOAT32_ROUNDING
-    rounding, like = (_FLOAT32_ROUNDING, np.empty(0, np.float32)) if single else (1e-14, np.empty(0))
-    limits = (
-        EPSILON_SHARE,
-        settings.tolerance - rounding,
-        min(settings.max_iterations, _QUICK_STEPS),
-        _MOST_PAIRS,
-    )
     for start, xs, ys, a, b, epsilons in blocks:
         x, y = _joined(start, xs, a, cost, ("xs", "a")), _joined(start, ys, b, cost, ("ys", "b"))
         if x.points.shape[1] != y.points.shape[1]:
             raise InputError(
                 f"problem {start}: xs has {x.points.shape[1]} columns, but ys has {y.points.shape[1]}"
             )
-        figures.append(solve_each(*x, *y, KINDS[cost], epsilons.copy(), limits, like))
-        figures[-1][:, 2] += rounding
+        for dtype, rounding in _PRECISIONS[settings.tolerance < 10 * _PRECISIONS[0][1] :]:
+            limits = (settings.tolerance - rounding, min(settings.max_iterations, _QUICK_STEPS), _MOST_PAIRS)
+            solved = solve_each(
+                *x, *y, KINDS[cost], epsilons.copy(), (EPSILON_SHARE, *limits), np.empty(0, dtype)
+            )
+            solved[:, 2] += rounding
+            if np.isfinite(solved[:, 1]).all():
+                break
+        figures.append(solved)
     return figures
 
 
@@ -239,7 +251,7 @@ def _finish(
             problem = make_problem(*arguments)
         except InputError as cause:
             raise InputError(f"problem {k}: {cause}") from None
-        own = given or (epsilon[k] if np.isfinite(epsilon[k]) else default_epsilon(problem.mean_cost))
+        own = given or (epsilon[k] if np.isfinite(epsilon[k]) else default_epsilon(problem.scale.typical))
         result = Settings(own, settings.tolerance, settings.max_iterations).solve(problem)
         cost[k], objective[k], error[k], iterations[k] = (
             result.cost,

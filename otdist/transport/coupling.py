@@ -12,7 +12,7 @@ from ..execution.fold import Blocks, Rows
 from ..execution.outputs import kept_if_small
 from ..execution.tasks import Executor
 from .geometry import MATRIX, Geometry
-from .problem import Side, shares_of
+from .sides import Side, shares_of
 
 _PAIRS = 2**20
 _MOST_COLUMNS = 2**12

@@ -23,6 +23,9 @@ KINDS = {
 MATRIX = "matrix"
 EPSILON_SHARE = 0.05
 """The default epsilon, as a share of the mean cost."""
+FLAT = 1e7
+"""At this many times the mean cost, the plan is a x b to seven digits. A larger epsilon only adds rounding errors."""
+FORBIDDING = 1e29
 
 
 class Target(NamedTuple):
@@ -108,13 +111,12 @@ def check_costs(block: np.ndarray, start: int) -> None:
 
 def typical_cost(costs: np.ndarray, weights: np.ndarray) -> float:
     """The weighted mean size of some costs, less those so huge that they must be meant to forbid their pairs."""
-    usable = (weights > 0) & (np.abs(costs) < 1e29)
+    usable = (weights > 0) & (np.abs(costs) < FORBIDDING)
     sizes, weights = np.abs(costs[usable]), weights[usable]
-    if (positive := np.unique(sizes[sizes > 0])).size:
-        # Such costs stand clear of all the others, however many of them there are.
-        gaps = np.flatnonzero(
-            (positive[1:] > 1e4 * positive[:-1]) & (np.arange(1, len(positive)) >= len(positive) / 2)
-        )
-        usable = sizes <= positive[gaps[0] if gaps.size else -1]
-        return float(np.average(sizes[usable], weights=weights[usable]))
-    return 0.0
+    if not (positive := np.unique(sizes[sizes > 0])).size:
+        return 0.0
+    # Such costs stand clear of the others. So do the others of a rounding error, of which a row has one or so.
+    gaps = np.flatnonzero(positive[1:] > 1e4 * positive[:-1])
+    gaps = gaps[gaps + 1 >= min(len(positive) / 2, 2 * len(costs))]
+    usable = sizes <= positive[gaps[-1] if gaps.size else -1]
+    return float(np.average(sizes[usable], weights=weights[usable]))

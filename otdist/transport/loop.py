@@ -9,12 +9,13 @@ from .. import progress
 from ..errors import InputError
 from ..execution.outputs import keeps_rows
 from .ascent import Point, SemiDual, anderson, newton
-from .geometry import EPSILON_SHARE, Geometry
+from .geometry import EPSILON_SHARE, FLAT, Geometry
 from .problem import Problem
 from .sweeps import Sweeper
 
 _STAGE_FACTOR = 4.0
 _STAGE_TOLERANCE = 1e-2
+_POOR_START = 0.3
 # With fewer rows than this for each column, a subsample predicts too little to be worth solving.
 _ROWS_A_COLUMN = 16
 _SWEEPS_WITHOUT_GAIN = 1000
@@ -41,33 +42,44 @@ class Loop:
 
     def rounding(self, geometry: Geometry) -> float:
         """About how far rounding in the kernels can move the marginals, in L1."""
-        return float(np.finfo(geometry.dtype).eps) * (2 + self.problem.mean_cost * geometry.rate) / 2
+        return float(np.finfo(geometry.dtype).eps) * (2 + self.problem.scale.carried * geometry.rate) / 2
 
     def geometry(self, epsilon: float, tolerance: float) -> Geometry:
         """In float32 if the points are, and if that leaves most of the tolerance to the solver."""
+        scale = self.problem.scale
+        if epsilon < 1e-15 * scale.carried or epsilon < 1e-290:
+            raise InputError(
+                f"epsilon {epsilon:g} is lost in the rounding of costs of about {scale.carried:.3g}"
+            )
+        epsilon = min(epsilon, FLAT * scale.mean_at_most or epsilon)
         single = replace(self.problem.geometry, epsilon=epsilon, dtype=np.float32)
-        return (
-            single
-            if self.problem.single and self.rounding(single) <= tolerance / 4
-            else replace(single, dtype=np.float64)
-        )
+        # The cost is epsilon times a difference of logits, so a large epsilon magnifies their rounding.
+        suffices = self.rounding(single) <= tolerance / 4 and epsilon <= 4 * scale.typical
+        return single if self.problem.single and suffices else replace(single, dtype=np.float64)
 
     def solve(self, epsilon: float, g: np.ndarray | None) -> tuple[Geometry, Point]:
+        geometry = self.geometry(epsilon, self.tolerance)
         with progress.stage("Sinkhorn sweeps") as self._advance:
-            if g is None:
-                g = self._lower_epsilon(epsilon)
-            geometry = self.geometry(epsilon, self.tolerance)
+            warm = None if g is None else self._measure(self.dual(self.coarse, geometry), g)
+            if g is None or (warm and warm.error > _POOR_START):
+                g, warm = self._lower_epsilon(epsilon), None
             # Rounding may add to the error that a sweep sees, and sets a floor under it.
             goal = max(self.tolerance - self.rounding(geometry), self.rounding(geometry) / 4)
             dual = self.dual(self.whole, geometry)
-            start = self._measure(dual, g) if self.coarse is self.whole else self._correct(dual, g, goal)
+            start = (
+                (warm or self._measure(dual, g))
+                if self.coarse is self.whole
+                else self._correct(dual, g, goal)
+            )
             return geometry, self._ascend(dual, start, goal)
 
     def _lower_epsilon(self, epsilon: float) -> np.ndarray:
-        g, ratio = np.zeros(len(self.problem.columns)), EPSILON_SHARE * self.problem.mean_cost / epsilon
+        g, ratio = np.zeros(len(self.problem.columns)), EPSILON_SHARE * self.problem.scale.typical / epsilon
         tolerance = max(self.tolerance, _STAGE_TOLERANCE)
         for stage in range(int(np.log(max(ratio / 2, 1)) / np.log(_STAGE_FACTOR)), 0, -1):
             dual = self.dual(self.coarse, self.geometry(epsilon * _STAGE_FACTOR**stage, tolerance))
+            if self.iterations >= self.max_iterations - 1:
+                break
             # Mass that a stage leaves misplaced costs more to move at each smaller epsilon.
             g = self._ascend(dual, self._measure(dual, g), tolerance / (10 if self._needs_newton else 1)).g
         return g

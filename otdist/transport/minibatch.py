@@ -12,7 +12,7 @@ from ..execution.tasks import Executor
 from ..randomness import stream
 from .batches import sinkhorn_batch
 from .geometry import KINDS
-from .problem import Side, geometry_of
+from .problem import between_points
 from .result import MinibatchResult
 from .sinkhorn import MAX_ITERATIONS, Settings, default_epsilon
 
@@ -52,8 +52,8 @@ def sinkhorn_minibatch(
         _draw(executor, cloud, batches * batch_size, stream(seed, f"batches of {cloud.roles[0]}"))
         for cloud in clouds
     ]
-    _, mean_cost = geometry_of(Side.of(drawn[0], None), Side.of(drawn[1], None), cost)
-    epsilon = settings.epsilon or default_epsilon(mean_cost)
+    some = between_points(drawn[0][: 2**16], drawn[1][: 2**16], None, None, cost, executor.local())
+    epsilon = settings.epsilon or default_epsilon(some.scale.typical)
     options: dict[str, Any] = {"tolerance": tolerance, "max_iterations": max_iterations, "client": client}
     solved = sinkhorn_batch(
         *(each.reshape(*shape, -1) for each in drawn), epsilon=epsilon, cost=cost, **options

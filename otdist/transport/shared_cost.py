@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..errors import InputError
-from .geometry import check_costs, typical_cost
+from .geometry import FLAT, FORBIDDING, check_costs, typical_cost
 from .sinkhorn import default_epsilon
 
 # Scalings within e**+-REACH cannot lift a kernel entry below e**-FLOOR to any weight, so such entries can be 0.
@@ -17,9 +17,11 @@ class SharedCost:
         check_costs(costs, 0)
         self.costs, self.shape = costs.astype(np.float64), costs.shape
         self.epsilon = epsilon or default_epsilon(typical_cost(self.costs, np.ones(costs.shape)))
+        allowed = np.abs(self.costs[self.costs < FORBIDDING])
+        self.solved_at = min(self.epsilon, FLAT * allowed.max(initial=0) or self.epsilon)
         self.least = np.nan_to_num(self.costs.min(axis=1), posinf=0)
-        exponents = (self.least[:, None] - self.costs) / self.epsilon
-        self.kernel = np.where(exponents > -_FLOOR, np.exp(exponents), 0)
+        exponents = (self.least[:, None] - self.costs) / self.solved_at
+        self.kernel = np.where((exponents > -_FLOOR) & (self.costs < FORBIDDING), np.exp(exponents), 0)
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def solve(self, a: np.ndarray, b: np.ndarray, tolerance: float, max_iterations: int) -> np.ndarray:
@@ -42,7 +44,7 @@ class SharedCost:
                 duals = np.sum(b[done] * logs[done], axis=1) - np.sum(a[done] * np.log(sums[done]), axis=1)
                 cost, objective = (
                     np.sum((u[done] @ priced) * w[done], axis=1),
-                    a[done] @ self.least + self.epsilon * duals,
+                    a[done] @ self.least + self.solved_at * duals,
                 )
                 figures[active[done]] = np.c_[
                     cost, objective, error[done], np.full((len(cost), 2), [iteration, self.epsilon])

@@ -3,6 +3,7 @@
 import logging
 import time
 import warnings
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from ..arguments import number, one_of, whole
 from ..data.points import as_column, require_finite
 from ..data.rows import RowArray
-from ..data.source import DerivedSource, MemorySource, Source
+from ..data.source import DerivedSource, MemorySource
 from ..errors import ConvergenceWarning, InputError
 from ..execution.outputs import Location, check_output, deliver, within
 from ..execution.tasks import Executor
@@ -52,7 +53,8 @@ def sinkhorn(
     Args:
         x, y: Points (n, d) and (m, d). The larger side may have any size, and the smaller 4,194,304 points.
         a, b: Their weights, which are normalised; by default equal.
-        epsilon: In the units of the cost. By default 5% of the mean cost, as estimated on 65,536 pairs.
+        epsilon: In the units of the cost. By default 5% of the mean cost, which for "euclidean" and
+            "l1" is estimated on 65,536 pairs.
         cost: "sqeuclidean" (with no factor 1/2), "euclidean", "l1" or "cosine" (1 - the cosine).
         tolerance: The L1 error of the marginals at which to stop.
         max_iterations: The most sweeps.
@@ -158,13 +160,15 @@ class Settings:
     def solve(self, problem: Problem, warm_start: Any = None) -> TransportResult:
         loop = Loop(problem, self.tolerance, self.max_iterations)
         epsilon, g = (
-            self.epsilon or default_epsilon(problem.mean_cost),
+            self.epsilon or default_epsilon(problem.scale.typical),
             _starting_potential(problem, warm_start),
         )
         if len(problem.rows) * len(problem.columns) >= _PAIRS_WORTH_AN_ESTIMATE:
             _announce(loop, epsilon)
         solved = loop.solve(epsilon, g) if self.max_kl is None else within_kl(loop, epsilon, g, self.max_kl)
-        return _result(loop, *solved, out=self.out)
+        result = _result(loop, *solved, out=self.out)
+        # A huge epsilon is solved as a smaller one that gives the same plan.
+        return replace(result, epsilon=self.epsilon or result.epsilon)
 
 
 def _starting_potential(problem: Problem, warm_start: Any) -> np.ndarray | None:
@@ -199,11 +203,11 @@ def _announce(loop: Loop, epsilon: float) -> None:
 
 def _result(loop: Loop, geometry: Geometry, point: Point, out: Location | None) -> TransportResult:
     problem, sweep, shares = loop.problem, point.sweep, loop.whole.shares
-    f: Source = (
-        MemorySource(np.concatenate(sweep.f))
-        if sweep.f
-        else DerivedSource(loop.whole.against(geometry, point.g).potential, [problem.rows.points])
+    # In float32 the potential of a far row can be percents off, so whatever is read off the plan uses float64.
+    precise = DerivedSource(
+        loop.whole.against(replace(geometry, dtype=np.float64), point.g).potential, [problem.rows.points]
     )
+    f = MemorySource(np.concatenate(sweep.f)) if sweep.f else precise
     # No marginal pins the potential of a column without weight, so it takes the value that would be optimal.
     settled = point.g + loop.dual(loop.whole, geometry).sinkhorn_step(point)
     g = MemorySource(np.where(shares > 0, point.g, settled))
@@ -212,7 +216,10 @@ def _result(loop: Loop, geometry: Geometry, point: Point, out: Location | None) 
         deliver("write potentials", each, problem.executor, within(out, name))
         for each, name in zip((f, g), names, strict=True)
     ]
-    ends = End(problem.rows, written[0].source), End(problem.columns, g)
+    ends = (
+        End(problem.rows, precise if sweep.f and geometry.dtype == np.float32 else written[0].source),
+        End(problem.columns, g),
+    )
     result = TransportResult(
         sweep.cost,
         point.value,

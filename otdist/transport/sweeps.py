@@ -10,7 +10,8 @@ from ..data.source import Source
 from ..execution.fold import Blocks, Rows
 from ..execution.tasks import Executor
 from .geometry import MATRIX, Geometry, Target
-from .problem import COLUMN_BLOCK, Side, shares_of
+from .problem import COLUMN_BLOCK
+from .sides import Side, shares_of
 
 _PAIRS_A_BLOCK = 2**21
 _PAIRS_A_RUN = 2**31

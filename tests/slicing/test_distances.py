@@ -228,3 +228,19 @@ def test_named_columns_are_matched_by_name():
 def test_bad_input_is_named(name, clouds, message):
     with pytest.raises(otdist.InputError, match=message):
         DISTANCES[name](*clouds)
+
+
+def test_a_faint_weight_counts_in_either_tail():
+    for far in 1e10, -1e10:
+        assert otdist.wasserstein_1d([0, far], [0], [1, 1e-17], p=2) == pytest.approx(np.sqrt(1e3))
+
+
+def test_potentials_keep_their_digits_beside_far_rows_without_weight():
+    duals = otdist.potentials_1d([-1e9, 0, 1], [0.25, 0.5], [0, 1, 1], p=2)
+    assert np.mean(duals.f[1:]) + np.mean(duals.g) == pytest.approx((0.25**2 + 0.5**2) / 2)
+
+
+def test_projected_distances_pair_tied_rows_by_their_content():
+    x = np.random.default_rng(0).normal(size=(5000, 3)).astype(np.float32)
+    assert otdist.projected_wasserstein(x, x[::-1], slices=12).value == 0
+    assert otdist.projected_wasserstein(np.round(x), np.round(x)[::-1], directions=np.eye(3)).value == 0

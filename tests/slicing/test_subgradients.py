@@ -51,3 +51,13 @@ def test_cells_on_a_cluster_write_nearly_the_exact_gradient(client, tmp_path):
     expected = otdist.sliced_subgradient(x, a, slices=12)
     assert binned.value == pytest.approx(expected.value, rel=1e-3)
     assert np.std(zarr.open_array(tmp_path / "g")[:] - expected.gradient) < 0.01 * np.std(expected.gradient)
+
+
+@pytest.mark.parametrize("solver", [otdist.sliced_subgradient, otdist.tree_sliced_subgradient])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_far_rows_without_weight_change_nothing(solver, dtype):
+    x, _, a, b = weighted_clouds(2, 100, 100)
+    padded = np.r_[x, np.full((150, 3), 1e15)].astype(dtype), np.pad(a, (0, 150)), np.pad(b, (0, 150))
+    result, expected = solver(*padded), solver(x.astype(dtype), a, b)
+    assert result.value == pytest.approx(expected.value, rel=1e-5)
+    assert (a - b) @ result.gradient[:100] == pytest.approx(expected.value, rel=1e-5)

@@ -118,3 +118,8 @@ def test_fast_sbs_on_trees_beats_case_control_on_projections(slicing, method, ro
     result = otdist.fast_sbs(x, groups, quotas, slicing=slicing, method=method)
     np.testing.assert_allclose(np.bincount(groups, result.inclusion), quotas)
     assert sliced_distance(x, result.inclusion) < 0.5 * result.case_control
+
+
+def test_a_quadtree_still_parts_the_bulk_beside_a_wild_row():
+    x, wild = np.random.default_rng(0).normal(size=(2000, 3)), np.full((1, 3), 99999)
+    assert otdist.tree_sliced_wasserstein(np.r_[x, wild], np.r_[x + 3, wild], kind="quadtree").value > 5

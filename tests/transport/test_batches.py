@@ -1,5 +1,6 @@
 import numpy as np
 import ot
+import pandas as pd
 import pytest
 import zarr
 from references import cost_matrix, entropic_plan, weighted_clouds
@@ -113,7 +114,7 @@ def test_minibatches_draw_rows_by_their_weight():
             "problem 1: xs has shape",
         ),
         (lambda: otdist.sinkhorn_batch(np.ones((1, 3, 2)), np.ones((1, 3, 1))), "xs has 2 columns"),
-        (lambda: otdist.sinkhorn_batch(*np.ones((2, 2, 2, 1)), [[1, 1], [0, 0]]), "problem 1: a must be"),
+        (lambda: otdist.sinkhorn_batch(*np.ones((2, 2, 2, 1)), [[1, 1], [0, 0]]), "problem 1: a must"),
         (lambda: otdist.sinkhorn_batch(*np.ones((2, 2, 2, 1)), [1, 1, 1]), "3 weights for 2 points"),
         (lambda: otdist.sinkhorn_batch(*np.ones((2, 2, 2, 1)), epsilon=-1), "epsilon"),
         (lambda: otdist.solve_batch(np.ones((2, 3)), np.ones((4, 2)), np.ones(2)), "b must have 3 weights"),
@@ -126,3 +127,31 @@ def test_minibatches_draw_rows_by_their_weight():
 def test_bad_input_is_named(call, message):
     with pytest.raises(otdist.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("width", [0.02, 0.05])
+def test_weights_that_fade_to_nothing_lose_no_mass(width):
+    grid = np.linspace(0, 1, 100)[:, None]
+    a, b = (np.exp(-(((grid[:, 0] - middle) / width) ** 2) / 2) for middle in (0.2, 0.7))
+    result = otdist.sinkhorn_batch([grid], [grid], [a], [b], epsilon=1e-3)
+    assert result.cost[0] == pytest.approx(entropic_plan(cost_matrix(grid, grid), a, b, 1e-3)[1], rel=2e-4)
+
+
+@pytest.mark.parametrize("epsilon", [1e4, 1e9, 1e18])
+def test_a_huge_epsilon_gives_the_independent_plan_everywhere(epsilon):
+    x, y, *_ = weighted_clouds(0)
+    x, y, costs = x.astype(np.float32), y.astype(np.float32), cost_matrix(x, y)
+    for result in (
+        otdist.sinkhorn(x, y, epsilon=epsilon),
+        otdist.solve(costs, epsilon=epsilon),
+        otdist.sinkhorn_batch([x], [y], epsilon=epsilon),
+        otdist.solve_batch(costs, None, None, epsilon=epsilon),
+    ):
+        np.testing.assert_allclose([result.cost, result.objective], costs.mean(), rtol=1e-6 + 10 / epsilon)
+        assert result.epsilon == epsilon
+
+
+def test_frames_are_matched_by_name():
+    frame = pd.DataFrame(weighted_clouds(0)[0] * [1, 5, 20], columns=list("abc"))
+    result = otdist.sinkhorn_batch([frame], [frame[list("cba")]], epsilon=1.0)
+    assert result.cost[0] == pytest.approx(otdist.sinkhorn(frame, frame, epsilon=1.0).cost, rel=1e-2)

@@ -10,7 +10,7 @@ from scipy.special import rel_entr
 
 import otdist
 from otdist.execution import outputs
-from otdist.transport import problem, sweeps
+from otdist.transport import sides, sweeps
 
 COSTS = ["sqeuclidean", "euclidean", "l1", "cosine"]
 
@@ -103,7 +103,7 @@ def test_any_chunking_or_cluster_gives_the_same_answer(start_cluster, client, tm
     expected = otdist.sinkhorn(x, y, a, b, tolerance=1e-7)
     assert expected.passes <= 8
     assert marginal_error(expected, cost_matrix(x, y), a, b) <= 1e-7
-    monkeypatch.setattr(problem, "_HELD_VALUES", 120_000)
+    monkeypatch.setattr(sides, "HELD_VALUES", 120_000)
     monkeypatch.setattr(outputs, "_KEEP_ROWS", 10)
     monkeypatch.setattr(sweeps, "_WORTH_A_CLUSTER", 0)
     stored = [
@@ -187,7 +187,7 @@ def test_a_matrix_with_forbidden_pairs(sizes, forbidden):
 
 def test_a_stored_matrix_on_a_cluster(client, tmp_path, monkeypatch):
     x, y, a, b = weighted_clouds(8, 3000, 30)
-    monkeypatch.setattr(problem, "_HELD_VALUES", 30_000)
+    monkeypatch.setattr(sides, "HELD_VALUES", 30_000)
     stored = zarr.create_array(tmp_path / "cost", data=cost_matrix(x, y), chunks=(512, 30))
     result = otdist.solve(stored, a, b, epsilon=1.0, tolerance=1e-8, client=client)
     assert result.cost == pytest.approx(otdist.sinkhorn(x, y, a, b, epsilon=1.0, tolerance=1e-8).cost)
@@ -237,3 +237,37 @@ def test_the_kl_constraint_spans_independence_to_exact_transport():
 def test_bad_input_is_named(call, message):
     with pytest.raises(otdist.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("row", [0, 1, 777])
+def test_one_float32_outlier_anywhere_keeps_its_mass(row):
+    x, y, *_ = weighted_clouds(0, 2000, 300)
+    x[row] = 1e4
+    x, y = x.astype(np.float32), y.astype(np.float32)
+    assert otdist.sinkhorn(x, y, epsilon=0.3).plan()[row].sum() == pytest.approx(1 / 2000)
+    assert otdist.sinkhorn(x, y).epsilon == pytest.approx(0.05 * cost_matrix(x, y).mean())
+
+
+def test_the_default_epsilon_ignores_a_majority_of_varied_huge_costs():
+    x, y, *_ = weighted_clouds(0)
+    rng, costs = np.random.default_rng(0), cost_matrix(x, y)
+    closed = rng.random(costs.shape) < 0.6
+    huge, infinite = (
+        otdist.solve(np.where(closed, each, costs)) for each in (1e9 * (1 + rng.random(costs.shape)), np.inf)
+    )
+    assert huge.cost == pytest.approx(infinite.cost)
+    with pytest.raises(otdist.InputError, match="forbidden"):
+        otdist.solve(1e35 * costs)
+
+
+def test_a_poor_warm_start_is_dropped():
+    x, y, a, b = weighted_clouds(0)
+    result = otdist.sinkhorn(x, y, a, b, epsilon=1e-3, warm_start=otdist.sinkhorn(10 * x, 10 * y))
+    assert result.cost == pytest.approx(ot.emd2(a, b, cost_matrix(x, y)), rel=1e-3)
+
+
+def test_changing_small_input_afterwards_changes_no_result():
+    x, y, *_ = weighted_clouds(0)
+    result = otdist.sinkhorn(x, y)
+    x += 1
+    assert result.plan().sum() == pytest.approx(1)

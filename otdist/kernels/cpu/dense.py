@@ -54,7 +54,10 @@ def _combine(matrix: np.ndarray, factors: np.ndarray, count: int, out: np.ndarra
 def _build(
     costs: np.ndarray, g: np.ndarray, rate: float, f: np.ndarray, rows: np.ndarray, columns: np.ndarray
 ) -> None:
-    """The kernel 2**(rate (f + g - cost)) and its transpose, with f such that each row's largest entry is 1."""
+    """The kernel 2**(rate (f + g - cost)) and its transpose, with f such that each row's largest entry is 1.
+
+    `g` must include the columns' weights, or the largest entry could be one that carries nothing.
+    """
     for i in range(len(costs)):
         least = np.inf
         for j in range(len(g)):
@@ -112,22 +115,27 @@ def _solve(
     epsilon, share, tolerance, max_iterations = settings
     (n, m), mean_cost = costs.shape, _mean_cost(costs, a, b)
     epsilon = epsilon if epsilon > 0 else share * mean_cost if mean_cost > 0 else 1.0
+    if epsilon > (4 if like.itemsize == 4 else 1e7) * mean_cost > 0:
+        # Epsilon times the kernel's rounding would swamp the objective.
+        return
+    # A weight near the kernel's floor could never be met.
+    b = np.where(b > 2.0**-60, b, 0.0)
     rows, columns = np.zeros((n, m + -m % _PAD), like.dtype), np.zeros((m, n + -n % _PAD), like.dtype)
     u, w, received = (
         np.zeros(columns.shape[1], like.dtype),
         np.zeros(rows.shape[1], like.dtype),
         np.zeros_like(rows[0]),
     )
-    logs, f, g = np.zeros((3, rows.shape[1]), like.dtype), np.zeros(n), np.where(b > 0, 0.0, -np.inf)
+    logs, f, g = np.zeros((3, rows.shape[1]), like.dtype), np.zeros(n), np.zeros(m)
     stage = int(np.log(max(share * mean_cost / epsilon / 2, 1.0)) / np.log(4))
     iterations, age, stale, error, rate = 0, 0, True, np.inf, LOG2_E / (epsilon * 4.0**stage)
     while True:
         if stale:
-            _build(costs, g, rate, f, rows, columns)
+            _build(costs, g + np.log2(b) / rate, rate, f, rows, columns)
         for j in range(0, m, lanes(w)):
             store(w, j, exp2(load(logs, (0, j))))
         for j in range(m):
-            w[j] *= b[j]
+            w[j] *= b[j] > 0
         _combine(columns, w, m, u)
         for i in range(n):
             u[i] = a[i] / u[i]
@@ -169,8 +177,8 @@ def solve_each(
     """For each problem: cost, objective, marginal error, iterations and epsilon. Kernels have the type of `like`.
 
     The problems' points lie end to end. `settings` holds the default epsilon's share of the mean cost, which
-    applies where epsilon is 0; the tolerance; the most iterations; and the most pairs. A problem with more pairs
-    is left with an infinite error.
+    applies where epsilon is 0; the tolerance; the most iterations; and the most pairs. A problem with more pairs,
+    or too large an epsilon for that type, is left with infinite figures.
     """
     share, tolerance, max_iterations, most_pairs = settings
     out = np.full((len(epsilons), 5), np.inf)

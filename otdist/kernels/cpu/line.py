@@ -4,8 +4,8 @@ import numpy as np
 
 from .compiled import inline, kernel, summing
 
-# Running shares that differ by less are taken as equal. Left apart, their rounding error would be mass carried
-# across a gap, which a large power would magnify.
+# Running shares that differ by less than this part of them are taken as equal. Left apart, their rounding
+# error would be mass carried across a gap, which a large power would magnify.
 _SAME_SHARE = 2.0**-46
 
 
@@ -28,10 +28,12 @@ def unpack_keys(keys: np.ndarray, index_bits: int, z: np.ndarray, ordered: np.nd
         key = keys[i]
         keys[i] = key & low
         if whole:
-            ordered[i] = value = np.int64((key ^ ((key >> 63) & 0x7FFF_FFFF_FFFF_FFFF)) & ~low).view(np.float64)
+            ordered[i] = value = np.int64((key ^ ((key >> 63) & 0x7FFF_FFFF_FFFF_FFFF)) & ~low).view(
+                np.float64
+            )
         else:
             ordered[i] = value = z[np.uint64(key & low)]
-        is_sorted &= last <= value
+        is_sorted &= bool(last <= value)
         last = value
     return is_sorted
 
@@ -63,7 +65,7 @@ def couple(below_x: np.ndarray, below_y: np.ndarray, places: np.ndarray, mass: n
         here, there = below_x[i], below_y[j]
         reached = min(here, there)
         places[0, k], places[1, k], mass[k] = i, j, reached - moved
-        if abs(here - there) <= _SAME_SHARE:
+        if abs(here - there) <= _SAME_SHARE * reached:
             reached = max(here, there)
         moved = max(moved, reached)
         advance_x = (j == last_j) | ((here <= there) & (i != last_i))
@@ -129,32 +131,35 @@ def distances_between(
 
 
 @kernel
-def add_subgradient(
-    ordered: np.ndarray, order: np.ndarray, rows: np.ndarray
-) -> float:
-    """Add one slice's potential to the gradient, taking sign(0) as +1, and return its W1.
+def add_subgradient(ordered: np.ndarray, order: np.ndarray, rows: np.ndarray) -> float:
+    """Add one slice's potential to the gradient, taking sign(0) as 0, and return its W1.
 
     `rows` holds each row's surplus and gradient side by side, so that visiting it misses the cache only once.
     """
-    flow = potential = distance = 0.0
-    for k in range(len(order) - 1):
-        row = np.uint64(order[k])
-        rows[row, 1] += potential
-        flow += rows[row, 0]
-        gap = np.float64(ordered[k + 1]) - np.float64(ordered[k])
+    flow = potential = distance = settled = 0.0
+    previous = np.float64(ordered[0])
+    for k in range(len(order)):
+        row, gap = np.uint64(order[k]), ordered[k] - previous
         distance += gap * abs(flow)
-        potential -= np.copysign(gap, flow)
-    rows[order[-1], 1] += potential
-    return distance
+        potential -= np.copysign(gap, flow) if flow else 0.0
+        rows[row, 1] += potential
+        flow, previous = flow + rows[row, 0], np.float64(ordered[k])
+        # Past the last row with a surplus, the flow is only a rounding error.
+        settled = distance if rows[row, 0] else settled
+    return settled
 
 
 @kernel
-def walk_potentials(places: np.ndarray, costs: np.ndarray, f: np.ndarray, g: np.ndarray) -> None:
-    """Potentials that add up to the cost of every pair in the monotone plan, from f[0] = 0."""
-    f[0], g[0] = 0.0, costs[0]
-    for k in range(1, len(costs)):
-        i, j = places[0, k], places[1, k]
-        if i == places[0, k - 1]:
-            g[j] = costs[k] - f[i]
-        else:
-            f[i] = costs[k] - g[j]
+def walk_potentials(places: np.ndarray, costs: np.ndarray, anchor: int, f: np.ndarray, g: np.ndarray) -> None:
+    """Potentials that add up to the cost of every pair in the monotone plan.
+
+    The walk goes outward from the pair `anchor`, so that huge costs in a tail leave the middle its digits.
+    """
+    f[places[0, anchor]], g[places[1, anchor]] = 0.0, costs[anchor]
+    for step, stop in ((1, len(costs)), (-1, -1)):
+        for k in range(anchor + step, stop, step):
+            i, j = places[0, k], places[1, k]
+            if i == places[0, k - step]:
+                g[j] = costs[k] - f[i]
+            else:
+                f[i] = costs[k] - g[j]

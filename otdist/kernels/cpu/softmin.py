@@ -6,7 +6,7 @@ points and costs so that this is the logit. Vectors run across rows, so a row's 
 
 import numpy as np
 
-from .compiled import inline, kernel
+from .compiled import inline, kernel, summing
 from .exponential import exp2_within_range, lowest_exponent
 from .projection import dots, store_three
 from .simd import absolute, filled, lanes, load, maximum, multiply_add, square_root, store, total
@@ -76,7 +76,9 @@ def _fill_strip(tile: np.ndarray, kind: int, y: np.ndarray, bias: np.ndarray, st
         for j in range(len(tile)):
             a, b, c = _load_three(tile, j)
             a, b, c = bias[j] - a, bias[j] - b, bias[j] - c
-            tops = _keep(strip, j, (maximum(a, _FORBIDDEN), maximum(b, _FORBIDDEN), maximum(c, _FORBIDDEN)), tops)
+            tops = _keep(
+                strip, j, (maximum(a, _FORBIDDEN), maximum(b, _FORBIDDEN), maximum(c, _FORBIDDEN)), tops
+            )
     else:
         for j in range(len(y)):
             tops = _keep(strip, j, _plus(_minus_distances(tile, y, j, kind == EUCLIDEAN), bias[j]), tops)
@@ -172,3 +174,18 @@ def logits(
             own, line = _row_cost(tile, i, kind), out[start + i]
             for j in range(len(line)):
                 line[j] = strip[j, i] - own
+
+
+@summing
+def moments(x: np.ndarray, weights: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """The weighted sums of the squared distance from `origin`, and of each coordinate from there."""
+    sums = np.zeros(1 + len(origin))
+    for first in range(0, len(x), 256):
+        for k in range(len(origin)):
+            column, some, linear, squared = x[first : first + 256, k], weights[first : first + 256], 0.0, 0.0
+            for i in range(len(column)):
+                moved = some[i] * (column[i] - origin[k])
+                linear, squared = linear + moved, squared + moved * (column[i] - origin[k])
+            sums[0] += squared
+            sums[1 + k] += linear
+    return sums
