@@ -1,6 +1,6 @@
 """Reading a job's table, and describing it in result.json."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -9,9 +9,11 @@ from otdist.data.encoding import Encoding
 from otdist.data.ingest import ingest
 from otdist.data.inputs import Input, find_inputs
 from otdist.data.location import Location
+from otdist.data.matching import check_kinds, own_names
+from otdist.data.names import resolve
 from otdist.data.read_options import ReadOptions
 from otdist.data.selection import Selection
-from otdist.data.table import Table
+from otdist.data.table import Kind, Table
 from otdist.data.typed_input import parts_of
 from otdist.errors import InputError
 
@@ -38,6 +40,41 @@ def read_table(
     if options != ReadOptions():
         raise InputError("The options for reading CSV do not apply to a store or an array: leave them out")
     return first.table
+
+
+def read_reference_table(
+    url: str, named: Mapping[str, Sequence[str]], options: ReadOptions, output: OutputFolder
+) -> Table:
+    """The first of two tables, which must have the columns that each flag has `named`."""
+
+    def check_names(columns: Sequence[str]) -> None:
+        for flag, names in named.items():
+            for name in names:
+                resolve(name, columns, flag)
+
+    return read_table([url], options, output, check_names, "reference.zarr")
+
+
+def read_current_table(
+    url: str, needed: Mapping[str, Kind], options: ReadOptions, output: OutputFolder
+) -> Table:
+    """The second of two tables, which must have the columns that are `needed` of the first."""
+
+    def check_names(columns: Sequence[str]) -> None:
+        own_names(needed, columns)
+
+    table = read_table([url], options, output, check_names, "current.zarr")
+    check_kinds(needed, table.columns)
+    return table
+
+
+def is_text(url: str) -> bool:
+    return any(each.table is None and not each.is_parquet for each in find_inputs([url]))
+
+
+def options_for_each(options: ReadOptions, texts: Sequence[bool]) -> list[ReadOptions]:
+    """If only some tables are text, the options are for those, so that a CSV can meet a store."""
+    return [options if each or not any(texts) else ReadOptions() for each in texts]
 
 
 def _column_names(source: Input, options: ReadOptions) -> Sequence[str]:

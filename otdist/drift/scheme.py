@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..data.encoding import Encoding, choose_encoding
 from ..data.features import Feature, Scaled
-from ..data.names import listed, resolve, simplified
+from ..data.names import resolve
 from ..data.profile import FEW_VALUES, ColumnProfile, Profile
 from ..data.table import Kind
 from ..data.values import spelt
@@ -74,12 +74,12 @@ class Scheme:
         return {each.name: (place, each) for place, each in enumerate(numeric, self.choices.slices)}
 
     @property
-    def needed(self) -> list[Watched]:
-        return [*self.columns, *([self.by] if self.by else [])]
+    def needed(self) -> dict[str, Kind]:
+        return {each.name: each.kind for each in (*self.columns, *([self.by] if self.by else []))}
 
 
 def choose_scheme(profile: Profile, choices: Choices) -> Scheme:
-    encoding = _encoding(profile, choices)
+    encoding = comparing_encoding(profile, choices.features, choices.exclude)
     excluded = {resolve(name, profile, "--exclude") for name in choices.exclude}
     names = encoding.columns if choices.features else [name for name in profile if name not in excluded]
     by = None if choices.by is None else _segments(profile[resolve(choices.by, profile, "--by")])
@@ -89,22 +89,9 @@ def choose_scheme(profile: Profile, choices: Choices) -> Scheme:
     return Scheme(choices, encoding, cells, tuple(_watched(profile[name], encoding) for name in names), by)
 
 
-def own_names(scheme: Scheme, available: Sequence[str]) -> dict[str, str]:
-    """Each needed column as another table spells it."""
-    wanted = list(dict.fromkeys(column.name for column in scheme.needed))
-    present, expected = set(map(simplified, available)), set(map(simplified, wanted))
-    if lacking := [name for name in wanted if simplified(name) not in present]:
-        spare = [name for name in available if simplified(name) not in expected]
-        raise InputError(
-            f"The current table lacks the reference's {listed(lacking)}"
-            + (f", and has {listed(spare)}" if spare else "")
-            + ". Rename the columns, or leave them out with --exclude"
-        )
-    return {name: resolve(name, available, "The table does not match the reference") for name in wanted}
-
-
-def _encoding(profile: Profile, choices: Choices) -> Encoding:
-    encoding = choose_encoding(profile, choices.features, choices.exclude)
+def comparing_encoding(profile: Profile, features: Sequence[str], exclude: Sequence[str]) -> Encoding:
+    """An encoding that is chosen on a reference, and is fair to a second table."""
+    encoding = choose_encoding(profile, features, exclude)
     # Two columns that are equal in the reference need not stay so.
     if copies := [name for name, reason in encoding.left_out.items() if reason.startswith("a copy of ")]:
         reasons = {name: reason for name, reason in encoding.left_out.items() if name not in copies}

@@ -1,22 +1,21 @@
 """A table reduced to histograms, counts and a subsample, in one pass after its profile."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from ..data.matching import Codes, own_names
 from ..data.profile import ColumnProfile, Profile
-from ..data.selection import Selection, SelectionSource
-from ..data.table import Column
-from ..data.values import holds, look_up, spelt
+from ..data.selection import Selection
+from ..data.values import spelt
 from ..errors import InputError
 from ..execution.fold import Blocks, Rows
 from ..execution.tasks import Executor
 from ..kernels.cpu.picking import keep_at_rates
 from ..randomness import row_key
 from ..slicing.fine import packed
-from .scheme import Scheme, Watched, own_names
+from .scheme import Scheme, Watched
 
 SUBSAMPLE_ROWS = 4096
 _SUBSAMPLE_VALUES = 2**22
@@ -86,26 +85,14 @@ class _Partial(NamedTuple):
     counts: list[np.ndarray]
 
 
-def check_kinds(scheme: Scheme, columns: Sequence[Column]) -> None:
-    kinds = {column.name: column.kind for column in columns}
-    own = own_names(scheme, list(kinds))
-    clashes = [
-        f"{each.name!r} holds {holds(each.kind)} in the reference, but {holds(kind)} in the current table"
-        for each in scheme.needed
-        if "empty" not in (kind := kinds[own[each.name]], each.kind) and holds(kind) != holds(each.kind)
-    ]
-    if clashes:
-        raise InputError(f"{'; '.join(clashes[:5])}. Read both alike (see --text and --na), or use --exclude")
-
-
 def summarise(selection: Selection, profile: Profile, scheme: Scheme, executor: Executor) -> TableSummary:
     """`profile` is the selection's own, and covers the scheme's columns."""
-    own = own_names(scheme, list(profile))
+    own = own_names(scheme.needed, list(profile))
     profile = {name: profile[spelling] for name, spelling in own.items()}
     plan = _plan(scheme, profile, selection.rows)
     sources = [scheme.encoding.points(selection)]
     if coded := [*([scheme.by] if scheme.by else []), *plan.recounted]:
-        sources.append(_Codes(selection, [replace(each, name=own[each.name]) for each in coded]))
+        sources.append(Codes(selection, [(own[each.name], each.values or ()) for each in coded]))
     histogram, kept, counts = np.zeros(scheme.shape), [], _no_counts(plan)
     for partial in Rows(executor, *sources).scan("counting rows", _count, plan):
         histogram.ravel()[partial.places] += partial.mass
@@ -171,16 +158,3 @@ def _tally(watched: Watched, column: ColumnProfile, recount: np.ndarray | None) 
     return Tally(
         column.missing, mean if np.isfinite(mean) else None, None if watched.values is None else by_text
     )
-
-
-class _Codes(SelectionSource):
-    """Each row's place among each column's values, which are followed by "other" and "missing"."""
-
-    def __init__(self, selection: Selection, columns: list[Watched]) -> None:
-        super().__init__(selection, np.int32, len(columns))
-        self.columns = columns
-
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        known = [(each.name, each.values or ()) for each in self.columns]
-        for batch in self.selection.batches(start, stop, list(dict(known))):
-            yield np.array([look_up(batch[name], values, range(len(values) + 2)) for name, values in known]).T

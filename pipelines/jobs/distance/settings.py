@@ -34,6 +34,14 @@ class DistanceSettings(JobSettings, ReadSettings, SelectionSettings):
     def inputs(self) -> tuple[str, ...]:
         return self.reference, self.current
 
+    @property
+    def named_columns(self) -> dict[str, tuple[str, ...]]:
+        return {
+            "--features": self.features or (),
+            "--exclude": self.exclude,
+            "--by": (self.by,) if self.by else (),
+        }
+
     def frozen_options(self) -> dict[str, Any]:
         """Those that were given of the settings that a stored reference fixes."""
         return self.model_dump(include=_FROZEN, exclude_defaults=True)

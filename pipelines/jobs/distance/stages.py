@@ -1,18 +1,16 @@
 """The distance job's stages, and their order."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from otdist.data.inputs import find_inputs
 from otdist.data.location import Location
-from otdist.data.names import resolve, simplified
+from otdist.data.names import simplified
 from otdist.data.read_options import ReadOptions
 from otdist.data.selection import Selection
 from otdist.data.table import Table
 from otdist.drift.comparison import Drift, compare
-from otdist.drift.scheme import Choices, Scheme, choose_scheme, own_names
+from otdist.drift.scheme import Choices, Scheme, choose_scheme
 from otdist.drift.stored import SUFFIX, Reference, read_reference, write_reference
-from otdist.drift.summary import TableSummary, check_kinds, summarise
+from otdist.drift.summary import TableSummary, summarise
 from otdist.errors import InputError
 from otdist.execution import scans
 from otdist.execution.tasks import Executor
@@ -21,7 +19,7 @@ from ...output import REPORT, OutputFolder
 from ...report.distance import distance_report
 from ...running import Run
 from ...summary import Summary
-from ...tables import describe_input, read_table
+from ...tables import describe_input, is_text, options_for_each, read_current_table, read_reference_table
 from . import figures
 from .settings import DistanceSettings
 
@@ -34,10 +32,12 @@ def distance(settings: DistanceSettings, run: Run) -> Summary:
     if _is_stored(settings.reference):
         reference = run.stage(open_stored_reference, settings)
     else:
-        table = run.stage(read_reference_table, settings, options[0], output)
+        table = run.stage(
+            read_reference_table, settings.reference, settings.named_columns, options[0], output
+        )
         reference = run.stage(summarise_reference, table, settings, Executor(run.client))
     scheme = reference.scheme
-    table = run.stage(read_current_table, settings, scheme, options[1], output)
+    table = run.stage(read_current_table, settings.current, scheme.needed, options[1], output)
     selection, current = run.stage(summarise_current, table, scheme, Executor(run.client))
     drift = run.stage(compare, scheme, reference.summary, current, settings.p)
     if settings.store_reference:
@@ -55,15 +55,10 @@ def _is_stored(url: str) -> bool:
 
 
 def _read_options(settings: DistanceSettings) -> list[ReadOptions]:
-    """The options for each table. If only one is text they are for that one, so a CSV can meet a store."""
     if _is_stored(settings.current):
         raise InputError("A stored reference can only be REFERENCE, the first of the two tables")
-    is_text = [not _is_stored(url) and _is_text(url) for url in settings.inputs]
-    return [settings.read_options() if each or not any(is_text) else ReadOptions() for each in is_text]
-
-
-def _is_text(url: str) -> bool:
-    return any(each.table is None and not each.is_parquet for each in find_inputs([url]))
+    texts = [not _is_stored(url) and is_text(url) for url in settings.inputs]
+    return options_for_each(settings.read_options(), texts)
 
 
 def open_stored_reference(settings: DistanceSettings) -> Reference:
@@ -87,16 +82,6 @@ def _meaning(name: str, value: Any) -> Any:
     return simplified(value) if name == "by" and value else value
 
 
-def read_reference_table(settings: DistanceSettings, options: ReadOptions, output: OutputFolder) -> Table:
-    def check_names(columns: Sequence[str]) -> None:
-        named = {"--features": settings.features, "--exclude": settings.exclude}
-        for flag, names in (named | {"--by": (settings.by,) if settings.by else ()}).items():
-            for name in names or ():
-                resolve(name, columns, flag)
-
-    return read_table([settings.reference], options, output, check_names, "reference.zarr")
-
-
 def summarise_reference(table: Table, settings: DistanceSettings, executor: Executor) -> Reference:
     selection = scans.select(table, settings.where, executor)
     profile = scans.profile(selection, [column.name for column in table.columns], executor)
@@ -105,20 +90,9 @@ def summarise_reference(table: Table, settings: DistanceSettings, executor: Exec
     return Reference(scheme, summary, describe_input([settings.reference], selection))
 
 
-def read_current_table(
-    settings: DistanceSettings, scheme: Scheme, options: ReadOptions, output: OutputFolder
-) -> Table:
-    def check_names(columns: Sequence[str]) -> None:
-        own_names(scheme, columns)
-
-    table = read_table([settings.current], options, output, check_names, "current.zarr")
-    check_kinds(scheme, table.columns)
-    return table
-
-
 def summarise_current(table: Table, scheme: Scheme, executor: Executor) -> tuple[Selection, TableSummary]:
     selection = scans.select(table, scheme.choices.where, executor)
-    profile = scans.profile(selection, [column.name for column in scheme.needed], executor)
+    profile = scans.profile(selection, list(scheme.needed), executor)
     return selection, summarise(selection, profile, scheme, executor)
 
 
