@@ -12,6 +12,7 @@ JOBS = {
     "ingest": "Read tables into a checksummed Zarr store.",
     "sample": "Draw a deliberately biased sample that meets fairness quotas and resembles the population.",
     "distance": "Measure how far a table has moved from a reference, and say what moved.",
+    "sinkhorn": "Find the entropic transport plan between two tables, and show where the mass moves.",
     "demo": "Run the sample flow on a local cluster, over millions of synthetic rows.",
     "benchmark": "Measure speed, accuracy and memory beside other solvers.",
 }

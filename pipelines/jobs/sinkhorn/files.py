@@ -1,0 +1,76 @@
+"""The potentials and the matches, as Zarr groups with one entry for each row of a table."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import zarr
+
+from otdist.data.selection import Selection
+from otdist.data.source import DerivedSource, Source
+from otdist.execution.outputs import deliver, within
+from otdist.execution.tasks import Executor
+from otdist.transport.result import TransportResult
+
+from ...output import OutputFolder
+from .sides import Sides
+
+POTENTIALS = "potentials.zarr"
+MATCHES = "matches.zarr"
+
+
+class _InTableRows(Source):
+    """Values for a selection's rows, with NaN or -1 in the table's other rows."""
+
+    def __init__(self, values: Source, selection: Selection) -> None:
+        self.values, self.selection, self.chunk_rows = values, selection, selection.table.chunk_rows
+        self.shape, self.dtype = (selection.table.rows, *values.shape[1:]), values.dtype
+        self.on_driver = values.on_driver
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        size, absent = self.chunk_rows, np.nan if self.dtype.kind == "f" else -1
+        for chunk in range(start // size, -(-stop // size)):
+            first, last = max(start, chunk * size), min(stop, (chunk + 1) * size)
+            kept, offset = self.selection.kept_rows(chunk), int(self.selection.offsets[chunk])
+            low, high = np.searchsorted(kept, [first, last]).tolist()
+            piece = np.full((last - first, *self.shape[1:]), absent, self.dtype)
+            if low < high:
+                piece[kept[low:high] - first] = self.values.read(offset + low, offset + high)
+            yield piece
+
+
+def write_potentials(result: TransportResult, sides: Sides, output: OutputFolder, executor: Executor) -> None:
+    url = _new_group(POTENTIALS, result, sides, output)
+    for name, potential, side in zip("fg", (result.f, result.g), sides, strict=True):
+        deliver(
+            "write potentials", _InTableRows(potential.source, side.selection), executor, within(url, name)
+        )
+
+
+def write_matches(
+    result: TransportResult, sides: Sides, count: int, output: OutputFolder, executor: Executor
+) -> None:
+    url, matches = _new_group(MATCHES, result, sides, output), result.best_matches(count)
+    target = sides[1].selection
+    rows = DerivedSource(
+        lambda positions: target.table_rows(positions.ravel()).reshape(positions.shape),
+        [matches.rows.source],
+        count,
+        dtype=np.int64,
+    )
+    for name, values in (("rows", rows), ("shares", matches.shares.source)):
+        deliver("write matches", _InTableRows(values, sides[0].selection), executor, within(url, name))
+
+
+def read_f(rows: np.ndarray, output: OutputFolder) -> np.ndarray:
+    return np.asarray(zarr.open_array(output.url(POTENTIALS), path="f", mode="r").oindex[rows])
+
+
+def _new_group(name: str, result: TransportResult, sides: Sides, output: OutputFolder) -> str:
+    label = {
+        "format_version": 1,
+        "epsilon": result.epsilon,
+        "converged": bool(result.converged),
+        "fingerprints": [side.selection.table.fingerprint for side in sides],
+    }
+    zarr.create_group(output.url(name), attributes={"otdist": label})
+    return output.url(name)

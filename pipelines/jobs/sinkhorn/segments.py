@@ -1,0 +1,158 @@
+"""One problem for each value of a column."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import otdist
+from otdist import progress
+from otdist.data.matching import Codes
+from otdist.data.profile import FEW_VALUES
+from otdist.data.selection import RowFilter, Selection
+from otdist.data.values import look_up, numbers, spelt
+from otdist.errors import InputError
+from otdist.execution.tasks import Executor
+
+from .sides import Sides, TableSide
+from .solving import solve
+
+MAX_SEGMENTS = 2000
+SMALL_ROWS = 2048
+"""With no more rows than this on either side, a segment's problems fit the batch solver's stored kernel."""
+_HELD_VALUES = 2**24
+_FIGURES = ("cost", "objective", "marginal_error", "iterations", "converged")
+
+
+@dataclass(frozen=True)
+class _InSegments(RowFilter):
+    column: str = ""
+    values: tuple = ()
+    wanted: tuple[int, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*super().names, self.column]))
+
+    def mask(self, batch: pa.RecordBatch) -> np.ndarray:
+        return super().mask(batch) & np.isin(_codes(batch[self.column], self.values), self.wanted)
+
+
+def _codes(array: pa.Array, values: tuple) -> np.ndarray:
+    return look_up(array, values, range(len(values) + 2))
+
+
+@dataclass(frozen=True, eq=False)
+class _Split:
+    """One table's rows by segment."""
+
+    side: TableSide
+    column: str
+    values: tuple
+    counts: np.ndarray
+    """Rows by chunk and segment."""
+    mass: np.ndarray
+
+    def only(self, wanted: list[int]) -> TableSide:
+        whole = self.side.selection
+        kept = _InSegments(
+            whole.row_filter.condition, whole.row_filter.required, self.column, self.values, tuple(wanted)
+        )
+        offsets = np.append(0, self.counts[:, wanted].sum(axis=1).cumsum())
+        return replace(self.side, selection=Selection(whole.table, offsets, kept))
+
+    def load(self, wanted: list[int]) -> tuple[list[np.ndarray], list[np.ndarray] | None]:
+        """The points and weights of each of these segments, whose numbers rise."""
+        side = self.only(wanted)
+        order = np.argsort(Codes(side.selection, [(self.column, self.values)]).read()[:, 0], kind="stable")
+        cuts, weights = self.counts[:, wanted].sum(axis=0).cumsum()[:-1], side.weights
+        points = np.split(side.points.read()[order], cuts)
+        return points, None if weights is None else np.split(weights.read()[order], cuts)
+
+
+@dataclass(frozen=True, eq=False)
+class Segments:
+    names: list[str]
+    splits: tuple[_Split, _Split]
+
+
+def count_segments(sides: Sides, by: str, executor: Executor) -> Segments:
+    columns = [side.column(by) for side in sides]
+    values = tuple(sorted({value for column in columns for value in column.counts or ()}))
+    if len(values) > MAX_SEGMENTS or any(column.count and column.counts is None for column in columns):
+        raise InputError(
+            f"--by: column {columns[0].name!r} has too many values. The limit is {MAX_SEGMENTS:,} categories, or "
+            f"{FEW_VALUES} numbers or dates; --text reads numbers as categories"
+        )
+    a, b = (_split(side, column.name, values, executor) for side, column in zip(sides, columns, strict=True))
+    return Segments([*(spelt(value, columns[0].kind) for value in values), "(other)", "(missing)"], (a, b))
+
+
+def _split(side: TableSide, column: str, values: tuple, executor: Executor) -> _Split:
+    selection = side.selection
+    counts, mass = np.zeros((selection.table.chunks, len(values) + 2), np.int64), np.zeros(len(values) + 2)
+    state, chunks = (
+        (selection, column, values, side.weight),
+        np.flatnonzero(np.diff(selection.offsets)).tolist(),
+    )
+    tallies = executor.map("count segments", _tally, state, ((chunk,) for chunk in chunks))
+    for chunk, (rows, weights) in zip(chunks, tallies, strict=True):
+        counts[chunk] = rows
+        mass += weights
+    return _Split(side, column, values, counts, mass)
+
+
+def _tally(state: tuple[Selection, str, tuple, str | None], chunk: int) -> list[np.ndarray]:
+    selection, column, values, weight = state
+    batch = selection.read(chunk, list({column, weight or column}))
+    codes, weights = _codes(batch[column], values), numbers(batch[weight]) if weight else None
+    return [np.bincount(codes, each, len(values) + 2) for each in (None, weights)]
+
+
+def solve_segments(segments: Segments, divergence: bool, options: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each segment's figures, costliest first. They are None for one that has mass in only one table."""
+    a, b = segments.splits
+    rows, shared = np.array([a.counts.sum(axis=0), b.counts.sum(axis=0)]), (a.mass > 0) & (b.mass > 0)
+    small = rows.max(axis=0) <= SMALL_ROWS
+    solved: dict[int, dict[str, Any]] = {}
+    with progress.stage("Segments", int(shared.sum())) as advance:
+        for group in _groups(np.flatnonzero(shared & small), rows.sum(axis=0) * len(a.side.encoding.names)):
+            solved.update(zip(group, _solve_together(segments, group, divergence, options), strict=True))
+            advance(len(group))
+        for code in np.flatnonzero(shared & ~small).tolist():
+            found = solve((a.only([code]), b.only([code])), divergence, options)
+            figures = {name: getattr(found.result, name) for name in _FIGURES}
+            solved[code] = figures | {"converged": bool(found.converged), "divergence": found.divergence}
+            advance(1)
+    described = [
+        {
+            "name": segments.names[code],
+            "reference_rows": int(rows[0, code]),
+            "current_rows": int(rows[1, code]),
+        }
+        | solved.get(code, dict.fromkeys([*_FIGURES, "divergence"]))
+        for code in np.flatnonzero(rows.any(axis=0)).tolist()
+    ]
+    measure = "divergence" if divergence else "cost"
+    return sorted(described, key=lambda each: np.inf if each[measure] is None else -each[measure])
+
+
+def _groups(codes: np.ndarray, sizes: np.ndarray) -> Iterator[list[int]]:
+    """As many segments at a time as are worth holding in memory."""
+    numbers = sizes[codes].cumsum() // _HELD_VALUES
+    return (codes[numbers == number].tolist() for number in np.unique(numbers))
+
+
+def _solve_together(
+    segments: Segments, group: list[int], divergence: bool, options: dict[str, Any]
+) -> list[dict[str, Any]]:
+    (x, a), (y, b) = (split.load(group) for split in segments.splits)
+    between = otdist.sinkhorn_batch(x, y, a, b, **options)
+    figures = {name: getattr(between, name) for name in _FIGURES} | {"divergence": np.full(len(group), None)}
+    if divergence:
+        first, second = (otdist.sinkhorn_batch(z, z, c, c, **options) for z, c in ((x, a), (y, b)))
+        figures["divergence"] = between.objective - (first.objective + second.objective) / 2
+        figures["converged"] = between.converged & first.converged & second.converged
+    return pa.table(figures).to_pylist()

@@ -1,0 +1,70 @@
+"""The sinkhorn job's stages, and their order."""
+
+from typing import Any
+
+from otdist.execution.tasks import Executor
+
+from ...output import REPORT, OutputFolder
+from ...report.sinkhorn import batches_chart, convergence_chart, movement_chart, sinkhorn_report
+from ...running import Run
+from ...summary import Summary
+from ...tables import is_text, options_for_each, read_current_table, read_reference_table
+from . import figures, files
+from .movement import describe_movement, follow_rows
+from .segments import count_segments, solve_segments
+from .settings import SinkhornSettings
+from .sides import Sides, needed_columns, survey_table
+from .solving import check_sizes, solve, solve_minibatches
+
+
+def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
+    stores = [files.POTENTIALS] * (not settings.minibatch) + [files.MATCHES] * bool(settings.matches)
+    output = run.output([REPORT, *stores])
+    sides = _read_sides(settings, run, output)
+    check_sizes(sides, settings)
+    segments = run.stage(count_segments, sides, settings.by, Executor(run.client)) if settings.by else None
+
+    options = settings.solver_options() | {"client": run.client}
+    if settings.minibatch:
+        estimate = run.stage(solve_minibatches, sides, settings, options)
+        whole, charts = figures.of_minibatches(estimate), {"batches": batches_chart(estimate)}
+    else:
+        whole, charts = _solve_in_full(sides, settings, options, run, output)
+    options["epsilon"] = whole["epsilon"]
+    solved = run.stage(solve_segments, segments, settings.divergence, options) if segments else []
+
+    result = figures.describe(settings, sides, whole, solved)
+    run.warnings += figures.cautions(result, sides)
+    run.stage(write_report, run.record(result), charts, output)
+    run.stage(output.publish, run.record(result))
+    return figures.summarise(run.record(result), output)
+
+
+def _read_sides(settings: SinkhornSettings, run: Run, output: OutputFolder) -> Sides:
+    options = options_for_each(settings.read_options(), list(map(is_text, settings.inputs)))
+    table = run.stage(read_reference_table, settings.reference, settings.named_columns, options[0], output)
+    a = run.stage(survey_table, table, settings, Executor(run.client))
+    table = run.stage(read_current_table, settings.current, needed_columns(a, settings), options[1], output)
+    return a, run.stage(survey_table, table, settings, Executor(run.client), a.encoding)
+
+
+def _solve_in_full(
+    sides: Sides, settings: SinkhornSettings, options: dict[str, Any], run: Run, output: OutputFolder
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Writes the stores, and returns the figures and the charts."""
+    solution, executor = run.stage(solve, sides, settings.divergence, options), Executor(run.client)
+    result, encoding = solution.result, sides[0].encoding
+    run.stage(files.write_potentials, result, sides, output, executor)
+    if settings.matches:
+        run.stage(files.write_matches, result, sides, settings.matches, output, executor)
+    movement = run.stage(follow_rows, result, sides, settings.cost, output, executor)
+    charts = {
+        "convergence": convergence_chart(result, settings.tolerance),
+        "movement": movement_chart(movement.starts, movement.ends, movement.shares, encoding.names),
+    }
+    return figures.of_solution(solution) | {"movement": describe_movement(movement, encoding)}, charts
+
+
+def write_report(result: dict[str, Any], charts: dict[str, str], output: OutputFolder) -> None:
+    with output.open(REPORT) as file:
+        file.write(sinkhorn_report(result, charts))

@@ -1,0 +1,207 @@
+from pathlib import Path
+
+import numpy as np
+import ot
+import pandas as pd
+import pytest
+import zarr
+from scipy.spatial.distance import cdist
+from scipy.special import rel_entr
+
+from otdist import ingest
+from otdist_pipelines.jobs.sinkhorn import movement, segments
+
+METRICS = {"sqeuclidean": "sqeuclidean", "euclidean": "euclidean", "l1": "cityblock", "cosine": "cosine"}
+LEVELS = ["east", "north", "south"]
+EXACT = ("--features", "x,y,region", "--epsilon", 0.5, "--tolerance", 1e-7)
+
+
+def table(rows, shift, seed):
+    generator = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "x": generator.normal(100 + shift, 10, rows),
+            "y": generator.normal(1, 2, rows),
+            "region": generator.choice(LEVELS, rows, p=[0.6, 0.3, 0.1] if shift else None),
+            "mass": generator.integers(0, 5, rows),
+        }
+    )
+
+
+A, B = table(150, 0, 0), table(220, 8, 1)
+
+
+def encoded(frame, reference=A):
+    numbers = (frame[["x", "y"]] - reference[["x", "y"]].mean()) / reference[["x", "y"]].std(ddof=0)
+    return np.column_stack([numbers, frame.region.to_numpy(str)[:, None] == LEVELS])
+
+
+def by_pot(x, y, a=None, b=None, epsilon=0.5, metric="sqeuclidean"):
+    """The plan, its cost and its objective."""
+    a, b = (np.ones(len(z)) if c is None else np.array(c, float) for z, c in ((x, a), (y, b)))
+    a, b, costs = a / a.sum(), b / b.sum(), cdist(x, y, metric)
+    with np.errstate(divide="ignore"):
+        plan = ot.sinkhorn(a, b, costs, epsilon, "sinkhorn_log", numItermax=3000, stopThr=1e-8, warn=False)
+    cost = np.sum(plan * costs)
+    return plan, cost, cost + epsilon * rel_entr(plan, np.outer(a, b)).sum()
+
+
+def divergence_by_pot(x, y, a=None, b=None):
+    return by_pot(x, y, a, b)[2] - (by_pot(x, x, a, a)[2] + by_pot(y, y, b, b)[2]) / 2
+
+
+def stored(name):
+    return zarr.open_array(f"run/{name}", mode="r")[:]
+
+
+def report():
+    return Path("run/report.html").read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def sinkhorn(otdist):
+    def run(*extra, a=A, b=B, expect=0):
+        a.to_csv("a.csv", index=False)
+        b.to_csv("b.csv", index=False)
+        return otdist("sinkhorn", "a.csv", "b.csv", "--out", "run", *extra, expect=expect)
+
+    return run
+
+
+@pytest.mark.parametrize("cost", METRICS)
+def test_figures_agree_with_pot_however_b_spells_its_columns(sinkhorn, result, cost):
+    sinkhorn(*EXACT, "--cost", cost, b=B[B.columns[::-1]].rename(columns=str.upper))
+    _, *expected = by_pot(encoded(A), encoded(B), metric=METRICS[cost])
+    assert [result()["cost"], result()["objective"]] == pytest.approx(expected, rel=1e-5)
+    assert result()["converged"] and not result()["warnings"]
+
+
+def test_own_units_leave_far_coordinates_as_they_are(sinkhorn, result):
+    a = A[["x", "y"]] + 5e6
+    sinkhorn("--own-units", "--epsilon", 20, "--tolerance", 1e-7, a=a, b=a.assign(x=a.x + 300, y=a.y - 400))
+    assert result()["cost"] == pytest.approx(500**2 + by_pot(a, a, epsilon=20)[1], abs=0.05)
+    moves = {each["name"]: each["mean"] for each in result()["movement"]["numbers"]}
+    assert moves == pytest.approx({"x": 300, "y": -400}, abs=1e-3)
+
+
+def test_potentials_and_matches_keep_the_tables_row_numbers(otdist, result):
+    for name, frame in (("a", A), ("b", B)):
+        frame.to_csv(f"{name}.csv", index=False)
+        ingest(f"{name}.csv", f"{name}.zarr")
+    options = ["--where", "y > 0", "--weight", "mass", "--matches", 2]
+    otdist("sinkhorn", "a.zarr", "b.zarr", "--out", "run", *EXACT, *options)
+    a, b = A[A.y > 0], B[B.y > 0]
+    x, y = encoded(a, a), encoded(b, a)
+    plan = by_pot(x, y, a.mass, b.mass)[0]
+    f, g = stored("potentials.zarr/f"), stored("potentials.zarr/g")
+    assert np.array_equal(np.isnan(f), A.y <= 0) and np.array_equal(np.isnan(g), B.y <= 0)
+    density = np.exp((f[a.index, None] + g[b.index] - cdist(x, y, "sqeuclidean")) / 0.5)
+    assert density * np.outer(a.mass / a.mass.sum(), b.mass / b.mass.sum()) == pytest.approx(plan, abs=1e-6)
+    rows, heavy = stored("matches.zarr/rows"), (a.mass > 0).to_numpy()
+    assert np.all(rows[A.y <= 0] == -1)
+    assert np.array_equal(rows[a.index[heavy]], b.index.to_numpy()[np.argsort(-plan[heavy])[:, :2]])
+    best = plan[heavy].max(axis=1) / plan[heavy].sum(axis=1)
+    assert stored("matches.zarr/shares")[a.index[heavy], 0] == pytest.approx(best, abs=1e-4)
+
+
+@pytest.mark.parametrize(("followed", "error"), [(2048, 1e-4), (140, 0.06)])
+def test_movement_is_that_of_pots_plan(sinkhorn, result, monkeypatch, followed, error):
+    monkeypatch.setattr(movement, "FOLLOWED_ROWS", followed)
+    a = A.assign(mass=A.mass * (A.x > 100))
+    sinkhorn(*EXACT, "--weight", "mass", a=a)
+    plan, found = by_pot(encoded(A), encoded(B), a.mass, B.mass)[0], result()["movement"]
+    steps = plan @ B.x - plan.sum(axis=1) * A.x
+    x = next(each for each in found["numbers"] if each["name"] == "x")
+    assert [x["mean"], x["typical"]] == pytest.approx([steps.sum(), steps.abs().sum()], abs=10 * error)
+    flow = found["categories"][0]["flows"][0]
+    assert flow["share"] == pytest.approx(
+        plan[A.region == flow["from"]][:, B.region == flow["to"]].sum(), abs=error
+    )
+
+
+@pytest.mark.parametrize("small", [2048, 70])
+def test_segments_agree_with_pot_through_either_solver(sinkhorn, result, monkeypatch, small):
+    monkeypatch.setattr(segments, "SMALL_ROWS", small)
+    b = pd.concat([B, B[:3].assign(region="<west>")])
+    sinkhorn(*EXACT, "--by", "region", "--weight", "mass", "--divergence", b=b)
+    *solved, lonely = result()["segments"]
+    assert (lonely["name"], lonely["reference_rows"], lonely["current_rows"], lonely["cost"]) == (
+        "<west>",
+        0,
+        3,
+        None,
+    )
+    assert "<west>" not in report() and "were not solved" in report()
+    assert sorted(each["name"] for each in solved) == LEVELS
+    assert np.all(np.diff([each["divergence"] for each in solved]) < 0)
+    for each in solved:
+        first, second = (frame[frame.region == each["name"]] for frame in (A, B))
+        problem = encoded(first), encoded(second), first.mass, second.mass
+        assert each["cost"] == pytest.approx(by_pot(*problem)[1], rel=1e-4)
+        assert each["divergence"] == pytest.approx(divergence_by_pot(*problem), rel=1e-4)
+
+
+def test_segments_share_the_default_epsilon(sinkhorn, result):
+    sinkhorn("--exclude", "mass", "--by", "region")
+    for each in result()["segments"]:
+        x, y = (encoded(frame[frame.region == each["name"]]) for frame in (A, B))
+        assert each["cost"] == pytest.approx(by_pot(x, y, epsilon=result()["epsilon"])[1], rel=1e-3)
+
+
+def test_minibatches_state_their_bias_everywhere(sinkhorn, result):
+    outcome = sinkhorn(*EXACT, "--minibatch", 16, "--batches", 40)
+    found = result()["minibatch"]
+    assert result()["cost"] > by_pot(encoded(A), encoded(B))[1] + 2 * found["standard_error"]
+    assert found["batches"] == 40 and found["bias"] in report() and "biased upward" in outcome.out
+
+
+def test_a_run_that_stops_short_says_so_first(sinkhorn, result):
+    outcome = sinkhorn("--epsilon", 0.01, "--max-iterations", 2)
+    assert outcome.out.startswith("NOT CONVERGED") and not result()["converged"]
+    assert "<h1>NOT CONVERGED" in report()
+
+
+def test_the_estimate_of_time_is_shown(sinkhorn, monkeypatch):
+    monkeypatch.setattr("otdist.transport.sinkhorn._PAIRS_WORTH_AN_ESTIMATE", 1)
+    assert sinkhorn().err.count("pairs will take about") == 1
+
+
+def test_what_the_encoding_cannot_express_is_warned_of(sinkhorn):
+    b = B.assign(z=5.5, y=B.y.mask(B.y > 3), region=B.region.replace("south", "South."))
+    warned = sinkhorn(a=A.assign(z=0.5), b=b).err
+    assert all(each in warned for each in ("'z' is constant in A", "'y' is missing in", "'South.'"))
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "columns"), [(A, B, "x"), (A[:1], B[:1], "x,y,region"), (A[:1], B, "x,y,region")]
+)
+def test_one_column_or_one_row_still_gets_a_report(sinkhorn, result, a, b, columns):
+    sinkhorn("--features", columns, a=a, b=b)
+    assert result()["converged"] and "Where the mass moves" in report()
+
+
+def test_workers_give_the_same_results(sinkhorn, result):
+    found = []
+    for cluster in ([], ["--workers", 1, "--overwrite"]):
+        sinkhorn("--where", "y > 0", "--weight", "mass", "--own-units", "--by", "region", *cluster)
+        found.append([result()[key] for key in ("cost", "segments", "movement")])
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--weight", "y"], "none negative"),
+        (["--weight", "region"], "finite numbers"),
+        (["--weight", "mass", "--features", "x,mass"], "is the weight"),
+        (["--by", "regoin"], "'region'"),
+        (["--by", "x"], "too many values"),
+        (["--matches", 221], "220 rows of B"),
+        (["--matches", 1, "--by", "region"], "cross the segments"),
+        (["--batches", 4], "needs --minibatch"),
+        (["--minibatch", 8, "--divergence"], "no plan"),
+    ],
+)
+def test_bad_input_is_refused_and_leaves_nothing(sinkhorn, options, message):
+    assert message in sinkhorn(*options, a=table(300, 0, 0), expect=2).err
+    assert not Path("run").exists()
