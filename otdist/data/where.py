@@ -2,6 +2,7 @@
 
 import ast
 import re
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
-from .names import resolve
+from .names import resolve, simplified
 from .table import Column, Table
 from .values import holds, microseconds
 
@@ -59,9 +60,13 @@ class Condition:
         return self.term(batch).fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def parse(expressions: Sequence[str], table: Table) -> Condition:
-    """The condition that all of `expressions` hold, checked against the table's columns."""
-    parser = _Parser(table)
+def parse(expressions: Sequence[str], table: Table, values_may_lack: bool = False) -> Condition:
+    """The condition that all of `expressions` hold, checked against the table's columns.
+
+    A value that a category lacks is taken for a misspelling, unless `values_may_lack`: the condition was then
+    checked on another table.
+    """
+    parser = _Parser(table, values_may_lack)
     terms = []
     for expression in expressions:
         if len(expression) > MAX_LENGTH:
@@ -91,7 +96,8 @@ def _python_token(kind: str, token: str) -> str:
 class _Parser:
     """Turns syntax into terms, and notes the Arrow type of each column that they use."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, values_may_lack: bool) -> None:
+        self.values_may_lack = values_may_lack
         self.table = table
         self.columns = {column.name: column for column in table.columns}
         self.types: dict[str, pa.DataType] = {}
@@ -131,6 +137,12 @@ class _Parser:
             self.types[name] = self.table.read(0, [name]).schema.types[0]
         return self.columns[name]
 
+    def _code(self, column: Column, value: str) -> float:
+        if self.values_may_lack and simplified(value) not in map(simplified, column.levels):
+            # Between its sorted neighbours, so that it equals no level and orders as it would have.
+            return bisect(column.levels, value) - 0.5
+        return column.levels.index(resolve(value, column.levels, "--where", f"{column.name} value"))
+
     def _compare(self, left: ast.expr, function: str, right: ast.expr) -> Term:
         if not isinstance(left, ast.Name):
             left, right = right, left
@@ -164,8 +176,7 @@ class _Parser:
                 f"{value!r}; write {holds(column.kind)} {advice} quotes"
             )
         if column.kind == "category":
-            level = resolve(str(value), column.levels, "--where", f"{column.name} value")
-            code = pa.scalar(column.levels.index(level))
+            code = pa.scalar(self._code(column, str(value)))
             return _call(function, partial(_codes, column.name), partial(_constant, code))
         if column.kind == "time":
             scalar = _moment(column.name, str(value), getattr(dtype, "tz", None))

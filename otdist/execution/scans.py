@@ -23,12 +23,18 @@ from .tasks import Executor
 _VALUES_PER_TASK = 1 << 24
 
 
-def select(table: Table, where: Sequence[str], executor: Executor, required: Sequence[str] = ()) -> Selection:
+def select(
+    table: Table,
+    where: Sequence[str],
+    executor: Executor,
+    required: Sequence[str] = (),
+    values_may_lack: bool = False,
+) -> Selection:
     """The rows that meet every condition in `where` and have a value in every `required` column."""
     if not table.rows:
         raise InputError("The table has no rows")
     needed = tuple(column.name for column in _columns(table, required))
-    row_filter = RowFilter(parse(where, table) if where else None, needed)
+    row_filter = RowFilter(parse(where, table, values_may_lack) if where else None, needed)
     whole = Selection.whole(table)
     if not row_filter.names:
         return whole

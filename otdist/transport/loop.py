@@ -1,5 +1,7 @@
 """The Sinkhorn loop: lower epsilon by stages on a subsample, then correct by passes over every row."""
 
+import logging
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -19,6 +21,9 @@ _POOR_START = 0.3
 # With fewer rows than this for each column, a subsample predicts too little to be worth solving.
 _ROWS_A_COLUMN = 16
 _SWEEPS_WITHOUT_GAIN = 1000
+_SECONDS_A_REPORT = 10
+
+log = logging.getLogger("otdist")
 
 
 class Loop:
@@ -37,7 +42,7 @@ class Loop:
         )
         self.iterations = 0
         self.history: list[tuple[int, float, float, bool]] = []
-        self._needs_newton = False
+        self._needs_newton, self._next_report = False, time.monotonic() + _SECONDS_A_REPORT
         self._advance: Callable[[int], None] = lambda sweeps: None
 
     def rounding(self, geometry: Geometry) -> float:
@@ -116,6 +121,9 @@ class Loop:
         self.iterations += 1
         self.history.append((self.iterations, dual.geometry.epsilon, point.error, dual.sweeper is self.whole))
         self._advance(1)
+        if time.monotonic() > self._next_report:
+            self._next_report = time.monotonic() + _SECONDS_A_REPORT
+            log.info("Sweep %d, at epsilon %.3g: marginal error %.2g", *self.history[-1][:3])
         return point
 
     def _ascend(

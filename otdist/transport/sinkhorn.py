@@ -19,7 +19,7 @@ from .ascent import Point
 from .constrained import within_kl
 from .coupling import Coupling, End
 from .geometry import EPSILON_SHARE, MATRIX, Geometry
-from .loop import Loop
+from .loop import Loop, log
 from .problem import COLUMN_BLOCK, Problem, between_points, from_matrix
 from .result import Divergence, Iteration, TransportResult
 
@@ -27,9 +27,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 MAX_ITERATIONS = 20_000
-_PAIRS_WORTH_AN_ESTIMATE = 10**9
-
-log = logging.getLogger("otdist")
+# In multiplications a sweep, counting an exponential as 16: about a second on one core.
+_WORTH_AN_ESTIMATE = 2**34
 
 
 def sinkhorn(
@@ -163,7 +162,10 @@ class Settings:
             self.epsilon or default_epsilon(problem.scale.typical),
             _starting_potential(problem, warm_start),
         )
-        if len(problem.rows) * len(problem.columns) >= _PAIRS_WORTH_AN_ESTIMATE:
+        if (
+            len(problem.rows) * len(problem.columns) * (problem.columns.points.width + 16)
+            >= _WORTH_AN_ESTIMATE
+        ):
             _announce(loop, epsilon)
         solved = loop.solve(epsilon, g) if self.max_kl is None else within_kl(loop, epsilon, g, self.max_kl)
         result = _result(loop, *solved, out=self.out)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +38,9 @@ def chart(draw: Callable[["Axes"], None], height: float) -> str:
     from matplotlib.figure import Figure
 
     image = io.BytesIO()
-    with style.context(["default", _STYLE]):
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The text stays text, which the browser draws in its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = Figure(figsize=(9, height), layout="constrained")
         draw(figure.subplots())
         figure.savefig(image, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))

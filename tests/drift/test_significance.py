@@ -35,7 +35,8 @@ def test_p_values_are_uniform_without_drift(summaries, monkeypatch, sizes, level
     monkeypatch.setattr(summary, "SUBSAMPLE_ROWS", 300)
     monkeypatch.setattr(significance, "PERMUTATIONS", 99)
     rng, joint, by_column = np.random.default_rng(0), [], []
-    for seed in range(120):
+    # Small tables are quick, and their p-values are the coarsest.
+    for seed in range(240 if sizes[0] < 100 else 120):
         frames = (sorted_table(rng, rows, levels) for rows in sizes)
         scheme, first, second = summaries(
             *(each[columns or list(each)] for each in frames), slices=4, seed=seed

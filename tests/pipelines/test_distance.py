@@ -141,3 +141,12 @@ def test_the_largest_float_as_a_sentinel_is_reported(distance, loans, result):
     largest = np.finfo(float).max
     distance(loans.assign(income=np.resize([largest, -largest, 40], len(loans))))
     assert result()["columns"][0]["name"] == "income" and Path("run/report.html").exists()
+
+
+def test_a_level_that_only_the_reference_has_can_be_filtered_or_is_named(distance, loans, result):
+    current = loans[loans.region != "west"]
+    distance(current, "--where", "region != 'west'")
+    assert result()["distance"] == 0
+    outcome = distance(current, "--by", "region", "--features", "income", out="by")
+    assert "Only the reference table has rows whose 'region' is" in outcome.err
+    assert "'west'" in distance(current, "--where", "region != 'wset'", out="typo", expect=2).err

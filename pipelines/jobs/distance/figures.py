@@ -89,6 +89,11 @@ def _direction(direction: Direction, encoding: Encoding) -> dict[str, Any]:
 
 def cautions(result: dict[str, Any]) -> list[str]:
     found = [caution for column in result["columns"] for caution in _column_cautions(column)]
+    for side, other in ("reference", "current"), ("current", "reference"):
+        if alone := [
+            each["name"] for each in result["segments"] if each[f"{side}_rows"] and not each[f"{other}_rows"]
+        ]:
+            found.append(f"Only the {side} table has rows whose {result['by']!r} is {listed(alone)}.")
     if added := result["added_columns"]:
         found.append(f"Only the current table has {listed(added)}, which could not be compared.")
     return found
@@ -126,6 +131,8 @@ def summarise(result: dict[str, Any], output: OutputFolder) -> Summary:
         facts["Direction"] = formula(result["direction"])
     if result["by"]:
         facts["Segments that moved"] = _moved(result["segments"])
+    if unmeasured := [each["name"] for each in result["columns"] if each["measure"] == "missing-rate"]:
+        facts["Not compared, as identifiers or text"] = listed(unmeasured)
     facts["Report"] = output.show(REPORT)
     limit = result["settings"]["fail_above"]
     finding = f"The distance {result['distance']:.6g} is above {limit:g}" if result["above_limit"] else None

@@ -91,7 +91,7 @@ def summarise_reference(table: Table, settings: DistanceSettings, executor: Exec
 
 
 def summarise_current(table: Table, scheme: Scheme, executor: Executor) -> tuple[Selection, TableSummary]:
-    selection = scans.select(table, scheme.choices.where, executor)
+    selection = scans.select(table, scheme.choices.where, executor, values_may_lack=True)
     profile = scans.profile(selection, list(scheme.needed), executor)
     return selection, summarise(selection, profile, scheme, executor)
 
