@@ -48,7 +48,9 @@ def subgradient(bench: Bench) -> Iterator[Figure]:
             axes = choose_directions("independent", slices, 8, rng).astype(np.float32)
 
             def distance(a: jax.Array, x: jax.Array, axes: jax.Array) -> jax.Array:
-                return ot.sliced_wasserstein_distance(x, x, a, p=1, projections=axes.T)
+                return ot.sliced_wasserstein_distance(
+                    x, x, a, jax.numpy.full_like(a, 1 / len(a)), p=1, projections=axes.T
+                )
 
             peer, arrays = (
                 jax.jit(jax.value_and_grad(distance)),

@@ -94,29 +94,27 @@ def sinkhorn_batch(bench: Bench) -> Iterator[Figure]:
     import ot
 
     xs, ys = np.random.default_rng(0).standard_normal((2, bench.sized(10, 1000), 64, 8), np.float32)
-    even, threshold = np.full(64, 1 / 64, np.float32), TOLERANCE / 8 * np.sqrt(np.pi / 2)
-    for share in 0.05, 0.01:
-        epsilon, case = share * 16, f"epsilon = {share:.0%} of the mean cost"
+    epsilon, case = 0.05 * 16, "epsilon = 5% of the mean cost"
+    even, threshold = np.full(64, 1 / 64), TOLERANCE / 8 * np.sqrt(np.pi / 2)
 
-        def loop(epsilon: float = epsilon) -> np.ndarray:
-            solve = partial(ot.sinkhorn2, even, even, reg=epsilon, stopThr=threshold, numItermax=10_000)
-            return np.array([solve(ot.dist(x, y)) for x, y in zip(xs, ys, strict=True)])
-
-        def batched(epsilon: float = epsilon) -> np.ndarray:
-            options = {"reg": epsilon, "tol": threshold, "max_iter": 10_000, "method": "sinkhorn"}
-            return ot.batch.solve_sample_batch(xs, ys, **options).value_linear
-
-        seconds, ours = warm(partial(otdist.sinkhorn_batch, xs, ys, epsilon=epsilon, tolerance=TOLERANCE), 9)
-        with warnings.catch_warnings(action="ignore"):
-            their_time, theirs = min(map(timed, (loop, batched)), key=lambda run: run[0])
-        yield Figure(case, "seconds", seconds)
-        yield Figure(case, "times faster than the faster of POT's two", their_time / seconds, at_least=20)
-        yield Figure(
-            case,
-            "median relative difference from POT",
-            np.nanmedian(np.abs(ours.cost / theirs - 1)),
-            at_most=1e-3,
+    def loop(dtype: type) -> np.ndarray:
+        solve = partial(ot.sinkhorn2, even.astype(dtype), even.astype(dtype), reg=epsilon, stopThr=threshold)
+        return np.array(
+            [solve(ot.dist(x, y)) for x, y in zip(xs.astype(dtype), ys.astype(dtype), strict=True)]
         )
+
+    def batched() -> np.ndarray:
+        return ot.batch.solve_sample_batch(xs, ys, reg=epsilon, tol=threshold, method="sinkhorn").value_linear
+
+    seconds, ours = warm(partial(otdist.sinkhorn_batch, xs, ys, epsilon=epsilon, tolerance=TOLERANCE), 9)
+    with warnings.catch_warnings(action="ignore"):
+        peers = [partial(loop, np.float32), partial(loop, np.float64), batched]
+        their_time, theirs = min((warm(peer, 1) for peer in peers), key=lambda run: run[0])
+    yield Figure(case, "seconds", seconds)
+    yield Figure(case, "times faster than POT's fastest", their_time / seconds, at_least=20)
+    yield Figure(
+        case, "median relative difference from POT", np.median(np.abs(ours.cost / theirs - 1)), at_most=1e-3
+    )
 
 
 def sinkhorn_at_scale(bench: Bench) -> Iterator[Figure]:

@@ -42,8 +42,11 @@ def unpack_keys(keys: np.ndarray, index_bits: int, z: np.ndarray, ordered: np.nd
 def running_shares(weights: np.ndarray, order: np.ndarray) -> np.ndarray:
     """The share of the weight up to each place in `order`, summed with compensation for rounding."""
     shares, total, lost = np.empty(len(order)), 0.0, 0.0
+    # In a loop of their own, many of these scattered loads are in flight at once.
     for i in range(len(order)):
-        weight = weights[np.uint64(order[i])]
+        shares[i] = weights[np.uint64(order[i])]
+    for i in range(len(order)):
+        weight = shares[i]
         before, total = total, total + weight
         lost += weight - (total - before)
         shares[i] = total + lost
@@ -61,17 +64,15 @@ def couple(below_x: np.ndarray, below_y: np.ndarray, places: np.ndarray, mass: n
     """
     i = j = np.uint64(0)
     last_i, last_j, moved = np.uint64(len(below_x) - 1), np.uint64(len(below_y) - 1), 0.0
+    # Each step waits for the last comparison, which is quicker on the bits: they order as the shares do.
+    bits_x, bits_y = below_x.view(np.int64), below_y.view(np.int64)
     for k in range(len(mass)):
         here, there = below_x[i], below_y[j]
         reached = min(here, there)
-        places[0, k], places[1, k], mass[k] = i, j, reached - moved
-        if abs(here - there) <= _SAME_SHARE * reached:
-            reached = max(here, there)
-        moved = max(moved, reached)
-        advance_x = (j == last_j) | ((here <= there) & (i != last_i))
+        places[0, k], places[1, k], mass[k] = i, j, max(reached - moved, 0.0)
+        moved = max(here, there) if abs(here - there) <= _SAME_SHARE * reached else max(moved, reached)
+        advance_x = (j == last_j) | ((bits_x[i] <= bits_y[j]) & (i != last_i))
         i, j = i + np.uint64(advance_x), j + np.uint64(not advance_x)
-    for k in range(len(mass)):
-        mass[k] = max(mass[k], 0.0)
 
 
 @summing
