@@ -19,7 +19,7 @@ Blocks = Iterator[tuple[Any, ...]]
 """What a task scans: for each block, the number of its first row and then one array a source."""
 
 _RUN_VALUES = 2**24
-_FEWEST_RUNS = 8
+_RUNS_OF_A_SMALL_TABLE = 8
 
 
 def add(total: Any, partial: Any) -> Any:
@@ -37,12 +37,12 @@ class Rows:
         self, executor: Executor, *sources: Source, block: int | None = None, largest_run: int | None = None
     ) -> None:
         self.executor, self.sources, self.passes = executor, sources, 0
-        self.count, self.block = len(sources[0]), block_rows(*sources)
+        self.count, most = len(sources[0]), block_rows(*sources)
         widest = max(1, *(source.width for source in sources))
-        wanted = min(_RUN_VALUES // widest, self.count // _FEWEST_RUNS, largest_run or self.count)
-        self.block = _power_of_two_within(min(self.block, block or self.block, largest_run or self.block))
+        self.block = _power_of_two_within(min(most, block or most, largest_run or most))
         unit = self.block * -(-max(source.chunk_rows for source in sources) // self.block)
-        self.run = unit * max(1, wanted // unit)
+        longest = min(_RUN_VALUES // widest, largest_run or _RUN_VALUES) // unit
+        self.run = unit * max(1, min(longest, -(-self.count // (_RUNS_OF_A_SMALL_TABLE * unit))))
         self._sent: dict[tuple[int, int], Any] = {}
 
     def fold(

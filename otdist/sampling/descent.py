@@ -65,7 +65,7 @@ class Descent:
         best = self.snapshot()
         stalled = not self.fit.can_move
         # Ten steps must gain a share of case-control's distance that grows with what they cost.
-        price = best.check.held_out * float(np.clip(len(best.mu) / 1.5e6, 0.002, 0.012))
+        price = best.check.held_out * float(np.clip(len(best.mu) / 1.25e6, 0.002, 0.016))
         with progress.stage("Fit") as advance:
             while not (stalled or self.exhausted):
                 latest = self.advance(_STEPS_A_CHECK)

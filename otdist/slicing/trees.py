@@ -25,7 +25,7 @@ class Tree(NamedTuple):
     parents: np.ndarray
     children: np.ndarray
     centres: np.ndarray
-    """A row goes to the child whose centre is nearest."""
+    """As padded columns. A row goes to the child whose centre is nearest."""
     means: np.ndarray
     """Where each node sits: at the mean of its rows."""
 

@@ -56,7 +56,7 @@ def test_clusters_are_by_farthest_points_and_sit_at_their_means():
     forest = Forest(x, TreeShape(1, depth=1, children=4), np.random.default_rng(0))
     (tree,), placed = forest.trees, forest.place(x)
     centres, means = (
-        nodes[1:] * forest.frame.unit + forest.frame.centre for nodes in (tree.centres, tree.means)
+        nodes[1:5] * forest.frame.unit + forest.frame.centre for nodes in (tree.centres.T, tree.means)
     )
     for k in range(1, 4):
         np.testing.assert_allclose(centres[k], x[cdist(x, centres[:k]).min(axis=1).argmax()])

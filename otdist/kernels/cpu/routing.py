@@ -8,7 +8,9 @@ import numpy as np
 
 from .compiled import inline, kernel, summing
 from .picking import row_uniform
+from .simd import filled, lanes, load, multiply_add, store
 
+PADDING = 8
 _QUADTREE_COLUMNS = 6
 
 
@@ -65,7 +67,7 @@ def _quadrants(
 def grow(
     x: np.ndarray, key: np.uint64, depth: int, most: int, middle: np.ndarray, side: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each node's parent, children, centre and mean, down to `depth`.
+    """Each node's parent, children, centre (as a column) and mean, down to `depth`.
 
     With a positive `side` this is the quadtree of that cube about `middle`. Otherwise each node is cut into
     up to `most` children by farthest-point clustering.
@@ -100,33 +102,61 @@ def grow(
                     rows[places[nearest[i]]] = unsorted[i]
                     places[nearest[i]] += 1
         children.append((first, len(nodes) - first))
-    tables = np.empty((2, len(nodes), x.shape[1]))
+    lines, table = np.zeros((x.shape[1], len(nodes) + PADDING)), np.empty((len(nodes), x.shape[1]))
     links = np.empty((len(nodes), 3), np.int32)
     for node in range(len(nodes)):
         links[node, 0], links[node, 1], links[node, 2] = nodes[node][0], children[node][0], children[node][1]
         for k in range(x.shape[1]):
-            tables[0, node, k], tables[1, node, k] = centres[node][k], means[node][k]
-    return links[:, 0].copy(), links[:, 1:].copy(), tables[0], tables[1]
+            lines[k, node], table[node, k] = centres[node][k], means[node][k]
+    return links[:, 0].copy(), links[:, 1:].copy(), lines, table
+
+
+@inline
+def _nearest_child(
+    x: np.ndarray, i: int, lines: np.ndarray, first: int, count: int, distances: np.ndarray
+) -> int:
+    width = lanes(lines)
+    for at in range(0, count, 2 * width):
+        a = b = filled(lines, 0)
+        for k in range(len(lines)):
+            u, v = load(lines, (k, first + at)) - x[i, k], load(lines, (k, first + at + width)) - x[i, k]
+            a, b = multiply_add(u, u, a), multiply_add(v, v, b)
+        store(distances, at, a)
+        store(distances, at + width, b)
+    # Compared on their bits, which order as they do, the distances need no branch that would be mispredicted.
+    nearest, least = 0, np.float64(distances[0]).view(np.int64)
+    for child in range(1, count):
+        bits = np.float64(distances[child]).view(np.int64)
+        nearest += (child - nearest) & ((bits - least) >> 63)
+        least = min(least, bits)
+    return first + nearest
 
 
 @kernel
 def route(
     x: np.ndarray,
     children: np.ndarray,
-    centres: np.ndarray,
+    lines: np.ndarray,
     means: np.ndarray,
     root: int,
     cells: np.ndarray,
     leaf: np.ndarray,
 ) -> None:
-    """Write each row's last cluster, counted back from `root`, and add its distance from that cluster's mean."""
-    for i in range(len(x)):
-        node = 0
-        while children[node, 1]:
-            first, count, least = children[node, 0], children[node, 1], np.inf
-            node = first
-            for child in range(first, first + count):
-                distance = _squared_distance(x, i, centres, child)
-                node, least = (child, distance) if distance < least else (node, least)
-        cells[i] = root - node
-        leaf[i] += np.sqrt(_squared_distance(x, i, means, node))
+    """Write each row's last cluster, counted back from `root`, and add its distance from that cluster's mean.
+
+    `lines` holds the nodes' centres as columns, and then `PADDING` more. Rows go down a level at a time, so that
+    the processor can work on several at once.
+    """
+    distances = np.empty(children[:, 1].max() + PADDING)
+    for start in range(0, len(x), 256):
+        nodes, descending = np.zeros(min(256, len(x) - start), np.uint64), True
+        while descending:
+            descending = False
+            for i in range(len(nodes)):
+                first, count = children[nodes[i], 0], children[nodes[i], 1]
+                if count:
+                    nodes[i] = _nearest_child(x, start + i, lines, first, count, distances)
+                    descending = True
+        for i in range(len(nodes)):
+            cells[start + i] = root - np.int64(nodes[i])
+            leaf[start + i] += np.sqrt(_squared_distance(x, start + i, means, np.int64(nodes[i])))
