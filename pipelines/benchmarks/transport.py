@@ -108,7 +108,11 @@ def sinkhorn_batch(bench: Bench) -> Iterator[Figure]:
 
     seconds, ours = warm(partial(otdist.sinkhorn_batch, xs, ys, epsilon=epsilon, tolerance=TOLERANCE), 9)
     with warnings.catch_warnings(action="ignore"):
-        peers = [partial(loop, np.float32), partial(loop, np.float64), batched]
+        peers: list[Callable[[], np.ndarray]] = [
+            partial(loop, np.float32),
+            partial(loop, np.float64),
+            batched,
+        ]
         their_time, theirs = min((warm(peer, 1) for peer in peers), key=lambda run: run[0])
     yield Figure(case, "seconds", seconds)
     yield Figure(case, "times faster than POT's fastest", their_time / seconds, at_least=20)

@@ -124,12 +124,12 @@ def _nearest_child(
         store(distances, at, a)
         store(distances, at + width, b)
     # Compared on their bits, which order as they do, the distances need no branch that would be mispredicted.
-    nearest, least = 0, np.float64(distances[0]).view(np.int64)
+    nearest, least = np.int64(0), np.float64(distances[0]).view(np.int64)
     for child in range(1, count):
         bits = np.float64(distances[child]).view(np.int64)
         nearest += (child - nearest) & ((bits - least) >> 63)
         least = min(least, bits)
-    return first + nearest
+    return int(first + nearest)
 
 
 @kernel
