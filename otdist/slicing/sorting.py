@@ -48,10 +48,14 @@ class Sorter:
         self.frame = Frame.around(np.concatenate([cloud.glimpse(256) for cloud in clouds]))
         # One column is not rounded by projecting, so it should not be rounded by centring either.
         self.dtype = np.float64 if for_plans or clouds[0].points.width == 1 else precision(*clouds)
-        local = [not for_plans and any(source.on_driver for source in cloud.sources) for cloud in clouds]
-        self.clouds = [cloud.load() if here else cloud for cloud, here in zip(clouds, local, strict=True)]
-        if for_plans:
-            self.clouds = [_by_content(*cloud.load()) for cloud in clouds]
+        self.clouds: list[Cloud | tuple[np.ndarray, np.ndarray | None]] = []
+        for cloud in clouds:
+            if for_plans:
+                self.clouds.append(_by_content(*cloud.load()))
+            elif any(source.on_driver for source in cloud.sources):
+                self.clouds.append(cloud.load())
+            else:
+                self.clouds.append(cloud)
 
     def map(
         self, task: Callable, directions: np.ndarray, setting: Any, tasks: int | None = None
