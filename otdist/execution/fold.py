@@ -42,7 +42,7 @@ class Rows:
         self.block = _power_of_two_within(min(most, block or most, largest_run or most))
         unit = self.block * -(-max(source.chunk_rows for source in sources) // self.block)
         longest = min(_RUN_VALUES // widest, largest_run or _RUN_VALUES) // unit
-        self.run = unit * max(1, min(longest, -(-self.count // (_RUNS_OF_A_SMALL_TABLE * unit))))
+        self.run = unit * max(1, min(longest, round(self.count / (_RUNS_OF_A_SMALL_TABLE * unit))))
         self._sent: dict[tuple[int, int], Any] = {}
 
     def fold(
