@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .data.read_options import ReadOptions as ReadOptions
     from .data.rows import RowArray as RowArray
     from .data.store import open_store as open_store
+    from .sampling.exact import exact_sbs as exact_sbs
     from .sampling.fast import case_control as case_control
     from .sampling.fast import fast_sbs as fast_sbs
     from .sampling.result import SamplingResult as SamplingResult
@@ -44,6 +45,7 @@ _MODULES = {
     "data.read_options": ["ReadOptions"],
     "data.rows": ["RowArray"],
     "data.store": ["open_store"],
+    "sampling.exact": ["exact_sbs"],
     "sampling.fast": ["case_control", "fast_sbs"],
     "sampling.result": ["SamplingResult"],
     "slicing.distances": ["potentials_1d", "projected_wasserstein", "sliced_wasserstein", "wasserstein_1d"],

@@ -1,0 +1,128 @@
+"""Exact SBS and its bootstrap form."""
+
+import warnings
+from collections.abc import Iterator
+from itertools import tee
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..arguments import one_of, whole
+from ..data.points import as_points
+from ..data.source import MemorySource
+from ..errors import ConvergenceWarning, InputError
+from ..execution.tasks import Executor
+from ..kernels.cpu.inclusion import tally
+from ..randomness import stream
+from .exact_network import Optimum, optimal_inclusion
+from .fast import finish
+from .judge import Judge
+from .measurement import Rescaling
+from .problem import Problem, Subsample
+from .result import SamplingResult, Solution
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+MAX_ROWS = 20_000
+"""The most rows in one transport problem, which keeps four bytes for each pair."""
+MAX_VALUES = 2**27
+
+
+def exact_sbs(
+    x: Any,
+    groups: Any,
+    quotas: Any,
+    *,
+    cost: str = "sqeuclidean",
+    bootstrap: int | None = None,
+    bootstrap_rows: int = 4000,
+    seed: int = 0,
+    client: "Client | None" = None,
+    device: str = "cpu",
+) -> SamplingResult:
+    """Inclusion probabilities that meet a quota in each group at the least exact transport cost to the population.
+
+    This is the stealthily biased sampling of Fukuchi, Hara and Maehara (AAAI 2020), for up to 20,000 rows in
+    memory. The result describes a deliberately biased sample. Its `objective` is the cost of moving
+    `inclusion / K` onto the uniform weights, with no root taken.
+
+    Args:
+        x, groups, quotas: As for `fast_sbs`.
+        cost: "sqeuclidean", as published, or "euclidean", for W1.
+        bootstrap: Average the solutions on this many stratified subsamples, for tables of up to 2^27 values.
+            `objective` is then the mean of their own optima, which is not the cost of the average, and
+            `lower_bound` is 0.
+        bootstrap_rows: The size of a subsample. A table that is no larger is solved once, exactly.
+        seed: Decides the subsamples and the held-out directions.
+        client: A Dask client for the subsamples. Without one, they run on threads, with the same result.
+        device: "cpu" or "auto".
+    """
+    squared = one_of("cost", cost, ["sqeuclidean", "euclidean"]) == "sqeuclidean"
+    bootstrap = None if bootstrap is None else whole("bootstrap", bootstrap)
+    bootstrap_rows = whole("bootstrap_rows", bootstrap_rows, most=MAX_ROWS)
+    x = as_points(x)
+    _check_size(len(x), x.width, bootstrap)
+    problem = Problem(x, groups, quotas, Executor(client, device))
+    held = problem.hold(problem.counts, seed)
+    if bootstrap is None or problem.population <= bootstrap_rows:
+        best = _solve((problem.counts, problem.quotas, squared), held.x, held.groups)
+    else:
+        best = _averaged(problem, held, squared, _subsamples(held, bootstrap, bootstrap_rows, seed))
+    if not best.converged:
+        message = "rounding kept exact SBS from proving its answer optimal; put the columns on one scale"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    mu, judge = np.empty(problem.population), Judge(problem, held, seed)
+    mu[held.rows] = best.mu
+    distances = judge.on_subsample(best.mu), judge.on_subsample(problem.rates[held.groups])
+    solution = Solution(
+        MemorySource(mu), best.cost, *distances, best.lower_bound, best.converged, best.rounds
+    )
+    return finish(problem, solution, None)
+
+
+def _check_size(rows: int, width: int, bootstrap: int | None) -> None:
+    if bootstrap is None and rows > MAX_ROWS:
+        raise InputError(
+            f"exact_sbs takes at most {MAX_ROWS:,} rows, not {rows:,}; "
+            "pass bootstrap=30 to average over subsamples, or use fast_sbs"
+        )
+    if rows * width > MAX_VALUES:
+        raise InputError(
+            f"exact_sbs holds every row, even with bootstrap=, and takes at most {MAX_VALUES // width:,} rows "
+            f"of {width:,} columns, not {rows:,}; use fast_sbs"
+        )
+
+
+def _solve(state: tuple[np.ndarray, np.ndarray, bool], x: np.ndarray, groups: np.ndarray) -> Optimum:
+    return optimal_inclusion(x, groups, *state)
+
+
+def _subsamples(held: Subsample, count: int, size: int, seed: int) -> Iterator[np.ndarray]:
+    """Each group's share of `size` rows, rounded up. No row comes again until all of its group have come."""
+    rng, visits = stream(seed, "bootstrap"), np.zeros(len(held.rows))
+    for _ in range(count):
+        turns, parts = visits + rng.random(len(visits)), []
+        for members in held.members:
+            if share := -(-size * (members.stop - members.start) // len(visits)):
+                parts.append(members.start + np.argpartition(turns[members], share - 1)[:share])
+        rows = np.sort(np.concatenate(parts))
+        visits[rows] += 1
+        yield rows
+
+
+def _averaged(problem: Problem, held: Subsample, squared: bool, subsamples: Iterator[np.ndarray]) -> Optimum:
+    sent, received = tee(subsamples)
+    tasks = ((held.x[rows], held.groups[rows]) for rows in sent)
+    optima = problem.executor.map("exact SBS", _solve, (problem.counts, problem.quotas, squared), tasks)
+    totals, visits = np.zeros((2, problem.population))
+    costs, converged, rounds = [], True, 0
+    for rows, optimum in zip(received, optima, strict=True):
+        totals[rows] += optimum.mu
+        visits[rows] += 1
+        costs.append(optimum.cost)
+        converged, rounds = converged and optimum.converged, rounds + optimum.rounds
+    mu = np.divide(totals, visits, out=problem.rates[held.groups], where=visits > 0)
+    # Some rows have had one visit more than others, so the means miss the quotas by a little.
+    mu = Rescaling(problem, tally(mu, held.groups, problem.rate, len(problem.quotas)))(mu, held.groups)
+    return Optimum(mu, float(np.mean(costs)), 0.0, converged, rounds)
