@@ -10,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.cpu.pricing import cheapest_pairs, pair_costs
-from ..transport.simplex import Arcs, Flow, network_simplex
+from ..transport.simplex import Arcs, Flow, network_simplex, power_of_two
 
-_NEIGHBOURS = 8
-_NEW_ARCS = 8
-_CLOSE_ENOUGH = 1e-10
-_CERTIFIED = 1e-6
-_BLOCK_ROWS = 128
+# Arcs for each node: at the start, added in a round, and kept between rounds.
+_FIRST_ARCS, _NEW_ARCS, _KEPT_ARCS = 6, 8, 10
+_DEAR = 64
+# Shares of the cost: a saving not worth another round, and the widest gap to the bound that counts as optimal.
+_NEGLIGIBLE, _CERTIFIED = 1e-9, 1e-6
+_CRUMB = 1e-14
+"""A flow below this share of all mass is the rounding of a subsample's weights."""
 
 
 class Optimum(NamedTuple):
@@ -31,23 +33,38 @@ def optimal_inclusion(
     x: np.ndarray, groups: np.ndarray, counts: np.ndarray, quotas: np.ndarray, squared: bool
 ) -> Optimum:
     """Solve SBS on rows that stand for `counts` rows of each group, which may be all of them."""
-    network = _Network(x, groups, counts, quotas, squared)
+    unit = power_of_two(float(np.abs(x).max()))
+    network = _Network(np.asarray(x, np.float64, order="C") / unit, groups, counts, quotas, squared)
+    flow, bound, rounds = _optimise(network)
+    scale = (unit * unit if squared else unit) / float(counts.sum() * quotas.sum())
+    converged = _is_certified(flow, bound)
+    return Optimum(network.inclusion(flow), flow.cost * scale, bound * scale, converged, rounds)
+
+
+def _optimise(network: "_Network") -> tuple[Flow, float, int]:
+    """The optimal flow, a cost that no flow goes below, and the number of simplex runs."""
     arcs, best, rounds = network.first_arcs(), np.inf, 0
     while True:
-        flow, rounds = network.solve(arcs), rounds + 1
-        wanted, bound = network.price(flow)
-        if flow.cost - bound <= _CLOSE_ENOUGH * flow.cost:
-            break
-        kept = network.worth_keeping(arcs, flow) if flow.cost < best else arcs
-        following = np.union1d(kept, wanted)
-        if np.array_equal(following, arcs):
-            break
-        arcs, best = following, min(best, flow.cost)
-    converged = flow.cost - bound <= _CERTIFIED * flow.cost
-    moved = float(counts.sum() * quotas.sum())
-    return Optimum(
-        network.inclusion(flow), flow.cost / moved, min(bound, flow.cost) / moved, converged, rounds
-    )
+        offered = network.with_costs(arcs)
+        flow, rounds = network.solve(offered), rounds + 1
+        if not flow.cost:
+            return flow, 0.0, rounds
+        reduced = offered.costs - flow.f[offered.sources] - flow.g[offered.sinks]
+        # A saving within the duals' own rounding is no saving.
+        margin = 2 * max(0.0, -reduced.min()) + _NEGLIGIBLE * flow.cost / network.supply.sum()
+        wanted, bound = network.price(flow, margin)
+        wanted = np.setdiff1d(_union(wanted), arcs, assume_unique=True)
+        progressed, best = flow.cost < best * (1 - _NEGLIGIBLE), min(best, flow.cost)
+        if not len(wanted) and (_is_certified(flow, bound) or not progressed):
+            return flow, min(bound, flow.cost), rounds
+        # Dropping arcs only after progress keeps the rounds from cycling.
+        arcs = _union(
+            wanted, network.worth_keeping(arcs, offered.costs, reduced, flow) if progressed else arcs
+        )
+
+
+def _is_certified(flow: Flow, bound: float) -> bool:
+    return flow.cost - bound <= _CERTIFIED * flow.cost
 
 
 class _Network:
@@ -56,8 +73,7 @@ class _Network:
     def __init__(
         self, x: np.ndarray, groups: np.ndarray, counts: np.ndarray, quotas: np.ndarray, squared: bool
     ) -> None:
-        x = np.ascontiguousarray(x, np.float64)
-        whole_rows = x.view(np.dtype((np.void, x.strides[0]))).ravel()
+        whole_rows = x.view(np.dtype((np.void, x[0].nbytes))).ravel()
         _, firsts, sink_of = np.unique(whole_rows, return_index=True, return_inverse=True)
         pairs, self.source_of = np.unique(sink_of * len(counts) + groups, return_inverse=True)
         self.homes, self.groups = np.divmod(pairs, len(counts))
@@ -75,34 +91,54 @@ class _Network:
         self.floors = _cost_floors(self.x, self.y, squared)
 
     def first_arcs(self) -> np.ndarray:
-        near, _ = self._cheapest(np.zeros(len(self.y)), np.full(len(self.x), np.inf), _NEIGHBOURS)
-        return np.union1d(near, self._skeleton())
+        near, _ = self._cheapest(np.zeros(len(self.x)), np.zeros(len(self.y)), np.inf, _FIRST_ARCS)
+        return _union(near, self._skeleton())
 
-    def solve(self, arcs: np.ndarray) -> Flow:
-        sources, sinks, costs = self._with_costs(arcs)
-        every = Arcs(np.r_[sources, self.holders], np.r_[sinks, self.holds], np.r_[costs, 0.0 * self.holds])
-        return network_simplex(self.supply, np.r_[self.demand, self.held_back], every)
-
-    def price(self, flow: Flow) -> tuple[np.ndarray, float]:
-        """The arcs that would lower the cost most, and a cost that no flow along any arcs goes below."""
-        wanted, f = self._cheapest(flow.g[: len(self.y)], flow.f, _NEW_ARCS)
-        f[self.holders] = np.minimum(f[self.holders], -flow.g[self.holds])
-        return wanted, max(0.0, float(self.supply @ f + np.r_[self.demand, self.held_back] @ flow.g))
-
-    def worth_keeping(self, arcs: np.ndarray, flow: Flow) -> np.ndarray:
-        return arcs
-
-    def inclusion(self, flow: Flow) -> np.ndarray:
-        sent = np.bincount(flow.sources, flow.amounts * (flow.sinks < len(self.y)), len(self.x))
-        return np.clip(sent / self.supply, 0, 1)[self.source_of]
-
-    def _with_costs(self, arcs: np.ndarray) -> Arcs:
+    def with_costs(self, arcs: np.ndarray) -> Arcs:
         sources, sinks = np.divmod(arcs, len(self.y))
         return Arcs(sources, sinks, pair_costs(self.x, self.y, self.squared, sources, sinks))
 
-    def _cheapest(self, g: np.ndarray, ceilings: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        sinks, least = cheapest_pairs(self.x, self.y, self.squared, self.floors, g, ceilings, count)
-        return (np.arange(len(self.x))[:, None] * len(self.y) + sinks)[sinks >= 0], least
+    def solve(self, arcs: Arcs) -> Flow:
+        """The best flow along `arcs`, without what goes to the groups' own sinks."""
+        free = self.holders, self.holds, np.zeros(len(self.holds))
+        every = Arcs(*map(np.concatenate, zip(arcs, free, strict=True)))
+        flow = network_simplex(self.supply, np.r_[self.demand, self.held_back], every)
+        moves = (flow.sinks < len(self.y)) & (flow.amounts > _CRUMB * self.supply.sum())
+        sources, sinks, amounts = flow.sources[moves], flow.sinks[moves], flow.amounts[moves]
+        cost = np.sum(amounts * pair_costs(self.x, self.y, self.squared, sources, sinks))
+        return Flow(sources, sinks, amounts, float(cost), flow.f, flow.g)
+
+    def price(self, flow: Flow, margin: float) -> tuple[np.ndarray, float]:
+        """Arcs that would save more than `margin` a unit, and a cost that no flow along any arcs goes below."""
+        wanted, least = self._cheapest(flow.f, flow.g[: len(self.y)], -margin, _NEW_ARCS)
+        f = flow.f + least
+        f[self.holders] = np.minimum(f[self.holders], -flow.g[self.holds])
+        bound = np.sum(self.supply * f) + np.sum(np.r_[self.demand, self.held_back] * flow.g)
+        return wanted, max(0.0, float(bound))
+
+    def worth_keeping(
+        self, arcs: np.ndarray, costs: np.ndarray, reduced: np.ndarray, flow: Flow
+    ) -> np.ndarray:
+        """The arcs in use and those nearest to it, but none so dear, as to an outlier, that it blurs the duals."""
+        used = np.searchsorted(arcs, flow.sources * len(self.y) + flow.sinks)
+        last = min(_KEPT_ARCS * (len(self.x) + len(self.y)), len(arcs) - 1)
+        kept = (reduced <= np.partition(reduced, last)[last]) & (costs <= _DEAR * costs[used].max())
+        kept[used] = True
+        return arcs[kept]
+
+    def inclusion(self, flow: Flow) -> np.ndarray:
+        sent = np.bincount(flow.sources, flow.amounts, len(self.x))
+        return np.clip(sent / self.supply, 0, 1)[self.source_of]
+
+    def _cheapest(
+        self, f: np.ndarray, g: np.ndarray, ceiling: float, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's `count` arcs of least reduced cost below `ceiling`, and a floor to each source's."""
+        n, m = self.floors.shape
+        values, partners = np.full((n + m, count), ceiling), np.full((n + m, count), -1)
+        cheapest_pairs(self.x, self.y, self.squared, self.floors, f, g, values, partners)
+        arcs = np.r_[np.arange(n)[:, None] * m + partners[:n], partners[n:] * m + np.arange(m)[:, None]]
+        return arcs[partners >= 0], values[:n, 0]
 
     def _skeleton(self) -> np.ndarray:
         """Arcs that can carry the case-control sample, matched in order along the widest column."""
@@ -114,15 +150,18 @@ class _Network:
         return sources[np.cumsum(is_source)] * len(self.y) + sinks[np.cumsum(~is_source) - 1]
 
 
+def _union(*arcs: np.ndarray) -> np.ndarray:
+    # Many times quicker than `np.union1d`, which hashes.
+    ordered = np.sort(np.concatenate(arcs))
+    return ordered[np.diff(ordered, prepend=-1) > 0]
+
+
 def _cost_floors(x: np.ndarray, y: np.ndarray, squared: bool) -> np.ndarray:
-    """Every pair's cost from a matrix product, less the most that rounding can have added."""
-    centre = np.median(y, axis=0)
+    """Every pair's cost from a float32 matrix product, less the most that rounding can have added."""
+    centre, single = np.median(y, axis=0), np.finfo(np.float32)
     x, y = x - centre, y - centre
-    shrink = 1 - 4 * (x.shape[1] + 4) * np.finfo(float).eps
-    left = np.c_[-2 * x, shrink * (x**2).sum(axis=1), np.ones(len(x))]
+    shrink = 1 - 2 * (x.shape[1] + 8) * float(single.eps)
+    left = np.c_[-2 * x, shrink * (x**2).sum(axis=1) - single.tiny / single.eps, np.ones(len(x))]
     right = np.c_[y, np.ones(len(y)), shrink * (y**2).sum(axis=1)]
-    floors = np.empty((len(x), len(y)), np.float32)
-    for start in range(0, len(x), _BLOCK_ROWS):
-        block = np.maximum(left[start : start + _BLOCK_ROWS] @ right.T, 0)
-        floors[start : start + _BLOCK_ROWS] = (block if squared else np.sqrt(block)) * (1 - 2**-23)
-    return floors
+    floors = left.astype(np.float32) @ right.astype(np.float32).T
+    return floors if squared else np.sqrt(np.maximum(floors, 0, out=floors), out=floors)

@@ -36,18 +36,23 @@ class Solution:
 
 @dataclass(frozen=True, eq=False)
 class SamplingResult:
-    """Inclusion probabilities for a deliberately biased sample. Distances are sliced W1 to the population."""
+    """Inclusion probabilities for a deliberately biased sample.
+
+    Distances are sliced W1 to the population, except for the `objective` and `lower_bound` of `exact_sbs`.
+    """
 
     inclusion: RowArray
     """Each row's probability of being drawn. A group's probabilities add up to its quota."""
     objective: float
-    """The distance on the slices that the solver fitted, which flatters it."""
+    """The distance on the slices that the solver fitted, which flatters it. For `exact_sbs`, the exact transport
+    cost; with `bootstrap`, the mean of the subsamples' own costs."""
     held_out: float
     """The distance on directions that the solver did not fit."""
     case_control: float
     """What `held_out` would be for case-control sampling."""
     lower_bound: float
-    """No probabilities within the quotas reach a lower objective, nor, for projections, a lower true W1."""
+    """No probabilities within the quotas reach a lower objective, nor, for projections, a lower true W1.
+    For `exact_sbs` it meets the objective but for rounding; with `bootstrap` it is 0."""
     converged: bool
     steps: int
     passes: int

@@ -36,14 +36,14 @@ def network_simplex(supply: np.ndarray, demand: np.ndarray, costs: np.ndarray | 
     Rounding in the duals is about 1e-15 of the range of the costs for each node, so leave a closed pair out
     rather than give it a huge cost.
     """
-    # `ot.emd` would only warn of a failure, and would start any other array library's backend that it is given.
+    # Not `ot.emd`, which only warns of a failure.
     from ot.lp.emd_wrap import emd_c, emd_c_sparse
 
     values = np.asarray(costs.costs if isinstance(costs, Arcs) else costs, np.float64)
     _check(supply, demand, values)
-    # POT's thresholds are absolute, and it takes costs to be positive. Powers of two rescale without rounding.
+    # POT's thresholds are absolute, and it takes costs to be positive.
     floor = min(values.min(), 0.0)
-    mass_unit, cost_unit = _power_of_two(supply.sum()), _power_of_two(values.max() - floor)
+    mass_unit, cost_unit = power_of_two(supply.sum()), power_of_two(values.max() - floor)
     a, b = (np.asarray(mass, np.float64) / mass_unit for mass in (supply, demand))
     b *= a.sum() / b.sum()
     scaled = np.ascontiguousarray((values - floor) / cost_unit)
@@ -74,9 +74,10 @@ def _check(supply: np.ndarray, demand: np.ndarray, costs: np.ndarray) -> None:
         raise InputError("every mass must be positive; leave out the points that have none")
     if not abs(supply.sum() - demand.sum()) <= 1e-9 * supply.sum():
         raise InputError(f"the supply of {supply.sum():.12g} must equal the demand of {demand.sum():.12g}")
-    if not np.isfinite(costs).all():
-        raise InputError("every cost must be finite")
+    if not (costs.size and np.isfinite(costs).all()):
+        raise InputError("there must be an open pair, and every cost must be finite")
 
 
-def _power_of_two(value: float) -> float:
+def power_of_two(value: float) -> float:
+    """The largest that is at most `value`, or a half for 0. Dividing by it rounds nothing."""
     return float(np.ldexp(0.5, np.frexp(value)[1]))

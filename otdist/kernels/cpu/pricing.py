@@ -2,7 +2,10 @@
 
 import numpy as np
 
-from .compiled import kernel, summing
+from .compiled import inline, kernel, summing
+
+_RUN = 32
+"""Pairs are ruled out this many at a time, by a loop without branches that the compiler vectorises."""
 
 
 @summing
@@ -23,36 +26,48 @@ def pair_costs(
     return costs
 
 
+@inline
+def _insert(values: np.ndarray, partners: np.ndarray, line: int, value: float, partner: int) -> float:
+    """Put `value` among a line's sorted values in place of the largest, and return the largest now."""
+    place = values.shape[1] - 1
+    while place and values[line, place - 1] > value:
+        values[line, place], partners[line, place] = values[line, place - 1], partners[line, place - 1]
+        place -= 1
+    values[line, place], partners[line, place] = value, partner
+    return values[line, -1]
+
+
 @kernel
 def cheapest_pairs(
     x: np.ndarray,
     y: np.ndarray,
     squared: bool,
     floors: np.ndarray,
+    f: np.ndarray,
     g: np.ndarray,
-    ceilings: np.ndarray,
-    count: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the `count` columns with the least `cost - g` below its ceiling (or -1), and the least value.
+    values: np.ndarray,
+    partners: np.ndarray,
+) -> None:
+    """Keep the least reduced costs `cost - f - g` of each row of x, and then of y, that beat those in `values`.
 
     `floors` bounds the costs from below, so that few of them have to be worked out.
     """
-    columns = np.full((len(x), count), -1)
-    least = np.empty(len(x))
-    values = np.empty(count)
-    for i in range(len(x)):
-        worst = ceilings[i]
-        values.fill(worst)
-        for j in range(len(y)):
-            if floors[i, j] - g[j] >= worst:
+    n, m = floors.shape
+    column_worst = values[n:, -1].copy()
+    for i in range(n):
+        row_worst, row, dual = values[i, -1], floors[i], f[i]
+        for run in range(0, m, _RUN):
+            start, stop = np.uint64(run), np.uint64(min(run + _RUN, m))
+            hopeful = 0
+            for j in range(start, stop):
+                least = row[j] - dual - g[j]
+                hopeful += (least < row_worst) | (least < column_worst[j])
+            if not hopeful:
                 continue
-            value = pair_cost(x[i], y[j], squared) - g[j]
-            if value < worst:
-                place = count - 1
-                while place and values[place - 1] > value:
-                    values[place], columns[i, place] = values[place - 1], columns[i, place - 1]
-                    place -= 1
-                values[place], columns[i, place] = value, j
-                worst = values[-1]
-        least[i] = values[0]
-    return columns, least
+            for j in range(start, stop):
+                if row[j] - dual - g[j] < max(row_worst, column_worst[j]):
+                    value = pair_cost(x[i], y[j], squared) - dual - g[j]
+                    if value < row_worst:
+                        row_worst = _insert(values, partners, i, value, np.int64(j))
+                    if value < column_worst[j]:
+                        column_worst[j] = _insert(values, partners, n + np.int64(j), value, i)
