@@ -14,30 +14,38 @@ class Workload(NamedTuple):
     threshold: float  # the baseline's stopping threshold, as published for this data
 
 
-def workload(
-    features: np.ndarray, sensitive: np.ndarray, outcome: np.ndarray, size: int, rate: float, threshold: float
-) -> Workload:
-    x = np.c_[(features - features.mean(0)) / features.std(0), sensitive]
-    share = sensitive.mean()
+class Records(NamedTuple):
+    features: np.ndarray
+    sensitive: np.ndarray
+    outcome: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Records":
+        return Records(*(field[rows] for field in self))
+
+    def points(self) -> np.ndarray:
+        return np.c_[(self.features - self.features.mean(0)) / self.features.std(0), self.sensitive]
+
+
+def workload(records: Records, size: int, rate: float, threshold: float) -> Workload:
+    share = records.sensitive.mean()
     quotas = np.rint(size * np.outer([1 - share, share], [1 - rate, rate])).astype(int).ravel()
-    return Workload(x, 2 * sensitive.astype(int) + outcome.astype(int), quotas, threshold)
+    groups = 2 * records.sensitive.astype(int) + records.outcome.astype(int)
+    return Workload(records.points(), groups, quotas, threshold)
 
 
-def compas(data: Path, seed: int = 0) -> Workload:
+def read_compas(data: Path) -> Records:
+    """The 5,278 usual rows: whether the defendant is white, and whether the score is low."""
     t = pd.read_csv(data / "compas-scores-two-years.csv")
     t = t[t.days_b_screening_arrest.between(-30, 30) & t.race.isin(["African-American", "Caucasian"])]
-    t = t.iloc[np.random.default_rng(seed).permutation(len(t))[:4000]]
     counts = t[
         ["age", "priors_count", "juv_fel_count", "juv_misd_count", "juv_other_count", "two_year_recid"]
     ]
     features = np.c_[counts, t.sex == "Male", t.c_charge_degree == "F"].astype(float)
-    return workload(
-        features, (t.race == "Caucasian").to_numpy(), (t.score_text == "Low").to_numpy(), 1000, 0.6, 0.01
-    )
+    return Records(features, (t.race == "Caucasian").to_numpy(), (t.score_text == "Low").to_numpy())
 
 
-def adult(data: Path, seed: int = 0, rows: int = 20_000) -> Workload:
-    """Adult; past its 48,842 rows, resampled with a little noise on the numeric columns."""
+def read_adult(data: Path) -> Records:
+    """All 48,842 rows: whether the person is male, and whether the income is over 50K."""
     read = {"header": None, "skipinitialspace": True}
     t = pd.concat(
         [pd.read_csv(data / "adult.data", **read), pd.read_csv(data / "adult.test", skiprows=1, **read)]
@@ -45,13 +53,24 @@ def adult(data: Path, seed: int = 0, rows: int = 20_000) -> Workload:
     flags = [(5, "Married-civ-spouse"), (8, "White"), (1, "Private"), (13, "United-States"),
              (6, "Exec-managerial"), (6, "Prof-specialty")]  # fmt: skip
     features = np.column_stack([t[[0, 2, 4, 10, 11, 12]], *(t[c] == v for c, v in flags)]).astype(float)
-    rng = np.random.default_rng(seed)
-    pick = rng.choice(len(t), rows, replace=rows > len(t))
-    features = features[pick]
-    if rows > len(t):
-        features[:, :6] += 0.05 * features[:, :6].std(0) * rng.normal(size=(rows, 6))
-    male, rich = (t[9] == "Male").to_numpy()[pick], t[14].str.startswith(">").to_numpy()[pick]
-    return workload(features, male, rich, 2000, 0.2, 0.1)
+    return Records(features, (t[9] == "Male").to_numpy(), t[14].str.startswith(">").to_numpy())
+
+
+def compas(data: Path, seed: int = 0) -> Workload:
+    records = read_compas(data)
+    pick = np.random.default_rng(seed).permutation(len(records.outcome))[:4000]
+    return workload(records.take(pick), 1000, 0.6, 0.01)
+
+
+def adult(data: Path, seed: int = 0, rows: int = 20_000) -> Workload:
+    """Adult; past its 48,842 rows, resampled with a little noise on the numeric columns."""
+    records, rng = read_adult(data), np.random.default_rng(seed)
+    available = len(records.outcome)
+    records = records.take(rng.choice(available, rows, replace=rows > available))
+    if rows > available:
+        numeric = records.features[:, :6]
+        numeric += 0.05 * numeric.std(0) * rng.normal(size=(rows, 6))
+    return workload(records, 2000, 0.2, 0.1)
 
 
 def synthetic(seed: int = 0, rows: int = 20_000) -> Workload:
@@ -59,7 +78,8 @@ def synthetic(seed: int = 0, rows: int = 20_000) -> Workload:
     rng = np.random.default_rng(seed)
     sensitive, hidden = rng.random(rows) < 0.6, rng.normal(size=(rows, 12)) + rng.normal(size=(rows, 1)) / 2
     outcome = hidden[:, 0] + hidden[:, 11] + sensitive + 2 * rng.normal(size=rows) > 2.5
-    return workload(np.c_[np.exp(hidden[:, :6] / 2), hidden[:, 6:] > 0.5], sensitive, outcome, 2000, 0.2, 0.1)
+    features = np.c_[np.exp(hidden[:, :6] / 2), hidden[:, 6:] > 0.5]
+    return workload(Records(features, sensitive, outcome), 2000, 0.2, 0.1)
 
 
 def case_control(w: Workload) -> np.ndarray:

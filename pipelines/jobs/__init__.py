@@ -11,10 +11,13 @@ if TYPE_CHECKING:
 JOBS = {
     "ingest": "Read tables into a checksummed Zarr store.",
     "sample": "Draw a deliberately biased sample that meets fairness quotas and resembles the population.",
+    "fingerprint": "Print the SHA-256 that commits an owner to a population, ahead of an honest sample.",
+    "verify": "Check that a file holds the honest sample that a population and a seed fix.",
     "distance": "Measure how far a table has moved from a reference, and say what moved.",
     "sinkhorn": "Find the entropic transport plan between two tables, and show where the mass moves.",
     "demo": "Run the sample flow on a local cluster, over millions of synthetic rows.",
     "benchmark": "Measure speed, accuracy and memory beside other solvers.",
+    "reproduce": "Run the experiments of the FastSBS paper, with otdist's solver beside the published ones.",
 }
 
 

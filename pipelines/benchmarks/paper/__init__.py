@@ -1,0 +1,1 @@
+"""The experiments of Yamamoto and Hara (ACML 2024), which `otdist reproduce` runs."""
