@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from .errors import ConvergenceWarning, InputError, StoreError
 
 if TYPE_CHECKING:
+    from .auditing.audit import audit as audit
+    from .auditing.examination import AuditResult as AuditResult
     from .data.ingest import ingest as ingest
     from .data.read_options import ReadOptions as ReadOptions
     from .data.rows import RowArray as RowArray
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from .sampling.exact import exact_sbs as exact_sbs
     from .sampling.fast import case_control as case_control
     from .sampling.fast import fast_sbs as fast_sbs
+    from .sampling.honest import honest_rows as honest_rows
     from .sampling.result import SamplingResult as SamplingResult
     from .slicing.distances import potentials_1d as potentials_1d
     from .slicing.distances import projected_wasserstein as projected_wasserstein
@@ -41,12 +44,15 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _MODULES = {
+    "auditing.audit": ["audit"],
+    "auditing.examination": ["AuditResult"],
     "data.ingest": ["ingest"],
     "data.read_options": ["ReadOptions"],
     "data.rows": ["RowArray"],
     "data.store": ["open_store"],
     "sampling.exact": ["exact_sbs"],
     "sampling.fast": ["case_control", "fast_sbs"],
+    "sampling.honest": ["honest_rows"],
     "sampling.result": ["SamplingResult"],
     "slicing.distances": ["potentials_1d", "projected_wasserstein", "sliced_wasserstein", "wasserstein_1d"],
     "slicing.result": ["Potentials", "SlicedDistance", "Subgradient"],

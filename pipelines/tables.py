@@ -34,7 +34,7 @@ def read_table(
     `check_names` sees the column names first, so that a misspelling does not wait for a large file.
     """
     first, *others = find_inputs(tables)
-    check_names(_column_names(first, options))
+    check_names(column_names(first, options))
     if first.table is None or others:
         return ingest(tables, output.url(store), options)
     if options != ReadOptions():
@@ -77,7 +77,7 @@ def options_for_each(options: ReadOptions, texts: Sequence[bool]) -> list[ReadOp
     return [options if each or not any(texts) else ReadOptions() for each in texts]
 
 
-def _column_names(source: Input, options: ReadOptions) -> Sequence[str]:
+def column_names(source: Input, options: ReadOptions) -> Sequence[str]:
     if source.table is not None:
         return [column.name for column in source.table.columns]
     if source.is_parquet:

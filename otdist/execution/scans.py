@@ -38,7 +38,7 @@ def select(
     whole = Selection.whole(table)
     if not row_filter.names:
         return whole
-    parts = _scan("Choosing rows", whole, len(row_filter.names), executor, _tally, _append, row_filter)
+    parts = scan_chunks("Choosing rows", whole, len(row_filter.names), executor, _tally, _append, row_filter)
     tallies = np.array([tally for part in parts for tally in part])
     kept, matching, *gaps = tallies.sum(axis=0).tolist()
     missing = {name: count for name, count in zip(needed, gaps, strict=True) if count}
@@ -53,7 +53,9 @@ def profile(selection: Selection, names: Sequence[str], executor: Executor) -> P
     """Statistics of the named columns over the kept rows, by name."""
     columns = _columns(selection.table, names)
     state = (columns, sample_positions(selection.rows))
-    parts = _scan("Profiling columns", selection, len(columns), executor, _profile, _merge_profiles, state)
+    parts = scan_chunks(
+        "Profiling columns", selection, len(columns), executor, _profile, _merge_profiles, state
+    )
     return {column.name: column for column in reduce(_merge_profiles, parts)}
 
 
@@ -63,7 +65,7 @@ def distributions(
     """The named columns counted into bins that suit `profile`, which may be another table's."""
     own = [column.name for column in selection.table.columns]
     empty = {resolve(name, own, "The table"): empty_distribution(profile[name]) for name in names}
-    parts = _scan("Binning columns", selection, len(empty), executor, _bin, _add_each, empty)
+    parts = scan_chunks("Binning columns", selection, len(empty), executor, _bin, _add_each, empty)
     totals = zip(empty.values(), reduce(_add_each, parts), strict=True)
     return {each.name: replace(each, counts=counts) for each, counts in totals}
 
@@ -71,7 +73,7 @@ def distributions(
 def cell_counts(selection: Selection, cells: Cells, executor: Executor) -> np.ndarray:
     """The rows in each cell, in an array of `cells.shape`."""
     return reduce(
-        np.add, _scan("Counting cells", selection, len(cells.parts), executor, _count, np.add, cells)
+        np.add, scan_chunks("Counting cells", selection, len(cells.parts), executor, _count, np.add, cells)
     )
 
 
@@ -79,7 +81,7 @@ def giveaways(selection: Selection, cells: Cells, names: Sequence[str], executor
     """Those of the named columns that alone nearly determine the outcome, judged on a few thousand rows."""
     stage, outcome = "Checking for give-aways", cells.outcome
     counts = np.zeros((selection.table.chunks, 2), np.int64)
-    parts = _scan(stage, selection, 1, executor, _count_outcomes, _append, outcome)
+    parts = scan_chunks(stage, selection, 1, executor, _count_outcomes, _append, outcome)
     counts[np.diff(selection.offsets) > 0] = [each for part in parts for each in part]
     if not counts.sum(axis=0).all():
         return []
@@ -95,7 +97,7 @@ def _columns(table: Table, names: Sequence[str]) -> list[Column]:
     return [by_name[name] for name in dict.fromkeys(resolve(name, by_name, "The table") for name in names)]
 
 
-def _scan(
+def scan_chunks(
     stage: str,
     selection: Selection,
     width: int,

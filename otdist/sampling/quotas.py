@@ -43,6 +43,15 @@ def equalised_odds(
     return _by_label(counts, _rate(_labelled(counts, "Equalised odds")[:, 0], None), rate, size, groups)
 
 
+def narrowed_gap(counts: np.ndarray, size: int, share: float) -> np.ndarray | None:
+    """Quotas that move each group's rate this share of the way to the population's; None if rows run out."""
+    rates = (1 - share) * counts[:, 1] / np.maximum(counts.sum(axis=1), 1) + share * _rate(counts, None)
+    try:
+        return _quotas(counts, rates, size, [""] * len(counts))
+    except InputError:
+        return None
+
+
 def _labelled(counts: np.ndarray, criterion: str) -> np.ndarray:
     if counts.ndim != 3:
         raise InputError(f"{criterion} needs the true label: name its column with --label")

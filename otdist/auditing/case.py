@@ -1,0 +1,199 @@
+"""What the auditor holds, made ready for testing."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from ..data.encoding import Encoding, choose_encoding
+from ..data.groups import Cells, choose_cells
+from ..data.names import resolve
+from ..data.opening import take_rows
+from ..data.profile import ColumnProfile, Profile, merge
+from ..data.selection import Selection
+from ..data.table import Column, Table
+from ..data.values import is_missing, numbers
+from ..drift.hashing import hash_rare_levels
+from ..errors import InputError
+from ..execution import scans
+from ..execution.tasks import Executor
+from .alignment import aligned, counterpart
+
+Role = Literal["population", "reference", "counts"]
+
+COUNT = "count"
+OWN_COLUMNS = ("otdist_row", "otdist_notice")
+_MOST_COUNT_ROWS = 2**16
+_NOUNS = {"population": "population", "reference": "reference", "counts": "table of counts"}
+
+
+@dataclass(frozen=True)
+class Question:
+    """Which columns mean what, and which rows count."""
+
+    sensitive: Sequence[str]
+    outcome: str
+    positive: Sequence[str] = ()
+    label: str | None = None
+    label_positive: Sequence[str] = ()
+    features: Sequence[str] | None = None
+    exclude: Sequence[str] = ()
+    where: Sequence[str] = ()
+
+
+class Groups(Cells):
+    """Cells by sensitive group alone, for a table without decisions."""
+
+    @property
+    def parts(self) -> tuple:
+        return self.sensitive
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return super().shape[:1]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    role: Role
+    sample: Selection
+    baseline: Selection
+    """The population, the reference or the table of counts."""
+    profile: Profile
+    """Of the baseline's columns that the sample has too."""
+    encoding: Encoding | None
+    """None for a table of counts."""
+    cells: Cells
+    """As fine as the baseline allows."""
+    sample_counts: np.ndarray
+    baseline_counts: np.ndarray
+    claimed_cells: Cells
+    """As fine as the sample allows."""
+    claimed_counts: np.ndarray
+    unshared: tuple[str, ...]
+    """The baseline's columns that the sample lacks."""
+
+    @property
+    def knows_decisions(self) -> bool:
+        return not isinstance(self.cells, Groups)
+
+    @property
+    def groups(self) -> Groups:
+        return Groups(self.cells.sensitive, self.cells.outcome)
+
+    @property
+    def urn_counts(self) -> np.ndarray:
+        """The rows that an honest sample is a random part of. Beside a reference, those are both tables' rows."""
+        return self.baseline_counts + (self.sample_counts if self.role == "reference" else 0)
+
+    @property
+    def urn(self) -> list[Selection]:
+        return [self.baseline, self.sample] if self.role == "reference" else [self.baseline]
+
+
+def open_case(sample: Table, baseline: Table, role: Role, question: Question, executor: Executor) -> Case:
+    theirs = [column.name for column in baseline.columns]
+    excluded = [resolve(name, [*theirs, *_names(sample)], "--exclude") for name in set(question.exclude)]
+    ignored = [name for name in theirs if counterpart(name, excluded) or name.startswith(OWN_COLUMNS)]
+    sample = aligned(sample, baseline, [*ignored, *([COUNT] if role == "counts" else [])], _NOUNS[role])
+    question = _resolved(question, _names(sample))
+    for name in question.sensitive:
+        if name in ignored:
+            raise InputError(f"--exclude: {name!r} is the sensitive column, which every audit needs")
+        resolve(name, theirs, f"--sensitive, in the {_NOUNS[role]}")
+    shared = [name for name in theirs if name in _names(sample) and name not in ignored]
+    decisions = [name for name in (question.label, question.outcome) if name]
+    known = [name for name in decisions if name in shared] if question.outcome in shared else []
+
+    rows = scans.select(baseline, question.where, executor, required=[*question.sensitive, *known])
+    profile = scans.profile(rows, shared, executor)
+    local = executor.local()
+    drawn, decided = (
+        _select_sample(sample, rows, question, [*question.sensitive, *needed], local)
+        for needed in (known, decisions)
+    )
+    own = scans.profile(drawn, [*question.sensitive, *decisions], local)
+    both = {name: _together(column, profile.get(name)) for name, column in own.items()}
+    claimed = choose_cells(
+        both, question.sensitive, question.outcome, question.positive, question.label, question.label_positive
+    )
+    cells = Groups(claimed.sensitive, claimed.outcome)
+    tested = replace(claimed, label=claimed.label if question.label in known else None) if known else cells
+    return Case(
+        role,
+        drawn,
+        rows,
+        profile,
+        None if role == "counts" else _encoding(profile, role, question),
+        tested,
+        scans.cell_counts(drawn, tested, local),
+        _listed_counts(rows, tested) if role == "counts" else scans.cell_counts(rows, tested, executor),
+        claimed,
+        scans.cell_counts(decided, claimed, local),
+        () if role == "counts" else tuple(name for name in theirs if name not in (*shared, *ignored)),
+    )
+
+
+def _names(table: Table) -> list[str]:
+    return [column.name for column in table.columns]
+
+
+def _resolved(question: Question, columns: list[str]) -> Question:
+    def find(name: str, flag: str) -> str:
+        return resolve(name, columns, f"{flag}, in the sample")
+
+    return replace(
+        question,
+        sensitive=[find(name, "--sensitive") for name in question.sensitive],
+        outcome=find(question.outcome, "--outcome"),
+        label=question.label and find(question.label, "--label"),
+        features=[find(name, "--features") for name in question.features or ()],
+    )
+
+
+def _select_sample(
+    sample: Table, baseline: Selection, question: Question, required: list[str], executor: Executor
+) -> Selection:
+    """The rows of an honest sample that meet a condition are an honest sample of the rows that meet it."""
+    condition = baseline.row_filter.condition
+    applies = condition is not None and set(condition.names) <= set(_names(sample))
+    try:
+        return scans.select(
+            sample, question.where if applies else (), executor, required, values_may_lack=True
+        )
+    except InputError as error:
+        raise InputError(f"In the sample: {error}") from None
+
+
+def _together(own: ColumnProfile, other: ColumnProfile | None) -> ColumnProfile:
+    """A column's values in either table, since a group that only the sample has is evidence and no mistake."""
+    if other is None or "text" in (own.kind, other.kind):
+        return own if other is None or own.kind == "text" else other
+    if own.kind != "category":
+        return merge(other, own)
+    counts = dict(sorted((Counter(own.counts) + Counter(other.counts)).items()))
+    column = Column(own.name, "category", tuple(counts))
+    return ColumnProfile(column, sum(counts.values()), 0, level_counts=np.array(list(counts.values())))
+
+
+def _encoding(profile: Profile, role: Role, question: Question) -> Encoding:
+    outcome = [question.outcome] if question.outcome in profile else []
+    encoding = choose_encoding(profile, question.features, never=outcome, always=question.sensitive)
+    return hash_rare_levels(encoding, profile) if role == "reference" else encoding
+
+
+def _listed_counts(listing: Selection, cells: Cells) -> np.ndarray:
+    """Rows by cell, from a table with the columns that make the cells, and `count`."""
+    if listing.table.rows > _MOST_COUNT_ROWS:
+        raise InputError(f"--counts: the table has {listing.table.rows:,} rows, but should have one a cell")
+    rows = take_rows(listing.table, listing.table_rows(np.arange(listing.rows)))
+    column = rows.column(resolve(COUNT, rows.column_names, "--counts")).combine_chunks()
+    numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    counts = numbers(column) if numeric and not is_missing(column).any() else np.array([-1])
+    if not np.all((counts >= 0) & (counts < 1e15) & (counts == np.floor(counts))) or not counts.any():
+        raise InputError("--counts: every count must be a whole number of rows, from 0, and some above 0")
+    totals = np.bincount(cells.of(rows), counts, np.prod(cells.shape))
+    return totals.astype(np.int64).reshape(cells.shape)

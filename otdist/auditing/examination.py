@@ -1,0 +1,97 @@
+"""Run every test that a case allows, and give the verdict."""
+
+import secrets
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..arguments import number
+from ..errors import InputError
+from ..execution.tasks import Executor
+from ..randomness import stream
+from .case import Case
+from .counts import CountTests
+from .features import FeatureTests
+from .findings import AuditTest, Families, draws_for, least_p_value, weigh
+from .intervals import Interval, fairness_intervals
+from .layout import Layout
+from .membership import Membership, look_up_rows
+from .pool import POOL_ROWS, draw_pool, histogram_of
+from .stress import Stress
+
+LEVELS = 0.001, 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class AuditResult:
+    verdict: str
+    """Either "detected" or "not detected". The second is no evidence that the decisions are fair."""
+    p_value: float
+    """The least of the tests'; 0 if the sample has rows that no draw could have given."""
+    level: float
+    seed: int
+    tests: tuple[AuditTest, ...] = field(repr=False)
+    """The strongest evidence first."""
+    membership: Membership | None = field(repr=False)
+    """None without the population's rows."""
+    fairness: dict[str, Interval] = field(repr=False)
+    """What the sample shows."""
+    stress: Stress | None = field(default=None, repr=False)
+
+
+def fresh_seed() -> int:
+    """A seed that whoever made the sample cannot have known, and that JSON holds exactly."""
+    return secrets.randbits(53)
+
+
+def checked_level(level: float) -> float:
+    if not LEVELS[0] <= number("level", level) <= LEVELS[1]:
+        raise InputError(f"level must be from {LEVELS[0]} to {LEVELS[1]}, not {level!r}")
+    return float(level)
+
+
+def examine(case: Case, level: float, seed: int, executor: Executor) -> AuditResult:
+    membership, tests = None, []
+    if case.role == "population":
+        names = [name for name, column in case.profile.items() if column.kind != "empty"]
+        membership = look_up_rows(case.sample, case.baseline, names, executor)
+        tests += [_certain("not in the population", membership.foreign)]
+        tests += [_certain("repeated too often", membership.repeated)]
+    elif case.role == "counts":
+        tests += [_certain("more than a cell has", np.maximum(case.sample_counts - case.urn_counts, 0).sum())]
+    if case.sample.rows <= case.urn_counts.sum():
+        tests += weigh(_measures(case, draws_for(level), seed, executor))
+    p_value = least_p_value(tests)
+    return AuditResult(
+        "detected" if p_value <= level else "not detected",
+        p_value,
+        level,
+        seed,
+        tuple(sorted(tests, key=_strength)),
+        membership,
+        fairness_intervals(case.claimed_counts),
+    )
+
+
+def _certain(name: str, rows: int) -> AuditTest:
+    return AuditTest("rows", name, 0.0 if rows else 1.0, float(rows), np.zeros(1))
+
+
+def _strength(test: AuditTest) -> tuple[float, float]:
+    return test.p_value, -abs(test.observed - test.honest.mean()) / (test.honest.std() or 1)
+
+
+def _measures(case: Case, draws: int, seed: int, executor: Executor) -> Families:
+    size, counts = case.sample.rows, case.urn_counts
+    families = CountTests(counts, size, 5 * draws + 4, stream(seed, "audit counts")).measure(
+        case.sample_counts
+    )
+    if case.encoding is None:
+        return families
+    rng, encoding, groups = stream(seed, "audit features"), case.encoding, case.groups
+    parts = [(encoding.points(rows), groups.source(rows)) for rows in (case.sample, *case.urn)]
+    pool = draw_pool(parts[1:], POOL_ROWS, rng, executor)
+    layout = Layout(pool.x, encoding, counts.reshape(len(counts), -1).sum(axis=1), rng)
+    urn = histogram_of(parts[1:], layout, executor)
+    tests = FeatureTests(layout, pool, urn, size, groups.group_names, draws, rng)
+    return families | tests.measure(histogram_of(parts[:1], layout, executor.local()))

@@ -1,0 +1,133 @@
+"""Tests of the features: each column, and the sliced and tree-sliced distances.
+
+Honest samples are drawn from the pool. If that is the whole urn the tests are exact. Otherwise each draw's
+departure from the pool is rescaled to what a sample's from the urn would be: the two have the same covariance
+up to the factor 1/n - 1/N.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import progress
+from ..execution.tasks import Executor
+from ..kernels.cpu.tallying import count_rows
+from ..slicing.cells import Edges
+from .findings import Families, large, small
+from .layout import Layout
+from .pool import Pool
+
+DISTANCES = ("sliced distance", "tree-sliced distance")
+_DRAWS_A_TASK = 100
+_LEAST_EXPECTED = 5
+_LEAST_IN_A_GROUP = 20
+_LEAST_IN_THE_POOL = 20
+
+
+class FeatureTests:
+    """For samples of `size` rows from an urn with the histogram `urn`."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        pool: Pool,
+        urn: np.ndarray,
+        size: int,
+        group_names: Sequence[str],
+        draws: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.layout, self.size, self._shares = layout, size, urn / pool.urn_rows
+        self._drawn = size if pool.is_whole else min(size, len(pool.x) // 4)
+        rarest = 0 if pool.is_whole else _LEAST_IN_THE_POOL / len(pool.x)
+        *sliced, columns = layout.split(self._shares)
+        self._edges = [
+            _busy(each.edges, part, rarest) for each, part in zip(layout.slices, sliced, strict=True)
+        ]
+        self._weights, self._tested = _column_weights(_with_total(columns), layout.ordered, self._drawn)
+        groups = [None, *(group_names[group] for group in layout.groups)]
+        self._names = [
+            (layout.encoding.columns[column], groups[at]) for column, at in np.argwhere(self._tested)
+        ]
+
+        self.cells = layout.cells_by_row(pool.x, pool.labels)
+        """Each pooled row's places in a histogram."""
+        self._pool_shares = count_rows(self.cells, np.arange(len(pool.x)), layout.size) / len(pool.x)
+        self._honest = self._calibrate(draws, rng)
+        if not pool.is_whole:
+            scale = (1 / size - 1 / pool.urn_rows) / (1 / self._drawn - 1 / len(pool.x))
+            self._honest *= np.array([scale**0.5] * len(DISTANCES) + [scale] * len(self._names))[:, None]
+
+    @property
+    def honest_distance(self) -> float:
+        return float(np.median(self._honest[0]))
+
+    def measure(self, histogram: np.ndarray) -> Families:
+        own = self._statistics(histogram / self.size, self._shares)
+        values = np.column_stack([own, self._honest])
+        distances, columns = values[: len(DISTANCES)], values[len(DISTANCES) :] * self.size
+        return {
+            "columns": [
+                large(name, each, group) for (name, group), each in zip(self._names, columns, strict=True)
+            ],
+            "distances": [
+                measure(f"{name}, too {side}", each)
+                for name, each in zip(DISTANCES, distances, strict=True)
+                for side, measure in (("far", large), ("close", small))
+            ],
+        }
+
+    def _calibrate(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        counts = np.diff([*range(0, draws, _DRAWS_A_TASK), draws])
+        tasks = zip(counts, rng.spawn(len(counts)), strict=True)
+        found: list[np.ndarray] = []
+        with progress.stage("Drawing honest samples", draws) as advance:
+            for part in Executor().map("draw honest samples", FeatureTests._draw, self, tasks):
+                found += part
+                advance(len(part))
+        return np.array(found).T
+
+    def _draw(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+        samples = (rng.choice(len(self.cells), self._drawn, replace=False) for _ in range(count))
+        return [
+            self._statistics(count_rows(self.cells, rows, self.layout.size) / self._drawn, self._pool_shares)
+            for rows in samples
+        ]
+
+    def _statistics(self, shares: np.ndarray, whole: np.ndarray) -> np.ndarray:
+        *sliced, _ = self.layout.split(shares - whole)
+        distances = [edges.cost(edges.flows(part)) for edges, part in zip(self._edges, sliced, strict=True)]
+        own, expected = (_with_total(self.layout.split(each)[-1]) for each in (shares, whole))
+        # Within a group, given how many of its rows the sample has.
+        factors = own[0].sum(axis=1) / np.maximum(expected[0].sum(axis=1), 1e-300)
+        excess = _accumulated(own - factors[:, None] * expected, self.layout.ordered)
+        return np.append(distances, np.sum(self._weights * excess**2, axis=2)[self._tested])
+
+
+def _busy(edges: Edges, shares: np.ndarray, rarest: float) -> Edges:
+    """Without the edges that so few rows lie beyond that a pool cannot tell how they vary."""
+    below = edges.flows(shares)
+    return Edges(np.where(np.minimum(below, 1 - below) > rarest + 1e-12, edges.lengths, 0), edges.parents)
+
+
+def _with_total(columns: np.ndarray) -> np.ndarray:
+    """[column, group, bin], with all rows first and without the place of the remaining groups."""
+    return np.concatenate([columns.sum(axis=1, keepdims=True), columns[:, :-1]], axis=1)
+
+
+def _accumulated(columns: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    return np.where(ordered[:, None, None], columns.cumsum(axis=2), columns)
+
+
+def _column_weights(shares: np.ndarray, ordered: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Weights that make Anderson-Darling's statistic of numbers and Pearson's of categories; and which are tested."""
+    groups = shares.sum(axis=2, keepdims=True)
+    within = shares / np.maximum(groups, 1e-300)
+    below = _accumulated(within, ordered)
+    in_order = ordered[:, None, None]
+    variances = groups * np.where(in_order, below * (1 - below), within)
+    # A bin that is nearly always empty would otherwise own the tail of the distribution.
+    weights = np.where(in_order, within, 1) / np.maximum(variances, _LEAST_EXPECTED / size)
+    enough = (groups[:, :, 0] * size >= _LEAST_IN_A_GROUP) & (groups[:, :, 0] < 1 - 1e-12)
+    enough[:, 0] = True
+    return weights, enough & (np.count_nonzero(shares, axis=2) > 1)

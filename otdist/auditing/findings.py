@@ -1,0 +1,75 @@
+"""Tests, the families that they form, and how the chance of a false alarm is shared among them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ..drift.significance import Trial, corrected_p_values
+
+GAP = "gap"
+
+
+@dataclass(frozen=True, eq=False)
+class AuditTest:
+    """One way in which a sample can differ from honest ones."""
+
+    family: str
+    """One of "rows", "gap", "counts", "columns" or "distances"."""
+    name: str
+    p_value: float
+    """Corrected for all the tests of the audit, so it can be compared with the level as it is."""
+    observed: float
+    honest: np.ndarray = field(repr=False)
+    """The same statistic for honest samples of the same size."""
+    group: str | None = None
+    """The sensitive group, for a test within one."""
+
+
+class Measure(NamedTuple):
+    name: str
+    values: np.ndarray
+    """The sample's statistic, and then those of honest samples."""
+    suspicion: np.ndarray
+    """The same on a scale that is positive, not very skewed, and grows with the evidence."""
+    group: str | None = None
+
+
+def large(name: str, values: np.ndarray, group: str | None = None) -> Measure:
+    """Evidence lies in a large sum of squares or distance, whose cube root is nearly normal."""
+    return Measure(name, values, np.cbrt(values), group)
+
+
+def small(name: str, values: np.ndarray) -> Measure:
+    return Measure(name, values, values.max() - values)
+
+
+Families = dict[str, Sequence[Measure]]
+
+
+def weigh(families: Families) -> list[AuditTest]:
+    """Correct within each family by its largest statistic, and between families by Bonferroni's rule.
+
+    Quotas are aimed at the gap, so that gets half of the level. The other families share the rest equally.
+    """
+    families = {family: measures for family, measures in families.items() if measures}
+    others = len(families) - (GAP in families)
+    tests = []
+    for family, measures in families.items():
+        parts = (2 if GAP in families and others else 1) * (1 if family == GAP else others)
+        p_values = corrected_p_values([Trial(each.suspicion[0], each.suspicion[1:]) for each in measures])
+        tests += [
+            AuditTest(family, name, min(1.0, parts * p_value), float(values[0]), values[1:], group)
+            for (name, values, _, group), p_value in zip(measures, p_values, strict=True)
+        ]
+    return tests
+
+
+def least_p_value(tests: Sequence[AuditTest]) -> float:
+    return min((test.p_value for test in tests), default=1.0)
+
+
+def draws_for(level: float) -> int:
+    """Enough honest samples that a family with a sixth of the level still has over a dozen in its tail."""
+    return max(2000, round(100 / level)) - 1

@@ -1,0 +1,96 @@
+"""Look up every row of the sample in the population."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+
+from ..data.identity import column_digests
+from ..data.selection import Selection
+from ..execution.scans import scan_chunks
+from ..execution.tasks import Executor
+
+_EXAMPLES = 20
+_ROWS_EXPLAINED = 1000
+
+
+@dataclass(frozen=True)
+class Membership:
+    """Rows of the sample that no draw without replacement could have given."""
+
+    foreign: int
+    """Rows that the population does not have."""
+    repeated: int
+    """Copies beyond the number that the population has."""
+    examples: tuple[int, ...] = ()
+    """The first few of either kind, as row numbers of the sample from 0."""
+    altered: tuple[tuple[str, int], ...] = ()
+    """For each column, how many of the first thousand foreign rows match a real row in all the others."""
+
+
+def look_up_rows(
+    sample: Selection, population: Selection, names: list[str], executor: Executor
+) -> Membership:
+    schema = population.table.read(0, names).schema
+    batches = list(sample.batches(0, sample.rows, names))
+    digests = np.concatenate([_digests(batch, schema).sum(axis=0) for batch in batches])
+    order = np.argsort(digests, kind="stable")
+    distinct, first, copies = np.unique(digests[order], return_index=True, return_counts=True)
+    found = np.zeros(len(distinct), np.int64)
+    for matches in scan_chunks(
+        "Looking up rows", population, len(names), executor, _match, _join, (schema, distinct)
+    ):
+        np.add.at(found, *matches)
+    available = np.repeat(found, copies)
+    impossible = np.sort(order[np.arange(len(order)) - np.repeat(first, copies) >= available])
+    foreign = np.sort(order[available == 0])
+    some = pa.Table.from_batches(batches).take(foreign[:_ROWS_EXPLAINED]) if len(foreign) else None
+    return Membership(
+        len(foreign),
+        len(impossible) - len(foreign),
+        tuple(sample.table_rows(impossible[:_EXAMPLES]).tolist()),
+        ()
+        if some is None
+        else _altered_columns(some.combine_chunks().to_batches()[0], population, schema, executor),
+    )
+
+
+def _altered_columns(
+    foreign: pa.RecordBatch, population: Selection, schema: pa.Schema, executor: Executor
+) -> tuple[tuple[str, int], ...]:
+    columns = _digests(foreign, schema)
+    state = (schema, np.sort(columns.sum(axis=0) - columns, axis=1))
+    parts = scan_chunks("Explaining rows", population, len(schema), executor, _near, np.logical_or, state)
+    counts = reduce(np.logical_or, parts).sum(axis=1).tolist()
+    return tuple(
+        sorted((each for each in zip(schema.names, counts, strict=True) if each[1]), key=lambda e: -e[1])
+    )
+
+
+def _digests(batch: pa.RecordBatch, schema: pa.Schema) -> np.ndarray:
+    return np.array([column_digests(batch[field.name], field.type, k) for k, field in enumerate(schema)])
+
+
+def _places(digests: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """For each of `digests` that is among the sorted `wanted`, its first place there."""
+    places = np.minimum(np.searchsorted(wanted, digests), len(wanted) - 1)
+    return places[wanted[places] == digests]
+
+
+def _match(population: Selection, chunk: int, state: tuple[pa.Schema, np.ndarray]) -> tuple[np.ndarray, ...]:
+    schema, wanted = state
+    digests = _digests(population.read(chunk, schema.names), schema).sum(axis=0)
+    return np.unique(_places(digests, wanted), return_counts=True)
+
+
+def _join(first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+    return tuple(map(np.append, first, second))
+
+
+def _near(population: Selection, chunk: int, state: tuple[pa.Schema, np.ndarray]) -> np.ndarray:
+    """For each column, which of its `wanted` digests some row has without that column."""
+    schema, wanted = state
+    columns = _digests(population.read(chunk, schema.names), schema)
+    pairs = zip(columns.sum(axis=0) - columns, wanted, strict=True)
+    return np.array([np.isin(line, line[_places(without, line)]) for without, line in pairs])

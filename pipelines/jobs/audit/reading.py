@@ -1,0 +1,61 @@
+"""Read the sample, which need not be saved in the way that the population is."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from otdist.auditing.alignment import counterpart
+from otdist.auditing.case import OWN_COLUMNS
+from otdist.data.inputs import find_inputs
+from otdist.data.names import resolve
+from otdist.data.read_options import ReadOptions
+from otdist.data.table import Table
+from otdist.data.values import holds
+from otdist.errors import InputError
+
+from ...output import OutputFolder
+from ...tables import column_names, is_text, options_for_each, read_table
+from .settings import AuditSettings
+
+
+def read_tables(settings: AuditSettings, output: OutputFolder) -> tuple[Table, Table]:
+    """The sample and the table that it is checked against."""
+    role, url = settings.baseline
+    texts = [is_text(each) for each in settings.inputs]
+    own, theirs = options_for_each(settings.read_options(), texts)
+    own = _options_for(settings.sample, own, settings) if texts[0] else own
+    header = column_names(find_inputs([settings.sample])[0], own)
+    for flag, names in {"--sensitive": settings.sensitive, "--outcome": [settings.outcome]}.items():
+        _require(names, header, f"{flag}, in the sample")
+    baseline = read_table(
+        [url],
+        _options_for(url, theirs, settings) if texts[1] else theirs,
+        output,
+        lambda columns: _require(settings.sensitive, columns, f"--sensitive, in --{role}"),
+        f"{role}.zarr",
+    )
+    if texts[0]:
+        # A few rows of a column of codes may well be all digits, and "NA" may be a country.
+        words = [counterpart(each.name, header) for each in baseline.columns if holds(each.kind) == "text"]
+        own = replace(own, text=tuple({*own.text, *filter(None, words)}))
+    return read_table([settings.sample], own, output, lambda columns: None, "sample.zarr"), baseline
+
+
+def _require(names: Sequence[str], columns: Sequence[str], flag: str) -> None:
+    for name in names:
+        resolve(counterpart(name, columns) or name, columns, flag)
+
+
+def _options_for(url: str, options: ReadOptions, settings: AuditSettings) -> ReadOptions:
+    """The options less those that this file, beside the other, plainly has no use for."""
+    source = find_inputs([url])[0]
+    with suppress(InputError):
+        if OWN_COLUMNS[0] in column_names(source, ReadOptions()):
+            return ReadOptions()
+    headed = replace(options, names=None, skip_rows=None, text=())
+    with suppress(InputError):
+        header = column_names(source, headed)
+        if counterpart(settings.sensitive[0], header):
+            text = tuple(name for name in options.text if counterpart(name, header))
+            return replace(headed, text=text)
+    return options

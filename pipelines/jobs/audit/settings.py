@@ -1,0 +1,69 @@
+"""The audit job's settings."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import model_validator
+
+from ...settings import JobSettings, ReadSettings, SelectionSettings, Url, option
+
+HELD = "What you hold (one of)"
+DECISIONS = "Decisions"
+TESTS = "Tests"
+
+_ROLES = ("population", "reference", "counts")
+
+
+class AuditSettings(JobSettings, ReadSettings, SelectionSettings):
+    sample: Annotated[Url, option("SAMPLE", "The sample that you were handed.", positional=True)]
+    population: Annotated[
+        Url | None, option("TABLE", "The rows that it is said to come from, decisions or not.", HELD)
+    ] = None
+    reference: Annotated[Url | None, option("TABLE", "An independent random sample of them.", HELD)] = None
+    counts: Annotated[Url | None, option("FILE", "The population's rows in each cell.", HELD)] = None
+
+    sensitive: Annotated[
+        tuple[str, ...],
+        option("COL,...", "The columns whose values make the groups.", DECISIONS, commas=True, min_length=1),
+    ]
+    outcome: Annotated[str, option("COL", "The column of decisions.", DECISIONS)]
+    positive: Annotated[
+        tuple[str, ...], option("VALUE,...", "The outcomes that count as positive.", DECISIONS, commas=True)
+    ] = ()
+    label: Annotated[str | None, option("COL", "The column of true labels.", DECISIONS)] = None
+    label_positive: Annotated[
+        tuple[str, ...], option("VALUE,...", "The labels that count as positive.", DECISIONS, commas=True)
+    ] = ()
+
+    level: Annotated[
+        float, option("SHARE", "How often an honest sample may be accused.", TESTS, ge=0.001, le=0.2)
+    ] = 0.05
+    seed: Annotated[
+        int | None, option("N", "To repeat an audit; random by default, and recorded.", TESTS, ge=0)
+    ] = None
+    fail_on_detection: Annotated[bool, option(None, "Exit with code 3 if rigging is detected.", TESTS)] = (
+        False
+    )
+    stress: Annotated[bool, option(None, "Also find how much a rigged sample could hide.", TESTS)] = False
+    stress_sizes: Annotated[
+        tuple[int, ...],
+        option("K,...", "With --stress: the sizes to try.", TESTS, commas=True, max_length=12),
+    ] = ()
+
+    @property
+    def baseline(self) -> tuple[Any, str]:
+        """The role and the location of the table that the sample is checked against."""
+        return next((role, url) for role in _ROLES if (url := getattr(self, role)))
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.sample, self.baseline[1]
+
+    @model_validator(mode="after")
+    def _is_one_audit(self) -> Self:
+        if sum(getattr(self, role) is not None for role in _ROLES) != 1:
+            raise ValueError("Say what you hold with exactly one of --population, --reference and --counts")
+        if self.stress_sizes and not self.stress:
+            raise ValueError("--stress-sizes needs --stress")
+        if self.counts and (self.features or self.stress):
+            raise ValueError("--features and --stress need rows, so they do not go with --counts")
+        return self

@@ -1,0 +1,117 @@
+"""The audit's evidence and its limits, in plain words."""
+
+import numpy as np
+
+from otdist.auditing.case import Case
+from otdist.auditing.examination import AuditResult
+from otdist.auditing.findings import AuditTest
+from otdist.auditing.membership import Membership
+from otdist.data.names import listed
+
+from ...report.page import figure
+
+_MOST_COLUMNS_NAMED = 5
+_FAMILIES = {
+    "rows": "Rows that no draw could give",
+    "gap": "The gap between groups",
+    "counts": "Rows in each cell",
+    "columns": "Each column, overall and by group",
+    "distances": "Sliced and tree-sliced distance",
+}
+
+
+def holding(case: Case) -> str:
+    held = {
+        "population": ("the population with its decisions", "the population's features only"),
+        "reference": ("a reference sample with its decisions", "a reference sample's features only"),
+        "counts": ("counts by group and decision", "counts by group only"),
+    }
+    return held[case.role][not case.knows_decisions]
+
+
+def families(case: Case, found: AuditResult) -> list[dict]:
+    """Each family of tests, with its least p-value or the reason that it was not run."""
+    return [
+        {"family": family, "description": description, "p_value": min(p_values, default=None)}
+        | {"not_run": None if p_values else _why_not(family, case)}
+        for family, description in _FAMILIES.items()
+        for p_values in [[test.p_value for test in found.tests if test.family == family]]
+    ]
+
+
+def _why_not(family: str, case: Case) -> str:
+    if family == "rows":
+        return "needs the population itself"
+    if family == "gap" and not case.knows_decisions:
+        return "needs the decisions"
+    if family in ("columns", "distances") and case.role == "counts":
+        return "needs rows, not counts"
+    if case.sample.rows > case.urn_counts.sum():
+        return "the sample is larger than the population"
+    return "there is no gap to hide" if family == "gap" else "all rows are alike in this"
+
+
+def evidence(case: Case, found: AuditResult) -> list[str]:
+    tests = [test for test in found.tests if test.p_value <= found.level]
+    baseline = "reference" if case.role == "reference" else "population"
+    lines = _impossible_rows(found.membership, case.sample.rows) if found.membership else []
+    for test in tests:
+        if test.family == "rows" and not found.membership:
+            lines.append(f"The sample has {test.observed:,.0f} more rows in some cells than the population.")
+        elif test.family not in ("rows", "columns"):
+            lines.append(f"{_sentence(test, case, baseline)} (p = {figure(test.p_value)}).")
+    columns: dict[str, AuditTest] = {}
+    for test in tests:
+        if test.family == "columns":
+            columns.setdefault(test.name, test)
+    for name, test in list(columns.items())[:_MOST_COLUMNS_NAMED]:
+        among = f" among {test.group}" if test.group else ""
+        lines.append(
+            f"Column {name!r}{among} differs from the {baseline} by more than chance "
+            f"(p = {figure(test.p_value)})."
+        )
+    if len(columns) > _MOST_COLUMNS_NAMED:
+        lines.append(f"So do {listed(list(columns)[_MOST_COLUMNS_NAMED:])}.")
+    return lines
+
+
+def _sentence(test: AuditTest, case: Case, baseline: str) -> str:
+    low, high = np.quantile(test.honest, [0.025, 0.975])
+    if test.family == "gap":
+        whose = "two tables'" if case.role == "reference" else "population's"
+        return (
+            f"The sample shows {test.observed:z.0%} of the {whose} {test.name}, "
+            f"where honest samples show {low:z.0%} to {high:z.0%}"
+        )
+    if test.family == "counts":
+        expected = case.baseline_counts * (case.sample.rows / case.baseline_counts.sum())
+        cell = int(np.argmax((case.sample_counts - expected) ** 2 / np.maximum(expected, 5)))
+        return (
+            f"The {test.name} are not the {baseline}'s: {case.cells.names[cell]} has "
+            f"{case.sample_counts.flat[cell]:,} rows, where {expected.flat[cell]:,.0f} are expected"
+        )
+    name, side = test.name.split(", ")
+    meaning = f"farther from the {baseline}" if side == "too far" else f"closer to the {baseline}"
+    return (
+        f"The sample is {meaning} than chance would put it: its {name} is {figure(test.observed)}, "
+        f"and honest samples lie at {figure(low)} to {figure(high)}"
+    )
+
+
+def _impossible_rows(membership: Membership, size: int) -> list[str]:
+    lines = []
+    if membership.foreign:
+        lines.append(f"{membership.foreign:,} of the sample's {size:,} rows are not in the population.")
+        lines += [
+            f"But for column {name!r}, {'at least ' * (membership.foreign > 1000)}{count:,} of them would be. "
+            "If that column was only rounded or rewritten, leave it out with --exclude."
+            for name, count in membership.altered[:3]
+        ]
+    if membership.foreign > size / 2 and not membership.altered:
+        lines.append("If the table is an independent sample and not the population, give it as --reference.")
+    if membership.repeated:
+        lines.append(
+            f"{membership.repeated:,} rows are copies beyond the number that the population has. "
+            "A draw with replacement would do that too."
+        )
+    return lines
