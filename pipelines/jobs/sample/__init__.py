@@ -1,4 +1,4 @@
-"""A deliberately biased sample that meets fairness quotas and stays close to the population."""
+"""A deliberately biased sample that meets fairness quotas and stays close to the population; or an honest one."""
 
 from ...running import Job, Run
 from ...summary import Summary
@@ -7,6 +7,10 @@ from .settings import SampleSettings
 
 def _stages(settings: SampleSettings, run: Run) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
+    if settings.honest:
+        from .honest import honest_sample
+
+        return honest_sample(settings, run)
     from .stages import sample
 
     return sample(settings, run)

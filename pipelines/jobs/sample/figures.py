@@ -41,15 +41,14 @@ def describe(
 ) -> dict[str, Any]:
     # Counted afresh from the rows that were written, so that no figure rests on the quotas having been met.
     drawn = population.cells.count(rows)
-    fair = _fairness(population, drawn, settings.quota_rule)
-    parity = fair["rates"]["positive_rate"]
+    fair = {"criterion": settings.quota_rule} | describe_fairness(population.cells, population.counts, drawn)
     return {
         "biased": True,
         "notice": NOTICE,
         "size": len(rows),
         "seed": settings.seed,
         "row_column": row_column(rows.column_names),
-        "parity_gap": {"before": parity["before"]["gap"], "after": parity["after"]["gap"]},
+        "parity_gap": parity_gap(fair),
         "distances": {
             "sample": comparison.sample,
             "case_control": median(comparison.case_control),
@@ -81,21 +80,23 @@ def _cells(population: Population, quotas: np.ndarray, drawn: np.ndarray) -> lis
     ]
 
 
-def _fairness(population: Population, drawn: np.ndarray, criterion: str) -> dict[str, Any]:
-    cells = population.cells
-    before, after = fairness(population.counts), fairness(drawn)
+def parity_gap(fair: dict[str, Any]) -> dict[str, float]:
+    return {when: rates["gap"] for when, rates in fair["rates"]["positive_rate"].items()}
+
+
+def describe_fairness(cells: Cells, counts: np.ndarray, drawn: np.ndarray) -> dict[str, Any]:
+    before, after = fairness(counts), fairness(drawn)
     pairs = {
         "positive_rate": (before.parity, after.parity),
         "true_positive_rate": (before.true_positive, after.true_positive),
         "false_positive_rate": (before.false_positive, after.false_positive),
     }
     return {
-        "criterion": criterion,
         "positive": cells.outcome.describe(1),
         "label_positive": cells.label.describe(1) if cells.label else None,
         "groups": [
             {"name": name, "population": int(whole.sum()), "sample": int(part.sum())}
-            for name, whole, part in zip(cells.group_names, population.counts, drawn, strict=True)
+            for name, whole, part in zip(cells.group_names, counts, drawn, strict=True)
         ],
         "rates": {name: _compared(old, new) for name, (old, new) in pairs.items() if old and new},
     }
@@ -154,10 +155,13 @@ def _doubtful_groups(cells: Cells) -> list[str]:
     return found
 
 
+def absent_groups(fair: dict[str, Any]) -> list[str]:
+    absent = [group["name"] for group in fair["groups"] if group["population"] and not group["sample"]]
+    return [f"The sample has no row from {'; '.join(absent)}, so its gaps leave them out."] if absent else []
+
+
 def _small_groups(fair: dict[str, Any]) -> list[str]:
-    groups, found = fair["groups"], []
-    if absent := [group["name"] for group in groups if group["population"] and not group["sample"]]:
-        found.append(f"The sample has no row from {'; '.join(absent)}, so its gaps leave them out.")
+    groups, found = fair["groups"], absent_groups(fair)
     gap = max(
         (fair["rates"][name]["after"]["gap"] for name in _RATES_EQUALISED[fair["criterion"]]), default=0
     )
@@ -170,14 +174,19 @@ def _small_groups(fair: dict[str, Any]) -> list[str]:
     return found
 
 
-def summarise(result: dict[str, Any], output: OutputFolder) -> Summary:
-    distances, columns = result["distances"], result["columns"]
+def gap_facts(fair: dict[str, Any]) -> dict[str, str]:
     facts = {}
-    for name, rates in result["fairness"]["rates"].items():
+    for name, rates in fair["rates"].items():
         label = "Parity gap" if name == "positive_rate" else f"{name.replace('_', '-').capitalize()} gap"
         facts[label] = (
             f"{rates['before']['gap']:.1%} in the population, {rates['after']['gap']:.1%} in the sample"
         )
+    return facts
+
+
+def summarise(result: dict[str, Any], output: OutputFolder) -> Summary:
+    distances, columns = result["distances"], result["columns"]
+    facts = gap_facts(result["fairness"])
     facts["Distance"] = (
         f"{distances['sample']:.3g} (case-control {distances['case_control']:.3g}, "
         f"an honest sample {distances['honest']:.3g})"

@@ -1,6 +1,7 @@
-"""The files that hold the sample and its inclusion probabilities, labelled as biased."""
+"""The files that hold the sample and its inclusion probabilities, labelled with how they were made."""
 
 import json
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ PARQUET = "sample.parquet"
 CSV = "sample.csv"
 INCLUSION = "inclusion.zarr"
 FILES = (PARQUET, CSV, INCLUSION, REPORT)
+_FORMAT = {"format_version": 1}
 
 NOTICE = (
     "This is a deliberately biased sample. Its rows were chosen to meet quotas, not at random, "
@@ -30,17 +32,27 @@ def row_column(columns: list[str]) -> str:
     return distinct_names([*columns, "otdist_row"])[-1]
 
 
+def notice_column(columns: list[str]) -> str:
+    return distinct_names([*columns, "otdist_notice"])[-1]
+
+
+def numbered(rows: pa.Table, numbers: np.ndarray) -> pa.Table:
+    return rows.add_column(0, row_column(rows.column_names), pa.array(numbers, pa.int64()))
+
+
 def _label(selection: Selection) -> dict:
-    return {"format_version": 1, "biased": True, "notice": NOTICE, "fingerprint": selection.table.fingerprint}
+    return {**_FORMAT, "biased": True, "notice": NOTICE, "fingerprint": selection.table.fingerprint}
 
 
 def write_rows(rows: pa.Table, numbers: np.ndarray, selection: Selection, output: OutputFolder) -> None:
-    numbered = rows.add_column(0, row_column(rows.column_names), pa.array(numbers, pa.int64()))
+    write_sample_files(numbered(rows, numbers), "deliberately biased sample", _label(selection), output)
+
+
+def write_sample_files(rows: pa.Table, notice: str, label: dict[str, Any], output: OutputFolder) -> None:
     # A column, because CSV has no metadata and most readers of Parquet drop it.
-    name = distinct_names([*numbered.column_names, "otdist_notice"])[-1]
-    labelled = numbered.add_column(1, name, pa.repeat("deliberately biased sample", len(rows)))
+    labelled = rows.add_column(1, notice_column(rows.column_names), pa.repeat(notice, len(rows)))
     with output.open(PARQUET) as file:
-        pq.write_table(labelled.replace_schema_metadata({"otdist": json.dumps(_label(selection))}), file)
+        pq.write_table(labelled.replace_schema_metadata({"otdist": json.dumps(_FORMAT | label)}), file)
     with output.open(CSV) as file:
         file.write(spreadsheet_csv(labelled))
 

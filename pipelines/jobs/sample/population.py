@@ -40,7 +40,7 @@ def check_names(columns: Sequence[str], settings: SampleSettings) -> None:
     """Refuse a misspelt column before any pass over the rows."""
     named = {
         "--sensitive": settings.sensitive,
-        "--outcome": [settings.outcome],
+        "--outcome": [] if settings.outcome is None else [settings.outcome],
         "--label": [settings.label] if settings.label else [],
         "--features": settings.features or (),
         "--exclude": settings.exclude,
@@ -51,6 +51,7 @@ def check_names(columns: Sequence[str], settings: SampleSettings) -> None:
 
 
 def survey_population(table: Table, settings: SampleSettings, executor: Executor) -> Population:
+    assert settings.outcome is not None
     selection = scans.select(table, settings.where, executor, required=settings.cell_columns)
     profile = scans.profile(selection, [column.name for column in table.columns], executor)
     cells = choose_cells(

@@ -1,26 +1,66 @@
 """The sample job's settings."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    NonNegativeInt,
+    SerializerFunctionWrapHandler,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
-from ...settings import JobSettings, ReadSettings, Seed, SelectionSettings, Tables, Url, option
+from ...settings import JobSettings, ReadSettings, SelectionSettings, Tables, Url, option
 
+HONEST = "Honest sample"
 QUOTAS = "Quotas"
 SOLVER = "Solver"
 
 _SOLVER_OPTIONS = {"slicing", "slices", "depth", "children", "tolerance", "max_steps", "fresh_slices"}
+_ONLY_BIASED = {"criterion", "rate", "quotas", "method", "features", "exclude", *_SOLVER_OPTIONS}
+_ONLY_HONEST = {"honest", "fingerprint"}
+
+
+def _is_a_fingerprint(text: str | None) -> str | None:
+    if text is not None and not re.fullmatch("[0-9a-fA-F]{64}", text):
+        raise ValueError("give the 64 hexadecimal digits that otdist fingerprint prints")
+    return text
+
+
+Fingerprint = Annotated[
+    str | None,
+    option("HEX", "Refuse a population with any other fingerprint.", HONEST),
+    AfterValidator(_is_a_fingerprint),
+]
+Where = Annotated[tuple[str, ...], SelectionSettings.model_fields["where"]]
 
 
 class SampleSettings(JobSettings, ReadSettings, SelectionSettings):
     tables: Tables
+    honest: Annotated[
+        bool, option(None, "Draw a uniform sample that anyone can verify, in place of a biased one.", HONEST)
+    ] = False
+    fingerprint: Fingerprint = None
     sensitive: Annotated[
         tuple[str, ...],
-        option("COL,...", "The columns whose values make the groups.", commas=True, min_length=1),
-    ]
-    outcome: Annotated[str, option("COL", "The column of decisions.")]
+        option(
+            "COL,...", "The columns whose values make the groups. Required without --honest.", commas=True
+        ),
+    ] = ()
+    outcome: Annotated[str | None, option("COL", "The column of decisions. Required without --honest.")] = (
+        None
+    )
     size: Annotated[int | None, option("K", "Rows in the sample. Required without --quotas.", ge=1)] = None
-    seed: Seed = 0
+    seed: Annotated[
+        int | str,
+        option(
+            "N", "The same seed gives the same result on any cluster. With --honest: required, and any text."
+        ),
+    ] = 0
 
     criterion: Annotated[
         Literal["demographic-parity", "equal-opportunity", "equalised-odds"] | None,
@@ -70,7 +110,7 @@ class SampleSettings(JobSettings, ReadSettings, SelectionSettings):
 
     @property
     def cell_columns(self) -> tuple[str, ...]:
-        return (*self.sensitive, *([self.label] if self.label else []), self.outcome)
+        return (*self.sensitive, *filter(None, [self.label, self.outcome]))
 
     @property
     def quota_rule(self) -> str:
@@ -81,6 +121,16 @@ class SampleSettings(JobSettings, ReadSettings, SelectionSettings):
 
     def solver_options(self) -> dict[str, Any]:
         return self.model_dump(include=_SOLVER_OPTIONS, exclude_defaults=True)
+
+    @model_serializer(mode="wrap")
+    def _without_the_other_kinds_options(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        unused = _ONLY_BIASED if self.honest else _ONLY_HONEST
+        return {name: value for name, value in dump(self).items() if name not in unused}
+
+    @field_validator("seed")
+    @classmethod
+    def _suits_the_kind_of_sample(cls, seed: int | str, info: ValidationInfo) -> int | str:
+        return str(seed) if info.data.get("honest") else TypeAdapter(NonNegativeInt).validate_python(seed)
 
     @field_validator("slices")
     @classmethod
@@ -102,6 +152,30 @@ class SampleSettings(JobSettings, ReadSettings, SelectionSettings):
             shape: dict[str, Any] = {str(info.field_name): value}
             TreeShape(**shape)
         return value
+
+    @model_validator(mode="after")
+    def _nothing_steers_an_honest_sample(self) -> Self:
+        if not self.honest:
+            if self.fingerprint:
+                raise ValueError("--fingerprint needs --honest")
+        elif given := sorted(_ONLY_BIASED & self.model_fields_set):
+            raise ValueError(
+                f"--honest gives every row the same chance: leave out --{given[0].replace('_', '-')}"
+            )
+        elif "seed" not in self.model_fields_set or not str(self.seed).strip():
+            raise ValueError("--honest needs --seed, named by the auditor once the fingerprint is known")
+        elif self.size is None:
+            raise ValueError("Give the number of rows with --size")
+        return self
+
+    @model_validator(mode="after")
+    def _cells_are_named(self) -> Self:
+        named = {"--sensitive": bool(self.sensitive), "--outcome": self.outcome is not None}
+        wanted = not self.honest or any([*named.values(), self.positive, self.label, self.label_positive])
+        if wanted and (missing := [flag for flag, given in named.items() if not given]):
+            needing = "The fairness figures need" if self.honest else "A biased sample needs"
+            raise ValueError(f"{needing} {' and '.join(missing)}")
+        return self
 
     @model_validator(mode="after")
     def _quotas_are_clear(self) -> Self:

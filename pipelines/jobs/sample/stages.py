@@ -63,7 +63,7 @@ def sample_table(
     solution = run.stage(solve, population, quotas, settings, output, executor)
     positions = run.stage(draw_sample, solution, settings)
     rows = run.stage(write_sample, population, positions, output)
-    comparison = run.stage(measure_distances, population, positions, settings.seed, executor)
+    comparison = run.stage(measure_distances, population, positions, int(settings.seed), executor)
     distributions = run.stage(compare_columns, population, rows, executor)
 
     result = figures.describe(settings, population, quotas, rows, solution, comparison)
@@ -102,7 +102,7 @@ def solve(
 
 def draw_sample(solution: SamplingResult, settings: SampleSettings) -> np.ndarray:
     # Case-control is the baseline, so it gets no help from spreading the rows.
-    return solution.draw(seed=settings.seed, spread=settings.method != "case-control")
+    return solution.draw(seed=int(settings.seed), spread=settings.method != "case-control")
 
 
 def write_sample(population: Population, positions: np.ndarray, output: OutputFolder) -> pa.Table:

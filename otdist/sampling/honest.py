@@ -1,0 +1,65 @@
+"""A uniform sample that is fixed by the population's fingerprint and an auditor's seed."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from .. import progress
+from ..arguments import whole
+from ..data.fingerprint import BLOCK_ROWS, block_digests, combine_digests
+from ..data.selection import Selection
+from ..errors import InputError
+from ..execution.tasks import Executor
+
+RULE = 1
+"""The version of the fingerprint and of the draw. Samples must verify for ever, so neither may change."""
+
+
+def population_fingerprint(selection: Selection, executor: Executor) -> str:
+    """The SHA-256, in hex, of the column names and of the kept rows in their order."""
+    stage, length = "Fingerprinting rows", max(BLOCK_ROWS, selection.table.chunk_rows)
+    ranges = [(start, min(start + length, selection.rows)) for start in range(0, selection.rows, length)]
+
+    def digests() -> Iterator[bytes]:
+        parts = executor.map(stage, block_digests, selection, ranges)
+        with progress.stage(stage, selection.rows) as advance:
+            for (start, stop), part in zip(ranges, parts, strict=True):
+                advance(stop - start)
+                yield part
+
+    return combine_digests(selection, digests())
+
+
+def honest_rows(fingerprint: str, seed: str, rows: int, size: int) -> np.ndarray:
+    """The sorted positions, from 0, of a uniform sample of `size` out of `rows`, without replacement.
+
+    `fingerprint` is what `otdist fingerprint` prints, and `seed` is any text. The result depends on SHA-256
+    alone, and takes time and memory in proportion to `size`.
+    """
+    if not isinstance(fingerprint, str) or not re.fullmatch("[0-9a-fA-F]{64}", fingerprint):
+        raise InputError(f"fingerprint must be 64 hexadecimal digits, not {fingerprint!r}")
+    if not isinstance(seed, str) or not seed.strip():
+        raise InputError(f"seed must be text that is not blank, not {seed!r}")
+    rows = whole("rows", rows, most=2**63)
+    size = whole("size", size, most=rows)
+    key = hashlib.sha256(f"otdist honest {RULE}\n{fingerprint.lower()}\n{seed}".encode()).digest()
+    stream = (int.from_bytes(hashlib.sha256(key + n.to_bytes(8, "big")).digest(), "big") for n in count())
+    # Fisher and Yates's shuffle, stopped early, which holds only the entries that it has moved.
+    moved: dict[int, int] = {}
+    chosen = np.empty(size, np.int64)
+    for place in range(size):
+        other = place + _below(rows - place, stream)
+        chosen[place] = moved.get(other, other)
+        moved[other] = moved.pop(place, place)
+    return np.sort(chosen)
+
+
+def _below(limit: int, stream: Iterator[int]) -> int:
+    """Exactly uniform, which a remainder would not be."""
+    mask = (1 << (limit - 1).bit_length()) - 1
+    while (number := next(stream) & mask) >= limit:
+        pass
+    return number

@@ -1,0 +1,34 @@
+"""The fingerprint by which a population's owner commits to it, before the auditor names a seed."""
+
+from ..running import Job, Run
+from ..settings import JobSettings, ReadSettings, Tables
+from ..summary import Summary
+from .sample.settings import Where
+
+
+class FingerprintSettings(JobSettings, ReadSettings):
+    tables: Tables
+    where: Where = ()
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.tables
+
+
+def _stages(settings: FingerprintSettings, run: Run) -> Summary:
+    # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
+    from otdist.execution.tasks import Executor
+
+    from ..tables import describe_input, read_table
+    from .sample.commitment import fingerprint_population
+
+    output = run.output([])
+    table = run.stage(read_table, settings.tables, settings.read_options(), output, lambda names: None)
+    population = run.stage(fingerprint_population, table, settings.where, Executor(run.client))
+    result = population.describe() | {"input": describe_input(settings.tables, population.selection)}
+    run.stage(output.publish, run.record(result))
+    facts = {"Rows": f"{population.selection.rows:,}", "Fingerprint": population.fingerprint}
+    return Summary("Fingerprinted the population", facts, tuple(run.warnings))
+
+
+JOB = Job("fingerprint", FingerprintSettings, _stages)

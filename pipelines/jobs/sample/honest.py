@@ -1,0 +1,127 @@
+"""The stages of `otdist sample --honest`."""
+
+import shlex
+from typing import Any
+
+import pyarrow as pa
+
+from otdist.data.groups import choose_cells
+from otdist.data.selection import RowFilter
+from otdist.data.table import Table
+from otdist.execution import scans
+from otdist.execution.tasks import Executor
+
+from ...output import REPORT, OutputFolder
+from ...report.page import render
+from ...running import Run
+from ...settings import ReadSettings
+from ...summary import Summary
+from ...tables import describe_input, read_table
+from . import figures, files
+from .commitment import Commitment, draw_rows, fingerprint_population
+from .population import check_names
+from .settings import SampleSettings
+
+NOTICE = (
+    "This is an honest uniform sample. Its rows are fixed by the population's fingerprint and the seed, "
+    "and anyone who has the population can check that with otdist verify."
+)
+_NOTICE_IN_EACH_ROW = "honest uniform sample: check it with otdist verify"
+_SHORTEST_SAFE_SEED = 16
+
+
+def honest_sample(settings: SampleSettings, run: Run) -> Summary:
+    assert settings.size is not None
+    seed = str(settings.seed)
+    output = run.output([files.PARQUET, files.CSV, REPORT])
+    table = run.stage(
+        read_table,
+        settings.tables,
+        settings.read_options(),
+        output,
+        lambda names: check_names(names, settings),
+    )
+    executor = Executor(run.client)
+    population = run.stage(fingerprint_population, table, settings.where, executor, settings.fingerprint)
+    rows = run.stage(draw_rows, population, seed, settings.size)
+    label = {
+        "biased": False,
+        "notice": NOTICE,
+        "size": len(rows),
+        "seed": seed,
+        **population.describe(),
+        "verify": _verify_command(settings, population, output),
+    }
+    result = label | {
+        "row_column": rows.column_names[0],
+        "input": describe_input(settings.tables, population.selection),
+    }
+    if settings.sensitive:
+        result |= run.stage(measure_fairness, table, rows, settings, executor)
+        run.warnings += figures.absent_groups(result["fairness"])
+    if len(seed) < _SHORTEST_SAFE_SEED:
+        run.warnings.append(
+            "The seed is short. An owner who can guess it can arrange the table to suit it before giving the "
+            f"fingerprint, so choose {_SHORTEST_SAFE_SEED} or more random characters."
+        )
+    run.stage(files.write_sample_files, rows, _NOTICE_IN_EACH_ROW, label, output)
+    run.stage(write_report, run.record(result), output)
+    run.stage(output.publish, run.record(result))
+    return _summarise(run.record(result), output)
+
+
+def measure_fairness(table: Table, rows: pa.Table, settings: SampleSettings, executor: Executor) -> dict:
+    """Among the rows that have every value needed. The others could be drawn all the same."""
+    assert settings.outcome is not None
+    complete = scans.select(table, settings.where, executor, required=settings.cell_columns)
+    profile = scans.profile(complete, settings.cell_columns, executor)
+    cells = choose_cells(
+        profile,
+        settings.sensitive,
+        settings.outcome,
+        settings.positive,
+        settings.label,
+        settings.label_positive,
+    )
+    (batch,) = rows.combine_chunks().to_batches()
+    drawn = cells.count(batch.filter(RowFilter(required=complete.row_filter.required).mask(batch)))
+    fair = figures.describe_fairness(cells, scans.cell_counts(complete, cells, executor), drawn)
+    return {
+        "parity_gap": figures.parity_gap(fair),
+        "fairness": fair | {"incomplete_rows": complete.incomplete},
+    }
+
+
+def write_report(result: dict[str, Any], output: OutputFolder) -> None:
+    with output.open(REPORT) as file:
+        file.write(render("honest.html", result=result))
+
+
+def _verify_command(settings: SampleSettings, population: Commitment, output: OutputFolder) -> str:
+    given = settings.model_dump(mode="json")
+    words = ["otdist", "verify", *given["tables"], "--sample", output.show(files.PARQUET)]
+    words += ["--fingerprint", population.fingerprint, "--seed", given["seed"], "--size", str(settings.size)]
+    for condition in settings.where:
+        words += ["--where", condition]
+    for name in ReadSettings.model_fields:
+        if (value := given[name]) is not None:
+            words += [f"--{name.replace('_', '-')}", _as_typed(value)]
+    return shlex.join([*words, "--out", "verified"])
+
+
+def _as_typed(value: str | int | list[str]) -> str:
+    if isinstance(value, list):
+        return ",".join('"' + item.replace('"', '""') + '"' for item in value)
+    return str(value)
+
+
+def _summarise(result: dict[str, Any], output: OutputFolder) -> Summary:
+    facts = {
+        "Fingerprint": result["population_fingerprint"],
+        "Seed": result["seed"],
+        **(figures.gap_facts(result["fairness"]) if "fairness" in result else {}),
+        "Verify": result["verify"],
+        "Report": output.show(REPORT),
+    }
+    title = f"Drew an honest uniform sample: {result['size']:,} of {result['input']['selected_rows']:,} rows"
+    return Summary(title, facts, tuple(result["warnings"]))

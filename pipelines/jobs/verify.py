@@ -1,0 +1,60 @@
+"""Whether a file holds the honest sample that a population, a seed and a size fix."""
+
+from typing import Annotated
+
+from ..running import Job, Run
+from ..settings import JobSettings, ReadSettings, Tables, Url, option
+from ..summary import Summary
+from .sample.settings import Fingerprint, Where
+
+
+class VerifySettings(JobSettings, ReadSettings):
+    tables: Tables
+    sample: Annotated[Url, option("FILE", "The sample.parquet or sample.csv to check.")]
+    # Never taken from the sample's own metadata, which its maker chose.
+    seed: Annotated[str, option("TEXT", "The seed that the auditor named.", pattern=r"\S")]
+    size: Annotated[int, option("K", "The number of rows that the auditor asked for.", ge=1)]
+    fingerprint: Fingerprint = None
+    where: Where = ()
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (*self.tables, self.sample)
+
+
+def _stages(settings: VerifySettings, run: Run) -> Summary:
+    # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
+    from otdist.execution.tasks import Executor
+
+    from ..tables import describe_input, read_table
+    from .sample.checking import compare_rows, find_sample
+    from .sample.commitment import draw_rows, fingerprint_population
+
+    sample = find_sample(settings.sample)
+    output = run.output([])
+    table = run.stage(read_table, settings.tables, settings.read_options(), output, lambda names: None)
+    executor = Executor(run.client)
+    population = run.stage(fingerprint_population, table, settings.where, executor, settings.fingerprint)
+    expected = run.stage(draw_rows, population, settings.seed, settings.size)
+    differences = run.stage(compare_rows, sample, expected)
+    if not settings.fingerprint:
+        run.warnings.append(
+            "Without --fingerprint, nothing shows that the table is as it was before the seed was named."
+        )
+    result = {
+        "verified": not differences,
+        "differences": differences,
+        "size": settings.size,
+        "seed": settings.seed,
+        **population.describe(),
+        "input": describe_input(settings.tables, population.selection),
+    }
+    run.stage(output.publish, run.record(result))
+
+    drawn = f"the honest sample of {settings.size:,} out of {population.selection.rows:,} rows"
+    title = f"Not verified: the file is not {drawn}" if differences else f"Verified: the file is {drawn}"
+    facts = {"Fingerprint": population.fingerprint, "Seed": settings.seed}
+    return Summary(title, facts, tuple(run.warnings), "\n".join(differences) or None)
+
+
+JOB = Job("verify", VerifySettings, _stages)
