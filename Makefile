@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+TEST_WORKERS ?= 2
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint install
@@ -7,8 +8,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/otdist demo --out demo-run --overwrite
 
+# A file stays on one worker, so that its fixtures are made and its kernels compiled once.
 test: $(VENV)/.installed-for-development
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses $(TEST_WORKERS) --dist loadfile
 
 lint: $(VENV)/.installed-for-development
 	$(BIN)/ruff check .
