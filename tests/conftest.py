@@ -1,17 +1,9 @@
 import json
-import os
 from pathlib import Path
 
-import platformdirs
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-
-# numba numbers a kernel's cached signatures without a lock, so two processes that compile different ones at
-# once can leave one's machine code under the other's name. Subprocesses inherit their worker's folder.
-if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-    kernels = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("otdist")
-    os.environ["NUMBA_CACHE_DIR"] = str(Path(kernels, f"tests-{worker}"))
 
 
 @pytest.fixture(scope="session")

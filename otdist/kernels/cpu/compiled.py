@@ -5,10 +5,11 @@ import os
 import re
 import tempfile
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import locket
 import numba
 import platformdirs
 
@@ -49,7 +50,15 @@ def kernel(function: Callable, **options: Any) -> Callable:
             compiled.enable_caching()
         finally:
             numba.config.CACHE_DIR = users_folder  # type: ignore[attr-defined]
+        # numba numbers its files without a lock, so two processes could file different code under one number.
+        files = compiled._cache._cache_file
+        files.save = partial(_exclusively, Path(folder, "lock"), files.save)
     return compiled
+
+
+def _exclusively(lock: Path, function: Callable, *arguments: Any) -> None:
+    with locket.lock_file(lock):
+        function(*arguments)
 
 
 def inline(function: Callable) -> Callable:
