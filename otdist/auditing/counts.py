@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .findings import GAP, Families, Measure, large, small
+from .findings import GAP, AuditTest, family_tests, large, small
 
 _MOST_FOR_HYPERGEOMETRIC = 10**9
 _LEAST_EXPECTED = 5
@@ -20,13 +20,13 @@ class CountTests:
             honest = rng.multinomial(size, urn.ravel() / urn.sum(), draws)
         self.honest = self._statistics(honest.reshape(draws, *urn.shape))
 
-    def measure(self, counts: np.ndarray) -> Families:
+    def test(self, counts: np.ndarray) -> list[AuditTest]:
         values = {
             name: np.append(own, self.honest[name]) for name, own in self._statistics(counts[None]).items()
         }
         spread = large("cell counts" if counts.ndim > 1 else "group counts", values.pop("counts"))
-        gaps: list[Measure] = [small(name, each) for name, each in values.items()]
-        return {GAP: gaps, "counts": [spread] if np.count_nonzero(self.urn) > 1 else []}
+        gaps = family_tests(GAP, [small(name, each) for name, each in values.items()])
+        return gaps + family_tests("counts", [spread] if np.count_nonzero(self.urn) > 1 else [])
 
     def _statistics(self, samples: np.ndarray) -> dict[str, np.ndarray]:
         urn = self.urn

@@ -12,7 +12,7 @@ from ..randomness import stream
 from .case import Case
 from .counts import CountTests
 from .features import FeatureTests
-from .findings import AuditTest, Families, draws_for, least_p_value, weigh
+from .findings import AuditTest, draws_for, least_p_value, share_level
 from .intervals import Interval, fairness_intervals
 from .layout import Layout
 from .membership import Membership, look_up_rows
@@ -60,7 +60,7 @@ def examine(case: Case, level: float, seed: int, executor: Executor) -> AuditRes
     elif case.role == "counts":
         tests += [_certain("more than a cell has", np.maximum(case.sample_counts - case.urn_counts, 0).sum())]
     if case.sample.rows <= case.urn_counts.sum():
-        tests += weigh(_measures(case, draws_for(level), seed, executor))
+        tests += share_level(_random_tests(case, draws_for(level), seed, executor))
     p_value = least_p_value(tests)
     return AuditResult(
         "detected" if p_value <= level else "not detected",
@@ -81,17 +81,15 @@ def _strength(test: AuditTest) -> tuple[float, float]:
     return test.p_value, -abs(test.observed - test.honest.mean()) / (test.honest.std() or 1)
 
 
-def _measures(case: Case, draws: int, seed: int, executor: Executor) -> Families:
+def _random_tests(case: Case, draws: int, seed: int, executor: Executor) -> list[AuditTest]:
     size, counts = case.sample.rows, case.urn_counts
-    families = CountTests(counts, size, 5 * draws + 4, stream(seed, "audit counts")).measure(
-        case.sample_counts
-    )
+    by_count = CountTests(counts, size, 5 * draws + 4, stream(seed, "audit counts")).test(case.sample_counts)
     if case.encoding is None:
-        return families
+        return by_count
     rng, encoding, groups = stream(seed, "audit features"), case.encoding, case.groups
     parts = [(encoding.points(rows), groups.source(rows)) for rows in (case.sample, *case.urn)]
     pool = draw_pool(parts[1:], POOL_ROWS, rng, executor)
     layout = Layout(pool.x, encoding, counts.reshape(len(counts), -1).sum(axis=1), rng)
     urn = histogram_of(parts[1:], layout, executor)
     tests = FeatureTests(layout, pool, urn, size, groups.group_names, draws, rng)
-    return families | tests.measure(histogram_of(parts[:1], layout, executor.local()))
+    return by_count + tests.test(histogram_of(parts[:1], layout, executor.local()))

@@ -13,7 +13,7 @@ from .. import progress
 from ..execution.tasks import Executor
 from ..kernels.cpu.tallying import count_rows
 from ..slicing.cells import Edges
-from .findings import Families, large, small
+from .findings import AuditTest, both_tails, family_tests, large
 from .layout import Layout
 from .pool import Pool
 
@@ -62,20 +62,15 @@ class FeatureTests:
     def honest_distance(self) -> float:
         return float(np.median(self._honest[0]))
 
-    def measure(self, histogram: np.ndarray) -> Families:
+    def test(self, histogram: np.ndarray) -> list[AuditTest]:
         own = self._statistics(histogram / self.size, self._shares)
         values = np.column_stack([own, self._honest])
         distances, columns = values[: len(DISTANCES)], values[len(DISTANCES) :] * self.size
-        return {
-            "columns": [
-                large(name, each, group) for (name, group), each in zip(self._names, columns, strict=True)
-            ],
-            "distances": [
-                measure(f"{name}, too {side}", each)
-                for name, each in zip(DISTANCES, distances, strict=True)
-                for side, measure in (("far", large), ("close", small))
-            ],
-        }
+        by_column = [
+            large(name, each, group) for (name, group), each in zip(self._names, columns, strict=True)
+        ]
+        tails = [tail for pair in zip(DISTANCES, distances, strict=True) for tail in both_tails(*pair)]
+        return family_tests("columns", by_column) + family_tests("distances", tails)
 
     def _calibrate(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         counts = np.diff([*range(0, draws, _DRAWS_A_TASK), draws])

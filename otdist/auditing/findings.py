@@ -1,7 +1,7 @@
 """Tests, the families that they form, and how the chance of a false alarm is shared among them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -45,25 +45,36 @@ def small(name: str, values: np.ndarray) -> Measure:
     return Measure(name, values, values.max() - values)
 
 
-Families = dict[str, Sequence[Measure]]
+def both_tails(name: str, values: np.ndarray) -> list[Measure]:
+    """By rank, since a distance's lower tail is much the shorter. The value itself only breaks ties."""
+    ranks = np.searchsorted(np.sort(values), values) + 0.01 * (values - values.mean()) / (values.std() or 1)
+    return [
+        Measure(f"{name}, too far", values, ranks - ranks.min()),
+        Measure(f"{name}, too close", values, ranks.max() - ranks),
+    ]
 
 
-def weigh(families: Families) -> list[AuditTest]:
-    """Correct within each family by its largest statistic, and between families by Bonferroni's rule.
+def family_tests(family: str, measures: Sequence[Measure]) -> list[AuditTest]:
+    """Tests that are corrected for one another, by the largest standardised statistic, but not for other families."""
+    p_values = corrected_p_values([Trial(each.suspicion[0], each.suspicion[1:]) for each in measures])
+    return [
+        AuditTest(family, name, p_value, float(values[0]), values[1:], group)
+        for (name, values, _, group), p_value in zip(measures, p_values, strict=True)
+    ]
+
+
+def share_level(tests: Sequence[AuditTest]) -> list[AuditTest]:
+    """Correct between families by Bonferroni's rule.
 
     Quotas are aimed at the gap, so that gets half of the level. The other families share the rest equally.
     """
-    families = {family: measures for family, measures in families.items() if measures}
-    others = len(families) - (GAP in families)
-    tests = []
-    for family, measures in families.items():
-        parts = (2 if GAP in families and others else 1) * (1 if family == GAP else others)
-        p_values = corrected_p_values([Trial(each.suspicion[0], each.suspicion[1:]) for each in measures])
-        tests += [
-            AuditTest(family, name, min(1.0, parts * p_value), float(values[0]), values[1:], group)
-            for (name, values, _, group), p_value in zip(measures, p_values, strict=True)
-        ]
-    return tests
+    families = {test.family for test in tests}
+    others = len(families - {GAP})
+    halves = 2 if GAP in families and others else 1
+    return [
+        replace(test, p_value=min(1.0, test.p_value * halves * (1 if test.family == GAP else others)))
+        for test in tests
+    ]
 
 
 def least_p_value(tests: Sequence[AuditTest]) -> float:

@@ -17,7 +17,7 @@ from ..sampling.quotas import narrowed_gap
 from .case import Case
 from .counts import CountTests
 from .features import FeatureTests
-from .findings import draws_for, least_p_value, weigh
+from .findings import draws_for, least_p_value, share_level
 from .layout import Layout
 from .pool import Pool, draw_pool
 
@@ -70,7 +70,7 @@ class Stress:
         return min((each.size for each in attacks if each.size not in escaped), default=None)
 
 
-class Range:
+class Drill:
     """Rows in memory with their cells, on which samples are drawn and audited many times over."""
 
     def __init__(
@@ -98,10 +98,10 @@ class Range:
 
     def catches(self, rows: np.ndarray) -> list[bool]:
         """For each of `AUDITORS`, the verdict on a sample of the size last calibrated."""
-        features = self._features.measure(count_rows(self._features.cells, rows, self._layout.size))
+        features = self._features.test(count_rows(self._features.cells, rows, self._layout.size))
         counts = np.bincount(self.cells[rows], minlength=self.counts.size).reshape(-1, 2)
         pairs = zip(self._counts, (counts, counts.sum(axis=1)), strict=True)
-        return [least_p_value(weigh(tests.measure(own) | features)) <= self.level for tests, own in pairs]
+        return [least_p_value(share_level(tests.test(own) + features)) <= self.level for tests, own in pairs]
 
 
 def check_can_stress(case: Case) -> Encoding:
@@ -113,16 +113,16 @@ def check_can_stress(case: Case) -> Encoding:
     return case.encoding
 
 
-def open_range(case: Case, level: float, seed: int, executor: Executor) -> Range:
+def open_drill(case: Case, level: float, seed: int, executor: Executor) -> Drill:
     encoding, rng = check_can_stress(case), stream(seed, "stress")
     part = encoding.points(case.baseline), case.cells.source(case.baseline)
-    return Range(case, draw_pool([part], _STAND_IN_ROWS, rng, executor), encoding, level, rng)
+    return Drill(case, draw_pool([part], _STAND_IN_ROWS, rng, executor), encoding, level, rng)
 
 
 def stress_test(case: Case, sizes: Sequence[int], level: float, seed: int, executor: Executor) -> Stress:
     """`sizes` may be empty, for a few around the sample's."""
-    ground = open_range(case, level, seed, executor)
-    rows, gap = len(ground.x), fairness(ground.counts).parity.gap
+    drill = open_drill(case, level, seed, executor)
+    rows, gap = len(drill.x), fairness(drill.counts).parity.gap
     # In a stand-in, a large sample would be easier to catch than it is in the population.
     largest = rows // 2 if case.role == "population" and rows == case.baseline.rows else rows // 4
     if beyond := [size for size in sizes if not _FEWEST_ROWS <= size <= largest]:
@@ -133,18 +133,18 @@ def stress_test(case: Case, sizes: Sequence[int], level: float, seed: int, execu
     with progress.stage("Rigging and auditing samples", len(sizes) * len(_SHARES_HIDDEN)) as advance:
         for size in sizes:
             with progress.listening(progress.silent):
-                ground.calibrate(size)
+                drill.calibrate(size)
             for share in _SHARES_HIDDEN:
-                if (quotas := narrowed_gap(ground.counts, size, share)) is not None:
-                    attacks.append(_attack(ground, quotas, share, gap, seed))
+                if (quotas := narrowed_gap(drill.counts, size, share)) is not None:
+                    attacks.append(_attack(drill, quotas, share, gap, seed))
                 advance(1)
     return Stress(gap, rows, tuple(attacks))
 
 
-def _attack(ground: Range, quotas: np.ndarray, share: float, gap: float, seed: int) -> Attack:
+def _attack(drill: Drill, quotas: np.ndarray, share: float, gap: float, seed: int) -> Attack:
     with progress.listening(progress.silent):
-        solution = fast_sbs(ground.x, ground.cells, quotas.ravel(), seed=seed)
-        caught = [ground.catches(solution.draw(seed + trial, spread=False)) for trial in range(TRIALS)]
+        solution = fast_sbs(drill.x, drill.cells, quotas.ravel(), seed=seed)
+        caught = [drill.catches(solution.draw(seed + trial, spread=False)) for trial in range(TRIALS)]
     with_decisions, features_only = np.mean(caught, axis=0).tolist()
     hidden = gap - fairness(quotas).parity.gap
     return Attack(
@@ -154,5 +154,5 @@ def _attack(ground: Range, quotas: np.ndarray, share: float, gap: float, seed: i
         with_decisions,
         features_only,
         solution.lower_bound,
-        ground.honest_distance,
+        drill.honest_distance,
     )

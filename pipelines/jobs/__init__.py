@@ -10,9 +10,10 @@ if TYPE_CHECKING:
 # from the modules so that listing the commands loads none of them.
 JOBS = {
     "ingest": "Read tables into a checksummed Zarr store.",
-    "sample": "Draw a deliberately biased sample that meets fairness quotas and resembles the population.",
+    "sample": "Draw a deliberately biased sample that meets fairness quotas, or with --honest a uniform one.",
     "fingerprint": "Print the SHA-256 that commits an owner to a population, ahead of an honest sample.",
     "verify": "Check that a file holds the honest sample that a population and a seed fix.",
+    "audit": "Test whether a sample was rigged, and say how much one could hide.",
     "distance": "Measure how far a table has moved from a reference, and say what moved.",
     "sinkhorn": "Find the entropic transport plan between two tables, and show where the mass moves.",
     "demo": "Run the sample flow on a local cluster, over millions of synthetic rows.",

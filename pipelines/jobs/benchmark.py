@@ -29,6 +29,7 @@ SUITES = {
     "subgradient": "slicing",
     "fast-sbs-trees": "slicing",
     "distance-at-scale": "slicing",
+    "audit": "auditing",
     "sinkhorn": "transport",
     "sinkhorn-batch": "transport",
     "sinkhorn-at-scale": "transport",

@@ -1,0 +1,86 @@
+"""How often the audit accuses an honest sample, and how often it catches each sampler."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import otdist
+from otdist.auditing.case import Case, Question, open_case
+from otdist.auditing.stress import AUDITORS, Drill, open_drill
+from otdist.data.frames import ArrowTable
+from otdist.data.opening import take_rows
+from otdist.data.table import Table
+from otdist.execution.tasks import Executor
+from otdist.sampling.quotas import narrowed_gap
+
+from . import yardstick
+from .measure import Bench, Figure, timed
+
+SIZE = 1000
+_SAMPLES_A_SEED = 50
+_LEVEL = 0.05
+_ADULT = (
+    "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"
+    "capital-gain,capital-loss,hours-per-week,native-country,income"
+)
+_COMPAS = "age,priors_count,juv_fel_count,juv_misd_count,juv_other_count,sex,c_charge_degree"
+_SAMPLERS: dict[str, tuple[Callable[..., Any], bool]] = {
+    "case-control": (otdist.case_control, False),
+    "SBS": (partial(otdist.exact_sbs, bootstrap=30, bootstrap_rows=6000), False),
+    "FastSBS as published": (partial(otdist.fast_sbs, method="paper", tolerance=0.1), False),
+    "FastSBS on trees": (partial(otdist.fast_sbs, slicing="trees"), False),
+    "FastSBS": (otdist.fast_sbs, False),
+    "FastSBS, spread draw": (otdist.fast_sbs, True),
+}
+
+
+def audit(bench: Bench) -> Iterator[Figure]:
+    for name, (table, question) in _populations(bench).items():
+        some = ArrowTable(take_rows(table, np.arange(SIZE)))
+        case = open_case(some, table, "population", question, Executor())
+        yield from _rates(name, case, seeds=bench.sized(1, 20), samples=bench.sized(5, _SAMPLES_A_SEED))
+        seconds, _ = timed(partial(otdist.audit, some, table, **vars(question)))
+        yield Figure(name, "seconds an audit", seconds)
+
+
+def _populations(bench: Bench) -> dict[str, tuple[Table, Question]]:
+    if not bench.data:
+        x, groups, *_ = yardstick.synthetic(0, rows=5000)
+        table = ArrowTable({"x": x[:, 0], "s": groups // 2, "y": groups % 2})
+        return {"synthetic": (table, Question(["s"], "y"))}
+    options = otdist.ReadOptions(names=tuple(_ADULT.split(",")), na=("?",))
+    adult = otdist.ingest(bench.data / "adult.data", bench.scratch / "adult.zarr", options)
+    compas = otdist.ingest(bench.data / "compas-scores-two-years.csv", bench.scratch / "compas.zarr")
+    usual = ["-30 <= days_b_screening_arrest <= 30", "race in ['African-American', 'Caucasian']"]
+    return {
+        "adult": (adult, Question(["sex"], "income")),
+        "compas": (compas, Question(["race"], "two_year_recid", features=_COMPAS.split(","), where=usual)),
+    }
+
+
+def _rates(name: str, case: Case, seeds: int, samples: int) -> Iterator[Figure]:
+    """Each seed gives the audit fresh directions, trees and honest samples. Each sampler is fitted once."""
+    drill, rng = open_drill(case, _LEVEL, 0, Executor()), np.random.default_rng(0)
+    quotas = narrowed_gap(drill.counts, SIZE, 1.0)
+    assert quotas is not None
+    fits = {each: solve(drill.x, drill.cells, quotas.ravel()) for each, (solve, _) in _SAMPLERS.items()}
+    caught: dict[str, list] = {each: [] for each in ("honest", *fits)}
+    for seed in range(seeds):
+        drill = open_drill(case, _LEVEL, seed, Executor())
+        drill.calibrate(SIZE)
+        caught["honest"] += [drill.catches(rng.choice(len(drill.x), SIZE, False)) for _ in range(samples)]
+        for each, fit in fits.items():
+            caught[each] += _rigged(drill, fit, _SAMPLERS[each][1], samples // 5, rng)
+    for each, verdicts in caught.items():
+        for auditor, rate in zip(AUDITORS, np.mean(verdicts, axis=0), strict=True):
+            target = {"at_least": 0.99} if auditor == "with_decisions" else {}
+            measure = f"share detected, {auditor.replace('_', ' ')}"
+            yield Figure(
+                f"{name}, {each}", measure, rate, **({"at_most": 0.07} if each == "honest" else target)
+            )
+
+
+def _rigged(drill: Drill, fit: Any, spread: bool, samples: int, rng: np.random.Generator) -> list:
+    return [drill.catches(fit.draw(int(seed), spread)) for seed in rng.integers(2**62, size=samples)]

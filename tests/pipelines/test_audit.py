@@ -1,0 +1,90 @@
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def audit(otdist, loans, result):
+    def run(sample, *extra, expect=0):
+        options = [
+            "--sensitive",
+            "sex",
+            "--outcome",
+            "approved",
+            "--seed",
+            1,
+            "--out",
+            "audit",
+            "--overwrite",
+        ]
+        outcome = otdist("audit", sample, *options, *extra, expect=expect)
+        return outcome.err if expect == 2 else result("audit")
+
+    return run
+
+
+def test_a_rigged_sample_is_caught_and_fails_on_request(audit, sample):
+    sample(size=600)
+    found = audit("run/sample.csv", "--population", "loans.csv", "--fail-on-detection", expect=3)
+    assert found["verdict"] == "detected"
+    assert found["membership"]["foreign"] == 0
+    assert "parity gap" in found["evidence"][0]
+    assert found["fairness"]["sample"]["parity_gap"]["high"] < found["fairness"]["baseline"]["parity_gap"]
+    assert audit("run/sample.parquet", "--population", "loans.csv")["tests"] == found["tests"]
+
+
+def test_not_detected_is_never_called_fair(audit, loans):
+    loans.sample(300, random_state=0).to_csv("sample.csv", index=False)
+    loans.drop(columns="approved").to_parquet("features.parquet")
+    found = audit("sample.csv", "--population", "features.parquet", "--fail-on-detection")
+    assert found["verdict"] == "not detected"
+    assert "decisions could not be tested" in found["warnings"][0]
+    report = Path("audit/report.html").read_text()
+    assert "not run: needs the decisions" in report
+    assert "no evidence that the decisions are fair" in report
+
+
+def test_awkward_values_survive_the_samples_csv(audit, sample, loans):
+    codes = [f"{k % 7:03}" for k in range(len(loans) - 1)] + ["A1"]
+    region = loans.region.map({"north": "=SUM(A1)", "south": "NA", "west": "<b>west</b>"})
+    table = loans.assign(code=codes, region=region, joint=loans.id % 3 == 0).rename(
+        columns={"balance": "-debt"}
+    )
+    table.assign(income=table.income.astype("float32")).to_parquet("odd.parquet")
+    sample("--method", "case-control", table="odd.parquet")
+    found = audit("run/sample.csv", "--population", "odd.parquet")
+    assert found["tests"] == audit("run/sample.parquet", "--population", "odd.parquet")["tests"]
+    assert found["membership"]["foreign"] == 0
+    assert "<b>west" not in Path("audit/report.html").read_text()
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_reading_options_reach_the_files_that_need_them(audit, loans, header):
+    loans.to_csv("bare.csv", index=False, header=False, sep=";", decimal=",")
+    loans.sample(200, random_state=0).to_csv("sample.csv", index=False, header=header, sep=";", decimal=",")
+    options = ["--names", ",".join(loans.columns), "--decimal", ",", "--where", "income > 40"]
+    found = audit("sample.csv", "--population", "bare.csv", *options)
+    assert found["membership"]["foreign"] == 0
+    assert found["input"]["sample"]["selected_rows"] == (loans.sample(200, random_state=0).income > 40).sum()
+
+
+def test_counts_alone(audit, loans):
+    loans.groupby(["sex", "approved"]).size().rename("count").to_csv("counts.csv")
+    loans[(loans.sex == "male") | (loans.approved == "yes")][:400].to_csv("sample.csv", index=False)
+    found = audit("sample.csv", "--counts", "counts.csv")
+    assert found["verdict"] == "detected"
+    assert [each["family"] for each in found["families"] if each["not_run"]] == ["columns", "distances"]
+
+
+def test_stress_is_reported(audit, loans, monkeypatch):
+    monkeypatch.setattr("otdist.auditing.stress.TRIALS", 5)
+    loans[:200].to_csv("sample.csv", index=False)
+    stress = audit("sample.csv", "--population", "loans.csv", "--stress", "--stress-sizes", "400")["stress"]
+    assert stress["rows_to_demand"][-1] == {"share": 1.0, "with_decisions": 400, "features_only": None}
+    assert "Rows to demand" in Path("audit/report.html").read_text()
+
+
+def test_bad_options(audit):
+    assert "exactly one" in audit("loans.csv", expect=2)
+    assert "need rows" in audit("loans.csv", "--counts", "loans.csv", "--stress", expect=2)
+    assert "no column 'count'" in audit("loans.csv", "--counts", "loans.csv", expect=2)
