@@ -44,7 +44,7 @@ class OutputFolder:
             raise InputError(f"{self.show(name)} exists: choose another --out, or pass --overwrite")
 
     @contextmanager
-    def writing(self, names: Sequence[str]) -> Iterator[None]:
+    def writing(self, names: Sequence[str], identity: str = "") -> Iterator[None]:
         """Hold the folder for a run that will write `names`; leave it as it was unless the run publishes."""
         if any(each.holds(self._location) for each in self._inputs):
             raise InputError(f"{self.show()} lies inside an input: choose another --out")

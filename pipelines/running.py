@@ -63,7 +63,7 @@ class Run:
     def output(self, names: Sequence[str]) -> OutputFolder:
         """Take the output folder for the rest of the run, in order to write `names` and result.json."""
         folder = OutputFolder(self._settings.out, self._settings.inputs, self._settings.overwrite)
-        self._closing.enter_context(folder.writing(names))
+        self._closing.enter_context(folder.writing(names, self._settings.identity))
         return folder
 
     def stage(

@@ -71,6 +71,11 @@ class JobSettings(BaseModel):
         """Everything that the job reads, and so must never replace."""
         return ()
 
+    @property
+    def identity(self) -> str:
+        """The settings that shape the result. A run resumes only from one with the same."""
+        return f"{type(self).__name__} {self.model_dump_json(exclude=set(JobSettings.model_fields))}"
+
     @field_validator("memory_limit")
     @classmethod
     def _is_a_size(cls, size: str | None) -> str | None:
