@@ -16,7 +16,7 @@ from otdist.execution.tasks import Executor
 from otdist.sampling.quotas import narrowed_gap
 
 from . import yardstick
-from .measure import Bench, Figure, timed
+from .measure import Bench, Figure, Kind, timed
 
 SIZE = 1000
 _SAMPLES_A_SEED = 50
@@ -42,7 +42,7 @@ def audit(bench: Bench) -> Iterator[Figure]:
         case = open_case(some, table, "population", question, Executor())
         yield from _rates(name, case, seeds=bench.sized(1, 20), samples=bench.sized(5, _SAMPLES_A_SEED))
         seconds, _ = timed(partial(otdist.audit, some, table, **vars(question)))
-        yield Figure(name, "seconds an audit", seconds)
+        yield Figure(name, "seconds an audit", seconds, Kind.TIME)
 
 
 def _populations(bench: Bench) -> dict[str, tuple[Table, Question]]:
@@ -75,11 +75,12 @@ def _rates(name: str, case: Case, seeds: int, samples: int) -> Iterator[Figure]:
             caught[each] += _rigged(drill, fit, _SAMPLERS[each][1], samples // 5, rng)
     for each, verdicts in caught.items():
         for auditor, rate in zip(AUDITORS, np.mean(verdicts, axis=0), strict=True):
-            target = {"at_least": 0.99} if auditor == "with_decisions" else {}
-            measure = f"share detected, {auditor.replace('_', ' ')}"
-            yield Figure(
-                f"{name}, {each}", measure, rate, **({"at_most": 0.07} if each == "honest" else target)
-            )
+            which, measure = f"{name}, {each}", f"share detected, {auditor.replace('_', ' ')}"
+            if each == "honest":
+                yield Figure(which, measure, rate, Kind.ERROR, at_most=0.07)
+            else:
+                least = 0.99 if auditor == "with_decisions" else None
+                yield Figure(which, measure, rate, Kind.SCORE, at_least=least)
 
 
 def _rigged(drill: Drill, fit: Any, spread: bool, samples: int, rng: np.random.Generator) -> list:

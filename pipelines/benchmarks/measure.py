@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any, NamedTuple, TypeVar
@@ -24,8 +25,32 @@ class Bench:
     """The folder with the public data sets, if there is one."""
     scratch: Path
 
-    def sized(self, smoke: Choice, standard: Choice) -> Choice:
-        return smoke if self.size == "smoke" else standard
+    def sized(self, smoke: Choice, standard: Choice, large: Choice | None = None) -> Choice:
+        return {"smoke": smoke, "standard": standard, "large": standard if large is None else large}[
+            self.size
+        ]
+
+
+class Kind(Enum):
+    """A figure's family, and which way is better. Only the ratios can regress."""
+
+    LEAD = "ratio", "higher"
+    """Against a peer or ourselves in the same run: times faster, or times closer."""
+    OVERHEAD = "ratio", "lower"
+    """The same, the other way up: time over a peer's, or growth."""
+    TIME = "time", "lower"
+    MEMORY = "memory", "lower"
+    COUNT = "count", "lower"
+    ERROR = "accuracy", "lower"
+    SCORE = "accuracy", "higher"
+    AGREEMENT = "accuracy", None
+    """Best at one value, such as a distance over its closed form."""
+    CONTEXT = "context", None
+    MODEL = "model", None
+    """Computed from measured costs, and not itself measured."""
+
+    def __init__(self, family: str, better: str | None) -> None:
+        self.family, self.better = family, better
 
 
 @dataclass(frozen=True)
@@ -33,8 +58,10 @@ class Figure:
     case: str
     measure: str
     value: float
+    kind: Kind
     at_least: float | None = None
     at_most: float | None = None
+    note: str = ""
 
     @property
     def target(self) -> str:

@@ -13,7 +13,7 @@ from otdist.slicing.directions import choose_directions
 
 from ..cluster import start_cluster
 from . import yardstick
-from .measure import Bench, Figure, run_on_small_workers, timed, warm
+from .measure import Bench, Figure, Kind, run_on_small_workers, timed, warm
 from .sampling import compare, large_workload
 from .stores import FEATURES, gaussian_store
 
@@ -29,9 +29,11 @@ def sliced(bench: Bench) -> Iterator[Figure]:
     for case, (clouds, target) in cases.items():
         their_time, theirs = warm(partial(ot.sliced_wasserstein_distance, *clouds, projections=axes.T), 1)
         our_time, ours = warm(partial(otdist.sliced_wasserstein, *clouds, directions=axes), 9)
-        yield Figure(case, "seconds", our_time)
-        yield Figure(case, "times faster than POT", their_time / our_time, at_least=target)
-        yield Figure(case, "relative difference from POT", abs(ours.value / theirs - 1), at_most=1e-3)
+        yield Figure(case, "seconds", our_time, Kind.TIME)
+        yield Figure(case, "times faster than POT", their_time / our_time, Kind.LEAD, at_least=target)
+        yield Figure(
+            case, "relative difference from POT", abs(ours.value / theirs - 1), Kind.ERROR, at_most=1e-3
+        )
 
 
 def subgradient(bench: Bench) -> Iterator[Figure]:
@@ -59,10 +61,16 @@ def subgradient(bench: Bench) -> Iterator[Figure]:
             their_time, (_, theirs) = warm(lambda: jax.block_until_ready(peer(*arrays)), 1)  # noqa: B023
             our_time, ours = warm(partial(otdist.sliced_subgradient, x, a, directions=axes), 9)
             case, target = f"{rows:,} rows, {slices} slices", 50 if (rows, slices) == (100_000, 100) else None
-            yield Figure(case, "times faster than POT with JAX", their_time / our_time, at_least=target)
-    yield Figure(case, "seconds", our_time)
+            yield Figure(
+                case, "times faster than POT with JAX", their_time / our_time, Kind.LEAD, at_least=target
+            )
+    yield Figure(case, "seconds", our_time, Kind.TIME)
     yield Figure(
-        case, "correlation of the gradients", np.corrcoef(theirs, ours.gradient)[0, 1], at_least=0.99
+        case,
+        "correlation of the gradients",
+        np.corrcoef(theirs, ours.gradient)[0, 1],
+        Kind.SCORE,
+        at_least=0.99,
     )
 
 
@@ -71,10 +79,10 @@ def fast_sbs_trees(bench: Bench) -> Iterator[Figure]:
     workload = make(0)
     their_time, theirs, our_time, ours = compare(workload, 0, slicing="trees")
     plain = yardstick.held_out(workload.x, yardstick.case_control(workload))
-    yield Figure(name, "seconds", our_time)
-    yield Figure(name, "times faster than the baseline", their_time / our_time, at_least=3)
-    yield Figure(name, "times closer than the baseline", theirs / ours)
-    yield Figure(name, "times closer than case-control", plain / ours, at_least=1)
+    yield Figure(name, "seconds", our_time, Kind.TIME)
+    yield Figure(name, "times faster than the baseline", their_time / our_time, Kind.LEAD, at_least=3)
+    yield Figure(name, "times closer than the baseline", theirs / ours, Kind.LEAD)
+    yield Figure(name, "times closer than case-control", plain / ours, Kind.LEAD, at_least=1)
 
 
 def _multiply(axes: np.ndarray, blocks: Blocks) -> int:
@@ -103,12 +111,19 @@ def distance_at_scale(bench: Bench) -> Iterator[Figure]:
     expected = (
         0.1 * np.abs(choose_directions("independent", 10**5, FEATURES, np.random.default_rng(0))[:, 0]).mean()
     )
-    yield Figure(case, "seconds to read and multiply", floor)
-    yield Figure(case, "library: time over that", seconds / floor, at_most=5)
+    yield Figure(case, "seconds to read and multiply", floor, Kind.TIME)
+    yield Figure(case, "library: time over that", seconds / floor, Kind.OVERHEAD, at_most=5)
     yield Figure(
-        case, "library: distance over the closed form", result.value / expected, at_least=0.9, at_most=1.1
+        case,
+        "library: distance over the closed form",
+        result.value / expected,
+        Kind.AGREEMENT,
+        at_least=0.9,
+        at_most=1.1,
     )
-    yield Figure(case, "library: error bound", result.error_bound)
-    yield Figure(case, "command: time over that, start-up included", usage.seconds / floor, at_most=5)
-    yield Figure(case, "command: driver's peak MB", usage.driver_megabytes)
-    yield Figure(case, "command: worker's peak MB", usage.worker_megabytes, at_most=768)
+    yield Figure(case, "library: error bound", result.error_bound, Kind.ERROR)
+    yield Figure(
+        case, "command: time over that, start-up included", usage.seconds / floor, Kind.OVERHEAD, at_most=5
+    )
+    yield Figure(case, "command: driver's peak MB", usage.driver_megabytes, Kind.MEMORY)
+    yield Figure(case, "command: worker's peak MB", usage.worker_megabytes, Kind.MEMORY, at_most=768)

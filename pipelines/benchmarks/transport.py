@@ -12,7 +12,7 @@ import otdist
 from otdist.transport.geometry import Geometry
 
 from ..cluster import start_cluster
-from .measure import Bench, Figure, timed, warm
+from .measure import Bench, Figure, Kind, timed, warm
 from .stores import FEATURES, gaussian_store
 
 TOLERANCE = 1e-4
@@ -56,14 +56,15 @@ def sinkhorn(bench: Bench) -> Iterator[Figure]:
         costs, case = cdist(x, y, "sqeuclidean"), f"d = {width}"
         epsilon, main = 0.01 * float(costs.mean()), width == 16
         seconds, ours = warm(partial(otdist.sinkhorn, x, y, epsilon=epsilon, tolerance=TOLERANCE), 5)
-        yield Figure(case, "seconds", seconds)
-        yield Figure(case, "sweeps", ours.iterations)
+        yield Figure(case, "seconds", seconds, Kind.TIME)
+        yield Figure(case, "sweeps", ours.iterations, Kind.COUNT)
         plan = np.exp((np.add.outer(ours.f, ours.g) - costs) / epsilon) / costs.size
-        yield Figure(case, "marginal error", _marginal_error(plan), at_most=TOLERANCE)
+        yield Figure(case, "marginal error", _marginal_error(plan), Kind.ERROR, at_most=TOLERANCE)
         yield Figure(
             case,
             "ns a pair and sweep on one core",
             _sweep_nanoseconds(x, y, epsilon),
+            Kind.TIME,
             at_most=0.8 if main else None,
         )
 
@@ -79,8 +80,8 @@ def sinkhorn(bench: Bench) -> Iterator[Figure]:
             error = float(np.nan_to_num(_marginal_error(plan), nan=2))
             peers[name] = (their_time, error, target if error < 10 * TOLERANCE else None)
         for name, (their_time, error, least) in peers.items():
-            yield Figure(case, f"times faster than {name}", their_time / seconds, at_least=least)
-            yield Figure(case, f"marginal error of {name}", error)
+            yield Figure(case, f"times faster than {name}", their_time / seconds, Kind.LEAD, at_least=least)
+            yield Figure(case, f"marginal error of {name}", error, Kind.CONTEXT)
 
 
 def _sweep_nanoseconds(x: np.ndarray, y: np.ndarray, epsilon: float) -> float:
@@ -114,10 +115,14 @@ def sinkhorn_batch(bench: Bench) -> Iterator[Figure]:
             batched,
         ]
         their_time, theirs = min((warm(peer, 1) for peer in peers), key=lambda run: run[0])
-    yield Figure(case, "seconds", seconds)
-    yield Figure(case, "times faster than POT's fastest", their_time / seconds, at_least=20)
+    yield Figure(case, "seconds", seconds, Kind.TIME)
+    yield Figure(case, "times faster than POT's fastest", their_time / seconds, Kind.LEAD, at_least=20)
     yield Figure(
-        case, "median relative difference from POT", np.median(np.abs(ours.cost / theirs - 1)), at_most=1e-3
+        case,
+        "median relative difference from POT",
+        np.median(np.abs(ours.cost / theirs - 1)),
+        Kind.ERROR,
+        at_most=1e-3,
     )
 
 
@@ -132,10 +137,16 @@ def sinkhorn_at_scale(bench: Bench) -> Iterator[Figure]:
         seconds, result = timed(partial(solve, store, client=client))
         peak = max(client.run(_peak_megabytes).values())
     case = f"{rows:,} x 256"
-    yield Figure(case, "seconds", seconds)
-    yield Figure(case, "full passes, with the one that checks and subsamples", result.passes + 1, at_most=10)
-    yield Figure(case, "marginal error", result.marginal_error, at_most=1e-3)
-    yield Figure(case, "worker's peak MB", peak, at_most=768)
+    yield Figure(case, "seconds", seconds, Kind.TIME)
+    yield Figure(
+        case,
+        "full passes, with the one that checks and subsamples",
+        result.passes + 1,
+        Kind.COUNT,
+        at_most=10,
+    )
+    yield Figure(case, "marginal error", result.marginal_error, Kind.ERROR, at_most=1e-3)
+    yield Figure(case, "worker's peak MB", peak, Kind.MEMORY, at_most=768)
 
 
 def _peak_megabytes(dask_worker: Any) -> float:

@@ -93,7 +93,14 @@ def _stages(settings: BenchmarkSettings, run: Run) -> Summary:
         measured = [(name, each) for name in settings.suites for each in run.stage(_suite(name), bench)]
     run.warnings += [f"{name}, {f.case}: {f.measure} missed its target" for name, f in measured if not f.met]
     rows = [
-        {"suite": name, **asdict(f), "value": float(f.value), "target": f.target, "met": bool(f.met)}
+        {
+            "suite": name,
+            **asdict(f),
+            "kind": f.kind.family,
+            "value": float(f.value),
+            "target": f.target,
+            "met": bool(f.met),
+        }
         for name, f in measured
     ]
     result = run.record(

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from otdist_pipelines.benchmarks.measure import Figure
+from otdist_pipelines.benchmarks.measure import Figure, Kind
 from otdist_pipelines.jobs.benchmark import SUITES
 
 
@@ -21,4 +21,4 @@ def test_an_unknown_suite_is_refused(otdist):
 
 @pytest.mark.parametrize(("value", "met"), [(1, False), (2, True), (5, True), (6, False), (math.nan, False)])
 def test_a_figure_knows_whether_it_met_its_target(value, met):
-    assert Figure("case", "measure", value, at_least=2, at_most=5).met == met
+    assert Figure("case", "measure", value, Kind.LEAD, at_least=2, at_most=5).met == met
