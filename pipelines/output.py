@@ -12,15 +12,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from glob import has_magic
 from typing import IO, Any
 
-import locket
-
 from otdist.data.location import Location
+from otdist.data.locking import locked
+from otdist.data.versions import identity_of
 from otdist.errors import InputError
+
+from .staging import UNFINISHED, staging, take_back
 
 RESULT = "result.json"
 REPORT = "report.html"
-_UNFINISHED = ".otdist-unfinished"
-_LOCK = ".otdist-lock"
 
 
 class OutputFolder:
@@ -44,24 +44,36 @@ class OutputFolder:
             raise InputError(f"{self.show(name)} exists: choose another --out, or pass --overwrite")
 
     @contextmanager
-    def writing(self, names: Sequence[str], identity: str = "") -> Iterator[None]:
-        """Hold the folder for a run that will write `names`; leave it as it was unless the run publishes."""
+    def writing(self, names: Sequence[str], identity: str | None = None) -> Iterator[None]:
+        """Hold the folder for a run that will write `names`.
+
+        `identity` is what a later run must share to resume this one. Without one, nothing is saved for that.
+        """
         if any(each.holds(self._location) for each in self._inputs):
             raise InputError(f"{self.show()} lies inside an input: choose another --out")
-        for name in (RESULT, *names):
-            self.check(name)
         with ExitStack() as undo:
+            self._files.invalidate_cache()
             if not self._files.exists(self._root):
                 self._create()
                 undo.callback(self._remove_if_empty)
             elif self._files.isfile(self._root):
                 raise InputError(f"--out must be a folder, but {self._shown} is a file")
-            if self._location.is_local:
-                undo.enter_context(self._locked())
-            self._remove(_UNFINISHED)
-            undo.callback(self._remove, _UNFINISHED)
-            self._files.makedirs(self._path(_UNFINISHED), exist_ok=True)
+            self._check_lock = undo.enter_context(locked(self._location))
+            unfinished = self._location.at(self._path(UNFINISHED))
+            self._withdraw(take_back(unfinished, RESULT))
+            for name in (RESULT, *names):
+                self.check(name)
+            undo.enter_context(
+                staging(unfinished, identity and identity_of(identity, self._inputs), self.show())
+            )
             yield
+
+    def _withdraw(self, names: list[str]) -> None:
+        """Remove the files that a run had published when it was stopped short of result.json."""
+        if names and not self._files.exists(self._path(RESULT)):
+            for name in self._present(names):
+                self._remove(name)
+        self._remove(f"{UNFINISHED}/{RESULT}")
 
     def url(self, name: str) -> str:
         """Where to write a store that is to be published as `name`."""
@@ -69,13 +81,15 @@ class OutputFolder:
 
     def scratch(self, name: str) -> str:
         """Where to write a store that workers can reach, and that ends with the run."""
-        return self._location.at(self._path(_UNFINISHED, f"scratch-{name}")).url
+        return self._location.at(self._path(UNFINISHED, f"scratch-{name}")).url
 
     def open(self, name: str) -> IO[bytes]:
         """A new file that is to be published as `name`."""
         return self._files.open(self._claim(name), "wb")
 
     def publish(self, result: dict[str, Any]) -> None:
+        self._check_lock()
+        self._files.invalidate_cache()
         files = sorted(self._written)
         for name in files:
             self.check(name)
@@ -85,7 +99,7 @@ class OutputFolder:
         for name in (RESULT, *files, *self._earlier_files()):
             self._remove(name)
         for name in (*files, RESULT):
-            self._files.mv(self._path(_UNFINISHED, name), self._path(name), recursive=True)
+            self._files.mv(self._path(UNFINISHED, name), self._path(name), recursive=True)
 
     def _path(self, *names: str) -> str:
         return posixpath.join(self._root, *names)
@@ -94,7 +108,7 @@ class OutputFolder:
         self.check(name)
         if name not in self._written:
             self._written.append(name)
-        return self._path(_UNFINISHED, name)
+        return self._path(UNFINISHED, name)
 
     def _holds_input(self, name: str) -> bool:
         return any(map(self._location.at(self._path(name)).holds, self._inputs))
@@ -102,11 +116,13 @@ class OutputFolder:
     def _earlier_files(self) -> list[str]:
         """What the previous run says it wrote here, which would pass for this run's if it stayed."""
         try:
-            listed = json.loads(self._files.cat_file(self._path(RESULT)))["files"]
-            present = [posixpath.basename(path) for path in self._files.ls(self._root, detail=False)]
-            return [name for name in present if name in listed and not self._holds_input(name)]
+            return self._present(json.loads(self._files.cat_file(self._path(RESULT)))["files"])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return []
+
+    def _present(self, listed: list[str]) -> list[str]:
+        present = [posixpath.basename(path) for path in self._files.ls(self._root, detail=False)]
+        return [name for name in present if name in listed and not self._holds_input(name)]
 
     def _create(self) -> None:
         try:
@@ -122,19 +138,6 @@ class OutputFolder:
         if self._location.is_local:
             with suppress(OSError):
                 self._files.rmdir(self._root)
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        lock = locket.lock_file(self._path(_LOCK), timeout=0)
-        try:
-            lock.acquire()
-        except locket.LockError:
-            raise InputError(f"another run is writing to {self.show()}: choose another --out") from None
-        try:
-            yield
-        finally:
-            self._remove(_LOCK)
-            lock.release()
 
 
 def _matches(pattern: Location) -> list[Location]:

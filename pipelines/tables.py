@@ -1,6 +1,7 @@
 """Reading a job's table, and describing it in result.json."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -13,9 +14,10 @@ from otdist.data.matching import check_kinds, own_names
 from otdist.data.names import resolve
 from otdist.data.read_options import ReadOptions
 from otdist.data.selection import Selection
+from otdist.data.store import open_store
 from otdist.data.table import Kind, Table
 from otdist.data.typed_input import parts_of
-from otdist.errors import InputError
+from otdist.errors import InputError, StoreError
 
 from .output import OutputFolder
 
@@ -36,10 +38,17 @@ def read_table(
     first, *others = find_inputs(tables)
     check_names(column_names(first, options))
     if first.table is None or others:
-        return ingest(tables, output.url(store), options)
+        return ingest_once(tables, output.url(store), options)
     if options != ReadOptions():
         raise InputError("The options for reading CSV do not apply to a store or an array: leave them out")
     return first.table
+
+
+def ingest_once(tables: Sequence[str], url: str, options: ReadOptions) -> Table:
+    """Into a run's unfinished folder, where a finished store can only be this run's from before an interruption."""
+    with suppress(StoreError):
+        return open_store(url)
+    return ingest(tables, url, options, overwrite=True)
 
 
 def read_reference_table(

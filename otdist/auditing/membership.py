@@ -1,7 +1,6 @@
 """Look up every row of the sample in the population."""
 
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -38,10 +37,8 @@ def look_up_rows(
     order = np.argsort(digests, kind="stable")
     distinct, first, copies = np.unique(digests[order], return_index=True, return_counts=True)
     found = np.zeros(len(distinct), np.int64)
-    for matches in scan_chunks(
-        "Looking up rows", population, len(names), executor, _match, _join, (schema, distinct)
-    ):
-        np.add.at(found, *matches)
+    state = schema, distinct
+    np.add.at(found, *scan_chunks("Looking up rows", population, len(names), executor, _match, _join, state))
     available = np.repeat(found, copies)
     impossible = np.sort(order[np.arange(len(order)) - np.repeat(first, copies) >= available])
     foreign = np.sort(order[available == 0])
@@ -61,8 +58,8 @@ def _altered_columns(
 ) -> tuple[tuple[str, int], ...]:
     columns = _digests(foreign, schema)
     state = (schema, np.sort(columns.sum(axis=0) - columns, axis=1))
-    parts = scan_chunks("Explaining rows", population, len(schema), executor, _near, np.logical_or, state)
-    counts = reduce(np.logical_or, parts).sum(axis=1).tolist()
+    near = scan_chunks("Explaining rows", population, len(schema), executor, _near, np.logical_or, state)
+    counts = near.sum(axis=1).tolist()
     return tuple(
         sorted((each for each in zip(schema.names, counts, strict=True) if each[1]), key=lambda e: -e[1])
     )
@@ -85,7 +82,8 @@ def _match(population: Selection, chunk: int, state: tuple[pa.Schema, np.ndarray
 
 
 def _join(first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
-    return tuple(map(np.append, first, second))
+    places, which = np.unique(np.append(first[0], second[0]), return_inverse=True)
+    return places, np.bincount(which, np.append(first[1], second[1]), len(places)).astype(np.int64)
 
 
 def _near(population: Selection, chunk: int, state: tuple[pa.Schema, np.ndarray]) -> np.ndarray:

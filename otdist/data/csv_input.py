@@ -74,13 +74,15 @@ class CsvInput:
                 break
         return totals
 
-    def batches(self, fields: Sequence[Field]) -> Iterator[list[pa.Array]]:
+    def batches(self, fields: Sequence[Field], skipped: int) -> Iterator[list[pa.Array]]:
         def convert_block(cells: dict[str, pa.Array]) -> list[pa.Array]:
             return [convert(cells[field.name], field, self.options.decimal) for field in fields]
 
-        return (arrays for _, arrays in self._map("Writing the store", convert_block))
+        return (arrays for _, arrays in self._map("Writing the store", convert_block, skipped))
 
-    def _map(self, stage: str, work: Callable[[dict[str, pa.Array]], T]) -> Iterator[tuple[CsvFile, T]]:
+    def _map(
+        self, stage: str, work: Callable[[dict[str, pa.Array]], T], skipped: int = 0
+    ) -> Iterator[tuple[CsvFile, T]]:
         """Work on every block's cells, a few blocks at a time, giving results in order."""
 
         def run(file: CsvFile, block: Block) -> tuple[CsvFile, T]:
@@ -90,10 +92,11 @@ class CsvInput:
 
         running: deque[Future[tuple[CsvFile, T]]] = deque()
         with progress.stage(stage, self.size) as advance, ThreadPoolExecutor(_THREADS) as pool:
-            for file in self.files:
-                for block in file.blocks():
+            blocks = ((file, block) for file in self.files for block in file.blocks())
+            for number, (file, block) in enumerate(blocks):
+                if number >= skipped:
                     running.append(pool.submit(run, file, block))
-                    if len(running) > _THREADS:
-                        yield running.popleft().result()
-                    advance(block.size)
+                if len(running) > _THREADS:
+                    yield running.popleft().result()
+                advance(block.size)
             yield from (future.result() for future in running)

@@ -9,12 +9,14 @@ import pyarrow as pa
 
 from ..errors import InputError
 from .csv_input import CsvInput
+from .destination import destination
 from .inputs import find_inputs
 from .location import Location, PathOrUrl
 from .read_options import ReadOptions
-from .store import Store
-from .store_writer import check_destination, write_batches
+from .store import Store, open_store
+from .store_writer import write_batches
 from .typed_input import Part, TypedInput, parts_of
+from .versions import identity_of
 
 _DEFAULTS = ReadOptions()
 
@@ -28,47 +30,40 @@ def ingest(
 ) -> Store:
     """Stream CSV, Parquet, `.npy` or Zarr files with the same columns into one store at `out`.
 
-    With `overwrite`, the whole input is checked before the existing store is touched.
+    With `overwrite`, the existing store stays whole until the new one is. An interrupted call with the same
+    files and options goes on from the chunks that it finished.
     """
     inputs = find_inputs([tables] if isinstance(tables, str | os.PathLike) else tables)
-    destination = Location.of(out)
-    replacing = check_destination(destination, overwrite, (item.location for item in inputs))
+    place, locations = Location.of(out), [item.location for item in inputs]
     text = [item.location for item in inputs if item.table is None and not item.is_parquet]
-    if not text:
-        return _write_typed(TypedInput(parts_of(inputs), options), destination, replacing)
-    if len(text) < len(inputs):
+    if 0 < len(text) < len(inputs):
         raise InputError(f"{text[0]} is text and other inputs are not. Ingest it alone, then with the rest.")
-    source = CsvInput(text, options)
-    fields = source.survey()
-    try:
-        return write_batches(fields, source.batches(fields), destination)
-    except pa.ArrowInvalid as error:
-        raise InputError(f"The table changed after it was checked: {error}") from None
+    identity = identity_of((options, [item.partition for item in inputs]), locations)
+    with destination(place, overwrite, locations, identity) as to:
+        source = CsvInput(text, options) if text else TypedInput(parts_of(inputs), options)
+        try:
+            write_batches(source.survey, source.batches, to, identity)
+        except pa.ArrowInvalid as error:
+            raise InputError(f"The table changed after it was checked: {error}") from None
+    return open_store(place.url)
 
 
 def write_store(batches: Iterable[pa.RecordBatch], out: PathOrUrl, *, overwrite: bool = False) -> Store:
     """Write batches of one schema to a store at `out`.
 
-    Batches that hold strings or replace a store are needed twice, so they wait in a temporary file.
+    Batches that hold strings are needed twice, so they wait in a temporary file.
     """
-    destination = Location.of(out)
-    replacing = check_destination(destination, overwrite)
-    rest = iter(batches)
-    if (first := next(rest, None)) is None:
-        raise InputError("The table has no rows.")
-    schema = first.schema
-    checked = _of_schema(chain([first], rest), schema)
-    source = TypedInput([Part("The table", schema, None, lambda: checked)], _DEFAULTS)
-    if not (replacing or source.has_words):
-        return _write_typed(source, destination, replacing)
-    with tempfile.TemporaryDirectory(prefix="otdist-") as folder:
-        source = TypedInput([_spooled(checked, schema, os.path.join(folder, "batches.arrow"))], _DEFAULTS)
-        return _write_typed(source, destination, replacing)
-
-
-def _write_typed(source: TypedInput, out: Location, replacing: bool) -> Store:
-    fields = source.survey() if replacing or source.has_words else source.declared_fields()
-    return write_batches(fields, source.batches(), out)
+    place, rest = Location.of(out), iter(batches)
+    with destination(place, overwrite) as to, tempfile.TemporaryDirectory(prefix="otdist-") as folder:
+        if (first := next(rest, None)) is None:
+            raise InputError("The table has no rows.")
+        schema = first.schema
+        checked = _of_schema(chain([first], rest), schema)
+        source = TypedInput([Part("The table", schema, None, lambda: checked)], _DEFAULTS)
+        if source.has_words:
+            source = TypedInput([_spooled(checked, schema, os.path.join(folder, "batches.arrow"))], _DEFAULTS)
+        write_batches(source.survey, source.batches, to)
+    return open_store(place.url)
 
 
 def _of_schema(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:

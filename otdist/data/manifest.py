@@ -108,7 +108,7 @@ def describe(field: Field) -> dict[str, Any]:
     return entry | {"type": str(field.type)}
 
 
-def _field(entry: dict[str, Any]) -> Field:
+def described_field(entry: dict[str, Any]) -> Field:
     if entry["kind"] == "category":
         return category(entry["name"], entry["levels"])
     arrow = pa.type_for_alias(entry["type"])
@@ -135,7 +135,11 @@ def root_metadata(location: Location) -> dict[str, Any]:
 def is_store(location: Location) -> bool:
     """Whether otdist began a store here, finished or not."""
     marked = root_metadata(location).get("attributes") == {"otdist": "store"}
-    return marked or location.fs.exists(f"{location.path}/{MANIFEST}")
+    return marked or is_finished(location)
+
+
+def is_finished(location: Location) -> bool:
+    return bool(location.fs.exists(f"{location.path}/{MANIFEST}"))
 
 
 def load_manifest(location: Location) -> Manifest:
@@ -148,7 +152,7 @@ def load_manifest(location: Location) -> Manifest:
         raise damaged(location, "its checksums do not match its manifest")
     columns = body["columns"]
     return Manifest(
-        fields=tuple(map(_field, columns)),
+        fields=tuple(map(described_field, columns)),
         arrays=tuple(column["array"] for column in columns),
         statistics=tuple(column["statistics"] for column in columns),
         rows=body["rows"],
@@ -165,7 +169,7 @@ def _verified_body(location: Location) -> dict[str, Any]:
         if not is_store(location):
             raise StoreError(f"There is no store at {location}. Make one with `otdist ingest`.") from None
         raise StoreError(
-            f"The store {location} is unfinished: it has no manifest. Ingest it again with --overwrite."
+            f"The store {location} is unfinished: it has no manifest. Run the same ingest again."
         ) from None
     except (ValueError, KeyError, TypeError):
         raise damaged(location, "its manifest cannot be read") from None

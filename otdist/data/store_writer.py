@@ -1,9 +1,9 @@
 """Writing a store: a marker first, then the chunks, and the manifest last. Nothing is renamed."""
 
-import contextlib
 import posixpath
-import re
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,105 +12,78 @@ import pyarrow as pa
 from ..errors import InputError
 from . import manifest as layout
 from .chunks import ChunkCodec
+from .destination import Destination, clear
 from .location import Location
 from .schema import Field, rows_per_chunk
-from .store import Store, open_store
+from .store_progress import PROGRESS, Progress
 
-_STORE_FILE = re.compile(r"(.+/)?(zarr\.json|\.[^/]+)|.+/c/\d+")
-
-
-def check_destination(out: Location, overwrite: bool, inputs: Iterable[Location] = ()) -> bool:
-    """Refuse a destination where writing would lose something; say whether a store is to be replaced."""
-    for source in inputs:
-        if out.holds(source) or source.holds(out):
-            raise InputError(f"The store {out} would overwrite or alter its input, {source}. Change --out.")
-    if not out.fs.exists(out.path) or (out.fs.isdir(out.path) and not out.fs.ls(out.path)):
-        return False
-    if not layout.is_store(out):
-        raise InputError(
-            f"{out} exists and is not a store, so even --overwrite leaves it alone. Change --out."
-        )
-    if not overwrite:
-        raise InputError(f"There is already a store at {out}. Pass --overwrite to replace it.")
-    for path in out.fs.find(out.path):
-        if not _STORE_FILE.fullmatch(key := posixpath.relpath(path, out.path)):
-            raise InputError(f"{out} holds {key}, which is no part of a store. Move it, or change --out.")
-    return True
+Batches = Callable[[Sequence[Field], int], Iterable[Sequence[pa.Array]]]
+"""Gives the input's batches as these fields, less that many at the start."""
 
 
-def write_batches(fields: Sequence[Field], batches: Iterable[Sequence[pa.Array]], out: Location) -> Store:
-    """Write to a destination that has passed `check_destination`. A failure leaves no store there."""
-    existed = out.fs.exists(out.path)
-    writer = _Writer(fields, out)
-    try:
-        _clear(out)
+def write_batches(
+    survey: Callable[[], Sequence[Field]], batches: Batches, to: Destination, identity: str | None = None
+) -> None:
+    """Write a store, or the rest of one. `survey` decides the columns."""
+    progress = to.progress or _fresh(tuple(survey()), identity)
+    writer = _Writer(progress, to.place)
+    if not to.progress:
+        clear(to.place)
         writer.put({layout.ROOT: layout.group_metadata({"otdist": "store"})})
-        for chunk in _chunks((writer.conform(batch) for batch in batches), writer.chunk_rows):
-            writer.append(chunk)
-        writer.finish()
-    except BaseException:
-        with contextlib.suppress(OSError):
-            _clear(out)
-            out.fs.rm_file(f"{out.path}/{layout.ROOT}")
-            if out.is_local and not existed:
-                out.fs.rmdir(out.path)
-        raise
-    return open_store(out.url)
+    rest = map(writer.conform, batches(progress.fields, progress.batches))
+    for chunk in _chunks(rest, progress):
+        if identity and to.pace.is_due:
+            started = time.monotonic()
+            writer.put({PROGRESS: progress.document()})
+            to.pace.saved(started)
+        writer.append(chunk)
+    writer.finish()
 
 
-def _clear(out: Location) -> None:
-    """Remove all but the marker, the manifest first, so that what an interruption leaves is unfinished."""
-    fs = out.fs
-    fs.invalidate_cache()
-    if fs.exists(manifest := f"{out.path}/{layout.MANIFEST}"):
-        fs.rm_file(manifest)
-    for path in fs.ls(out.path, detail=False) if fs.isdir(out.path) else ():
-        if posixpath.basename(path) != layout.ROOT:
-            fs.rm(path, recursive=True)
+def _fresh(fields: tuple[Field, ...], identity: str | None) -> Progress:
+    chunk_rows = rows_per_chunk(sum(field.row_bytes for field in fields))
+    return Progress(identity, fields, chunk_rows, tuple({"missing": 0} for _ in fields))
 
 
-def _chunks(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
+def _chunks(batches: Iterable[pa.RecordBatch], progress: Progress) -> Iterator[pa.Table]:
+    """Whenever a chunk is given, `progress` has the place in the input at which it starts."""
     held: list[pa.RecordBatch] = []
-    missing = size
-    for batch in batches:
-        while len(batch):
-            held.append(batch[:missing])
-            batch = batch[len(held[-1]) :]
-            missing -= len(held[-1])
+    missing, offset = progress.chunk_rows, progress.offset
+    for number, batch in enumerate(batches, progress.batches):
+        while offset < len(batch):
+            held.append(batch[offset : offset + missing])
+            offset, missing = offset + len(held[-1]), missing - len(held[-1])
             if not missing:
                 yield pa.Table.from_batches(held)
-                held, missing = [], size
+                progress.batches, progress.offset = number, offset
+                held, missing = [], progress.chunk_rows
+        offset = 0
     if held:
         yield pa.Table.from_batches(held)
 
 
 class _Writer:
-    def __init__(self, fields: Sequence[Field], out: Location) -> None:
-        self.fields, self.out, self.fs, self.root = tuple(fields), out, out.fs, out.path
-        self.codecs = [ChunkCodec(field) for field in fields]
-        self.arrays = layout.array_names(fields)
-        self.chunk_rows = rows_per_chunk(sum(field.row_bytes for field in fields))
-        self.statistics: tuple[dict[str, Any], ...] = tuple({"missing": 0} for _ in fields)
-        self.checksums: list[np.ndarray] = []
+    def __init__(self, progress: Progress, out: Location) -> None:
+        self.progress, self.fields, self.fs, self.root = progress, progress.fields, out.fs, out.path
+        self.codecs = [ChunkCodec(field) for field in self.fields]
+        self.arrays = layout.array_names(self.fields)
+        self.chunk_rows, self.statistics = progress.chunk_rows, progress.statistics
+        self.checksums = progress.checksums
         self.folders: set[str] = set()
-        self.rows = 0
 
     def put(self, files: dict[str, bytes]) -> None:
         paths = {f"{self.root}/{key}": data for key, data in files.items()}
-        try:
-            for folder in {posixpath.dirname(path) for path in paths} - self.folders:
-                self.fs.makedirs(folder, exist_ok=True)
-                self.folders.add(folder)
-            self.fs.pipe(paths)
-        except OSError as error:
-            raise InputError(f"Cannot write the store {self.out}: {error}") from None
+        for folder in {posixpath.dirname(path) for path in paths} - self.folders:
+            self.fs.makedirs(folder, exist_ok=True)
+            self.folders.add(folder)
+        self.fs.pipe(paths)
 
     def conform(self, arrays: Sequence[pa.Array]) -> pa.RecordBatch:
         conformed = [codec.conform(array) for codec, array in zip(self.codecs, arrays, strict=True)]
         return pa.RecordBatch.from_arrays(conformed, list(self.arrays))
 
     def append(self, chunk: pa.Table) -> None:
-        length = self.chunk_rows if self.rows else len(chunk)
+        length = self.chunk_rows if self.progress.rows else len(chunk)
         checksums = np.full((len(self.fields), 2), layout.NO_CHUNK, "<u8")
         files = {}
         for index, (codec, column) in enumerate(zip(self.codecs, chunk.columns, strict=True)):
@@ -130,10 +103,10 @@ class _Writer:
                 checksums[index, 1] = layout.checksum(data)
         self.put(files)
         self.checksums.append(checksums)
-        self.rows += len(chunk)
+        self.progress.rows += len(chunk)
 
     def finish(self) -> None:
-        if not self.rows:
+        if not self.progress.rows:
             raise InputError("The table has no rows.")
         checksums = np.stack(self.checksums)
         size = checksums.size
@@ -146,12 +119,14 @@ class _Writer:
             }
         )
         manifest = layout.Manifest(
-            self.fields, self.arrays, self.statistics, self.rows, self.chunk_rows, checksums
+            self.fields, self.arrays, self.statistics, self.progress.rows, self.chunk_rows, checksums
         )
         self.put({layout.MANIFEST: manifest.document()})
+        with suppress(FileNotFoundError):
+            self.fs.rm_file(f"{self.root}/{PROGRESS}")
 
     def _array_metadata(self) -> Iterator[tuple[str, bytes]]:
-        shape = self.rows, self.chunk_rows
+        shape = self.progress.rows, self.chunk_rows
         for codec, array, statistics in zip(self.codecs, self.arrays, self.statistics, strict=True):
             about = layout.describe(codec.field)
             yield f"{array}/zarr.json", layout.array_metadata(codec.dtype, codec.fill, *shape, about)

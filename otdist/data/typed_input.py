@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -104,13 +105,11 @@ class TypedInput:
                 ) from None
         return common
 
-    def declared_fields(self) -> list[Field]:
-        """The fields as far as the schema tells, which is all the way unless it `has_words`."""
-        return [Field(name, arrow) for name, arrow in zip(self.names, self.types, strict=True)]
-
     def survey(self) -> list[Field]:
-        """Read everything, raising whatever is wrong with it, and tell categories from text."""
-        fields = self.declared_fields()
+        """The fields. Only strings need reading for that, to tell categories from text."""
+        fields = [Field(name, arrow) for name, arrow in zip(self.names, self.types, strict=True)]
+        if not self.has_words:
+            return fields
         words = {index: Words(set()) for index, field in enumerate(fields) if field.kind == "text"}
         rows = 0
         for arrays in self._read("Checking the table"):
@@ -123,8 +122,8 @@ class TypedInput:
             words[index].field(field.name) if index in words else field for index, field in enumerate(fields)
         ]
 
-    def batches(self) -> Iterator[list[pa.Array]]:
-        return self._read("Writing the store")
+    def batches(self, fields: Sequence[Field], skipped: int) -> Iterator[list[pa.Array]]:
+        return islice(self._read("Writing the store"), skipped, None)
 
     def _read(self, stage: str) -> Iterator[list[pa.Array]]:
         with progress.stage(stage, sum(part.rows or 0 for part in self.parts) or None) as advance:

@@ -14,7 +14,7 @@ from ..execution.fold import Blocks, Rows
 from ..execution.tasks import Executor
 from ..kernels.cpu.picking import keep_at_rates
 from ..randomness import row_key
-from ..slicing.fine import packed
+from ..slicing.fine import add_packed, packed
 from .scheme import Scheme, Watched
 
 SUBSAMPLE_ROWS = 4096
@@ -93,11 +93,8 @@ def summarise(selection: Selection, profile: Profile, scheme: Scheme, executor: 
     sources = [scheme.encoding.points(selection)]
     if coded := [*([scheme.by] if scheme.by else []), *plan.recounted]:
         sources.append(Codes(selection, [(own[each.name], each.values or ()) for each in coded]))
-    histogram, kept, counts = np.zeros(scheme.shape), [], _no_counts(plan)
-    for partial in Rows(executor, *sources).scan("counting rows", _count, plan):
-        histogram.ravel()[partial.places] += partial.mass
-        kept += partial.kept
-        counts = list(map(np.add, counts, partial.counts))
+    nothing: tuple = np.zeros(scheme.shape), [], _no_counts(plan)
+    histogram, kept, counts = Rows(executor, *sources).fold("counting rows", _count, plan, _merge, nothing)
     recounts = {each.name: found for each, found in zip(plan.recounted, counts, strict=True)}
     tallies = {
         each.name: _tally(each, profile[each.name], recounts.get(each.name)) for each in scheme.columns
@@ -147,6 +144,15 @@ def _count(plan: _Plan, blocks: Blocks) -> _Partial:
         for total, column in zip(counts, codes, strict=True):
             total += np.bincount(column, minlength=len(total))
     return _Partial(*packed(histogram), kept, counts)
+
+
+def _merge(total: tuple, part: _Partial) -> tuple:
+    histogram, kept, counts = total
+    return (
+        add_packed(histogram, (part.places, part.mass)),
+        kept + part.kept,
+        list(map(np.add, counts, part.counts)),
+    )
 
 
 def _tally(watched: Watched, column: ColumnProfile, recount: np.ndarray | None) -> Tally:

@@ -3,18 +3,18 @@
 Runs, blocks and the order of merging follow from the data alone, so no result depends on the cluster.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from .. import progress
 from ..data.points import DaskSource
 from ..data.source import MemorySource, Source, block_rows
+from .checkpoints import digest
+from .passes import run_pass
 from .tasks import Executor
 
-Partial = TypeVar("Partial")
 Blocks = Iterator[tuple[Any, ...]]
 """What a task scans: for each block, the number of its first row and then one array a source."""
 
@@ -48,29 +48,29 @@ class Rows:
     def fold(
         self,
         stage: str,
-        task: Callable[[Any, Blocks], Partial],
+        task: Callable[[Any, Blocks], Any],
         state: Any = None,
-        merge: Callable[[Partial, Partial], Partial] = add,
-    ) -> Partial:
-        """Merge `task(state, blocks)` over all runs."""
-        return reduce(merge, self.scan(stage, task, state))
-
-    def scan(
-        self, stage: str, task: Callable[[Any, Blocks], Partial], state: Any = None
-    ) -> Iterator[Partial]:
-        """Yield `task(state, blocks)` for each run, in order."""
+        merge: Callable[[Any, Any], Any] = add,
+        total: Any = None,
+    ) -> Any:
+        """Merge `task(state, blocks)` over all runs, in order, into `total` or else into the first of them."""
         self.passes += 1
         runs = [(start, min(start + self.run, self.count)) for start in range(0, self.count, self.run)]
         # Sources that workers read for themselves travel once, with the state.
         readable = [None if self._is_sent(source) else source for source in self.sources]
-        arguments = ((*run, *(self._part(stage, k, *run) for k in range(len(readable)))) for run in runs)
-        partials = self.executor.map(
-            stage, _scan_run, (task, state, readable, self.block), arguments, alone=len(runs) == 1
-        )
-        with progress.stage(stage.capitalize(), self.count) as advance:
-            for (start, stop), partial in zip(runs, partials, strict=True):
-                advance(stop - start)
-                yield partial
+
+        def results(first: int) -> Generator[Any, None, None]:
+            parts = range(len(readable))
+            arguments = ((*run, *(self._part(stage, k, *run) for k in parts)) for run in runs[first:])
+            shared = task, state, readable, self.block
+            return self.executor.map(stage, _scan_run, shared, arguments, alone=len(runs) == 1)
+
+        rows = [stop - start for start, stop in runs]
+        return run_pass(stage, results, rows, merge, lambda: (task, state, self._digest), total)
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest((self.sources, self.block))
 
     def _is_sent(self, source: Source) -> bool:
         return source.on_driver and self.executor.client is not None

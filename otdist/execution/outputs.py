@@ -1,15 +1,19 @@
 """Write a result with one entry a row to Zarr, from the workers."""
 
 import os
+import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from ..data.location import Location as Place
 from ..data.points import ZarrSource
 from ..data.rows import RowArray
 from ..data.source import MemorySource, Source
 from ..errors import InputError, StoreError
+from .checkpoints import active_checkpoints, digest
 from .fold import Blocks, Rows
 from .tasks import Executor
 
@@ -30,7 +34,8 @@ class _WrittenSource(ZarrSource):
 
 def check_output(out: Location | None) -> None:
     """Refuse a place that is taken, before any long work."""
-    if out is not None:
+    # A job's outputs lie in its own unfinished folder, where a resumed run expects to find them.
+    if out is not None and not active_checkpoints():
         import fsspec
 
         filesystem, path = fsspec.url_to_fs(os.fspath(out))
@@ -71,24 +76,42 @@ def deliver(
     url = os.fspath(out) if "://" in os.fspath(out) else os.path.abspath(out)
     # A chunk is a run, so that each has one writer.
     rows = Rows(executor, values, largest_run=_CHUNK_VALUES // values.width)
-    array = zarr.create_array(
-        url,
-        shape=values.shape,
-        chunks=(rows.run, *values.shape[1:]),
-        dtype=values.dtype,
-        fill_value=np.nan if values.dtype.kind == "f" else -1,
-        compressors=None,
-        attributes={**attributes, "complete": False},
-    )
-    rows.fold(stage, _write, url)
-    array.update_attributes({"complete": True})
+    attempt, is_new = _attempt(url, values)
+    if is_new:
+        zarr.create_array(
+            url,
+            shape=values.shape,
+            chunks=(rows.run, *values.shape[1:]),
+            dtype=values.dtype,
+            fill_value=np.nan if values.dtype.kind == "f" else -1,
+            compressors=None,
+            attributes={**attributes, "complete": False},
+        )
+    rows.fold(stage, _write, (url, attempt))
+    zarr.open_array(url, mode="r+").update_attributes({"complete": True})
     return RowArray(_WrittenSource(url))
 
 
-def _write(url: str, blocks: Blocks) -> int:
+def _attempt(url: str, values: Source) -> tuple[str, bool]:
+    """A name for this array's life, and whether that starts now. Checkpoints of another life do not apply to it."""
+    if not (checkpoints := active_checkpoints()):
+        return "", True
+    key, content, place = digest(url), digest(values), Place(url)
+    noted = checkpoints.recall(key)
+    if noted and noted[0] == content and place.fs.exists(f"{place.path}/zarr.json"):
+        return noted[1], False
+    # Gone before the note is made, so that the note never vouches for what an earlier life wrote.
+    with suppress(FileNotFoundError):
+        place.fs.rm(place.path, recursive=True)
+    checkpoints.note(key, (content, attempt := uuid.uuid4().hex))
+    checkpoints.save()
+    return attempt, True
+
+
+def _write(state: tuple[str, str], blocks: Blocks) -> int:
     import zarr
 
     starts, pieces = zip(*blocks, strict=True)
     values = np.concatenate(pieces)
-    zarr.open_array(url, mode="r+")[starts[0] : starts[0] + len(values)] = values
+    zarr.open_array(state[0], mode="r+")[starts[0] : starts[0] + len(values)] = values
     return len(values)

@@ -1,6 +1,6 @@
 """Passes over a table: choosing rows, profiling and binning columns, and counting cells."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .. import progress
 from ..data.distributions import Distribution, empty_distribution
 from ..data.giveaways import Giveaway, find_giveaways, probes, spread_rows
 from ..data.groups import Cells, Classes
@@ -18,6 +17,7 @@ from ..data.selection import RowFilter, Selection
 from ..data.table import Column, Table
 from ..data.where import parse
 from ..errors import InputError
+from .passes import run_pass
 from .tasks import Executor
 
 _VALUES_PER_TASK = 1 << 24
@@ -38,8 +38,9 @@ def select(
     whole = Selection.whole(table)
     if not row_filter.names:
         return whole
-    parts = scan_chunks("Choosing rows", whole, len(row_filter.names), executor, _tally, _append, row_filter)
-    tallies = np.array([tally for part in parts for tally in part])
+    tallies = np.array(
+        scan_chunks("Choosing rows", whole, len(row_filter.names), executor, _tally, _append, row_filter)
+    )
     kept, matching, *gaps = tallies.sum(axis=0).tolist()
     missing = {name: count for name, count in zip(needed, gaps, strict=True) if count}
     if not matching:
@@ -53,10 +54,10 @@ def profile(selection: Selection, names: Sequence[str], executor: Executor) -> P
     """Statistics of the named columns over the kept rows, by name."""
     columns = _columns(selection.table, names)
     state = (columns, sample_positions(selection.rows))
-    parts = scan_chunks(
+    found = scan_chunks(
         "Profiling columns", selection, len(columns), executor, _profile, _merge_profiles, state
     )
-    return {column.name: column for column in reduce(_merge_profiles, parts)}
+    return {column.name: column for column in found}
 
 
 def distributions(
@@ -65,24 +66,23 @@ def distributions(
     """The named columns counted into bins that suit `profile`, which may be another table's."""
     own = [column.name for column in selection.table.columns]
     empty = {resolve(name, own, "The table"): empty_distribution(profile[name]) for name in names}
-    parts = scan_chunks("Binning columns", selection, len(empty), executor, _bin, _add_each, empty)
-    totals = zip(empty.values(), reduce(_add_each, parts), strict=True)
+    found = scan_chunks("Binning columns", selection, len(empty), executor, _bin, _add_each, empty)
+    totals = zip(empty.values(), found, strict=True)
     return {each.name: replace(each, counts=counts) for each, counts in totals}
 
 
 def cell_counts(selection: Selection, cells: Cells, executor: Executor) -> np.ndarray:
     """The rows in each cell, in an array of `cells.shape`."""
-    return reduce(
-        np.add, scan_chunks("Counting cells", selection, len(cells.parts), executor, _count, np.add, cells)
-    )
+    return scan_chunks("Counting cells", selection, len(cells.parts), executor, _count, np.add, cells)
 
 
 def giveaways(selection: Selection, cells: Cells, names: Sequence[str], executor: Executor) -> list[Giveaway]:
     """Those of the named columns that alone nearly determine the outcome, judged on a few thousand rows."""
     stage, outcome = "Checking for give-aways", cells.outcome
     counts = np.zeros((selection.table.chunks, 2), np.int64)
-    parts = scan_chunks(stage, selection, 1, executor, _count_outcomes, _append, outcome)
-    counts[np.diff(selection.offsets) > 0] = [each for part in parts for each in part]
+    counts[np.diff(selection.offsets) > 0] = scan_chunks(
+        stage, selection, 1, executor, _count_outcomes, _append, outcome
+    )
     if not counts.sum(axis=0).all():
         return []
     plan = probes(counts)
@@ -105,17 +105,16 @@ def scan_chunks(
     step: Callable,
     join: Callable,
     state: Any,
-) -> Iterator[Any]:
-    """For each run of chunks that hold kept rows, in order, the `join` of `step(selection, chunk, state)`."""
+) -> Any:
+    """The `join` of `step(selection, chunk, state)` over the chunks that hold kept rows, in order."""
     chunks = np.flatnonzero(np.diff(selection.offsets))
     length = max(1, _VALUES_PER_TASK // (selection.table.chunk_rows * max(1, width)))
-    runs = [(chunks[first : first + length],) for first in range(0, len(chunks), length)]
-    with progress.stage(stage, selection.rows) as advance:
-        for (run,), part in zip(
-            runs, executor.map(stage, _fold, (selection, step, join, state), runs), strict=True
-        ):
-            advance(int(selection.offsets[run[-1] + 1] - selection.offsets[run[0]]))
-            yield part
+    runs = [chunks[first : first + length] for first in range(0, len(chunks), length)]
+    rows = [int(selection.offsets[run[-1] + 1] - selection.offsets[run[0]]) for run in runs]
+    work = selection, step, join, state
+    return run_pass(
+        stage, lambda first: executor.map(stage, _fold, work, zip(runs[first:])), rows, join, lambda: work
+    )
 
 
 def _fold(work: tuple[Selection, Callable, Callable, Any], chunks: np.ndarray) -> Any:

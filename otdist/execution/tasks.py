@@ -1,10 +1,11 @@
 """Run independent tasks on this process's threads or on a Dask cluster, and give their results in order."""
 
 import os
+import time
 import uuid
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,6 +20,7 @@ Result = TypeVar("Result")
 
 # Enough to keep every thread busy; more would only pile up results that wait for their turn.
 _TASKS_AHEAD_PER_THREAD = 3
+_SECONDS_BETWEEN_COUNTS = 1.0
 _WORTH_A_THREAD = 100_000
 
 
@@ -99,7 +101,7 @@ class Executor:
         state: Any,
         arguments: Iterable[tuple],
         alone: bool = False,
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """Yield `function(state, *each)` for each of `arguments`, in order, holding only a few at a time.
 
         `alone` says that there is only one, which then needs no other thread.
@@ -110,9 +112,12 @@ class Executor:
             return
         pending: deque = deque()
         try:
-            shared = self.share(stage, state)
+            shared, counted = self.share(stage, state), time.monotonic()
             for each in arguments:
                 pending.append(self._submit(stage, function, shared, *each))
+                # Workers that join in mid-pass need tasks too.
+                if time.monotonic() - counted > _SECONDS_BETWEEN_COUNTS:
+                    threads, counted = self.threads, time.monotonic()
                 if len(pending) > _TASKS_AHEAD_PER_THREAD * threads:
                     yield pending.popleft().result()
             while pending:

@@ -7,14 +7,13 @@ from ..execution.fold import Blocks, Rows
 from ..execution.tasks import Executor
 from ..kernels.cpu.picking import keep_at_rates
 from .cells import Slices
-from .fine import FineCells, packed
+from .fine import FineCells, add_packed, packed
 
 
 def fine_histogram(executor: Executor, cloud: Cloud, cells: FineCells) -> np.ndarray:
     """(slices + 1, cells), with the cloud's own weights."""
-    histogram = cells.zeros()[:, 0]
-    for places, mass in Rows(executor, *cloud.sources).scan("count cells", _count_fine, (cells, cloud.label)):
-        histogram.ravel()[places] += mass
+    rows, state = Rows(executor, *cloud.sources), (cells, cloud.label)
+    histogram = rows.fold("count cells", _count_fine, state, add_packed, cells.zeros()[:, 0])
     cloud.label.checked_total(histogram[0].sum())
     return histogram
 

@@ -137,3 +137,9 @@ def packed(histogram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The occupied places of a histogram and their mass: a small share of it, for sending or storing."""
     places = np.flatnonzero(histogram).astype(np.uint32)
     return places, histogram.ravel()[places]
+
+
+def add_packed(histogram: np.ndarray, part: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """In place."""
+    histogram.ravel()[part[0]] += part[1]
+    return histogram

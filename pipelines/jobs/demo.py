@@ -50,7 +50,7 @@ def _synthetic_rows(rows: int, seed: int) -> Iterator[pa.RecordBatch]:
 
 
 def generate_population(settings: DemoSettings, url: str) -> Table:
-    return write_store(_synthetic_rows(settings.rows, settings.seed), url)
+    return write_store(_synthetic_rows(settings.rows, settings.seed), url, overwrite=True)
 
 
 def _stages(settings: DemoSettings, run: Run) -> Summary:

@@ -83,6 +83,7 @@ def _with_every_row(kept: zarr.Array, selection: Selection, url: str) -> zarr.Ar
         dtype=kept.dtype,
         # Every chunk is there, so one that is absent has been lost.
         fill_value=np.nan,
+        overwrite=True,
     )
     with progress.stage("Placing probabilities", table.chunks) as advance:
         for chunk, start in enumerate(range(0, table.rows, table.chunk_rows)):

@@ -14,7 +14,7 @@ _MAX_ROWS = 4096
 
 
 def read_quota_file(location: str, scratch: str) -> pa.Table:
-    table = ingest([location], scratch)
+    table = ingest([location], scratch, overwrite=True)
     if table.rows > _MAX_ROWS:
         raise InputError(f"{_FLAG}: the file has {table.rows:,} rows, but should have one for each cell")
     return take_rows(table, np.arange(table.rows))

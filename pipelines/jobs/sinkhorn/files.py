@@ -72,5 +72,5 @@ def _new_group(name: str, result: TransportResult, sides: Sides, output: OutputF
         "converged": bool(result.converged),
         "fingerprints": [side.selection.table.fingerprint for side in sides],
     }
-    zarr.create_group(output.url(name), attributes={"otdist": label})
+    zarr.open_group(output.url(name), mode="a").attrs["otdist"] = label
     return output.url(name)
