@@ -1,18 +1,11 @@
 """What a suite is given, what it reports, and how it is timed."""
 
-import json
-import subprocess
-import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
-from typing import Any, NamedTuple, TypeVar
-
-import psutil
+from typing import TypeVar
 
 Result = TypeVar("Result")
 Choice = TypeVar("Choice")
@@ -88,37 +81,3 @@ def warm(work: Callable[[], Result], repeats: int) -> tuple[float, Result]:
     """`timed`, after one call that is not."""
     work()
     return timed(work, repeats)
-
-
-class Usage(NamedTuple):
-    seconds: float
-    driver_megabytes: float
-    worker_megabytes: float
-    result: dict[str, Any]
-
-
-def run_on_small_workers(bench: Bench, *arguments: str) -> Usage:
-    """Run an otdist command on two workers of 768 MB, watching the resident memory of each process."""
-    driver = worker = 0
-    with TemporaryDirectory(dir=bench.scratch) as folder, TemporaryFile("w+") as log:
-        cluster = ["--workers", "2", "--memory-limit", "768MB", "--no-flow", "--out", folder]
-        start = time.perf_counter()
-        with psutil.Popen(
-            [sys.executable, "-m", "otdist_pipelines", *arguments, *cluster],
-            stdout=log,
-            stderr=subprocess.STDOUT,
-        ) as process:
-            while process.poll() is None:
-                with suppress(psutil.NoSuchProcess):
-                    driver = max(driver, process.memory_info().rss)
-                    worker = max(
-                        [worker, *(child.memory_info().rss for child in process.children(recursive=True))]
-                    )
-                time.sleep(0.1)
-        seconds = time.perf_counter() - start
-        if process.returncode:
-            log.seek(0)
-            raise ChildProcessError(f"otdist {arguments[0]} failed:\n{log.read()[-2000:]}")
-        return Usage(
-            seconds, driver / 1e6, worker / 1e6, json.loads(Path(folder, "result.json").read_bytes())
-        )

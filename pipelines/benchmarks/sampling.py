@@ -9,7 +9,8 @@ import numpy as np
 import otdist
 
 from . import yardstick
-from .measure import Bench, Figure, Kind, Usage, run_on_small_workers, timed
+from .measure import Bench, Figure, Kind, timed
+from .processes import Usage, run_on_small_workers
 from .stores import gaussian_store
 from .yardstick import Workload
 
@@ -72,15 +73,16 @@ def fast_sbs(bench: Bench) -> Iterator[Figure]:
 
 def sample_at_scale(bench: Bench) -> Iterator[Figure]:
     usages: list[Usage] = []
-    for rows in bench.sized((20_000, 200_000), (10_000_000, 100_000_000)):
+    for rows in bench.sized((20_000, 200_000), (10_000_000, 100_000_000), (50_000_000, 500_000_000)):
         with gaussian_store(bench, rows, decisions=True) as store:
             job = ["sample", store.url, "--sensitive", "s", "--outcome", "y", "--size", "2000"]
             if not usages:
                 run_on_small_workers(bench, *job)  # compiles the kernels
-            usages.append(usage := run_on_small_workers(bench, *job))
-        case, distances = f"{rows:,} rows", usage.result["solver"]
+            usage, result = run_on_small_workers(bench, *job)
+        usages.append(usage)
+        case, distances = f"{rows:,} rows", result["solver"]
         yield Figure(case, "seconds, whole job", usage.seconds, Kind.TIME)
-        yield Figure(case, "seconds, solver", usage.result["seconds"]["solve"], Kind.TIME)
+        yield Figure(case, "seconds, solver", result["seconds"]["solve"], Kind.TIME)
         yield Figure(
             case,
             "times closer than case-control",

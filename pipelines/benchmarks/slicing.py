@@ -13,9 +13,10 @@ from otdist.slicing.directions import choose_directions
 
 from ..cluster import start_cluster
 from . import yardstick
-from .measure import Bench, Figure, Kind, run_on_small_workers, timed, warm
+from .measure import Bench, Figure, Kind, timed, warm
+from .processes import run_on_small_workers
 from .sampling import compare, large_workload
-from .stores import FEATURES, gaussian_store
+from .stores import FEATURES, SHIFT, gaussian_store, shifted_distance
 
 
 def sliced(bench: Bench) -> Iterator[Figure]:
@@ -90,9 +91,9 @@ def _multiply(axes: np.ndarray, blocks: Blocks) -> int:
 
 
 def distance_at_scale(bench: Bench) -> Iterator[Figure]:
-    rows = bench.sized(100_000, 50_000_000)
+    rows = bench.sized(100_000, 50_000_000, 250_000_000)
     axes, case = np.ones((128, FEATURES), np.float32), f"2 x {rows:,} rows"
-    with gaussian_store(bench, rows) as first, gaussian_store(bench, rows, seed=1, shift=0.1) as second:
+    with gaussian_store(bench, rows) as first, gaussian_store(bench, rows, seed=1, shift=SHIFT) as second:
         with start_cluster(2, "768MB") as client:
 
             def read_and_multiply() -> list[int]:
@@ -106,17 +107,13 @@ def distance_at_scale(bench: Bench) -> Iterator[Figure]:
             distance(some, some)
             floor, _ = warm(read_and_multiply, 1)
             seconds, result = timed(partial(distance, first, second))
-        usage = run_on_small_workers(bench, "distance", first.url, second.url)
-    # A shift moves each slice by its own projection.
-    expected = (
-        0.1 * np.abs(choose_directions("independent", 10**5, FEATURES, np.random.default_rng(0))[:, 0]).mean()
-    )
+        usage, _ = run_on_small_workers(bench, "distance", first.url, second.url)
     yield Figure(case, "seconds to read and multiply", floor, Kind.TIME)
     yield Figure(case, "library: time over that", seconds / floor, Kind.OVERHEAD, at_most=5)
     yield Figure(
         case,
         "library: distance over the closed form",
-        result.value / expected,
+        result.value / shifted_distance(),
         Kind.AGREEMENT,
         at_least=0.9,
         at_most=1.1,

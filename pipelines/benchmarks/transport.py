@@ -128,7 +128,7 @@ def sinkhorn_batch(bench: Bench) -> Iterator[Figure]:
 
 def sinkhorn_at_scale(bench: Bench) -> Iterator[Figure]:
     rows, y = (
-        bench.sized(300_000, 50_000_000),
+        bench.sized(300_000, 50_000_000, 500_000_000),
         np.random.default_rng(1).standard_normal((256, FEATURES), np.float32),
     )
     solve = partial(otdist.sinkhorn, y=y, epsilon=0.01 * 2 * FEATURES, tolerance=1e-3)

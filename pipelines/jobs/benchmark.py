@@ -1,49 +1,48 @@
-"""Measure speed, accuracy and memory beside otdist's peers."""
+"""Measure speed, accuracy and memory beside otdist's peers, and fail if a ratio has got worse."""
 
 import platform
+import shutil
 from collections.abc import Callable
-from dataclasses import asdict, replace
-from importlib import import_module
+from datetime import UTC, datetime
+from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Annotated, Literal
+from tempfile import gettempdir
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import DirectoryPath, field_validator
+import psutil
+from pydantic import DirectoryPath, field_validator, model_validator
 
-from otdist import progress
+import otdist
 from otdist.errors import InputError
 from otdist.execution.tasks import thread_count
 
 from ..benchmarks.measure import Bench, Figure
+from ..benchmarks.regressions import ACCEPTED, FEWEST_RUNS, REGRESSED, Row, by_series, judge, series_of
+from ..benchmarks.suites import SUITES, Outcome, run_suite
 from ..output import REPORT
-from ..report.page import figure, render
+from ..report.benchmark import benchmark_report
+from ..report.page import figure
 from ..running import Job, Run
 from ..settings import JobSettings, Url, option
 from ..summary import Summary
 
-# Each suite's module under `benchmarks`, where a function of its name yields the figures.
-SUITES = {
-    "fast-sbs": "sampling",
-    "sample-at-scale": "sampling",
-    "sliced": "slicing",
-    "subgradient": "slicing",
-    "fast-sbs-trees": "slicing",
-    "distance-at-scale": "slicing",
-    "audit": "auditing",
-    "sinkhorn": "transport",
-    "sinkhorn-batch": "transport",
-    "sinkhorn-at-scale": "transport",
-}
+if TYPE_CHECKING:
+    from ..benchmarks.history import History
+
+HISTORY = "History"
+# At the standard size, beyond-memory's store fits in memory and it would only repeat the other suites.
+_STANDARD_SUITES = tuple(name for name in SUITES if name != "beyond-memory")
 
 
 class BenchmarkSettings(JobSettings):
     out: Annotated[Url, option("DIR", "The output folder: a path or an fsspec URL.")] = "benchmark-run"
     suites: Annotated[
-        tuple[str, ...], option("NAME,...", "The suites to run.", commas=True, min_length=1)
-    ] = tuple(SUITES)
+        tuple[str, ...],
+        option("NAME,...", "The suites to run. Other sizes add beyond-memory.", commas=True, min_length=1),
+    ] = _STANDARD_SUITES
     size: Annotated[
-        Literal["smoke", "standard"],
-        option("SIZE", "smoke, to see that it runs, or standard, for the targets."),
+        Literal["smoke", "standard", "large"],
+        option("SIZE", "smoke, to see that it runs; standard, for the targets; or large, for big stores."),
     ] = "standard"
     data: Annotated[
         DirectoryPath | None,
@@ -53,67 +52,151 @@ class BenchmarkSettings(JobSettings):
         DirectoryPath | None,
         option("DIR", "Where large stores lie meanwhile; by default the temporary folder."),
     ] = None
+    history: Annotated[
+        Url | None,
+        option("FILE", "A Parquet file to append to; exit with code 3 if a ratio regressed.", HISTORY),
+    ] = None
+    # Two timings that are each a quarter out, in opposite directions, move their ratio by 1.25 x 1.25.
+    tolerance: Annotated[
+        float, option("X", "A ratio regresses if it is over 1 + X times worse than before.", HISTORY, ge=0)
+    ] = 0.6
+    accept: Annotated[bool, option(None, "Take this run's regressions as the new normal.", HISTORY)] = False
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.history,) if self.history else ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suites_follow_the_size(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("size", "standard") != "standard":
+            return {"suites": tuple(SUITES), **given}
+        return given
 
     @field_validator("suites")
     @classmethod
     def _are_known(cls, suites: tuple[str, ...]) -> tuple[str, ...]:
         if not set(suites) <= set(SUITES):
             raise ValueError(f"the suites are {', '.join(SUITES)}")
-        return suites
+        return tuple(dict.fromkeys(suites))
 
-
-def _suite(name: str) -> Callable[[Bench], list[Figure]]:
-    def run_suite(bench: Bench) -> list[Figure]:
-        try:
-            module = import_module(f"..benchmarks.{SUITES[name]}", __package__)
-            # Showing the progress of each call would be timed with it.
-            with progress.listening(progress.silent):
-                figures = list(getattr(module, run_suite.__name__)(bench))
-        except ModuleNotFoundError as error:
-            raise InputError(
-                f"{name} needs {error.name}: install otdist with its `benchmark` extra"
-            ) from None
-        # The targets are stated for the standard sizes.
-        return (
-            figures
-            if bench.size == "standard"
-            else [replace(f, at_least=None, at_most=None) for f in figures]
-        )
-
-    run_suite.__name__ = name.replace("-", "_")
-    return run_suite
+    @model_validator(mode="after")
+    def _accepts_into_a_history(self) -> Self:
+        if self.accept and not self.history:
+            raise ValueError("--accept needs --history")
+        return self
 
 
 def _stages(settings: BenchmarkSettings, run: Run) -> Summary:
-    if settings.scheduler or settings.workers:
-        raise InputError("benchmarks start their own workers, so leave out --scheduler and --workers")
+    # Loaded late, so that help and a mistyped option do not wait for Arrow.
+    from ..benchmarks.history import History
+
+    bench = Bench(settings.size, settings.data, settings.scratch or Path(gettempdir()))
+    _refuse_what_cannot_run(settings, bench)
     output = run.output([REPORT])
-    with TemporaryDirectory(dir=settings.scratch) as scratch:
-        bench = Bench(settings.size, settings.data, Path(scratch))
-        measured = [(name, each) for name in settings.suites for each in run.stage(_suite(name), bench)]
-    run.warnings += [f"{name}, {f.case}: {f.measure} missed its target" for name, f in measured if not f.met]
-    rows = [
-        {
-            "suite": name,
-            **asdict(f),
-            "kind": f.kind.family,
-            "value": float(f.value),
-            "target": f.target,
-            "met": bool(f.met),
-        }
-        for name, f in measured
-    ]
+    history = History(settings.history) if settings.history else None
+    if history:
+        history.check()
+    earlier, context = by_series(history.rows() if history else []), _context(settings)
+
+    outcomes = {name: run.stage(_as_stage(name), bench) for name in settings.suites}
+    rows = [context | _describe(name, each) for name in outcomes for each in outcomes[name].figures]
+    rows = [judge(row, earlier[series_of(row)], settings.tolerance, settings.accept) for row in rows]
+    failures = [failure for outcome in outcomes.values() for failure in outcome.failures]
+    regressions = [_change(row) for row in rows if row["verdict"] == REGRESSED]
+    run.warnings += [f"{_name(row)} missed its target" for row in rows if not row["met"]]
+    if history:
+        run.warnings += _cautions(rows)
+        failures += _append(history, rows, run)
+
     result = run.record(
-        {"machine": {"platform": platform.platform(), "threads": thread_count()}, "figures": rows}
+        {
+            "machine": {
+                "platform": platform.platform(),
+                "threads": thread_count(),
+                "key": context["machine"],
+            },
+            "figures": [{key: row[key] for key in row if key not in context} for row in rows],
+            "regressions": regressions,
+            "failures": failures,
+        }
     )
     with output.open(REPORT) as file:
-        file.write(render("benchmark.html", result=result))
+        file.write(benchmark_report(result, rows, earlier))
     output.publish(result)
-    facts = {
-        f"{name}, {f.case}: {f.measure}": figure(f.value) + (f" (target: {f.target})" if f.target else "")
-        for name, f in measured
+    facts = {"Machine": context["machine"]} | {_name(row): _shown(row) for row in rows}
+    finding = "\n".join([*(f"Regression in {each}" for each in regressions), *failures])
+    return Summary(f"Wrote {output.show(REPORT)}", facts, tuple(run.warnings), finding or None)
+
+
+def _refuse_what_cannot_run(settings: BenchmarkSettings, bench: Bench) -> None:
+    if settings.scheduler or settings.workers:
+        raise InputError("benchmarks start their own workers, so leave out --scheduler and --workers")
+    free = shutil.disk_usage(bench.scratch).free / 1e9
+    for name in settings.suites:
+        if missing := [package for package in SUITES[name].needs if not find_spec(package)]:
+            raise InputError(f"{name} needs {missing[0]}: install otdist with its `benchmark` extra")
+        if (needed := bench.sized(*SUITES[name].gigabytes)) > free:
+            raise InputError(
+                f"{name} needs {needed:g} GB at {bench.size} size, but {bench.scratch} has {free:.1f} GB free: "
+                "choose another --scratch or --size"
+            )
+
+
+def _as_stage(name: str) -> Callable[[Bench], Outcome]:
+    def stage(bench: Bench) -> Outcome:
+        return run_suite(name, bench)
+
+    stage.__name__ = name.replace("-", "_")
+    return stage
+
+
+def _context(settings: BenchmarkSettings) -> Row:
+    from llvmlite.binding import get_host_cpu_name
+
+    # The hardware and not the host's name, which a container changes every night.
+    processor = f"{platform.system()} {platform.machine()} {get_host_cpu_name()}"
+    return {
+        "time": datetime.now(UTC),
+        "version": otdist.__version__,
+        "size": settings.size,
+        "public_data": settings.data is not None,
+        "machine": f"{processor}, {thread_count()} threads, {psutil.virtual_memory().total / 2**30:.0f} GiB",
     }
-    return Summary(f"Wrote {output.show(REPORT)}", facts, tuple(run.warnings))
+
+
+def _describe(suite: str, measured: Figure) -> Row:
+    kind = {"kind": measured.kind.family, "better": measured.kind.better}
+    return {"suite": suite, **vars(measured), **kind, "target": measured.target, "met": measured.met}
+
+
+def _append(history: "History", rows: list[Row], run: Run) -> list[str]:
+    """A history that has become unwritable is a failure, but must not cost the run its own results."""
+    try:
+        run.warnings += run.stage(history.append, rows)
+    except (OSError, InputError) as error:
+        return [f"The history could not be written: {error}"]
+    return []
+
+
+def _cautions(rows: list[Row]) -> list[str]:
+    cautions = [f"Accepted a regression in {_change(row)}" for row in rows if row["verdict"] == ACCEPTED]
+    if unjudged := sum(row["kind"] == "ratio" and not row["verdict"] for row in rows):
+        cautions.append(f"Ratios not judged, for want of {FEWEST_RUNS} comparable earlier runs: {unjudged}")
+    return cautions
+
+
+def _name(row: Row) -> str:
+    return f"{row['suite']}, {row['case']}: {row['measure']}"
+
+
+def _change(row: Row) -> str:
+    return f"{_name(row)} is {figure(row['value'])}, against a baseline of {figure(row['baseline'])}"
+
+
+def _shown(row: Row) -> str:
+    remarks = "; ".join(filter(None, [row["target"] and f"target: {row['target']}", row["note"]]))
+    return figure(row["value"]) + (f" ({remarks})" if remarks else "")
 
 
 JOB = Job("benchmark", BenchmarkSettings, _stages)

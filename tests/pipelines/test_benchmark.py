@@ -1,10 +1,36 @@
 import math
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
+from otdist.errors import InputError
+from otdist_pipelines.benchmarks.costs import PassCosts
+from otdist_pipelines.benchmarks.history import History
+from otdist_pipelines.benchmarks.measure import Bench, Figure, Kind
+from otdist_pipelines.benchmarks.model import busy_seconds
+from otdist_pipelines.benchmarks.regressions import judge
+from otdist_pipelines.benchmarks.stores import gaussian_store
+from otdist_pipelines.benchmarks.suites import SUITES, Suite
+from otdist_pipelines.jobs.benchmark import BenchmarkSettings
+
+FIXTURE = Path(__file__).parent / "fixtures" / "history-1.parquet"
+INVENTED_SUITES = """
+import os
 from otdist_pipelines.benchmarks.measure import Figure, Kind
-from otdist_pipelines.jobs.benchmark import SUITES
+
+def steady(bench):
+    seconds = float(os.environ["SECONDS_TAKEN"])
+    yield Figure("<case>", "seconds", seconds, Kind.TIME)
+    yield Figure("<case>", "times faster", 10 / seconds, Kind.LEAD)
+
+def crashing(bench):
+    yield Figure("early", "seconds", 1, Kind.TIME)
+    yield Figure("early", "error", float("nan"), Kind.ERROR)
+    os._exit(9)
+"""
 
 
 @pytest.mark.parametrize("suite", SUITES)
@@ -12,6 +38,7 @@ def test_every_suite_runs_and_records_its_figures(otdist, result, suite):
     otdist("benchmark", "--suites", suite, "--size", "smoke", "--out", "run")
     figures = result()["figures"]
     assert all(figure["suite"] == suite and math.isfinite(figure["value"]) for figure in figures)
+    assert len(figures) > 1 and figures[-1]["kind"] == "memory" and figures[-1]["value"] > 10
     assert figures[0]["case"] in Path("run/report.html").read_text()
 
 
@@ -19,6 +46,129 @@ def test_an_unknown_suite_is_refused(otdist):
     assert "fast-sbs" in otdist("benchmark", "--suites", "warp", expect=2).err
 
 
+def test_a_small_scratch_disk_is_refused(otdist, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=20e9))
+    assert "20.0 GB free" in otdist("benchmark", "--size", "large", expect=2).err
+
+
+def test_beyond_memory_is_left_out_only_at_the_standard_size():
+    assert set(BenchmarkSettings(size="large").suites) - set(BenchmarkSettings().suites) == {"beyond-memory"}
+
+
 @pytest.mark.parametrize(("value", "met"), [(1, False), (2, True), (5, True), (6, False), (math.nan, False)])
 def test_a_figure_knows_whether_it_met_its_target(value, met):
     assert Figure("case", "measure", value, Kind.LEAD, at_least=2, at_most=5).met == met
+
+
+def test_invented_rows_are_distinct_and_uncorrelated(tmp_path):
+    with gaussian_store(Bench("smoke", None, tmp_path), 600_000) as store:
+        frame = pd.concat(store.read(k, ["x0", "x1", "x2"]).to_pandas() for k in range(store.chunks))
+    assert len(frame.drop_duplicates()) == 600_000
+    assert frame.cov().to_numpy().ravel() == pytest.approx([1, 0, 0, 0, 1, 0, 0, 0, 1], abs=0.01)
+
+
+def test_the_model_agrees_with_a_sum_by_hand():
+    costs = PassCosts("sweep", 10**6, 1e-6, 0.002, 0.005, 1.25e6, 1_250_000_000)
+    expected = {"worker CPU": 100, "storage bandwidth": 64, "scheduler": 20, "driver merging": 50}
+    assert busy_seconds(costs, 10**10, 100) == pytest.approx(expected | {"driver's network": 11})
+
+
+@pytest.fixture
+def night(otdist, monkeypatch, tmp_path):
+    """Run invented suites, whose time the test chooses, with a history."""
+    (tmp_path / "invented_suites.py").write_text(INVENTED_SUITES)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    for name in ("steady", "crashing"):
+        monkeypatch.setitem(SUITES, name, Suite("invented_suites"))
+
+    def run(seconds, *extra, suites="steady", expect=0):
+        monkeypatch.setenv("SECONDS_TAKEN", str(seconds))
+        options = ["--history", "kept/history.parquet", "--out", "run", "--overwrite", "--size", "smoke"]
+        return otdist("benchmark", "--suites", suites, *options, *extra, expect=expect)
+
+    return run
+
+
+def test_a_regression_fails_until_it_is_accepted(night, result):
+    for seconds in (1, 1.2, 0.8):
+        night(seconds)
+    night(2, expect=3)
+    assert result()["regressions"] == ["steady, <case>: times faster is 5, against a baseline of 10"]
+    page = Path("run/report.html").read_text()
+    assert page.count("<polyline") == 3 and page.count("<circle") == 1 and "<case>" not in page
+    night(2, "--size", "standard")
+    night(2, "--accept")
+    night(2)
+    ratios = pd.read_parquet("kept/history.parquet").query("kind == 'ratio'")
+    assert ratios.verdict.fillna("").tolist() == ["", "", "", "regressed", "", "accepted", ""]
+
+
+def test_a_crash_fails_the_run_and_loses_no_figure(night, result):
+    night(1, suites="crashing,steady", expect=3)
+    assert ["code 9" in result()["failures"][0], "nan" in result()["failures"][1]] == [True, True]
+    assert pd.read_parquet("kept/history.parquet").suite.tolist() == ["crashing", *["steady"] * 3]
+
+
+def verdicts(values, kind="ratio", better="higher"):
+    rows = []
+    for value in values:
+        rows.append(judge({"value": value, "kind": kind, "better": better}, rows, 0.6, accept=False))
+    return [row["verdict"] for row in rows]
+
+
+def test_neither_a_lasting_nor_a_gradual_loss_becomes_the_norm():
+    assert verdicts([10] * 3 + [5] * 30)[3:] == ["regressed"] * 30
+    assert verdicts([10 * 0.98**night for night in range(40)])[-1] == "regressed"
+    assert verdicts([10] * 7 + [30] * 7 + [12])[-1] == "regressed"
+
+
+def test_noise_gains_and_raw_seconds_never_regress():
+    assert set(verdicts([10, 10, 10, 10 / 1.25**2, 10 * 1.25**2, 50])[3:]) == {"passed"}
+    assert verdicts([1, 1, 1, 0.1, 2], better="lower")[3:] == ["passed", "regressed"]
+    assert verdicts([1, 1, 1, 100], "time", "lower")[-1] is None
+
+
+@pytest.fixture
+def rows():
+    return History(str(FIXTURE)).rows()
+
+
+def test_the_first_format_is_read_and_extended_through_a_url(rows, tmp_path):
+    assert [(row["value"], row["verdict"]) for row in rows] == [(2.0, None), (1.0, "regressed")]
+    history = History(f"memory://{tmp_path.name}/history.parquet")
+    history.check()
+    assert history.append(rows) == history.append(rows) == []
+    assert history.rows() == rows * 2
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, None])
+def test_a_damaged_or_missing_history_is_restored(rows, tmp_path, kept):
+    history = History(str(path := tmp_path / "history.parquet"))
+    history.append(rows)
+    path.unlink() if kept is None else path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    assert "restored" in history.append(rows)[0]
+    assert len(pd.read_parquet(path)) == 4
+
+
+def test_a_failed_write_leaves_the_history(rows, tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError("No space left on device")
+
+    history = History(str(tmp_path / "history.parquet"))
+    history.append(rows)
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        history.append(rows)
+    assert history.rows() == rows and not list(tmp_path.glob("*unfinished*"))
+
+
+def test_another_file_is_refused_and_left_alone(otdist):
+    pd.DataFrame({"mine": [1]}).to_parquet("mine.parquet")
+    assert "no benchmark history" in otdist("benchmark", "--history", "mine.parquet", expect=2).err
+    assert pd.read_parquet("mine.parquet").mine.tolist() == [1]
+
+
+def test_a_newer_format_is_refused(monkeypatch):
+    monkeypatch.setattr("otdist_pipelines.benchmarks.history.FORMAT", 0)
+    with pytest.raises(InputError, match="upgrade"):
+        History(str(FIXTURE)).rows()
