@@ -1,5 +1,6 @@
 """Bring a sample into memory, spelt as the table that it is checked against."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,11 +10,14 @@ from ..data.frames import ArrowTable
 from ..data.identity import plain_words
 from ..data.names import simplified
 from ..data.opening import take_rows
+from ..data.profile import Profile
+from ..data.selection import Selection
 from ..data.table import Column, Table
 from ..data.values import holds
 from ..errors import InputError
 
 MAX_SAMPLE_VALUES = 2**28
+_INDEX = re.compile(r"column_1|Unnamed: \d+")
 
 
 def counterpart(name: str, available: Sequence[str]) -> str | None:
@@ -22,6 +26,11 @@ def counterpart(name: str, available: Sequence[str]) -> str | None:
         return name
     alike = [each for each in available if simplified(each.lstrip("'")) == simplified(name.lstrip("'"))]
     return alike[0] if len(alike) == 1 else None
+
+
+def unnamed_indexes(names: Sequence[str]) -> list[str]:
+    """Row numbers that were saved without a heading, and that each table may have counted afresh."""
+    return [] if "column_2" in names else [name for name in names if _INDEX.fullmatch(name)]
 
 
 def aligned(sample: Table, baseline: Table, ignored: Sequence[str], role: str) -> Table:
@@ -53,9 +62,28 @@ def _respelt(array: pa.Array, column: Column, dtype: pa.DataType) -> pa.Array:
         return array.cast(dtype)
     if column.kind != "category":
         return array
-    levels = pa.array(column.levels, pa.string())
-    known = dict(zip(plain_words(levels).to_pylist(), column.levels, strict=True))
+    levels = plain_words(pa.array(column.levels, pa.string())).to_pylist()
+    known = {plain.casefold(): level for plain, level in zip(levels, column.levels, strict=True) if plain}
     coded, exact = array.cast(pa.string()).dictionary_encode(), set(column.levels)
     words = zip(coded.dictionary.to_pylist(), plain_words(coded.dictionary).to_pylist(), strict=True)
-    spelt = [word if word in exact else known.get(plain, plain and word) or None for word, plain in words]
+    spelt = [
+        word if word in exact else known.get(plain.casefold(), word if plain else None)
+        for word, plain in words
+    ]
     return pa.array(spelt, pa.string()).take(coded.indices)
+
+
+def with_lost_levels(sample: Table, baseline: Selection, profile: Profile) -> tuple[Table, list[str]]:
+    """Put back a level such as None or NA that saving left blank. Also the columns in which blanks are ambiguous."""
+    rows, ambiguous = take_rows(sample, np.arange(sample.rows)), []
+    for name, column in profile.items():
+        if column.kind != "category" or not rows[name].null_count:
+            continue
+        words, levels = rows[name].cast(pa.string()), list(column.counts or ())
+        plain, present = plain_words(pa.array(levels, pa.string())).to_pylist(), words.unique().to_pylist()
+        lost = [level for level, word in zip(levels, plain, strict=True) if not word and level not in present]
+        if len(lost) == 1 and not column.missing and name not in baseline.missing:
+            rows = rows.set_column(rows.column_names.index(name), name, words.fill_null(lost[0]))
+        elif lost:
+            ambiguous.append(name)
+    return ArrowTable(rows), ambiguous

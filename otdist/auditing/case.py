@@ -9,24 +9,26 @@ import numpy as np
 import pyarrow as pa
 
 from ..data.encoding import Encoding, choose_encoding
+from ..data.features import fit_feature
 from ..data.groups import Cells, choose_cells
-from ..data.names import resolve
+from ..data.names import listed, resolve, simplified
 from ..data.opening import take_rows
 from ..data.profile import ColumnProfile, Profile, merge
 from ..data.selection import Selection
 from ..data.table import Column, Table
 from ..data.values import is_missing, numbers
-from ..drift.hashing import hash_rare_levels
+from ..drift.hashing import with_hashed
 from ..errors import InputError
 from ..execution import scans
 from ..execution.tasks import Executor
-from .alignment import aligned, counterpart
+from .alignment import aligned, counterpart, unnamed_indexes, with_lost_levels
 
 Role = Literal["population", "reference", "counts"]
 
 COUNT = "count"
 OWN_COLUMNS = ("otdist_row", "otdist_notice")
 _MOST_COUNT_ROWS = 2**16
+_TOTALS = ("total", "grandtotal", "sum", "all")
 _NOUNS = {"population": "population", "reference": "reference", "counts": "table of counts"}
 
 
@@ -74,7 +76,11 @@ class Case:
     """As fine as the sample allows."""
     claimed_counts: np.ndarray
     unshared: tuple[str, ...]
-    """The baseline's columns that the sample lacks."""
+    """The baseline's columns that the sample lacks, or has left blank."""
+    undecided: int
+    """Rows of the sample that are tested, but lack a decision or a label and so count in no fairness figure."""
+    is_filtered: bool
+    """Whether the baseline's condition, if it has one, could be applied to the sample too."""
 
     @property
     def knows_decisions(self) -> bool:
@@ -98,43 +104,70 @@ def open_case(sample: Table, baseline: Table, role: Role, question: Question, ex
     theirs = [column.name for column in baseline.columns]
     excluded = [resolve(name, [*theirs, *_names(sample)], "--exclude") for name in set(question.exclude)]
     ignored = [name for name in theirs if counterpart(name, excluded) or name.startswith(OWN_COLUMNS)]
+    named = [*question.sensitive, question.outcome, question.label or "", *(question.features or ())]
+    ignored += [name for name in unnamed_indexes(theirs) if not counterpart(name, named)]
     sample = aligned(sample, baseline, [*ignored, *([COUNT] if role == "counts" else [])], _NOUNS[role])
     question = _resolved(question, _names(sample))
     for name in question.sensitive:
         if name in ignored:
             raise InputError(f"--exclude: {name!r} is the sensitive column, which every audit needs")
         resolve(name, theirs, f"--sensitive, in the {_NOUNS[role]}")
-    shared = [name for name in theirs if name in _names(sample) and name not in ignored]
     decisions = [name for name in (question.label, question.outcome) if name]
+    withheld = {*_blank(sample), *_blank(baseline)} - set(question.sensitive)
+    shared = [name for name in theirs if name in _names(sample) and name not in (*ignored, *withheld)]
     known = [name for name in decisions if name in shared] if question.outcome in shared else []
 
     rows = scans.select(baseline, question.where, executor, required=[*question.sensitive, *known])
     profile = scans.profile(rows, shared, executor)
+    sample, ambiguous = with_lost_levels(sample, rows, profile)
     local = executor.local()
     drawn, decided = (
         _select_sample(sample, rows, question, [*question.sensitive, *needed], local)
         for needed in (known, decisions)
     )
     own = scans.profile(drawn, [*question.sensitive, *decisions], local)
+    for name in (*question.sensitive, *known):
+        _check_spelling(own[name], profile[name], _NOUNS[role])
     both = {name: _together(column, profile.get(name)) for name, column in own.items()}
     claimed = choose_cells(
         both, question.sensitive, question.outcome, question.positive, question.label, question.label_positive
     )
     cells = Groups(claimed.sensitive, claimed.outcome)
     tested = replace(claimed, label=claimed.label if question.label in known else None) if known else cells
+    encoding = None if role == "counts" else _encoding(profile, question, ambiguous)
+    if encoding and role == "reference":
+        encoding = _refitted(encoding, profile, scans.profile(drawn, encoding.columns, local))
     return Case(
         role,
         drawn,
         rows,
         profile,
-        None if role == "counts" else _encoding(profile, role, question),
+        encoding,
         tested,
         scans.cell_counts(drawn, tested, local),
-        _listed_counts(rows, tested) if role == "counts" else scans.cell_counts(rows, tested, executor),
+        _listed_counts(rows, tested, drawn.rows)
+        if role == "counts"
+        else scans.cell_counts(rows, tested, executor),
         claimed,
         scans.cell_counts(decided, claimed, local),
-        () if role == "counts" else tuple(name for name in theirs if name not in (*shared, *ignored)),
+        ()
+        if role == "counts"
+        else tuple(name for name in theirs if name not in (*shared, *ignored, *_blank(baseline))),
+        drawn.rows - decided.rows,
+        not question.where or drawn.row_filter.condition is not None,
     )
+
+
+def _blank(table: Table) -> list[str]:
+    return [column.name for column in table.columns if column.kind == "empty"]
+
+
+def _check_spelling(own: ColumnProfile, other: ColumnProfile, noun: str) -> None:
+    if own.counts and other.counts and not set(own.counts) & set(other.counts):
+        first, second = (listed([str(value) for value in each.counts or ()]) for each in (own, other))
+        raise InputError(
+            f"Column {own.name!r} is {first} in the sample, but {second} in the {noun}. Spell both alike"
+        )
 
 
 def _names(table: Table) -> list[str]:
@@ -176,16 +209,29 @@ def _together(own: ColumnProfile, other: ColumnProfile | None) -> ColumnProfile:
         return merge(other, own)
     counts = dict(sorted((Counter(own.counts) + Counter(other.counts)).items()))
     column = Column(own.name, "category", tuple(counts))
-    return ColumnProfile(column, sum(counts.values()), 0, level_counts=np.array(list(counts.values())))
+    rows = np.array(list(counts.values()))
+    return ColumnProfile(column, int(rows.sum()), own.missing + other.missing, level_counts=rows)
 
 
-def _encoding(profile: Profile, role: Role, question: Question) -> Encoding:
+def _encoding(profile: Profile, question: Question, ambiguous: list[str]) -> Encoding:
     outcome = [question.outcome] if question.outcome in profile else []
-    encoding = choose_encoding(profile, question.features, never=outcome, always=question.sensitive)
-    return hash_rare_levels(encoding, profile) if role == "reference" else encoding
+    skipped = [name for name in ambiguous if name not in (*question.sensitive, *outcome)]
+    encoding = choose_encoding(profile, question.features, skipped, never=outcome, always=question.sensitive)
+    reasons = dict.fromkeys(skipped, "its blanks in the sample may stand for a level such as None or NA")
+    return replace(encoding, left_out={**encoding.left_out, **reasons})
 
 
-def _listed_counts(listing: Selection, cells: Cells) -> np.ndarray:
+def _refitted(encoding: Encoding, reference: Profile, sample: Profile) -> Encoding:
+    """To both tables. Levels and scales taken from a small reference would set every other table apart from it."""
+    words = [name for name in encoding.columns if sample[name].kind == "text"]
+    features = (
+        each if each.name in words else fit_feature(_together(sample[each.name], reference[each.name]))
+        for each in encoding.features
+    )
+    return with_hashed(replace(encoding, features=tuple(features)), words)
+
+
+def _listed_counts(listing: Selection, cells: Cells, sampled: int) -> np.ndarray:
     """Rows by cell, from a table with the columns that make the cells, and `count`."""
     if listing.table.rows > _MOST_COUNT_ROWS:
         raise InputError(f"--counts: the table has {listing.table.rows:,} rows, but should have one a cell")
@@ -195,5 +241,16 @@ def _listed_counts(listing: Selection, cells: Cells) -> np.ndarray:
     counts = numbers(column) if numeric and not is_missing(column).any() else np.array([-1])
     if not np.all((counts >= 0) & (counts < 1e15) & (counts == np.floor(counts))) or not counts.any():
         raise InputError("--counts: every count must be a whole number of rows, from 0, and some above 0")
+    if counts.sum() < sampled:
+        raise InputError(
+            f"--counts: they add up to {counts.sum():,.0f}, fewer than the sample's {sampled:,} rows. "
+            "Give the whole population's rows, not shares or percentages"
+        )
+    for part in cells.sensitive:
+        for text in part.texts:
+            if simplified(text) in _TOTALS:
+                raise InputError(
+                    f"--counts: {text!r} in column {part.name!r} looks like a total. Remove it, or rename the group"
+                )
     totals = np.bincount(cells.of(rows), counts, np.prod(cells.shape))
     return totals.astype(np.int64).reshape(cells.shape)

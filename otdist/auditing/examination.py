@@ -12,14 +12,16 @@ from ..randomness import stream
 from .case import Case
 from .counts import CountTests
 from .features import FeatureTests
-from .findings import AuditTest, draws_for, least_p_value, share_level
+from .findings import AuditTest, draws_for, is_too_close, least_p_value, share_level
 from .intervals import Interval, fairness_intervals
 from .layout import Layout
 from .membership import Membership, look_up_rows
 from .pool import POOL_ROWS, draw_pool, histogram_of
+from .shortening import shortened_like
 from .stress import Stress
 
 LEVELS = 0.001, 0.2
+_NEGLIGIBLE_OVERLAP = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +56,7 @@ def examine(case: Case, level: float, seed: int, executor: Executor) -> AuditRes
     membership, tests = None, []
     if case.role == "population":
         names = [name for name, column in case.profile.items() if column.kind != "empty"]
-        membership = look_up_rows(case.sample, case.baseline, names, executor)
+        membership = _look_up(case, names, executor)
         tests += [_certain("not in the population", membership.foreign)]
         tests += [_certain("repeated too often", membership.repeated)]
     elif case.role == "counts":
@@ -71,6 +73,17 @@ def examine(case: Case, level: float, seed: int, executor: Executor) -> AuditRes
         membership,
         fairness_intervals(case.claimed_counts),
     )
+
+
+def _look_up(case: Case, names: list[str], executor: Executor) -> Membership:
+    return look_up_rows(case.sample, shortened_like(case.baseline, case.sample, names), names, executor)
+
+
+def _overlaps_reference(case: Case, names: list[str], executor: Executor) -> bool:
+    """Two honest samples of a small population share rows, and so lie closer than two parts of one table do."""
+    found = _look_up(case, names, executor)
+    shared = case.sample.rows - found.foreign - found.repeated
+    return 2 * shared > _NEGLIGIBLE_OVERLAP * (case.sample.rows + case.baseline.rows)
 
 
 def _certain(name: str, rows: int) -> AuditTest:
@@ -92,4 +105,7 @@ def _random_tests(case: Case, draws: int, seed: int, executor: Executor) -> list
     layout = Layout(pool.x, encoding, counts.reshape(len(counts), -1).sum(axis=1), rng)
     urn = histogram_of(parts[1:], layout, executor)
     tests = FeatureTests(layout, pool, urn, size, groups.group_names, draws, rng)
-    return by_count + tests.test(histogram_of(parts[:1], layout, executor.local()))
+    by_feature = tests.test(histogram_of(parts[:1], layout, executor.local()))
+    if case.role == "reference" and _overlaps_reference(case, list(encoding.columns), executor):
+        by_feature = [test for test in by_feature if not is_too_close(test)]
+    return by_count + by_feature

@@ -54,6 +54,10 @@ def both_tails(name: str, values: np.ndarray) -> list[Measure]:
     ]
 
 
+def is_too_close(test: AuditTest) -> bool:
+    return test.family == "distances" and test.name.endswith("too close")
+
+
 def family_tests(family: str, measures: Sequence[Measure]) -> list[AuditTest]:
     """Tests that are corrected for one another, by the largest standardised statistic, but not for other families."""
     p_values = corrected_p_values([Trial(each.suspicion[0], each.suspicion[1:]) for each in measures])

@@ -8,12 +8,16 @@ from ..kernels.cpu.tallying import hash_words, scramble
 from .csv_types import MISSING
 from .values import holds, kind_of, level_codes, numbers
 
+# pandas reads None as missing too.
+_MARKERS = (*MISSING, "None")
+
 
 def plain_words(words: pa.Array) -> pa.Array:
-    """Text without what saving it may add or drop: outer blanks, an escaping apostrophe, a missing marker."""
+    """Text without what saving may add or drop: outer blanks, an apostrophe, a missing marker, a code's zeros."""
     text = pc.replace_substring(words.cast(pa.large_string()).fill_null(""), "\r\n", "\n")
     text = pc.utf8_trim_whitespace(pc.utf8_ltrim(pc.utf8_trim_whitespace(text), "'"))
-    return pc.if_else(pc.is_in(text, pa.array(MISSING, pa.large_string())), "", text)
+    text = pc.replace_substring_regex(text, r"^0*(\d+)(?:\.0)?$", r"\1", max_replacements=1)
+    return pc.if_else(pc.is_in(text, pa.array(_MARKERS, pa.large_string())), "", text)
 
 
 def column_digests(array: pa.Array, like: pa.DataType, column: int) -> np.ndarray:

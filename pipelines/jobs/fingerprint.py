@@ -1,5 +1,7 @@
 """The fingerprint by which a population's owner commits to it, before the auditor names a seed."""
 
+from ..output import REPORT
+from ..planning import estimates
 from ..running import Job, Run
 from ..settings import JobSettings, ReadSettings, Tables
 from ..summary import Summary
@@ -19,16 +21,23 @@ def _stages(settings: FingerprintSettings, run: Run) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
     from otdist.execution.tasks import Executor
 
+    from ..report.page import render
     from ..tables import describe_input, read_table
     from .sample.commitment import fingerprint_population
 
-    output = run.output([])
+    output = run.output([REPORT])
     table = run.stage(read_table, settings.tables, settings.read_options(), output, lambda names: None)
     population = run.stage(fingerprint_population, table, settings.where, Executor(run.client))
     result = population.describe() | {"input": describe_input(settings.tables, population.selection)}
+    with output.open(REPORT) as file:
+        file.write(render("fingerprint.html", result=run.record(result)))
     run.stage(output.publish, run.record(result))
-    facts = {"Rows": f"{population.selection.rows:,}", "Fingerprint": population.fingerprint}
+    facts = {
+        "Rows": f"{population.selection.rows:,}",
+        "Fingerprint": population.fingerprint,
+        "Report": output.show(REPORT),
+    }
     return Summary("Fingerprinted the population", facts, tuple(run.warnings))
 
 
-JOB = Job("fingerprint", FingerprintSettings, _stages)
+JOB = Job("fingerprint", FingerprintSettings, _stages, estimate=estimates.fingerprint)

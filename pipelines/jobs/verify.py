@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+from ..output import REPORT
+from ..planning import estimates
 from ..running import Job, Run
 from ..settings import JobSettings, ReadSettings, Tables, Url, option
 from ..summary import Summary
@@ -26,12 +28,13 @@ def _stages(settings: VerifySettings, run: Run) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
     from otdist.execution.tasks import Executor
 
+    from ..report.page import render
     from ..tables import describe_input, read_table
     from .sample.checking import compare_rows, find_sample
     from .sample.commitment import draw_rows, fingerprint_population
 
     sample = find_sample(settings.sample)
-    output = run.output([])
+    output = run.output([REPORT])
     table = run.stage(read_table, settings.tables, settings.read_options(), output, lambda names: None)
     executor = Executor(run.client)
     population = run.stage(fingerprint_population, table, settings.where, executor, settings.fingerprint)
@@ -49,12 +52,14 @@ def _stages(settings: VerifySettings, run: Run) -> Summary:
         **population.describe(),
         "input": describe_input(settings.tables, population.selection),
     }
+    with output.open(REPORT) as file:
+        file.write(render("verify.html", result=run.record(result)))
     run.stage(output.publish, run.record(result))
 
     drawn = f"the honest sample of {settings.size:,} out of {population.selection.rows:,} rows"
     title = f"Not verified: the file is not {drawn}" if differences else f"Verified: the file is {drawn}"
-    facts = {"Fingerprint": population.fingerprint, "Seed": settings.seed}
+    facts = {"Fingerprint": population.fingerprint, "Seed": settings.seed, "Report": output.show(REPORT)}
     return Summary(title, facts, tuple(run.warnings), "\n".join(differences) or None)
 
 
-JOB = Job("verify", VerifySettings, _stages)
+JOB = Job("verify", VerifySettings, _stages, estimate=estimates.verify)

@@ -100,6 +100,48 @@ def test_saving_a_sample_changes_none_of_its_rows(people):
     assert [test.p_value for test in saved.tests] == [test.p_value for test in original.tests]
 
 
+def test_what_pandas_and_spreadsheets_lose_is_no_evidence(people):
+    rng, rows = np.random.default_rng(1), len(people)
+    population = people.assign(
+        risk=rng.uniform(0.001, 0.01, rows),
+        cover=rng.choice(["None", "full"], rows),
+        zone=rng.choice(["NA", "EU", None], rows),
+        code=rng.choice(["007", "120"], rows),
+        account=[f"{k:06}" for k in range(rows)],
+        name=[f"person {k}" for k in range(rows)],
+    ).reset_index(names="Unnamed: 0")
+    sample = population.sample(300, random_state=2).replace({"cover": {"None": None}, "zone": {"NA": None}})
+    sample = sample.assign(
+        risk=sample.risk.round(9),
+        code=sample.code.str.lstrip("0"),
+        account=sample.account.astype(int).astype(str),
+        sex=sample.sex.str.upper(),
+        name=None,
+        **{"Unnamed: 0": range(300)},
+    )
+    result = audit(sample, population)
+    assert result.verdict == "not detected"
+    assert {test.name for test in result.tests} & {"cover", "zone"} == {"cover"}
+    sample.iloc[0, sample.columns.get_loc("risk")] += 1e-8
+    assert audit(sample, population).membership.examples == (0,)
+
+
+def test_only_a_reference_without_shared_rows_can_be_too_close(people):
+    sample = people.sample(1000, random_state=0)
+    overlapping = audit(sample, reference=people.sample(3000, random_state=1))
+    assert overlapping.verdict == "not detected"
+    apart = audit(sample, reference=people.drop(sample.index))
+    extra = {test.name for test in apart.tests} - {test.name for test in overlapping.tests}
+    assert extra == {"sliced distance, too close", "tree-sliced distance, too close"}
+
+
+def test_levels_that_a_small_reference_has_not_seen_are_no_evidence(people):
+    rng = np.random.default_rng(0)
+    table = people.assign(branch=rng.integers(0, 200, len(people)), day=rng.integers(0, 9999, len(people)))
+    table = table.astype({"branch": str, "day": str})
+    assert audit(table[:1000], reference=table[-25:]).verdict == "not detected"
+
+
 def test_the_whole_population_and_more_than_it(people):
     few = people[:60]
     assert audit(few, few).p_value == 1
@@ -155,6 +197,12 @@ def test_a_size_whose_quotas_cannot_be_filled_is_no_answer():
         (lambda people: {"population": people.drop(columns="approved"), "stress": True}, "their decisions"),
         (lambda people: {"population": people, "stress": [3000]}, "from 20 to 2,000"),
         (lambda people: {"counts": {"sex": ["female", "male"], "count": [0.4, 0.6]}}, "whole number"),
+        (lambda people: {"counts": {"sex": ["female", "male"], "count": [40, 60]}}, "percentages"),
+        (lambda people: {"counts": {"sex": ["F", "M"], "count": [4000, 6000]}}, "Spell both alike"),
+        (
+            lambda people: {"counts": {"sex": ["female", "male", "Total"], "count": [900, 900, 1800]}},
+            "a total",
+        ),
     ],
 )
 def test_bad_input(people, rigged, change, message):

@@ -44,6 +44,17 @@ def test_not_detected_is_never_called_fair(audit, loans):
     assert "no evidence that the decisions are fair" in report
 
 
+def test_blanked_decisions_and_an_unusable_condition_are_pointed_out(audit, loans):
+    sample = loans[loans.income > 40][:200].drop(columns="income")
+    sample.assign(approved=[None] * 30 + list(sample.approved[30:])).to_csv("sample.csv", index=False)
+    loans.assign(approved=None).to_csv("features.csv", index=False)
+    warnings = " ".join(
+        audit("sample.csv", "--population", "features.csv", "--where", "income > 40")["warnings"]
+    )
+    assert "30 rows of the sample lack a decision" in warnings
+    assert "leave --where out" in warnings
+
+
 def test_awkward_values_survive_the_samples_csv(audit, sample, loans):
     codes = [f"{k % 7:03}" for k in range(len(loans) - 1)] + ["A1"]
     region = loans.region.map({"north": "=SUM(A1)", "south": "NA", "west": "<b>west</b>"})

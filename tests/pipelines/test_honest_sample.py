@@ -49,6 +49,9 @@ def test_the_manuals_rule_gives_the_commands_rows(otdist, honest, loans, result)
     assert drawn[loans.columns].to_dict("list") == expected.to_dict("list")
     assert "Verified" in otdist(*shlex.split(result()["verify"])[1:]).out
     assert result("verified")["verified"] and result("verified")["warnings"] == []
+    for folder, words in {"first": "Send the fingerprint", "verified": "is the honest sample"}.items():
+        report = Path(folder, "report.html").read_text(encoding="utf-8")
+        assert committed in report and words in report and "<b>née" not in report
     assert result("verified")["settings"]["na"] == ["a", "b,c"]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from otdist.auditing.case import OWN_COLUMNS, Case
 from otdist.auditing.examination import AuditResult
-from otdist.auditing.findings import AuditTest
+from otdist.auditing.findings import AuditTest, is_too_close
 from otdist.auditing.intervals import fairness_intervals
 from otdist.auditing.stress import AUDITORS, TRIALS, Stress
 from otdist.data.names import listed
@@ -85,11 +85,11 @@ def describe_stress(stress: Stress) -> dict[str, Any]:
     }
 
 
-def cautions(case: Case) -> list[str]:
+def cautions(case: Case, tests: tuple[AuditTest, ...]) -> list[str]:
     found, sample = [], case.sample
     if not case.knows_decisions:
         found.append(
-            f"Only the sample has the column {case.cells.outcome.name!r}, so the decisions could not be tested. "
+            f"Only the sample's {case.cells.outcome.name!r} is known, so the decisions could not be tested. "
             "A well-rigged sample passes tests of features alone."
         )
     if case.unshared:
@@ -98,6 +98,18 @@ def cautions(case: Case) -> list[str]:
         found.append(
             f"{left_out:,} rows of the sample were left out, for failing --where or lacking a group or decision."
         )
+    if case.undecided:
+        found.append(
+            f"{case.undecided:,} rows of the sample lack a decision or a label, so its fairness figures leave them "
+            "out. Blanking chosen rows would hide a gap."
+        )
+    if not case.is_filtered:
+        found.append(
+            "The sample lacks a column that --where names, so all its rows were taken to meet the condition. "
+            "If it was drawn from the whole table, leave --where out."
+        )
+    if case.encoding and case.role == "reference" and not any(map(is_too_close, tests)):
+        found.append("The sample shares rows with the reference, so it was not tested for being too close.")
     if OWN_COLUMNS[1] in [column.name for column in sample.table.columns]:
         notice = sample.table.read(0, OWN_COLUMNS[1:])[0][0].as_py()
         found.append(f"The sample calls itself {notice!r}. The tests take no notice of that.")

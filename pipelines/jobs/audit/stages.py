@@ -39,7 +39,7 @@ def audit(settings: AuditSettings, run: Run) -> Summary:
         result["stress"] = figures.describe_stress(stress)
     distributions = run.stage(compare_columns, case, found, executor)
 
-    run.warnings += figures.cautions(case)
+    run.warnings += figures.cautions(case, found.tests)
     run.stage(write_report, run.record(result), found, distributions, output)
     run.stage(output.publish, run.record(result))
     return figures.summarise(run.record(result), output)
