@@ -1,5 +1,6 @@
 """What the auditor holds, made ready for testing."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -246,11 +247,20 @@ def _listed_counts(listing: Selection, cells: Cells, sampled: int) -> np.ndarray
             f"--counts: they add up to {counts.sum():,.0f}, fewer than the sample's {sampled:,} rows. "
             "Give the whole population's rows, not shares or percentages"
         )
+    _check_groups(cells)
+    totals = np.bincount(cells.of(rows), counts, np.prod(cells.shape))
+    return totals.astype(np.int64).reshape(cells.shape)
+
+
+def _check_groups(cells: Cells) -> None:
+    """Counts are typed by hand, and a group that does not exist would be found missing from the sample."""
     for part in cells.sensitive:
+        spellings: dict[str, str] = {}
         for text in part.texts:
+            plain = simplified(unicodedata.normalize("NFKC", text)).removesuffix(".")
+            if (first := spellings.setdefault(plain, text)) != text:
+                raise InputError(f"--counts: {first!r} and {text!r} look like one group. Spell them alike")
             if simplified(text) in _TOTALS:
                 raise InputError(
                     f"--counts: {text!r} in column {part.name!r} looks like a total. Remove it, or rename the group"
                 )
-    totals = np.bincount(cells.of(rows), counts, np.prod(cells.shape))
-    return totals.astype(np.int64).reshape(cells.shape)

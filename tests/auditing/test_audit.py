@@ -198,6 +198,7 @@ def test_a_size_whose_quotas_cannot_be_filled_is_no_answer():
         (lambda people: {"population": people, "stress": [3000]}, "from 20 to 2,000"),
         (lambda people: {"counts": {"sex": ["female", "male"], "count": [0.4, 0.6]}}, "whole number"),
         (lambda people: {"counts": {"sex": ["female", "male"], "count": [40, 60]}}, "percentages"),
+        (lambda people: {"counts": {"sex": ["female", "male", "Male."], "count": [900] * 3}}, "one group"),
         (lambda people: {"counts": {"sex": ["F", "M"], "count": [4000, 6000]}}, "Spell both alike"),
         (
             lambda people: {"counts": {"sex": ["female", "male", "Total"], "count": [900, 900, 1800]}},
