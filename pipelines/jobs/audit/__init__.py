@@ -1,6 +1,5 @@
 """Test whether a sample could have been drawn at random."""
 
-from ...planning import estimates
 from ...running import Job, Run
 from ...summary import Summary
 from .settings import AuditSettings
@@ -13,4 +12,4 @@ def _stages(settings: AuditSettings, run: Run) -> Summary:
     return audit(settings, run)
 
 
-JOB = Job("audit", AuditSettings, _stages, estimate=estimates.audit)
+JOB = Job("audit", AuditSettings, _stages)
