@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 # Before Prefect itself, whose telemetry it switches off.
-import otdist_pipelines.flows  # noqa: F401
+import otdist_pipelines.flows
+from otdist_pipelines.summary import FindingError
 
 
 @pytest.fixture(scope="session")
@@ -76,3 +77,34 @@ def test_a_finding_fails_the_flow_run_after_publishing(prefect, otdist, loans, r
     assert run.state.is_failed() and "above 0.05" in run.state.message
     assert "income" in outcome.out and result()["above_limit"]
     assert any(each.flow_run_id == run.id for each in prefect.read_artifacts())
+
+
+@pytest.mark.parametrize("wrong", [{}, {"seed": "many"}])
+def test_credentials_in_a_url_never_reach_the_server(prefect, tmp_path, wrong, caplog):
+    settings = {"reference": "memory://me:hunter2@a.csv", "current": "b.csv", "out": str(tmp_path), **wrong}
+    otdist_pipelines.flows.distance.with_options(version="1")(settings, return_state=True)
+    run = latest_run(prefect)
+    assert run.state.is_failed() and run.parameters["settings"]["reference"] == "memory://a.csv"
+    assert "a.csv" in caplog.text and "hunter2" not in f"{run!r} {caplog.text}"
+
+
+def test_credentials_in_another_librarys_error_never_reach_the_server(prefect, loans, tmp_path, caplog):
+    settings = {"tables": [str(tmp_path / "loans.csv")], "out": str(tmp_path / "run")}
+    settings["scheduler"] = "tcp://me:hunter2@127.0.0.1:port"
+    otdist_pipelines.flows.fingerprint(settings, return_state=True)
+    run = latest_run(prefect)
+    assert run.state.is_failed() and "hunter2" not in f"{run!r} {caplog.text}"
+
+
+def test_a_scheduled_finding_is_not_retried(prefect, loans, tmp_path, monkeypatch, result):
+    monkeypatch.chdir(tmp_path)
+    loans.assign(income=loans.income + 12).to_csv("2026-03-01.csv", index=False)
+    settings = {"reference": "loans.csv", "current": "{date}.csv", "out": "*{date}*", "fail_above": 0.05}
+    # A retry would find its own output, and fail with another error.
+    with pytest.raises(FindingError):
+        otdist_pipelines.flows.scheduled("distance", settings, "Asia/Tokyo", 1, 0, "2026-02-28T20:00Z")
+    assert result("*2026-03-01*")["above_limit"]
+    run = latest_run(prefect)
+    assert run.name == "distance 2026-03-01 05:00:00"
+    (artifact,) = [each for each in prefect.read_artifacts() if each.flow_run_id == run.id]
+    assert {"Figure": "Report", "Value": "` *2026-03-01*/report.html `"} in json.loads(artifact.data)
