@@ -15,6 +15,8 @@ _MARKERS = (*MISSING, "None")
 def plain_words(words: pa.Array) -> pa.Array:
     """Text without what saving may add or drop: outer blanks, an apostrophe, a missing marker, a code's zeros."""
     text = pc.replace_substring(words.cast(pa.large_string()).fill_null(""), "\r\n", "\n")
+    # Accents and spaces have more than one spelling in Unicode.
+    text = pc.utf8_normalize(text, "NFKD")
     text = pc.utf8_trim_whitespace(pc.utf8_ltrim(pc.utf8_trim_whitespace(text), "'"))
     text = pc.replace_substring_regex(text, r"^0*(\d+)(?:\.0)?$", r"\1", max_replacements=1)
     return pc.if_else(pc.is_in(text, pa.array(_MARKERS, pa.large_string())), "", text)

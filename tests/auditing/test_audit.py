@@ -106,14 +106,14 @@ def test_what_pandas_and_spreadsheets_lose_is_no_evidence(people):
         risk=rng.uniform(0.001, 0.01, rows),
         cover=rng.choice(["None", "full"], rows),
         zone=rng.choice(["NA", "EU", None], rows),
-        code=rng.choice(["007", "120"], rows),
+        code=rng.choice(["007", "120", "S\xe3o Paulo"], rows),
         account=[f"{k:06}" for k in range(rows)],
         name=[f"person {k}" for k in range(rows)],
     ).reset_index(names="Unnamed: 0")
     sample = population.sample(300, random_state=2).replace({"cover": {"None": None}, "zone": {"NA": None}})
     sample = sample.assign(
         risk=sample.risk.round(9),
-        code=sample.code.str.lstrip("0"),
+        code=sample.code.str.lstrip("0").replace("S\xe3o Paulo", "Sa\u0303o\xa0Paulo"),
         account=sample.account.astype(int).astype(str),
         sex=sample.sex.str.upper(),
         name=None,
