@@ -11,9 +11,11 @@ from otdist import __version__
 from otdist.errors import InputError
 
 from .jobs import JOBS
+from .serve import serve
 
 FAILED = 1
 BAD_INPUT = 2
+INTERRUPTED = 130
 
 
 class _LazyJobs(TyperGroup):
@@ -30,6 +32,7 @@ class _LazyJobs(TyperGroup):
 app = typer.Typer(cls=_LazyJobs, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _name, _description in JOBS.items():
     app.command(_name, help=_description)(lambda: None)
+app.command()(serve)
 
 
 def _show_version(wanted: bool) -> None:
@@ -54,7 +57,16 @@ def main() -> None:
     try:
         app(prog_name="otdist")
     except (InputError, OSError) as error:
-        from .console import Display
-
-        Display().say(f"Error: {error}", "red")
+        _complain(f"Error: {error}")
         sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
+    except SystemExit as stop:
+        # Typer turns Ctrl-C into this code, and says nothing.
+        if stop.code == INTERRUPTED:
+            _complain("Interrupted")
+        raise
+
+
+def _complain(message: str) -> None:
+    from .console import Display
+
+    Display().say(message, "red")

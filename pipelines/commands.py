@@ -4,19 +4,21 @@ import csv
 import inspect
 import os
 import tomllib
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
+from typer.core import TyperCommand
 
 from otdist.errors import InputError
 
 from .console import Display
 from .jobs import JOBS, load
 from .running import Job, execute, log
-from .settings import WHERE_IT_RUNS, JobSettings, Spelling
+from .settings import WHERE_IT_RUNS, JobSettings, Spelling, is_a_page
 from .summary import FindingError, Summary
 
 FINDING = 3
@@ -29,6 +31,17 @@ _FLOW = typer.Option(
 )
 
 
+class _Command(TyperCommand):
+    """Lets --performance-report go without its file, which Typer cannot."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        completed = [
+            f"{word}=true" if word == "--performance-report" and not is_a_page(following) else word
+            for word, following in pairwise([*args, ""])
+        ]
+        return super().parse_args(ctx, completed)
+
+
 def job_command(name: str) -> Any:
     job = load(name)
 
@@ -39,7 +52,9 @@ def job_command(name: str) -> Any:
             flow = job.flow_by_default or _server_is_configured()
         display = Display()
         with display.showing_progress():
-            summary = _through_flow(job, settings) if flow else execute(job, settings)
+            summary = (
+                _through_flow(job, settings) if flow and not settings.dry_run else execute(job, settings)
+            )
         display.summarise(summary)
         if summary.finding:
             display.say(summary.finding, "red")
@@ -47,11 +62,11 @@ def job_command(name: str) -> Any:
 
     # Pydantic lists inherited fields first; those that every job has belong at the end of the help.
     fields = sorted(job.settings.model_fields.items(), key=lambda each: each[0] in JobSettings.model_fields)
-    parameters = [_parameter(*each) for each in fields]
+    parameters = [_parameter(*each) for each in fields if job.estimate or each[0] != "dry_run"]
     parameters.append(_keyword("flow", Annotated[bool | None, _FLOW], None))
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     app = typer.Typer(add_completion=False)
-    app.command(name, help=JOBS[name])(command)
+    app.command(name, cls=_Command, help=JOBS[name])(command)
     return typer.main.get_command(app)
 
 

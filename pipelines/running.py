@@ -5,7 +5,7 @@ import platform
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import otdist
 from otdist import progress
-from otdist.errors import ConvergenceWarning
+from otdist.errors import ConvergenceWarning, InputError
 
-from .cluster import connect
+from .dask_report import DASK_REPORT, Recording, check_path
 from .output import OutputFolder
+from .planning.plan import Plan
 from .settings import JobSettings
 from .summary import Summary
 
@@ -41,13 +42,25 @@ class Job:
     stages: Callable[[Any, "Run"], Summary]
     """Takes the settings and the run, and does all its work through `Run.stage`."""
     flow_by_default: bool = False
+    estimate: Callable[[Any], Plan] | None = None
+    """Takes the settings. With it, the job has --dry-run, and is refused at once if it cannot fit."""
 
 
 class Run:
     """One execution of a job: its cluster, output folder, timings and warnings."""
 
-    def __init__(self, job: Job, settings: JobSettings, run_stage: StageRunner, closing: ExitStack) -> None:
+    def __init__(
+        self,
+        job: Job,
+        settings: JobSettings,
+        run_stage: StageRunner,
+        closing: ExitStack,
+        plan: Plan | None = None,
+    ) -> None:
         self._job, self._settings, self._run_stage, self._closing = job, settings, run_stage, closing
+        self._plan = plan
+        self._output: OutputFolder | None = None
+        self._recording: Recording | None = None
         self._started = datetime.now(UTC)
         self._seconds: dict[str, float] = {}
         self.warnings: list[str] = []
@@ -55,14 +68,36 @@ class Run:
     @cached_property
     def client(self) -> "Client | None":
         """The cluster, started on first use so that cheap checks come first; None when on threads."""
-        client = self._closing.enter_context(connect(self._settings))
-        if client is not None:
-            log.info("Dask dashboard: %s", client.dashboard_link)
+        settings = self._settings
+        if settings.scheduler:
+            client = self._join(settings.scheduler)
+        elif settings.workers:
+            from .cluster import start_cluster
+
+            client = self._closing.enter_context(start_cluster(settings.workers, settings.memory_limit))
+        else:
+            return None
+        log.info("Dask dashboard: %s", client.dashboard_link)
+        if settings.performance_report:
+            self._recording = Recording(client)
         return client
+
+    def _join(self, address: str) -> "Client":
+        from . import sights
+        from .cluster import join_cluster
+
+        tables = self._plan.tables if self._plan else ()
+        needed = [sights.of_table(table.in_place) for table in tables if table.in_place]
+        if self._output:
+            needed.append(self._closing.enter_context(sights.of_folder(self._output)))
+        return self._closing.enter_context(join_cluster(address, needed, self._plan))
 
     def output(self, names: Sequence[str]) -> OutputFolder:
         """Take the output folder for the rest of the run, in order to write `names` and result.json."""
         folder = OutputFolder(self._settings.out, self._settings.inputs, self._settings.overwrite)
+        if self._settings.performance_report is True:
+            names = [*names, DASK_REPORT]
+        self._output = folder
         self._closing.enter_context(folder.writing(names, self._settings.identity))
         return folder
 
@@ -71,9 +106,16 @@ class Run:
     ) -> Result:
         """Call the function as a stage, which takes its name in the progress, the timings and the flow."""
         name = function.__name__
+        if self._recording and self._output and function == self._output.publish:
+            log.info("Dask's report: %s", self._recording.save(self._settings, self._output))
+
+        def work() -> Result:
+            with _span(name, self._settings):
+                return function(*args, **kwargs)
+
         started = time.perf_counter()
         with progress.stage(name.replace("_", " ").capitalize()), self._recording_warnings():
-            result = self._run_stage(name, lambda: function(*args, **kwargs))
+            result = self._run_stage(name, work)
         self._seconds[name] = round(self._seconds.get(name, 0) + time.perf_counter() - started, 3)
         return result
 
@@ -112,5 +154,32 @@ def _directly(name: str, work: Callable[[], Result]) -> Result:
 
 
 def execute(job: Job, settings: JobSettings, run_stage: StageRunner = _directly) -> Summary:
-    with ExitStack() as closing:
-        return job.stages(settings, Run(job, settings, run_stage, closing))
+    if settings.dry_run:
+        return _dry_run(job, settings)
+    plan = None
+    # The job itself says best what is wrong with a table that cannot be measured.
+    with suppress(InputError, OSError):
+        plan = job.estimate(settings) if job.estimate else None
+    if plan:
+        plan.check(settings)
+    if isinstance(settings.performance_report, str):
+        check_path(settings.performance_report, settings)
+    with _span(f"otdist {job.name}", settings), ExitStack() as closing:
+        return job.stages(settings, Run(job, settings, run_stage, closing, plan))
+
+
+def _dry_run(job: Job, settings: JobSettings) -> Summary:
+    if job.estimate is None:
+        raise InputError(f"{job.name} has no dry run")
+    plan = job.estimate(settings)
+    plan.check(settings)
+    return plan.describe(job.name)
+
+
+def _span(name: str, settings: JobSettings) -> AbstractContextManager:
+    """Files the tasks that are submitted inside it under this name, on the dashboard."""
+    if not (settings.scheduler or settings.workers):
+        return nullcontext()
+    from distributed import span
+
+    return span(name)

@@ -44,6 +44,10 @@ def _without_credentials(url: str) -> str:
     return str(Location(url))
 
 
+def is_a_page(url: str) -> bool:
+    return _without_credentials(url).lower().endswith((".html", ".htm"))
+
+
 Url = Annotated[str, Field(min_length=1), PlainSerializer(_without_credentials, when_used="json")]
 Tables = Annotated[
     tuple[Url, ...],
@@ -65,6 +69,18 @@ class JobSettings(BaseModel):
         option("N", "Start a local Dask cluster of one-thread workers.", WHERE_IT_RUNS, ge=1, le=256),
     ] = None
     memory_limit: Annotated[str | None, option("SIZE", "Memory a worker, such as 2GB.", WHERE_IT_RUNS)] = None
+    performance_report: Annotated[
+        bool | Url,
+        option(
+            "[FILE.html]",
+            "Save Dask's report of the run; by default as dask-report.html in the output folder.",
+            WHERE_IT_RUNS,
+            union_mode="left_to_right",
+        ),
+    ] = False
+    dry_run: Annotated[
+        bool, option(None, "Print the rows, passes, memory and disk that it needs, and stop.", WHERE_IT_RUNS)
+    ] = False
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -85,12 +101,21 @@ class JobSettings(BaseModel):
             raise ValueError("a worker needs at least 256MB; give the unit, as in 2GB")
         return size
 
+    @field_validator("performance_report")
+    @classmethod
+    def _is_a_page(cls, report: bool | str) -> bool | str:
+        if isinstance(report, str) and not is_a_page(report):
+            raise ValueError("give a file whose name ends in .html")
+        return report
+
     @model_validator(mode="after")
     def _names_one_cluster(self) -> Self:
         if self.scheduler and (self.workers or self.memory_limit):
             raise ValueError("--scheduler joins a running cluster, so leave out --workers and --memory-limit")
         if self.memory_limit and not self.workers:
             raise ValueError("--memory-limit applies to each worker, so it needs --workers")
+        if self.performance_report and not (self.scheduler or self.workers):
+            raise ValueError("--performance-report describes a cluster, so it needs --workers or --scheduler")
         return self
 
 

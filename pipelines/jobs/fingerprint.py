@@ -1,6 +1,7 @@
 """The fingerprint by which a population's owner commits to it, before the auditor names a seed."""
 
 from ..output import REPORT
+from ..planning import estimates
 from ..running import Job, Run
 from ..settings import JobSettings, ReadSettings, Tables
 from ..summary import Summary
@@ -39,4 +40,4 @@ def _stages(settings: FingerprintSettings, run: Run) -> Summary:
     return Summary("Fingerprinted the population", facts, tuple(run.warnings))
 
 
-JOB = Job("fingerprint", FingerprintSettings, _stages)
+JOB = Job("fingerprint", FingerprintSettings, _stages, estimate=estimates.fingerprint)

@@ -7,6 +7,7 @@ from otdist.data.ingest import ingest
 from otdist.data.location import Location
 from otdist.data.table import Table
 
+from ..planning import estimates
 from ..running import Job, Run
 from ..settings import JobSettings, ReadSettings, Tables, Url, option
 from ..summary import Summary
@@ -34,4 +35,4 @@ def _stages(settings: IngestSettings, run: Run) -> Summary:
     return Summary(f"Wrote the store {Location(settings.out)}", facts, tuple(run.warnings))
 
 
-JOB = Job("ingest", IngestSettings, _stages)
+JOB = Job("ingest", IngestSettings, _stages, estimate=estimates.ingest)

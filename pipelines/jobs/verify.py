@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from ..output import REPORT
+from ..planning import estimates
 from ..running import Job, Run
 from ..settings import JobSettings, ReadSettings, Tables, Url, option
 from ..summary import Summary
@@ -61,4 +62,4 @@ def _stages(settings: VerifySettings, run: Run) -> Summary:
     return Summary(title, facts, tuple(run.warnings), "\n".join(differences) or None)
 
 
-JOB = Job("verify", VerifySettings, _stages)
+JOB = Job("verify", VerifySettings, _stages, estimate=estimates.verify)

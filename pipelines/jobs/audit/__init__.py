@@ -1,5 +1,6 @@
 """Test whether a sample could have been drawn at random."""
 
+from ...planning import estimates
 from ...running import Job, Run
 from ...summary import Summary
 from .settings import AuditSettings
@@ -12,4 +13,4 @@ def _stages(settings: AuditSettings, run: Run) -> Summary:
     return audit(settings, run)
 
 
-JOB = Job("audit", AuditSettings, _stages)
+JOB = Job("audit", AuditSettings, _stages, estimate=estimates.audit)

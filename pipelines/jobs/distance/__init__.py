@@ -1,5 +1,6 @@
 """How far a table has moved from a reference, and what moved."""
 
+from ...planning import estimates
 from ...running import Job, Run
 from ...summary import Summary
 from .settings import DistanceSettings
@@ -12,4 +13,4 @@ def _stages(settings: DistanceSettings, run: Run) -> Summary:
     return distance(settings, run)
 
 
-JOB = Job("distance", DistanceSettings, _stages)
+JOB = Job("distance", DistanceSettings, _stages, estimate=estimates.distance)

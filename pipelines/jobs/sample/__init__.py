@@ -1,5 +1,6 @@
 """A deliberately biased sample that meets fairness quotas and stays close to the population; or an honest one."""
 
+from ...planning import estimates
 from ...running import Job, Run
 from ...summary import Summary
 from .settings import SampleSettings
@@ -16,4 +17,4 @@ def _stages(settings: SampleSettings, run: Run) -> Summary:
     return sample(settings, run)
 
 
-JOB = Job("sample", SampleSettings, _stages)
+JOB = Job("sample", SampleSettings, _stages, estimate=estimates.sample)

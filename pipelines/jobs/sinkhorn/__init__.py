@@ -1,5 +1,6 @@
 """The entropic transport plan between two tables, and where its mass moves."""
 
+from ...planning import estimates
 from ...running import Job, Run
 from ...summary import Summary
 from .settings import SinkhornSettings
@@ -12,4 +13,4 @@ def _stages(settings: SinkhornSettings, run: Run) -> Summary:
     return sinkhorn(settings, run)
 
 
-JOB = Job("sinkhorn", SinkhornSettings, _stages)
+JOB = Job("sinkhorn", SinkhornSettings, _stages, estimate=estimates.sinkhorn)

@@ -1,0 +1,82 @@
+"""Check that a cluster runs this very otdist, and that its workers see the files that the driver sees."""
+
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from .. import __version__
+from ..build import build_digest
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Sight = Callable[[], str | None]
+"""Runs on a worker, and says what is wrong there, if anything."""
+
+# Taken on import, so that a process which outlives an upgrade answers for the code that it loaded.
+BUILD = f"{__version__} (source {build_digest()})"
+
+# The standard library looks this up, so asking for it needs no otdist at the other end.
+_BUILD_NAME = f"{__name__}:BUILD"
+_SAME_EVERYWHERE = "Install the same otdist everywhere, and restart the cluster"
+_checked: "WeakSet[Client]" = WeakSet()
+
+
+def check_once(client: "Client") -> None:
+    """Refuse a cluster with another otdist, the first time that a client is used."""
+    if client not in _checked:
+        check_workers(client)
+        check_scheduler(client)
+        _checked.add(client)
+
+
+def require_build(build: str) -> None:
+    """For the start of a task, since a worker may have joined after the cluster was checked."""
+    if build != BUILD:
+        from distributed import get_worker
+
+        raise InputError(f"Worker {get_worker().address} {_other_build(BUILD, build)}")
+
+
+def check_scheduler(client: "Client") -> None:
+    """The scheduler unpacks every task, so it needs otdist too."""
+    try:
+        answer = client.run_on_scheduler(pkgutil.resolve_name, _BUILD_NAME)
+    except (ImportError, AttributeError) as error:
+        answer = error
+    if fault := _build_fault(answer):
+        raise InputError(f"The scheduler {fault}")
+
+
+def check_workers(client: "Client", workers: list[str] | None = None, sights: Sequence[Sight] = ()) -> None:
+    """Refuse any of these workers, or by default of all, that has another otdist or fails one of `sights`."""
+    builds = _ask(client, workers, pkgutil.resolve_name, _BUILD_NAME)
+    _refuse({worker: _build_fault(answer) for worker, answer in builds.items()})
+    for sight in sights:
+        _refuse(_ask(client, list(builds), sight))
+
+
+def _ask(client: "Client", workers: list[str] | None, function: Callable, *arguments: Any) -> dict[str, Any]:
+    answers = client.run(function, *arguments, workers=workers, on_error="return")
+    # A worker that cannot be reached is leaving, which it may.
+    return {worker: answer for worker, answer in answers.items() if not isinstance(answer, OSError)}
+
+
+def _refuse(faults: Mapping[str, object]) -> None:
+    if failed := sorted(worker for worker, fault in faults.items() if fault):
+        others = f" (one of {len(failed):,} that fail)" if len(failed) > 1 else ""
+        raise InputError(f"Worker {failed[0]}{others} {faults[failed[0]]}")
+
+
+def _build_fault(answer: object) -> str | None:
+    if isinstance(answer, str):
+        return None if answer == BUILD else _other_build(answer, BUILD)
+    if isinstance(answer, ModuleNotFoundError) and answer.name == __name__:
+        return _other_build("from an earlier release", BUILD)
+    return f"cannot import otdist ({answer}). {_SAME_EVERYWHERE}"
+
+
+def _other_build(theirs: str, ours: str) -> str:
+    return f"has otdist {theirs}, but the driver has version {ours}. {_SAME_EVERYWHERE}"

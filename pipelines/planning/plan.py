@@ -1,0 +1,93 @@
+"""A job's needs, how they are shown, and whether they can be met."""
+
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from otdist.data.location import Location
+from otdist.errors import InputError
+
+from ..settings import JobSettings
+from ..summary import Summary
+
+if TYPE_CHECKING:
+    from .sizes import TableSize
+
+MB = 10**6
+# Python with Dask, NumPy and Arrow, before any kernel is loaded.
+_BARE_WORKER = 150 * MB
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Sizes are in bytes. Memory is the expected peak of a process."""
+
+    tables: tuple["TableSize", ...]
+    passes: tuple[int, int]
+    """The fewest and the most that are usual over the largest table, once it is a store."""
+    worker_memory: int | None
+    """None if the job uses no workers."""
+    driver_memory: int
+    written: int = 0
+    """Beside the stores that the tables are ingested into."""
+
+    @property
+    def disk(self) -> int:
+        return self.written + sum(table.disk for table in self.tables)
+
+    def describe(self, job: str) -> Summary:
+        fewest, most = self.passes
+        passes = [f"{count} to ingest" for count in [max(t.ingest_passes for t in self.tables)] if count]
+        if most:
+            passes.append(f"{fewest if fewest == most else f'{fewest} to {most}'} over the stored rows")
+        facts = {
+            "Rows": "; ".join(table.describe() for table in self.tables),
+            "Passes": ", then ".join(passes),
+            "Memory a worker": f"about {size(self.worker_memory)}" if self.worker_memory else "none is used",
+            "Memory, driver": f"about {size(self.driver_memory)}",
+            "Disk": f"about {size(self.disk)}",
+        }
+        return Summary(f"Dry run of {job}: nothing was written", facts)
+
+    def check(self, settings: JobSettings) -> None:
+        """Refuse what cannot fit on this machine. Only what is sure to be needed counts."""
+        if settings.workers:
+            from dask.utils import parse_bytes
+            from distributed.system import MEMORY_LIMIT
+
+            given = settings.memory_limit
+            limit = parse_bytes(given) if given else MEMORY_LIMIT // settings.workers
+            self.check_memory([limit], "Raise --memory-limit" if given else "Start fewer --workers")
+        if (out := Location.of(settings.out)).is_local:
+            self._check_disk(Path(out.path))
+
+    def check_memory(self, limits: Iterable[int | None], remedy: str) -> None:
+        """Refuse workers of which none could hold a chunk. A limit of 0 or None is no limit."""
+        most = max((limit or float("inf") for limit in limits), default=float("inf"))
+        least = _BARE_WORKER + max(table.chunk_bytes for table in self.tables)
+        if self.worker_memory and most < least:
+            raise InputError(
+                f"This job needs about {size(self.worker_memory)} of memory a worker, and they have "
+                f"{size(most)}. {remedy}"
+            )
+
+    def _check_disk(self, out: Path) -> None:
+        # A table's first rows may not be like the rest.
+        least = self.disk // 2 if any(table.is_guessed for table in self.tables) else self.disk
+        free = shutil.disk_usage(next(each for each in (out, *out.parents) if each.exists())).free
+        # What is there already may be this job's own unfinished work, or a store that it replaces.
+        if least > free and least > free + sum(each.lstat().st_size for each in out.rglob("*")):
+            raise InputError(
+                f"This job needs about {size(self.disk)} of disk, and {out} has {size(free)} free. "
+                "Make room, or choose another --out"
+            )
+
+
+def size(count: float) -> str:
+    """In the decimal units that --memory-limit takes."""
+    for unit, scale in (("TB", 1e12), ("GB", 1e9)):
+        if count >= scale:
+            return f"{count / scale:,.1f} {unit}"
+    return f"{max(1, count / MB):.0f} MB"

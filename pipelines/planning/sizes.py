@@ -1,0 +1,136 @@
+"""How large a table is, from its metadata and its first rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from otdist.data.csv_file import CsvFile
+from otdist.data.csv_types import Evidence, decide, examine, missing_markers, with_nulls
+from otdist.data.features import MAX_ENCODED_LEVELS
+from otdist.data.inputs import Input, find_inputs
+from otdist.data.location import Location
+from otdist.data.names import simplified
+from otdist.data.read_options import ReadOptions
+from otdist.data.schema import Field, Words, rows_per_chunk
+from otdist.data.table import Column
+from otdist.data.typed_input import parts_of, stored_type
+from otdist.errors import InputError
+
+_ROWS_EXAMINED = 1024
+_FOOTERS_READ = 64
+
+
+@dataclass(frozen=True)
+class TableSize:
+    name: str
+    rows: int
+    columns: tuple[Column, ...]
+    row_bytes: int
+    """In a store."""
+    ingest_passes: int = 0
+    rows_are_guessed: bool = False
+    in_place: Location | None = None
+    """Where workers read it, if it is not ingested."""
+
+    @property
+    def is_guessed(self) -> bool:
+        """Whether `disk` rests on the first rows."""
+        has_words = any(column.kind in ("text", "category") for column in self.columns)
+        return bool(self.disk) and (self.rows_are_guessed or has_words)
+
+    @property
+    def disk(self) -> int:
+        return 0 if self.in_place else self.rows * self.row_bytes
+
+    @property
+    def chunk_bytes(self) -> int:
+        return min(self.rows, rows_per_chunk(self.row_bytes)) * self.row_bytes
+
+    def dimensions(self, features: Sequence[str] | None, exclude: Sequence[str]) -> int:
+        """About how many numbers a row is encoded as."""
+        wanted, unwanted = set(map(simplified, features or ())), set(map(simplified, exclude))
+        used = (
+            column
+            for column in self.columns
+            if column.kind not in ("text", "empty")
+            and (name := simplified(column.name)) not in unwanted
+            and (name in wanted or not wanted)
+        )
+        return max(1, sum(min(len(column.levels), MAX_ENCODED_LEVELS) or 1 for column in used))
+
+    def describe(self) -> str:
+        shape = f"{self.rows:,} x {len(self.columns):,} columns in {self.name}"
+        return (
+            f"about {shape} (an estimate, from its size and first rows)" if self.rows_are_guessed else shape
+        )
+
+
+def measure(tables: Sequence[str], options: ReadOptions, copied: bool = False) -> TableSize:
+    """The size of these files as one table. If `copied`, even a store is ingested."""
+    inputs = find_inputs(tables)
+    name = str(Location(tables[0])) + f" and {len(tables) - 1:,} more" * (len(tables) > 1)
+    first = inputs[0]
+    if first.table and len(inputs) == 1 and not copied:
+        columns = first.table.columns
+        batch = first.table.read(0, [column.name for column in columns])
+        row_bytes = max(1, batch.nbytes // len(batch))
+        return TableSize(name, first.table.rows, columns, row_bytes, in_place=first.location)
+    if first.table or first.is_parquet:
+        return _of_typed(name, [each for each in inputs if each.table or each.is_parquet])
+    return _of_text(name, inputs, options)
+
+
+def _of_typed(name: str, inputs: list[Input]) -> TableSize:
+    opened = inputs if any(each.table for each in inputs) else inputs[:_FOOTERS_READ]
+    parts = parts_of(opened)
+    rows = sum(part.rows or 0 for part in parts)
+    if guessed := len(opened) < len(inputs):
+        rows = rows * _bytes(inputs) // _bytes(opened)
+    fields = [Field(column.name, stored_type(column)) for column in parts[0].schema]
+    if has_words := any(field.kind == "text" for field in fields):
+        for batch in [batch for _, batch in zip([0], parts[0].batches(), strict=False)]:
+            fields = [_with_words(*pair) for pair in zip(fields, batch.columns, strict=True)]
+    return _ingested(name, rows, fields, 1 + has_words, guessed)
+
+
+def _with_words(field: Field, values: pa.Array) -> Field:
+    if field.kind != "text":
+        return field
+    try:
+        return Words.of(values[:_ROWS_EXAMINED].cast(field.type)).field(field.name)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(f"Column {field.name!r} cannot be read as text: {error}") from None
+
+
+def _of_text(name: str, inputs: list[Input], options: ReadOptions) -> TableSize:
+    for each in inputs:
+        file = CsvFile(each.location, options)
+        if block := next(file.blocks(), None):
+            break
+    else:
+        raise InputError(f"{name} has a header but no rows of data.")
+    cells = file.parse(block)
+    rows = len(cells[file.header.names[0]]) * _bytes(inputs) // max(1, block.size)
+    fields = [_text_field(column, values[:_ROWS_EXAMINED], options, name) for column, values in cells.items()]
+    return _ingested(name, rows, fields, 2, True)
+
+
+def _text_field(column: str, cells: pa.Array, options: ReadOptions, file: str) -> Field:
+    forced = simplified(column) in map(simplified, options.text)
+    values, evidence = with_nulls(cells, missing_markers(options, forced)), Evidence()
+    try:
+        evidence.add(examine(values, options.decimal, forced=forced, with_levels=True), file, 0)
+        return decide(column, evidence, options.decimal)
+    except InputError:
+        # The rest of the column may settle what its first rows leave in doubt.
+        return Words.of(values).field(column)
+
+
+def _ingested(name: str, rows: int, fields: list[Field], passes: int, guessed: bool) -> TableSize:
+    row_bytes = max(1, sum(field.row_bytes for field in fields if field.kind != "empty"))
+    return TableSize(name, rows, tuple(field.column for field in fields), row_bytes, passes, guessed)
+
+
+def _bytes(inputs: list[Input]) -> int:
+    return sum(each.location.fs.size(each.location.path) or 0 for each in inputs)

@@ -1,0 +1,58 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+NOTEBOOK = Path(__file__).resolve().parents[2] / "docs" / "notebook.md"
+
+
+@pytest.fixture
+def fingerprint(otdist, loans, client):
+    def run(*extra, expect=0):
+        where = ["--where", "income > 30", "--scheduler", client.scheduler.address]
+        return otdist("fingerprint", *extra, "loans.csv", "--out", "run", *where, expect=expect)
+
+    return run
+
+
+def test_tasks_and_spans_are_named_after_the_job_and_its_stages(fingerprint, client):
+    def spans(dask_scheduler):
+        return [
+            (span.name, group.prefix.name)
+            for span in dask_scheduler.extensions["spans"].spans.values()
+            for group in span.groups
+        ]
+
+    assert f"Dask dashboard: {client.dashboard_link}" in fingerprint().err
+    nested = ("otdist fingerprint", "fingerprint_population", "Choosing rows")
+    assert (nested, "Choosing_rows") in client.run_on_scheduler(spans)
+
+
+def test_the_performance_report_is_published_with_the_results(fingerprint, result):
+    fingerprint("--performance-report")
+    page = Path("run/dask-report.html").read_text()
+    assert "Choosing_rows" in page and not re.search(r"<script[^>]* src=", page)
+    assert "dask-report.html" in result()["files"]
+    fingerprint("--overwrite", "--performance-report", "reports/dask.html")
+    assert "Choosing_rows" in Path("reports/dask.html").read_text()
+    assert not Path("run/dask-report.html").exists()
+
+
+def test_the_performance_report_replaces_nothing_and_needs_a_cluster(fingerprint, otdist):
+    Path("mine.html").write_text("mine")
+    assert "exists" in fingerprint("--performance-report", "mine.html", expect=2).err
+    assert "job's own report" in fingerprint("--performance-report", "run/report.html", expect=2).err
+    assert "ends in .html" in fingerprint("--overwrite", "--performance-report=loans.csv", expect=2).err
+    alone = otdist("fingerprint", "loans.csv", "--out", "run", "--performance-report", expect=2)
+    assert "needs --workers or --scheduler" in alone.err
+
+
+def test_the_notebook_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for cell in re.findall(r"```python\n(.*?)```", NOTEBOOK.read_text(), re.S):
+        exec(cell, names)
+    # A shift by v moves a projection on a random direction by |v| / sqrt(d), in root mean square.
+    assert names["distance"].value == pytest.approx(1 / np.sqrt(4), rel=0.03)
+    assert names["client"].status == "closed" and Path("dask-report.html").exists()

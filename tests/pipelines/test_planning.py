@@ -1,0 +1,131 @@
+import gzip
+import re
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from otdist.data import csv_file
+from otdist.data.store import Store
+
+DECISIONS = ["--sensitive", "sex", "--outcome", "approved"]
+HONEST = ["--seed", "named by the auditor", "--size", 50]
+JOBS = [
+    ["ingest", "loans.csv"],
+    ["fingerprint", "loans.csv"],
+    ["verify", "loans.csv", "--sample", "loans.csv", *HONEST],
+    ["sample", "loans.csv", *DECISIONS, "--size", 50],
+    ["sample", "loans.csv", "--honest", *HONEST],
+    ["distance", "loans.csv", "loans.csv"],
+    ["audit", "loans.csv", "--population", "loans.csv", *DECISIONS],
+    ["sinkhorn", "loans.csv", "loans.csv"],
+    ["sinkhorn", "loans.csv", "loans.csv", "--minibatch", 64],
+]
+
+
+def facts(outcome):
+    return dict(re.split(r"  +", line.strip(), maxsplit=1) for line in outcome.out.splitlines()[1:])
+
+
+def number(text):
+    return float(re.search(r"\d[\d,.]*", text)[0].replace(",", ""))
+
+
+@pytest.fixture
+def free_disk(monkeypatch):
+    usage = shutil.disk_usage(".")
+    return lambda free: monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=free))
+
+
+@pytest.mark.parametrize("job", JOBS, ids=lambda job: job[0])
+def test_a_dry_run_writes_nothing_and_starts_nothing(otdist, loans, tmp_path, job):
+    outcome = otdist(*job, "--out", "run", "--dry-run", "--workers", 2, "--flow")
+    shown = facts(outcome)
+    assert list(shown) == ["Rows", "Passes", "Memory a worker", "Memory, driver", "Disk"]
+    assert shown["Rows"].startswith("about 3,000 x 7 columns") and "estimate" in shown["Rows"]
+    assert outcome.err == "" and [each.name for each in tmp_path.iterdir()] == ["loans.csv"]
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.csv.gz", "rows.parquet"])
+def test_rows_and_disk_are_near_what_is_then_written(otdist, monkeypatch, name):
+    monkeypatch.setattr(csv_file, "BLOCK_CHARACTERS", 2**21)
+    generator, rows = np.random.default_rng(0), 2**17
+    frame = pd.DataFrame(generator.random((rows, 5)).round(6), columns=list("abcde"))
+    frame["kind"] = generator.choice(["north", "south"], rows)
+    if name.endswith("parquet"):
+        frame.to_parquet(name)
+    else:
+        text = frame.to_csv(index=False).encode()
+        Path(name).write_bytes(gzip.compress(text, 1) if name.endswith("gz") else text)
+    shown = facts(otdist("ingest", name, "--out", "store", "--dry-run"))
+    otdist("ingest", name, "--out", "store")
+    written = sum(each.stat().st_size for each in Path("store").rglob("*") if each.is_file())
+    assert number(shown["Rows"]) == pytest.approx(rows, rel=0.15)
+    assert ("estimate" in shown["Rows"]) == ("csv" in name)
+    assert number(shown["Disk"]) == pytest.approx(written / 1e6, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        ["fingerprint", "big"],
+        ["sample", "big", "--honest", *HONEST],
+        ["sample", "big", "--honest", *HONEST, *DECISIONS],
+        ["sample", "big", *DECISIONS, "--size", 50],
+        ["distance", "loans.csv", "big"],
+        ["audit", "few.csv", "--population", "big", *DECISIONS],
+        ["sinkhorn", "big", "few.csv", "--minibatch", 64, "--batches", 2],
+    ],
+    ids=lambda job: job[0],
+)
+def test_passes_are_those_that_a_run_makes(otdist, loans, monkeypatch, job):
+    loans[:100].to_csv("few.csv", index=False)
+    pd.concat([loans] * 25).to_parquet("big.parquet", index=False)
+    otdist("ingest", "big.parquet", "--out", "big")
+    passes = facts(otdist(*job, "--out", "run", "--dry-run"))["Passes"].split("then")[-1]
+    expected = list(map(int, re.findall(r"\d+", passes)))
+    reads, read = Counter(), Store.read
+
+    def counting(store, chunk, names):
+        reads.update((store.url, name) for name in names)
+        return read(store, chunk, names)
+
+    monkeypatch.setattr(Store, "read", counting)
+    otdist(*job, "--out", "run")
+    # The estimate itself reads the first chunk, which is this store's only one.
+    most = max(count for (url, _), count in reads.items() if url.endswith("big")) - 1
+    print(job, most, expected)
+    assert expected[0] <= most <= expected[-1]
+
+
+def test_a_job_that_would_fill_the_disk_is_refused(otdist, free_disk):
+    pd.DataFrame({"x": np.arange(2.0**18)}).to_parquet("rows.parquet")
+    free_disk(10**6)
+    for extra in [], ["--dry-run"]:
+        assert "2 MB of disk" in otdist("ingest", "rows.parquet", "--out", "store", *extra, expect=2).err
+    assert not Path("store").exists()
+    free_disk(3 * 10**6)
+    otdist("ingest", "rows.parquet", "--out", "store")
+    # The room that the output holds already is the job's to use.
+    free_disk(10**6)
+    otdist("ingest", "rows.parquet", "--out", "store", "--overwrite")
+
+
+def test_workers_are_refused_only_if_a_chunk_cannot_fit(otdist):
+    def sparse(name, shape):
+        np.lib.format.open_memmap(name, "w+", np.float64, shape)
+        return name
+
+    wide, tall = sparse("wide.npy", (4096, 4096)), sparse("tall.npy", (10**7, 16))
+    small = ["--out", "run", "--workers", 2, "--memory-limit"]
+    refusal = otdist("distance", wide, wide, *small, "256MB", expect=2).err
+    assert "they have 256 MB. Raise --memory-limit" in refusal and "dashboard" not in refusal
+    shown = facts(otdist("distance", tall, tall, *small, "768MB", "--dry-run"))
+    assert shown["Rows"].startswith("10,000,000 x 16") and number(shown["Memory a worker"]) < 768
+
+
+def test_a_dry_run_reports_a_missing_table(otdist):
+    assert "no file or folder" in otdist("fingerprint", "gone.csv", "--out", "run", "--dry-run", expect=2).err
