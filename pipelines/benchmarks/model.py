@@ -7,7 +7,7 @@ from ..cluster import start_cluster
 from .costs import PassCosts, heaviest_pass
 from .measure import Bench, Figure, Kind
 from .stores import FEATURES
-from .workloads import workloads
+from .workloads import FEWEST_ROWS_ON_WORKERS, workloads
 
 _ROWS, _WORKERS = 10**10, 100
 _ROW_BYTES = 4 * FEATURES
@@ -21,7 +21,7 @@ _ASSUMED = {
 
 def model(bench: Bench) -> Iterator[Figure]:
     # From eight million rows up, tasks have the length that they keep in any larger table.
-    rows = bench.sized(2**17, 2**23)
+    rows = bench.sized(FEWEST_ROWS_ON_WORKERS, 2**23)
     with start_cluster(2, None) as client, workloads(bench, rows) as solvers:
         for work in solvers:
             name = work(client).case  # loads the kernels

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from itertools import count, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ import psutil
 from .measure import Bench
 
 _SECONDS_BETWEEN_LOOKS = 0.1
+# Finding children reads every process on the machine, which would slow the work being timed.
+_LOOKS_BETWEEN_SEARCHES = 10
 _LOG_TAIL = 2000
 
 
@@ -32,19 +35,20 @@ def watch(name: str, module: str, *arguments: str) -> Usage:
         process = psutil.Popen(
             [sys.executable, "-m", module, *arguments], stdout=log, stderr=subprocess.STDOUT
         )
-        family = {process}
+        children: set[psutil.Process] = set()
         try:
-            while process.poll() is None:
-                with suppress(psutil.NoSuchProcess):
-                    family.update(children := process.children(recursive=True))
-                    own, *others = (each.memory_info().rss for each in (process, *children))
-                    driver, worker = max(driver, own), max([worker, *others])
-                    total = max(total, own + sum(others))
+            for look in takewhile(lambda _: process.poll() is None, count()):
+                if not look % _LOOKS_BETWEEN_SEARCHES:
+                    with suppress(psutil.NoSuchProcess):
+                        children.update(process.children(recursive=True))
+                own, *others = map(_resident_bytes, (process, *children))
+                driver, worker = max(driver, own), max([worker, *others])
+                total = max(total, own + sum(others))
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
             seconds = time.perf_counter() - start
         finally:
             # Workers that outlived a crash or an interruption would slow whatever is measured next.
-            for each in family:
+            for each in (process, *children):
                 with suppress(psutil.NoSuchProcess):
                     each.kill()
             process.wait()
@@ -54,6 +58,13 @@ def watch(name: str, module: str, *arguments: str) -> Usage:
                 f"{name} failed with code {process.returncode}:\n{log.read()[-_LOG_TAIL:]}"
             )
     return Usage(seconds, driver / 1e6, worker / 1e6, total / 1e6)
+
+
+def _resident_bytes(process: psutil.Process) -> int:
+    try:
+        return process.memory_info().rss
+    except psutil.NoSuchProcess:
+        return 0
 
 
 def run_on_small_workers(bench: Bench, *arguments: str) -> tuple[Usage, dict[str, Any]]:

@@ -7,7 +7,7 @@ from distributed import Client
 
 from ..cluster import start_cluster
 from .measure import Bench, Figure, Kind, timed
-from .workloads import workloads
+from .workloads import FEWEST_ROWS_ON_WORKERS, workloads
 
 _GROWTH = 4
 
@@ -16,7 +16,7 @@ def scaling(bench: Bench) -> Iterator[Figure]:
     # Whole numbers of tasks, which two workers can share evenly.
     rows = bench.sized(2**15, 24 * 2**20, 96 * 2**20)
     with start_cluster(2, None) as client:
-        with workloads(bench, bench.sized(2**12, 2**20)) as first:
+        with workloads(bench, bench.sized(2**12, FEWEST_ROWS_ON_WORKERS)) as first:
             for work in first:
                 work(client)  # loads the kernels on both workers
         with workloads(bench, rows // _GROWTH) as small:

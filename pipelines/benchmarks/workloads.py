@@ -15,9 +15,13 @@ from otdist.data.ingest import write_store
 from otdist.data.points import as_points
 from otdist.data.source import DerivedSource, Source
 from otdist.data.store import Store
+from otdist.transport.sides import HELD_VALUES
 
 from .measure import Bench, Figure, Kind
 from .stores import FEATURES, SHIFT, gaussian_store, shifted_distance
+
+FEWEST_ROWS_ON_WORKERS = HELD_VALUES // FEATURES + 1
+"""Sinkhorn brings a smaller table to the driver."""
 
 Workload = Callable[[Client], Figure]
 """Solves on the client's workers, and gives the accuracy under the workload's name."""
