@@ -1,13 +1,13 @@
 import gzip
 import re
 import shutil
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from otdist import progress
 from otdist.data import csv_file
 from otdist.data.store import Store
 
@@ -71,7 +71,7 @@ def test_rows_and_disk_are_near_what_is_then_written(otdist, monkeypatch, name):
 @pytest.mark.parametrize(
     "job",
     [
-        ["fingerprint", "big"],
+        ["fingerprint", "big", "--where", "income > 30"],
         ["sample", "big", "--honest", *HONEST],
         ["sample", "big", "--honest", *HONEST, *DECISIONS],
         ["sample", "big", *DECISIONS, "--size", 50],
@@ -87,18 +87,22 @@ def test_passes_are_those_that_a_run_makes(otdist, loans, monkeypatch, job):
     otdist("ingest", "big.parquet", "--out", "big")
     passes = facts(otdist(*job, "--out", "run", "--dry-run"))["Passes"].split("then")[-1]
     expected = list(map(int, re.findall(r"\d+", passes)))
-    reads, read = Counter(), Store.read
+    stages, reading, stage, read = [], set(), progress.stage, Store.read
 
-    def counting(store, chunk, names):
-        reads.update((store.url, name) for name in names)
+    def noting_stages(name, total=None):
+        stages.append(total)
+        return stage(name, total)
+
+    def noting_reads(store, chunk, names):
+        # A pass has a total; a glance at the first chunk has none.
+        if stages and stages[-1] and store.url.endswith("big"):
+            reading.add(len(stages))
         return read(store, chunk, names)
 
-    monkeypatch.setattr(Store, "read", counting)
+    monkeypatch.setattr(progress, "stage", noting_stages)
+    monkeypatch.setattr(Store, "read", noting_reads)
     otdist(*job, "--out", "run")
-    # The estimate itself reads the first chunk, which is this store's only one.
-    most = max(count for (url, _), count in reads.items() if url.endswith("big")) - 1
-    print(job, most, expected)
-    assert expected[0] <= most <= expected[-1]
+    assert expected[0] <= len(reading) <= expected[-1]
 
 
 def test_a_job_that_would_fill_the_disk_is_refused(otdist, free_disk):
