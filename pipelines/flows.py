@@ -92,10 +92,15 @@ def _discreet_errors() -> Iterator[None]:
         yield
     except Exception as error:
         told = "".join(traceback.format_exception(error))
-        if isinstance(error, FindingError) or without_credentials(told) == told:
+        if isinstance(error, FindingError) or _censored(told) == told:
             raise
         kind = InputError if isinstance(error, InputError) else OSError
-        raise kind(without_credentials(str(error))) from None
+        raise kind(_censored(str(error))) from None
+
+
+def _censored(message: str) -> str:
+    # Dask repeats an address without its scheme.
+    return re.sub(r"""[^\s'"/:]+:[^\s'"/]+@""", "", without_credentials(message))
 
 
 def _as_task(name: str, work: Callable[[], Any], **options: Any) -> Any:

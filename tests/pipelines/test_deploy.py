@@ -102,7 +102,9 @@ def eventually(find):
 
 
 def working_in(folder):
-    others = [each for each in psutil.process_iter(["cwd"]) if each.pid != os.getpid()]
+    """Those that are not the tests' own: the script's services outlive it, and so have another parent."""
+    own = [psutil.Process(), *psutil.Process().children()]
+    others = [each for each in psutil.process_iter(["cwd"]) if each not in own]
     return [each for each in others if each.info["cwd"] == str(folder)]
 
 
@@ -117,6 +119,7 @@ class Service:
             "PREFECT_API_URL": self.api,
             "PREFECT_HOME": str(folder / "home"),
             "PREFECT_RUNNER_POLL_FREQUENCY": "1",
+            "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "2",
             "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "5s",
             "DO_NOT_TRACK": "1",
         }
@@ -193,7 +196,7 @@ def test_the_script_runs_schedules_on_real_servers_and_stops_them(service, otdis
     due = datetime.fromisoformat(often[0]["expected_start_time"]).astimezone(ZoneInfo("Pacific/Kiritimati"))
     scheduled = result(f"often/{due:%Y-%m-%d/%H%M%S}")
     assert scheduled["settings"]["scheduler"] == f"tcp://127.0.0.1:{service.ports[1]}"
-    assert scheduled["fingerprint"] == result("flaky/2024-02-29/040000")["fingerprint"]
+    assert scheduled["population_fingerprint"] == result("flaky/2024-02-29/040000")["population_fingerprint"]
 
     service.post("work_pools/", name="otdist", type="process")
     service.run("-m", "prefect", "--no-prompt", "deploy", "--all", "--prefect-file", DEPLOY / "prefect.yaml")

@@ -27,7 +27,7 @@ def completed_tasks(prefect, run, expected):
     """The server records task runs a moment after they end."""
     for _ in range(100):
         tasks = [task for task in prefect.read_task_runs() if task.flow_run_id == run.id]
-        names = {task.name.rsplit("-", 1)[0] for task in tasks if task.state.is_completed()}
+        names = {task.name.rsplit("-", 1)[0] for task in tasks if task.state_name == "Completed"}
         if names >= expected:
             break
         time.sleep(0.2)
@@ -106,5 +106,5 @@ def test_a_scheduled_finding_is_not_retried(prefect, loans, tmp_path, monkeypatc
     assert result("*2026-03-01*")["above_limit"]
     run = latest_run(prefect)
     assert run.name == "distance 2026-03-01 05:00:00"
-    (artifact,) = [each for each in prefect.read_artifacts() if each.flow_run_id == run.id]
+    (artifact,) = [each for each in prefect.read_artifacts() if each.flow_run_id == run.id and each.key]
     assert {"Figure": "Report", "Value": "` *2026-03-01*/report.html `"} in json.loads(artifact.data)
