@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from glob import has_magic
 from typing import IO, Any
 
-from otdist.data.location import Location
+from otdist.data.location import Location, reading, writing
 from otdist.data.locking import locked
 from otdist.data.versions import identity_of
 from otdist.errors import InputError
@@ -52,21 +52,24 @@ class OutputFolder:
         if any(each.holds(self._location) for each in self._inputs):
             raise InputError(f"{self.show()} lies inside an input: choose another --out")
         with ExitStack() as undo:
-            self._files.invalidate_cache()
-            if not self._files.exists(self._root):
-                self._create()
-                undo.callback(self._remove_if_empty)
-            elif self._files.isfile(self._root):
-                raise InputError(f"--out must be a folder, but {self._shown} is a file")
-            self._check_lock = undo.enter_context(locked(self._location))
+            with writing(self._location):
+                self._hold(undo)
             unfinished = self._location.at(self._path(UNFINISHED))
             self._withdraw(take_back(unfinished, RESULT))
             for name in (RESULT, *names):
                 self.check(name)
-            undo.enter_context(
-                staging(unfinished, identity and identity_of(identity, self._inputs), self.show())
-            )
+            identity = identity and identity_of(identity, self._inputs)
+            undo.enter_context(staging(unfinished, identity, self.show(), self._check_lock))
             yield
+
+    def _hold(self, undo: ExitStack) -> None:
+        self._files.invalidate_cache()
+        if not self._files.exists(self._root):
+            self._create()
+            undo.callback(self._remove_if_empty)
+        elif self._files.isfile(self._root):
+            raise InputError(f"--out must be a folder, but {self._shown} is a file")
+        self._check_lock = undo.enter_context(locked(self._location))
 
     def _withdraw(self, names: list[str]) -> None:
         """Remove the files that a run had published when it was stopped short of result.json."""
@@ -105,6 +108,7 @@ class OutputFolder:
         return posixpath.join(self._root, *names)
 
     def _claim(self, name: str) -> str:
+        self._check_lock()
         self.check(name)
         if name not in self._written:
             self._written.append(name)
@@ -141,6 +145,7 @@ class OutputFolder:
 
 
 def _matches(pattern: Location) -> list[Location]:
-    if has_magic(pattern.path) and not pattern.fs.exists(pattern.path):
-        return [pattern.at(path) for path in pattern.fs.glob(pattern.path)]
+    with reading(pattern):
+        if has_magic(pattern.path) and not pattern.fs.exists(pattern.path):
+            return [pattern.at(path) for path in pattern.fs.glob(pattern.path)]
     return [pattern]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
 from otdist.data.location import Location
+from otdist.data.locking import Check
 from otdist.data.resuming import Pace, is_full_disk
 from otdist.execution.checkpoints import Checkpoints
 
@@ -17,7 +18,7 @@ log = logging.getLogger(__package__)
 
 
 @contextmanager
-def staging(folder: Location, identity: str | None, shown: str) -> Iterator[None]:
+def staging(folder: Location, identity: str | None, shown: str, check_lock: Check) -> Iterator[None]:
     """Keep checkpoints in `folder`, starting from those of an earlier run if it had the same `identity`."""
     files, mark, pace = folder.fs, f"{folder.path}/{_IDENTITY}", Pace()
     resumed = identity is not None and files.exists(mark) and files.cat_file(mark) == identity.encode()
@@ -35,6 +36,8 @@ def staging(folder: Location, identity: str | None, shown: str) -> Iterator[None
     except BaseException as failure:
         # Whatever stopped the run may well stop this too, and is the error to report.
         with suppress(OSError):
+            # The folder may be another run's by now.
+            check_lock()
             if identity and pace.is_worth_keeping(failure, resumed):
                 checkpoints.save()
                 log.info("The same command will resume from here")

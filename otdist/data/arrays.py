@@ -115,35 +115,38 @@ class NpyTable(ArrayTable):
 
     def _rows(self, start: int, stop: int) -> np.ndarray:
         width = math.prod(self.shape[1:])
-        if not self._fortran:
-            return self._items(start * width, stop * width).reshape(-1, *self.shape[1:])
-        columns = [self._items(i * self.rows + start, i * self.rows + stop) for i in range(width)]
-        return np.stack(columns).T.reshape(-1, *self.shape[1:])
-
-    def _items(self, start: int, stop: int) -> np.ndarray:
-        first, last = (self._offset + item * self.dtype.itemsize for item in (start, stop))
+        lines = [(i * self.rows + start, i * self.rows + stop) for i in range(width)]
         with reading(self.location):
-            data = self.location.fs.cat_file(self.location.path, start=first, end=last)
+            data = [
+                self._bytes(*span) for span in (lines if self._fortran else [(start * width, stop * width)])
+            ]
             if self._current_version() != self._version:
                 raise InputError(f"{self.location} changed while it was being read. Run the job again.")
-        return np.frombuffer(data, self.dtype)
+        items = np.frombuffer(b"".join(data), self.dtype)
+        return items.reshape(-1, *self.shape[1:], order="F" if self._fortran else "C")
+
+    def _bytes(self, start: int, stop: int) -> bytes:
+        first, last = (self._offset + item * self.dtype.itemsize for item in (start, stop))
+        return self.location.fs.cat_file(self.location.path, start=first, end=last)
 
 
 class ZarrTable(ArrayTable):
     def __init__(self, location: Location) -> None:
         array = _open_zarr(location)
         super().__init__(location, array.shape, array.dtype)
+        self._format = array.metadata.zarr_format
 
     def _rows(self, start: int, stop: int) -> np.ndarray:
         with reading(self.location, ValueError, RuntimeError, EOFError, zlib.error):
-            return np.asarray(_open_zarr(self.location)[start:stop])
+            return np.asarray(_open_zarr(self.location, self._format)[start:stop])
 
 
-def _open_zarr(location: Location) -> Any:
+def _open_zarr(location: Location, zarr_format: Any = None) -> Any:
+    """Told the format, Zarr does not ask for the metadata files of both."""
     import zarr
 
     with reading(location, ValueError, TypeError, KeyError):
-        array = zarr.open_array(location.url, mode="r")
+        array = zarr.open_array(location.zarr_store, mode="r", zarr_format=zarr_format)
     if any("pickle" in repr(codec).lower() for codec in (*array.filters, *array.compressors)):
         raise InputError(f"{location} holds pickled data, which is never read.")
     return array

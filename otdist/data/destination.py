@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ..errors import InputError
 from . import manifest as layout
 from .location import Location
-from .locking import LOCK, locked
+from .locking import LOCK, Check, locked
 from .resuming import Pace, is_full_disk
 from .store_progress import PROGRESS, Progress, load_progress
 
@@ -23,6 +23,7 @@ class Destination:
     progress: Progress | None
     """What an interrupted run of the same work left there."""
     pace: Pace
+    check_lock: Check
 
 
 @contextmanager
@@ -30,8 +31,9 @@ def destination(
     out: Location, overwrite: bool, inputs: Iterable[Location] = (), identity: str | None = None
 ) -> Iterator[Destination]:
     """Hold `out` while a store is written. A failure leaves what was there, and perhaps work to resume."""
-    _check(out, overwrite, inputs)
-    existed, pace = out.fs.exists(out.path), Pace()
+    with _writing(out):
+        _check(out, overwrite, inputs)
+        existed, pace = out.fs.exists(out.path), Pace()
     try:
         with _writing(out):
             out.fs.makedirs(out.path, exist_ok=True)
@@ -40,10 +42,10 @@ def destination(
                 place = out.at(f"{out.path}/{_REPLACEMENT}") if layout.is_finished(out) else out
                 progress = load_progress(place, identity)
                 try:
-                    yield Destination(place, progress, pace)
+                    yield Destination(place, progress, pace, check_lock)
                 except BaseException as failure:
                     if not pace.is_worth_keeping(failure, bool(progress)) or not _can_resume(place):
-                        _discard(place, out)
+                        _discard(place, out, check_lock)
                     raise
                 check_lock()
                 if place != out:
@@ -107,8 +109,9 @@ def _can_resume(place: Location) -> bool:
         return True
 
 
-def _discard(place: Location, out: Location) -> None:
+def _discard(place: Location, out: Location, check_lock: Check) -> None:
     with suppress(OSError):
+        check_lock()
         clear(place)
         out.fs.rm(f"{out.path}/{layout.ROOT}" if place == out else place.path, recursive=True)
 

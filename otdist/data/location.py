@@ -15,10 +15,20 @@ from ..errors import InputError
 
 PathOrUrl = str | os.PathLike[str]
 
+# A password may hold a slash, as AWS's secret keys do, but a port is no password.
+_USER = re.compile(r"(?<=://)([^/]*|[^/:@\[]*:(?!\d+/|:)[^@]*)@")
+_QUERY = re.compile(r"\?.*=.*")
+_SIGNATURE = re.compile(r"[?&](X-Amz-)?Signature=", re.IGNORECASE)
+
+
+def without_secrets(url: str) -> str:
+    """Without a password or a signed query."""
+    return _QUERY.sub("", _USER.sub("", url)) if "://" in url else url
+
 
 @dataclass(frozen=True)
 class Location:
-    """Holds only a string, so it pickles without credentials. Local paths are absolute."""
+    """Holds only a string, so it pickles without the environment's credentials. Local paths are absolute."""
 
     url: str
 
@@ -31,9 +41,32 @@ class Location:
 
     def _resolve(self) -> tuple[Any, str]:
         try:
-            return fsspec.core.url_to_fs(self.url)
+            return self._resolve_s3() if self.is_s3 else fsspec.core.url_to_fs(self.url)
         except (ImportError, ValueError) as error:
             raise InputError(f"Cannot open {self}: {error}") from None
+
+    def _resolve_s3(self) -> tuple[Any, str]:
+        if _USER.search(self.url) or _SIGNATURE.search(self.url):
+            raise ValueError("S3 takes its credentials from the environment, not from the URL")
+        try:
+            from .s3 import S3
+        except ImportError:
+            raise ImportError("S3 needs s3fs. Install it with `pip install 'otdist[s3]'`") from None
+        return S3(), S3._strip_protocol(self.url)
+
+    @property
+    def is_s3(self) -> bool:
+        return self.url.startswith(("s3://", "s3a://")) and "::" not in self.url
+
+    @property
+    def zarr_store(self) -> Any:
+        """What to give Zarr, which from a URL would make a file system of its own."""
+        if not self.is_s3:
+            return self.url
+        from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+        from zarr.storage import FsspecStore
+
+        return FsspecStore(AsyncFileSystemWrapper(self.fs, asynchronous=True), path=self.path)
 
     @property
     def fs(self) -> Any:
@@ -60,8 +93,7 @@ class Location:
         return self.fs.protocol == other.fs.protocol and f"{inner}/".startswith(f"{outer}/")
 
     def __str__(self) -> str:
-        """The URL without a password or a signed query, for messages."""
-        return re.sub(r"(?<=://)[^/]*@|\?.*=.*", "", self.url) if "://" in self.url else self.url
+        return without_secrets(self.url)
 
 
 @contextmanager
@@ -70,8 +102,17 @@ def reading(location: Location, *failures: type[Exception]) -> Iterator[None]:
     expected: tuple[type[Exception], ...] = (FileNotFoundError, PermissionError, *failures)
     try:
         yield
-    except InputError:
+    except (InputError, ConnectionError, TimeoutError):
         raise
     except expected as error:
         reason = str(error).replace(location.url, str(location))
         raise InputError(f"Cannot read {location}: {reason}") from None
+
+
+@contextmanager
+def writing(location: Location) -> Iterator[None]:
+    """Report a place that refuses to be written as bad input."""
+    try:
+        yield
+    except PermissionError as error:
+        raise InputError(f"Cannot write to {location}: {error.strerror or error}") from None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from .location import Location
 from .source import DerivedSource, MemorySource, Source
 from .table import Table
 
@@ -43,16 +44,17 @@ class ZarrSource(ArraySource):
 
     def __init__(self, url: str) -> None:
         self.url = url
-        array = self._open()
+        array = self._open(None)
+        self.format = array.metadata.zarr_format
         self.shape, self.dtype, self.chunk_rows = array.shape, array.dtype, array.chunks[0]
 
-    def _open(self) -> Any:
+    def _open(self, zarr_format: Any) -> Any:
         import zarr
 
-        return zarr.open_array(self.url, mode="r")
+        return zarr.open_array(Location(self.url).zarr_store, mode="r", zarr_format=zarr_format)
 
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        return self._pieces_of(self._open(), start, stop)
+        return self._pieces_of(self._open(self.format), start, stop)
 
 
 class TableSource(Source):
@@ -153,7 +155,9 @@ def _wrap(x: Any, role: str) -> Source:
 
         location, x = x, open_table(os.fspath(x))
         if x is None:
-            raise InputError(f"{location} is not a store, a .npy file or a Zarr array; ingest it first")
+            raise InputError(
+                f"{Location.of(location)} is not a store, a .npy file or a Zarr array; ingest it first"
+            )
     if isinstance(x, Table):
         return TableSource(x, role)
     if _is_instance(x, "dask.array", "Array"):

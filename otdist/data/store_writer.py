@@ -13,7 +13,6 @@ from ..errors import InputError
 from . import manifest as layout
 from .chunks import ChunkCodec
 from .destination import Destination, clear
-from .location import Location
 from .schema import Field, rows_per_chunk
 from .store_progress import PROGRESS, Progress
 
@@ -26,8 +25,9 @@ def write_batches(
 ) -> None:
     """Write a store, or the rest of one. `survey` decides the columns."""
     progress = to.progress or _fresh(tuple(survey()), identity)
-    writer = _Writer(progress, to.place)
+    writer = _Writer(progress, to)
     if not to.progress:
+        to.check_lock()
         clear(to.place)
         writer.put({layout.ROOT: layout.group_metadata({"otdist": "store"})})
     rest = map(writer.conform, batches(progress.fields, progress.batches))
@@ -63,8 +63,9 @@ def _chunks(batches: Iterable[pa.RecordBatch], progress: Progress) -> Iterator[p
 
 
 class _Writer:
-    def __init__(self, progress: Progress, out: Location) -> None:
-        self.progress, self.fields, self.fs, self.root = progress, progress.fields, out.fs, out.path
+    def __init__(self, progress: Progress, to: Destination) -> None:
+        self.progress, self.fields = progress, progress.fields
+        self.fs, self.root, self.check_lock = to.place.fs, to.place.path, to.check_lock
         self.codecs = [ChunkCodec(field) for field in self.fields]
         self.arrays = layout.array_names(self.fields)
         self.chunk_rows, self.statistics = progress.chunk_rows, progress.statistics
@@ -72,6 +73,7 @@ class _Writer:
         self.folders: set[str] = set()
 
     def put(self, files: dict[str, bytes]) -> None:
+        self.check_lock()
         paths = {f"{self.root}/{key}": data for key, data in files.items()}
         for folder in {posixpath.dirname(path) for path in paths} - self.folders:
             self.fs.makedirs(folder, exist_ok=True)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..data.location import Location as Place
+from ..data.location import writing
 from ..data.points import ZarrSource
 from ..data.rows import RowArray
 from ..data.source import MemorySource, Source
@@ -28,7 +29,7 @@ class _WrittenSource(ZarrSource):
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         for piece in super().pieces(start, stop):
             if (np.isnan(piece) if self.dtype.kind == "f" else piece < 0).any():
-                raise StoreError(f"{self.url} has lost a chunk since it was written")
+                raise StoreError(f"{Place(self.url)} has lost a chunk since it was written")
             yield piece
 
 
@@ -36,11 +37,10 @@ def check_output(out: Location | None) -> None:
     """Refuse a place that is taken, before any long work."""
     # A job's outputs lie in its own unfinished folder, where a resumed run expects to find them.
     if out is not None and not active_checkpoints():
-        import fsspec
-
-        filesystem, path = fsspec.url_to_fs(os.fspath(out))
-        if filesystem.exists(path):
-            raise InputError(f"{out} exists already; remove it or choose another place")
+        place = Place(os.fspath(out))
+        with writing(place):
+            if place.fs.exists(place.path):
+                raise InputError(f"{place} exists already; remove it or choose another place")
 
 
 def within(folder: Location | None, name: str) -> str | None:
@@ -79,16 +79,17 @@ def deliver(
     attempt, is_new = _attempt(url, values)
     if is_new:
         zarr.create_array(
-            url,
+            Place(url).zarr_store,
             shape=values.shape,
             chunks=(rows.run, *values.shape[1:]),
             dtype=values.dtype,
             fill_value=np.nan if values.dtype.kind == "f" else -1,
             compressors=None,
+            zarr_format=3,
             attributes={**attributes, "complete": False},
         )
     rows.fold(stage, _write, (url, attempt))
-    zarr.open_array(url, mode="r+").update_attributes({"complete": True})
+    _reopen(url).update_attributes({"complete": True})
     return RowArray(_WrittenSource(url))
 
 
@@ -108,10 +109,14 @@ def _attempt(url: str, values: Source) -> tuple[str, bool]:
     return attempt, True
 
 
-def _write(state: tuple[str, str], blocks: Blocks) -> int:
+def _reopen(url: str) -> Any:
     import zarr
 
+    return zarr.open_array(Place(url).zarr_store, mode="r+", zarr_format=3)
+
+
+def _write(state: tuple[str, str], blocks: Blocks) -> int:
     starts, pieces = zip(*blocks, strict=True)
     values = np.concatenate(pieces)
-    zarr.open_array(state[0], mode="r+")[starts[0] : starts[0] + len(values)] = values
+    _reopen(state[0])[starts[0] : starts[0] + len(values)] = values
     return len(values)
