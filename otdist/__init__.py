@@ -6,6 +6,7 @@ The names here are the public interface. Each loads its module on first use, whi
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .build import VERSION
 from .errors import ConvergenceWarning, InputError, StoreError
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
     from .transport.sinkhorn import sinkhorn_divergence as sinkhorn_divergence
     from .transport.sinkhorn import solve as solve
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _MODULES = {
     "auditing.audit": ["audit"],

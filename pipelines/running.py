@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import otdist
 from otdist import progress
 from otdist.errors import ConvergenceWarning, InputError
+from otdist.execution.devices import recording_gpus, takes_gpu
+from otdist.execution.tasks import Executor
 
 from .dask_report import DASK_REPORT, Recording, check_path
 from .output import OutputFolder
@@ -63,6 +65,7 @@ class Run:
         self._recording: Recording | None = None
         self._started = datetime.now(UTC)
         self._seconds: dict[str, float] = {}
+        self._gpus = closing.enter_context(recording_gpus())
         self.warnings: list[str] = []
 
     @cached_property
@@ -81,6 +84,11 @@ class Run:
         if settings.performance_report:
             self._recording = Recording(client)
         return client
+
+    @cached_property
+    def executor(self) -> Executor:
+        """The cluster or the threads, on the device that the job was asked to use."""
+        return Executor(self.client, getattr(self._settings, "device", "cpu"))
 
     def _join(self, address: str) -> "Client":
         from . import sights
@@ -127,6 +135,8 @@ class Run:
             "job": self._job.name,
             **figures,
             "warnings": list(self.warnings),
+            "device": "cuda" if self._gpus else "cpu",
+            "gpus": sorted(self._gpus),
             "settings": self._settings.model_dump(mode="json"),
             "versions": {"otdist": otdist.__version__, "python": platform.python_version(), **packages},
             "started": self._started.isoformat(timespec="seconds"),
@@ -156,6 +166,9 @@ def _directly(name: str, work: Callable[[], Result]) -> Result:
 def execute(job: Job, settings: JobSettings, run_stage: StageRunner = _directly) -> Summary:
     if settings.dry_run:
         return _dry_run(job, settings)
+    if not settings.scheduler:
+        # Refused before any table is read.
+        takes_gpu(getattr(settings, "device", "cpu"))
     plan = None
     # The job itself says best what is wrong with a table that cannot be measured.
     with suppress(InputError, OSError):

@@ -1,7 +1,7 @@
 """The settings that jobs share. Each field is also a command-line option."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, field_validator, model_validator
 from pydantic.fields import FieldInfo
@@ -54,6 +54,10 @@ Tables = Annotated[
     option("TABLE", "CSV or Parquet files, globs of them, or one store.", positional=True, min_length=1),
 ]
 Seed = Annotated[int, option("N", "The same seed gives the same result on any cluster.", ge=0)]
+Device = Annotated[
+    Literal["cpu", "cuda", "auto"],
+    option("NAME", "cpu, cuda, or auto for each worker to choose.", WHERE_IT_RUNS),
+]
 
 
 class JobSettings(BaseModel):

@@ -43,3 +43,10 @@ def hard_cases():
     if not (path := SHARED / "cases" / "hard-inputs.json").is_file():
         pytest.skip("the hard cases are not beside this checkout, in ../shared/cases")
     return {case["id"]: case for case in json.loads(path.read_bytes())}
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`pytest -m gpu` must run where the other tests' libraries are not installed."""
+    if config.option.markexpr == "gpu" and collection_path.parent == Path(__file__).parent:
+        return collection_path.name != "gpu" or None
+    return None

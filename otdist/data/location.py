@@ -8,9 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import fsspec
-from fsspec.implementations.local import LocalFileSystem
-
 from ..errors import InputError
 
 PathOrUrl = str | os.PathLike[str]
@@ -40,6 +37,8 @@ class Location:
         return cls(location.path) if location.is_local else location
 
     def _resolve(self) -> tuple[Any, str]:
+        import fsspec
+
         try:
             return self._resolve_s3() if self.is_s3 else fsspec.core.url_to_fs(self.url)
         except (ImportError, ValueError) as error:
@@ -51,7 +50,7 @@ class Location:
         try:
             from .s3 import S3
         except ImportError:
-            raise ImportError("S3 needs s3fs. Install it with `pip install 'otdist[s3]'`") from None
+            raise ImportError("S3 needs s3fs. Install otdist with its `s3` extra") from None
         return S3(), S3._strip_protocol(self.url)
 
     @property
@@ -78,6 +77,8 @@ class Location:
 
     @property
     def is_local(self) -> bool:
+        from fsspec.implementations.local import LocalFileSystem
+
         return isinstance(self.fs, LocalFileSystem)
 
     def at(self, path: str) -> "Location":

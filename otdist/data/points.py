@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..kernels.gpu.block import DeviceBlock
 from .location import Location
 from .source import DerivedSource, MemorySource, Source
 from .table import Table
@@ -30,11 +31,21 @@ class ArraySource(Source):
     def _pieces_of(self, array: Any, start: int, stop: int) -> Iterator[np.ndarray]:
         step = self.chunk_rows * max(1, _PIECE_VALUES // (self.chunk_rows * self.width))
         for first in range(start - start % step, stop, step):
-            yield np.asarray(array[max(first, start) : min(first + step, stop)])
+            yield self._to_numpy(array[max(first, start) : min(first + step, stop)])
+
+    def _to_numpy(self, piece: Any) -> np.ndarray:
+        return np.asarray(piece)
 
 
 class DaskSource(ArraySource):
     """A Dask array. On a cluster its rows go from task to task, not through the driver."""
+
+
+class CupySource(ArraySource):
+    """A CuPy array. Kernels on the GPU read it where it lies; other steps fetch a piece at a time."""
+
+    def _to_numpy(self, piece: Any) -> np.ndarray:
+        return piece.get()
 
 
 class ZarrSource(ArraySource):
@@ -116,6 +127,8 @@ def as_line(values: Any, role: str) -> Source:
         raise InputError(f"{role} must be one column of values, but has shape {source.shape}")
     if isinstance(source, MemorySource):
         return MemorySource(source.array.reshape(-1, 1))
+    if isinstance(source, CupySource):
+        return CupySource(source.array.reshape(-1, 1), 1)
     return DerivedSource(_as_float_column, [source], 1)
 
 
@@ -123,14 +136,20 @@ def _as_float_column(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float64).reshape(-1, 1)
 
 
-def as_floats(block: np.ndarray) -> np.ndarray:
+def as_floats(block: Any) -> Any:
     """A block as kernels take it: contiguous float32 or float64."""
+    if isinstance(block, DeviceBlock):
+        return block
     block = block if block.dtype in (np.float32, np.float64) else block.astype(np.float64)
     return block if block.flags.forc else block.copy(order="K")
 
 
-def require_finite(block: np.ndarray, start: int, role: str, names: tuple[str, ...] | None = None) -> None:
+def require_finite(block: Any, start: int, role: str, names: tuple[str, ...] | None = None) -> None:
     """Refuse NaN and infinity, naming the place. `start` is the number of the block's first row."""
+    if isinstance(block, DeviceBlock):
+        if (first := block.first_not_finite()) is None:
+            return
+        block, start = block[[first]], start + first
     finite = np.isfinite(block)
     if finite.all():
         return
@@ -169,6 +188,8 @@ def _wrap(x: Any, role: str) -> Source:
             return ZarrSource(str((x.store.root / x.path).resolve()))
         # An open remote array would carry its credentials to the workers.
         return ArraySource(x, x.chunks[0])
+    if _is_instance(x, "cupy", "ndarray"):
+        return CupySource(x, 1)
     if hasattr(x, "columns"):
         return _from_frame(x, role)
     return MemorySource(as_array(x, role))
@@ -179,7 +200,7 @@ def as_array(values: Any, role: str) -> np.ndarray:
     if np.ma.is_masked(values):
         raise InputError(f"{role} has masked values; drop or fill them first")
     try:
-        array = np.asarray(values)
+        array = values.get() if _is_instance(values, "cupy", "ndarray") else np.asarray(values)
         array = array.astype(np.float64) if array.dtype == object else array
     except (TypeError, ValueError) as error:
         raise InputError(f"{role} is not a rectangular array of numbers: {error}") from None

@@ -77,7 +77,10 @@ class MemorySource(Source):
 
 
 class DerivedSource(Source):
-    """`function(*blocks)` of other sources' rows, computed whenever it is read."""
+    """`function(*blocks)` of other sources' rows, computed whenever it is read.
+
+    `gpu` says that the function also takes its first block on the GPU.
+    """
 
     def __init__(
         self,
@@ -87,8 +90,9 @@ class DerivedSource(Source):
         *,
         dtype: Any = np.float64,
         block: int = _BLOCK_ROWS,
+        gpu: bool = False,
     ) -> None:
-        self.function, self.inputs = function, inputs
+        self.function, self.inputs, self.gpu = function, inputs, gpu
         self.shape = (len(inputs[0]),) if width is None else (len(inputs[0]), width)
         self.dtype = np.dtype(dtype)
         self.block = min(block, block_rows(*inputs))

@@ -94,7 +94,9 @@ def summarise(selection: Selection, profile: Profile, scheme: Scheme, executor: 
     if coded := [*([scheme.by] if scheme.by else []), *plan.recounted]:
         sources.append(Codes(selection, [(own[each.name], each.values or ()) for each in coded]))
     nothing: tuple = np.zeros(scheme.shape), [], _no_counts(plan)
-    histogram, kept, counts = Rows(executor, *sources).fold("counting rows", _count, plan, _merge, nothing)
+    histogram, kept, counts = Rows(executor, *sources).fold(
+        "counting rows", _count, plan, _merge, nothing, gpu=True
+    )
     recounts = {each.name: found for each, found in zip(plan.recounted, counts, strict=True)}
     tallies = {
         each.name: _tally(each, profile[each.name], recounts.get(each.name)) for each in scheme.columns

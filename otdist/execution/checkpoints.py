@@ -15,8 +15,6 @@ from functools import cached_property
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-import xxhash
-
 from ..data.location import Location
 from ..data.packing import Packed, unpack
 from ..data.resuming import Pace
@@ -80,6 +78,8 @@ class Checkpoints:
 
 def digest(value: Any) -> str:
     """Of anything that could be sent to a worker. Equal values have equal digests in any process."""
+    import xxhash
+
     hashed = xxhash.xxh3_128()
     pickler = _Describer(
         SimpleNamespace(write=lambda data: hashed.update(pickle.PickleBuffer(data).raw())), 5

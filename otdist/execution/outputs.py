@@ -10,7 +10,7 @@ import numpy as np
 
 from ..data.location import Location as Place
 from ..data.location import writing
-from ..data.points import ZarrSource
+from ..data.points import CupySource, ZarrSource
 from ..data.rows import RowArray
 from ..data.source import MemorySource, Source
 from ..errors import InputError, StoreError
@@ -49,7 +49,9 @@ def within(folder: Location | None, name: str) -> str | None:
 
 def keeps_rows(inputs: Sequence[Source]) -> bool:
     """Whether a result for each row of `inputs` stays in memory, or is computed again whenever it is read."""
-    return len(inputs[0]) <= _KEEP_ROWS or any(isinstance(source, MemorySource) for source in inputs)
+    return len(inputs[0]) <= _KEEP_ROWS or any(
+        isinstance(source, MemorySource | CupySource) for source in inputs
+    )
 
 
 def kept_if_small(stage: str, values: Source, executor: Executor, inputs: Sequence[Source]) -> Source:

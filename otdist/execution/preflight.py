@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from .. import __version__
-from ..build import build_digest
+from ..build import VERSION, build_digest
 from ..errors import InputError
 
 if TYPE_CHECKING:
@@ -16,7 +15,7 @@ Sight = Callable[[], str | None]
 """Runs on a worker, and says what is wrong there, if anything."""
 
 # Taken on import, so that a process which outlives an upgrade answers for the code that it loaded.
-BUILD = f"{__version__} (source {build_digest()})"
+BUILD = f"{VERSION} (source {build_digest()})"
 
 # The standard library looks this up, so asking for it needs no otdist at the other end.
 _BUILD_NAME = f"{__name__}:BUILD"

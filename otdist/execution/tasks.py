@@ -7,11 +7,15 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import closing
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..arguments import one_of
 from ..errors import InputError
 from .allocator import reuse_freed_memory
+from .devices import DEVICES, gpu_fault, place_task, received, takes_gpu
+from .preflight import BUILD, check_once, check_workers, require_build
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -53,9 +57,14 @@ def split_over_threads(function: Callable[[slice], None], count: int, work: int,
         future.result()
 
 
-def _on_worker(function: Callable[..., Result], *arguments: Any) -> Result:
+def _on_worker(build: str, function: Callable[..., Result], *arguments: Any) -> Result:
+    require_build(build)
     reuse_freed_memory()
     return function(*arguments)
+
+
+def _lacks_gpu() -> str | None:
+    return (fault := gpu_fault()) and f"cannot use the device 'cuda': {fault}"
 
 
 def _identity(value: Any) -> Any:
@@ -66,16 +75,18 @@ class Executor:
     """Where tasks run: on `client`'s cluster, or on threads if there is none. Tasks must not start tasks."""
 
     def __init__(self, client: "Client | None" = None, device: str = "cpu") -> None:
-        if device not in ("cpu", "auto"):
-            raise InputError(
-                f"device must be 'cpu' or 'auto', not {device!r}: this release has no GPU kernels"
-            )
-        self.client = client
+        self.client, self.device = client, one_of("device", device, DEVICES)
+        if client is None:
+            self.device = "cuda" if takes_gpu(device) else "cpu"
+        else:
+            check_once(client)
+            if device == "cuda":
+                check_workers(client, sights=[_lacks_gpu])
         reuse_freed_memory()
 
     def local(self) -> "Executor":
-        """For work too small to be worth a cluster's delays."""
-        return Executor()
+        """For work too small to be worth a cluster's delays. A cluster's driver need have no GPU."""
+        return self if self.client is None else Executor()
 
     def or_local(self) -> "Executor":
         """For a result that has outlived its client."""
@@ -101,11 +112,19 @@ class Executor:
         state: Any,
         arguments: Iterable[tuple],
         alone: bool = False,
+        gpu: bool = False,
     ) -> Generator[Result, None, None]:
         """Yield `function(state, *each)` for each of `arguments`, in order, holding only a few at a time.
 
-        `alone` says that there is only one, which then needs no other thread.
+        `alone` says that there is only one, which then needs no other thread. `gpu` says that the function can use
+        one, which it learns from `devices.on_gpu`.
         """
+        if gpu and self.device != "cpu":
+            with closing(
+                self.map(stage, partial(place_task, self.device, function), state, arguments, alone)
+            ) as placed:
+                yield from map(received, placed)
+            return
         threads = self.threads
         if self.client is None and (threads == 1 or alone):
             yield from (function(state, *each) for each in arguments)
@@ -132,7 +151,7 @@ class Executor:
         from distributed import span
 
         with span(stage):
-            return self.client.submit(_on_worker, function, *arguments, key=_key(stage))
+            return self.client.submit(_on_worker, BUILD, function, *arguments, key=_key(stage))
 
 
 def _key(stage: str) -> str:

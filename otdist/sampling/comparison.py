@@ -34,10 +34,16 @@ class Comparison:
 
 
 def compare_sample(
-    x: Any, groups: Any, rows: np.ndarray, *, seed: int = 0, client: "Client | None" = None
+    x: Any,
+    groups: Any,
+    rows: np.ndarray,
+    *,
+    seed: int = 0,
+    client: "Client | None" = None,
+    device: str = "cpu",
 ) -> Comparison:
     """Compare the sample of the sorted row numbers `rows` with random ones, in two passes over the points."""
-    executor, rng, x = Executor(client), stream(seed, "comparison"), as_points(x)
+    executor, rng, x = Executor(client, device), stream(seed, "comparison"), as_points(x)
     groups = as_column(groups, len(x), "groups")
     tallies = Rows(executor, groups).fold("count groups", _count_chosen, rows)
     quotas = tallies[1, : np.flatnonzero(tallies[0])[-1] + 1]
@@ -47,7 +53,7 @@ def compare_sample(
     needed = copies * np.maximum(quotas, problem.counts * problem.rate)
     pool = problem.hold(needed + 12 * np.sqrt(needed) + 64, int(rng.integers(2**62)))
     cells = FineCells.around(pool.x, choose_directions("orthogonal", _SLICES, x.width, rng), _RESOLUTION)
-    population, sample = problem.rows.fold("compare samples", _histograms, (cells, rows))
+    population, sample = problem.rows.fold("compare samples", _histograms, (cells, rows), gpu=True)
 
     def distance(histogram: np.ndarray) -> float:
         return cells.edges.distance(histogram[:-1, 0] / problem.size - population[:-1, 0] / len(x))

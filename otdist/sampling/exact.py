@@ -11,6 +11,7 @@ from ..arguments import one_of, whole
 from ..data.points import as_points
 from ..data.source import MemorySource
 from ..errors import ConvergenceWarning, InputError
+from ..execution.devices import without_gpu
 from ..execution.tasks import Executor
 from ..kernels.cpu.inclusion import tally
 from ..randomness import stream
@@ -63,7 +64,7 @@ def exact_sbs(
     bootstrap_rows = whole("bootstrap_rows", bootstrap_rows, most=MAX_ROWS)
     x = as_points(x)
     _check_size(len(x), x.width, bootstrap)
-    problem = Problem(x, groups, quotas, Executor(client, device))
+    problem = Problem(x, groups, quotas, Executor(client, without_gpu(device, "exact_sbs")))
     held = problem.hold(problem.counts, seed)
     if bootstrap is None or problem.population <= bootstrap_rows:
         best = _solve((problem.counts, problem.quotas, squared), held.x, held.groups)

@@ -10,6 +10,7 @@ import numpy as np
 from ..arguments import number, one_of, whole
 from ..data.source import DerivedSource
 from ..errors import ConvergenceWarning, InputError
+from ..execution.devices import without_gpu
 from ..execution.outputs import Location, check_output, deliver
 from ..execution.tasks import Executor
 from ..randomness import stream
@@ -72,7 +73,7 @@ def fast_sbs(
         seed: Decides the directions and the subsample.
         out: A new Zarr array for the probabilities.
         client: A Dask client. Without one, the work runs on threads, with the same result.
-        device: "cpu" or "auto".
+        device: "cpu", "cuda" or "auto".
     """
     if one_of("slicing", slicing, ["projections", *_TREE_KINDS]) != "projections" and directions is not None:
         raise InputError("directions apply to slicing='projections' only")
@@ -83,6 +84,7 @@ def fast_sbs(
     if fresh_slices and (method != "paper" or not isinstance(directions, str | None)):
         raise InputError("fresh_slices needs method='paper' and random directions")
     check_output(out)
+    device = without_gpu(device, "method='paper'") if method == "paper" else device
     problem = Problem(x, groups, quotas, Executor(client, device))
     width, rng, published = problem.x.width, stream(seed, "fitted slices"), method == "paper"
     slicer: Slicer

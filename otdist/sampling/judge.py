@@ -54,7 +54,7 @@ class Judge:
             (self.cells, problem.size, problem.population),
         )
         problem.rows.passes += 1
-        return self.cells.edges.distance(rows.fold("held-out distance", _measure, state))
+        return self.cells.edges.distance(rows.fold("held-out distance", _measure, state, gpu=True))
 
 
 def _measure(state: tuple[FineCells, int, int], blocks: Blocks) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,10 @@ from ..data.source import DerivedSource, MemorySource, Source
 from ..execution.fold import Blocks, Rows
 from ..execution.outputs import keeps_rows
 from ..kernels.cpu.inclusion import rescale, tally
-from ..slicing.cells import Slices
+from ..kernels.gpu import tables as gpu
+from ..kernels.gpu.block import DeviceBlock
+from ..kernels.gpu.runtime import Array, upload
+from ..slicing.cells import Placement, Slices
 from ..slicing.fine import FineCells
 from .descent import Descent, Estimate, Snapshot
 from .primal_dual import Iterate
@@ -82,7 +85,7 @@ def measure(descent: Descent, slices: Slices, snapshot: Snapshot, with_baseline:
     fit, judge, problem = descent.fit, descent.judge, descent.fit.problem
     rates, keep = problem.rates if with_baseline else None, keeps_rows(problem.rows.sources)
     request = _Request(slices, judge.cells, snapshot.iterate, problem.size, problem.population, rates, keep)
-    sums = problem.rows.fold("solver pass", _scan, request)
+    sums = problem.rows.fold("solver pass", _scan, request, gpu=True)
     rescaling = Rescaling(problem, sums.tallied)
     # Rescaling moves about a thousandth of the mass, and the subsample tells where closely enough.
     moved = fit.held.weights * (rescaling(snapshot.mu, fit.held.groups) - snapshot.mu) / problem.size
@@ -90,7 +93,9 @@ def measure(descent: Descent, slices: Slices, snapshot: Snapshot, with_baseline:
     raw: Source = (
         MemorySource(np.concatenate(sums.probabilities))
         if keep
-        else DerivedSource(partial(_probabilities, slices, snapshot.iterate), [problem.x, problem.groups])
+        else DerivedSource(
+            partial(_probabilities, slices, snapshot.iterate), [problem.x, problem.groups], gpu=True
+        )
     )
     return Measurement(
         problem,
@@ -113,33 +118,57 @@ def estimate(
         slices, descent.judge.cells, snapshot.iterate, problem.size, problem.population, weights=weights
     )
     sums = Rows(problem.executor.local(), MemorySource(x), MemorySource(groups)).fold(
-        "check the fit", _scan, request
+        "check the fit", _scan, request, gpu=True
     )
     return Estimate(sums.histograms[0], sums.histograms[1], weights * sums.tallied[0])
 
 
-def _probabilities(slices: Slices, iterate: Iterate, x: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    return iterate.probabilities(slices.place(x), as_groups(groups))
+def _probabilities(slices: Slices, iterate: Iterate, x: Any, groups: np.ndarray) -> np.ndarray:
+    placed = slices.place(x)
+    if isinstance(x, DeviceBlock):
+        return gpu.include(placed.cells, placed.leaf, upload(groups, np.uint16), iterate).mu.get()
+    return iterate.probabilities(placed, as_groups(groups))
 
 
 def _scan(request: _Request, blocks: Blocks) -> _Sums:
-    size, population, group_count = request.size, request.population, len(request.iterate.offsets)
     histograms = tuple(
         slices.edges.zeros() for slices in (request.slices, request.held_out, request.held_out)
     )
-    sums = _Sums(histograms, np.zeros(1), np.zeros((2, group_count)), [])
+    sums = _Sums(histograms, np.zeros(1), np.zeros((2, len(request.iterate.offsets))), [])
     for _, x, groups in blocks:
-        groups, fitted, held_out = as_groups(groups), request.slices.place(x), request.held_out.place(x)
-        mu = request.iterate.probabilities(fitted, groups)
-        mass = surplus(mu, size, population)
-        if request.weights is not None:
-            mass *= request.weights[groups]
-        fitted.histogram(mass, into=histograms[0])
+        on_device = isinstance(x, DeviceBlock)
+        groups = upload(groups, np.uint16) if on_device else as_groups(groups)
+        fitted, held_out = request.slices.place(x), request.held_out.place(x)
+        mass = (_include_on_gpu if on_device else _include)(request, fitted, groups, sums)
         held_out.histogram(mass, into=histograms[1])
         if request.baseline_rates is not None:
-            held_out.histogram(surplus(request.baseline_rates, size, population)[groups], into=histograms[2])
+            by_group = surplus(request.baseline_rates, request.size, request.population)
+            held_out.histogram(
+                (upload(by_group, np.float64) if on_device else by_group)[groups], into=histograms[2]
+            )
         sums.leaf_cost[0] += fitted.leaf_cost(mass)
-        sums.tallied[:] += tally(mu, groups, size / population, group_count)
-        if request.keep:
-            sums.probabilities.append(mu)
     return sums
+
+
+def _include(request: _Request, fitted: Placement, groups: np.ndarray, sums: _Sums) -> np.ndarray:
+    """Find the rows' probabilities, add them to `sums` on the fitted slices, and return their surplus."""
+    mu = request.iterate.probabilities(fitted, groups)
+    mass = surplus(mu, request.size, request.population)
+    if request.weights is not None:
+        mass *= request.weights[groups]
+    fitted.histogram(mass, into=sums.histograms[0])
+    sums.tallied[:] += tally(mu, groups, request.size / request.population, sums.tallied.shape[1])
+    if request.keep:
+        sums.probabilities.append(mu)
+    return mass
+
+
+def _include_on_gpu(request: _Request, fitted: Placement, groups: Array, sums: _Sums) -> Array:
+    sizes = request.size, request.population
+    mu, mass = gpu.include(
+        fitted.cells, fitted.leaf, groups, request.iterate, sizes, request.weights, sums.histograms[0]
+    )
+    sums.tallied[:] += gpu.tally(mu, groups, request.size / request.population, sums.tallied.shape[1])
+    if request.keep:
+        sums.probabilities.append(mu.get())
+    return mass

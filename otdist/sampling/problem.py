@@ -81,7 +81,9 @@ class Problem:
     def hold(self, wanted: np.ndarray, seed: int, widening: float = 1) -> Subsample:
         """About `wanted` rows of each group, in a pass that also checks that every value is finite."""
         rates = widening * np.maximum(wanted, _FEWEST_A_GROUP) / np.maximum(self.counts, 1)
-        pieces = self.rows.fold("subsample", _pick, (row_key(seed, "subsample"), rates, self.x.names))
+        pieces = self.rows.fold(
+            "subsample", _pick, (row_key(seed, "subsample"), rates, self.x.names), gpu=True
+        )
         x, groups, rows = (np.concatenate(field) for field in zip(*pieces, strict=True))
         wider = (x, groups) if widening > 1 else None
         if wider:

@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..kernels.cpu.cells import absolute_dot, gather, scatter, sweep_down, sweep_up
+from ..kernels.gpu import tables as gpu
+from ..kernels.gpu.block import DeviceBlock
 
 
 @dataclass(frozen=True)
@@ -64,9 +67,10 @@ class Placement:
     leaf: np.ndarray
     """The mean length of the edge that joins each row to its cell."""
 
-    def histogram(self, mass: np.ndarray, into: np.ndarray | None = None) -> np.ndarray:
+    def histogram(self, mass: np.ndarray | None, into: np.ndarray | None = None) -> np.ndarray:
+        """Without a `mass`, each row counts as 1."""
         table = self.edges.zeros() if into is None else into
-        scatter(self.cells, mass, table)
+        scatter(self.cells, np.ones(len(self.leaf)) if mass is None else mass, table)
         return table
 
     def look_up(self, table: np.ndarray) -> np.ndarray:
@@ -95,13 +99,25 @@ class Placement:
         return self.look_up(self.edges.potentials(duals)) + np.where(surplus >= 0, self.leaf, -self.leaf)
 
 
+class GpuPlacement(Placement):
+    """Cells and leaf edges that lie on the GPU. Masses may lie there too."""
+
+    def histogram(self, mass: Any, into: np.ndarray | None = None) -> np.ndarray:
+        table = self.edges.zeros() if into is None else into
+        gpu.scatter(self.cells, mass, table)
+        return table
+
+    def leaf_cost(self, surplus: Any) -> float:
+        return gpu.absolute_dot(self.leaf, surplus)
+
+
 class Slices(ABC):
     """Cells chosen on a subsample, small enough to send to workers, on which any row can be placed."""
 
     edges: Edges
 
     @abstractmethod
-    def place(self, x: np.ndarray) -> Placement: ...
+    def place(self, x: np.ndarray | DeviceBlock) -> Placement: ...
 
     @abstractmethod
     def certify(self, x: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,10 +10,11 @@ import numpy as np
 
 from ..arguments import number, one_of, whole
 from ..data.cloud import Cloud, as_clouds
-from ..data.points import as_line
+from ..data.points import CupySource, as_line
 from ..data.rows import RowArray
 from ..data.source import MemorySource
 from ..errors import ConvergenceWarning, InputError
+from ..execution.devices import without_gpu
 from ..execution.tasks import Executor
 from ..kernels.cpu.line import walk_potentials
 from ..randomness import stream
@@ -67,7 +68,7 @@ def sliced_wasserstein(
             "auto" sorts arrays in this process's memory, and other input of up to 4,194,304 rows in all.
         seed: Decides the directions.
         client: A Dask client. Without one, the work runs on threads.
-        device: "cpu" or "auto".
+        device: "cpu", "cuda" or "auto".
     """
     clouds, executor, p = as_clouds(x, y, a, b), Executor(client, device), number("p", p, 1)
     measure = _measure(executor, clouds, p, method)
@@ -95,10 +96,9 @@ def projected_wasserstein(
     held in memory.
     """
     clouds, p = as_clouds(x, y, a, b), number("p", p, 1)
+    executor = Executor(client, without_gpu(device, "projected_wasserstein"))
     _require_loadable("projected_wasserstein", *clouds)
-    measure = partial(
-        _by_sorting, Sorter(Executor(client, device), *clouds, for_plans=True), projected_task, p
-    )
+    measure = partial(_by_sorting, Sorter(executor, *clouds, for_plans=True), projected_task, p)
     return _over_directions(measure, clouds[0].points.width, p, slices, directions, None, MAX_SLICES, seed)
 
 
@@ -123,7 +123,11 @@ def wasserstein_1d(
         Executor(client, device),
         number("p", p, 1),
     )
-    if sorts(executor, clouds, method) and all(cloud.in_memory for cloud in clouds):
+    if (
+        sorts(executor, clouds, method)
+        and executor.device == "cpu"
+        and all(cloud.in_memory for cloud in clouds)
+    ):
         return BoundedFloat(line_distance(_line(clouds[0]), _line(clouds[1]), p))
     (value,), (bound,) = _measure(executor, clouds, p, method)(np.ones((1, 1)))
     result = BoundedFloat(value)
@@ -159,7 +163,9 @@ def sorts(executor: Executor, clouds: tuple[Cloud, ...], method: str) -> bool:
     """Whether `method` comes to sorting, rather than to cells."""
     if one_of("method", method, ["auto", "exact", "cells"]) != "auto":
         return method == "exact"
-    here = executor.client is None and all(cloud.in_memory for cloud in clouds)
+    here = executor.client is None and all(
+        cloud.in_memory or isinstance(cloud.points, CupySource) for cloud in clouds
+    )
     return here or sum(map(len, clouds)) <= SORTED_ROWS
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,10 @@ from ..errors import InputError
 from ..kernels.cpu.cells import scatter
 from ..kernels.cpu.fine import LEVELS, fine_cells
 from ..kernels.cpu.line import power_mean
-from .cells import Edges, Placement
+from ..kernels.gpu import placing, tables
+from ..kernels.gpu.block import DeviceBlock
+from ..kernels.gpu.runtime import cupy
+from .cells import Edges, GpuPlacement, Placement
 from .line import Line, line_distance
 from .projections import Frame, middle_and_spread
 
@@ -60,29 +64,33 @@ class FineCells:
         """An empty histogram (slices + 1, labels, cells), which counts each label's rows apart."""
         return np.zeros((len(self.middles), labels, self.size))
 
-    def cells(self, x: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
-        """(slices + 1, at least n): each row's label times `size`, plus its cell."""
-        offsets = np.zeros(len(x), np.float32) if labels is None else labels.astype(np.float32) * self.size
+    def cells(self, x: np.ndarray | DeviceBlock, labels: np.ndarray | None = None) -> Any:
+        """(slices + 1, at least n): each row's label times `size`, plus its cell. They lie where `x` does."""
         frame, axes = self.frame, self.directions.astype(np.float32)
         arguments = (frame.centre, 1 / frame.unit, axes, self.middles, 1 / self.reaches, self.resolution)
+        if isinstance(x, DeviceBlock):
+            return placing.fine_cells(x, *arguments, labels)
+        offsets = np.zeros(len(x), np.float32) if labels is None else labels.astype(np.float32) * self.size
         return fine_cells(as_floats(x), *arguments, offsets)
 
     def count(
         self,
-        x: np.ndarray,
+        x: np.ndarray | DeviceBlock,
         into: np.ndarray,
         weights: np.ndarray | None = None,
         labels: np.ndarray | None = None,
     ) -> None:
         """Add finite rows to the histogram `into`."""
-        scatter(
-            self.cells(x, labels),
-            np.ones(len(x)) if weights is None else weights,
-            into.reshape(len(into), -1),
-        )
+        cells, table = self.cells(x, labels), into.reshape(len(into), -1)
+        if isinstance(x, DeviceBlock):
+            tables.scatter(cells, weights, table)
+        else:
+            scatter(cells, np.ones(len(x)) if weights is None else weights, table)
 
-    def place(self, x: np.ndarray) -> Placement:
+    def place(self, x: np.ndarray | DeviceBlock) -> Placement:
         """Rows at their cells' centres, for comparing two weightings of them."""
+        if isinstance(x, DeviceBlock):
+            return GpuPlacement(self.edges, self.cells(x)[:-1], cupy().zeros(len(x), np.float64))
         return Placement(self.edges, self.cells(x)[:-1], np.zeros(len(x)))
 
     @cached_property

@@ -9,7 +9,10 @@ from ..data.points import as_floats
 from ..errors import InputError
 from ..execution.tasks import split_over_threads
 from ..kernels.cpu.projection import interpolate, locate, project
-from .cells import Edges, Placement, Slices
+from ..kernels.gpu import placing as gpu
+from ..kernels.gpu.block import DeviceBlock
+from ..kernels.gpu.runtime import Array
+from .cells import Edges, GpuPlacement, Placement, Slices
 from .line import ordering
 
 _RANGE_ROWS = 3072
@@ -80,8 +83,11 @@ class Grid(Slices):
         lengths[:, :-1] = (self.high.astype(np.float64) - self.low)[:, None] * self.frame.unit / (bins - 1)
         self.edges = Edges(lengths)
 
-    def place(self, x: np.ndarray) -> Placement:
+    def place(self, x: np.ndarray | DeviceBlock) -> Placement:
         frame = self.frame
+        if isinstance(x, DeviceBlock):
+            found = gpu.locate(x, frame.centre, frame.unit, self.axes, self.low, self.high, self.bins)
+            return placed_on_gpu(self.edges, *found)
         cells, outside = locate(
             as_floats(x), frame.centre, 1 / frame.unit, self.axes, self.low, self.high, self.bins
         )
@@ -117,6 +123,13 @@ def ranked(x: np.ndarray, directions: np.ndarray, widen: float = np.inf) -> Plac
 
     split_over_threads(rank, len(directions), 30 * cells.size)
     return Placement(Edges(lengths), cells, outside.mean(axis=0) * frame.unit)
+
+
+def placed_on_gpu(edges: Edges, cells: Array, leaf: Array) -> GpuPlacement:
+    lengths = DeviceBlock(leaf.reshape(-1, 1))
+    if (row := lengths.first_not_finite()) is not None:
+        representable(lengths[[row]])
+    return GpuPlacement(edges, cells, leaf)
 
 
 def representable(values: np.ndarray) -> np.ndarray:

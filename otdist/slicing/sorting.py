@@ -8,8 +8,10 @@ import numpy as np
 from .. import progress
 from ..data.cloud import Cloud, precision
 from ..data.source import block_rows
+from ..execution.devices import on_gpu
 from ..execution.tasks import Executor
 from ..kernels.cpu.line import add_subgradient, distances_between, power_mean
+from . import gpu_sorting
 from .line import Line, couple, line_distance, ordering
 from .projections import Frame, representable
 
@@ -49,10 +51,11 @@ class Sorter:
         # One column is not rounded by projecting, so it should not be rounded by centring either.
         self.dtype = np.float64 if for_plans or clouds[0].points.width == 1 else precision(*clouds)
         self.clouds: list[Cloud | tuple[np.ndarray, np.ndarray | None]] = []
+        is_own_gpu = executor.client is None and executor.device == "cuda"
         for cloud in clouds:
             if for_plans:
                 self.clouds.append(_by_content(*cloud.load()))
-            elif any(source.on_driver for source in cloud.sources):
+            elif any(source.on_driver for source in cloud.sources) and not is_own_gpu:
                 self.clouds.append(cloud.load())
             else:
                 self.clouds.append(cloud)
@@ -66,10 +69,13 @@ class Sorter:
         """
         tasks = 1 if self.rows * len(directions) < _WORTH_TASKS else tasks or self.executor.threads
         rounds = -(-len(directions) // (tasks * max(1, _TASK_VALUES // self.rows)))
+        if self.executor.device == "cuda":
+            # A task on a GPU bounds its own memory.
+            tasks, rounds = tasks if self.executor.client else 1, 1
         parts = np.array_split(directions.astype(self.dtype), min(tasks * rounds, len(directions)))
         groups = [(axes,) for axes in parts]
         results = self.executor.map(
-            "sort slices", task, (self.clouds, self.frame, setting), groups, alone=len(groups) == 1
+            "sort slices", task, (self.clouds, self.frame, setting), groups, len(groups) == 1, gpu=True
         )
         with progress.stage("Sort slices", len(directions)) as advance:
             for (axes,), result in zip(groups, results, strict=True):
@@ -88,6 +94,8 @@ def _lines(
 
 
 def sliced_task(state: tuple, axes: np.ndarray) -> list[float]:
+    if on_gpu():
+        return gpu_sorting.sliced_task(state, axes)
     clouds, frame, p = state
     return [line_distance(x, y, p) * frame.unit for x, y in _lines(clouds, frame, axes)]
 
@@ -104,6 +112,8 @@ def projected_task(state: tuple, axes: np.ndarray) -> list[float]:
 
 
 def subgradient_task(state: tuple, axes: np.ndarray) -> tuple[float, np.ndarray]:
+    if on_gpu():
+        return gpu_sorting.subgradient_task(state, axes)
     (cloud,), frame, surplus = state
     rows, distance = np.column_stack([surplus, np.zeros(len(surplus))]), 0.0
     for z in _projections(cloud, frame, axes)[0]:

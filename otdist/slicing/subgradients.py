@@ -11,6 +11,7 @@ from ..data.cloud import Cloud, Label, as_cloud, checked_weights
 from ..data.points import as_column
 from ..data.rows import RowArray
 from ..data.source import DerivedSource, MemorySource, Source
+from ..execution.devices import without_gpu
 from ..execution.fold import Blocks, Rows, add
 from ..execution.outputs import Location, check_output, deliver, kept_if_small
 from ..execution.tasks import Executor
@@ -88,6 +89,7 @@ def tree_sliced_subgradient(
     check_output(out)
     (first, second), executor = _weightings(x, a, b), Executor(client, device)
     if np.ndim(trees):
+        without_gpu(device, "A linkage")
         placed, surplus = from_linkage(trees, len(first)), first.shares() - second.shares()
         gradient = _delivered(MemorySource(placed.subgradient(surplus)), executor, out)
         return Subgradient(placed.distance(surplus), gradient, 0.0)
@@ -124,7 +126,7 @@ def _by_cells(
     ]
     surplus = DerivedSource(partial(_surplus, totals, len(first)), weights or [first.points])
     rows = Rows(executor, first.points, surplus)
-    histogram, leaf_cost, moved = rows.fold("count cells", _count, (slices, first.label))
+    histogram, leaf_cost, moved = rows.fold("count cells", _count, (slices, first.label), gpu=True)
     edges = slices.edges
     table = edges.potentials(np.where(edges.flows(histogram) >= 0, 1.0, -1.0))
     gradient = DerivedSource(partial(_gradient, slices, table), [first.points, surplus])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..data.cloud import Cloud, as_clouds
+from ..execution.devices import without_gpu
 from ..execution.tasks import Executor
 from ..randomness import row_key, stream
 from .binning import histogram_of_shares, subsample
@@ -44,10 +45,11 @@ def tree_sliced_wasserstein(
         kind: "farthest" for farthest-point clustering, or "quadtree".
         seed: Decides the trees.
         client: A Dask client. Without one, the work runs on threads, with the same result.
-        device: "cpu" or "auto".
+        device: "cpu", "cuda" or "auto".
     """
     (first, second), executor = as_clouds(x, y, a, b), Executor(client, device)
     if np.ndim(trees):
+        without_gpu(device, "A linkage")
         placed = from_linkage(trees, len(first) + len(second))
         value = placed.distance(np.concatenate([first.shares(), -second.shares()]))
         return replace(SlicedDistance.over(np.array([value]), 1.0), standard_error=0.0)

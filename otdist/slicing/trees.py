@@ -11,8 +11,10 @@ from ..data.points import as_array
 from ..errors import InputError
 from ..execution.tasks import Executor
 from ..kernels.cpu.routing import grow, route
+from ..kernels.gpu import placing as gpu
+from ..kernels.gpu.block import DeviceBlock
 from .cells import Edges, Placement, Slices
-from .projections import Frame, bulk_range, representable
+from .projections import Frame, bulk_range, placed_on_gpu, representable
 
 MAX_TREES = 1024
 KINDS = ("farthest", "quadtree")
@@ -95,8 +97,13 @@ class Forest(Slices):
     def _framed(self, x: np.ndarray) -> np.ndarray:
         return np.multiply(x - self.frame.centre, 1 / self.frame.unit, order="C")
 
-    def place(self, x: np.ndarray) -> Placement:
-        x, size = self._framed(x), self.edges.lengths.shape[1]
+    def place(self, x: np.ndarray | DeviceBlock) -> Placement:
+        size = self.edges.lengths.shape[1]
+        if isinstance(x, DeviceBlock):
+            return placed_on_gpu(
+                self.edges, *gpu.route(x, self.frame.centre, self.frame.unit, self.trees, size - 1)
+            )
+        x = self._framed(x)
         cells, leaf = np.empty((len(self.trees), len(x)), np.uint32), np.zeros(len(x))
         for tree, line in zip(self.trees, cells, strict=True):
             route(x, tree.children, tree.centres, tree.means, size - 1, line, leaf)

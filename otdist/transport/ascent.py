@@ -2,12 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from .geometry import Geometry
 from .sweeps import Sweep, Sweeper
@@ -103,13 +103,17 @@ def newton(dual: SemiDual, point: Point) -> Iterator[Point]:
 
 
 @cache
-def _libraries() -> ThreadpoolController:
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
     return ThreadpoolController()
 
 
 def _blas(columns: int) -> AbstractContextManager:
     """On small matrices, BLAS threads only spin against the sweeps' own."""
-    return _libraries().limit(limits=1 if columns < 1024 else None, user_api="blas")
+    with suppress(ImportError):
+        return _libraries().limit(limits=1 if columns < 1024 else None, user_api="blas")
+    return nullcontext()
 
 
 def _hessian(dual: SemiDual, point: Point) -> np.ndarray:

@@ -11,9 +11,11 @@ from ..data.cloud import as_clouds
 from ..data.points import as_array, as_source
 from ..data.source import MemorySource, Source
 from ..errors import ConvergenceWarning, InputError
+from ..execution.devices import on_gpu, without_gpu
 from ..execution.fold import Blocks, Rows
 from ..execution.tasks import Executor
 from ..kernels.cpu.dense import solve_each
+from ..kernels.gpu import dense as gpu
 from .geometry import EPSILON_SHARE, KINDS, prepared
 from .problem import Problem, between_points, from_matrix
 from .result import BatchResult
@@ -63,7 +65,7 @@ def sinkhorn_batch(
         _epsilons(epsilon, count),
     ]
     figures = Rows(executor, *sources, block=_PROBLEMS_A_BLOCK).fold(
-        "solve problems", _solve_clouds, (cost, settings)
+        "solve problems", _solve_clouds, (cost, settings), gpu=True
     )
     return _finish(figures, sources, settings, lambda x, y, a, b: between_points(x, y, a, b, cost, executor))
 
@@ -84,7 +86,10 @@ def solve_batch(
     `a` is (batch, n) and `b` is (batch, m); either may instead be one histogram, and either may lie in Zarr or
     Dask. By default epsilon is 5% of the matrix's mean.
     """
-    executor, settings = Executor(client, device), Settings(epsilon, tolerance, max_iterations)
+    executor, settings = (
+        Executor(client, without_gpu(device, "solve_batch")),
+        Settings(epsilon, tolerance, max_iterations),
+    )
     shared = SharedCost(as_array(cost, "cost"), settings.epsilon)
     pairs = zip("ab", (a, b), shared.shape, strict=True)
     given = {role: as_source(np.ones(size) if each is None else each, role) for role, each, size in pairs}
@@ -213,11 +218,11 @@ def _solve_clouds(state: tuple[str, Settings], blocks: Blocks) -> list[np.ndarra
             raise InputError(
                 f"problem {start}: xs has {x.points.shape[1]} columns, but ys has {y.points.shape[1]}"
             )
-        for dtype, rounding in _PRECISIONS[settings.tolerance < 10 * _PRECISIONS[0][1] :]:
+        needs_double = on_gpu() or settings.tolerance < 10 * _PRECISIONS[0][1]
+        for dtype, rounding in _PRECISIONS[needs_double:]:
             limits = (settings.tolerance - rounding, min(settings.max_iterations, _QUICK_STEPS), _MOST_PAIRS)
-            solved = solve_each(
-                *x, *y, KINDS[cost], epsilons.copy(), (EPSILON_SHARE, *limits), np.empty(0, dtype)
-            )
+            arguments: tuple = *x, *y, KINDS[cost], epsilons.copy(), (EPSILON_SHARE, *limits)
+            solved = gpu.solve_each(*arguments) if on_gpu() else solve_each(*arguments, np.empty(0, dtype))
             solved[:, 2] += rounding
             if np.isfinite(solved[:, 1]).all():
                 break

@@ -13,6 +13,8 @@ from ..data.points import as_floats
 from ..errors import InputError
 from ..kernels.cpu import softmin
 from ..kernels.cpu.exponential import LOG2_E
+from ..kernels.gpu import softmin as gpu
+from ..kernels.gpu.block import DeviceBlock
 
 KINDS = {
     "sqeuclidean": softmin.DOT,
@@ -26,6 +28,7 @@ EPSILON_SHARE = 0.05
 FLAT = 1e7
 """At this many times the mean cost, the plan is a x b to seven digits. A larger epsilon only adds rounding errors."""
 FORBIDDING = 1e29
+_COSINE_LENGTH = 0.5**0.5
 
 
 class Target(NamedTuple):
@@ -74,11 +77,12 @@ class Geometry:
         return Target(scaled, bias, count)
 
     def sweep(
-        self, x: np.ndarray, weights: np.ndarray, target: Target, mass: np.ndarray
+        self, x: np.ndarray | DeviceBlock, weights: np.ndarray, target: Target, mass: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        return softmin.sweep(
-            prepared(x, self.cost), weights, self.centre, self._scale, self.kind, *target[:2], mass
-        )
+        arguments = weights, self.centre, self._scale, self.kind, target.y, target.bias, mass
+        if isinstance(x, DeviceBlock):
+            return gpu.sweep(x, *arguments, length=_COSINE_LENGTH * (self.cost == "cosine"))
+        return softmin.sweep(prepared(x, self.cost), *arguments)
 
     def logits(self, x: np.ndarray, target: Target) -> np.ndarray:
         """(rows, columns): the target's logits less each pair's cost."""
@@ -89,7 +93,7 @@ class Geometry:
 
 def prepared(x: np.ndarray, cost: str) -> np.ndarray:
     """Points as the kernels take them. The cosine cost is a squared distance between points of length 1/sqrt(2)."""
-    return unit_vectors(x) * np.sqrt(0.5) if cost == "cosine" else as_floats(x)
+    return unit_vectors(x) * _COSINE_LENGTH if cost == "cosine" else as_floats(x)
 
 
 def unit_vectors(x: np.ndarray) -> np.ndarray:

@@ -54,7 +54,12 @@ def sinkhorn_minibatch(
     ]
     some = between_points(drawn[0][: 2**16], drawn[1][: 2**16], None, None, cost, executor.local())
     epsilon = settings.epsilon or default_epsilon(some.scale.typical)
-    options: dict[str, Any] = {"tolerance": tolerance, "max_iterations": max_iterations, "client": client}
+    options: dict[str, Any] = {
+        "tolerance": tolerance,
+        "max_iterations": max_iterations,
+        "client": client,
+        "device": device,
+    }
     solved = sinkhorn_batch(
         *(each.reshape(*shape, -1) for each in drawn), epsilon=epsilon, cost=cost, **options
     )

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from ..arguments import whole
 from ..data.points import as_rows, require_finite
@@ -69,6 +68,8 @@ class TransportResult:
 
     def plan(self, sparse: bool = False) -> Any:
         """P itself, as an (n, m) array, or as a SciPy sparse array. Refused if it would not fit in memory."""
+        import psutil
+
         rows, columns = len(self.f), len(self.g)
         needed, free = 8 * rows * columns, psutil.virtual_memory().available
         if needed * (4 if sparse else 1.25) > free:

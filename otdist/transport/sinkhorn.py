@@ -63,7 +63,7 @@ def sinkhorn(
             side may be different points.
         out: A new folder for `f` and `g`, as Zarr arrays.
         client: A Dask client. Without one, the work runs on threads, with the same result.
-        device: "cpu" or "auto".
+        device: "cpu", "cuda" or "auto".
     """
     settings = Settings(epsilon, tolerance, max_iterations, max_kl, out)
     return warned(settings.solve(between_points(x, y, a, b, cost, Executor(client, device)), warm_start))
@@ -162,7 +162,7 @@ class Settings:
             self.epsilon or default_epsilon(problem.scale.typical),
             _starting_potential(problem, warm_start),
         )
-        if (
+        if problem.executor.device == "cpu" and (
             len(problem.rows) * len(problem.columns) * (problem.columns.points.width + 16)
             >= _WORTH_AN_ESTIMATE
         ):
@@ -207,7 +207,9 @@ def _result(loop: Loop, geometry: Geometry, point: Point, out: Location | None) 
     problem, sweep, shares = loop.problem, point.sweep, loop.whole.shares
     # In float32 the potential of a far row can be percents off, so whatever is read off the plan uses float64.
     precise = DerivedSource(
-        loop.whole.against(replace(geometry, dtype=np.float64), point.g).potential, [problem.rows.points]
+        loop.whole.against(replace(geometry, dtype=np.float64), point.g).potential,
+        [problem.rows.points],
+        gpu=True,
     )
     f = MemorySource(np.concatenate(sweep.f)) if sweep.f else precise
     # No marginal pins the potential of a column without weight, so it takes the value that would be optimal.

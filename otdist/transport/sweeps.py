@@ -15,6 +15,7 @@ from .sides import Side, shares_of
 
 _PAIRS_A_BLOCK = 2**21
 _PAIRS_A_RUN = 2**31
+_GPU_COLUMNS = 2**17
 _WORTH_A_CLUSTER = 2**26
 
 
@@ -91,7 +92,8 @@ class Sweeper:
 
     def against(self, geometry: Geometry, g: np.ndarray) -> Columns:
         if self._ready is None or self._ready[0] is not geometry:
-            one_block = geometry.cost == MATRIX or len(self.columns) <= COLUMN_BLOCK
+            most = _GPU_COLUMNS if self.rows.executor.device == "cuda" else COLUMN_BLOCK
+            one_block = geometry.cost == MATRIX or len(self.columns) <= most
             self._ready = (
                 geometry,
                 geometry.target(self.columns.points.read()) if one_block else self.columns.points,
@@ -99,7 +101,9 @@ class Sweeper:
         return Columns(geometry, self._ready[1], geometry.rate * g + np.log2(self.floored_shares(geometry)))
 
     def __call__(self, geometry: Geometry, g: np.ndarray) -> Sweep:
-        return self.rows.fold("sweep", _sweep, (self.against(geometry, g), self.side.total, self.keep_f))
+        return self.rows.fold(
+            "sweep", _sweep, (self.against(geometry, g), self.side.total, self.keep_f), gpu=True
+        )
 
 
 def _sweep(state: tuple[Columns, float, bool], blocks: Blocks) -> Sweep:

@@ -19,7 +19,6 @@ class FingerprintSettings(JobSettings, ReadSettings):
 
 def _stages(settings: FingerprintSettings, run: Run) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
-    from otdist.execution.tasks import Executor
 
     from ..report.page import render
     from ..tables import describe_input, read_table
@@ -27,7 +26,7 @@ def _stages(settings: FingerprintSettings, run: Run) -> Summary:
 
     output = run.output([REPORT])
     table = run.stage(read_table, settings.tables, settings.read_options(), output, lambda names: None)
-    population = run.stage(fingerprint_population, table, settings.where, Executor(run.client))
+    population = run.stage(fingerprint_population, table, settings.where, run.executor)
     result = population.describe() | {"input": describe_input(settings.tables, population.selection)}
     with output.open(REPORT) as file:
         file.write(render("fingerprint.html", result=run.record(result)))

@@ -26,7 +26,6 @@ class VerifySettings(JobSettings, ReadSettings):
 
 def _stages(settings: VerifySettings, run: Run) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
-    from otdist.execution.tasks import Executor
 
     from ..report.page import render
     from ..tables import describe_input, read_table
@@ -36,7 +35,7 @@ def _stages(settings: VerifySettings, run: Run) -> Summary:
     sample = find_sample(settings.sample)
     output = run.output([REPORT])
     table = run.stage(read_table, settings.tables, settings.read_options(), output, lambda names: None)
-    executor = Executor(run.client)
+    executor = run.executor
     population = run.stage(fingerprint_population, table, settings.where, executor, settings.fingerprint)
     expected = run.stage(draw_rows, population, settings.seed, settings.size)
     differences = run.stage(compare_rows, sample, expected)

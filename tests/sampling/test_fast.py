@@ -221,7 +221,7 @@ def test_stopping_early_warns(method, rows):
         ({"method": "magic"}, "'primal-dual', 'paper'"),
         ({"fresh_slices": True}, "method='paper'"),
         ({"seed": -1}, "seed"),
-        ({"device": "cuda"}, "no GPU kernels"),
+        ({"device": "tpu"}, "device must be one of"),
     ],
 )
 def test_bad_input_is_named(change, message):

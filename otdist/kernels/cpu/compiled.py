@@ -6,12 +6,11 @@ import re
 import tempfile
 from collections.abc import Callable
 from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import locket
 import numba
-import platformdirs
 
 # No `parallel`, which aborts Dask workers on one threading layer, and no `fastmath`, which assumes that
 # nothing is infinite. NumPy's error model spares the inner loops a test for division by zero.
@@ -30,6 +29,11 @@ def _digest(module: str) -> str:
 @cache
 def _cache_folder(module: str) -> str | None:
     """Where a module's machine code is kept; None if nothing can be written there."""
+    # Arrays in memory need only NumPy, SciPy and numba, which may be all that a borrowed GPU machine has.
+    if not (find_spec("platformdirs") and find_spec("locket")):
+        return None
+    import platformdirs
+
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("otdist")
     folder = Path(root, f"{module}-{_digest(module)}")
     try:
@@ -57,6 +61,8 @@ def kernel(function: Callable, **options: Any) -> Callable:
 
 
 def _exclusively(lock: Path, function: Callable, *arguments: Any) -> None:
+    import locket
+
     with locket.lock_file(lock):
         function(*arguments)
 

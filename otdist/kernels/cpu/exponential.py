@@ -1,5 +1,6 @@
 """2**x on SIMD vectors, to the precision of their type."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numba.extending import overload
 from .compiled import inline
 from .simd import maximum, minimum, multiply_add, times_power_of_two
 
-LOG2_E = float(np.log2(np.e))
+LOG2_E = 1 / math.log(2)
 
 
 def _coefficients(degree: int) -> tuple[float, ...]:

@@ -27,7 +27,7 @@ def audit(settings: AuditSettings, run: Run) -> Summary:
     output = run.output([REPORT])
     seed = fresh_seed() if settings.seed is None else settings.seed
     sample, baseline = run.stage(read_tables, settings, output)
-    executor = Executor(run.client)
+    executor = run.executor
     question = Question(**settings.model_dump(include={each.name for each in fields(Question)}))
     case = run.stage(open_case, sample, baseline, settings.baseline[0], question, executor)
     if settings.stress:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from ...settings import COLUMNS, JobSettings, ReadSettings, SelectionSettings, Url, option
+from ...settings import COLUMNS, Device, JobSettings, ReadSettings, SelectionSettings, Url, option
 
 MEASURE = "Measure"
 
@@ -29,6 +29,7 @@ class DistanceSettings(JobSettings, ReadSettings, SelectionSettings):
     seed: Annotated[
         int | None, option("N", "The same seed gives the same result; 0 by default.", MEASURE, ge=0)
     ] = None
+    device: Device = "cpu"
 
     @property
     def inputs(self) -> tuple[str, ...]:

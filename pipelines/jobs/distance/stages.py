@@ -35,10 +35,10 @@ def distance(settings: DistanceSettings, run: Run) -> Summary:
         table = run.stage(
             read_reference_table, settings.reference, settings.named_columns, options[0], output
         )
-        reference = run.stage(summarise_reference, table, settings, Executor(run.client))
+        reference = run.stage(summarise_reference, table, settings, run.executor)
     scheme = reference.scheme
     table = run.stage(read_current_table, settings.current, scheme.needed, options[1], output)
-    selection, current = run.stage(summarise_current, table, scheme, Executor(run.client))
+    selection, current = run.stage(summarise_current, table, scheme, run.executor)
     drift = run.stage(compare, scheme, reference.summary, current, settings.p)
     if settings.store_reference:
         run.stage(store_reference, reference, output)

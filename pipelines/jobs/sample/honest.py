@@ -41,7 +41,7 @@ def honest_sample(settings: SampleSettings, run: Run) -> Summary:
         output,
         lambda names: check_names(names, settings),
     )
-    executor = Executor(run.client)
+    executor = run.executor
     population = run.stage(fingerprint_population, table, settings.where, executor, settings.fingerprint)
     rows = run.stage(draw_rows, population, seed, settings.size)
     label = {

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from ...settings import JobSettings, ReadSettings, SelectionSettings, Tables, Url, option
+from ...settings import Device, JobSettings, ReadSettings, SelectionSettings, Tables, Url, option
 
 HONEST = "Honest sample"
 QUOTAS = "Quotas"
@@ -103,6 +103,7 @@ class SampleSettings(JobSettings, ReadSettings, SelectionSettings):
     ] = None
     max_steps: Annotated[int | None, option("N", "Stop after this many steps.", SOLVER, ge=1)] = None
     fresh_slices: Annotated[bool, option(None, "With --method paper: a new slice each step.", SOLVER)] = False
+    device: Device = "cpu"
 
     @property
     def inputs(self) -> tuple[str, ...]:

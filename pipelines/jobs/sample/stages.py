@@ -56,7 +56,7 @@ def sample_table(
     output: OutputFolder,
     warn_of_giveaways: bool = True,
 ) -> Summary:
-    executor = Executor(run.client)
+    executor = run.executor
     population = run.stage(survey_population, table, settings, executor)
     quotas = run.stage(set_quotas, population, quota_file, settings)
     giveaways = run.stage(look_for_giveaways, population, executor) if warn_of_giveaways else []
@@ -94,7 +94,12 @@ def solve(
 ) -> SamplingResult:
     x, groups, counts = population.points, population.groups, quotas.ravel()
     url = files.solver_url(population.selection, output)
-    shared: dict[str, Any] = {"seed": settings.seed, "out": url, "client": executor.client}
+    shared: dict[str, Any] = {
+        "seed": settings.seed,
+        "out": url,
+        "client": executor.client,
+        "device": settings.device,
+    }
     if settings.method == "case-control":
         return otdist.case_control(x, groups, counts, **shared)
     return otdist.fast_sbs(x, groups, counts, method=settings.method, **settings.solver_options(), **shared)
@@ -117,7 +122,14 @@ def write_sample(population: Population, positions: np.ndarray, output: OutputFo
 def measure_distances(
     population: Population, positions: np.ndarray, seed: int, executor: Executor
 ) -> Comparison:
-    return compare_sample(population.points, population.groups, positions, seed=seed, client=executor.client)
+    return compare_sample(
+        population.points,
+        population.groups,
+        positions,
+        seed=seed,
+        client=executor.client,
+        device=executor.device,
+    )
 
 
 def compare_columns(population: Population, rows: pa.Table, executor: Executor) -> list[tuple]:

@@ -1,10 +1,12 @@
 """The potentials and the matches, as Zarr groups with one entry for each row of a table."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import zarr
 
+from otdist.data.location import Location
 from otdist.data.selection import Selection
 from otdist.data.source import DerivedSource, Source
 from otdist.execution.outputs import deliver, within
@@ -62,15 +64,17 @@ def write_matches(
 
 
 def read_f(rows: np.ndarray, output: OutputFolder) -> np.ndarray:
-    return np.asarray(zarr.open_array(output.url(POTENTIALS), path="f", mode="r").oindex[rows])
+    return np.asarray(
+        zarr.open_array(Location(output.url(POTENTIALS)).zarr_store, path="f", mode="r").oindex[rows]
+    )
 
 
 def _new_group(name: str, result: TransportResult, sides: Sides, output: OutputFolder) -> str:
-    label = {
+    label: dict[str, Any] = {
         "format_version": 1,
         "epsilon": result.epsilon,
         "converged": bool(result.converged),
         "fingerprints": [side.selection.table.fingerprint for side in sides],
     }
-    zarr.open_group(output.url(name), mode="a").attrs["otdist"] = label
+    zarr.open_group(Location(output.url(name)).zarr_store, mode="a").update_attributes({"otdist": label})
     return output.url(name)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from ...settings import COLUMNS, JobSettings, ReadSettings, Seed, SelectionSettings, Url, option
+from ...settings import COLUMNS, Device, JobSettings, ReadSettings, Seed, SelectionSettings, Url, option
 
 SOLVER = "Solver"
 HUGE = "Two huge tables"
@@ -42,6 +42,7 @@ class SinkhornSettings(JobSettings, ReadSettings, SelectionSettings):
         None
     )
     seed: Seed = 0
+    device: Device = "cpu"
 
     @property
     def inputs(self) -> tuple[str, ...]:

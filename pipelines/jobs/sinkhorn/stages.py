@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from otdist.execution.tasks import Executor
-
 from ...output import REPORT, OutputFolder
 from ...report.sinkhorn import batches_chart, convergence_chart, movement_chart, sinkhorn_report
 from ...running import Run
@@ -22,9 +20,9 @@ def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
     output = run.output([REPORT, *stores])
     sides = _read_sides(settings, run, output)
     check_sizes(sides, settings)
-    segments = run.stage(count_segments, sides, settings.by, Executor(run.client)) if settings.by else None
+    segments = run.stage(count_segments, sides, settings.by, run.executor) if settings.by else None
 
-    options = settings.solver_options() | {"client": run.client}
+    options = settings.solver_options() | {"client": run.client, "device": settings.device}
     if settings.minibatch:
         estimate = run.stage(solve_minibatches, sides, settings, options)
         whole, charts = figures.of_minibatches(estimate), {"batches": batches_chart(estimate)}
@@ -43,16 +41,16 @@ def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
 def _read_sides(settings: SinkhornSettings, run: Run, output: OutputFolder) -> Sides:
     options = options_for_each(settings.read_options(), list(map(is_text, settings.inputs)))
     table = run.stage(read_reference_table, settings.reference, settings.named_columns, options[0], output)
-    a = run.stage(survey_table, table, settings, Executor(run.client))
+    a = run.stage(survey_table, table, settings, run.executor)
     table = run.stage(read_current_table, settings.current, needed_columns(a, settings), options[1], output)
-    return a, run.stage(survey_table, table, settings, Executor(run.client), a.encoding)
+    return a, run.stage(survey_table, table, settings, run.executor, a.encoding)
 
 
 def _solve_in_full(
     sides: Sides, settings: SinkhornSettings, options: dict[str, Any], run: Run, output: OutputFolder
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """Writes the stores, and returns the figures and the charts."""
-    solution, executor = run.stage(solve, sides, settings.divergence, options), Executor(run.client)
+    solution, executor = run.stage(solve, sides, settings.divergence, options), run.executor
     result, encoding = solution.result, sides[0].encoding
     run.stage(files.write_potentials, result, sides, output, executor)
     if settings.matches:

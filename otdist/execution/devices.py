@@ -1,0 +1,87 @@
+"""Which device a task runs on. Each process decides for itself, so a cluster may be mixed."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from threading import BoundedSemaphore
+from typing import Any, NamedTuple
+
+from ..errors import InputError
+from ..kernels.gpu.runtime import cupy
+
+DEVICES = ("cpu", "cuda", "auto")
+
+# One task computes while another reads. More would only multiply the device memory in use.
+_turns = BoundedSemaphore(2)
+_in_use: ContextVar[bool] = ContextVar("otdist_on_gpu", default=False)
+_used: ContextVar[set[str] | None] = ContextVar("otdist_devices", default=None)
+
+
+class Placed(NamedTuple):
+    """A task's result, with the GPU that gave it, if one did."""
+
+    result: Any
+    gpu: str | None
+
+
+def gpu_fault() -> str | None:
+    """Why this process cannot use a GPU, if it cannot."""
+    try:
+        return None if cupy().cuda.runtime.getDeviceCount() else "it sees no GPU"
+    except ImportError as error:
+        return f"it cannot import CuPy ({str(error).strip().splitlines()[0]}); install otdist with its `gpu` extra"
+    except RuntimeError as error:
+        return f"CUDA does not start there ({error})"
+
+
+def takes_gpu(device: str) -> bool:
+    """Whether this process uses its GPU for `device`."""
+    if device == "cuda" and (fault := gpu_fault()):
+        raise InputError(f"The device 'cuda' was asked for, but this process cannot use one: {fault}")
+    # The kernels have yet to be measured on a device, so "auto" takes one only where it is told that it may.
+    return device == "cuda" or (
+        device == "auto" and os.environ.get("OTDIST_AUTO_GPU") == "1" and not gpu_fault()
+    )
+
+
+def without_gpu(device: str, what: str) -> str:
+    """The device for work that has no GPU kernels."""
+    if device == "cuda":
+        raise InputError(f"{what} has no GPU kernels, so its device must be 'cpu' or 'auto'")
+    return "cpu" if device == "auto" else device
+
+
+def on_gpu() -> bool:
+    """Whether the task that calls this was given the GPU."""
+    return _in_use.get()
+
+
+def place_task(device: str, function: Callable, *arguments: Any) -> Placed:
+    if not takes_gpu(device):
+        return Placed(function(*arguments), None)
+    with _turns:
+        token = _in_use.set(True)
+        try:
+            runtime = cupy().cuda.runtime
+            return Placed(
+                function(*arguments), runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
+            )
+        finally:
+            _in_use.reset(token)
+
+
+def received(placed: Placed) -> Any:
+    if placed.gpu and (used := _used.get()) is not None:
+        used.add(placed.gpu)
+    return placed.result
+
+
+@contextmanager
+def recording_gpus() -> Iterator[set[str]]:
+    """The names of the GPUs whose results this context receives."""
+    token = _used.set(used := set[str]())
+    try:
+        yield used
+    finally:
+        _used.reset(token)

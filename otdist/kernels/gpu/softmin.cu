@@ -1,0 +1,154 @@
+// The Sinkhorn sweep in WORK precision, for one KIND of cost, with no matrix of pairs.
+//
+// A column's mass is a log-sum-exp over the rows, just as a row's potential is one over the columns. So one kernel
+// runs twice, with the sides exchanged, and needs no atomics.
+
+#define DOT 0
+#define EUCLIDEAN 1
+#define MANHATTAN 2
+#define MATRIX 3
+
+// A block of 16 x 16 threads takes SIDE x SIDE pairs at a time, and DEPTH coordinates of them.
+#define EACH_THREAD (sizeof(WORK) == 4 ? 8 : 4)
+#define SIDE (16 * EACH_THREAD)
+#define DEPTH 16
+#define FORBIDDEN ((WORK)-1e30)
+#define LOWEST ((WORK)(sizeof(WORK) == 4 ? -120 : -1000))
+
+__device__ __forceinline__ float power_of_two(float x) { return exp2f(x); }
+__device__ __forceinline__ double power_of_two(double x) { return exp2(x); }
+
+// A running sum of 2**logit, and of that times the logit, both relative to the largest logit so far.
+template <typename T>
+struct Running {
+    T top, sum, moment;
+
+    __device__ __forceinline__ void raise(T higher) {
+        T drop = fmax(top - higher, (T)LOWEST), factor = power_of_two(drop);
+        moment = factor * (moment + drop * sum);
+        sum *= factor;
+        top = higher;
+    }
+
+    __device__ __forceinline__ void merge(Running other) {
+        T higher = fmax(top, other.top);
+        raise(higher);
+        other.raise(higher);
+        sum += other.sum;
+        moment += other.moment;
+    }
+};
+
+// A thread's points come four in a row, so that it fetches them at once and no two threads contend for a bank.
+__device__ __forceinline__ int within_tile(int thread, int k) { return 4 * thread + k % 4 + 64 * (k / 4); }
+
+__device__ __forceinline__ void fill(
+    WORK (*tile)[SIDE], const WORK* __restrict__ lines, i64 count, i64 first, int d, int depth) {
+    for (int t = threadIdx.x; t < DEPTH * SIDE; t += THREADS) {
+        int k = t / SIDE, i = t % SIDE;
+        tile[k][i] = depth + k < d && first + i < count ? lines[(depth + k) * count + first + i] : 0;
+    }
+}
+
+// For each of `n` own points, the running sums over `span` of the `m` others, as parts[blockIdx.y][3][n].
+// Points are one line a coordinate. For MATRIX, the cost of (i, j) is own[i * own_step + j * other_step].
+extern "C" __global__ void __launch_bounds__(THREADS) partial_sums(
+    const WORK* __restrict__ own, i64 n, const WORK* __restrict__ other, i64 m, int d, i64 own_step,
+    i64 other_step, const WORK* __restrict__ bias, int span, double* parts) {
+    __shared__ __align__(16) WORK near[DEPTH][SIDE];
+    __shared__ __align__(16) WORK far[DEPTH][SIDE];
+    __shared__ Running<WORK> shared[SIDE][16];
+    int across = threadIdx.x % 16, down = threadIdx.x / 16;
+    i64 top_row = (i64)blockIdx.x * SIDE, start = (i64)blockIdx.y * span, stop = start + span < m ? start + span : m;
+    Running<WORK> running[EACH_THREAD];
+#pragma unroll
+    for (int r = 0; r < EACH_THREAD; r++) running[r] = {FORBIDDEN, 0, 0};
+
+    for (i64 first = start; first < stop; first += SIDE) {
+        WORK pairs[EACH_THREAD][EACH_THREAD] = {};
+        for (int depth = 0; KIND != MATRIX && depth < d; depth += DEPTH) {
+            __syncthreads();
+            fill(near, own, n, top_row, d, depth);
+            fill(far, other, m, first, d, depth);
+            __syncthreads();
+            int count = d - depth < DEPTH ? d - depth : DEPTH;
+#pragma unroll 4
+            for (int k = 0; k < count; k++) {
+#pragma unroll
+                for (int r = 0; r < EACH_THREAD; r++) {
+#pragma unroll
+                    for (int c = 0; c < EACH_THREAD; c++) {
+                        WORK u = near[k][within_tile(down, r)], v = far[k][within_tile(across, c)];
+                        if (KIND == DOT) pairs[r][c] = fma(u, v, pairs[r][c]);
+                        else if (KIND == EUCLIDEAN) pairs[r][c] = fma(u - v, u - v, pairs[r][c]);
+                        else pairs[r][c] += fabs(u - v);
+                    }
+                }
+            }
+        }
+#pragma unroll
+        for (int r = 0; r < EACH_THREAD; r++) {
+            i64 i = top_row + within_tile(down, r);
+            WORK highest = running[r].top;
+#pragma unroll
+            for (int c = 0; c < EACH_THREAD; c++) {
+                i64 j = first + within_tile(across, c);
+                WORK cost = KIND == DOT ? -pairs[r][c] : KIND == EUCLIDEAN ? sqrt(pairs[r][c]) : pairs[r][c];
+                if (KIND == MATRIX && i < n && j < stop) cost = own[i * own_step + j * other_step];
+                pairs[r][c] = j < stop ? bias[j] - cost : (WORK)-ENDLESS;
+                highest = fmax(highest, pairs[r][c]);
+            }
+            running[r].raise(highest);
+#pragma unroll
+            for (int c = 0; c < EACH_THREAD; c++) {
+                WORK logit = fmax(pairs[r][c] - highest, LOWEST), power = power_of_two(logit);
+                running[r].sum += power;
+                running[r].moment = fma(power, logit, running[r].moment);
+            }
+        }
+    }
+
+#pragma unroll
+    for (int r = 0; r < EACH_THREAD; r++) shared[within_tile(down, r)][across] = running[r];
+    __syncthreads();
+    i64 i = top_row + threadIdx.x;
+    if (threadIdx.x < SIDE && i < n) {
+        Running<double> all = {FORBIDDEN, 0, 0};
+        for (int k = 0; k < 16; k++) {
+            Running<WORK> part = shared[threadIdx.x][k];
+            all.merge({part.top, part.sum, part.moment});
+        }
+        double* out = parts + (i64)blockIdx.y * 3 * n + i;
+        out[0] = all.top, out[n] = all.sum, out[2 * n] = all.moment;
+    }
+}
+
+__device__ Running<double> merged(const double* parts, int count, i64 n, i64 i) {
+    Running<double> all = {FORBIDDEN, 0, 0};
+    for (const double* part = parts + i; count--; part += 3 * n) all.merge({part[0], part[n], part[2 * n]});
+    return all;
+}
+
+// Each row's log-sum and mean logit, as figures[2][n], and its bias for the sums over rows.
+extern "C" __global__ void finish_rows(
+    const double* parts, int count, const WORK* lines, i64 n, int d, const double* weights, double heaviest,
+    double* figures, WORK* bias) {
+    EACH(i, n) {
+        Running<double> all = merged(parts, count, n, i);
+        // The part of a squared distance that depends on the row alone was left out of the logits.
+        double half_square = 0;
+        for (int k = 0; KIND == DOT && k < d; k++) half_square += (double)lines[k * n + i] * lines[k * n + i] / 2;
+        figures[i] = all.top - half_square + log2(all.sum);
+        figures[n + i] = all.top - half_square + all.moment / all.sum;
+        bias[i] = (WORK)(log2(weights[i] / heaviest) - all.top - log2(all.sum));
+    }
+}
+
+extern "C" __global__ void finish_columns(
+    const double* parts, int count, i64 m, const WORK* bias, double heaviest, double* mass) {
+    EACH(j, m) {
+        Running<double> all = merged(parts, count, m, j);
+        // Like the CPU's, the mass has a floor, so that a starved column takes a long but finite step.
+        mass[j] = heaviest * all.sum * exp2(fmax(all.top + bias[j], (double)LOWEST));
+    }
+}

@@ -1,0 +1,52 @@
+"""The Sinkhorn sweep. Arguments and results are those of the CPU's kernel, but for the rows."""
+
+import numpy as np
+
+from ..cpu.softmin import GIVEN
+from .block import DeviceBlock
+from .runtime import THREADS, Array, Kernels, cupy, kernels, upload
+
+# A thread then adds a few hundred terms in float32, which keeps them accurate. The rest is added in float64.
+_SPAN = 4096
+
+
+def sweep(
+    x: DeviceBlock,
+    weights: np.ndarray,
+    centre: np.ndarray,
+    scale: float,
+    kind: int,
+    y: np.ndarray,
+    bias: np.ndarray,
+    column_mass: np.ndarray,
+    length: float = 0.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """With a `length`, each row is first stretched to it."""
+    (n, d), m, compiled = x.shape, len(column_mass), kernels("softmin", WORK=y.dtype, KIND=kind)
+    rows = x.framed(centre, scale, y.dtype, length)
+    columns = rows if kind == GIVEN else upload(y[:m].T, y.dtype)
+    column_bias, row_bias = upload(bias, y.dtype), cupy().empty(n, y.dtype)
+    figures, heaviest = cupy().empty((2, n), np.float64), float(weights.max())
+
+    parts = _partial_sums(compiled, rows, n, columns, m, d, (1, n), column_bias)
+    shares = upload(weights, np.float64), heaviest or 1.0
+    compiled.each("finish_rows", n, parts, len(parts), rows, n, d, *shares, figures, row_bias)
+    if heaviest:
+        parts, mass = (
+            _partial_sums(compiled, columns, m, rows, n, d, (n, 1), row_bias),
+            cupy().empty(m, np.float64),
+        )
+        compiled.each("finish_columns", m, parts, len(parts), m, column_bias, heaviest, mass)
+        column_mass += mass.get()
+    log_sums, mean_logits = figures.get()
+    return log_sums, mean_logits
+
+
+def _partial_sums(
+    compiled: Kernels, own: Array, n: int, other: Array, m: int, d: int, steps: tuple[int, int], bias: Array
+) -> Array:
+    side = 128 if own.dtype == np.float32 else 64
+    grid = -(-n // side), -(-m // _SPAN)
+    parts = cupy().empty((grid[1], 3, n), np.float64)
+    compiled.launch("partial_sums", grid, THREADS, own, n, other, m, d, *steps, bias, _SPAN, parts)
+    return parts

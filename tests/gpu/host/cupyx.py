@@ -1,0 +1,5 @@
+"""See cupy.py."""
+
+import numpy as np
+
+empty_pinned = np.empty

@@ -1,0 +1,150 @@
+"""What can be checked of the GPU path on a machine that has none."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import otdist
+from otdist.data.source import MemorySource
+from otdist.execution import devices, residence
+from otdist.execution.fold import Rows
+from otdist.execution.tasks import Executor
+from otdist.kernels.gpu import runtime
+
+ROOT = Path(__file__).parents[2]
+FLOATS = np.float32, np.float64
+BUILDS = {
+    "frames": [{"GIVEN": given, "WORK": work} for given in FLOATS for work in FLOATS],
+    "placing": [{}],
+    "tables": [{"CELL": cell} for cell in (np.uint16, np.uint32)],
+    "line": [{"WORK": work} for work in FLOATS],
+    "softmin": [{"WORK": work, "KIND": kind} for work in FLOATS for kind in range(3)]
+    + [{"WORK": np.float64, "KIND": 3}],
+    "dense": [{}],
+}
+X = np.random.default_rng(0).normal(size=(1000, 4))
+needs_no_gpu = pytest.mark.skipif(not devices.gpu_fault(), reason="this machine has a GPU")
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("file", sorted(path.stem for path in Path(runtime.__file__).parent.glob("*.cu")))
+def test_every_kernel_compiles(file, architecture):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is not built for this platform")
+    options = [each.encode() for each in (*runtime.OPTIONS, f"--gpu-architecture={architecture}")]
+    for defines in BUILDS[file]:
+        _, program = nvrtc.nvrtcCreateProgram(
+            runtime.source(file, **defines).encode(), b"kernels.cu", 0, [], []
+        )
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        nvrtc.nvrtcGetProgramLog(program, log := b" " * nvrtc.nvrtcGetProgramLogSize(program)[1])
+        assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+        assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+@needs_no_gpu
+def test_cuda_without_a_gpu_is_an_error_and_auto_is_the_cpu(client, monkeypatch):
+    monkeypatch.setenv("OTDIST_AUTO_GPU", "1")
+    for options, message in ({}, "this process cannot use one"), ({"client": client}, "Worker .* cannot use"):
+        with pytest.raises(otdist.InputError, match=message):
+            otdist.sliced_wasserstein(X, X + 1, device="cuda", **options)
+        found = otdist.sliced_wasserstein(X, X + 1, device="auto", **options)
+        assert found.value == otdist.sliced_wasserstein(X, X + 1).value
+
+
+def test_auto_takes_a_gpu_only_where_it_may(host_build, monkeypatch):
+    assert Executor(device="auto").device == "cpu"
+    monkeypatch.setenv("OTDIST_AUTO_GPU", "1")
+    assert Executor(device="auto").device == "cuda"
+
+
+def row_sums(state, blocks):
+    return [x[np.arange(len(x))].sum(axis=1) for _, x in blocks]
+
+
+@pytest.mark.parametrize(("megabytes", "share_sent_again"), [(0, 1), (1, 0.5), (2, 0)])
+def test_blocks_stay_while_they_fit(host_build, monkeypatch, megabytes, share_sent_again):
+    monkeypatch.setenv("OTDIST_GPU_CACHE_MB", str(megabytes))
+    monkeypatch.setattr(residence, "_BLOCK_ROWS", 1000)
+    x = np.asfortranarray(np.random.default_rng(0).random((4000, 60)))
+    older = Rows(Executor(device="cuda"), MemorySource(x + 1))
+    older.fold("sum", row_sums, gpu=True)
+    rows = Rows(Executor(device="cuda"), MemorySource(x))
+    for share in 1, share_sent_again, share_sent_again:
+        host_build.traffic["uploaded"] = 0
+        np.testing.assert_allclose(np.concatenate(rows.fold("sum", row_sums, gpu=True)), x.sum(axis=1))
+        assert host_build.traffic["uploaded"] == share * x.nbytes
+    del rows, older
+    assert not residence._resident
+
+
+def test_a_cupy_array_is_read_where_it_lies(host_build):
+    x = host_build.asarray(X)
+    rows = Rows(Executor(device="cuda"), otdist.data.points.as_points(x))
+    assert rows.fold(
+        "look", lambda _, blocks: [block.array._memory is x._memory for _, block in blocks], gpu=True
+    ) == [True]
+
+
+def test_each_worker_chooses_for_itself(host_build, start_cluster, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(host_build.__file__).parent), prepend=os.pathsep)
+    x, options = np.tile(X, (140, 1)), {"slices": 2, "method": "cells", "device": "auto"}
+    with start_cluster(2) as client, devices.recording_gpus() as used:
+        expected = otdist.sliced_wasserstein(x, X + 1, **options, client=client)
+        assert not used
+        client.run(lambda: os.environ.update(OTDIST_AUTO_GPU="1"), workers=[min(client.nthreads())])
+        assert otdist.sliced_wasserstein(x, X + 1, **options, client=client).value == expected.value
+        assert used == {"host build"}
+
+
+@pytest.mark.parametrize("job", ["sample", "distance", "sinkhorn"])
+def test_result_json_names_the_device(host_build, tmp_path, job):
+    from otdist_pipelines.jobs import load
+    from otdist_pipelines.running import execute
+
+    np.save(large := tmp_path / "large.npy", np.c_[X, X[:, :2] + X[:, 2:] > 0])
+    np.save(small := tmp_path / "small.npy", np.load(large)[:50])
+    settings = {"reference": str(large), "current": str(small)}
+    if job == "sample":
+        settings = {"tables": [str(large)], "sensitive": ["x4"], "outcome": "x5", "size": 50}
+    results = []
+    for device in "cpu", "cuda":
+        execute(load(job), load(job).settings(**settings, device=device, out=str(tmp_path / device)))
+        results.append(json.loads((tmp_path / device / "result.json").read_bytes()))
+    assert [(each["device"], each["gpus"]) for each in results] == [("cpu", []), ("cuda", ["host build"])]
+    figure = {"sample": "distances", "distance": "distance", "sinkhorn": "cost"}[job]
+    found, expected = (each[figure]["sample"] if job == "sample" else each[figure] for each in results)
+    assert found == pytest.approx(expected, rel=1e-4)
+
+
+BARE = """
+import importlib.machinery, sys
+find = importlib.machinery.PathFinder.find_spec
+absent = "dask distributed fsspec jinja2 locket matplotlib ot pandas platformdirs psutil pyarrow pydantic"
+absent += " threadpoolctl xxhash zarr"
+importlib.machinery.PathFinder.find_spec = lambda name, *rest: None if name in absent.split() else find(name, *rest)
+import otdist, pipelines.benchmarks.gpu, pytest
+otdist.fast_sbs, otdist.sinkhorn_minibatch, otdist.sliced_subgradient, otdist.tree_sliced_wasserstein
+sys.exit(pytest.main(["-m", "gpu", "--collect-only", "-p", "no:cacheprovider"]))
+"""
+
+
+def test_the_device_tests_need_few_libraries():
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    run = subprocess.run(
+        [sys.executable, "-c", BARE], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+def test_the_benchmark_agrees_with_pytorch(host_build):
+    from otdist_pipelines.benchmarks import gpu
+
+    torch = pytest.importorskip("torch")
+    for suite, shrink in zip(gpu.SUITES, (100_000, 100_000, 500), strict=True):
+        assert "target" in " ".join(suite(gpu.Stage(torch, "cpu", shrink)))
