@@ -40,7 +40,7 @@ class ReproduceSettings(JobSettings):
     ] = None
     bootstrap: Annotated[
         int, option("N", "Subsamples that SBS averages on Adult; the paper has 30.", ge=5, le=1000)
-    ] = 5
+    ] = 10
     seed: Seed = 0
 
     @field_validator("experiments")
@@ -120,7 +120,7 @@ def _stages(settings: ReproduceSettings, run: Run) -> Summary:
     result = run.record({"data": fingerprints, "experiments": experiments})
     result["versions"] |= {package: version(package) for package in ("pot", "scikit-learn")}
     run.stage(write_report, result, output)
-    output.publish(result)
+    run.stage(output.publish, result)
     facts = {TITLES[name]: output.show(f"{name}.svg") for name in experiments}
     return Summary(f"Wrote {output.show(REPORT)}", facts, tuple(run.warnings))
 

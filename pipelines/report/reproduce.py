@@ -79,7 +79,7 @@ def _draw(name: str, experiment: dict[str, Any], whole: "Axes") -> None:
     varies, data_sets = experiment["varies"], _by("data", experiment["figures"])
     measures, figure = _measures(name, varies), whole.figure
     whole.remove()
-    grid = figure.subplots(len(data_sets), len(measures), squeeze=False)
+    grid = figure.subplots(len(data_sets), len(measures), squeeze=False, gridspec_kw={"hspace": 0.08})
     for row, (data, figures) in zip(grid, data_sets.items(), strict=True):
         row[0].set_ylabel(TITLES[data])
         for axes, (measure, heading) in zip(row, measures.items(), strict=True):
