@@ -326,7 +326,7 @@ def closed_port():
         ("wrong credentials", 2, "refused access"),
         ("no profile", 2, "could not be found"),
         ("credentials in the URL", 2, "not from the URL"),
-        ("no s3fs", 2, "otdist[s3]"),
+        ("no s3fs", 2, "`s3` extra"),
         ("down", 1, "does not answer"),
         ("overloaded", 1, "S3 failed"),
     ],

@@ -1,0 +1,1 @@
+"""What transport is used for: clustering, documents, colours, permutations, and losses for PyTorch."""
