@@ -10,6 +10,9 @@ from .build import VERSION
 from .errors import ConvergenceWarning, InputError, StoreError
 
 if TYPE_CHECKING:
+    from .applications.permutations import gumbel_sinkhorn as gumbel_sinkhorn
+    from .applications.permutations import matching as matching
+    from .applications.permutations import sinkhorn_operator as sinkhorn_operator
     from .auditing.audit import audit as audit
     from .auditing.examination import AuditResult as AuditResult
     from .data.ingest import ingest as ingest
@@ -45,6 +48,7 @@ if TYPE_CHECKING:
 __version__ = VERSION
 
 _MODULES = {
+    "applications.permutations": ["gumbel_sinkhorn", "matching", "sinkhorn_operator"],
     "auditing.audit": ["audit"],
     "auditing.examination": ["AuditResult"],
     "data.ingest": ["ingest"],
