@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from .transport.result import TransportResult as TransportResult
     from .transport.sinkhorn import sinkhorn as sinkhorn
     from .transport.sinkhorn import sinkhorn_divergence as sinkhorn_divergence
-    from .transport.sinkhorn import solve as solve
+    from .transport.solvers import solve as solve
 
 __version__ = VERSION
 
@@ -66,7 +66,8 @@ _MODULES = {
     "transport.batches": ["sinkhorn_batch", "solve_batch"],
     "transport.minibatch": ["sinkhorn_minibatch"],
     "transport.result": ["BatchResult", "Divergence", "MinibatchResult", "TransportResult"],
-    "transport.sinkhorn": ["sinkhorn", "sinkhorn_divergence", "solve"],
+    "transport.sinkhorn": ["sinkhorn", "sinkhorn_divergence"],
+    "transport.solvers": ["solve"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

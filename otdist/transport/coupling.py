@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,6 +83,10 @@ class Coupling:
     other: End
     own_are_rows: bool
 
+    @property
+    def cost(self) -> str:
+        return self.geometry.cost
+
     def transposed(self) -> "Coupling":
         return replace(self, own=self.other, other=self.own, own_are_rows=not self.own_are_rows)
 
@@ -114,6 +118,43 @@ class Coupling:
         scan = Rows(executor, *rows.sources, block=blocks.rows)
         sums = scan.fold(stage, _Job.for_columns, job, reduction.merge)
         return MemorySource(reduction.finish(sums, next(columns.parts(len(columns.side)))))
+
+
+@dataclass(frozen=True, eq=False)
+class HeldCoupling:
+    """A plan on a cost matrix that is itself in memory, as a NumPy array or a SciPy sparse one."""
+
+    plan: Any
+    cost = MATRIX
+
+    @property
+    def executor(self) -> Executor:
+        return Executor()
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.plan, np.ndarray)
+
+    def transposed(self) -> "HeldCoupling":
+        return HeldCoupling(self.plan.T)
+
+    def dense(self) -> np.ndarray:
+        return self.plan.toarray() if self.is_sparse else self.plan.copy()
+
+    def reduce(self, stage: str, reduction: Reduction, values: Source | None = None) -> Source:
+        plan = self.plan.tocsr() if self.is_sparse else self.plan
+        other = _bare_part(0, plan.sum(axis=0), None if values is None else values.read())
+        size, results = max(1, _PAIRS // plan.shape[1]), []
+        for start in range(0, plan.shape[0], size):
+            rows = HeldCoupling(plan[start : start + size]).dense()
+            own = _bare_part(start, rows.sum(axis=1), None)
+            rows /= np.where(own.shares > 0, own.shares, 1)[:, None]
+            results.append(reduction.finish(reduction.step(rows, own, other), own))
+        return MemorySource(np.concatenate(results))
+
+
+def _bare_part(start: int, shares: np.ndarray, values: np.ndarray | None) -> Part:
+    return Part(start, np.empty((len(shares), 0)), np.zeros(len(shares)), shares, values)
 
 
 @dataclass(frozen=True)

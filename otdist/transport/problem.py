@@ -21,7 +21,7 @@ MAX_COLUMNS = 2**22
 """The most points on the smaller side, whose potential the driver holds."""
 COLUMN_BLOCK = 2**14
 _MOST_HELD_ROWS = 1_000_000
-_PROBE = 256
+PROBE = 256
 
 
 class Scale(NamedTuple):
@@ -59,10 +59,10 @@ def between_points(x: Any, y: Any, a: Any, b: Any, cost: str, executor: Executor
             "pairs; use sinkhorn_minibatch, or reduce one side"
         )
     # Any point among the data will do as the origin of the sums.
-    origin = np.zeros(small.points.width) if cost == "cosine" else np.median(small.glimpse(_PROBE), axis=0)
+    origin = np.zeros(small.points.width) if cost == "cosine" else np.median(small.glimpse(PROBE), axis=0)
     columns, rows = (
         survey(executor, cloud, hold, partial(_inspect_points, cloud.label, cost, origin.astype(np.float64)))
-        for cloud, hold in ((small, _PROBE), (large, _rows_to_hold(large, len(small))))
+        for cloud, hold in ((small, PROBE), (large, _rows_to_hold(large, len(small))))
     )
     geometry = Geometry(cost, origin + columns.means[1:])
     with np.errstate(over="ignore", invalid="ignore"):
@@ -103,7 +103,7 @@ def from_matrix(cost: Any, a: Any, b: Any, executor: Executor) -> Problem:
     shares = columns.shares()
     rows = survey(executor, large, _rows_to_hold(large, len(small)), partial(_inspect_costs, shares, turned))
     if (unreached := np.flatnonzero((shares > 0) & (rows.means[2:] == 0))).size:
-        raise _all_forbidden("row" if turned else "column", unreached[0])
+        raise all_forbidden("row" if turned else "column", unreached[0])
     costs, weights = _probe(rows.sample)
     typical = typical_cost(costs.astype(np.float64), np.outer(weights, shares))
     scale, geometry = (
@@ -121,7 +121,7 @@ def _inspect_costs(
     rows, costs = np.flatnonzero(weights), costs[weights > 0].astype(np.float64, copy=False)
     allowed = (costs < FORBIDDING) & (shares > 0)
     if (stuck := rows[~allowed.any(axis=1)]).size:
-        raise _all_forbidden("column" if turned else "row", start + stuck[0])
+        raise all_forbidden("column" if turned else "row", start + stuck[0])
     least = np.abs(costs.min(axis=1, where=allowed, initial=np.inf))
     return np.r_[
         weights[rows] @ least,
@@ -132,14 +132,14 @@ def _inspect_costs(
 
 def _rows_to_hold(cloud: Cloud, columns: int) -> int:
     wanted = int(np.clip(len(cloud) // 64, 256 * columns, 1024 * columns))
-    return max(_PROBE, min(max(wanted, 2**15), _MOST_HELD_ROWS, sides.HELD_VALUES // cloud.points.width))
+    return max(PROBE, min(max(wanted, 2**15), _MOST_HELD_ROWS, sides.HELD_VALUES // cloud.points.width))
 
 
 def _probe(side: Side) -> tuple[np.ndarray, np.ndarray]:
     shares = side.shares()
-    rows = thinned(np.flatnonzero(shares), _PROBE)
+    rows = thinned(np.flatnonzero(shares), PROBE)
     return side.points.read()[rows], shares[rows]
 
 
-def _all_forbidden(line: str, number: int) -> InputError:
+def all_forbidden(line: str, number: int) -> InputError:
     return InputError(f"{line} {number} of cost has weight, but every pair that could carry it is forbidden")

@@ -13,7 +13,7 @@ from ..data.source import DerivedSource, MemorySource, Source
 from ..errors import InputError
 from ..execution.outputs import Location, check_output, deliver, within
 from . import reductions
-from .coupling import Coupling, Reduction
+from .coupling import Coupling, HeldCoupling, Reduction
 from .geometry import MATRIX
 
 MAX_MATCHES = 256
@@ -39,7 +39,7 @@ class Matches(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TransportResult:
-    """An entropic plan, P[i, j] = a[i] b[j] exp((f[i] + g[j] - C[i, j]) / epsilon), held as its potentials.
+    """A plan P. Sinkhorn's is held as its potentials: P[i, j] = a[i] b[j] exp((f[i] + g[j] - C[i, j]) / epsilon).
 
     Methods that give a result for each point of x take `out=`, a new Zarr array to write it to.
     """
@@ -47,20 +47,20 @@ class TransportResult:
     cost: float
     """<P, C>."""
     objective: float
-    """<P, C> + epsilon KL(P | a x b)."""
+    """What the method minimises: for Sinkhorn, <P, C> + epsilon KL(P | a x b)."""
     f: RowArray
     g: RowArray
     converged: bool
-    """Whether `marginal_error` is within the tolerance, with room for rounding."""
+    """Whether `marginal_error` is within the tolerance, with room for rounding. Some methods ask more or other."""
     marginal_error: float
     """The L1 distance of the plan's two marginals from a and b."""
     iterations: int
-    """Sweeps, including those at larger epsilons and over a subsample."""
+    """Sweeps, or the method's own steps, including those at larger epsilons and over a subsample."""
     passes: int
     """Sweeps over all rows of the larger side."""
     epsilon: float
     history: tuple[Iteration, ...] = field(repr=False)
-    _coupling: Coupling = field(repr=False)
+    _coupling: Coupling | HeldCoupling = field(repr=False)
 
     def transposed(self) -> "TransportResult":
         """The same plan from y to x, whose methods give a result for each point of y."""
@@ -70,6 +70,8 @@ class TransportResult:
         """P itself, as an (n, m) array, or as a SciPy sparse array. Refused if it would not fit in memory."""
         import psutil
 
+        if sparse and isinstance(self._coupling, HeldCoupling) and self._coupling.is_sparse:
+            return self._coupling.plan.tocsr(copy=True)
         rows, columns = len(self.f), len(self.g)
         needed, free = 8 * rows * columns, psutil.virtual_memory().available
         if needed * (4 if sparse else 1.25) > free:
@@ -97,7 +99,7 @@ class TransportResult:
 
     def gradient(self, out: Location | None = None) -> RowArray:
         """(n, d): the gradient of `objective` in the points x."""
-        return self._read("gradient", reductions.gradient(self._coupling.geometry.cost, self._width()), out)
+        return self._read("gradient", reductions.gradient(self._coupling.cost, self._width()), out)
 
     def best_matches(self, k: int = 1, out: Location | None = None) -> Matches:
         """Two arrays (n, k). `out` is a folder for both."""
@@ -115,7 +117,7 @@ class TransportResult:
         )
 
     def _width(self) -> int:
-        if self._coupling.geometry.cost == MATRIX:
+        if isinstance(self._coupling, HeldCoupling) or self._coupling.cost == MATRIX:
             raise InputError("this needs points, and the problem was given as a cost matrix")
         return self._coupling.own.side.points.width
 

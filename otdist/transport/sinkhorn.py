@@ -1,4 +1,4 @@
-"""Entropic transport between points or on a cost matrix, as users call it."""
+"""Entropic transport between points, as users call it."""
 
 import logging
 import time
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arguments import number, one_of, whole
+from ..arguments import number, whole
 from ..data.points import as_column, require_finite
 from ..data.rows import RowArray
 from ..data.source import DerivedSource, MemorySource
@@ -20,13 +20,14 @@ from .constrained import within_kl
 from .coupling import Coupling, End
 from .geometry import EPSILON_SHARE, MATRIX, Geometry
 from .loop import Loop, log
-from .problem import COLUMN_BLOCK, Problem, between_points, from_matrix
+from .problem import COLUMN_BLOCK, Problem, between_points
 from .result import Divergence, Iteration, TransportResult
 
 if TYPE_CHECKING:
     from distributed import Client
 
 MAX_ITERATIONS = 20_000
+CHECK_PAIRS = ", or check that the allowed pairs can carry the weights"
 # In multiplications a sweep, counting an exponential as 16: about a second on one core.
 _WORTH_AN_ESTIMATE = 2**34
 
@@ -69,30 +70,6 @@ def sinkhorn(
     return warned(settings.solve(between_points(x, y, a, b, cost, Executor(client, device)), warm_start))
 
 
-def solve(
-    cost: Any,
-    a: Any = None,
-    b: Any = None,
-    *,
-    method: str = "sinkhorn",
-    epsilon: float | None = None,
-    tolerance: float = 1e-4,
-    max_iterations: int = MAX_ITERATIONS,
-    max_kl: float | None = None,
-    warm_start: Any = None,
-    out: Location | None = None,
-    client: "Client | None" = None,
-    device: str = "cpu",
-) -> TransportResult:
-    """As `sinkhorn`, for a given (n, m) matrix of costs. An infinite cost forbids its pair.
-
-    A matrix in Zarr or Dask is read by rows, and may have any number of them. `method` is "sinkhorn".
-    """
-    one_of("method", method, ["sinkhorn"])
-    settings = Settings(epsilon, tolerance, max_iterations, max_kl, out)
-    return warned(settings.solve(from_matrix(cost, a, b, Executor(client, device)), warm_start))
-
-
 def sinkhorn_divergence(
     x: Any,
     y: Any,
@@ -122,9 +99,7 @@ def sinkhorn_divergence(
 
 def warned(result: TransportResult) -> TransportResult:
     if not result.converged:
-        forbidden = ", or check that the allowed pairs can carry the weights" * (
-            result._coupling.geometry.cost == MATRIX
-        )
+        forbidden = CHECK_PAIRS * (result._coupling.cost == MATRIX)
         message = (
             f"Sinkhorn stopped after {result.iterations:,} sweeps at a marginal error of {result.marginal_error:.2g}, "
             f"without converging; raise max_iterations, the tolerance or epsilon{forbidden}"

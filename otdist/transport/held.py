@@ -1,0 +1,178 @@
+"""A transport problem whose whole cost matrix is in memory, as every solver but Sinkhorn needs it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array
+
+from ..data.cloud import Cloud, thinned
+from ..data.points import as_column, as_points
+from ..data.rows import RowArray
+from ..data.source import MemorySource
+from ..errors import InputError
+from .coupling import HeldCoupling
+from .geometry import FORBIDDING, check_costs, typical_cost
+from .problem import PROBE, all_forbidden
+from .result import Iteration, TransportResult
+
+# The matrix as given and as reduced, a plan or a kernel with its transpose, and temporaries.
+_BYTES_A_PAIR = 64
+
+
+class Solution(NamedTuple):
+    """A plan, dense or sparse, with its potentials."""
+
+    plan: Any
+    f: np.ndarray
+    g: np.ndarray
+
+    def transposed(self) -> "Solution":
+        return Solution(self.plan.T, self.g, self.f)
+
+
+@dataclass
+class Steps:
+    """The steps that a solver has taken, and how many it may."""
+
+    most: int
+    history: list[Iteration] = field(default_factory=list)
+
+    @property
+    def left(self) -> int:
+        return self.most - len(self.history)
+
+    def record(self, epsilon: float, error: float) -> None:
+        self.history.append(Iteration(len(self.history) + 1, epsilon, error, True))
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """Costs in float64, infinite where a pair is forbidden, and weights that add up to 1."""
+
+    costs: np.ndarray
+    a: np.ndarray
+    b: np.ndarray
+
+    @cached_property
+    def typical(self) -> float:
+        """The mean size of the costs that do not forbid their pairs."""
+        rows, columns = (thinned(np.flatnonzero(side), PROBE) for side in (self.a, self.b))
+        return typical_cost(self.costs[np.ix_(rows, columns)], np.outer(self.a[rows], self.b[columns]))
+
+    @cached_property
+    def largest(self) -> float:
+        return float(self.costs.max(where=self.costs < np.inf, initial=0))
+
+    @property
+    def scale(self) -> float:
+        return self.typical or self.largest or 1.0
+
+    def transposed(self) -> "Matrix":
+        return Matrix(np.ascontiguousarray(self.costs.T), self.b, self.a)
+
+    def cost_of(self, plan: Any) -> float:
+        if isinstance(plan, np.ndarray):
+            return float(np.einsum("ij,ij->", plan, np.where(plan > 0, self.costs, 0)))
+        pairs = plan.tocoo()
+        return float(pairs.data @ self.costs[pairs.row, pairs.col])
+
+    def marginal_error(self, plan: Any) -> float:
+        return float(np.abs(plan.sum(axis=1) - self.a).sum() + np.abs(plan.sum(axis=0) - self.b).sum())
+
+
+def c_transform(costs: np.ndarray, g: np.ndarray) -> np.ndarray:
+    """The largest f with f[i] + g[j] <= costs[i, j], and 0 for a row that nothing bounds."""
+    f = (costs - g).min(axis=1)
+    return np.where(f < np.inf, f, 0)
+
+
+def read_matrix(cost: Any, a: Any, b: Any, solver: str) -> Matrix:
+    import psutil
+
+    source = as_points(cost, "cost", limit=None)
+    rows, columns = source.shape
+    if (needed := _BYTES_A_PAIR * rows * columns) > (free := psutil.virtual_memory().available):
+        raise InputError(
+            f"{solver} holds the whole {rows:,} x {columns:,} matrix, which takes about {needed / 1e9:,.1f} GB, and "
+            f"{free / 1e9:,.1f} GB of memory is free; use sinkhorn, or solve with method='sinkhorn', which read it by rows"
+        )
+    shares = shares_for(a, rows, "a"), shares_for(b, columns, "b")
+    costs = np.array(source.read(), np.float64, order="C")
+    check_costs(costs, 0)
+    costs[costs >= FORBIDDING] = np.inf
+    if costs.min() <= -FORBIDDING:
+        raise InputError(f"cost has {costs.min():g}, and must be above {-FORBIDDING:g}; rescale it")
+    return Matrix(costs, *shares)
+
+
+def shares_for(weights: Any, count: int, role: str) -> np.ndarray:
+    column = None if weights is None else as_column(weights, count, role)
+    return Cloud(MemorySource(np.empty((count, 0))), column, ("cost", role)).shares()
+
+
+class Held:
+    """A problem as `given`, and `reduced` to its points with weight and to a least cost of 0 in each row and column.
+
+    Where the rows' weights do not bind, `shift_rows` is false, and rows without weight may matter too.
+    """
+
+    def __init__(self, given: Matrix, shift_rows: bool = True, every_row: bool = False) -> None:
+        self.given = given
+        self.rows, self.columns = np.flatnonzero((given.a > 0) | every_row), np.flatnonzero(given.b)
+        self.is_whole = given.costs.shape == (len(self.rows), len(self.columns))
+        costs = given.costs if self.is_whole else given.costs[np.ix_(self.rows, self.columns)]
+        a, b, least = given.a[self.rows], given.b[self.columns], costs.min(axis=1)
+        if (stuck := self.rows[np.isinf(least) & (a > 0)]).size:
+            raise all_forbidden("row", stuck[0])
+        self.f = least if shift_rows else np.zeros(len(a))
+        costs = costs - self.f[:, None]
+        self.g = costs.min(axis=0)
+        if (stuck := self.columns[np.isinf(self.g)]).size:
+            raise all_forbidden("column", stuck[0])
+        costs -= self.g
+        self.reduced = Matrix(costs, a, b)
+
+    def result(
+        self, solved: Solution, steps: Steps, epsilon: float, penalty: float, converged: bool
+    ) -> TransportResult:
+        """From a solution of the reduced problem."""
+        plan, (f, g) = self._whole_plan(solved.plan), self._whole_potentials(solved)
+        cost = self.given.cost_of(plan)
+        return TransportResult(
+            cost,
+            cost + penalty,
+            RowArray(MemorySource(f)),
+            RowArray(MemorySource(g)),
+            converged=bool(converged),
+            marginal_error=self.given.marginal_error(plan),
+            iterations=len(steps.history),
+            passes=len(steps.history),
+            epsilon=epsilon,
+            history=tuple(steps.history),
+            _coupling=HeldCoupling(plan),
+        )
+
+    def _whole_plan(self, plan: Any) -> Any:
+        if self.is_whole:
+            return plan
+        if isinstance(plan, np.ndarray):
+            whole = np.zeros(self.given.costs.shape)
+            whole[np.ix_(self.rows, self.columns)] = plan
+            return whole
+        pairs = coo_array(plan)
+        return csr_array(
+            (pairs.data, (self.rows[pairs.row], self.columns[pairs.col])), self.given.costs.shape
+        )
+
+    def _whole_potentials(self, solved: Solution) -> tuple[np.ndarray, np.ndarray]:
+        """A point without weight takes the largest potential at which it would carry nothing."""
+        own_f, own_g = solved.f + self.f, solved.g + self.g
+        if self.is_whole:
+            return own_f, own_g
+        f = c_transform(self.given.costs[:, self.columns], own_g)
+        f[self.rows] = own_f
+        g = c_transform(self.given.costs.T, f)
+        g[self.columns] = own_g
+        return f, g
