@@ -10,9 +10,14 @@ from .build import VERSION
 from .errors import ConvergenceWarning, InputError, StoreError
 
 if TYPE_CHECKING:
+    from .applications.documents import Neighbours as Neighbours
+    from .applications.documents import nearest_documents as nearest_documents
+    from .applications.documents import word_movers_distance as word_movers_distance
     from .applications.permutations import gumbel_sinkhorn as gumbel_sinkhorn
     from .applications.permutations import matching as matching
     from .applications.permutations import sinkhorn_operator as sinkhorn_operator
+    from .applications.vectors import load_vectors as load_vectors
+    from .applications.words import split_words as split_words
     from .auditing.audit import audit as audit
     from .auditing.examination import AuditResult as AuditResult
     from .data.ingest import ingest as ingest
@@ -48,7 +53,10 @@ if TYPE_CHECKING:
 __version__ = VERSION
 
 _MODULES = {
+    "applications.documents": ["Neighbours", "nearest_documents", "word_movers_distance"],
     "applications.permutations": ["gumbel_sinkhorn", "matching", "sinkhorn_operator"],
+    "applications.vectors": ["load_vectors"],
+    "applications.words": ["split_words"],
     "auditing.audit": ["audit"],
     "auditing.examination": ["AuditResult"],
     "data.ingest": ["ingest"],

@@ -1,0 +1,146 @@
+"""The Word Mover's Distance between documents, and the nearest documents by it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ..arguments import whole
+from ..data.source import MemorySource
+from ..errors import InputError
+from ..execution.devices import without_gpu
+from ..execution.fold import Blocks, Rows
+from ..execution.tasks import Executor
+from .bags import Bags, Vocabulary, WordVectors, count_words, exact_distance
+from .pruning import Corpus, Search
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_QUERIES_A_TASK = 16
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Neighbours:
+    """Each query's nearest documents, nearest first, and of equally near ones the first row."""
+
+    rows: np.ndarray
+    """(queries, k) row numbers; -1 for a query with no known word."""
+    distances: np.ndarray
+    """(queries, k); NaN for a query with no known word."""
+    pairs: int
+    """Of a query and a document."""
+    solved: int
+    """The pairs that no bound ruled out."""
+    empty_documents: np.ndarray
+    """The rows with no known word, which are nobody's neighbours."""
+    unknown_words: tuple[str, ...]
+    _documents: int
+
+    def vote(self, labels: Iterable[Any], k: int | None = None) -> list[Any]:
+        """Each query's commonest label among its first k neighbours; of tied labels, the nearest.
+
+        `labels` has one for each document. None and NaN do not vote, and a query without a vote gets None.
+        """
+        k, listed = self.rows.shape[1] if k is None else whole("k", k, 1, self.rows.shape[1]), list(labels)
+        if len(listed) != self._documents:
+            raise InputError(f"there are {self._documents:,} documents, but {len(listed):,} labels")
+        votes = ((listed[row] for row in rows if row >= 0) for rows in self.rows[:, :k].tolist())
+        tallies = (Counter(v for v in each if v is not None and v == v) for each in votes)
+        return [tally.most_common(1)[0][0] if tally else None for tally in tallies]
+
+    def __repr__(self) -> str:
+        queries, k = self.rows.shape
+        return f"Neighbours(queries={queries}, k={k}, solved={self.solved} of {self.pairs} pairs)"
+
+
+def word_movers_distance(words: Iterable[str], other_words: Iterable[str], vectors: WordVectors) -> float:
+    """Exact transport between two documents' term frequencies, at the Euclidean distance of the words' vectors.
+
+    `vectors` maps a word to its vector, which is used as it is. Words without one are left out, and a document
+    that is then empty is an error.
+    """
+    documents = {"words": words, "other_words": other_words}
+    counted = {name: count_words(document, name) for name, document in documents.items()}
+    vocabulary, bags = Vocabulary(counted.values(), vectors), []
+    for name, document in counted.items():
+        bags.append(vocabulary.bags([document], name).bag(0))
+        if not len(bags[-1].words):
+            cause = f"has no word with a vector, not even {min(document)!r}" if document else "is empty"
+            raise InputError(f"{name} {cause}, so there is no distance")
+    return exact_distance(vocabulary.points, *bags) * vocabulary.unit
+
+
+def nearest_documents(
+    documents: Iterable[Iterable[str]],
+    vectors: WordVectors,
+    *,
+    queries: Iterable[Iterable[str]] | None = None,
+    k: int = 5,
+    client: "Client | None" = None,
+    device: str = "cpu",
+) -> Neighbours:
+    """The k documents nearest to each query by `word_movers_distance`, exactly.
+
+    Documents and queries are lists of words. Without queries, each document is one, and is not its own neighbour.
+    """
+    k, executor = whole("k", k), Executor(client, without_gpu(device, "nearest_documents"))
+    counted = _count_each(documents, "documents")
+    asked = [] if queries is None else _count_each(queries, "queries")
+    vocabulary = Vocabulary([*counted, *asked], vectors)
+    bags = vocabulary.bags(counted, "document {}")
+    query_bags = bags if queries is None else vocabulary.bags(asked, "query {}")
+    lengths = np.diff(bags.starts)
+    usable, live = np.flatnonzero(lengths), np.flatnonzero(np.diff(query_bags.starts))
+    if k > (candidates := len(usable) - (queries is None)):
+        raise InputError(
+            f"k is {k}, but a query has only {candidates} documents with a known word to choose from"
+        )
+    if not len(live):
+        raise InputError("no query has a word with a vector")
+    corpus = Corpus.of(bags._replace(starts=np.unique(bags.starts)), vocabulary.points)
+    state = _State(corpus, None if queries is None else query_bags, k)
+    numbers = MemorySource(np.arange(len(live)) if queries is None else live)
+    with threadpool_limits(1, "blas"):
+        found = Rows(executor, numbers, largest_run=_QUERIES_A_TASK).fold("search", _search, state)
+    shape = len(query_bags.starts) - 1, k
+    rows, distances = np.full(shape, -1), np.full(shape, np.nan)
+    rows[live] = usable[np.concatenate(found.documents)]
+    distances[live] = np.concatenate(found.distances) * vocabulary.unit
+    empty = np.flatnonzero(lengths == 0)
+    return Neighbours(
+        rows, distances, len(live) * candidates, found.solved, empty, vocabulary.unknown, len(counted)
+    )
+
+
+def _count_each(documents: Iterable[Iterable[str]], name: str) -> list[Counter[str]]:
+    if isinstance(documents, str) or not isinstance(documents, Iterable):
+        raise InputError(f"{name} must be a list of lists of words, not a {type(documents).__name__}")
+    return [count_words(words, f"{name}[{row}]") for row, words in enumerate(documents)]
+
+
+class _State(NamedTuple):
+    corpus: Corpus
+    queries: Bags | None
+    """None if they are the corpus."""
+    k: int
+
+
+class _Found(NamedTuple):
+    documents: list[np.ndarray]
+    distances: list[np.ndarray]
+    solved: int
+
+
+def _search(state: _State, blocks: Blocks) -> _Found:
+    found, solved = [], 0
+    for query in (int(query) for _, queries in blocks for query in queries):
+        search = Search(state.corpus, (state.queries or state.corpus.bags).bag(query), state.k)
+        search.run(left_out=None if state.queries else query)
+        found.append(search.found)
+        solved += search.solved
+    table = np.array(found)
+    return _Found([table[..., 1].astype(np.int64)], [table[..., 0]], solved)
