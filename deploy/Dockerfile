@@ -22,10 +22,10 @@ FROM base AS gpu
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # The versions are pyproject.toml's.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir "/src[benchmark,gpu]" "cupy-cuda12x[ctk]" dask-cuda
+RUN pip install --no-cache-dir "/src[benchmark,gpu,s3]" dask-cuda
 USER 1000:1000
 
 FROM base AS cpu
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir "/src[benchmark]"
+RUN pip install --no-cache-dir "/src[benchmark,s3]"
 USER 1000:1000

@@ -73,8 +73,9 @@ def _connect(address: str) -> Client:
         )
     try:
         return Client(address, set_as_default=False)
-    except ValueError as error:
-        raise InputError(f"--scheduler takes an address such as tcp://HOST:8786 ({error})") from None
+    except ValueError:
+        # Dask's message would repeat a password.
+        raise InputError(f"--scheduler takes an address such as tcp://HOST:8786, not {shown}") from None
     except OSError as error:
         if isinstance(error.__cause__ or error.__context__, ssl.SSLCertVerificationError):
             raise InputError(

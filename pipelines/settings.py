@@ -92,8 +92,8 @@ class JobSettings(BaseModel):
         return ()
 
     @property
-    def identity(self) -> str:
-        """The settings that shape the result. A run resumes only from one with the same."""
+    def identity(self) -> str | None:
+        """The settings that shape the result. A run resumes only from one with the same; with None, never."""
         return f"{type(self).__name__} {self.model_dump_json(exclude=set(JobSettings.model_fields))}"
 
     @field_validator("memory_limit")

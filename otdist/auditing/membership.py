@@ -12,6 +12,8 @@ from ..execution.tasks import Executor
 
 _EXAMPLES = 20
 _ROWS_EXPLAINED = 1000
+# Where many rows are alike in the other columns, matching one of them says nothing about this column.
+_FEW_ALIKE = 5
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,8 @@ def _altered_columns(
 ) -> tuple[tuple[str, int], ...]:
     columns = _digests(foreign, schema)
     state = (schema, np.sort(columns.sum(axis=0) - columns, axis=1))
-    near = scan_chunks("Explaining rows", population, len(schema), executor, _near, np.logical_or, state)
-    counts = near.sum(axis=1).tolist()
+    near = scan_chunks("Explaining rows", population, len(schema), executor, _near, np.add, state)
+    counts = np.sum((near > 0) & (near <= _FEW_ALIKE), axis=1).tolist()
     return tuple(
         sorted((each for each in zip(schema.names, counts, strict=True) if each[1]), key=lambda e: -e[1])
     )
@@ -87,8 +89,13 @@ def _join(first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...]) -> tupl
 
 
 def _near(population: Selection, chunk: int, state: tuple[pa.Schema, np.ndarray]) -> np.ndarray:
-    """For each column, which of its `wanted` digests some row has without that column."""
+    """For each column, how many rows have each of its `wanted` digests without that column."""
     schema, wanted = state
     columns = _digests(population.read(chunk, schema.names), schema)
     pairs = zip(columns.sum(axis=0) - columns, wanted, strict=True)
-    return np.array([np.isin(line, line[_places(without, line)]) for without, line in pairs])
+    return np.array(
+        [
+            np.bincount(_places(without, line), minlength=len(line))[np.searchsorted(line, line)]
+            for without, line in pairs
+        ]
+    )

@@ -66,6 +66,10 @@ class BenchmarkSettings(JobSettings):
     def inputs(self) -> tuple[str, ...]:
         return (self.history,) if self.history else ()
 
+    @property
+    def identity(self) -> None:
+        return None
+
     @model_validator(mode="before")
     @classmethod
     def _suites_follow_the_size(cls, given: Any) -> Any:

@@ -43,6 +43,11 @@ class ReproduceSettings(JobSettings):
     ] = 10
     seed: Seed = 0
 
+    @property
+    def identity(self) -> None:
+        """Its solves are timed, so none may come from a checkpoint."""
+        return None
+
     @field_validator("experiments")
     @classmethod
     def _are_known(cls, names: tuple[str, ...]) -> tuple[str, ...]:

@@ -29,7 +29,10 @@ def test_a_running_cluster_is_used_and_left_running(sample, client):
 
 
 @pytest.mark.parametrize(("send", "stop"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
-def test_an_interrupted_run_leaves_no_process_and_no_output(loans, start_otdist, tmp_path, send, stop):
+def test_an_interrupted_run_leaves_no_process_and_no_output(
+    loans, start_otdist, tmp_path, monkeypatch, send, stop
+):
+    monkeypatch.setenv("OTDIST_CHECKPOINT_SECONDS", "600")
     process = start_otdist(*SAMPLE, "--out", "run", "--workers", 1)
     assert any("dashboard" in line for line in process.stderr)
     send(process.pid, stop)
