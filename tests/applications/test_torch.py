@@ -1,0 +1,171 @@
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.autograd import gradcheck
+
+import otdist
+from otdist import torch as bridge
+
+torch.set_num_threads(1)
+
+LOSSES = [partial(bridge.sliced_wasserstein, seed=0), partial(bridge.sinkhorn_divergence, epsilon=1.0)]
+
+
+def normal(*shape):
+    return torch.tensor(np.random.default_rng(shape).normal(size=shape), requires_grad=True)
+
+
+def clouds(n=5, m=7, width=3):
+    rng = np.random.default_rng(0)
+    arrays = (
+        rng.normal(size=(n, width)),
+        rng.normal(0.5, size=(m, width)),
+        rng.uniform(0.5, 2, n),
+        rng.uniform(0.5, 2, m),
+    )
+    return [torch.tensor(each, requires_grad=True) for each in arrays]
+
+
+def arrays(tensors):
+    return [each.detach().numpy() for each in tensors]
+
+
+def test_pytorch_is_optional():
+    program = (
+        "import sys, otdist; otdist.matching([[0]]); assert 'torch' not in sys.modules\n"
+        "sys.modules['torch'] = None; import otdist.torch"
+    )
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "ModuleNotFoundError: otdist.torch needs PyTorch" in ended.stderr
+
+
+@pytest.mark.parametrize("directions", ["independent", "orthogonal", "hadamard", np.eye(20)[:3] + 1])
+@pytest.mark.parametrize("p", [1, 2, 3.5, 400])
+@pytest.mark.parametrize(("m", "given"), [(30, 2), (45, 2), (1, 2), (45, 3), (45, 4)])
+def test_sliced_loss_equals_the_library(directions, p, m, given):
+    inputs, settings = clouds(30, m, 20)[:given], {"p": p, "directions": directions, "slices": 40, "seed": 3}
+    expected = otdist.sliced_wasserstein(*arrays(inputs), **settings).value
+    assert bridge.sliced_wasserstein(*inputs, **settings).item() == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("p", [1, 2, 3.5])
+@pytest.mark.parametrize(("m", "given"), [(5, 2), (7, 2), (7, 4)])
+def test_sliced_loss_passes_gradcheck(p, m, given):
+    assert gradcheck(partial(bridge.sliced_wasserstein, p=p, slices=6, seed=0), clouds(m=m)[:given])
+
+
+@pytest.mark.parametrize("p", [1, 2, 10])
+def test_sliced_loss_is_flat_at_distance_zero(p):
+    x, _, a, _ = clouds(50)
+    for weights in ((), (a, a.detach() / 3)):
+        loss = bridge.sliced_wasserstein(x, x.detach(), *weights, p=p)
+        loss.backward()
+        assert loss == 0
+    assert not x.grad.any()
+    assert not a.grad.any()
+
+
+def test_gradient_in_tied_weights_is_a_subgradient():
+    x, y, *_ = clouds(6, 6, 1)
+    a = torch.ones(6, dtype=torch.float64, requires_grad=True)
+    squared = bridge.sliced_wasserstein(x, y, a) ** 2
+    squared.backward()
+    for other in 6 * np.random.default_rng(0).dirichlet(np.full(6, 50), 50):
+        reached = otdist.wasserstein_1d(*arrays([x, y]), other, p=2) ** 2
+        assert reached >= squared.item() + a.grad.numpy() @ (other - 1) - 1e-12
+
+
+def test_a_far_point_without_weight_changes_nothing():
+    x, y = torch.tensor([[0.0], [1], [1e6]], requires_grad=True), torch.tensor([[2.0], [3]])
+    loss = bridge.sliced_wasserstein(x, y, [1, 1, 0], p=20)
+    loss.backward()
+    assert loss.item() == pytest.approx(2)
+    np.testing.assert_allclose(x.grad[:, 0], [-0.5, -0.5, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("cost", ["sqeuclidean", "euclidean", "l1", "cosine"])
+def test_divergence_equals_the_library_and_passes_gradcheck(cost):
+    inputs, settings = clouds(3, 4, 2), {"epsilon": 0.8, "cost": cost, "tolerance": 1e-11}
+    loss = partial(bridge.sinkhorn_divergence, **settings)
+    expected = otdist.sinkhorn_divergence(*arrays(inputs), **settings).value
+    assert loss(*inputs).item() == pytest.approx(expected, rel=1e-9)
+    assert gradcheck(loss, inputs, atol=1e-7, rtol=1e-5, fast_mode=cost != "sqeuclidean")
+
+
+def test_divergence_of_a_shift_is_its_squared_length():
+    x, shift = clouds(20)[0].detach(), normal(3)
+    bridge.sinkhorn_divergence(x, x + shift, epsilon=1.0, tolerance=1e-9).backward()
+    torch.testing.assert_close(shift.grad, 2 * shift.detach())
+
+
+@pytest.mark.parametrize("temperature", [2, 0.3, 0.05])
+def test_operator_equals_the_library_and_passes_gradcheck(temperature):
+    scores, settings = normal(2, 4, 4), {"temperature": temperature, "tolerance": 1e-13}
+    mask = torch.zeros(2, 4, 4)
+    mask[1, :2, 2:] = mask[1, 2:, :2] = -torch.inf
+    plans = bridge.sinkhorn_operator(scores + mask, **settings)
+    np.testing.assert_array_equal(
+        plans.detach(), otdist.sinkhorn_operator(*arrays([scores + mask]), **settings)
+    )
+    assert gradcheck(lambda each: bridge.sinkhorn_operator(each + mask, **settings), [scores])
+
+
+def test_gumbel_sinkhorn_equals_the_library_and_is_straight_through():
+    scores, settings = normal(2, 3, 3), {"samples": 2, "noise": 0.5, "seed": 4, "tolerance": 1e-13}
+    assert gradcheck(partial(bridge.gumbel_sinkhorn, **settings), [scores])
+    gradients = []
+    for hard in (False, True):
+        drawn = bridge.gumbel_sinkhorn(scores, hard=hard, **settings)
+        expected = otdist.gumbel_sinkhorn(*arrays([scores]), hard=hard, **settings)
+        np.testing.assert_array_equal(drawn.detach(), expected)
+        gradients += torch.autograd.grad(drawn, scores, normal(2, 2, 3, 3))
+    torch.testing.assert_close(*gradients)
+
+
+def test_without_a_seed_pytorchs_generator_decides():
+    for draw in (
+        partial(bridge.gumbel_sinkhorn, normal(3, 3)),
+        partial(bridge.sliced_wasserstein, *clouds()),
+    ):
+        torch.manual_seed(0)
+        first, second = draw(), draw()
+        torch.manual_seed(0)
+        assert torch.equal(first, draw())
+        assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize(
+    "function", [*LOSSES, lambda x, y, a, b: bridge.gumbel_sinkhorn(x[:3] + y[:3], seed=0)[0, 0]]
+)
+def test_precision_is_kept(function, dtype):
+    exact = clouds()
+    rounded = [each.detach().to(dtype).requires_grad_() for each in exact]
+    value, expected = function(*rounded), function(*exact)
+    (value + expected).backward()
+    assert value.dtype == rounded[0].grad.dtype == dtype
+    assert value.item() == pytest.approx(expected.item(), rel=0.03)
+    np.testing.assert_allclose(rounded[0].grad.double(), exact[0].grad, atol=0.02)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_bad_clouds_are_refused(loss):
+    x, y, a, _ = clouds()
+    for inputs, message in [
+        ((x.detach().numpy(), y), "x must be a tensor"),
+        ((x, y.long()), "floating-point numbers, not torch.int64"),
+        ((x, y.to("meta")), "device"),
+        ((x, y[:, :2]), "3 columns"),
+        ((x * torch.nan, y), "x"),
+        ((x[:0], y), "x"),
+        ((x[None], y), "x"),
+        ((x, y, -a), "negative"),
+        ((x, y, 0 * a), "positive"),
+        ((x, y, a, a), "b"),
+    ]:
+        with pytest.raises(otdist.InputError, match=message):
+            loss(*inputs)
