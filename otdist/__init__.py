@@ -10,6 +10,8 @@ from .build import VERSION
 from .errors import ConvergenceWarning, InputError, StoreError
 
 if TYPE_CHECKING:
+    from .applications.colours import Recoloured as Recoloured
+    from .applications.colours import recolour as recolour
     from .applications.documents import Neighbours as Neighbours
     from .applications.documents import nearest_documents as nearest_documents
     from .applications.documents import word_movers_distance as word_movers_distance
@@ -53,6 +55,7 @@ if TYPE_CHECKING:
 __version__ = VERSION
 
 _MODULES = {
+    "applications.colours": ["Recoloured", "recolour"],
     "applications.documents": ["Neighbours", "nearest_documents", "word_movers_distance"],
     "applications.permutations": ["gumbel_sinkhorn", "matching", "sinkhorn_operator"],
     "applications.vectors": ["load_vectors"],

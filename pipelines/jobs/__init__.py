@@ -16,6 +16,7 @@ JOBS = {
     "audit": "Test whether a sample was rigged, and say how much one could hide.",
     "distance": "Measure how far a table has moved from a reference, and say what moved.",
     "sinkhorn": "Find the entropic transport plan between two tables, and show where the mass moves.",
+    "recolour": "Give one picture the colours of another.",
     "demo": "Run the sample flow on a local cluster, over millions of synthetic rows.",
     "benchmark": "Measure speed, accuracy and memory beside other solvers.",
     "reproduce": "Run the experiments of the FastSBS paper, with otdist's solver beside the published ones.",

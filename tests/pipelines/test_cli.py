@@ -30,7 +30,9 @@ def test_help_loads_nothing_heavy():
 def test_every_setting_is_a_documented_option(otdist, name):
     shown = otdist(name, "--help").out
     manual = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
-    for setting in set(load(name).settings.model_fields) - {"tables", "reference", "current", "sample"}:
+    for setting, field in load(name).settings.model_fields.items():
+        if any(getattr(each, "positional", False) for each in field.metadata):
+            continue
         flag = "--" + setting.replace("_", "-")
         assert flag in shown and flag in manual
 
