@@ -10,6 +10,9 @@ from .build import VERSION
 from .errors import ConvergenceWarning, InputError, StoreError
 
 if TYPE_CHECKING:
+    from .applications.clustering.kmeans import sinkhorn_kmeans as sinkhorn_kmeans
+    from .applications.clustering.optional import SinkhornKMeans as SinkhornKMeans
+    from .applications.clustering.result import Clustering as Clustering
     from .applications.colours import Recoloured as Recoloured
     from .applications.colours import recolour as recolour
     from .applications.documents import Neighbours as Neighbours
@@ -55,6 +58,9 @@ if TYPE_CHECKING:
 __version__ = VERSION
 
 _MODULES = {
+    "applications.clustering.kmeans": ["sinkhorn_kmeans"],
+    "applications.clustering.optional": ["SinkhornKMeans"],
+    "applications.clustering.result": ["Clustering"],
     "applications.colours": ["Recoloured", "recolour"],
     "applications.documents": ["Neighbours", "nearest_documents", "word_movers_distance"],
     "applications.permutations": ["gumbel_sinkhorn", "matching", "sinkhorn_operator"],

@@ -17,6 +17,8 @@ JOBS = {
     "distance": "Measure how far a table has moved from a reference, and say what moved.",
     "sinkhorn": "Find the entropic transport plan between two tables, and show where the mass moves.",
     "recolour": "Give one picture the colours of another.",
+    "cluster": "Split a table's rows into clusters of equal size, and say what distinguishes each.",
+    "neighbours": "Find the nearest documents by the Word Mover's Distance, and classify by them.",
     "demo": "Run the sample flow on a local cluster, over millions of synthetic rows.",
     "benchmark": "Measure speed, accuracy and memory beside other solvers.",
     "reproduce": "Run the experiments of the FastSBS paper, with otdist's solver beside the published ones.",

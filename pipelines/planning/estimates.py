@@ -4,6 +4,7 @@ A process holds its libraries, a few copies of one chunk, and the job's own stat
 the peaks in docs/cluster.md.
 """
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from otdist.data.location import Location
@@ -16,9 +17,11 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from ..jobs.audit.settings import AuditSettings
+    from ..jobs.cluster.settings import ClusterSettings
     from ..jobs.distance.settings import DistanceSettings
     from ..jobs.fingerprint import FingerprintSettings
     from ..jobs.ingest import IngestSettings
+    from ..jobs.neighbours.settings import NeighboursSettings
     from ..jobs.sample.settings import SampleSettings
     from ..jobs.sinkhorn.settings import SinkhornSettings
     from ..jobs.verify import VerifySettings
@@ -99,6 +102,30 @@ def sinkhorn(settings: "SinkhornSettings") -> Plan:
         driver=smaller_side + 8 * min(more * width, _HELD_VALUES),
         written=8 * (fewer + more) + 16 * (settings.matches or 0) * tables[0].rows,
     )
+
+
+def cluster(settings: "ClusterSettings") -> Plan:
+    table = _measure(settings.tables, settings.read_options())
+    values = table.rows * table.dimensions(settings.features, settings.exclude)
+    # A table that the driver can hold is read once for the whole fit.
+    fewest, most = (3, 3) if values <= _HELD_VALUES else (10, 30)
+    filtering, scores = bool(settings.where), 16 * min(table.rows * settings.clusters, 2**22)
+    return _plan(
+        [table],
+        (fewest + filtering, most + filtering),
+        worker=scores,
+        driver=scores + 8 * min(values, _HELD_VALUES),
+        written=4 * table.rows,
+    )
+
+
+def neighbours(settings: "NeighboursSettings") -> Plan:
+    given = [settings.tables, *([[settings.queries]] if settings.queries else [])]
+    tables = [_measure(urls, replace(settings.read_options(), text=())) for urls in given]
+    text, found = sum(table.rows * table.row_bytes for table in tables), 32 * settings.k * tables[-1].rows
+    # Heaps' law for the vocabulary, at 384 dimensions in float64 and float32, and a row of costs.
+    vectors = int(25 * (text / 6) ** 0.5) * 5400
+    return _plan(tables, (1, 1), worker=2 * text + vectors, driver=12 * text + 2 * vectors + 4 * found, written=found)
 
 
 def _plan(

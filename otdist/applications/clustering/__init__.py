@@ -1,0 +1,1 @@
+"""Sinkhorn k-means: clusters of equal size."""

@@ -1,0 +1,121 @@
+"""Alternate a Sinkhorn plan from rows to centroids with the plan's means: on a subsample, then on every row."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ... import progress
+from ...data.cloud import as_cloud, precision
+from ...data.source import Source
+from ...execution.fold import Blocks
+from ...execution.tasks import Executor
+from ...kernels.cpu.assigning import add_shares
+from ...transport.ascent import Point
+from ...transport.geometry import Geometry
+from ...transport.loop import Loop
+from ...transport.problem import Problem, between_points
+from ...transport.sides import Side
+from ...transport.sweeps import Columns
+from .seeding import seed_centroids
+
+MARGINAL_TOLERANCE = 1e-4
+_FIRST_TOLERANCE = 1e-2
+_SWEEPS_A_PLAN = 2000
+_STEPS_ON_EVERY_ROW = 3
+_LEAST_EPSILON = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The entropic plan from a problem's rows to some centroids."""
+
+    centroids: np.ndarray
+    loop: Loop
+    geometry: Geometry
+    point: Point
+
+    @property
+    def columns(self) -> Columns:
+        """In float64, which whatever is read off a plan needs."""
+        return self.loop.whole.against(replace(self.geometry, dtype=np.float64), self.point.g)
+
+    def means(self) -> np.ndarray:
+        mass, sums = self.loop.whole.rows.fold("move centroids", _add_rows, self.columns)
+        moved = self.geometry.centre + sums / np.maximum(mass, 1e-300)[:, None]
+        return np.where(mass[:, None] > 0, moved, self.centroids)
+
+
+def _add_rows(columns: Columns, blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
+    centre = columns.geometry.centre
+    mass, sums = np.zeros(len(columns.logits)), np.zeros((len(columns.logits), len(centre)))
+    for _, x in blocks:
+        add_shares(columns.logits_of(x), np.subtract(x, centre, order="C"), mass, sums)
+    return mass, sums
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    centroids: np.ndarray
+    plan: Plan
+    """The last, whose means the centroids are."""
+    steps: int
+    settled: bool
+
+
+class Fitter:
+    """Checks every row, keeps a subsample, and then fits centroids as often as asked."""
+
+    def __init__(self, points: Source, k: int, executor: Executor) -> None:
+        cloud = as_cloud(points, None)
+        # Any points among the data can stand in for the centroids while the rows are checked.
+        stand_ins = np.resize(cloud.glimpse(k), (k, points.width)).astype(precision(cloud))
+        self.whole, self.k = between_points(points, stand_ins, None, None, "sqeuclidean", executor), k
+        self.is_sampled = self.whole.sample is not self.whole.rows
+        sample = Side.of(self.whole.sample.points.read(), None)
+        self.sample = replace(self.whole, executor=executor.local(), rows=sample, sample=sample)
+
+    def seeds(self, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+        centroids, epsilon = seed_centroids(self.sample.rows.points.read(), self.k, rng)
+        mean_cost = self.whole.scale.typical
+        epsilon = max(epsilon or 1e-3 * mean_cost, _LEAST_EPSILON * mean_cost)
+        # Centroids that start at one place would take the same shares of every row, and never part.
+        nudges = rng.normal(0, 0.1 * np.sqrt(epsilon / centroids.shape[1]), centroids.shape)
+        return centroids + nudges, epsilon or 1.0
+
+    def on_sample(self, centroids: np.ndarray, epsilon: float, tolerance: float, steps: int) -> Fit:
+        return _descend(self.sample, centroids, np.zeros(self.k), epsilon, tolerance, steps)
+
+    def finish(self, fit: Fit, epsilon: float, tolerance: float) -> tuple[Plan, int]:
+        """The plan from every row to the final centroids, and the steps taken in all."""
+        steps = fit.steps
+        if self.is_sampled:
+            fit = _descend(
+                self.whole, fit.centroids, fit.plan.point.g, epsilon, tolerance, _STEPS_ON_EVERY_ROW
+            )
+            steps += fit.steps
+        return _solve(self.whole, fit.centroids, fit.plan.point.g, epsilon, MARGINAL_TOLERANCE), steps
+
+
+def _solve(problem: Problem, centroids: np.ndarray, g: np.ndarray, epsilon: float, tolerance: float) -> Plan:
+    loop = Loop(replace(problem, columns=Side.of(centroids, None)), tolerance, _SWEEPS_A_PLAN)
+    return Plan(centroids, loop, *loop.solve(epsilon, g))
+
+
+def _descend(
+    problem: Problem, centroids: np.ndarray, g: np.ndarray, epsilon: float, tolerance: float, steps: int
+) -> Fit:
+    allowed = _FIRST_TOLERANCE
+    with progress.stage("Centroid steps") as advance:
+        for step in range(1, steps + 1):
+            plan = _solve(problem, centroids, g, epsilon, allowed)
+            centroids, g = plan.means(), plan.point.g
+            advance(1)
+            # Moving to the means lowers the plan's cost by the mean squared move.
+            gain = np.square(centroids - plan.centroids).sum(axis=1).mean()
+            settled = bool(gain <= tolerance * max(plan.point.sweep.cost, epsilon))
+            if settled or step == steps:
+                break
+            # Mass that a plan misplaces moves the means too, and must do so by less than the steps themselves.
+            noise = np.sqrt(gain / (problem.scale.typical or 1)) / 2
+            allowed = float(np.clip(noise, MARGINAL_TOLERANCE, allowed))
+    return Fit(centroids, plan, step, settled)

@@ -1,0 +1,106 @@
+"""Sinkhorn k-means, as users call it."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...arguments import number, one_of, whole
+from ...data.points import as_points
+from ...errors import ConvergenceWarning, InputError
+from ...execution.fold import Blocks, Rows
+from ...execution.outputs import Location, check_output
+from ...execution.tasks import Executor
+from ...randomness import stream
+from .fitting import MARGINAL_TOLERANCE, Fitter
+from .labels import balanced_labels
+from .result import CONDITIONALS, Assigner, Clustering, delivered_labels
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+MAX_CLUSTERS = 2048
+
+
+def sinkhorn_kmeans(
+    x: Any,
+    k: int,
+    *,
+    seed: int = 0,
+    assign: str = "balanced",
+    epsilon: float | None = None,
+    starts: int = 1,
+    tolerance: float = 1e-4,
+    max_steps: int = 300,
+    out: Location | None = None,
+    client: "Client | None" = None,
+    device: str = "cpu",
+) -> Clustering:
+    """k-means in which every centroid takes an equal share of the rows (Huang et al., 2019).
+
+    Args:
+        x: Points (n, d), of any size.
+        k: The clusters: at most n, and at most 2,048.
+        seed: Chooses the first centroids.
+        assign: How rows get their labels. "balanced" gives sizes that differ by one row at most, and splits
+            identical rows if it must. "sinkhorn" and "softmax" take the likeliest cluster by that conditional.
+        epsilon: The plan's blur, as a squared distance. By default it is small beside a cluster's variance.
+        starts: How many first centroids to try; the fit with the lowest objective is kept.
+        tolerance: Stop when a step lowers the cost by less than this share of it.
+        max_steps: The most steps of each start.
+        out: A new Zarr array for the labels.
+        client: A Dask client. Without one, the work runs on threads, with the same result.
+        device: "cpu", "cuda" or "auto", for the Sinkhorn sweeps.
+    """
+    points, rng = as_points(x), stream(seed, "first centroids")
+    if (k := whole("k", k, most=MAX_CLUSTERS)) > len(points):
+        raise InputError(f"k is {k:,}, which is more than the {len(points):,} rows of x")
+    one_of("assign", assign, ["balanced", *CONDITIONALS])
+    epsilon = None if epsilon is None else number("epsilon", epsilon, strictly=True)
+    tolerance = number("tolerance", tolerance, strictly=True)
+    starts, max_steps = whole("starts", starts), whole("max_steps", max_steps)
+    check_output(out)
+
+    fitter = Fitter(points, k, executor := Executor(client, device))
+    seeds = [fitter.seeds(rng) for _ in range(starts)]
+    epsilon = epsilon or seeds[0][1]
+    fits = (fitter.on_sample(centroids, epsilon, tolerance, max_steps) for centroids, _ in seeds)
+    best = min(fits, key=lambda fit: fit.plan.point.value)
+    plan, steps = fitter.finish(best, epsilon, tolerance)
+
+    points = fitter.whole.rows.points
+    executor = executor.local() if points.on_driver else executor
+    assigner = Assigner(plan.centroids, plan.point.g, plan.geometry.epsilon, points.names)
+    if assign == "balanced":
+        source = balanced_labels(points, plan.columns, plan.point.sweep.mass, executor)
+    else:
+        source = assigner.likeliest(points, assign)
+    labels = delivered_labels(source, points, executor, out)
+    sizes, inertia = Rows(executor, points, labels.source).fold("measure clusters", _measure, plan.centroids)
+    converged = _checked_convergence(best.settled, plan.point.error, max_steps)
+    return Clustering(plan.centroids.copy(), labels, sizes, inertia, epsilon, converged, steps, assigner)
+
+
+def _measure(centroids: np.ndarray, blocks: Blocks) -> tuple[np.ndarray, float]:
+    sizes, inertia = np.zeros(len(centroids), np.int64), 0.0
+    for _, x, labels in blocks:
+        offsets = centroids[labels]
+        offsets -= x
+        sizes += np.bincount(labels, minlength=len(sizes))
+        inertia += float(np.einsum("ij,ij->", offsets, offsets))
+    return sizes, inertia
+
+
+def _checked_convergence(settled: bool, marginal_error: float, max_steps: int) -> bool:
+    if not settled:
+        message = (
+            f"The centroids were still moving after {max_steps:,} steps; allow more, or raise the tolerance"
+        )
+    elif marginal_error > MARGINAL_TOLERANCE:
+        message = (
+            f"The plan to the centroids stopped at a marginal error of {marginal_error:.2g}; raise epsilon"
+        )
+    else:
+        return True
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return False

@@ -1,0 +1,37 @@
+"""The first centroids, and an epsilon that suits them."""
+
+import numpy as np
+
+_ROWS_A_CLUSTER = 64
+_LEAST_ROWS = 2048
+# Centroids merge once epsilon passes twice a cluster's largest variance. A row's squared distance from its seed,
+# over the dimensions, is about twice the mean variance, so this share of it is safely below.
+_EPSILON_SHARE = 0.1
+
+
+def seed_centroids(x: np.ndarray, k: int, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """Greedy k-means++ on some of the rows. The epsilon is 0 if every one of those is a centroid."""
+    chosen = rng.choice(len(x), min(len(x), max(_LEAST_ROWS, _ROWS_A_CLUSTER * k)), replace=False)
+    rows = x[chosen].astype(np.float64)
+    centred = rows - rows.mean(axis=0)
+    squares, lines = np.einsum("ij,ij->i", centred, centred), np.ascontiguousarray(-2 * centred.T)
+
+    def distances(seeds: np.ndarray) -> np.ndarray:
+        found = centred[seeds] @ lines
+        found += squares
+        found += squares[seeds, None]
+        return found
+
+    seeds, trials = np.arange(k), 2 * (2 + int(np.log(k)))
+    nearest, rounding = np.maximum(distances(seeds[:1])[0], 0), 1e-12 * squares
+    for index in range(1, k):
+        # With fewer distinct rows than clusters, the other seeds stay the random rows that they are.
+        if (nearest <= rounding).all():
+            break
+        running = nearest.cumsum()
+        candidates = np.searchsorted(running, rng.random(trials) * running[-1])
+        outcomes = np.minimum(distances(candidates), nearest)
+        best = outcomes.sum(axis=1).argmin()
+        seeds[index], nearest = candidates[best], np.maximum(outcomes[best], 0)
+    apart = nearest[nearest > rounding]
+    return rows[seeds], _EPSILON_SHARE * float(np.median(apart)) / x.shape[1] if apart.size else 0.0

@@ -1,0 +1,132 @@
+"""The cluster job's stages, and their order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow.parquet as pq
+
+import otdist
+from otdist.applications.clustering.result import Clustering
+from otdist.data.encoding import Encoding, choose_encoding
+from otdist.data.names import listed, resolve
+from otdist.data.profile import Profile
+from otdist.data.selection import Selection
+from otdist.data.table import Table
+from otdist.errors import InputError
+from otdist.execution import scans
+from otdist.execution.outputs import deliver
+from otdist.execution.tasks import Executor
+
+from ...output import REPORT, OutputFolder
+from ...report.page import render
+from ...running import Run
+from ...spreadsheet import spreadsheet_csv
+from ...summary import Summary
+from ...tables import describe_columns, describe_input, read_table
+from ..sinkhorn.files import _InTableRows
+from ..sinkhorn.sides import _unscaled
+from .settings import ClusterSettings
+from .traits import Means, average_clusters, describe_clusters
+
+LABELS = "labels.zarr"
+PARQUET = "centroids.parquet"
+CSV = "centroids.csv"
+
+
+def cluster(settings: ClusterSettings, run: Run) -> Summary:
+    def check_names(columns: Sequence[str]) -> None:
+        for flag, names in (("--features", settings.features or ()), ("--exclude", settings.exclude)):
+            for name in names:
+                resolve(name, columns, flag)
+
+    output = run.output([REPORT, LABELS, PARQUET, CSV])
+    table = run.stage(read_table, settings.tables, settings.read_options(), output, check_names)
+    selection, profile, encoding = run.stage(survey_table, table, settings, run.executor)
+    found = run.stage(fit_clusters, selection, encoding, settings, run.executor)
+    run.stage(write_labels, found, selection, output, run.executor)
+    means = run.stage(
+        average_clusters, output.url(LABELS), settings.clusters, selection, encoding, run.executor
+    )
+    run.stage(write_centroids, means, output)
+
+    result = {
+        "inertia": found.inertia,
+        "converged": found.converged,
+        "epsilon": found.epsilon,
+        "steps": found.steps,
+        "clusters": describe_clusters(means, profile),
+        "input": describe_input(settings.tables, selection),
+        "encoding": describe_columns(encoding) | {"scaled": not settings.own_units},
+    }
+    if empty := [str(each["cluster"]) for each in result["clusters"] if not each["rows"]]:
+        run.warnings.append(f"These clusters have no rows: {listed(empty)}. Use fewer, or --assign balanced.")
+    run.stage(write_report, run.record(result), output)
+    run.stage(output.publish, run.record(result))
+    return _summarise(run.record(result), output)
+
+
+def survey_table(
+    table: Table, settings: ClusterSettings, executor: Executor
+) -> tuple[Selection, Profile, Encoding]:
+    selection = scans.select(table, settings.where, executor)
+    if settings.clusters > selection.rows:
+        raise InputError(f"--clusters {settings.clusters} is more than the {selection.rows:,} rows")
+    profile = scans.profile(selection, [column.name for column in table.columns], executor)
+    encoding = choose_encoding(profile, settings.features, settings.exclude)
+    if settings.own_units:
+        encoding = Encoding(
+            tuple(_unscaled(each, "sqeuclidean") for each in encoding.features), encoding.left_out
+        )
+    return selection, profile, encoding
+
+
+def fit_clusters(
+    selection: Selection, encoding: Encoding, settings: ClusterSettings, executor: Executor
+) -> Clustering:
+    points = encoding.points(selection)
+    return otdist.sinkhorn_kmeans(
+        points, settings.clusters, client=executor.client, **settings.solver_options()
+    )
+
+
+def write_labels(found: Clustering, selection: Selection, output: OutputFolder, executor: Executor) -> None:
+    label = {"format_version": 1, "clusters": len(found.sizes), "fingerprint": selection.table.fingerprint}
+    deliver(
+        "write labels",
+        _InTableRows(found.labels.source, selection),
+        executor,
+        output.url(LABELS),
+        otdist=label,
+    )
+
+
+def write_centroids(means: Means, output: OutputFolder) -> None:
+    table = means.table()
+    with output.open(PARQUET) as file:
+        pq.write_table(table, file)
+    with output.open(CSV) as file:
+        file.write(spreadsheet_csv(table))
+
+
+def write_report(result: dict[str, Any], output: OutputFolder) -> None:
+    with output.open(REPORT) as file:
+        file.write(render("cluster.html", result=result, headline=_headline(result)))
+
+
+def _headline(result: dict[str, Any]) -> str:
+    sizes = [each["rows"] for each in result["clusters"]]
+    extremes = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
+    return f"{len(sizes):,} cluster{'s' * (len(sizes) > 1)} of {extremes} row{'s' * (max(sizes) > 1)}"
+
+
+def _summarise(result: dict[str, Any], output: OutputFolder) -> Summary:
+    encoding = result["encoding"]
+    units = "scaled by their spread (see --own-units)" if encoding["scaled"] else "in their own units"
+    facts = {
+        "Inertia": f"{result['inertia']:.6g} after {result['steps']:,} steps",
+        "Columns": f"{len(encoding['used']):,}, with numbers {units}",
+    }
+    if unasked := [each["name"] for each in encoding["left_out"] if "named in" not in each["reason"]]:
+        facts["Left out"] = f"{listed(unasked)} (the report says why)"
+    facts |= {"Labels": output.show(LABELS), "Centroids": output.show(CSV), "Report": output.show(REPORT)}
+    return Summary(_headline(result), facts, tuple(result["warnings"]))
