@@ -44,13 +44,16 @@ if TYPE_CHECKING:
     from .slicing.subgradients import sliced_subgradient as sliced_subgradient
     from .slicing.subgradients import tree_sliced_subgradient as tree_sliced_subgradient
     from .slicing.tree_distances import tree_sliced_wasserstein as tree_sliced_wasserstein
+    from .transport.approximate import approximate_ot as approximate_ot
     from .transport.batches import sinkhorn_batch as sinkhorn_batch
     from .transport.batches import solve_batch as solve_batch
     from .transport.minibatch import sinkhorn_minibatch as sinkhorn_minibatch
     from .transport.result import BatchResult as BatchResult
+    from .transport.result import CertifiedResult as CertifiedResult
     from .transport.result import Divergence as Divergence
     from .transport.result import MinibatchResult as MinibatchResult
     from .transport.result import TransportResult as TransportResult
+    from .transport.rounding import round_plan as round_plan
     from .transport.sinkhorn import sinkhorn as sinkhorn
     from .transport.sinkhorn import sinkhorn_divergence as sinkhorn_divergence
     from .transport.solvers import solve as solve
@@ -80,9 +83,11 @@ _MODULES = {
     "slicing.result": ["Potentials", "SlicedDistance", "Subgradient"],
     "slicing.subgradients": ["sliced_subgradient", "tree_sliced_subgradient"],
     "slicing.tree_distances": ["tree_sliced_wasserstein"],
+    "transport.approximate": ["approximate_ot"],
     "transport.batches": ["sinkhorn_batch", "solve_batch"],
     "transport.minibatch": ["sinkhorn_minibatch"],
-    "transport.result": ["BatchResult", "Divergence", "MinibatchResult", "TransportResult"],
+    "transport.result": ["BatchResult", "CertifiedResult", "Divergence", "MinibatchResult", "TransportResult"],
+    "transport.rounding": ["round_plan"],
     "transport.sinkhorn": ["sinkhorn", "sinkhorn_divergence"],
     "transport.solvers": ["solve"],
 }

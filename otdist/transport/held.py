@@ -12,6 +12,7 @@ from ..data.points import as_column, as_points
 from ..data.rows import RowArray
 from ..data.source import MemorySource
 from ..errors import InputError
+from ..kernels.cpu.simd import VECTOR_BYTES
 from .coupling import HeldCoupling
 from .geometry import FORBIDDING, check_costs, typical_cost
 from .problem import PROBE, all_forbidden
@@ -65,6 +66,12 @@ class Matrix:
     def largest(self) -> float:
         return float(self.costs.max(where=self.costs < np.inf, initial=0))
 
+    @cached_property
+    def padded(self) -> np.ndarray:
+        """With forbidden columns up to a whole vector, for the kernels."""
+        extra = -self.costs.shape[1] % (VECTOR_BYTES // 8)
+        return np.pad(self.costs, [(0, 0), (0, extra)], constant_values=np.inf) if extra else self.costs
+
     @property
     def scale(self) -> float:
         return self.typical or self.largest or 1.0
@@ -88,16 +95,21 @@ def c_transform(costs: np.ndarray, g: np.ndarray) -> np.ndarray:
     return np.where(f < np.inf, f, 0)
 
 
-def read_matrix(cost: Any, a: Any, b: Any, solver: str) -> Matrix:
+def check_room(shape: tuple[int, ...], work: str) -> None:
     import psutil
 
-    source = as_points(cost, "cost", limit=None)
-    rows, columns = source.shape
+    rows, columns = shape
     if (needed := _BYTES_A_PAIR * rows * columns) > (free := psutil.virtual_memory().available):
         raise InputError(
-            f"{solver} holds the whole {rows:,} x {columns:,} matrix, which takes about {needed / 1e9:,.1f} GB, and "
-            f"{free / 1e9:,.1f} GB of memory is free; use sinkhorn, or solve with method='sinkhorn', which read it by rows"
+            f"{work} holds the whole {rows:,} x {columns:,} matrix, which takes about {needed / 1e9:,.1f} GB, and "
+            f"{free / 1e9:,.1f} GB of memory is free; use sinkhorn, or solve with method='sinkhorn', which stream it"
         )
+
+
+def read_matrix(cost: Any, a: Any, b: Any, work: str) -> Matrix:
+    source = as_points(cost, "cost", limit=None)
+    check_room(source.shape, work)
+    rows, columns = source.shape
     shares = shares_for(a, rows, "a"), shares_for(b, columns, "b")
     costs = np.array(source.read(), np.float64, order="C")
     check_costs(costs, 0)
@@ -127,7 +139,7 @@ class Held:
         if (stuck := self.rows[np.isinf(least) & (a > 0)]).size:
             raise all_forbidden("row", stuck[0])
         self.f = least if shift_rows else np.zeros(len(a))
-        costs = costs - self.f[:, None]
+        costs = np.subtract(costs, self.f[:, None], order="C")
         self.g = costs.min(axis=0)
         if (stuck := self.columns[np.isinf(self.g)]).size:
             raise all_forbidden("column", stuck[0])
@@ -138,7 +150,7 @@ class Held:
         self, solved: Solution, steps: Steps, epsilon: float, penalty: float, converged: bool
     ) -> TransportResult:
         """From a solution of the reduced problem."""
-        plan, (f, g) = self._whole_plan(solved.plan), self._whole_potentials(solved)
+        plan, (f, g) = self.whole_plan(solved.plan), self._whole_potentials(solved)
         cost = self.given.cost_of(plan)
         return TransportResult(
             cost,
@@ -154,7 +166,7 @@ class Held:
             _coupling=HeldCoupling(plan),
         )
 
-    def _whole_plan(self, plan: Any) -> Any:
+    def whole_plan(self, plan: Any) -> Any:
         if self.is_whole:
             return plan
         if isinstance(plan, np.ndarray):

@@ -131,6 +131,18 @@ class TransportResult:
         return deliver("write rows", values, self._coupling.executor.or_local(), out)
 
 
+@dataclass(frozen=True, eq=False)
+class CertifiedResult(TransportResult):
+    """A feasible plan, with potentials for which f[i] + g[j] <= C[i, j]. No plan costs less than <a, f> + <b, g>."""
+
+    gap: float
+    """`cost` less that bound. `converged` says whether it is within the accuracy."""
+
+    @property
+    def lower_bound(self) -> float:
+        return self.cost - self.gap
+
+
 def _columns(part: slice, dtype: type, block: np.ndarray) -> np.ndarray:
     return block[:, part].astype(dtype)
 

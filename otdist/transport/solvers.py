@@ -1,18 +1,28 @@
 """Transport on a cost matrix by any method, as users call it."""
 
 import warnings
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ..arguments import one_of
 from ..errors import ConvergenceWarning, InputError
 from ..execution.devices import DEVICES, without_gpu
 from ..execution.outputs import Location
 from ..execution.tasks import Executor
+from .apdagd import apdagd
+from .approximate import sinkhorn_in_memory
 from .exact import exact
+from .geometry import FLAT
+from .greenkhorn import greenkhorn
 from .held import Held, Matrix, Steps, read_matrix
 from .problem import from_matrix
+from .regularised import Entropy, Solver, Squared, in_stages
+from .relaxed import Penalty, default_gamma, semi_relaxed
 from .result import TransportResult
 from .sinkhorn import CHECK_PAIRS, MAX_ITERATIONS, Settings, warned
+from .smooth import smooth_dual, smooth_semi_dual
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -21,7 +31,20 @@ if TYPE_CHECKING:
 METHODS: dict[str, tuple[str, ...]] = {
     "sinkhorn": ("entropy",),
     "exact": (),
+    "greenkhorn": ("entropy",),
+    "apdagd": ("entropy", "squared"),
+    "smooth-dual": ("squared", "entropy"),
+    "smooth-semi-dual": ("squared", "entropy"),
+    "semi-relaxed": ("squared", "kl"),
 }
+_SOLVERS: dict[str, Solver] = {
+    "greenkhorn": greenkhorn,
+    "apdagd": apdagd,
+    "smooth-dual": smooth_dual,
+    "smooth-semi-dual": smooth_semi_dual,
+}
+# A solver adds up its own error in another order than the result does.
+_AIM = 0.999
 
 
 def solve(
@@ -63,17 +86,30 @@ def solve(
     _refuse(method, max_kl=max_kl, warm_start=warm_start, out=out, client=client)
     without_gpu(one_of("device", device, DEVICES), f"The method {method!r}")
     settings, given = Settings(epsilon, tolerance, max_iterations), read_matrix(cost, a, b, repr(method))
-    result = _exact(given, settings)
+    if method == "exact":
+        return _checked(method, _exact(given, settings))
+    # A line search may try a point that overflows, and then steps back.
+    with np.errstate(over="ignore", invalid="ignore"):
+        if method == "semi-relaxed":
+            result = _relaxed(given, regulariser == "kl", settings)
+        else:
+            result = _regularised(given, method, regulariser or choices[0], settings)
+    return _checked(method, result)
+
+
+def _checked(method: str, result: TransportResult) -> TransportResult:
     if not result.converged:
-        message = (
-            f"{method!r} stopped after {result.iterations:,} steps at a marginal error of {result.marginal_error:.2g}, "
-            f"without converging; raise {'the tolerance' if method == 'exact' else _REMEDIES}{CHECK_PAIRS}"
+        stop = f"stopped after {result.iterations:,} steps"
+        error = f"a marginal error of {result.marginal_error:.2g}"
+        message = {
+            "exact": f"left {error}, which is over the tolerance; give the weights in float64",
+            "semi-relaxed": f"{stop} without converging; raise max_iterations or the tolerance",
+        }.get(
+            method,
+            f"{stop} at {error}, without converging; raise max_iterations, the tolerance or epsilon{CHECK_PAIRS}",
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warnings.warn(f"The method {method!r} {message}", ConvergenceWarning, stacklevel=3)
     return result
-
-
-_REMEDIES = "max_iterations, the tolerance or epsilon"
 
 
 def _refuse(method: str, **options: Any) -> None:
@@ -86,3 +122,30 @@ def _exact(given: Matrix, settings: Settings) -> TransportResult:
     solved = exact(held.reduced)
     converged = held.reduced.marginal_error(solved.plan) <= settings.tolerance
     return held.result(solved, Steps(0), 0.0, 0.0, converged)
+
+
+def _regularised(given: Matrix, method: str, regulariser: str, settings: Settings) -> TransportResult:
+    held, steps, solver = Held(given), Steps(settings.max_iterations), _SOLVERS[method]
+    kind = Entropy if regulariser == "entropy" else Squared
+    epsilon = settings.epsilon or kind.default_epsilon(given)
+    if epsilon < max(1e-15 * held.reduced.typical, 1e-290):
+        raise InputError(f"epsilon {epsilon:g} is lost in the rounding of costs of about {given.scale:.3g}")
+    # The semi-dual keeps the sums of the caller's columns, and the kernels work by rows.
+    turned = method == "smooth-semi-dual"
+    problem = held.reduced.transposed() if turned else held.reduced
+    dual = kind(problem, min(epsilon, FLAT * problem.largest or epsilon) if kind is Entropy else epsilon)
+    # Sinkhorn's own loop ascends the entropic semi-dual, and faster than L-BFGS.
+    solver = sinkhorn_in_memory if turned and kind is Entropy else solver
+    solved = in_stages(solver, dual, _AIM * settings.tolerance, steps)
+    penalty = dual.penalty(solved.plan)
+    result = held.result(solved.transposed() if turned else solved, steps, epsilon, penalty, False)
+    return replace(result, converged=result.marginal_error <= settings.tolerance)
+
+
+def _relaxed(given: Matrix, is_kl: bool, settings: Settings) -> TransportResult:
+    # Under the squared penalty, a row without weight may still take mass.
+    held, steps = Held(given, shift_rows=False, every_row=not is_kl), Steps(settings.max_iterations)
+    gamma = settings.epsilon or default_gamma(held.reduced.scale, len(held.rows), is_kl)
+    penalty = Penalty(held.reduced.a, gamma, is_kl)
+    solved, converged = semi_relaxed(held.reduced.transposed(), penalty, settings.tolerance, steps)
+    return held.result(solved.transposed(), steps, gamma, penalty(solved.plan.sum(axis=0)), converged)

@@ -1,0 +1,131 @@
+"""The marginals of a regularised plan on a cost matrix, over all pairs or over a list of those that can matter.
+
+A list of pairs is laid out as a CSR matrix: `starts`, `columns` and their `costs`.
+"""
+
+import numpy as np
+
+from .compiled import inline, kernel
+from .exponential import exp2
+from .simd import filled, lanes, load, maximum, multiply_add, store, total
+
+
+@kernel
+def dense_sums(
+    costs: np.ndarray,
+    f: np.ndarray,
+    g: np.ndarray,
+    rate: float,
+    entropic: bool,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    average: np.ndarray,
+    share: float,
+) -> float:
+    """Fill in the sums of P = 2**z or max(z, 0), for z = f + g - rate costs, and return the sum of its squares.
+
+    `average` moves a `share` of the way to P. The columns are padded to whole vectors.
+    """
+    columns[:] = 0
+    squares = filled(costs, 0.0)
+    for i in range(len(costs)):
+        row = filled(costs, 0.0)
+        for j in range(0, costs.shape[1], lanes(costs)):
+            z = multiply_add(load(costs, (i, j)), -rate, load(g, j) + f[i])
+            if entropic:
+                mass = exp2(z)
+            else:
+                mass = maximum(z, 0.0)
+                squares = multiply_add(mass, mass, squares)
+            row += mass
+            store(columns, j, load(columns, j) + mass)
+            if share:
+                store(average, (i, j), multiply_add(mass, share, load(average, (i, j)) * (1 - share)))
+        rows[i] = total(row)
+    return total(squares)
+
+
+@kernel
+def list_pairs(
+    matrix: np.ndarray,
+    f: np.ndarray,
+    g: np.ndarray,
+    margin: float,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    costs: np.ndarray,
+) -> None:
+    """List the pairs whose cost is at most `margin` above f + g."""
+    count = 0
+    for i in range(len(matrix)):
+        row, limit = matrix[i], f[i] + margin
+        for j in range(len(row)):
+            if row[j] - g[j] <= limit:
+                columns[count], costs[count] = j, row[j]
+                count += 1
+        starts[i + 1] = count
+
+
+@kernel
+def listed_sums(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    costs: np.ndarray,
+    f: np.ndarray,
+    g: np.ndarray,
+    sums: np.ndarray,
+    counts: np.ndarray,
+) -> float:
+    """Add up max(f + g - cost, 0), and count where it is positive, by rows and then columns. Returns its squares."""
+    squares, column_sums, column_counts = 0.0, sums[len(f) :], counts[len(f) :]
+    for i in range(len(f)):
+        row, count = 0.0, 0.0
+        for k in range(starts[i], starts[i + 1]):
+            j = columns[k]
+            excess = max(f[i] - (costs[k] - g[j]), 0.0)
+            carries = np.float64(excess > 0)
+            row, count, squares = row + excess, count + carries, squares + excess * excess
+            column_sums[j] += excess
+            column_counts[j] += carries
+        sums[i], counts[i] = row, count
+    return squares
+
+
+@inline
+def _below(columns: np.ndarray, costs: np.ndarray, g: np.ndarray, level: float) -> tuple[int, float]:
+    count, excess = 0, 0.0
+    for k in range(len(costs)):
+        over = level - (costs[k] - g[columns[k]])
+        count, excess = count + (over >= 0), excess + max(over, 0.0)
+    return count, excess
+
+
+@kernel
+def fill_rows(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    costs: np.ndarray,
+    f: np.ndarray,
+    g: np.ndarray,
+    wanted: np.ndarray,
+) -> None:
+    """Move each f until its row of max(f + g - cost, 0) adds up to what is `wanted`: a projection onto a simplex.
+
+    Newton's steps on that convex sum land above the root, and then drop pairs until none is left to drop.
+    """
+    for i in range(len(f)):
+        own, prices = columns[starts[i] : starts[i + 1]], costs[starts[i] : starts[i + 1]]
+        count, excess = _below(own, prices, g, f[i])
+        if not count:
+            f[i] = np.inf
+            for k in range(len(own)):
+                f[i] = min(f[i], prices[k] - g[own[k]])
+            count, excess = _below(own, prices, g, f[i])
+        may_grow = True
+        while count:
+            f[i] += (wanted[i] - excess) / count
+            before = count
+            count, excess = _below(own, prices, g, f[i])
+            if count == before or (count > before and not may_grow):
+                break
+            may_grow = False

@@ -1,0 +1,44 @@
+"""The direction of L-BFGS."""
+
+import numpy as np
+
+from .compiled import inline, summing
+
+
+@inline
+def _dot(x: np.ndarray, y: np.ndarray) -> float:
+    result = 0.0
+    for k in range(len(x)):
+        result += x[k] * y[k]
+    return result
+
+
+@inline
+def _add(x: np.ndarray, factor: float, y: np.ndarray) -> None:
+    for k in range(len(x)):
+        x[k] += factor * y[k]
+
+
+@summing
+def direction(
+    gradient: np.ndarray, curvature: np.ndarray, moves: np.ndarray, changes: np.ndarray, steps: int
+) -> np.ndarray:
+    """Nocedal's two loops, from the diagonal `curvature`.
+
+    Step k's move and change of gradient are in row k modulo the memory, scaled so that their product is 1.
+    """
+    way, memory = np.zeros(len(gradient)), len(moves)
+    _add(way, -1.0, gradient)
+    weights, oldest = np.empty(memory), max(0, steps - memory)
+    for step in range(steps - 1, oldest - 1, -1):
+        weights[step % memory] = _dot(moves[step % memory], way)
+        _add(way, -weights[step % memory], changes[step % memory])
+    scale, last = np.float64(steps == 0), changes[(steps + memory - 1) % memory]
+    if steps:
+        for k in range(len(way)):
+            scale += last[k] * last[k] / curvature[k]
+    for k in range(len(way)):
+        way[k] /= scale * curvature[k]
+    for step in range(oldest, steps):
+        _add(way, weights[step % memory] - _dot(changes[step % memory], way), moves[step % memory])
+    return way

@@ -1,0 +1,89 @@
+"""A feasible plan whose cost is proved to be near the optimum (Altschuler et al., NeurIPS 2017)."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ..arguments import number, one_of, whole
+from ..errors import ConvergenceWarning
+from ..execution.tasks import Executor
+from .apdagd import apdagd
+from .greenkhorn import greenkhorn
+from .held import Held, Matrix, Solution, Steps, c_transform, read_matrix
+from .problem import from_matrix
+from .regularised import Entropy, Solver
+from .result import CertifiedResult
+from .rounding import rounded
+from .sinkhorn import MAX_ITERATIONS, Settings
+
+_LEAST_EPSILON = 1e-12
+
+
+def sinkhorn_in_memory(dual: Entropy, g: np.ndarray, tolerance: float, steps: Steps) -> Solution:
+    problem = dual.problem
+    settings = Settings(dual.epsilon, tolerance, max(steps.left, 1))
+    streamed = from_matrix(problem.costs, problem.a, problem.b, Executor())
+    result = settings.solve(streamed, (c_transform(problem.costs, g), g))
+    for sweep in result.history[: steps.left]:
+        steps.record(sweep.epsilon, sweep.marginal_error)
+    return dual.solution(np.r_[np.asarray(result.f), np.asarray(result.g)])
+
+
+_SOLVERS: dict[str, Solver] = {"sinkhorn": sinkhorn_in_memory, "greenkhorn": greenkhorn, "apdagd": apdagd}
+
+
+def approximate_ot(
+    cost: Any,
+    a: Any = None,
+    b: Any = None,
+    *,
+    accuracy: float,
+    method: str = "sinkhorn",
+    max_iterations: int = MAX_ITERATIONS,
+) -> CertifiedResult:
+    """A plan with the marginals a and b, whose cost is within `accuracy` of the least possible.
+
+    It solves with entropy, rounds the plan, and lowers epsilon only until the potentials prove that accuracy.
+
+    Args:
+        cost, a, b: As for `solve`. The matrix is held in memory.
+        accuracy: In the units of the cost.
+        method: "sinkhorn", "greenkhorn" or "apdagd".
+        max_iterations: The most steps, over all epsilons.
+    """
+    solver, accuracy = (
+        _SOLVERS[one_of("method", method, _SOLVERS)],
+        number("accuracy", accuracy, strictly=True),
+    )
+    steps = Steps(whole("max_iterations", max_iterations))
+    held = Held(read_matrix(cost, a, b, "approximate_ot"))
+    solved, gap, epsilon = _tighten(solver, held.reduced, accuracy, steps)
+    result = held.result(solved, steps, epsilon, 0.0, gap <= accuracy)
+    if not result.converged:
+        message = (
+            f"approximate_ot stopped after {result.iterations:,} steps, with a feasible plan that is proved only "
+            f"within {gap:.2g} of the optimum; raise max_iterations or accuracy, or use solve with method='exact'"
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return CertifiedResult(**vars(result), gap=gap)
+
+
+def _tighten(solver: Solver, problem: Matrix, accuracy: float, steps: Steps) -> tuple[Solution, float, float]:
+    """The cheapest plan with the best potentials, the gap between them, and the last epsilon."""
+    epsilon, g = Entropy.default_epsilon(problem), np.zeros(len(problem.b))
+    upper, lower, potentials = np.inf, 0.0, (np.zeros(len(problem.a)), g)
+    while True:
+        # Rounding then costs less than the entropy does.
+        plan, _, g = solver(Entropy(problem, epsilon), g, epsilon / problem.scale / 4, steps)
+        plan = rounded(plan, problem)
+        if (cost := problem.cost_of(plan)) < upper:
+            upper, cheapest = cost, plan
+        f = c_transform(problem.costs, g)
+        feasible = f, c_transform(problem.costs.T, f)
+        if (bound := problem.a @ f + problem.b @ feasible[1]) > lower:
+            lower, potentials = bound, feasible
+        gap = max(float(upper - lower), 0.0)
+        if gap <= accuracy or not steps.left or epsilon < _LEAST_EPSILON * problem.scale:
+            return Solution(cheapest, *potentials), gap, epsilon
+        epsilon *= float(np.clip(0.9 * accuracy / gap, 0.25, 0.8))

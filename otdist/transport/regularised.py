@@ -1,0 +1,149 @@
+"""The duals of transport with entropy or the squared norm, over all pairs. A point x is f and then g."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import kl_div
+
+from ..kernels.cpu.exponential import LOG2_E
+from ..kernels.cpu.plans import dense_sums
+from .geometry import EPSILON_SHARE
+from .held import Matrix, Solution, Steps, c_transform
+from .lbfgs import Slope
+
+NOISE = 2e-15
+_STAGE_FACTOR = 4.0
+_STAGE_TOLERANCE = 1e-2
+# The kernels' exponential stops just short of this, even for a forbidden pair.
+_NO_MASS = 2.0**-890
+_NO_PLAN = np.empty((0, 0))
+
+
+class Dual:
+    """Minus the dual objective at one epsilon."""
+
+    entropic: bool
+
+    def __init__(self, problem: Matrix, epsilon: float) -> None:
+        self.problem, self.epsilon, self.weights = problem, epsilon, np.r_[problem.a, problem.b]
+        self.rows, self.columns = problem.costs.shape
+        self._rate = (LOG2_E if self.entropic else 1) / epsilon
+        self._bias = np.log2(self.weights) if self.entropic else 0
+
+    @staticmethod
+    def default_epsilon(problem: Matrix) -> float:
+        raise NotImplementedError
+
+    def penalty(self, plan: Any) -> float:
+        raise NotImplementedError
+
+    def at(self, x: np.ndarray) -> Slope:
+        raise NotImplementedError
+
+    def tidy(self, plan: np.ndarray) -> Any:
+        """A plan from `blank_plan`, as users get it."""
+        raise NotImplementedError
+
+    def start(self, g: np.ndarray) -> np.ndarray:
+        """A point with this g, where no row is far from its weight."""
+        return np.r_[c_transform(self.problem.costs, g), g]
+
+    def blank_plan(self) -> np.ndarray:
+        return np.zeros(self.problem.padded.shape)
+
+    def sums(
+        self, x: np.ndarray, average: np.ndarray = _NO_PLAN, share: float = 0.0
+    ) -> tuple[np.ndarray, float]:
+        """The plan's two marginals and its sum of squares. `average` moves a `share` of the way to the plan."""
+        costs, rows = self.problem.padded, self.rows
+        scaled, sums = np.zeros((2, rows + costs.shape[1]))
+        scaled[: len(x)] = x * self._rate + self._bias
+        squares = dense_sums(
+            costs,
+            scaled[:rows],
+            scaled[rows:],
+            self._rate,
+            self.entropic,
+            sums[:rows],
+            sums[rows:],
+            average,
+            share,
+        )
+        return sums[: len(x)], squares
+
+    def solution(self, x: np.ndarray, plan: np.ndarray | None = None) -> Solution:
+        if plan is None:
+            self.sums(x, plan := self.blank_plan(), 1.0)
+        return Solution(self.tidy(plan), x[: self.rows], x[self.rows :])
+
+
+class Entropy(Dual):
+    """For epsilon KL(P | a x b), where P = a b exp((f + g - C) / epsilon)."""
+
+    entropic = True
+
+    @staticmethod
+    def default_epsilon(problem: Matrix) -> float:
+        return EPSILON_SHARE * problem.scale
+
+    def penalty(self, plan: np.ndarray) -> float:
+        independent = np.maximum(np.outer(self.problem.a, self.problem.b), _NO_MASS)
+        return self.epsilon * float(kl_div(plan, independent).sum())
+
+    def at(self, x: np.ndarray) -> Slope:
+        sums, _ = self.sums(x)
+        value = self.epsilon * (sums[: self.rows].sum() - 1) - self.weights @ x
+        noise = NOISE * (self.epsilon + self.weights @ np.abs(x))
+        return Slope(x, value, noise, sums - self.weights, np.maximum(sums, self.weights) / self.epsilon)
+
+    def tidy(self, plan: np.ndarray) -> np.ndarray:
+        plan = plan[:, : self.columns]
+        return np.where(plan > _NO_MASS, plan, 0)
+
+    def start(self, g: np.ndarray) -> np.ndarray:
+        x = super().start(g)
+        x[: self.rows] += self.epsilon * np.log(self.problem.a / self.sums(x)[0][: self.rows])
+        return x
+
+
+class Squared(Dual):
+    """For epsilon / 2 |P|^2, where P = max(f + g - C, 0) / epsilon."""
+
+    entropic = False
+
+    @staticmethod
+    def default_epsilon(problem: Matrix) -> float:
+        # The plan's entries shrink as the points grow in number.
+        return EPSILON_SHARE * problem.scale * max(problem.costs.shape)
+
+    def penalty(self, plan: Any) -> float:
+        return self.epsilon / 2 * float(plan.data @ plan.data)
+
+    def at(self, x: np.ndarray) -> Slope:
+        sums, squares = self.sums(x)
+        return self.slope(x, sums, squares, np.ones(len(x)))
+
+    def slope(self, x: np.ndarray, sums: np.ndarray, squares: float, counts: np.ndarray) -> Slope:
+        """From a plan's marginals, its sum of squares, and how many pairs carry each marginal."""
+        value, noise = self.epsilon / 2 * squares - self.weights @ x, NOISE * self.weights @ np.abs(x)
+        return Slope(x, value, noise, sums - self.weights, np.maximum(counts, 1) / self.epsilon)
+
+    def tidy(self, plan: np.ndarray) -> Any:
+        return csr_array(plan[:, : self.columns])
+
+
+Solver = Callable[[Any, np.ndarray, float, Steps], Solution]
+"""From a dual, a first g, a tolerance and the steps so far."""
+
+
+def in_stages(solver: Solver, dual: Dual, tolerance: float, steps: Steps) -> Solution:
+    """Lower epsilon from its default, since every solver crawls at a small one unless it starts nearby."""
+    problem, g = dual.problem, np.zeros(dual.columns)
+    ratio = dual.default_epsilon(problem) / dual.epsilon
+    for stage in range(int(np.log(max(ratio / 2, 1)) / np.log(_STAGE_FACTOR)), 0, -1):
+        if steps.left:
+            easier = type(dual)(problem, dual.epsilon * _STAGE_FACTOR**stage)
+            g = solver(easier, g, max(tolerance, _STAGE_TOLERANCE), steps).g
+    return solver(dual, g, tolerance, steps)
