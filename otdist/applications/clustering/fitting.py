@@ -9,18 +9,21 @@ from ...data.cloud import as_cloud, precision
 from ...data.source import Source
 from ...execution.fold import Blocks
 from ...execution.tasks import Executor
-from ...kernels.cpu.assigning import add_shares
+from ...kernels.cpu.assigning import add_shares, assign
 from ...transport.ascent import Point
 from ...transport.geometry import Geometry
 from ...transport.loop import Loop
 from ...transport.problem import Problem, between_points
 from ...transport.sides import Side
 from ...transport.sweeps import Columns
+from .labels import equal_sizes
 from .seeding import seed_centroids
 
 MARGINAL_TOLERANCE = 1e-4
 _FIRST_TOLERANCE = 1e-2
 _SWEEPS_A_PLAN = 2000
+_SWEEPS_BEFORE_ASSIGNING = 10
+_ASSIGNED_PAIRS = 2**23
 _STEPS_ON_EVERY_ROW = 3
 _LEAST_EPSILON = 1e-9
 
@@ -93,12 +96,29 @@ class Fitter:
                 self.whole, fit.centroids, fit.plan.point.g, epsilon, tolerance, _STEPS_ON_EVERY_ROW
             )
             steps += fit.steps
+        if fit.settled and fit.plan.point.error <= MARGINAL_TOLERANCE:
+            return fit.plan, steps
         return _solve(self.whole, fit.centroids, fit.plan.point.g, epsilon, MARGINAL_TOLERANCE), steps
 
 
 def _solve(problem: Problem, centroids: np.ndarray, g: np.ndarray, epsilon: float, tolerance: float) -> Plan:
-    loop = Loop(replace(problem, columns=Side.of(centroids, None)), tolerance, _SWEEPS_A_PLAN)
-    return Plan(centroids, loop, *loop.solve(epsilon, g))
+    problem, rows, k = replace(problem, columns=Side.of(centroids, None)), len(problem.rows), len(centroids)
+
+    def sweeps_from(g: np.ndarray, most: int) -> Plan:
+        loop = Loop(problem, tolerance, most)
+        return Plan(centroids, loop, *loop.solve(epsilon, g))
+
+    if problem.sample is problem.rows and rows * k <= _ASSIGNED_PAIRS:
+        plan = sweeps_from(g, _SWEEPS_BEFORE_ASSIGNING)
+        if plan.point.error <= tolerance:
+            return plan
+        g = plan.point.g
+        # Sinkhorn crawls when mass must cross a gap far wider than epsilon. An exact assignment's prices cross it
+        # at once, though slowly if many rows must move among few clusters.
+        if plan.point.error * rows <= 50 * k**2:
+            scores = plan.columns.logits_of(problem.rows.points.read())
+            g = g - assign(scores, equal_sizes(rows, plan.point.sweep.mass))[1] / plan.geometry.rate
+    return sweeps_from(g, _SWEEPS_A_PLAN)
 
 
 def _descend(

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...arguments import number, one_of, whole
 from ...data.points import as_points
+from ...data.source import MemorySource
 from ...errors import ConvergenceWarning, InputError
 from ...execution.fold import Blocks, Rows
 from ...execution.outputs import Location, check_output
@@ -69,7 +70,7 @@ def sinkhorn_kmeans(
     plan, steps = fitter.finish(best, epsilon, tolerance)
 
     points = fitter.whole.rows.points
-    executor = executor.local() if points.on_driver else executor
+    executor = executor.local() if isinstance(points, MemorySource) else executor
     assigner = Assigner(plan.centroids, plan.point.g, plan.geometry.epsilon, points.names)
     if assign == "balanced":
         source = balanced_labels(points, plan.columns, plan.point.sweep.mass, executor)

@@ -28,15 +28,19 @@ class _BalancedLabels(Source):
         starts = range(start - start % self.size, stop, self.size)
         blocks = self.points.blocks(starts.start, min(stop + -stop % self.size, len(self)), self.size)
         for first, x in zip(starts, blocks, strict=True):
-            labels = assign(self.columns.logits_of(x), self.quotas[first // self.size])
+            labels, _ = assign(self.columns.logits_of(x), self.quotas[first // self.size])
             yield labels[max(0, start - first) : stop - first]
 
 
+def equal_sizes(rows: int, mass: np.ndarray) -> np.ndarray:
+    """The clusters that a plan gives most `mass` take the rows that are left over."""
+    sizes = np.full(len(mass), rows // len(mass))
+    sizes[np.argsort(-mass, kind="stable")[: rows % len(mass)]] += 1
+    return sizes
+
+
 def balanced_labels(points: Source, columns: Columns, mass: np.ndarray, executor: Executor) -> Source:
-    """The clusters that the plan gives most `mass` take the rows that are left over."""
-    count, k = len(points), len(mass)
-    sizes = np.full(k, count // k)
-    sizes[np.argsort(-mass, kind="stable")[: count % k]] += 1
+    count, k, sizes = len(points), len(mass), equal_sizes(len(points), mass)
     if count <= min(_ROWS_OF_ONE_BLOCK, _PAIRS_A_BLOCK // k):
         return _BalancedLabels(points, columns, count, sizes[None])
     rows = Rows(executor, points, block=_PAIRS_A_BLOCK // k)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_ROWS_A_CLUSTER = 64
+_ROWS_A_CLUSTER = 32
 _LEAST_ROWS = 2048
 # Centroids merge once epsilon passes twice a cluster's largest variance. A row's squared distance from its seed,
 # over the dimensions, is about twice the mean variance, so this share of it is safely below.

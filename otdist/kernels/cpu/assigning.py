@@ -84,10 +84,11 @@ def _cheapest_chain(
 
 
 @kernel
-def assign(scores: np.ndarray, quotas: np.ndarray) -> np.ndarray:
+def assign(scores: np.ndarray, quotas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The labels of greatest total score that give each cluster its quota. The quotas add up to the rows.
 
-    Successive shortest paths between clusters. It is quickest if most rows can have their best cluster.
+    Also returns prices, less which each row's label has its best score. The method, successive shortest paths
+    between clusters, is quickest if most rows can have their best cluster.
     """
     rows, count = scores.shape
     labels, seats = np.full(rows, -1, np.int32), np.empty(rows, np.int64)
@@ -119,4 +120,4 @@ def assign(scores: np.ndarray, quotas: np.ndarray) -> np.ndarray:
                 _withdraw(scores, own, slot, cluster, losses[cluster], movers[cluster])
             _offer(scores[row], slot, cluster, losses[cluster], movers[cluster])
             cluster, slot, was_full = giver, vacated, True
-    return labels
+    return labels, prices
