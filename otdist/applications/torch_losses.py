@@ -43,8 +43,8 @@ def sliced_wasserstein(
     # Projecting from a point among the data keeps distant data's digits.
     origin = x.detach().median(dim=0).values
     with torch.autocast(x.device.type, enabled=False):
-        lines = [(axes @ (each - origin).T).sort(dim=1) for each in (x, y)]
-    return _power_mean(*_gaps_and_mass(*lines, a, b), p).to(dtype)
+        x_lines, y_lines = ((axes @ (each - origin).T).sort(dim=1) for each in (x, y))
+    return _power_mean(*_gaps_and_mass(x_lines, y_lines, a, b), p).to(dtype)
 
 
 def sinkhorn_divergence(
