@@ -125,7 +125,9 @@ def neighbours(settings: "NeighboursSettings") -> Plan:
     text, found = sum(table.rows * table.row_bytes for table in tables), 32 * settings.k * tables[-1].rows
     # Heaps' law for the vocabulary, at 384 dimensions in float64 and float32, and a row of costs.
     vectors = int(25 * (text / 6) ** 0.5) * 5400
-    return _plan(tables, (1, 1), worker=2 * text + vectors, driver=12 * text + 2 * vectors + 4 * found, written=found)
+    return _plan(
+        tables, (1, 1), worker=2 * text + vectors, driver=12 * text + 2 * vectors + 4 * found, written=found
+    )
 
 
 def _plan(

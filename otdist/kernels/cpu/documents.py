@@ -66,9 +66,11 @@ def _least(values: np.ndarray) -> float:
 
 
 @inline
-def _lower(least: np.ndarray, costs: np.ndarray, dual: float) -> None:
+def _lower(least: np.ndarray, costs: np.ndarray, row: int, dual: float) -> None:
     for i in range(len(least)):
-        least[i] = min(least[i], costs[i] - dual)
+        # `min` minds NaN, which is slower.
+        value, old = costs[np.uint64(row), i] - dual, least[i]
+        least[i] = value if value < old else old
 
 
 @summing
@@ -97,8 +99,8 @@ def relaxed_bounds(
     for document in range(len(bounds)):
         extra[:], least[:], paid, length = np.inf, np.inf, 0.0, 0
         for at in range(starts[document], starts[document + 1]):
-            _lower(extra, floors[words[at]], nearest[words[at]])
-            _lower(least, floors[words[at]], np.float32(0))
+            _lower(extra, floors, words[at], nearest[words[at]])
+            _lower(least, floors, words[at], np.float32(0))
             paid, length = paid + counts[at] * nearest[words[at]], length + counts[at]
         bounds[document] = max(paid / length + _dot(shares, extra), _dot(shares, least)) * (1 - _ROUNDING)
     return bounds
@@ -158,7 +160,7 @@ def _feasible_value(costs: np.ndarray, a: np.ndarray, b: np.ndarray, f: np.ndarr
     """Set g to the largest that is feasible beside f. Their value, less its rounding, bounds the cost."""
     g[:] = np.inf
     for j in range(len(f)):
-        _lower(g, costs[j], f[j])
+        _lower(g, costs, j, f[j])
     value = _dot(a, f)
     for i in range(len(g)):
         value += b[i] * (g[i] - _ROUNDING * abs(g[i]))

@@ -1,0 +1,56 @@
+"""The stages of `otdist neighbours`."""
+
+from typing import Any
+
+from otdist.applications.documents import nearest_documents
+
+from ...output import REPORT
+from ...report.neighbours import write_report
+from ...running import Run
+from ...summary import Summary
+from .figures import cautions, describe_search, describe_votes
+from .files import NEIGHBOURS, PREDICTIONS, write_neighbours, write_predictions
+from .reading import read_documents, read_queries, read_vectors
+from .settings import NeighboursSettings
+
+
+def neighbours(settings: NeighboursSettings, run: Run) -> Summary:
+    output = run.output([REPORT, *NEIGHBOURS, *(PREDICTIONS if settings.label else ())])
+    documents = run.stage(read_documents, settings, output)
+    others = run.stage(read_queries, settings.queries, settings, output) if settings.queries else None
+    sides, queries = [documents, *filter(None, [others])], others or documents
+    vectors = run.stage(read_vectors, settings.vectors, *sides)
+    found = run.stage(
+        nearest_documents,
+        documents.words,
+        vectors,
+        queries=others.words if others else None,
+        k=settings.k,
+        client=run.executor.client,
+    )
+    run.stage(write_neighbours, found, documents.labels, output)
+    classification = None
+    if documents.labels:
+        votes = found.vote(documents.labels)
+        run.stage(write_predictions, votes, queries.labels, output)
+        classification = describe_votes(queries.labels, votes)
+    result = describe_search(found, sides) | {
+        "classification": classification,
+        "input": {"documents": documents.description, "queries": others.description if others else None},
+    }
+    run.warnings += cautions(result)
+    run.stage(write_report, run.record(result), found, documents, queries, output)
+    run.stage(output.publish, run.record(result))
+    facts = _facts(result) | {"Neighbours": output.show(NEIGHBOURS[1]), "Report": output.show(REPORT)}
+    title = f"Found the {settings.k:,} nearest of {result['documents']:,} documents"
+    return Summary(title, facts, tuple(run.warnings))
+
+
+def _facts(result: dict[str, Any]) -> dict[str, str]:
+    facts = {
+        "Queries": f"{result['queries']:,}",
+        "Pairs solved": f"{result['solved_pairs']:,} of {result['pairs']:,}; bounds ruled out the rest",
+    }
+    if votes := result["classification"]:
+        facts["Error"] = f"{votes['error']:.1%} ({votes['wrong']:,} of {votes['labelled_queries']:,})"
+    return facts
