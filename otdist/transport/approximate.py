@@ -74,9 +74,10 @@ def _tighten(solver: Solver, problem: Matrix, accuracy: float, steps: Steps) -> 
     epsilon, g = Entropy.default_epsilon(problem), np.zeros(len(problem.b))
     upper, lower, potentials = np.inf, 0.0, (np.zeros(len(problem.a)), g)
     while True:
-        # Rounding then costs less than the entropy does.
-        plan, _, g = solver(Entropy(problem, epsilon), g, epsilon / problem.scale / 4, steps)
-        plan = rounded(plan, problem)
+        dual = Entropy(problem, epsilon)
+        # At this tolerance, rounding costs less than the entropy does.
+        plan, _, g = solver(dual, g, epsilon / problem.scale / 4, steps)
+        plan, g = rounded(plan, problem), dual.swept(g)
         if (cost := problem.cost_of(plan)) < upper:
             upper, cheapest = cost, plan
         f = c_transform(problem.costs, g)

@@ -20,6 +20,7 @@ from .result import Iteration, TransportResult
 
 # The matrix as given and as reduced, a plan or a kernel with its transpose, and temporaries.
 _BYTES_A_PAIR = 64
+_QUICK_PROBE = 64
 
 
 class Solution(NamedTuple):
@@ -55,11 +56,13 @@ class Matrix:
     costs: np.ndarray
     a: np.ndarray
     b: np.ndarray
+    probe: int = _QUICK_PROBE
+    """How many rows and columns to estimate `typical` on."""
 
     @cached_property
     def typical(self) -> float:
         """The mean size of the costs that do not forbid their pairs."""
-        rows, columns = (thinned(np.flatnonzero(side), PROBE) for side in (self.a, self.b))
+        rows, columns = (thinned(np.flatnonzero(side), self.probe) for side in (self.a, self.b))
         return typical_cost(self.costs[np.ix_(rows, columns)], np.outer(self.a[rows], self.b[columns]))
 
     @cached_property
@@ -116,7 +119,8 @@ def read_matrix(cost: Any, a: Any, b: Any, work: str) -> Matrix:
     costs[costs >= FORBIDDING] = np.inf
     if costs.min() <= -FORBIDDING:
         raise InputError(f"cost has {costs.min():g}, and must be above {-FORBIDDING:g}; rescale it")
-    return Matrix(costs, *shares)
+    # The same probe as Sinkhorn's gives the same default epsilon.
+    return Matrix(costs, *shares, PROBE)
 
 
 def shares_for(weights: Any, count: int, role: str) -> np.ndarray:

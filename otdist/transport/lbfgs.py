@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.cpu.quasi_newton import direction
+from ..kernels.cpu.quasi_newton import direction, remember
 from .held import Steps
 
 _MEMORY = 10
@@ -43,10 +43,8 @@ def minimise(function: Function, x: np.ndarray, epsilon: float, tolerance: float
     least, remembered, idle = here.error, 0, 0
     while least > tolerance and steps.left and idle < _STEPS_WITHOUT_GAIN:
         there = _search(function, here, direction(here.gradient, here.curvature, moves, changes, remembered))
-        move, change = there.x - here.x, there.gradient - here.gradient
-        if (product := move @ change) > 0:
-            root = np.sqrt(product)
-            moves[remembered % _MEMORY], changes[remembered % _MEMORY] = move / root, change / root
+        row = remembered % _MEMORY
+        if remember(here.x, there.x, here.gradient, there.gradient, moves[row], changes[row]):
             remembered += 1
         elif remembered:
             remembered = 0

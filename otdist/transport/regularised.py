@@ -18,6 +18,8 @@ _STAGE_FACTOR = 4.0
 _STAGE_TOLERANCE = 1e-2
 # The kernels' exponential stops just short of this, even for a forbidden pair.
 _NO_MASS = 2.0**-890
+# A step in proportion to a smaller weight would throw its potential far away, unnoticed by the value.
+_LEAST_MASS = 1e-10
 _NO_PLAN = np.empty((0, 0))
 
 
@@ -96,7 +98,8 @@ class Entropy(Dual):
         sums, _ = self.sums(x)
         value = self.epsilon * (sums[: self.rows].sum() - 1) - self.weights @ x
         noise = NOISE * (self.epsilon + self.weights @ np.abs(x))
-        return Slope(x, value, noise, sums - self.weights, np.maximum(sums, self.weights) / self.epsilon)
+        curvature = (np.maximum(sums, self.weights) + _LEAST_MASS) / self.epsilon
+        return Slope(x, value, noise, sums - self.weights, curvature)
 
     def tidy(self, plan: np.ndarray) -> np.ndarray:
         plan = plan[:, : self.columns]
@@ -106,6 +109,10 @@ class Entropy(Dual):
         x = super().start(g)
         x[: self.rows] += self.epsilon * np.log(self.problem.a / self.sums(x)[0][: self.rows])
         return x
+
+    def swept(self, g: np.ndarray) -> np.ndarray:
+        """g after a sweep of Sinkhorn's, which settles even the points too light to show in the marginal error."""
+        return g + self.epsilon * np.log(self.problem.b / self.sums(self.start(g))[0][self.rows :])
 
 
 class Squared(Dual):
@@ -127,7 +134,7 @@ class Squared(Dual):
 
     def slope(self, x: np.ndarray, sums: np.ndarray, squares: float, counts: np.ndarray) -> Slope:
         """From a plan's marginals, its sum of squares, and how many pairs carry each marginal."""
-        value, noise = self.epsilon / 2 * squares - self.weights @ x, NOISE * self.weights @ np.abs(x)
+        value, noise = self.epsilon / 2 * squares - self.weights @ x, NOISE * (self.weights @ np.abs(x))
         return Slope(x, value, noise, sums - self.weights, np.maximum(counts, 1) / self.epsilon)
 
     def tidy(self, plan: np.ndarray) -> Any:

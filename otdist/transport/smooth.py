@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..kernels.cpu.plans import fill_rows, list_pairs, listed_sums
+from ..kernels.cpu.plans import fill_rows, largest_rise, list_pairs, listed_sums
 from .held import Solution, Steps, c_transform
 from .lbfgs import Slope, minimise
 from .regularised import NOISE, Dual, Squared
@@ -43,7 +43,7 @@ class Screen:
         length = int(self._pairs[0][-1])
         self._visits += length
         work = _PRICE_OF_A_VISIT * self._visits / self.costs.size
-        if work < 16 and (f - self._f).max() + (g - self._g).max() <= self._margin:
+        if work < 16 and largest_rise(f, self._f) + largest_rise(g, self._g) <= self._margin:
             return False
         self._margin *= 1.5 if work < 1 else 0.5 if work > 2 else 1
         self._list(f, g)
@@ -58,7 +58,7 @@ class Screen:
     def sums(self, f: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
         """The plan's two marginals, its sum of squares, and how many pairs carry each marginal."""
         self._refresh(f, g)
-        sums, counts = np.zeros((2, len(f) + len(g)))
+        sums, counts = np.zeros(len(f) + len(g)), np.zeros(len(f) + len(g))
         squares = listed_sums(*self._pairs, f, g, sums, counts)
         return sums / self.gamma, squares / self.gamma / self.gamma, counts
 

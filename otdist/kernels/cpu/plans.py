@@ -56,14 +56,22 @@ def list_pairs(
     costs: np.ndarray,
 ) -> None:
     """List the pairs whose cost is at most `margin` above f + g."""
-    count = 0
+    count = np.uint64(0)
     for i in range(len(matrix)):
         row, limit = matrix[i], f[i] + margin
         for j in range(len(row)):
-            if row[j] - g[j] <= limit:
-                columns[count], costs[count] = j, row[j]
-                count += 1
+            # Written at once and kept by counting, since a branch here would often be mispredicted.
+            columns[count], costs[count] = j, row[j]
+            count += np.uint64(row[j] - g[j] <= limit)
         starts[i + 1] = count
+
+
+@kernel
+def largest_rise(now: np.ndarray, before: np.ndarray) -> float:
+    rise = -np.inf
+    for k in range(len(now)):
+        rise = max(rise, now[k] - before[k])
+    return rise
 
 
 @kernel
@@ -100,6 +108,14 @@ def _below(columns: np.ndarray, costs: np.ndarray, g: np.ndarray, level: float) 
     return count, excess
 
 
+@inline
+def _least(columns: np.ndarray, costs: np.ndarray, g: np.ndarray) -> float:
+    least = np.inf
+    for k in range(len(costs)):
+        least = min(least, costs[k] - g[columns[k]])
+    return least
+
+
 @kernel
 def fill_rows(
     starts: np.ndarray,
@@ -117,15 +133,17 @@ def fill_rows(
         own, prices = columns[starts[i] : starts[i + 1]], costs[starts[i] : starts[i + 1]]
         count, excess = _below(own, prices, g, f[i])
         if not count:
-            f[i] = np.inf
-            for k in range(len(own)):
-                f[i] = min(f[i], prices[k] - g[own[k]])
+            f[i] = _least(own, prices, g)
             count, excess = _below(own, prices, g, f[i])
         may_grow = True
         while count:
-            f[i] += (wanted[i] - excess) / count
-            before = count
+            step, before = (wanted[i] - excess) / count, count
+            f[i] += step
             count, excess = _below(own, prices, g, f[i])
-            if count == before or (count > before and not may_grow):
+            lost_digits = abs(step) > 1e3 * (abs(f[i]) + wanted[i])
+            if not lost_digits and (count == before or (count > before and not may_grow)):
                 break
             may_grow = False
+        if not count:
+            # What is wanted is lost in rounding. The row must stay on the next list all the same.
+            f[i] = _least(own, prices, g)

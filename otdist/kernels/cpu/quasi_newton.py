@@ -1,4 +1,4 @@
-"""The direction of L-BFGS."""
+"""The memory and the direction of L-BFGS."""
 
 import numpy as np
 
@@ -20,13 +20,29 @@ def _add(x: np.ndarray, factor: float, y: np.ndarray) -> None:
 
 
 @summing
+def remember(
+    x: np.ndarray,
+    next_x: np.ndarray,
+    gradient: np.ndarray,
+    next_gradient: np.ndarray,
+    move: np.ndarray,
+    change: np.ndarray,
+) -> bool:
+    """Write a step's move and change of gradient, scaled so that their product is 1. False if it is not positive."""
+    for k in range(len(x)):
+        move[k], change[k] = next_x[k] - x[k], next_gradient[k] - gradient[k]
+    product = _dot(move, change)
+    scale = 1 / np.sqrt(product)
+    for k in range(len(x)):
+        move[k], change[k] = scale * move[k], scale * change[k]
+    return product > 0
+
+
+@summing
 def direction(
     gradient: np.ndarray, curvature: np.ndarray, moves: np.ndarray, changes: np.ndarray, steps: int
 ) -> np.ndarray:
-    """Nocedal's two loops, from the diagonal `curvature`.
-
-    Step k's move and change of gradient are in row k modulo the memory, scaled so that their product is 1.
-    """
+    """Nocedal's two loops, from the diagonal `curvature`. Step k is remembered in row k modulo the memory."""
     way, memory = np.zeros(len(gradient)), len(moves)
     _add(way, -1.0, gradient)
     weights, oldest = np.empty(memory), max(0, steps - memory)
