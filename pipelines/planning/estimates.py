@@ -108,7 +108,7 @@ def cluster(settings: "ClusterSettings") -> Plan:
     table = _measure(settings.tables, settings.read_options())
     values = table.rows * table.dimensions(settings.features, settings.exclude)
     # A table that the driver can hold is read once for the whole fit.
-    fewest, most = (3, 3) if values <= _HELD_VALUES else (10, 30)
+    fewest, most = (3, 3) if values <= _HELD_VALUES else (12, 25)
     filtering, scores = bool(settings.where), 16 * min(table.rows * settings.clusters, 2**22)
     return _plan(
         [table],

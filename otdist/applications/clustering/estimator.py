@@ -39,7 +39,9 @@ class SinkhornKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
         self.result_ = result = sinkhorn_kmeans(
             validate_data(self, X, dtype=_FLOATS),
             self.n_clusters,
-            seed=state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31),
+            seed=int(state)
+            if isinstance(state, int | np.integer)
+            else check_random_state(state).randint(2**31),
             assign=self.assign,
             epsilon=self.epsilon,
             starts=self.n_init,

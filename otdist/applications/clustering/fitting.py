@@ -25,6 +25,8 @@ _SWEEPS_A_PLAN = 2000
 _SWEEPS_BEFORE_ASSIGNING = 10
 _ASSIGNED_PAIRS = 2**23
 _STEPS_ON_EVERY_ROW = 3
+# A step on every row takes several passes, so another follows only a gain of this many times the tolerance.
+_WORTH_MORE_PASSES = 50
 _LEAST_EPSILON = 1e-9
 
 
@@ -90,13 +92,13 @@ class Fitter:
 
     def finish(self, fit: Fit, epsilon: float, tolerance: float) -> tuple[Plan, int]:
         """The plan from every row to the final centroids, and the steps taken in all."""
-        steps = fit.steps
+        steps, g = fit.steps, fit.plan.point.g
         if self.is_sampled:
             fit = _descend(
-                self.whole, fit.centroids, fit.plan.point.g, epsilon, tolerance, _STEPS_ON_EVERY_ROW
+                self.whole, fit.centroids, g, epsilon, _WORTH_MORE_PASSES * tolerance, _STEPS_ON_EVERY_ROW
             )
             steps += fit.steps
-        if fit.settled and fit.plan.point.error <= MARGINAL_TOLERANCE:
+        elif fit.settled and fit.plan.point.error <= MARGINAL_TOLERANCE:
             return fit.plan, steps
         return _solve(self.whole, fit.centroids, fit.plan.point.g, epsilon, MARGINAL_TOLERANCE), steps
 

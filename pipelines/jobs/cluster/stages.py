@@ -49,7 +49,7 @@ def cluster(settings: ClusterSettings, run: Run) -> Summary:
     )
     run.stage(write_centroids, means, output)
 
-    result = {
+    result: dict[str, Any] = {
         "inertia": found.inertia,
         "converged": found.converged,
         "epsilon": found.epsilon,
