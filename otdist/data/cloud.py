@@ -80,7 +80,7 @@ class Label:
     roles: tuple[str, str]
     names: tuple[str, ...] | None
 
-    def check(self, x: np.ndarray, start: int) -> None:
+    def check(self, x: Any, start: int) -> None:
         require_finite(x, start, self.roles[0], self.names)
 
     def checked(self, blocks: Any) -> Iterator[tuple[int, np.ndarray, np.ndarray | None]]:

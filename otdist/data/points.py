@@ -44,6 +44,11 @@ class DaskSource(ArraySource):
 class CupySource(ArraySource):
     """A CuPy array. Kernels on the GPU read it where it lies; other steps fetch a piece at a time."""
 
+    def __init__(self, array: Any, chunk_rows: int) -> None:
+        super().__init__(array, chunk_rows)
+        # The caller's stream may still be writing it, and other threads' streams would not wait.
+        array.device.synchronize()
+
     def _to_numpy(self, piece: Any) -> np.ndarray:
         return piece.get()
 

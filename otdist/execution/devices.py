@@ -8,7 +8,7 @@ from threading import BoundedSemaphore
 from typing import Any, NamedTuple
 
 from ..errors import InputError
-from ..kernels.gpu.runtime import cupy
+from ..kernels.gpu.runtime import cupy, current_gpu, properties
 
 DEVICES = ("cpu", "cuda", "auto")
 
@@ -30,7 +30,9 @@ def gpu_fault() -> str | None:
     try:
         return None if cupy().cuda.runtime.getDeviceCount() else "it sees no GPU"
     except ImportError as error:
-        return f"it cannot import CuPy ({str(error).strip().splitlines()[0]}); install otdist with its `gpu` extra"
+        # CuPy frames its own message in rules, and ends it with the cause.
+        cause = str(error).strip("= \n").rpartition("\n")[2].strip()
+        return f"it cannot import CuPy ({cause}); install otdist with its `gpu` extra"
     except RuntimeError as error:
         return f"CUDA does not start there ({error})"
 
@@ -57,16 +59,20 @@ def on_gpu() -> bool:
     return _in_use.get()
 
 
-def place_task(device: str, function: Callable, *arguments: Any) -> Placed:
+def place_task(device: str, gpu: int | None, function: Callable, *arguments: Any) -> Placed:
+    """`gpu` is the caller's current one, which a pool's threads do not inherit; None on a worker."""
     if not takes_gpu(device):
         return Placed(function(*arguments), None)
-    with _turns:
+    cuda = cupy().cuda
+    with _turns, cuda.Device(current_gpu() if gpu is None else gpu):
         token = _in_use.set(True)
         try:
-            runtime = cupy().cuda.runtime
-            return Placed(
-                function(*arguments), runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
-            )
+            return Placed(function(*arguments), properties(current_gpu())["name"].decode())
+        except cuda.memory.OutOfMemoryError as error:
+            raise InputError(
+                f"The GPU's memory is too small ({error}). Free some, lower OTDIST_GPU_CACHE_MB, or, "
+                "for a sliced distance, use method='cells'"
+            ) from None
         finally:
             _in_use.reset(token)
 

@@ -15,7 +15,7 @@ from ..data.points import CupySource
 from ..data.source import DerivedSource, Source
 from ..errors import InputError
 from ..kernels.gpu.block import DeviceBlock
-from ..kernels.gpu.runtime import cupy
+from ..kernels.gpu.runtime import cupy, current_gpu, properties
 
 _BLOCK_ROWS, _BLOCK_VALUES = 2**22, 2**26
 _BYTES_A_BLOCK_ROW = 2**13
@@ -47,8 +47,12 @@ def _forget(token: str) -> None:
             _resident.pop(key, None)
 
 
+def _memory() -> int:
+    return properties(current_gpu())["totalGlobalMem"]
+
+
 def block_length(source: Source) -> int:
-    affordable = cupy().cuda.runtime.memGetInfo()[1] // (4 * _BYTES_A_BLOCK_ROW)
+    affordable = _memory() // (4 * _BYTES_A_BLOCK_ROW)
     return max(1, min(_BLOCK_ROWS, _BLOCK_VALUES // source.width, affordable))
 
 
@@ -58,6 +62,11 @@ def device_blocks(
     """Rows `start` to `stop`, of a `source` that begins at row `first`. With a `token` they may be kept."""
     spans = [(at, min(at + size, stop)) for at in range(start, stop, size)]
     if isinstance(source, CupySource):
+        if (gpu := source.array.device.id) != current_gpu():
+            raise InputError(
+                f"An array lies on GPU {gpu}, but the current one is {current_gpu()}; "
+                f"put all arrays on one, and make the call inside `with cupy.cuda.Device({gpu}):`"
+            )
         for low, high in spans:
             part = source.array[low - first : high - first]
             yield DeviceBlock(part if part.dtype in (np.float32, np.float64) else part.astype(np.float64))
@@ -73,7 +82,7 @@ def device_blocks(
 def _fetch(source: Source, first: int, key: Key) -> Callable[[], DeviceBlock]:
     """Start a block on its way. Calling the result waits for it."""
     with _lock:
-        if (kept := _resident.pop(key, None)) is not None:
+        if (kept := _resident.pop(key, None)) is not None and kept.array.device.id == current_gpu():
             _resident[key] = kept
             return lambda: kept
     staged, by_column = _pinned(source, key[1] - first, key[2] - first)
@@ -125,7 +134,7 @@ def _keep(key: Key, block: DeviceBlock) -> None:
 
 def _budget() -> int:
     if not (setting := os.environ.get("OTDIST_GPU_CACHE_MB")):
-        return cupy().cuda.runtime.memGetInfo()[1] // 3
+        return _memory() // 3
     if not setting.isdecimal():
         raise InputError(f"OTDIST_GPU_CACHE_MB must be a whole number from 0, not {setting!r}")
     return int(setting) * 10**6

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..arguments import one_of
 from ..errors import InputError
+from ..kernels.gpu.runtime import current_gpu
 from .allocator import reuse_freed_memory
 from .devices import DEVICES, gpu_fault, place_task, received, takes_gpu
 from .preflight import BUILD, check_once, check_workers, require_build
@@ -82,6 +83,7 @@ class Executor:
             check_once(client)
             if device == "cuda":
                 check_workers(client, sights=[_lacks_gpu])
+        self._gpu = current_gpu() if client is None and self.device == "cuda" else None
         reuse_freed_memory()
 
     def local(self) -> "Executor":
@@ -120,9 +122,8 @@ class Executor:
         one, which it learns from `devices.on_gpu`.
         """
         if gpu and self.device != "cpu":
-            with closing(
-                self.map(stage, partial(place_task, self.device, function), state, arguments, alone)
-            ) as placed:
+            task = partial(place_task, self.device, self._gpu, function)
+            with closing(self.map(stage, task, state, arguments, alone)) as placed:
                 yield from map(received, placed)
             return
         threads = self.threads

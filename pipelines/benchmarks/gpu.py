@@ -40,6 +40,7 @@ class Stage:
         """The median seconds of three calls after a first, and the last result."""
         seconds = []
         for _ in range(4):
+            result = None  # Two of them may not fit.
             cupy().cuda.get_current_stream().synchronize()
             start = time.perf_counter()
             result = work()

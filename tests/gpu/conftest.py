@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from otdist.execution import devices, residence
@@ -16,13 +17,24 @@ def host_build(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("HOST_KERNELS", str(folder))
     monkeypatch.syspath_prepend(Path(__file__).with_name("host"))
     real = {name: sys.modules.pop(name) for name in ("cupy", "cupyx") if name in sys.modules}
-    runtime.kernels.cache_clear()
+    _forget_cupy()
     yield runtime.cupy()
     for name in "cupy", "cupyx":
         sys.modules.pop(name, None)
     sys.modules.update(real)
+    _forget_cupy()
+
+
+def _forget_cupy():
     runtime.kernels.cache_clear()
+    runtime.properties.cache_clear()
     residence._resident.clear()
+
+
+@pytest.fixture
+def rng():
+    """Fresh for each test, so that a device meets the very numbers that the host build has passed on."""
+    return np.random.default_rng(0)
 
 
 @pytest.fixture(params=["host", pytest.param("device", marks=pytest.mark.gpu)])
@@ -30,5 +42,6 @@ def cp(request):
     if request.param == "host":
         return request.getfixturevalue("host_build")
     if fault := devices.gpu_fault():
-        pytest.skip(f"no GPU: {fault}")
+        # Someone who asks for these tests alone must not take their skipping for a pass.
+        (pytest.fail if request.config.option.markexpr == "gpu" else pytest.skip)(f"no GPU: {fault}")
     return runtime.cupy()

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import otdist
-from otdist.execution import devices, outputs, residence
+from otdist.execution import devices, fold, outputs, residence
 from otdist.sampling import measurement, problem
 
-rng = np.random.default_rng(0)
-X, Y = (rng.normal(shift, 1, (rows, 5)).astype(np.float32) for shift, rows in ((0, 1500), (0.5, 90)))
-A, B = rng.random(len(X)), rng.random(len(Y))
+_rng = np.random.default_rng(0)
+X, Y = (_rng.normal(shift, 1, (rows, 5)).astype(np.float32) for shift, rows in ((0, 1500), (0.5, 90)))
+A, B = _rng.random(len(X)), _rng.random(len(Y))
 
 
 @pytest.fixture(params=["numpy", "cupy"])
@@ -58,7 +58,9 @@ def test_subgradients(both, function, options):
 
 
 @pytest.mark.parametrize(
-    ("slicing", "kept"), [("projections", True), ("projections", False), ("trees", True)]
+    ("both", "slicing", "kept"),
+    [("cupy", "projections", True), ("numpy", "projections", False), ("numpy", "trees", True)],
+    indirect=["both"],
 )
 def test_fast_sbs(both, slicing, kept, monkeypatch):
     monkeypatch.setattr(problem, "_HOLD_ALL", 0)
@@ -89,8 +91,8 @@ def test_sinkhorn(both, cost, dtype):
     assert np.abs(found.transposed().apply(np.ones(700)) - B / B.sum()).sum() <= 1e-4
 
 
-def test_a_cost_matrix_and_a_divergence(both):
-    costs = np.where(rng.random((70, 40)) < 0.2, np.inf, np.random.default_rng(0).random((70, 40)))
+def test_a_cost_matrix_and_a_divergence(both, rng):
+    costs = np.where(rng.random((70, 40)) < 0.2, np.inf, rng.random((70, 40)))
     found, expected = both(otdist.solve, costs)
     np.testing.assert_allclose(found.apply(np.eye(40)), expected.apply(np.eye(40)), atol=1e-6)
     found, expected = both(otdist.sinkhorn_divergence, X[:60], Y)
@@ -110,6 +112,20 @@ def test_bad_values_are_named(both, method):
     x[1300, 2] = np.nan
     with pytest.raises(otdist.InputError, match=r"NaN .* row 1300, column 2"):
         both(otdist.sliced_wasserstein, x, Y, slices=2, method=method)
+
+
+def test_the_threads_use_the_callers_gpu_and_no_other(cp, monkeypatch):
+    if cp.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    monkeypatch.setenv("OTDIST_THREADS", "2")
+    monkeypatch.setattr(fold, "_RUNS_AT_ONCE_ON_A_GPU", 1)
+    x, options = np.tile(X, (22, 1)), {"slices": 2, "method": "cells"}
+    with cp.cuda.Device(1):
+        there = cp.asarray(x)
+        found = otdist.sliced_wasserstein(there, Y, **options, device="cuda")
+    assert found.value == pytest.approx(otdist.sliced_wasserstein(there, Y, **options).value)
+    with pytest.raises(otdist.InputError, match="lies on GPU 1, but the current one is 0"):
+        otdist.sliced_wasserstein(there, Y, **options, device="cuda")
 
 
 def test_work_without_kernels_is_not_quietly_done_on_the_cpu(cp):

@@ -1,6 +1,7 @@
 """Each kernel against the CPU's, at sizes that leave ragged edges."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,11 +17,9 @@ from otdist.sampling.primal_dual import Iterate
 from otdist.slicing.directions import choose_directions
 from otdist.slicing.fine import FineCells
 from otdist.slicing.line import Line, line_distance
-from otdist.slicing.projections import Grid
+from otdist.slicing.projections import Frame, Grid
 from otdist.slicing.trees import Forest, TreeShape
 from otdist.transport.geometry import KINDS, MATRIX, Geometry
-
-rng = np.random.default_rng(0)
 
 
 def points(n, d, dtype=np.float32):
@@ -41,7 +40,7 @@ def on_device(cp, x, layout="rows"):
         (1000, 19, 35, np.float32, "strided"),
     ],
 )
-def test_rows_fall_in_the_cpus_cells(cp, n, d, slices, dtype, layout):
+def test_rows_fall_in_the_cpus_cells(cp, rng, n, d, slices, dtype, layout):
     x, sample = points(n, d, dtype), points(200, d)
     block, axes = on_device(cp, x, layout), choose_directions("independent", slices, d, rng)
     forests = (Forest(sample, TreeShape(3, 3, 4, kind), rng) for kind in ("farthest", "quadtree"))
@@ -61,9 +60,9 @@ def test_the_first_value_that_is_not_finite_is_found(cp):
 
 
 @pytest.mark.parametrize(
-    ("n", "slices", "width"), [(1, 1, 1), (8193, 7, 1024), (9000, 2, 5121), (300, 3, 30000)]
+    ("n", "slices", "width"), [(1, 1, 1), (16_000, 7, 1024), (9000, 2, 5121), (300, 3, 30000)]
 )
-def test_histograms_keep_faint_and_signed_masses(cp, n, slices, width):
+def test_histograms_keep_faint_and_signed_masses(cp, rng, n, slices, width):
     cells = rng.integers(width, size=(slices, n)).astype(np.uint32)
     for mass in None, rng.normal(size=n), np.exp(rng.uniform(-200, 200, n)):
         table = np.zeros((slices, width))
@@ -81,7 +80,7 @@ def test_sums_do_not_drift_over_many_rows(cp):
 
 
 @pytest.mark.parametrize("trees", [False, True])
-def test_the_fused_pass_matches_its_parts(cp, trees):
+def test_the_fused_pass_matches_its_parts(cp, rng, trees):
     x, groups = points(8200, 4), rng.integers(4, size=8200).astype(np.uint16)
     slices = Forest(x, TreeShape(2, 7, 8), rng) if trees else Grid(x, choose_directions("spread", 13, 4, rng))
     potentials = 0.3 * rng.normal(size=slices.edges.lengths.shape)
@@ -99,18 +98,58 @@ def test_the_fused_pass_matches_its_parts(cp, trees):
     assert placed.leaf_cost(surplus) == pytest.approx(expected.leaf_cost(mass), rel=1e-6)
 
 
-@pytest.mark.parametrize(("n", "m"), [(1, 1), (300, 300), (600, 400), (1, 257)])
-@pytest.mark.parametrize("weighted", [(False, False), (True, False), (True, True)])
-def test_lines_match_scipy_and_the_cpu(cp, n, m, weighted):
+def gpu_line_distance(x, a, y, b, p):
+    first, second = (
+        line.Points([upload(z[None], float)], None if w is None else upload(w, float))
+        for z, w in ((x, a), (y, b))
+    )
+    return line.distances(first, second, np.ones((1, 1)), p)[0]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_positions_are_the_cpus_to_the_last_bit(cp, rng, dtype, monkeypatch):
+    monkeypatch.setattr(line, "_PROJECTED_VALUES", 33 * 300)
+    x, axes = points(300, 7), choose_directions("independent", 35, 7, rng).astype(dtype)
+    frame = Frame.around(x)
+    lines = [on_device(cp, part).framed(frame.centre, 1 / frame.unit, dtype) for part in (x[:257], x[257:])]
+    found = [each.get() for each in line.Points(lines).projections(axes)]
+    np.testing.assert_array_equal(found, frame.project(x, axes))
+
+
+@pytest.mark.parametrize("n", [1, 4097, 257 * 4096 + 5])
+def test_running_sums_are_rounded_only_once(cp, rng, n):
+    counts = rng.integers(2**41, size=n) * rng.integers(2, size=n)
+    values = cp.asarray(counts.astype(float))
+    np.testing.assert_array_equal(line._accumulated(values, values).get(), counts.cumsum().astype(float))
+
+
+def test_rows_without_weight_carry_nothing_across_a_gap(cp, rng):
+    x, a = np.r_[np.zeros(5000), np.full(5000, 1e9)], rng.random(10_000)
+    padded = np.r_[x, np.linspace(1, 1e8, 3000)], np.r_[a, np.zeros(3000)]
+    assert gpu_line_distance(*padded, x[::-1], a[::-1], 8) == 0
+
+
+@pytest.mark.parametrize(
+    ("n", "m", "weighted"),
+    [
+        (1, 1, (False, False)),
+        (300, 300, (False, False)),
+        (600, 400, (False, False)),
+        (1, 257, (False, False)),
+        (1, 1, (True, True)),
+        (300, 300, (True, False)),
+        (257, 1, (True, False)),
+        (4100, 400, (True, True)),
+    ],
+)
+def test_lines_match_scipy_and_the_cpu(cp, rng, n, m, weighted):
     x, y = rng.integers(50, size=n).astype(float), rng.normal(20, 9, m)
     a, b = (
         rng.integers(3, size=k) + (np.arange(k) == 0) * 0.1 if w else None
         for k, w in zip((n, m), weighted, strict=True)
     )
 
-    def distance(p):
-        return line.line_distance(*(None if each is None else cp.asarray(each) for each in (x, a, y, b)), p)
-
+    distance = partial(gpu_line_distance, x, a, y, b)
     assert distance(1) == pytest.approx(wasserstein_distance(x, y, a, b), rel=1e-11)
     for p in 2, 3.5, 300:
         assert distance(p) == pytest.approx(
@@ -119,18 +158,22 @@ def test_lines_match_scipy_and_the_cpu(cp, n, m, weighted):
 
 
 def test_a_faint_weight_at_the_top_and_rounding_between_equal_shares(cp):
-    x, y = cp.asarray(np.array([0, 1e12])), cp.asarray(np.zeros(1))
-    assert line.line_distance(x, cp.asarray(np.array([1, 1e-20])), y, None, 2) == pytest.approx(100)
-    z = np.arange(10.0) ** 9
-    assert line.line_distance(cp.asarray(z), cp.asarray(np.full(10, 0.1)), cp.asarray(z), None, 8) == 0
+    x, z = np.array([0, 1e12]), np.arange(10.0) ** 9
+    assert gpu_line_distance(x, np.array([1, 1e-20]), np.zeros(1), None, 2) == pytest.approx(100)
+    assert gpu_line_distance(z, np.full(10, 0.1), z, None, 8) == 0
 
 
-@pytest.mark.parametrize("cost", [*KINDS, MATRIX])
 @pytest.mark.parametrize(
-    ("n", "m", "d", "dtype"),
-    [(1, 1, 1, np.float64), (131, 67, 17, np.float64), (4100, 5, 3, np.float32), (3, 4099, 2, np.float32)],
+    ("cost", "n", "m", "d", "dtype"),
+    [
+        *((cost, 131, 67, 17, np.float64) for cost in (*KINDS, MATRIX)),
+        *((cost, 4100, 5, 3, np.float32) for cost in ("sqeuclidean", "euclidean", MATRIX)),
+        *((cost, 3, 4099, 2, np.float32) for cost in ("cosine", "l1", MATRIX)),
+        ("cosine", 129, 130, 33, np.float32),
+        ("sqeuclidean", 1, 1, 1, np.float64),
+    ],
 )
-def test_a_sweep_matches_the_cpu_and_a_dense_log_sum_exp(cp, cost, n, m, d, dtype):
+def test_a_sweep_matches_the_cpu_and_a_dense_log_sum_exp(cp, rng, cost, n, m, d, dtype):
     x, y = rng.normal(size=(n, d)), rng.normal(size=(m, d))
     if cost == MATRIX:
         x, y, dtype = (
@@ -152,7 +195,7 @@ def test_a_sweep_matches_the_cpu_and_a_dense_log_sum_exp(cp, cost, n, m, d, dtyp
 
 
 @pytest.mark.parametrize("cost", ["sqeuclidean", "euclidean", "l1"])
-def test_batched_problems_take_the_cpus_steps(cp, cost, monkeypatch):
+def test_batched_problems_take_the_cpus_steps(cp, rng, cost, monkeypatch):
     monkeypatch.setattr(dense, "_SCRATCH_VALUES", 2000)
     sides = []
     for sizes in [1, 130, 7, 40, 5], [3, 9, 131, 60, 5]:

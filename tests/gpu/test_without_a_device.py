@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from otdist.data.source import MemorySource
 from otdist.execution import devices, residence
 from otdist.execution.fold import Rows
 from otdist.execution.tasks import Executor
-from otdist.kernels.gpu import runtime
+from otdist.kernels.gpu import runtime, softmin
 
 ROOT = Path(__file__).parents[2]
 FLOATS = np.float32, np.float64
@@ -35,7 +36,10 @@ needs_no_gpu = pytest.mark.skipif(not devices.gpu_fault(), reason="this machine 
 @pytest.mark.parametrize("file", sorted(path.stem for path in Path(runtime.__file__).parent.glob("*.cu")))
 def test_every_kernel_compiles(file, architecture):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is not built for this platform")
-    options = [each.encode() for each in (*runtime.OPTIONS, f"--gpu-architecture={architecture}")]
+    # CuPy adds -ftz to every compilation.
+    options = [
+        each.encode() for each in (*runtime.OPTIONS, "-ftz=true", f"--gpu-architecture={architecture}")
+    ]
     for defines in BUILDS[file]:
         _, program = nvrtc.nvrtcCreateProgram(
             runtime.source(file, **defines).encode(), b"kernels.cu", 0, [], []
@@ -91,6 +95,35 @@ def test_a_cupy_array_is_read_where_it_lies(host_build):
     ) == [True]
 
 
+def test_an_array_that_a_stream_is_still_writing_is_waited_for(host_build):
+    x = host_build.zeros(X.shape, float)
+    host_build.unfinished.append(lambda: np.copyto(x._values, X))
+    assert otdist.sliced_wasserstein(x, X, slices=2, device="cuda").value == 0
+
+
+def test_running_out_of_memory_says_what_to_do(host_build, monkeypatch):
+    monkeypatch.setattr(host_build, "MEMORY", 2**16)
+    with pytest.raises(otdist.InputError, match=r"Out of memory .* method='cells'"):
+        otdist.sliced_wasserstein(X[:100], X[:100], device="cuda")
+
+
+def test_a_broken_cupy_is_reported_by_its_cause(tmp_path, monkeypatch):
+    message = "\n======\nFailed to import CuPy.\n\nOriginal error:\n  ImportError: no libcuda\n======\n"
+    (tmp_path / "cupy.py").write_text(f"raise ImportError({message!r})")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    assert "(ImportError: no libcuda)" in devices.gpu_fault()
+
+
+def test_a_sweeps_columns_stay_on_the_device_while_they_live(host_build):
+    y = X.copy()
+    lines = weakref.ref(softmin._as_lines(y, 999))
+    assert softmin._as_lines(y, 999) is lines()
+    np.testing.assert_array_equal(lines().get(), X[:999].T)
+    del y
+    assert lines() is None
+
+
 def test_each_worker_chooses_for_itself(host_build, start_cluster, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(host_build.__file__).parent), prepend=os.pathsep)
     x, options = np.tile(X, (140, 1)), {"slices": 2, "method": "cells", "device": "auto"}
@@ -127,7 +160,8 @@ import importlib.machinery, sys
 find = importlib.machinery.PathFinder.find_spec
 absent = "dask distributed fsspec jinja2 locket matplotlib ot pandas platformdirs psutil pyarrow pydantic"
 absent += " threadpoolctl xxhash zarr"
-importlib.machinery.PathFinder.find_spec = lambda name, *rest: None if name in absent.split() else find(name, *rest)
+hiding = lambda name, *rest: None if name in absent.split() else find(name, *rest)
+importlib.machinery.PathFinder.find_spec = classmethod(lambda _, *given: hiding(*given))
 import otdist, pipelines.benchmarks.gpu, pytest
 otdist.fast_sbs, otdist.sinkhorn_minibatch, otdist.sliced_subgradient, otdist.tree_sliced_wasserstein
 sys.exit(pytest.main(["-m", "gpu", "--collect-only", "-p", "no:cacheprovider"]))

@@ -1,25 +1,6 @@
 // Find each row's cell on projections and trees. Products are added in the CPU's order, so cells are the CPU's.
 
-#define AT_ONCE 16
 #define LEVELS 7
-
-// `axes` holds groups of AT_ONCE directions, each group as one line a column.
-__device__ __forceinline__ void project(
-    const float* __restrict__ lines, i64 n, int d, i64 i, const float* __restrict__ axes, float* z) {
-    for (int j = 0; j < AT_ONCE; j++) z[j] = 0;
-    for (int k = 0; k < d; k++) {
-        float value = lines[k * n + i];
-        const float4* factors = (const float4*)(axes + k * AT_ONCE);
-#pragma unroll
-        for (int j = 0; j < AT_ONCE; j += 4) {
-            float4 four = factors[j / 4];
-            z[j] = fmaf(value, four.x, z[j]);
-            z[j + 1] = fmaf(value, four.y, z[j + 1]);
-            z[j + 2] = fmaf(value, four.z, z[j + 2]);
-            z[j + 3] = fmaf(value, four.w, z[j + 3]);
-        }
-    }
-}
 
 // `limits` holds each slice's low end, high end and bins a unit.
 extern "C" __global__ void locate(

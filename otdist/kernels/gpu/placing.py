@@ -1,18 +1,20 @@
 """Place rows on projections and trees. Arguments are as for the CPU's kernels, and results stay on the device."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from .block import DeviceBlock
 from .runtime import Array, cupy, kernels, upload
 
-_AXES_AT_ONCE = 16
+AXES_AT_ONCE = 16
 
 
-def _grouped(axes: np.ndarray) -> Array:
-    padded = np.pad(axes, [(0, -len(axes) % _AXES_AT_ONCE), (0, 0)])
-    return upload(padded.reshape(-1, _AXES_AT_ONCE, axes.shape[1]).transpose(0, 2, 1), np.float32)
+def grouped(axes: np.ndarray, dtype: Any = np.float32) -> Array:
+    """Directions as the kernels take them: in groups, each of which is one line a column."""
+    padded = np.pad(axes, [(0, -len(axes) % AXES_AT_ONCE), (0, 0)])
+    return upload(padded.reshape(-1, AXES_AT_ONCE, axes.shape[1]).transpose(0, 2, 1), dtype)
 
 
 def locate(
@@ -28,7 +30,7 @@ def locate(
     cells, leaf = cupy().empty((len(axes), len(x)), np.uint16), cupy().empty(len(x), np.float64)
     limits = upload(np.column_stack([low, high, (bins - 1) / (high - low).astype(np.float64)]), np.float32)
     rows = x.framed(centre, 1 / unit, np.float32), *x.shape
-    kernels("placing").each("locate", len(x), *rows, _grouped(axes), len(axes), limits, unit, cells, leaf)
+    kernels("placing").each("locate", len(x), *rows, grouped(axes), len(axes), limits, unit, cells, leaf)
     return cells, leaf
 
 
@@ -44,7 +46,7 @@ def fine_cells(
 ) -> Array:
     cells = cupy().empty((len(axes) + 1, len(x)), np.uint32)
     rows = x.framed(centre, scale, np.float32), *x.shape
-    layout = _grouped(axes), len(axes), upload(middles, np.float32), upload(densities, np.float32), resolution
+    layout = grouped(axes), len(axes), upload(middles, np.float32), upload(densities, np.float32), resolution
     offsets = None if labels is None else upload(labels, np.int32)
     kernels("placing").each("fine_cells", len(x), *rows, *layout, offsets, cells)
     return cells

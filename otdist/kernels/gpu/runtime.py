@@ -30,6 +30,17 @@ def cupy() -> Any:
     return import_module("cupy")
 
 
+def current_gpu() -> int:
+    """The number of this thread's device."""
+    return cupy().cuda.runtime.getDevice()
+
+
+@cache
+def properties(gpu: int) -> dict[str, Any]:
+    """Kept, because the driver is slow to gather them."""
+    return cupy().cuda.runtime.getDeviceProperties(gpu)
+
+
 def upload(values: Any, dtype: Any) -> Array:
     """A contiguous array on the device, from one that is there or on the host."""
     if not isinstance(values, cupy().ndarray):
@@ -58,7 +69,7 @@ class Kernels:
 
     def __init__(self, code: str, defines: dict[str, Any]) -> None:
         self._module, self._types = cupy().RawModule(code=code, options=OPTIONS), _TYPES | defines
-        declarations = re.findall(r"__global__ void (?:__launch_bounds__\(\w+\) )?(\w+)\(([^)]*)\)", code)
+        declarations = re.findall(r"__global__ void (?:__launch_bounds__\([^)]*\) )?(\w+)\(([^)]*)\)", code)
         self._parameters = {name: list(map(self._parameter, text.split(","))) for name, text in declarations}
 
     def _parameter(self, declaration: str) -> tuple[np.dtype, bool]:

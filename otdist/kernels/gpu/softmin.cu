@@ -44,15 +44,16 @@ __device__ __forceinline__ int within_tile(int thread, int k) { return 4 * threa
 
 __device__ __forceinline__ void fill(
     WORK (*tile)[SIDE], const WORK* __restrict__ lines, i64 count, i64 first, int d, int depth) {
-    for (int t = threadIdx.x; t < DEPTH * SIDE; t += THREADS) {
-        int k = t / SIDE, i = t % SIDE;
-        tile[k][i] = depth + k < d && first + i < count ? lines[(depth + k) * count + first + i] : 0;
-    }
+    constexpr int STEP = THREADS / SIDE;
+    int i = threadIdx.x % SIDE, top = threadIdx.x / SIDE, left = first + i < count ? d - depth - top : 0;
+    const WORK* point = lines + (depth + top) * count + first + i;
+#pragma unroll
+    for (int k = 0; k < DEPTH; k += STEP) tile[top + k][i] = k < left ? point[k * count] : 0;
 }
 
 // For each of `n` own points, the running sums over `span` of the `m` others, as parts[blockIdx.y][3][n].
 // Points are one line a coordinate. For MATRIX, the cost of (i, j) is own[i * own_step + j * other_step].
-extern "C" __global__ void __launch_bounds__(THREADS) partial_sums(
+extern "C" __global__ void __launch_bounds__(THREADS, 2) partial_sums(
     const WORK* __restrict__ own, i64 n, const WORK* __restrict__ other, i64 m, int d, i64 own_step,
     i64 other_step, const WORK* __restrict__ bias, int span, double* parts) {
     __shared__ __align__(16) WORK near[DEPTH][SIDE];
@@ -86,6 +87,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) partial_sums(
                 }
             }
         }
+        WORK biases[EACH_THREAD];
+#pragma unroll
+        for (int c = 0; c < EACH_THREAD; c++) {
+            i64 j = first + within_tile(across, c);
+            biases[c] = j < stop ? bias[j] : (WORK)-ENDLESS;
+        }
 #pragma unroll
         for (int r = 0; r < EACH_THREAD; r++) {
             i64 i = top_row + within_tile(down, r);
@@ -95,7 +102,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) partial_sums(
                 i64 j = first + within_tile(across, c);
                 WORK cost = KIND == DOT ? -pairs[r][c] : KIND == EUCLIDEAN ? sqrt(pairs[r][c]) : pairs[r][c];
                 if (KIND == MATRIX && i < n && j < stop) cost = own[i * own_step + j * other_step];
-                pairs[r][c] = j < stop ? bias[j] - cost : (WORK)-ENDLESS;
+                pairs[r][c] = biases[c] - cost;
                 highest = fmax(highest, pairs[r][c]);
             }
             running[r].raise(highest);

@@ -1,13 +1,18 @@
 """The Sinkhorn sweep. Arguments and results are those of the CPU's kernel, but for the rows."""
 
+import weakref
+
 import numpy as np
 
 from ..cpu.softmin import GIVEN
 from .block import DeviceBlock
-from .runtime import THREADS, Array, Kernels, cupy, kernels, upload
+from .runtime import THREADS, Array, Kernels, cupy, current_gpu, kernels, upload
 
 # A thread then adds a few hundred terms in float32, which keeps them accurate. The rest is added in float64.
 _SPAN = 4096
+
+_lines: dict[tuple[int, int], Array] = {}
+"""Columns on a GPU, by its number and the identity of their array on the host, for as long as that lives."""
 
 
 def sweep(
@@ -24,7 +29,7 @@ def sweep(
     """With a `length`, each row is first stretched to it."""
     (n, d), m, compiled = x.shape, len(column_mass), kernels("softmin", WORK=y.dtype, KIND=kind)
     rows = x.framed(centre, scale, y.dtype, length)
-    columns = rows if kind == GIVEN else upload(y[:m].T, y.dtype)
+    columns = rows if kind == GIVEN else _as_lines(y, m)
     column_bias, row_bias = upload(bias, y.dtype), cupy().empty(n, y.dtype)
     figures, heaviest = cupy().empty((2, n), np.float64), float(weights.max())
 
@@ -40,6 +45,17 @@ def sweep(
         column_mass += mass.get()
     log_sums, mean_logits = figures.get()
     return log_sums, mean_logits
+
+
+def _as_lines(y: np.ndarray, m: int) -> Array:
+    """Every sweep takes the same columns, and the host would need about as long to turn them as a sweep takes."""
+    if (key := (current_gpu(), id(y))) not in _lines:
+        lines = upload(upload(y[:m], y.dtype).T, y.dtype)
+        # Another thread may have another stream.
+        cupy().cuda.get_current_stream().synchronize()
+        _lines[key] = lines
+        weakref.finalize(y, _lines.pop, key, None)
+    return _lines[key]
 
 
 def _partial_sums(

@@ -5,11 +5,29 @@
 #define ROWS 16
 #define TILE 5120
 #define ROW(r) ((i64)blockIdx.x * (BLOCK * ROWS) + (r) * BLOCK + threadIdx.x)
+// Whether that row exists, in a form that takes one register for all of a thread's rows.
+#define HAS_ROW(r) ((r) * BLOCK < rows_from(ROW(0), n))
+
+__device__ __forceinline__ int rows_from(i64 row, i64 n) {
+    return (int)(n - row < BLOCK * ROWS ? n - row : BLOCK * ROWS);
+}
 
 union Tile {
     double values[TILE];
     int limbs[2][TILE];
+
+    __device__ __forceinline__ void add(int place, int high, int low) {
+        atomicAdd(&limbs[0][place], high);
+        if (low) atomicAdd(&limbs[1][place], low);
+    }
 };
+
+// This thread's cells on one slice, all asked for before any is used.
+__device__ __forceinline__ void fetch(const CELL* __restrict__ line, i64 n, unsigned* found) {
+    const CELL* own = line + ROW(0);
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) found[r] = HAS_ROW(r) ? own[r * BLOCK] : 0;
+}
 
 // table[s, cells[s, i]] += mass, for this thread's rows.
 //
@@ -25,11 +43,13 @@ __device__ __forceinline__ void add_masses(
     total = block_sum<BLOCK>(total);
     double unit = ldexp(1.0, ilogb(fmin(fmax(total, 1e-280), 1e308)) - 29), units = 1 / unit;
     int high[ROWS], low[ROWS];
+    bool faint = false;
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
         double scaled = fabs(mass[r] * units) >= 128 && total < 1e308 ? mass[r] * units : 0;
         high[r] = (int)rint(scaled);
         low[r] = (int)rint((scaled - high[r]) * 65536);
+        faint |= !high[r] && mass[r] != 0;
     }
     int window = width < TILE ? width : TILE, start = (width - window) / 2, together = TILE / window;
     for (int first = 0; first < slices; first += together) {
@@ -37,26 +57,27 @@ __device__ __forceinline__ void add_masses(
         for (int k = threadIdx.x; k < count * window; k += BLOCK) tile.limbs[0][k] = tile.limbs[1][k] = 0;
         __syncthreads();
         for (int s = 0; s < count; s++) {
-            const CELL* line = cells + (first + s) * n;
             unsigned found[ROWS];
+            fetch(cells + (first + s) * n, n, found);
+            if (!faint && window == width && HAS_ROW(ROWS - 1)) {
+                // The usual case needs no test for each row.
 #pragma unroll
-            for (int r = 0; r < ROWS; r++) found[r] = ROW(r) < n ? line[ROW(r)] : 0;
+                for (int r = 0; r < ROWS; r++) tile.add(s * window + found[r], high[r], low[r]);
+                continue;
+            }
 #pragma unroll
             for (int r = 0; r < ROWS; r++) {
                 unsigned place = found[r] - start;
-                if (high[r] && place < (unsigned)window) {
-                    atomicAdd(&tile.limbs[0][s * window + place], high[r]);
-                    if (low[r]) atomicAdd(&tile.limbs[1][s * window + place], low[r]);
-                } else if (mass[r] != 0) {
-                    atomicAdd(table + (i64)(first + s) * width + found[r], mass[r]);
-                }
+                if (high[r] && place < (unsigned)window) tile.add(s * window + place, high[r], low[r]);
+                else if (mass[r] != 0) atomicAdd(table + (i64)(first + s) * width + found[r], mass[r]);
             }
         }
         __syncthreads();
         // Each thread clears next the very entries that it reads here, so no barrier is needed between.
         for (int k = threadIdx.x; k < count * window; k += BLOCK) {
+            // Only whole lines share the tile, so it is one stretch of the table.
             double sum = tile.limbs[0][k] + tile.limbs[1][k] * (1.0 / 65536);
-            if (sum != 0) atomicAdd(table + (i64)(first + k / window) * width + start + k % window, sum * unit);
+            if (sum != 0) atomicAdd(table + (i64)first * width + start + k, sum * unit);
         }
     }
 }
@@ -75,12 +96,11 @@ __device__ __forceinline__ void look_up(
         for (int k = threadIdx.x; fits && k < count * width; k += BLOCK) tile.values[k] = part[k];
         __syncthreads();
         for (int s = 0; s < count; s++) {
-            const CELL* line = cells + (first + s) * n;
+            unsigned found[ROWS];
+            fetch(cells + (first + s) * n, n, found);
 #pragma unroll
-            for (int r = 0; r < ROWS; r++) {
-                unsigned cell = ROW(r) < n ? line[ROW(r)] : 0;
-                sums[r] += fits ? tile.values[s * width + cell] : part[(i64)s * width + cell];
-            }
+            for (int r = 0; r < ROWS; r++)
+                sums[r] += fits ? tile.values[s * width + found[r]] : part[(i64)s * width + found[r]];
         }
         __syncthreads();
     }
@@ -92,7 +112,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) scatter(
     __shared__ Tile tile;
     double mass[ROWS];
 #pragma unroll
-    for (int r = 0; r < ROWS; r++) mass[r] = ROW(r) >= n ? 0 : masses ? masses[ROW(r)] : 1;
+    for (int r = 0; r < ROWS; r++) mass[r] = !HAS_ROW(r) ? 0 : masses ? masses[ROW(r)] : 1;
     add_masses(cells, n, slices, width, mass, tile, table);
 }
 
@@ -107,7 +127,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) include(
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
         i64 i = ROW(r);
-        if (i < n) {
+        if (HAS_ROW(r)) {
             double pull = offsets[groups[i]] - values[r] - neutral, hold = age * leaf[i];
             double probability = 1 / (1 + exp(-(neutral + (pull - fmin(fmax(pull, -hold), hold)))));
             mu[i] = probability;

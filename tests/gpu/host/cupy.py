@@ -1,7 +1,8 @@
 """The part of CuPy that otdist uses, on the host, with kernels built by the C++ compiler against shim.h.
 
 It is stricter than CuPy. Device and host arrays never mix, fresh memory holds rubbish, a write past an array's
-end is caught, and a copy on a stream happens only when the stream is waited for.
+end is caught, and a copy on a stream happens only when the stream is waited for. As in CuPy, each thread has its
+own current device, of two, and a kernel cannot read the other one.
 """
 
 import ctypes
@@ -10,6 +11,7 @@ import os
 import re
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,6 +22,38 @@ _GUARD, _RUBBISH = 256, 0xFB
 traffic = {"uploaded": 0, "launches": 0}
 
 
+class _Thread(threading.local):
+    gpu = 0
+
+
+_thread = _Thread()
+unfinished = []
+"""Work on streams that no other stream waits for."""
+
+
+class _Device:
+    def __init__(self, number):
+        self.id = number
+
+    def __enter__(self):
+        self._before, _thread.gpu = _thread.gpu, self.id
+
+    def __exit__(self, *_):
+        _thread.gpu = self._before
+
+    def synchronize(self):
+        while unfinished:
+            unfinished.pop(0)()
+
+
+class _OutOfMemoryError(MemoryError):
+    pass
+
+
+class _Memory(np.ndarray):
+    gpu = None
+
+
 class ndarray:
     __array_ufunc__ = None
 
@@ -27,6 +61,7 @@ class ndarray:
         self._values, self._memory = values, memory
         self.shape, self.dtype, self.strides = values.shape, values.dtype, values.strides
         self.ndim, self.nbytes = values.ndim, values.nbytes
+        self.device = _Device(memory.gpu)
 
     def __array__(self, *arguments, **options):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
@@ -52,6 +87,7 @@ class ndarray:
         return asarray(self._values.astype(dtype))
 
     def sort(self):
+        assert self._values.flags.c_contiguous, "CuPy sorts only contiguous arrays in place"
         self._values.sort()
 
     def get(self):
@@ -64,8 +100,11 @@ class ndarray:
 
 
 def empty(shape, dtype):
-    memory = np.full(int(np.prod(shape)) * np.dtype(dtype).itemsize + 2 * _GUARD, _RUBBISH, np.uint8)
-    return ndarray(memory[_GUARD:-_GUARD].view(dtype).reshape(shape), memory)
+    if (size := int(np.prod(shape)) * np.dtype(dtype).itemsize) > MEMORY:
+        raise _OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+    memory = np.full(size + 2 * _GUARD, _RUBBISH, np.uint8).view(_Memory)
+    memory.gpu = _thread.gpu
+    return ndarray(np.asarray(memory)[_GUARD:-_GUARD].view(dtype).reshape(shape), memory)
 
 
 def asarray(values):
@@ -80,18 +119,6 @@ def zeros(shape, dtype):
 
 def ascontiguousarray(array, dtype):
     return array if array._values.flags.c_contiguous and array.dtype == dtype else array.astype(dtype)
-
-
-def matmul(first, second):
-    return asarray(first._values @ second._values)
-
-
-def concatenate(arrays, axis):
-    return asarray(np.concatenate([each._values for each in arrays], axis))
-
-
-def cumsum(array):
-    return asarray(array._values.cumsum())
 
 
 def argsort(array):
@@ -110,7 +137,9 @@ class RawModule:
             flags = [
                 "-O1",
                 "-march=native",
-                "-ffp-contract=off",
+                "-ffp-contract=fast",
+                "-fexpensive-optimizations",
+                "-U_FORTIFY_SOURCE",
                 "-fno-strict-aliasing",
                 "-fno-gnu-unique",
                 "-shared",
@@ -128,6 +157,7 @@ class RawModule:
             shape = (ctypes.c_uint * 3)(*(*grid, 1)[:2], *block)
             assert min(shape) > 0 and shape[1] < 2**16 and shape[2] <= 1024 and shape[2] % 32 == 0
             assert all(isinstance(each, ndarray | np.number) for each in arguments)
+            assert {each.device.id for each in arguments if isinstance(each, ndarray)} == {_thread.gpu}
             values = [
                 np.array(each._values.ctypes.data if isinstance(each, ndarray) else each)
                 for each in arguments
@@ -139,7 +169,9 @@ class RawModule:
                 f"{name}: {('', 'wrong arguments', 'only some threads reach a barrier')[status]}"
             )
             for memory in (each._memory for each in arguments if isinstance(each, ndarray)):
-                assert {*memory[:_GUARD], *memory[-_GUARD:]} == {_RUBBISH}, f"{name} writes out of bounds"
+                assert (
+                    memory[:_GUARD].tobytes() == memory[-_GUARD:].tobytes() == bytes([_RUBBISH]) * _GUARD
+                ), f"{name} writes out of bounds"
             traffic["launches"] += 1
 
         return launch
@@ -163,10 +195,11 @@ class _Stream:
 cuda = SimpleNamespace(
     Stream=_Stream,
     get_current_stream=_Stream,
+    Device=_Device,
+    memory=SimpleNamespace(OutOfMemoryError=_OutOfMemoryError),
     runtime=SimpleNamespace(
-        getDeviceCount=lambda: 1,
-        getDevice=lambda: 0,
-        getDeviceProperties=lambda device: {"name": b"host build"},
-        memGetInfo=lambda: (MEMORY, MEMORY),
+        getDeviceCount=lambda: 2,
+        getDevice=lambda: _thread.gpu,
+        getDeviceProperties=lambda device: {"name": b"host build", "totalGlobalMem": MEMORY},
     ),
 )
