@@ -52,7 +52,8 @@ def recolour(source: Any, palette: Any, *, colours: int = MAX_COLOURS, **solver:
     source, palette = _as_picture(source, "source"), _as_picture(palette, "palette")
     own, wanted = _quantised(source, colours, "source"), _quantised(palette, colours, "palette")
     costs = cdist(own.colours, wanted.colours, "sqeuclidean")
-    transport = solve(costs, own.shares, wanted.shares, **{"method": "exact"} | solver)
+    solver.setdefault("method", "exact")
+    transport = solve(costs, own.shares, wanted.shares, **solver)
     plan = transport.plan()
     # A solver that relaxes a marginal may give a colour no mass. It then goes to the nearest.
     mass, nearest = plan.sum(axis=1, keepdims=True), wanted.colours[costs.argmin(axis=1)]

@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from ..arguments import number, whole
 from ..data.cloud import as_clouds
 from ..errors import InputError
-from ..kernels.cpu.line import _SAME_SHARE
+from ..kernels.cpu.line import SAME_SHARE
 from ..randomness import stream
 from ..slicing.directions import choose_directions
 from ..slicing.distances import MAX_SLICES
@@ -101,7 +101,7 @@ def _gaps_and_mass(x: Any, y: Any, a: Tensor | None, b: Tensor | None) -> tuple[
     )
     ends = torch.nn.functional.pad(cuts, (0, 1), value=1.0)
     mass = ends - torch.nn.functional.pad(cuts, (1, 0))
-    rounding = mass.detach() * (mass < _SAME_SHARE * ends)
+    rounding = mass.detach() * (mass < SAME_SHARE * ends)
     return (x.values.gather(1, i) - y.values.gather(1, j)).abs(), (mass - rounding).to(x.values.dtype)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ MAX_ENCODED_LEVELS = 32
 REACH = 20.0
 """Past this many scales from the centre values grow logarithmically, so one row cannot outweigh the rest."""
 
+_FLOAT32_REACH = 1e38
 _INFLATION = 5
 _ROWS_TO_TELL = 30
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|key|uuid|index))$|[a-z](Id|ID)$")
@@ -48,6 +49,16 @@ class Scaled:
         if self.marks_missing:
             np.isnan(values, out=out[1])
         return standardise(values, self.centre, 1 / self.scale, REACH, out[0])
+
+
+class Unscaled(Scaled):
+    """A number in its own units, however far out it lies."""
+
+    def write(self, array: pa.Array, out: np.ndarray) -> int:
+        values = numbers(array)
+        if self.marks_missing:
+            np.isnan(values, out=out[1])
+        return standardise(values, self.centre, 1.0, _FLOAT32_REACH, out[0])
 
 
 @dataclass(frozen=True)
@@ -97,6 +108,13 @@ def _centre_and_scale(profile: ColumnProfile) -> tuple[float, float]:
                 return float(bulk.mean()), float(bulk.std())
             break
     return profile.mean, profile.std
+
+
+def unscaled(feature: Feature, cost: str) -> Feature:
+    if not isinstance(feature, Scaled) or feature.kind != "number":
+        return feature
+    # Centring keeps float32's digits far from the origin, and changes no cost but the cosine.
+    return Unscaled(*astuple(replace(feature, centre=0.0 if cost == "cosine" else feature.centre, scale=1.0)))
 
 
 def why_unusable(profile: ColumnProfile) -> str | None:

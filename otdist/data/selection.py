@@ -127,3 +127,23 @@ class _RowNumbers(SelectionSource):
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         for chunk, first, last in self.selection.spans(start, stop):
             yield self.selection.kept_rows(chunk)[first:last]
+
+
+class InTableRows(Source):
+    """Values for a selection's rows, with NaN or -1 in the table's other rows."""
+
+    def __init__(self, values: Source, selection: Selection) -> None:
+        self.values, self.selection, self.chunk_rows = values, selection, selection.table.chunk_rows
+        self.shape, self.dtype = (selection.table.rows, *values.shape[1:]), values.dtype
+        self.on_driver = values.on_driver
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        size, absent = self.chunk_rows, np.nan if self.dtype.kind == "f" else -1
+        for chunk in range(start // size, -(-stop // size)):
+            first, last = max(start, chunk * size), min(stop, (chunk + 1) * size)
+            kept, offset = self.selection.kept_rows(chunk), int(self.selection.offsets[chunk])
+            low, high = np.searchsorted(kept, [first, last]).tolist()
+            piece = np.full((last - first, *self.shape[1:]), absent, self.dtype)
+            if low < high:
+                piece[kept[low:high] - first] = self.values.read(offset + low, offset + high)
+            yield piece

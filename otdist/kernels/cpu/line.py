@@ -6,7 +6,7 @@ from .compiled import inline, kernel, summing
 
 # Running shares that differ by less than this part of them are taken as equal. Left apart, their rounding
 # error would be mass carried across a gap, which a large power would magnify.
-_SAME_SHARE = 2.0**-46
+SAME_SHARE = 2.0**-46
 
 
 @kernel
@@ -70,7 +70,7 @@ def couple(below_x: np.ndarray, below_y: np.ndarray, places: np.ndarray, mass: n
         here, there = below_x[i], below_y[j]
         reached = min(here, there)
         places[0, k], places[1, k], mass[k] = i, j, max(reached - moved, 0.0)
-        moved = max(here, there) if abs(here - there) <= _SAME_SHARE * reached else max(moved, reached)
+        moved = max(here, there) if abs(here - there) <= SAME_SHARE * reached else max(moved, reached)
         advance_x = (j == last_j) | ((bits_x[i] <= bits_y[j]) & (i != last_i))
         i, j = i + np.uint64(advance_x), j + np.uint64(not advance_x)
 

@@ -8,9 +8,10 @@ import pyarrow.parquet as pq
 import otdist
 from otdist.applications.clustering.result import Clustering
 from otdist.data.encoding import Encoding, choose_encoding
+from otdist.data.features import unscaled
 from otdist.data.names import listed, resolve
 from otdist.data.profile import Profile
-from otdist.data.selection import Selection
+from otdist.data.selection import InTableRows, Selection
 from otdist.data.table import Table
 from otdist.errors import InputError
 from otdist.execution import scans
@@ -23,8 +24,6 @@ from ...running import Run
 from ...spreadsheet import spreadsheet_csv
 from ...summary import Summary
 from ...tables import describe_columns, describe_input, read_table
-from ..sinkhorn.files import _InTableRows
-from ..sinkhorn.sides import _unscaled
 from .settings import ClusterSettings
 from .traits import Means, average_clusters, describe_clusters
 
@@ -75,7 +74,7 @@ def survey_table(
     encoding = choose_encoding(profile, settings.features, settings.exclude)
     if settings.own_units:
         encoding = Encoding(
-            tuple(_unscaled(each, "sqeuclidean") for each in encoding.features), encoding.left_out
+            tuple(unscaled(each, "sqeuclidean") for each in encoding.features), encoding.left_out
         )
     return selection, profile, encoding
 
@@ -93,7 +92,7 @@ def write_labels(found: Clustering, selection: Selection, output: OutputFolder, 
     label = {"format_version": 1, "clusters": len(found.sizes), "fingerprint": selection.table.fingerprint}
     deliver(
         "write labels",
-        _InTableRows(found.labels.source, selection),
+        InTableRows(found.labels.source, selection),
         executor,
         output.url(LABELS),
         otdist=label,

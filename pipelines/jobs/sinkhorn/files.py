@@ -1,14 +1,13 @@
 """The potentials and the matches, as Zarr groups with one entry for each row of a table."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import zarr
 
 from otdist.data.location import Location
-from otdist.data.selection import Selection
-from otdist.data.source import DerivedSource, Source
+from otdist.data.selection import InTableRows
+from otdist.data.source import DerivedSource
 from otdist.execution.outputs import deliver, within
 from otdist.execution.tasks import Executor
 from otdist.transport.result import TransportResult
@@ -20,31 +19,11 @@ POTENTIALS = "potentials.zarr"
 MATCHES = "matches.zarr"
 
 
-class _InTableRows(Source):
-    """Values for a selection's rows, with NaN or -1 in the table's other rows."""
-
-    def __init__(self, values: Source, selection: Selection) -> None:
-        self.values, self.selection, self.chunk_rows = values, selection, selection.table.chunk_rows
-        self.shape, self.dtype = (selection.table.rows, *values.shape[1:]), values.dtype
-        self.on_driver = values.on_driver
-
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        size, absent = self.chunk_rows, np.nan if self.dtype.kind == "f" else -1
-        for chunk in range(start // size, -(-stop // size)):
-            first, last = max(start, chunk * size), min(stop, (chunk + 1) * size)
-            kept, offset = self.selection.kept_rows(chunk), int(self.selection.offsets[chunk])
-            low, high = np.searchsorted(kept, [first, last]).tolist()
-            piece = np.full((last - first, *self.shape[1:]), absent, self.dtype)
-            if low < high:
-                piece[kept[low:high] - first] = self.values.read(offset + low, offset + high)
-            yield piece
-
-
 def write_potentials(result: TransportResult, sides: Sides, output: OutputFolder, executor: Executor) -> None:
     url = _new_group(POTENTIALS, result, sides, output)
     for name, potential, side in zip("fg", (result.f, result.g), sides, strict=True):
         deliver(
-            "write potentials", _InTableRows(potential.source, side.selection), executor, within(url, name)
+            "write potentials", InTableRows(potential.source, side.selection), executor, within(url, name)
         )
 
 
@@ -60,7 +39,7 @@ def write_matches(
         dtype=np.int64,
     )
     for name, values in (("rows", rows), ("shares", matches.shares.source)):
-        deliver("write matches", _InTableRows(values, sides[0].selection), executor, within(url, name))
+        deliver("write matches", InTableRows(values, sides[0].selection), executor, within(url, name))
 
 
 def read_f(rows: np.ndarray, output: OutputFolder) -> np.ndarray:

@@ -1,13 +1,12 @@
 """The two tables as weighted points in one space."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from otdist.data.encoding import Encoding
-from otdist.data.features import Feature, Scaled
+from otdist.data.features import unscaled
 from otdist.data.names import resolve
 from otdist.data.profile import ColumnProfile, Profile
 from otdist.data.selection import Selection, SelectionSource
@@ -18,21 +17,8 @@ from otdist.drift.scheme import comparing_encoding
 from otdist.errors import InputError
 from otdist.execution import scans
 from otdist.execution.tasks import Executor
-from otdist.kernels.cpu.encode import standardise
 
 from .settings import SinkhornSettings
-
-_FLOAT32_REACH = 1e38
-
-
-class Unscaled(Scaled):
-    """A number in its own units, however far out it lies."""
-
-    def write(self, array: pa.Array, out: np.ndarray) -> int:
-        values = numbers(array)
-        if self.marks_missing:
-            np.isnan(values, out=out[1])
-        return standardise(values, self.centre, 1.0, _FLOAT32_REACH, out[0])
 
 
 class _Weights(SelectionSource):
@@ -109,12 +95,5 @@ def _encoding(profile: Profile, settings: SinkhornSettings, weight: str | None) 
     encoding = comparing_encoding(profile, settings.features or (), [*settings.exclude, *weights])
     features = encoding.features
     if settings.own_units:
-        features = tuple(_unscaled(feature, settings.cost) for feature in features)
+        features = tuple(unscaled(feature, settings.cost) for feature in features)
     return Encoding(features, {**encoding.left_out, **dict.fromkeys(weights, "the weight")})
-
-
-def _unscaled(feature: Feature, cost: str) -> Feature:
-    if not isinstance(feature, Scaled) or feature.kind != "number":
-        return feature
-    # Centring keeps float32's digits far from the origin, and changes no cost but the cosine.
-    return Unscaled(*astuple(replace(feature, centre=0.0 if cost == "cosine" else feature.centre, scale=1.0)))
