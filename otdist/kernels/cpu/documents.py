@@ -57,7 +57,7 @@ def to_floors(products: np.ndarray, norms: np.ndarray, query_norms: np.ndarray) 
 
 
 @inline
-def _least(values: np.ndarray) -> float:
+def _least(values: np.ndarray) -> np.float32:
     """Of floats without a sign, which order as their bits do. A minimum of integers vectorises."""
     bits, least = values.view(np.int32), np.int32(2**31 - 1)
     for i in range(len(bits)):
