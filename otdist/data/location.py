@@ -40,6 +40,10 @@ class Location:
         import fsspec
 
         try:
+            if self.url.startswith(("http://", "https://")) and "::" not in self.url:
+                from .web import Web
+
+                return Web(), self.url
             return self._resolve_s3() if self.is_s3 else fsspec.core.url_to_fs(self.url)
         except (ImportError, ValueError) as error:
             raise InputError(f"Cannot open {self}: {error}") from None
