@@ -7,14 +7,14 @@ object stores lack.
 
 import json
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from glob import has_magic
 from typing import IO, Any
 
 from otdist.data.location import Location, reading, writing
 from otdist.data.locking import locked
-from otdist.data.versions import identity_of
+from otdist.data.versions import change_check, identity_of
 from otdist.errors import InputError
 
 from .staging import UNFINISHED, staging, take_back
@@ -31,6 +31,7 @@ class OutputFolder:
         self._inputs = [match for each in inputs for match in _matches(Location.of(each))]
         self._overwrite = overwrite
         self._written: list[str] = []
+        self._change_checks: list[Callable[[], None]] = []
 
     def show(self, name: str = "") -> str:
         """Where a file will be once the run has finished, fit to be printed."""
@@ -90,7 +91,13 @@ class OutputFolder:
         """A new file that is to be published as `name`."""
         return self._files.open(self._claim(name), "wb")
 
+    def depend_on(self, source: Location) -> None:
+        """Publish nothing if `source`, which the run reads again and again, is written meanwhile."""
+        self._change_checks.append(change_check([source]))
+
     def publish(self, result: dict[str, Any]) -> None:
+        for check_unchanged in self._change_checks:
+            check_unchanged()
         self._check_lock()
         self._files.invalidate_cache()
         files = sorted(self._written)

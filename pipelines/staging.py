@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
@@ -43,8 +44,8 @@ def staging(folder: Location, identity: str | None, shown: str, check_lock: Chec
                 log.info("The same command will resume from here")
             else:
                 _remove(folder)
-        if isinstance(failure, OSError) and is_full_disk(failure):
-            raise OSError(failure.errno, f"Cannot write to {shown}: {failure.strerror}") from None
+        if isinstance(failure, OSError) and failure.errno and is_full_disk(failure):
+            raise OSError(failure.errno, f"Cannot write to {shown}: {os.strerror(failure.errno)}") from None
         raise
     _remove(folder)
 

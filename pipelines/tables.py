@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
+from otdist.data.arrays import ZarrTable
 from otdist.data.csv_file import CsvFile
 from otdist.data.encoding import Encoding
 from otdist.data.ingest import ingest
@@ -41,6 +42,9 @@ def read_table(
         return ingest_once(tables, output.url(store), options)
     if options != ReadOptions():
         raise InputError("The options for reading CSV do not apply to a store or an array: leave them out")
+    # Stores and .npy files notice a change for themselves.
+    if isinstance(first.table, ZarrTable):
+        output.depend_on(first.location)
     return first.table
 
 

@@ -11,6 +11,7 @@ from dask.utils import key_split
 from distributed import Client, KilledWorker
 from distributed.comm import CommClosedError
 
+from otdist.data.resuming import UnfitWorkerError
 from otdist.errors import InputError
 
 PATIENCE_SECONDS = 120.0
@@ -41,7 +42,7 @@ class Watch:
         except (Exception, asyncio.CancelledError) as error:
             if (cause := self._failure or self._cause_of(error)) is None:
                 raise
-            raise cause from None
+            raise UnfitWorkerError(cause) if isinstance(cause, InputError) else cause from None
         finally:
             self._stopped.set()
 

@@ -13,10 +13,11 @@ from .destination import destination
 from .inputs import find_inputs
 from .location import Location, PathOrUrl
 from .read_options import ReadOptions
+from .schema import Field
 from .store import Store, open_store
 from .store_writer import write_batches
 from .typed_input import Part, TypedInput, parts_of
-from .versions import identity_of
+from .versions import change_check, identity_of
 
 _DEFAULTS = ReadOptions()
 
@@ -38,11 +39,17 @@ def ingest(
     text = [item.location for item in inputs if item.table is None and not item.is_parquet]
     if 0 < len(text) < len(inputs):
         raise InputError(f"{text[0]} is text and other inputs are not. Ingest it alone, then with the rest.")
+    check_unchanged = change_check(locations)
     identity = identity_of((options, [item.partition for item in inputs]), locations)
     with destination(place, overwrite, locations, identity) as to:
         source = CsvInput(text, options) if text else TypedInput(parts_of(inputs), options)
+
+        def batches(fields: Sequence[Field], skipped: int) -> Iterator[list[pa.Array]]:
+            yield from source.batches(fields, skipped)
+            check_unchanged()
+
         try:
-            write_batches(source.survey, source.batches, to, identity)
+            write_batches(source.survey, batches, to, identity)
         except pa.ArrowInvalid as error:
             raise InputError(f"The table changed after it was checked: {error}") from None
     return open_store(place.url)

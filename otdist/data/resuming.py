@@ -4,10 +4,14 @@ import errno
 import os
 import time
 
-from ..errors import InputError
+from ..errors import InputError, StoreError
 
 _DEFAULT_SECONDS = "5"
 _WORK_FOR_EACH_SAVE = 20
+
+
+class UnfitWorkerError(InputError):
+    """The fault is not in the work done so far, which is therefore worth keeping."""
 
 
 class Pace:
@@ -30,10 +34,14 @@ class Pace:
         self._next = now + (self.seconds and max(self.seconds, _WORK_FOR_EACH_SAVE * (now - started)))
 
     def is_worth_keeping(self, failure: BaseException, resumed: bool) -> bool:
-        """Bad input will fail again, a full disk needs its space back, and a moment's work is soon redone."""
-        if isinstance(failure, InputError) or is_full_disk(failure):
+        """Bad input will fail again, a full disk needs its space back, and a moment's work is soon redone.
+
+        An earlier run's work outlives a mistyped address or expired credentials, but not damage, which may be in it.
+        """
+        if isinstance(failure, StoreError) or is_full_disk(failure):
             return False
-        return resumed or time.monotonic() >= self._first
+        will_recur = isinstance(failure, InputError) and not isinstance(failure, UnfitWorkerError)
+        return resumed or (not will_recur and time.monotonic() >= self._first)
 
 
 def is_full_disk(failure: BaseException) -> bool:

@@ -26,6 +26,11 @@ _KEEP_ROWS = 2**22
 class _WrittenSource(ZarrSource):
     """Our own output never holds its fill value, NaN or -1: Zarr would pass a lost chunk off as that."""
 
+    def __init__(self, url: str, attempt: str) -> None:
+        super().__init__(url)
+        # Part of its digest, so that no pass over an earlier array at this URL answers for this one.
+        self.attempt = attempt
+
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         for piece in super().pieces(start, stop):
             if (np.isnan(piece) if self.dtype.kind == "f" else piece < 0).any():
@@ -92,7 +97,7 @@ def deliver(
         )
     rows.fold(stage, _write, (url, attempt))
     _reopen(url).update_attributes({"complete": True})
-    return RowArray(_WrittenSource(url))
+    return RowArray(_WrittenSource(url, attempt))
 
 
 def _attempt(url: str, values: Source) -> tuple[str, bool]:

@@ -1,4 +1,4 @@
-"""Preloaded by workers: while a file names a stage, each stands still at its second task of that stage."""
+"""Preloaded by workers: while a file names a stage, each stands still at a given task of that stage."""
 
 import os
 import time
@@ -11,7 +11,7 @@ FILE = Path(os.environ["HOLD_FILE"])
 
 
 def order():
-    """The stage to stop in, and a word that tells this order from the last."""
+    """The stage and the task to stop at, and a word that tells this order from the last."""
     with suppress(FileNotFoundError):
         return FILE.read_text()
     return ""
@@ -22,8 +22,9 @@ class Hold(WorkerPlugin):
 
     def transition(self, key, start, finish, **details):
         if finish == "executing" and (given := order()):
-            self.seen += (given,) * str(key).startswith(f"{given.split()[0]}-")
-            if self.seen.count(given) == 2 and str(key).startswith(given.split()[0]):
+            stage, number, _ = given.split()
+            self.seen += (given,) * (is_of_stage := str(key).startswith(f"{stage}-"))
+            if is_of_stage and self.seen.count(given) == int(number):
                 FILE.with_name(f"held-{os.getpid()}").touch()
                 while order() == given:
                     time.sleep(0.02)

@@ -14,9 +14,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import zarr
 
 from otdist import open_store
 from otdist.data import schema
+from otdist.data.csv_input import CsvInput
 from otdist.data.ingest import write_store
 from otdist.execution import fold
 from otdist_pipelines.running import Run
@@ -84,8 +86,8 @@ def held(tmp_path, monkeypatch, start_otdist):
     )
 
     @contextmanager
-    def hold(stage, *arguments):
-        order.write_text(f"{stage} {uuid.uuid4()}")
+    def hold(stage, *arguments, task=2):
+        order.write_text(f"{stage} {task} {uuid.uuid4()}")
         process = start_otdist(*arguments)
         workers = wait_for(lambda: list(tmp_path.glob("held-*")), process)
         yield process, int(workers[0].name.removeprefix("held-"))
@@ -101,9 +103,9 @@ def cluster(held, tmp_path):
     """A scheduler's process and address. It has two workers, which their nannies start again if they die."""
     started = []
 
-    def start(*arguments):
-        command = [sys.executable, "-m", "dask", *arguments, "--host", "127.0.0.1", "--no-dashboard"]
-        command += ["--dashboard-address", "127.0.0.1:0", "--scheduler-file", str(file)]
+    def start(role, *arguments):
+        command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *arguments, "--host", "127.0.0.1"]
+        command += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", str(file)]
         started.append(subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True))
 
     file = tmp_path / "scheduler.json"
@@ -156,7 +158,8 @@ def test_no_death_changes_the_result(job, stores, otdist, held, cluster, tasks):
         scheduler.kill()
         _, messages = driver.communicate(timeout=120)
     assert driver.returncode == 1 and "Resuming" in messages and "Traceback" not in messages
-    with held(stage, *command, "--workers", 1) as (driver, _):
+    # One worker is given its fifth task only once the first one's result has been saved.
+    with held(stage, *command, "--workers", 1, task=5) as (driver, _):
         os.killpg(driver.pid, signal.SIGINT)
     # The pipes close only when the last process that inherited them has ended.
     _, messages = driver.communicate(timeout=120)
@@ -165,7 +168,8 @@ def test_no_death_changes_the_result(job, stores, otdist, held, cluster, tasks):
     tasks.clear()
     otdist(*command)
     assert outcome("run") == expected
-    assert 0 < len(tasks) < whole - 8
+    # Distance makes one long pass; the others had finished one before they were stopped.
+    assert 0 < len(tasks) < whole - (0 if job == "distance" else 8)
 
 
 @pytest.fixture
@@ -212,6 +216,49 @@ def test_a_change_starts_afresh(change, otdist, loans, stop_after):
     stop_after(None)
     assert "Starting afresh" in otdist(*command).err
     assert "north" not in set(pd.read_csv("run/sample.csv").region)
+
+
+def test_a_rewritten_target_of_a_link_starts_afresh(otdist, loans, stop_after):
+    Path("parts").mkdir()
+    Path("parts/a.parquet").symlink_to("../target.parquet")
+    pd.DataFrame({"x": [1.0, 2.0]}).to_parquet("target.parquet", compression=None)
+    stop_after(1)
+    otdist("fingerprint", "parts", "--out", "run", expect=130)
+    pd.DataFrame({"x": [1.0, 3.0]}).to_parquet("target.parquet", compression=None)
+    stop_after(None)
+    assert "Starting afresh" in otdist("fingerprint", "parts", "--out", "run").err
+
+
+def test_a_mistyped_scheduler_costs_no_earlier_work(otdist, loans, stop_after):
+    command = ["fingerprint", "loans.csv", "--out", "run"]
+    stop_after(1)
+    otdist(*command, expect=130)
+    stop_after(None)
+    otdist(*command, "--scheduler", "tcp://127.0.0.1:port", expect=2)
+    assert "Resuming" in otdist(*command).err
+
+
+def test_a_file_that_is_written_while_it_is_ingested_is_refused(otdist, loans, monkeypatch):
+    def survey_and_rewrite(source, survey=CsvInput.survey):
+        fields = survey(source)
+        loans[:-1].to_csv("loans.csv", index=False)
+        return fields
+
+    monkeypatch.setattr(CsvInput, "survey", survey_and_rewrite)
+    assert "changed while" in otdist("ingest", "loans.csv", "--out", "t.zarr", expect=2).err
+    assert not Path("t.zarr").exists()
+
+
+def test_a_zarr_array_that_is_written_in_mid_run_is_refused(otdist, monkeypatch):
+    def rewrite_and_scan(*given, scan=fold._scan_run):
+        array[0] += 1
+        return scan(*given)
+
+    np.save("few.npy", points := np.random.default_rng(0).normal(size=(50, 2)))
+    array = zarr.create_array("t.zarr", data=points)
+    monkeypatch.setattr(fold, "_scan_run", rewrite_and_scan)
+    assert "changed while" in otdist("distance", "t.zarr", "few.npy", "--out", "run", expect=2).err
+    assert not Path("run").exists()
 
 
 def test_a_run_that_was_stopped_while_publishing_needs_no_overwrite(sample, monkeypatch):
@@ -282,7 +329,7 @@ def test_a_full_disk_damages_nothing(job, otdist, loans):
         message = otdist(*command, expect=1).err
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert "Cannot write" in message and "too large" in message
+    assert message.count("Cannot write") == 1 and "too large" in message
     assert {path: path.is_file() and path.read_bytes() for path in Path("run").rglob("*")} == before
 
 

@@ -21,6 +21,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import Client
 
 import otdist as library
+from otdist.data.resuming import Pace
 from otdist.execution import preflight
 from otdist_pipelines import watching
 from otdist_pipelines.running import Job, execute
@@ -30,13 +31,10 @@ WITHOUT_OTDIST = "import sys; sys.modules['otdist'] = sys.modules['otdist_pipeli
 
 
 @contextmanager
-def process(folder, *arguments, before="", env=None):
-    command = [
-        sys.executable,
-        "-c",
-        f"{before}\nfrom dask.cli import run_cli; run_cli()",
-        *map(str, arguments),
-    ]
+def process(folder, role, *arguments, before="", env=None):
+    # The `dask` command would first import every package that adds a subcommand.
+    code = f"{before}\nfrom distributed.cli.dask_{role} import main; main()"
+    command = [sys.executable, "-c", code, *map(str, arguments)]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=folder, env=os.environ | (env or {}), **quiet) as started:
         try:
@@ -60,6 +58,11 @@ def scheduler(folder, protocol="tcp", env=None):
 def worker(folder, address, *options, **how):
     places = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
     return process(folder, "worker", address, *places, "--no-nanny", "--nthreads", 1, *options, **how)
+
+
+@pytest.fixture(autouse=True)
+def _look_often(monkeypatch):
+    monkeypatch.setattr(watching, "_SECONDS_BETWEEN_LOOKS", 0.2)
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +111,7 @@ def test_a_worker_without_otdist_is_named_by_jobs_and_by_the_library(fingerprint
     assert not Path("run").exists()
 
 
-def test_a_worker_with_other_source_is_refused_even_in_mid_run(fingerprint, address, tmp_path):
+def test_a_worker_with_other_source_is_refused_even_in_mid_run(fingerprint, address, tmp_path, monkeypatch):
     copy = tmp_path / "elsewhere"
     shutil.copytree(
         Path(library.__file__).parent, copy / "otdist", ignore=shutil.ignore_patterns("__pycache__")
@@ -122,8 +125,10 @@ def test_a_worker_with_other_source_is_refused_even_in_mid_run(fingerprint, addr
             late.enter_context(worker(copy, address))
             client.submit(abs, -1, resources={"never": 1}).result(timeout=60)
 
-        with pytest.raises(library.InputError, match=other):
+        with pytest.raises(library.InputError, match=other) as refused:
             run_job(work, tmp_path, scheduler=address)
+        monkeypatch.setenv("OTDIST_CHECKPOINT_SECONDS", "0")
+        assert Pace().is_worth_keeping(refused.value, resumed=False)
         assert "but the driver has" in error_of(fingerprint("--scheduler", address, expect=2))
         with Client(address, set_as_default=False) as client:
             tasks = [
