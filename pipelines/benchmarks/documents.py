@@ -67,7 +67,7 @@ def _errors(corpus: _Corpus, target: float | None) -> Iterator[Figure]:
     splits = [_split(len(texts), seed) for seed in range(_SPLITS)]
     distances = _deep_enough(corpus, [train for train, _ in splits])
     methods = {
-        "Word Mover's Distance": lambda train: distances,
+        "WMD": lambda train: distances,
         "TF-IDF, L1": lambda train: _tf_idf_distances(texts, train, "l1"),
         "TF-IDF, cosine": lambda train: _tf_idf_distances(texts, train, "l2"),
     }
@@ -83,7 +83,7 @@ def _errors(corpus: _Corpus, target: float | None) -> Iterator[Figure]:
         figure = Figure(
             f"{corpus.name}, {method}", "kNN error, %", float(np.mean(errors)), Kind.ERROR, note=note
         )
-        yield replace(figure, at_most=target if method.startswith("Word") else None)
+        yield replace(figure, at_most=target if method == "WMD" else None)
         yield Figure(figure.case, "kNN error without repeats, %", float(np.mean(unrepeated)), Kind.ERROR)
 
 
