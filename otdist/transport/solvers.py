@@ -133,7 +133,9 @@ def _regularised(given: Matrix, method: str, regulariser: str, settings: Setting
     # The semi-dual keeps the sums of the caller's columns, and the kernels work by rows.
     turned = method == "smooth-semi-dual"
     problem = held.reduced.transposed() if turned else held.reduced
-    dual = kind(problem, min(epsilon, FLAT * problem.largest or epsilon) if kind is Entropy else epsilon)
+    # Past this, the entropic plan is a x b, and a larger epsilon only adds rounding errors.
+    flat = FLAT * problem.costs.max() if kind is Entropy else 0
+    dual = kind(problem, min(epsilon, flat or epsilon))
     # Sinkhorn's own loop ascends the entropic semi-dual, and faster than L-BFGS.
     solver = sinkhorn_in_memory if turned and kind is Entropy else solver
     solved = in_stages(solver, dual, _AIM * settings.tolerance, steps)

@@ -102,20 +102,18 @@ def _certified(problem: Problem) -> Iterator[Figure]:
 
 
 def _processor_time(work: Callable[[], Any]) -> tuple[float, Any]:
-    """The less of two tries, so that compiling is left out."""
-    seconds = []
-    for _ in range(2):
-        start, result = time.process_time(), work()
-        seconds.append(time.process_time() - start)
-    return min(seconds), result
+    start, result = time.process_time(), work()
+    return time.process_time() - start, result
 
 
 def _draw_errors(problem: Problem, axes: "Axes") -> None:
     """Each point is a whole solve, and a curve divides epsilon by 3 at a time. Rounding makes the plans comparable."""
     (costs, a, b), solve = problem, partial(otdist.solve, *problem, tolerance=TOLERANCE)
+    solve(method="exact")  # imports POT
     seconds, best = _processor_time(partial(solve, method="exact"))
     axes.axvline(seconds, color="black", linestyle=":", label="exact")
     for method, regulariser in _CURVES:
+        # Finding the default also compiles the method.
         points, epsilon = [], 3 * solve(method=method, regulariser=regulariser).epsilon
         for power in range(5):
             work = partial(solve, method=method, regulariser=regulariser, epsilon=epsilon / 3**power)
@@ -124,6 +122,9 @@ def _draw_errors(problem: Problem, axes: "Axes") -> None:
         style = "s--" if regulariser in ("squared", "kl") else "o-"
         axes.loglog(*zip(*points, strict=True), style, label=", ".join(filter(None, (method, regulariser))))
     axes.set(xlabel="Processor seconds", ylabel="Relative excess cost of the rounded plan")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
     axes.grid()
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
