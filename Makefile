@@ -3,6 +3,9 @@ VENV ?= .venv
 TEST_WORKERS ?= 2
 BIN := $(VENV)/bin
 
+# Tests start many processes, each of which would compile every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint install
 
 demo: $(VENV)/.installed
@@ -10,7 +13,7 @@ demo: $(VENV)/.installed
 
 # A file stays on one worker, so that its fixtures are made and its kernels compiled once.
 test: $(VENV)/.installed-for-development
-	$(BIN)/python -m pytest --numprocesses $(TEST_WORKERS) --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.installed-for-development
 	$(BIN)/ruff check .
@@ -29,5 +32,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.installed-for-development: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[test,lint]'
 	touch $(VENV)/.installed $@

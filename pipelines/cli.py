@@ -1,5 +1,6 @@
 """The otdist command."""
 
+import os
 import signal
 import sys
 from typing import Annotated, Any
@@ -54,6 +55,9 @@ def _options(
 def main() -> None:
     # A scheduler's request to stop must close the cluster and clear up, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # POT would spend seconds loading each of these that is installed, in this process and in its workers.
+    for library in "PYTORCH", "JAX", "TENSORFLOW", "CUPY":
+        os.environ.setdefault(f"POT_BACKEND_DISABLE_{library}", "1")
     try:
         app(prog_name="otdist")
     except (InputError, OSError) as error:

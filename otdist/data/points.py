@@ -235,4 +235,4 @@ def _refuse_words(names: list[str], role: str) -> None:
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
     """`isinstance`, without importing a library that the caller does not use."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))

@@ -204,7 +204,7 @@ def _result(loop: Loop, geometry: Geometry, point: Point, out: Location | None) 
         point.value,
         written[0],
         written[1],
-        converged=point.error + loop.rounding(geometry) <= loop.tolerance,
+        converged=bool(point.error + loop.rounding(geometry) <= loop.tolerance),
         marginal_error=point.error,
         iterations=loop.iterations,
         passes=loop.whole.rows.passes,

@@ -1,5 +1,6 @@
 """Sliced distances and subgradients beside POT, FastSBS on trees, and distances between large stores."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
 
@@ -38,6 +39,7 @@ def sliced(bench: Bench) -> Iterator[Figure]:
 
 
 def subgradient(bench: Bench) -> Iterator[Figure]:
+    os.environ.pop("POT_BACKEND_DISABLE_JAX", None)
     import jax
     import ot
 

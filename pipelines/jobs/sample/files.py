@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import zarr
 
 from otdist import progress
+from otdist.data.location import Location
 from otdist.data.schema import distinct_names
 from otdist.data.selection import Selection
 
@@ -64,7 +65,7 @@ def solver_url(selection: Selection, output: OutputFolder) -> str:
 
 def finish_inclusion(selection: Selection, output: OutputFolder) -> None:
     """Label the probabilities, and give them one entry for each row of the table."""
-    inclusion = zarr.open_array(solver_url(selection, output), mode="r+")
+    inclusion = zarr.open_array(Location(solver_url(selection, output)).zarr_store, mode="r+")
     if not _is_whole(selection):
         inclusion = _with_every_row(inclusion, selection, output.url(INCLUSION))
     inclusion.attrs["otdist"] = _label(selection)
@@ -77,7 +78,7 @@ def _is_whole(selection: Selection) -> bool:
 def _with_every_row(kept: zarr.Array, selection: Selection, url: str) -> zarr.Array:
     table = selection.table
     whole = zarr.create_array(
-        url,
+        Location(url).zarr_store,
         shape=(table.rows,),
         chunks=(table.chunk_rows,),
         dtype=kept.dtype,

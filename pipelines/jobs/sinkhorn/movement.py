@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from otdist.data.encoding import Encoding
-from otdist.data.features import Feature, Scaled
+from otdist.data.features import Feature, Scaled, Unscaled
 from otdist.data.opening import take_rows
 from otdist.data.source import MemorySource
 from otdist.drift.columns import own_units
@@ -19,7 +19,7 @@ from otdist.transport.sides import Side
 
 from ...output import OutputFolder
 from .files import read_f
-from .sides import Sides, TableSide, Unscaled
+from .sides import Sides, TableSide
 
 FOLLOWED_ROWS = 2048
 _LISTED_FLOWS = 8
