@@ -1,9 +1,9 @@
-"""Differentiable losses and layers for PyTorch, which is optional: `pip install 'otdist[torch]'`."""
+"""Differentiable losses and layers for PyTorch, which the `torch` extra installs."""
 
 from importlib.util import find_spec
 
 if find_spec("torch") is None:
-    raise ModuleNotFoundError("otdist.torch needs PyTorch: pip install 'otdist[torch]'", name="torch")
+    raise ModuleNotFoundError("otdist.torch needs PyTorch: install otdist with its `torch` extra", name="torch")
 
 from .applications.torch_losses import sinkhorn_divergence, sliced_wasserstein
 from .applications.torch_permutations import gumbel_sinkhorn, sinkhorn_operator

@@ -77,7 +77,7 @@ def solve(
     choices = METHODS[one_of("method", method, METHODS)]
     if method == "exact":
         steps = None if max_iterations == MAX_ITERATIONS else max_iterations
-        _refuse(method, regulariser=regulariser, epsilon=epsilon, max_iterations=steps)
+        _refuse(method, regulariser=regulariser, max_iterations=steps)
     elif regulariser is not None:
         one_of(f"the regulariser of {method!r}", regulariser, choices)
     if method == "sinkhorn":

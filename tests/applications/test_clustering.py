@@ -192,6 +192,6 @@ def test_the_estimator_works_in_a_pipeline():
 def test_scikit_learn_is_optional():
     program = "import sys; sys.modules['sklearn'] = None; from otdist import *; SinkhornKMeans()"
     assert (
-        "otdist[sklearn]"
+        "`sklearn` extra"
         in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     )
