@@ -6,14 +6,17 @@ BIN := $(VENV)/bin
 # Tests start many processes, each of which would compile every module that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint install
+.PHONY: demo test test-slow lint install
 
 demo: $(VENV)/.installed
 	$(BIN)/otdist demo --out demo-run --overwrite
 
 # A file stays on one worker, so that its fixtures are made and its kernels compiled once.
 test: $(VENV)/.installed-for-development
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder -m "not slow"
+
+test-slow: $(VENV)/.installed-for-development
+	$(BIN)/python -m pytest -m slow
 
 lint: $(VENV)/.installed-for-development
 	$(BIN)/ruff check .

@@ -31,9 +31,12 @@ def crashing(bench):
     yield Figure("early", "error", float("nan"), Kind.ERROR)
     os._exit(9)
 """
+ON_CLUSTERS = [name for name, suite in SUITES.items() if any(suite.gigabytes)]
 
 
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize(
+    "suite", [pytest.param(name, marks=[pytest.mark.slow] * (name in ON_CLUSTERS)) for name in SUITES]
+)
 def test_every_suite_runs_and_records_its_figures(otdist, result, suite):
     otdist("benchmark", "--suites", suite, "--size", "smoke", "--out", "run")
     figures = result()["figures"]

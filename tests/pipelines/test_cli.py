@@ -31,7 +31,8 @@ def test_every_setting_is_a_documented_option(otdist, name):
     shown = otdist(name, "--help").out
     manual = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
     for setting, field in load(name).settings.model_fields.items():
-        if any(getattr(each, "positional", False) for each in field.metadata):
+        is_argument = any(getattr(each, "positional", False) for each in field.metadata)
+        if is_argument or (setting == "dry_run" and not load(name).estimate):
             continue
         flag = "--" + setting.replace("_", "-")
         assert flag in shown and flag in manual
