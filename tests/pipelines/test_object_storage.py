@@ -51,6 +51,10 @@ def server():
         def log(self, *entry):
             pass
 
+        def handle_expect_100(self):
+            # Werkzeug answers this itself, and S3 never says "100 Continue" twice.
+            return True
+
     listener = make_server("127.0.0.1", 0, gate, threaded=True, request_handler=Quiet)
     threading.Thread(target=listener.serve_forever, daemon=True).start()
     state.url = f"http://127.0.0.1:{listener.port}"
