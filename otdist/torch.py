@@ -3,7 +3,9 @@
 from importlib.util import find_spec
 
 if find_spec("torch") is None:
-    raise ModuleNotFoundError("otdist.torch needs PyTorch: install otdist with its `torch` extra", name="torch")
+    raise ModuleNotFoundError(
+        "otdist.torch needs PyTorch: install otdist with its `torch` extra", name="torch"
+    )
 
 from .applications.torch_losses import sinkhorn_divergence, sliced_wasserstein
 from .applications.torch_permutations import gumbel_sinkhorn, sinkhorn_operator

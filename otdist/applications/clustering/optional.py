@@ -10,4 +10,6 @@ except ImportError:
         """`sinkhorn_kmeans` as an estimator, once scikit-learn is installed."""
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            raise ImportError("SinkhornKMeans needs scikit-learn 1.6 or later: install otdist's `sklearn` extra")
+            raise ImportError(
+                "SinkhornKMeans needs scikit-learn 1.6 or later: install otdist's `sklearn` extra"
+            )
