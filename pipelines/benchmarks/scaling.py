@@ -14,19 +14,17 @@ _GROWTH = 4
 
 def scaling(bench: Bench) -> Iterator[Figure]:
     # Whole numbers of tasks, which two workers can share evenly.
-    rows = bench.sized(2**15, 16 * 2**20, 96 * 2**20)
-    # One timing on a shared host can be further out than the target is from a perfect 2.
-    repeats = bench.sized(1, 3, 3)
+    rows = bench.sized(2**15, 48 * 2**20, 96 * 2**20)
     with start_cluster(2, None) as client:
         with workloads(bench, bench.sized(2**12, FEWEST_ROWS_ON_WORKERS)) as first:
             for work in first:
                 work(client)  # loads the kernels on both workers
         with workloads(bench, rows // _GROWTH) as small:
-            fewer_rows = [timed(partial(work, client), repeats)[0] for work in small]
+            fewer_rows = [timed(partial(work, client))[0] for work in small]
         with workloads(bench, rows) as large:
-            on_two = [timed(partial(work, client), repeats) for work in large]
+            on_two = [timed(partial(work, client)) for work in large]
             _keep_one_worker(client)
-            on_one = [timed(partial(work, client), repeats) for work in large]
+            on_one = [timed(partial(work, client)) for work in large]
     for short, (two, accuracy), (one, alone) in zip(fewer_rows, on_two, on_one, strict=True):
         case = accuracy.case
         yield Figure(case, "seconds on one worker", one, Kind.TIME, note=f"{rows:,} rows")

@@ -40,7 +40,7 @@ SUITES = {
     "cluster-at-scale": Suite(".clustering", (), (0.1, 1, 1)),
     "documents": Suite(".documents", ("gensim", "pandas", "sklearn")),
     "solvers": Suite(".solvers"),
-    "scaling": Suite(".scaling", (), (0.1, 4, 14)),
+    "scaling": Suite(".scaling", (), (0.1, 7, 14)),
     "beyond-memory": Suite(".beyond_memory", (), (0.1, 4, 43)),
     "model": Suite(".model", (), (0.1, 2, 2)),
 }
