@@ -11,6 +11,9 @@ VERSION = "0.1.0"
 def build_digest() -> str:
     """Of the library's source, whatever its line ends."""
     root, digest = Path(__file__).parent, hashlib.sha256()
-    for path in sorted((*root.rglob("*.py"), *root.rglob("*.cu"), *root.rglob("*.cuh")), key=Path.as_posix):
+    for path in sorted(
+        (*root.rglob("*.py"), *root.rglob("*.pyi"), *root.rglob("*.cu"), *root.rglob("*.cuh")),
+        key=Path.as_posix,
+    ):
         digest.update(f"{path.relative_to(root).as_posix()}\0{path.read_text(encoding='utf-8')}\0".encode())
     return digest.hexdigest()[:16]

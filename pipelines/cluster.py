@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from distributed import Client, LocalCluster, Security
 from distributed.utils import silence_logging_cmgr
 
-from otdist.data.location import Location
 from otdist.errors import InputError
-from otdist.execution.preflight import Sight, check_scheduler, check_workers
+from otdist.execution import WorkerCheck, check_scheduler, check_workers
+from otdist.files import Location
 
 from .interrupts import starting_processes
 from .planning.plan import Plan
@@ -22,11 +22,11 @@ log = logging.getLogger(__package__)
 
 
 @contextmanager
-def join_cluster(address: str, sights: Sequence[Sight], plan: Plan | None) -> Iterator[Client]:
+def join_cluster(address: str, checks: Sequence[WorkerCheck], plan: Plan | None) -> Iterator[Client]:
     """A client whose workers, now and later, have this otdist and pass `sights`."""
     # Dask logs a traceback for each connection that it loses; the run ends with the cause instead.
     with silence_logging_cmgr(logging.CRITICAL), _connect(address) as client:
-        watch = Watch(client, lambda workers: check_workers(client, workers, sights))
+        watch = Watch(client, lambda workers: check_workers(client, workers, checks))
         check_scheduler(client)
         if not client.nthreads():
             log.info("Waiting for a first worker")

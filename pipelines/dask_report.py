@@ -4,8 +4,8 @@ import posixpath
 import time
 from typing import TYPE_CHECKING, Any
 
-from otdist.data.location import Location
 from otdist.errors import InputError
+from otdist.files import Location
 
 from .output import REPORT, OutputFolder
 from .settings import JobSettings

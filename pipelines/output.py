@@ -12,10 +12,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from glob import has_magic
 from typing import IO, Any
 
-from otdist.data.location import Location, reading, writing
-from otdist.data.locking import locked
-from otdist.data.versions import change_check, identity_of
 from otdist.errors import InputError
+from otdist.files import Location, change_check, identity_of, locked, reading, writing
 
 from .staging import UNFINISHED, staging, take_back
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from otdist.applications.colours import MAX_PIXELS, check_pixels
-from otdist.data.location import Location, reading
+from otdist.applications import MAX_PIXELS, check_pixels
 from otdist.errors import InputError
+from otdist.files import Location, reading
 
 # Pillow hands some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF")

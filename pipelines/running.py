@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import otdist
 from otdist import progress
 from otdist.errors import ConvergenceWarning, InputError
-from otdist.execution.devices import recording_gpus, takes_gpu
-from otdist.execution.tasks import Executor
+from otdist.execution import Executor, recording_gpus, takes_gpu
 
 from .dask_report import DASK_REPORT, Recording, check_path
 from .output import OutputFolder
@@ -91,13 +90,13 @@ class Run:
         return Executor(self.client, getattr(self._settings, "device", "cpu"))
 
     def _join(self, address: str) -> "Client":
-        from . import sights
+        from . import visibility
         from .cluster import join_cluster
 
         tables = self._plan.tables if self._plan else ()
-        needed = [sights.of_table(table.in_place) for table in tables if table.in_place]
+        needed = [visibility.of_table(table.in_place) for table in tables if table.in_place]
         if self._output:
-            needed.append(self._closing.enter_context(sights.of_folder(self._output)))
+            needed.append(self._closing.enter_context(visibility.of_folder(self._output)))
         return self._closing.enter_context(join_cluster(address, needed, self._plan))
 
     def output(self, names: Sequence[str]) -> OutputFolder:

@@ -9,8 +9,8 @@ from typing import Any, get_args, get_origin
 from pydantic import PlainSerializer, ValidationError
 from pydantic.fields import FieldInfo
 
-from otdist.data.location import Location
 from otdist.errors import InputError
+from otdist.files import Location
 
 from .jobs import JOBS, load
 from .settings import JobSettings, Spelling, Url

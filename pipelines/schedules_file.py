@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo, available_timezones
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from otdist.data.location import Location
 from otdist.errors import InputError
+from otdist.files import Location
 
 from . import flows
 from .jobs import JOBS, load

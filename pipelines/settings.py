@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, field_validator, model_validator
 from pydantic.fields import FieldInfo
 
-from otdist.data.location import Location
-from otdist.data.read_options import ReadOptions
+from otdist.files import Location
+from otdist.tables import ReadOptions
 
 READING = "Reading CSV"
 COLUMNS = "Columns and rows"

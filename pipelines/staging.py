@@ -6,10 +6,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
-from otdist.data.location import Location
-from otdist.data.locking import Check
-from otdist.data.resuming import Pace, is_full_disk
-from otdist.execution.checkpoints import Checkpoints
+from otdist.execution import Checkpoints, Pace, is_full_disk
+from otdist.files import Check, Location
 
 UNFINISHED = ".otdist-unfinished"
 _IDENTITY = ".identity"

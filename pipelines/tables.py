@@ -5,20 +5,25 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from otdist.data.arrays import ZarrTable
-from otdist.data.csv_file import CsvFile
-from otdist.data.encoding import Encoding
-from otdist.data.ingest import ingest
-from otdist.data.inputs import Input, find_inputs
-from otdist.data.location import Location
-from otdist.data.matching import check_kinds, own_names
-from otdist.data.names import resolve
-from otdist.data.read_options import ReadOptions
-from otdist.data.selection import Selection
-from otdist.data.store import open_store
-from otdist.data.table import Kind, Table
-from otdist.data.typed_input import parts_of
 from otdist.errors import InputError, StoreError
+from otdist.files import Location
+from otdist.tables import (
+    CsvFile,
+    Encoding,
+    Input,
+    Kind,
+    ReadOptions,
+    Selection,
+    Table,
+    ZarrTable,
+    check_kinds,
+    find_inputs,
+    ingest,
+    open_store,
+    own_names,
+    parts_of,
+    resolve,
+)
 
 from .output import OutputFolder
 

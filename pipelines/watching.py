@@ -11,8 +11,8 @@ from dask.utils import key_split
 from distributed import Client, KilledWorker
 from distributed.comm import CommClosedError
 
-from otdist.data.resuming import UnfitWorkerError
 from otdist.errors import InputError
+from otdist.execution import UnfitWorkerError
 
 PATIENCE_SECONDS = 120.0
 _SECONDS_BETWEEN_LOOKS = 1.0

@@ -9,9 +9,9 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from ..arguments import whole
-from ..data.cloud import thinned
-from ..data.points import as_array
 from ..errors import InputError
+from ..points.cloud import thinned
+from ..points.conversion import as_array
 from ..transport.result import TransportResult
 from ..transport.solvers import solve
 

@@ -9,11 +9,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..arguments import whole
-from ..data.source import MemorySource
 from ..errors import InputError
 from ..execution.devices import without_gpu
+from ..execution.executor import Executor
 from ..execution.fold import Blocks, Rows
-from ..execution.tasks import Executor
+from ..rows.source import MemorySource
 from .bags import Bags, Vocabulary, WordVectors, count_words, exact_distance
 from .pruning import Corpus, Search
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..arguments import number, whole
-from ..data.points import as_array
 from ..errors import ConvergenceWarning, InputError
-from ..execution.tasks import split_over_threads
+from ..execution.executor import split_over_threads
 from ..kernels.cpu.balancing import balance, level
+from ..points.conversion import as_array
 from ..randomness import stream
 
 TOLERANCE = 1e-6

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ..arguments import number, whole
-from ..data.cloud import as_clouds
 from ..errors import InputError
 from ..kernels.cpu.line import SAME_SHARE
+from ..points.cloud import as_clouds
 from ..randomness import stream
 from ..slicing.directions import choose_directions
 from ..slicing.distances import MAX_SLICES

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.points import as_array
 from ..errors import InputError
+from ..points.conversion import as_array
 
 
 def floating(name: str, value: Any) -> Tensor:

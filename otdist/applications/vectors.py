@@ -9,7 +9,7 @@ from typing import IO
 
 import numpy as np
 
-from ..data.location import Location, PathOrUrl, reading
+from ..files.location import Location, PathOrUrl, reading
 from .bags import WordVectors, count_words
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

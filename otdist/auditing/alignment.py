@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from ..data.frames import ArrowTable
-from ..data.identity import plain_words
-from ..data.names import simplified
-from ..data.opening import take_rows
-from ..data.profile import Profile
-from ..data.selection import Selection
-from ..data.table import Column, Table
-from ..data.values import holds
 from ..errors import InputError
+from ..tables.names import simplified
+from ..tables.opening import take_rows
+from ..tables.profile import Profile
+from ..tables.readers.frames import ArrowTable
+from ..tables.row_digests import plain_words
+from ..tables.selection import Selection
+from ..tables.table import Column, Table
+from ..tables.values import holds
 
 MAX_SAMPLE_VALUES = 2**28
 _INDEX = re.compile(r"column_1|Unnamed: \d+")

@@ -1,4 +1,4 @@
-"""Run every test that a case allows, and give the verdict."""
+"""Run every test that the evidence allows, and give the verdict."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -7,18 +7,18 @@ import numpy as np
 
 from ..arguments import number
 from ..errors import InputError
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
 from ..randomness import stream
-from .case import Case
 from .counts import CountTests
+from .evidence import Evidence
 from .features import FeatureTests
 from .findings import AuditTest, draws_for, is_too_close, least_p_value, share_level
 from .intervals import Interval, fairness_intervals
 from .layout import Layout
 from .membership import Membership, look_up_rows
-from .pool import POOL_ROWS, draw_pool, histogram_of
-from .shortening import shortened_like
+from .spreadsheet_rounding import rounded_like
 from .stress import Stress
+from .urn import URN_SAMPLE_ROWS, histogram_of, sample_urn
 
 LEVELS = 0.001, 0.2
 _NEGLIGIBLE_OVERLAP = 0.01
@@ -52,17 +52,21 @@ def checked_level(level: float) -> float:
     return float(level)
 
 
-def examine(case: Case, level: float, seed: int, executor: Executor) -> AuditResult:
+def examine(evidence: Evidence, level: float, seed: int, executor: Executor) -> AuditResult:
     membership, tests = None, []
-    if case.role == "population":
-        names = [name for name, column in case.profile.items() if column.kind != "empty"]
-        membership = _look_up(case, names, executor)
+    if evidence.role == "population":
+        names = [name for name, column in evidence.profile.items() if column.kind != "empty"]
+        membership = _look_up(evidence, names, executor)
         tests += [_certain("not in the population", membership.foreign)]
         tests += [_certain("repeated too often", membership.repeated)]
-    elif case.role == "counts":
-        tests += [_certain("more than a cell has", np.maximum(case.sample_counts - case.urn_counts, 0).sum())]
-    if case.sample.rows <= case.urn_counts.sum():
-        tests += share_level(_random_tests(case, draws_for(level), seed, executor))
+    elif evidence.role == "counts":
+        tests += [
+            _certain(
+                "more than a cell has", np.maximum(evidence.sample_counts - evidence.urn_counts, 0).sum()
+            )
+        ]
+    if evidence.sample.rows <= evidence.urn_counts.sum():
+        tests += share_level(_random_tests(evidence, draws_for(level), seed, executor))
     p_value = least_p_value(tests)
     return AuditResult(
         "detected" if p_value <= level else "not detected",
@@ -71,19 +75,21 @@ def examine(case: Case, level: float, seed: int, executor: Executor) -> AuditRes
         seed,
         tuple(sorted(tests, key=_strength)),
         membership,
-        fairness_intervals(case.claimed_counts),
+        fairness_intervals(evidence.claimed_counts),
     )
 
 
-def _look_up(case: Case, names: list[str], executor: Executor) -> Membership:
-    return look_up_rows(case.sample, shortened_like(case.baseline, case.sample, names), names, executor)
+def _look_up(evidence: Evidence, names: list[str], executor: Executor) -> Membership:
+    return look_up_rows(
+        evidence.sample, rounded_like(evidence.baseline, evidence.sample, names), names, executor
+    )
 
 
-def _overlaps_reference(case: Case, names: list[str], executor: Executor) -> bool:
+def _overlaps_reference(evidence: Evidence, names: list[str], executor: Executor) -> bool:
     """Two honest samples of a small population share rows, and so lie closer than two parts of one table do."""
-    found = _look_up(case, names, executor)
-    shared = case.sample.rows - found.foreign - found.repeated
-    return 2 * shared > _NEGLIGIBLE_OVERLAP * (case.sample.rows + case.baseline.rows)
+    found = _look_up(evidence, names, executor)
+    shared = evidence.sample.rows - found.foreign - found.repeated
+    return 2 * shared > _NEGLIGIBLE_OVERLAP * (evidence.sample.rows + evidence.baseline.rows)
 
 
 def _certain(name: str, rows: int) -> AuditTest:
@@ -94,18 +100,20 @@ def _strength(test: AuditTest) -> tuple[float, float]:
     return test.p_value, -abs(test.observed - test.honest.mean()) / (test.honest.std() or 1)
 
 
-def _random_tests(case: Case, draws: int, seed: int, executor: Executor) -> list[AuditTest]:
-    size, counts = case.sample.rows, case.urn_counts
-    by_count = CountTests(counts, size, 5 * draws + 4, stream(seed, "audit counts")).test(case.sample_counts)
-    if case.encoding is None:
+def _random_tests(evidence: Evidence, draws: int, seed: int, executor: Executor) -> list[AuditTest]:
+    size, counts = evidence.sample.rows, evidence.urn_counts
+    by_count = CountTests(counts, size, 5 * draws + 4, stream(seed, "audit counts")).test(
+        evidence.sample_counts
+    )
+    if evidence.encoding is None:
         return by_count
-    rng, encoding, groups = stream(seed, "audit features"), case.encoding, case.groups
-    parts = [(encoding.points(rows), groups.source(rows)) for rows in (case.sample, *case.urn)]
-    pool = draw_pool(parts[1:], POOL_ROWS, rng, executor)
-    layout = Layout(pool.x, encoding, counts.reshape(len(counts), -1).sum(axis=1), rng)
+    rng, encoding, groups = stream(seed, "audit features"), evidence.encoding, evidence.groups
+    parts = [(encoding.points(rows), groups.source(rows)) for rows in (evidence.sample, *evidence.urn)]
+    stand_in = sample_urn(parts[1:], URN_SAMPLE_ROWS, rng, executor)
+    layout = Layout(stand_in.x, encoding, counts.reshape(len(counts), -1).sum(axis=1), rng)
     urn = histogram_of(parts[1:], layout, executor)
-    tests = FeatureTests(layout, pool, urn, size, groups.group_names, draws, rng)
+    tests = FeatureTests(layout, stand_in, urn, size, groups.group_names, draws, rng)
     by_feature = tests.test(histogram_of(parts[:1], layout, executor.local()))
-    if case.role == "reference" and _overlaps_reference(case, list(encoding.columns), executor):
+    if evidence.role == "reference" and _overlaps_reference(evidence, list(encoding.columns), executor):
         by_feature = [test for test in by_feature if not is_too_close(test)]
     return by_count + by_feature

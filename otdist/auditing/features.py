@@ -1,7 +1,7 @@
 """Tests of the features: each column, and the sliced and tree-sliced distances.
 
-Honest samples are drawn from the pool. If that is the whole urn the tests are exact. Otherwise each draw's
-departure from the pool is rescaled to what a sample's from the urn would be: the two have the same covariance
+Honest samples are drawn from the stand-in. If that is the whole urn the tests are exact. Otherwise each draw's
+departure from the stand-in is rescaled to what a sample's from the urn would be: the two have the same covariance
 up to the factor 1/n - 1/N.
 """
 
@@ -10,18 +10,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import progress
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
 from ..kernels.cpu.tallying import count_rows
 from ..slicing.cells import Edges
 from .findings import AuditTest, both_tails, family_tests, large
 from .layout import Layout
-from .pool import Pool
+from .urn import UrnSample
 
 DISTANCES = ("sliced distance", "tree-sliced distance")
 _DRAWS_A_TASK = 100
 _LEAST_EXPECTED = 5
 _LEAST_IN_A_GROUP = 20
-_LEAST_IN_THE_POOL = 20
+_LEAST_IN_THE_STAND_IN = 20
 
 
 class FeatureTests:
@@ -30,16 +30,16 @@ class FeatureTests:
     def __init__(
         self,
         layout: Layout,
-        pool: Pool,
+        stand_in: UrnSample,
         urn: np.ndarray,
         size: int,
         group_names: Sequence[str],
         draws: int,
         rng: np.random.Generator,
     ) -> None:
-        self.layout, self.size, self._shares = layout, size, urn / pool.urn_rows
-        self._drawn = size if pool.is_whole else min(size, len(pool.x) // 4)
-        rarest = 0 if pool.is_whole else _LEAST_IN_THE_POOL / len(pool.x)
+        self.layout, self.size, self._shares = layout, size, urn / stand_in.urn_rows
+        self._drawn = size if stand_in.is_whole else min(size, len(stand_in.x) // 4)
+        rarest = 0 if stand_in.is_whole else _LEAST_IN_THE_STAND_IN / len(stand_in.x)
         *sliced, columns = layout.split(self._shares)
         self._edges = [
             _busy(each.edges, part, rarest) for each, part in zip(layout.slices, sliced, strict=True)
@@ -50,12 +50,14 @@ class FeatureTests:
             (layout.encoding.columns[column], groups[at]) for column, at in np.argwhere(self._tested)
         ]
 
-        self.cells = layout.cells_by_row(pool.x, pool.labels)
-        """Each pooled row's places in a histogram."""
-        self._pool_shares = count_rows(self.cells, np.arange(len(pool.x)), layout.size) / len(pool.x)
+        self.cells = layout.cells_by_row(stand_in.x, stand_in.labels)
+        """Each stand-in row's places in a histogram."""
+        self._stand_in_shares = count_rows(self.cells, np.arange(len(stand_in.x)), layout.size) / len(
+            stand_in.x
+        )
         self._honest = self._calibrate(draws, rng)
-        if not pool.is_whole:
-            scale = (1 / size - 1 / pool.urn_rows) / (1 / self._drawn - 1 / len(pool.x))
+        if not stand_in.is_whole:
+            scale = (1 / size - 1 / stand_in.urn_rows) / (1 / self._drawn - 1 / len(stand_in.x))
             self._honest *= np.array([scale**0.5] * len(DISTANCES) + [scale] * len(self._names))[:, None]
 
     @property
@@ -85,7 +87,9 @@ class FeatureTests:
     def _draw(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         samples = (rng.choice(len(self.cells), self._drawn, replace=False) for _ in range(count))
         return [
-            self._statistics(count_rows(self.cells, rows, self.layout.size) / self._drawn, self._pool_shares)
+            self._statistics(
+                count_rows(self.cells, rows, self.layout.size) / self._drawn, self._stand_in_shares
+            )
             for rows in samples
         ]
 
@@ -100,7 +104,7 @@ class FeatureTests:
 
 
 def _busy(edges: Edges, shares: np.ndarray, rarest: float) -> Edges:
-    """Without the edges that so few rows lie beyond that a pool cannot tell how they vary."""
+    """Without the edges that so few rows lie beyond that a stand-in cannot tell how they vary."""
     below = edges.flows(shares)
     return Edges(np.where(np.minimum(below, 1 - below) > rarest + 1e-12, edges.lengths, 0), edges.parents)
 

@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from ..sampling.fairness import fairness
+from ..sampling.gaps import fairness
 
 _MISSES = 0.05
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ..data.cloud import thinned
-from ..data.encoding import Encoding
-from ..data.features import Scaled
 from ..kernels.cpu.cells import scatter
+from ..points.cloud import thinned
 from ..slicing.directions import choose_directions
 from ..slicing.projections import Grid
 from ..slicing.trees import Forest, TreeShape
+from ..tables.encoding import Encoding
+from ..tables.features import Scaled
 
 MOST_GROUPS = 8
 _SLICES = 128

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..data.identity import column_digests
-from ..data.selection import Selection
-from ..execution.scans import scan_chunks
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
+from ..tables.row_digests import column_digests
+from ..tables.scans import scan_chunks
+from ..tables.selection import Selection
 
 _EXAMPLES = 20
 _ROWS_EXPLAINED = 1000

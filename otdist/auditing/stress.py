@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .. import progress
-from ..data.encoding import Encoding
 from ..errors import InputError
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
 from ..kernels.cpu.tallying import count_rows
 from ..randomness import stream
-from ..sampling.fairness import fairness
 from ..sampling.fast import fast_sbs
+from ..sampling.gaps import fairness
 from ..sampling.quotas import narrowed_gap
-from .case import Case
+from ..tables.encoding import Encoding
 from .counts import CountTests
+from .evidence import Evidence
 from .features import FeatureTests
 from .findings import draws_for, least_p_value, share_level
 from .layout import Layout
-from .pool import Pool, draw_pool
+from .urn import UrnSample, sample_urn
 
 AUDITORS = ("with_decisions", "features_only")
 RELIABLY = 0.8
@@ -74,22 +74,27 @@ class Drill:
     """Rows in memory with their cells, on which samples are drawn and audited many times over."""
 
     def __init__(
-        self, case: Case, pool: Pool, encoding: Encoding, level: float, rng: np.random.Generator
+        self,
+        evidence: Evidence,
+        stand_in: UrnSample,
+        encoding: Encoding,
+        level: float,
+        rng: np.random.Generator,
     ) -> None:
-        self.x, self.level, self._rng, self._names = pool.x, level, rng, case.cells.group_names
-        shape = case.cells.shape
-        groups = pool.labels // np.prod(shape[1:], dtype=int)
-        self.cells = 2 * groups + pool.labels % 2
+        self.x, self.level, self._rng, self._names = stand_in.x, level, rng, evidence.cells.group_names
+        shape = evidence.cells.shape
+        groups = stand_in.labels // np.prod(shape[1:], dtype=int)
+        self.cells = 2 * groups + stand_in.labels % 2
         """Each row's place in `counts`, which is by [group, outcome]."""
         self.counts = np.bincount(self.cells, minlength=2 * shape[0]).reshape(-1, 2)
-        self._pool = Pool(pool.x, groups, len(pool.x))
-        self._layout = Layout(pool.x, encoding, self.counts.sum(axis=1), rng)
+        self._stand_in = UrnSample(stand_in.x, groups, len(stand_in.x))
+        self._layout = Layout(stand_in.x, encoding, self.counts.sum(axis=1), rng)
         self._urn = np.zeros(self._layout.size)
-        self._layout.count(pool.x, groups, self._urn)
+        self._layout.count(stand_in.x, groups, self._urn)
 
     def calibrate(self, size: int) -> None:
         draws, rng = draws_for(self.level), self._rng
-        self._features = FeatureTests(self._layout, self._pool, self._urn, size, self._names, draws, rng)
+        self._features = FeatureTests(self._layout, self._stand_in, self._urn, size, self._names, draws, rng)
         self._counts = [CountTests(urn, size, draws, rng) for urn in (self.counts, self.counts.sum(axis=1))]
 
     @property
@@ -104,30 +109,34 @@ class Drill:
         return [least_p_value(share_level(tests.test(own) + features)) <= self.level for tests, own in pairs]
 
 
-def check_can_stress(case: Case) -> Encoding:
-    if case.encoding is None or not case.knows_decisions:
+def check_can_stress(evidence: Evidence) -> Encoding:
+    if evidence.encoding is None or not evidence.knows_decisions:
         raise InputError(
             "--stress rigs samples itself, so it needs rows with their decisions. If the population's are "
             "unknown, give an earlier table that has them"
         )
-    return case.encoding
+    return evidence.encoding
 
 
-def open_drill(case: Case, level: float, seed: int, executor: Executor) -> Drill:
-    encoding, rng = check_can_stress(case), stream(seed, "stress")
-    part = encoding.points(case.baseline), case.cells.source(case.baseline)
-    return Drill(case, draw_pool([part], _STAND_IN_ROWS, rng, executor), encoding, level, rng)
+def open_drill(evidence: Evidence, level: float, seed: int, executor: Executor) -> Drill:
+    encoding, rng = check_can_stress(evidence), stream(seed, "stress")
+    part = encoding.points(evidence.baseline), evidence.cells.source(evidence.baseline)
+    return Drill(evidence, sample_urn([part], _STAND_IN_ROWS, rng, executor), encoding, level, rng)
 
 
-def stress_test(case: Case, sizes: Sequence[int], level: float, seed: int, executor: Executor) -> Stress:
+def stress_test(
+    evidence: Evidence, sizes: Sequence[int], level: float, seed: int, executor: Executor
+) -> Stress:
     """`sizes` may be empty, for a few around the sample's."""
-    drill = open_drill(case, level, seed, executor)
+    drill = open_drill(evidence, level, seed, executor)
     rows, gap = len(drill.x), fairness(drill.counts).parity.gap
     # In a stand-in, a large sample would be easier to catch than it is in the population.
-    largest = rows // 2 if case.role == "population" and rows == case.baseline.rows else rows // 4
+    largest = rows // 2 if evidence.role == "population" and rows == evidence.baseline.rows else rows // 4
     if beyond := [size for size in sizes if not _FEWEST_ROWS <= size <= largest]:
         raise InputError(f"--stress-sizes must be from {_FEWEST_ROWS} to {largest:,} here, not {beyond[0]:,}")
-    usual = (min(largest, max(_FEWEST_ROWS, round(factor * case.sample.rows))) for factor in _SIZE_FACTORS)
+    usual = (
+        min(largest, max(_FEWEST_ROWS, round(factor * evidence.sample.rows))) for factor in _SIZE_FACTORS
+    )
     sizes = sorted(set(sizes or usual) - {0})
     attacks = []
     with progress.stage("Rigging and auditing samples", len(sizes) * len(_SHARES_HIDDEN)) as advance:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..data.features import REACH, Scaled
-from ..data.table import Kind
 from ..slicing.line import Line, line_distance
+from ..tables.features import REACH, Scaled
+from ..tables.table import Kind
 from .scheme import Scheme, Watched
 from .significance import Trial, corrected_p_values, counts_trial
 from .summary import TableSummary

@@ -11,7 +11,7 @@ from .columns import ColumnShift, rank_columns
 from .direction import Direction, steepest_direction
 from .scheme import DIRECTIONS, Scheme
 from .significance import corrected_p_values, permutation_p_value, sliced_trial
-from .summary import Part, TableSummary
+from .summary import Segment, TableSummary
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Drift:
 
 
 def compare(scheme: Scheme, reference: TableSummary, current: TableSummary, p: float) -> Drift:
-    first, second, choices = reference.part(), current.part(), scheme.choices
+    first, second, choices = reference.segment(), current.segment(), scheme.choices
     distance, by_direction = _measure(scheme, first.histogram, second.histogram, p)
     trial = sliced_trial(first, second, scheme.cells, choices.slices, stream(choices.seed, "drift test"))
     search = stream(choices.seed, "drift search")
@@ -73,7 +73,7 @@ def _measure(
     return SlicedDistance.over(values[:slices], p, block, bounds[:slices]), values
 
 
-def _noise_floor(scheme: Scheme, reference: Part, current_rows: int, p: float) -> NoiseFloor | None:
+def _noise_floor(scheme: Scheme, reference: Segment, current_rows: int, p: float) -> NoiseFloor | None:
     sizes = reference.halves[0].sum(axis=1)
     if not sizes.all():
         return None
@@ -84,7 +84,7 @@ def _noise_floor(scheme: Scheme, reference: Part, current_rows: int, p: float) -
 
 
 def _segments(scheme: Scheme, reference: TableSummary, current: TableSummary, p: float) -> list[SegmentShift]:
-    pairs = [(name, reference.part(k), current.part(k)) for k, name in enumerate(scheme.segment_names)]
+    pairs = [(name, reference.segment(k), current.segment(k)) for k, name in enumerate(scheme.segment_names)]
     shared = [(name, first, second) for name, first, second in pairs if first.rows and second.rows]
     rng = stream(scheme.choices.seed, "drift segments")
     trials = [
@@ -103,7 +103,9 @@ def _segments(scheme: Scheme, reference: TableSummary, current: TableSummary, p:
     return sorted(found, key=lambda each: (each.p_value, -(each.distance or 0))) + lone
 
 
-def _segment(scheme: Scheme, name: str, first: Part, second: Part, p: float, p_value: float) -> SegmentShift:
+def _segment(
+    scheme: Scheme, name: str, first: Segment, second: Segment, p: float, p_value: float
+) -> SegmentShift:
     distance = _measure(scheme, first.histogram, second.histogram, p)[0]
     floor = _noise_floor(scheme, first, second.rows, p)
     scaled = floor.scaled if floor else None

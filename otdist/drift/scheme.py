@@ -6,17 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..data.encoding import Encoding, choose_encoding
-from ..data.features import Feature, Scaled
-from ..data.names import resolve
-from ..data.profile import FEW_VALUES, ColumnProfile, Profile
-from ..data.table import Kind
-from ..data.values import spelt
 from ..errors import InputError
+from ..kernels.cpu.fine import LEVELS
 from ..randomness import stream
 from ..slicing.directions import choose_directions
-from ..slicing.fine import LEVELS, RESOLUTION, FineCells
-from .hashing import hash_rare_levels
+from ..slicing.fine import RESOLUTION, FineCells
+from ..tables.encoding import Encoding, choose_encoding
+from ..tables.features import Feature, Scaled
+from ..tables.hashing import hash_rare_levels
+from ..tables.names import resolve
+from ..tables.profile import FEW_VALUES, ColumnProfile, Profile
+from ..tables.table import Kind
+from ..tables.values import spelt
 
 DIRECTIONS = "orthogonal"
 MAX_SEGMENTS = 30

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..slicing.fine import FineCells
-from .summary import Part
+from .summary import Segment
 
 PERMUTATIONS = 999
 _EDGES = 24
@@ -46,7 +46,9 @@ def corrected_p_values(trials: Sequence[Trial]) -> list[float]:
     return [permutation_p_value(score, largest) for score in scores[:, 0]]
 
 
-def sliced_trial(first: Part, second: Part, cells: FineCells, slices: int, rng: np.random.Generator) -> Trial:
+def sliced_trial(
+    first: Segment, second: Segment, cells: FineCells, slices: int, rng: np.random.Generator
+) -> Trial:
     """The squared gaps between the two distribution functions at quantiles of every slice (Cramér-von Mises).
 
     The observed value uses all rows. The gaps' covariance under the null is that of one row times 1/n + 1/m, so
@@ -74,8 +76,8 @@ def sliced_trial(first: Part, second: Part, cells: FineCells, slices: int, rng: 
     return Trial(observed, permuted * np.sum(1 / sizes) / np.sum(1 / kept))
 
 
-def _shares_up_to(part: Part, edges: np.ndarray) -> np.ndarray:
-    return np.take_along_axis(part.histogram[: len(edges)].cumsum(axis=1), edges, axis=1) / part.rows
+def _shares_up_to(segment: Segment, edges: np.ndarray) -> np.ndarray:
+    return np.take_along_axis(segment.histogram[: len(edges)].cumsum(axis=1), edges, axis=1) / segment.rows
 
 
 def counts_trial(first: np.ndarray, second: np.ndarray, ordered: bool, rng: np.random.Generator) -> Trial:

@@ -9,12 +9,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from ..data.encoding import Encoding
-from ..data.location import Location, reading
 from ..errors import StoreError
+from ..files.location import Location, reading
 from ..slicing.fine import FineCells, packed
 from ..slicing.projections import Frame
-from .hashing import hashed_columns, with_hashed
+from ..tables.encoding import Encoding
+from ..tables.hashing import hashed_columns, with_hashed
 from .scheme import Choices, Scheme, Watched
 from .summary import TableSummary, Tally
 

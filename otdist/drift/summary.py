@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.matching import Codes, own_names
-from ..data.profile import ColumnProfile, Profile
-from ..data.selection import Selection
-from ..data.values import spelt
 from ..errors import InputError
+from ..execution.executor import Executor
 from ..execution.fold import Blocks, Rows
-from ..execution.tasks import Executor
 from ..kernels.cpu.picking import keep_at_rates
 from ..randomness import row_key
 from ..slicing.fine import add_packed, packed
+from ..tables.matching import Codes, own_names
+from ..tables.profile import ColumnProfile, Profile
+from ..tables.selection import Selection
+from ..tables.values import spelt
 from .scheme import Scheme, Watched
 
 SUBSAMPLE_ROWS = 4096
@@ -48,14 +48,14 @@ class TableSummary:
     def rows(self) -> int:
         return int(self.histogram[0].sum())
 
-    def part(self, segment: int | None = None) -> "Part":
+    def segment(self, segment: int | None = None) -> "Segment":
         """One segment, or the whole table."""
         if segment is None:
-            return Part(self.histogram.sum(axis=1), self.kept[self.kept_evenly])
-        return Part(self.histogram[:, segment], self.kept[self.kept_segments == segment])
+            return Segment(self.histogram.sum(axis=1), self.kept[self.kept_evenly])
+        return Segment(self.histogram[:, segment], self.kept[self.kept_segments == segment])
 
 
-class Part(NamedTuple):
+class Segment(NamedTuple):
     halves: np.ndarray
     """Rows by direction, half and cell."""
     subsample: np.ndarray
@@ -148,12 +148,12 @@ def _count(plan: _Plan, blocks: Blocks) -> _Partial:
     return _Partial(*packed(histogram), kept, counts)
 
 
-def _merge(total: tuple, part: _Partial) -> tuple:
+def _merge(total: tuple, segment: _Partial) -> tuple:
     histogram, kept, counts = total
     return (
-        add_packed(histogram, (part.places, part.mass)),
-        kept + part.kept,
-        list(map(np.add, counts, part.counts)),
+        add_packed(histogram, (segment.places, segment.mass)),
+        kept + segment.kept,
+        list(map(np.add, counts, segment.counts)),
     )
 
 

@@ -15,9 +15,9 @@ from functools import cached_property
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-from ..data.location import Location
-from ..data.packing import Packed, unpack
-from ..data.resuming import Pace
+from ..files.location import Location
+from .packing import Packed, unpack
+from .resuming import Pace
 
 _BYTES_FOR_A_SECOND_OF_WORK = 50e6
 _LEAST_SECONDS = 0.01

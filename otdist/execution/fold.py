@@ -7,13 +7,13 @@ from collections.abc import Callable, Generator, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..data.points import DaskSource
-from ..data.source import MemorySource, Source, block_rows
+from ..rows.arrays import DaskSource
+from ..rows.source import MemorySource, Source, block_rows
 from .checkpoints import digest
 from .devices import on_gpu
+from .executor import Executor
+from .gpu_cache import accelerated, block_length, device_blocks, gains_from_gpu, token_of
 from .passes import run_pass
-from .residence import accelerated, block_length, device_blocks, gains_from_gpu, token_of
-from .tasks import Executor
 
 Blocks = Iterator[tuple[Any, ...]]
 """What a task scans: for each block, the number of its first row and then one array a source."""

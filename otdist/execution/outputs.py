@@ -8,17 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..data.location import Location as Place
-from ..data.location import writing
-from ..data.points import CupySource, ZarrSource
-from ..data.rows import RowArray
-from ..data.source import MemorySource, Source
 from ..errors import InputError, StoreError
+from ..files.location import Location, PathOrUrl, writing
+from ..rows.arrays import CupySource, ZarrSource
+from ..rows.row_array import RowArray
+from ..rows.source import MemorySource, Source
 from .checkpoints import active_checkpoints, digest
+from .executor import Executor
 from .fold import Blocks, Rows
-from .tasks import Executor
 
-Location = str | os.PathLike[str]
 _CHUNK_VALUES = 2**20
 _KEEP_ROWS = 2**22
 
@@ -34,21 +32,21 @@ class _WrittenSource(ZarrSource):
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         for piece in super().pieces(start, stop):
             if (np.isnan(piece) if self.dtype.kind == "f" else piece < 0).any():
-                raise StoreError(f"{Place(self.url)} has lost a chunk since it was written")
+                raise StoreError(f"{Location(self.url)} has lost a chunk since it was written")
             yield piece
 
 
-def check_output(out: Location | None) -> None:
+def check_output(out: PathOrUrl | None) -> None:
     """Refuse a place that is taken, before any long work."""
     # A job's outputs lie in its own unfinished folder, where a resumed run expects to find them.
     if out is not None and not active_checkpoints():
-        place = Place(os.fspath(out))
+        place = Location(os.fspath(out))
         with writing(place):
             if place.fs.exists(place.path):
                 raise InputError(f"{place} exists already; remove it or choose another place")
 
 
-def within(folder: Location | None, name: str) -> str | None:
+def within(folder: PathOrUrl | None, name: str) -> str | None:
     return None if folder is None else f"{os.fspath(folder).rstrip('/')}/{name}"
 
 
@@ -73,7 +71,7 @@ def _collect(state: None, blocks: Blocks) -> list[np.ndarray]:
 
 
 def deliver(
-    stage: str, values: Source, executor: Executor, out: Location | None, **attributes: Any
+    stage: str, values: Source, executor: Executor, out: PathOrUrl | None, **attributes: Any
 ) -> RowArray:
     """`values` as a result: as they are, or written to the Zarr array `out`, whose `complete` attribute is set last."""
     if out is None:
@@ -86,7 +84,7 @@ def deliver(
     attempt, is_new = _attempt(url, values)
     if is_new:
         zarr.create_array(
-            Place(url).zarr_store,
+            Location(url).zarr_store,
             shape=values.shape,
             chunks=(rows.run, *values.shape[1:]),
             dtype=values.dtype,
@@ -104,7 +102,7 @@ def _attempt(url: str, values: Source) -> tuple[str, bool]:
     """A name for this array's life, and whether that starts now. Checkpoints of another life do not apply to it."""
     if not (checkpoints := active_checkpoints()):
         return "", True
-    key, content, place = digest(url), digest(values), Place(url)
+    key, content, place = digest(url), digest(values), Location(url)
     noted = checkpoints.recall(key)
     if noted and noted[0] == content and place.fs.exists(f"{place.path}/zarr.json"):
         return noted[1], False
@@ -119,7 +117,7 @@ def _attempt(url: str, values: Source) -> tuple[str, bool]:
 def _reopen(url: str) -> Any:
     import zarr
 
-    return zarr.open_array(Place(url).zarr_store, mode="r+", zarr_format=3)
+    return zarr.open_array(Location(url).zarr_store, mode="r+", zarr_format=3)
 
 
 def _write(state: tuple[str, str], blocks: Blocks) -> int:

@@ -11,7 +11,7 @@ from ..errors import InputError
 if TYPE_CHECKING:
     from distributed import Client
 
-Sight = Callable[[], str | None]
+WorkerCheck = Callable[[], str | None]
 """Runs on a worker, and says what is wrong there, if anything."""
 
 # Taken on import, so that a process which outlives an upgrade answers for the code that it loaded.
@@ -49,12 +49,14 @@ def check_scheduler(client: "Client") -> None:
         raise InputError(f"The scheduler {fault}")
 
 
-def check_workers(client: "Client", workers: list[str] | None = None, sights: Sequence[Sight] = ()) -> None:
-    """Refuse any of these workers, or by default of all, that has another otdist or fails one of `sights`."""
+def check_workers(
+    client: "Client", workers: list[str] | None = None, checks: Sequence[WorkerCheck] = ()
+) -> None:
+    """Refuse any of these workers, or by default of all, that has another otdist or fails one of `checks`."""
     builds = _ask(client, workers, pkgutil.resolve_name, _BUILD_NAME)
     _refuse({worker: _build_fault(answer) for worker, answer in builds.items()})
-    for sight in sights:
-        _refuse(_ask(client, list(builds), sight))
+    for check in checks:
+        _refuse(_ask(client, list(builds), check))
 
 
 def _ask(client: "Client", workers: list[str] | None, function: Callable, *arguments: Any) -> dict[str, Any]:

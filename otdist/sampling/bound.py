@@ -13,19 +13,19 @@ from .problem import Problem, Subsample, as_groups
 
 
 def bound_on_subsample(
-    problem: Problem, held: Subsample, potential: np.ndarray, leaf: np.ndarray
+    problem: Problem, subsample: Subsample, potential: np.ndarray, leaf: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """The bound as the subsample sees it, which is exact if that is the whole table, and its thresholds."""
     rate = problem.rate
     thresholds = np.zeros(len(problem.quotas))
-    for group, rows in enumerate(held.members):
+    for group, rows in enumerate(subsample.members):
         if count := rows.stop - rows.start:
             # A row's mass costs g - leaf up to the population's rate, and g + leaf from there to 1.
             prices = np.concatenate([potential[rows] - leaf[rows], potential[rows] + leaf[rows]])
             order = np.argsort(prices)
             bought = np.cumsum(np.where(order < count, rate, 1 - rate))
             thresholds[group] = prices[order[np.searchsorted(bought[:-1], problem.rates[group] * count)]]
-    least = np.sum(held.weights * _least(potential - thresholds[held.groups], leaf, rate))
+    least = np.sum(subsample.weights * _least(potential - thresholds[subsample.groups], leaf, rate))
     return _bound(problem, float(least), thresholds), thresholds
 
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.points import as_column, as_points
+from ..execution.executor import Executor
 from ..execution.fold import Blocks, Rows
-from ..execution.tasks import Executor
+from ..points.conversion import as_column, as_points
 from ..randomness import stream
 from ..slicing.directions import choose_directions
 from ..slicing.fine import FineCells
@@ -51,7 +51,7 @@ def compare_sample(
     # The random samples come out of one pool, large enough that they seldom share a row.
     copies = np.clip(HELD_VALUES / (4 * problem.size * x.width), 1, _DRAWS)
     needed = copies * np.maximum(quotas, problem.counts * problem.rate)
-    pool = problem.hold(needed + 12 * np.sqrt(needed) + 64, int(rng.integers(2**62)))
+    pool = problem.subsample_of(needed + 12 * np.sqrt(needed) + 64, int(rng.integers(2**62)))
     cells = FineCells.around(pool.x, choose_directions("orthogonal", _SLICES, x.width, rng), _RESOLUTION)
     population, sample = problem.rows.fold("compare samples", _histograms, (cells, rows), gpu=True)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import progress
 from .bound import bound_on_subsample
-from .judge import Judge
+from .held_out import HeldOutSlices
 from .primal_dual import Fit, Iterate
 from .result import Check
 
@@ -34,8 +34,8 @@ class Estimate(NamedTuple):
 class Descent:
     """Drives a `Fit`, and records its history."""
 
-    def __init__(self, fit: Fit, judge: Judge, max_steps: int) -> None:
-        self.fit, self.judge, self.max_steps = fit, judge, max_steps
+    def __init__(self, fit: Fit, held_out: HeldOutSlices, max_steps: int) -> None:
+        self.fit, self.held_out, self.max_steps = fit, held_out, max_steps
         self.history: list[Check] = []
         self.duals, self._bound = fit.duals.copy(), -np.inf
 
@@ -45,7 +45,7 @@ class Descent:
 
     def snapshot(self) -> Snapshot:
         fit = self.fit
-        self.history.append(Check(fit.steps, fit.objective(), self.judge.on_subsample(fit.mu)))
+        self.history.append(Check(fit.steps, fit.objective(), self.held_out.on_subsample(fit.mu)))
         return Snapshot(self.history[-1], fit.iterate(), fit.mu)
 
     def advance(self, steps: int) -> Snapshot:
@@ -56,7 +56,7 @@ class Descent:
     def corrected(self, at: Snapshot, estimate: Estimate, steps: int) -> Snapshot:
         """Take more steps, aimed at the rows that gave `estimate`."""
         self.fit.correct(estimate.fitted, at.mu, estimate.totals)
-        self.judge.correct(estimate.held_out, at.mu)
+        self.held_out.correct(estimate.held_out, at.mu)
         self.duals = self.fit.duals
         return self.advance(steps)
 
@@ -72,7 +72,7 @@ class Descent:
                 advance(_STEPS_A_CHECK)
                 distance = latest.check.held_out
                 worthwhile = min(3 * WORTHWHILE * distance, price)
-                stalled = distance < self.judge.sampling_error(latest.mu) or (
+                stalled = distance < self.held_out.sampling_error(latest.mu) or (
                     self.fit.steps >= 4 * _STEPS_A_CHECK and best.check.held_out - distance <= worthwhile
                 )
                 best = min(best, latest, key=lambda each: each.check.held_out)
@@ -97,6 +97,6 @@ class Descent:
     def _try_duals(self, duals: np.ndarray) -> None:
         fit = self.fit
         potential = fit.placed.look_up(fit.placed.edges.potentials(duals))
-        bound, _ = bound_on_subsample(fit.problem, fit.held, potential, fit.placed.leaf)
+        bound, _ = bound_on_subsample(fit.problem, fit.subsample, potential, fit.placed.leaf)
         if bound > self._bound:
             self.duals, self._bound = duals.copy(), bound

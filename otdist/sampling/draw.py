@@ -6,10 +6,10 @@ group's candidates systematically, along a k-d order if the draw is to be spread
 
 import numpy as np
 
-from ..data.source import Source
 from ..execution.fold import Blocks, Rows
 from ..kernels.cpu.picking import kd_order, pool_mass
 from ..randomness import row_key, stream
+from ..rows.source import Source
 from ..slicing.directions import choose_directions
 from .problem import HELD_VALUES, Problem, as_groups
 

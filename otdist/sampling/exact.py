@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..arguments import one_of, whole
-from ..data.points import as_points
-from ..data.source import MemorySource
 from ..errors import ConvergenceWarning, InputError
 from ..execution.devices import without_gpu
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
 from ..kernels.cpu.inclusion import tally
+from ..points.conversion import as_points
 from ..randomness import stream
+from ..rows.source import MemorySource
 from .exact_network import Optimum, optimal_inclusion
 from .fast import finish
-from .judge import Judge
+from .held_out import HeldOutSlices
 from .measurement import Rescaling
 from .problem import Problem, Subsample
 from .result import SamplingResult, Solution
@@ -65,17 +65,17 @@ def exact_sbs(
     x = as_points(x)
     _check_size(len(x), x.width, bootstrap)
     problem = Problem(x, groups, quotas, Executor(client, without_gpu(device, "exact_sbs")))
-    held = problem.hold(problem.counts, seed)
+    subsample = problem.subsample_of(problem.counts, seed)
     if bootstrap is None or problem.population <= bootstrap_rows:
-        best = _solve((problem.counts, problem.quotas, squared), held.x, held.groups)
+        best = _solve((problem.counts, problem.quotas, squared), subsample.x, subsample.groups)
     else:
-        best = _averaged(problem, held, squared, _subsamples(held, bootstrap, bootstrap_rows, seed))
+        best = _averaged(problem, subsample, squared, _subsamples(subsample, bootstrap, bootstrap_rows, seed))
     if not best.converged:
         message = "rounding kept exact SBS from proving its answer optimal; put the columns on one scale"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    mu, judge = np.empty(problem.population), Judge(problem, held, seed)
-    mu[held.rows] = best.mu
-    distances = judge.on_subsample(best.mu), judge.on_subsample(problem.rates[held.groups])
+    mu, held_out = np.empty(problem.population), HeldOutSlices(problem, subsample, seed)
+    mu[subsample.rows] = best.mu
+    distances = held_out.on_subsample(best.mu), held_out.on_subsample(problem.rates[subsample.groups])
     solution = Solution(
         MemorySource(mu), best.cost, *distances, best.lower_bound, best.converged, best.rounds
     )
@@ -99,12 +99,12 @@ def _solve(state: tuple[np.ndarray, np.ndarray, bool], x: np.ndarray, groups: np
     return optimal_inclusion(x, groups, *state)
 
 
-def _subsamples(held: Subsample, count: int, size: int, seed: int) -> Iterator[np.ndarray]:
+def _subsamples(subsample: Subsample, count: int, size: int, seed: int) -> Iterator[np.ndarray]:
     """Each group's share of `size` rows, rounded up. No row comes again until all of its group have come."""
-    rng, visits = stream(seed, "bootstrap"), np.zeros(len(held.rows))
+    rng, visits = stream(seed, "bootstrap"), np.zeros(len(subsample.rows))
     for _ in range(count):
         turns, parts = visits + rng.random(len(visits)), []
-        for members in held.members:
+        for members in subsample.members:
             if share := -(-size * (members.stop - members.start) // len(visits)):
                 parts.append(members.start + np.argpartition(turns[members], share - 1)[:share])
         rows = np.sort(np.concatenate(parts))
@@ -112,9 +112,11 @@ def _subsamples(held: Subsample, count: int, size: int, seed: int) -> Iterator[n
         yield rows
 
 
-def _averaged(problem: Problem, held: Subsample, squared: bool, subsamples: Iterator[np.ndarray]) -> Optimum:
+def _averaged(
+    problem: Problem, subsample: Subsample, squared: bool, subsamples: Iterator[np.ndarray]
+) -> Optimum:
     sent, received = tee(subsamples)
-    tasks = ((held.x[rows], held.groups[rows]) for rows in sent)
+    tasks = ((subsample.x[rows], subsample.groups[rows]) for rows in sent)
     optima = problem.executor.map("exact SBS", _solve, (problem.counts, problem.quotas, squared), tasks)
     totals, visits = np.zeros((2, problem.population))
     costs, converged, rounds = [], True, 0
@@ -123,7 +125,9 @@ def _averaged(problem: Problem, held: Subsample, squared: bool, subsamples: Iter
         visits[rows] += 1
         costs.append(optimum.cost)
         converged, rounds = converged and optimum.converged, rounds + optimum.rounds
-    mu = np.divide(totals, visits, out=problem.rates[held.groups], where=visits > 0)
+    mu = np.divide(totals, visits, out=problem.rates[subsample.groups], where=visits > 0)
     # Some rows have had one visit more than others, so the means miss the quotas by a little.
-    mu = Rescaling(problem, tally(mu, held.groups, problem.rate, len(problem.quotas)))(mu, held.groups)
+    mu = Rescaling(problem, tally(mu, subsample.groups, problem.rate, len(problem.quotas)))(
+        mu, subsample.groups
+    )
     return Optimum(mu, float(np.mean(costs)), 0.0, converged, rounds)

@@ -8,21 +8,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..arguments import number, one_of, whole
-from ..data.source import DerivedSource
 from ..errors import ConvergenceWarning, InputError
 from ..execution.devices import without_gpu
-from ..execution.outputs import Location, check_output, deliver
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
+from ..execution.outputs import check_output, deliver
+from ..files.location import PathOrUrl
 from ..randomness import stream
+from ..rows.source import DerivedSource
 from ..slicing.trees import TreeShape
 from . import paper
 from .descent import Descent
-from .judge import EXACT_ROWS, Judge
+from .held_out import EXACT_ROWS, HeldOutSlices
 from .primal_dual import Fit
 from .problem import Problem, as_groups
 from .result import SamplingResult, Solution
 from .slicers import Projections, Slicer, Trees, default_slices
-from .table_solver import solve_by_passes, solve_held
+from .table_solver import solve_by_passes, solve_in_memory
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -47,7 +48,7 @@ def fast_sbs(
     max_steps: int | None = None,
     fresh_slices: bool = False,
     seed: int = 0,
-    out: Location | None = None,
+    out: PathOrUrl | None = None,
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> SamplingResult:
@@ -111,7 +112,7 @@ def case_control(
     quotas: Any,
     *,
     seed: int = 0,
-    out: Location | None = None,
+    out: PathOrUrl | None = None,
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> SamplingResult:
@@ -122,11 +123,11 @@ def case_control(
     check_output(out)
     problem = Problem(x, groups, quotas, Executor(client, device))
     inclusion = problem.by_row(DerivedSource(partial(_group_rates, problem.rates), [problem.groups]))
-    distance = Judge(problem, problem.subsample(seed), seed).on_table(inclusion)
+    distance = HeldOutSlices(problem, problem.subsample(seed), seed).on_table(inclusion)
     return finish(problem, Solution(inclusion, distance, distance, distance), out)
 
 
-def finish(problem: Problem, solution: Solution, out: Location | None) -> SamplingResult:
+def finish(problem: Problem, solution: Solution, out: PathOrUrl | None) -> SamplingResult:
     inclusion = deliver("write probabilities", solution.inclusion, problem.executor, out, description=LABEL)
     return SamplingResult(
         **{**vars(solution), "inclusion": inclusion}, passes=problem.rows.passes, _problem=problem
@@ -140,16 +141,16 @@ def _group_rates(rates: np.ndarray, groups: np.ndarray) -> np.ndarray:
 def _primal_dual(
     problem: Problem, slicer: Slicer, tolerance: float | None, max_steps: int | None, seed: int
 ) -> Solution:
-    held = problem.subsample(seed, with_wider=True)
-    is_whole = len(held.rows) == problem.population
+    subsample = problem.subsample(seed, with_wider=True)
+    is_whole = len(subsample.rows) == problem.population
     slices, placed = slicer.cut(
-        held.x, exactly=is_whole and (tolerance is not None or len(held.x) <= EXACT_ROWS)
+        subsample.x, exactly=is_whole and (tolerance is not None or len(subsample.x) <= EXACT_ROWS)
     )
     steps = max_steps or (1000 if tolerance is None else 20_000)
-    descent = Descent(Fit(problem, held, placed), Judge(problem, held, seed), steps)
+    descent = Descent(Fit(problem, subsample, placed), HeldOutSlices(problem, subsample, seed), steps)
     if slices and not is_whole:
         return solve_by_passes(descent, tolerance, slices)
-    return solve_held(descent, tolerance, slices)
+    return solve_in_memory(descent, tolerance, slices)
 
 
 def _as_published(
@@ -161,13 +162,13 @@ def _as_published(
             f"method='paper' holds every row, and takes at most {most:,} rows of {width} columns "
             f"on {slicer.count} slices; use the default method"
         )
-    held = problem.hold(problem.counts, seed)
-    slices = slicer.one_by_one(held.x)
+    subsample = problem.subsample_of(problem.counts, seed)
+    slices = slicer.one_by_one(subsample.x)
     fixed = list(islice(slices, slicer.count))
     return paper.solve_as_published(
         problem,
-        held,
-        Judge(problem, held, seed),
+        subsample,
+        HeldOutSlices(problem, subsample, seed),
         slices if fresh else (fixed[rng.integers(len(fixed))] for _ in count()),
         lambda surplus: float(np.mean([placed.distance(surplus) for placed in fixed])),
         paper.THRESHOLD if threshold is None else threshold,

@@ -9,10 +9,10 @@ import numpy as np
 
 from .. import progress
 from ..arguments import whole
-from ..data.fingerprint import BLOCK_ROWS, block_digests, combine_digests
-from ..data.selection import Selection
 from ..errors import InputError
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
+from ..tables.fingerprint import BLOCK_ROWS, block_digests, combine_digests
+from ..tables.selection import Selection
 
 RULE = 1
 """The version of the fingerprint and of the draw. Samples must verify for ever, so neither may change."""

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.source import DerivedSource, MemorySource, Source
 from ..execution.fold import Blocks, Rows
 from ..execution.outputs import keeps_rows
 from ..kernels.cpu.inclusion import rescale, tally
 from ..kernels.gpu import tables as gpu
 from ..kernels.gpu.block import DeviceBlock
 from ..kernels.gpu.runtime import Array, upload
+from ..rows.source import DerivedSource, MemorySource, Source
 from ..slicing.cells import Placement, Slices
 from ..slicing.fine import FineCells
 from .descent import Descent, Estimate, Snapshot
@@ -82,13 +82,17 @@ class _Sums(NamedTuple):
 
 
 def measure(descent: Descent, slices: Slices, snapshot: Snapshot, with_baseline: bool = False) -> Measurement:
-    fit, judge, problem = descent.fit, descent.judge, descent.fit.problem
+    fit, held_out, problem = descent.fit, descent.held_out, descent.fit.problem
     rates, keep = problem.rates if with_baseline else None, keeps_rows(problem.rows.sources)
-    request = _Request(slices, judge.cells, snapshot.iterate, problem.size, problem.population, rates, keep)
+    request = _Request(
+        slices, held_out.cells, snapshot.iterate, problem.size, problem.population, rates, keep
+    )
     sums = problem.rows.fold("solver pass", _scan, request, gpu=True)
     rescaling = Rescaling(problem, sums.tallied)
     # Rescaling moves about a thousandth of the mass, and the subsample tells where closely enough.
-    moved = fit.held.weights * (rescaling(snapshot.mu, fit.held.groups) - snapshot.mu) / problem.size
+    moved = (
+        fit.subsample.weights * (rescaling(snapshot.mu, fit.subsample.groups) - snapshot.mu) / problem.size
+    )
     fitted, held_out, baseline = sums.histograms
     raw: Source = (
         MemorySource(np.concatenate(sums.probabilities))
@@ -103,8 +107,8 @@ def measure(descent: Descent, slices: Slices, snapshot: Snapshot, with_baseline:
         Estimate(fitted, held_out, sums.tallied[0]),
         rescaling,
         objective=slices.edges.distance(fitted + fit.placed.histogram(moved)) + float(sums.leaf_cost[0]),
-        held_out=judge.cells.edges.distance(held_out + judge.placed.histogram(moved)),
-        baseline=judge.cells.edges.distance(baseline),
+        held_out=held_out.cells.edges.distance(held_out + held_out.placed.histogram(moved)),
+        baseline=held_out.cells.edges.distance(baseline),
     )
 
 
@@ -115,7 +119,7 @@ def estimate(
     problem = descent.fit.problem
     weights = problem.counts / np.maximum(np.bincount(groups, minlength=len(problem.counts)), 1)
     request = _Request(
-        slices, descent.judge.cells, snapshot.iterate, problem.size, problem.population, weights=weights
+        slices, descent.held_out.cells, snapshot.iterate, problem.size, problem.population, weights=weights
     )
     sums = Rows(problem.executor.local(), MemorySource(x), MemorySource(groups)).fold(
         "check the fit", _scan, request, gpu=True

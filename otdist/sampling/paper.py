@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .. import progress
-from ..data.source import MemorySource
+from ..rows.source import MemorySource
 from ..slicing.cells import Placement
 from ..slicing.projections import Frame
-from .judge import Judge
+from .held_out import HeldOutSlices
 from .problem import Problem, Subsample
 from .result import Check, Solution
 
@@ -22,8 +22,8 @@ _FEWEST_STEPS = 100
 
 def solve_as_published(
     problem: Problem,
-    held: Subsample,
-    judge: Judge,
+    subsample: Subsample,
+    held_out: HeldOutSlices,
     slices: Iterator[Placement],
     objective: Callable[[np.ndarray], float],
     threshold: float,
@@ -34,14 +34,14 @@ def solve_as_published(
     The step size is 1 / (3 K sqrt(step)), as in the authors' code. That suits standardised features, so it
     is adjusted for points on a very different scale.
     """
-    groups, quotas = held.groups.astype(np.intp), problem.quotas
+    groups, quotas = subsample.groups.astype(np.intp), problem.quotas
     mu = problem.rates[groups]
     mean, weight, row_quotas = mu.copy(), 0.0, quotas[groups]
-    unit = Frame.around(held.x).unit
+    unit = Frame.around(subsample.x).unit
     row_quotas = row_quotas * (np.clip(unit, 0.25, 4) / unit)
 
     def check(step: int, mu: np.ndarray) -> Check:
-        return Check(step, objective(problem.surplus(mu)), judge.on_subsample(mu))
+        return Check(step, objective(problem.surplus(mu)), held_out.on_subsample(mu))
 
     history, converged = [check(0, mu)], False
     with progress.stage("Fit") as advance:
@@ -49,7 +49,7 @@ def solve_as_published(
             for step in range(step + 1, min(max(2 * step, 25), max_steps) + 1):  # noqa: B020
                 rate = 1 / (3 * problem.size * np.sqrt(step))
                 exponent = -rate * row_quotas * next(slices).subgradient(problem.surplus(mu))
-                mu = _reweighted(mu, exponent, held.members, quotas)
+                mu = _reweighted(mu, exponent, subsample.members, quotas)
                 weight += rate
                 move = (rate / weight) * (mu - mean)
                 mean += move
@@ -58,10 +58,10 @@ def solve_as_published(
                     break
             history.append(check(step, mean))
     capped = np.concatenate(
-        [_capped(mean[rows], quota) for rows, quota in zip(held.members, quotas, strict=True)]
+        [_capped(mean[rows], quota) for rows, quota in zip(subsample.members, quotas, strict=True)]
     )
     inclusion, final = np.empty(len(mu)), check(history[-1].step, capped)
-    inclusion[held.rows] = capped
+    inclusion[subsample.rows] = capped
     return Solution(
         MemorySource(inclusion),
         final.objective,

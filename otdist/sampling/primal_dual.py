@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..execution.tasks import split_over_threads
+from ..execution.executor import split_over_threads
 from ..kernels.cpu.cells import gather
 from ..kernels.cpu.inclusion import FIXED, meet_total, movement, primal_dual_step, probabilities
 from ..slicing.cells import Placement
@@ -46,10 +46,10 @@ class Iterate:
 class Fit:
     """The state of the solver on a subsample, which may be the whole table."""
 
-    def __init__(self, problem: Problem, held: Subsample, placed: Placement) -> None:
-        self.problem, self.held, self.placed = problem, held, placed
+    def __init__(self, problem: Problem, subsample: Subsample, placed: Placement) -> None:
+        self.problem, self.subsample, self.placed = problem, subsample, placed
         self.steps, self.age, self.potentials = 0, 0.0, placed.edges.zeros()
-        self.mu = problem.rates[held.groups]
+        self.mu = problem.rates[subsample.groups]
         self.targets = problem.quotas.astype(np.float64)
         self.free = np.flatnonzero((problem.quotas > 0) & (problem.quotas < problem.counts))
         self.offsets = _logit(problem.rates)
@@ -65,7 +65,7 @@ class Fit:
         return self._step_size > 0
 
     def surplus(self, mu: np.ndarray | None = None) -> np.ndarray:
-        return self.held.weights * self.problem.surplus(self.mu if mu is None else mu)
+        return self.subsample.weights * self.problem.surplus(self.mu if mu is None else mu)
 
     def flows(self) -> np.ndarray:
         return self.placed.edges.flows(self.placed.histogram(self.surplus())) + self._correction
@@ -77,7 +77,10 @@ class Fit:
         return Iterate(self.potentials.copy(), self.offsets.copy(), self.neutral, self.age)
 
     def _choose_step_sizes(self) -> None:
-        edges, spread = self.placed.edges, self.placed.spread(self.held.weights / self.problem.population)
+        edges, spread = (
+            self.placed.edges,
+            self.placed.spread(self.subsample.weights / self.problem.population),
+        )
         self._last_flow[:] = self.flows()
         extent, distance = (np.sum(edges.lengths * part) for part in (spread, np.abs(self._last_flow)))
         if len(self.free) and distance > 1e-12 * extent > 0:
@@ -103,7 +106,7 @@ class Fit:
         self._adapt(figures[1].mean())
         previous = self.mu
         self._find_probabilities()
-        self._moved = movement(self.mu, previous, self.held.weights) / self.problem.size
+        self._moved = movement(self.mu, previous, self.subsample.weights) / self.problem.size
         return float(figures[0].mean()) + placed.leaf_cost(surplus)
 
     def _adapt(self, answer: float) -> None:
@@ -122,8 +125,8 @@ class Fit:
         split_over_threads(look_up, len(potential), len(potential) * len(placed.edges) // 2)
         self.mu = self.mu.copy()
         for group in self.free:
-            rows = self.held.members[group]
-            target = self.targets[group] / self.held.weights[rows.start]
+            rows = self.subsample.members[group]
+            target = self.targets[group] / self.subsample.weights[rows.start]
             self.offsets[group] = meet_total(
                 potential[rows],
                 placed.leaf[rows],
@@ -140,7 +143,7 @@ class Fit:
         The subsample then only has to predict changes from there, so most of its sampling error cancels.
         """
         self._correction[:] = self.placed.edges.flows(histogram - self.placed.histogram(self.surplus(mu)))
-        own = np.bincount(self.held.groups, self.held.weights * mu, len(totals))
+        own = np.bincount(self.subsample.groups, self.subsample.weights * mu, len(totals))
         quotas, counts = self.problem.quotas, self.problem.counts
         self.targets = np.clip(quotas + own - totals, quotas / 2, (quotas + counts) / 2)
         self._find_probabilities()

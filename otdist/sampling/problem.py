@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from ..data.points import as_array, as_column, as_floats, as_points, require_finite
-from ..data.source import Source
 from ..errors import InputError
+from ..execution.executor import Executor
 from ..execution.fold import Blocks, Rows
 from ..execution.outputs import kept_if_small
-from ..execution.tasks import Executor
 from ..kernels.cpu.picking import keep_at_rates
+from ..points.conversion import as_array, as_column, as_floats, as_points, require_finite
 from ..randomness import row_key
+from ..rows.source import Source
 
 MAX_GROUPS = 4096
 HELD_VALUES = 2**24
 """The most feature values that a subsample brings to the driver, unless it would then be too small to use."""
-_HOLD_ALL = 2**16
+_WHOLE_TABLE_ROWS = 2**16
 _FEWEST_A_GROUP = 64
 _WIDENING = 8
 
@@ -70,15 +70,15 @@ class Problem:
         """A small table whole, or else a stratified sample in which rare groups are well represented."""
         size = int(np.clip(self.population // 64, 2**15, 2**17))
         size = max(2**13, min(size, HELD_VALUES // self.x.width))
-        if self.population <= min(_HOLD_ALL, 2 * size):
-            return self.hold(self.counts, seed)
+        if self.population <= min(_WHOLE_TABLE_ROWS, 2 * size):
+            return self.subsample_of(self.counts, seed)
         # A wider sample must be several times the first to correct it, and a small part of the table to save time.
         widening = min(_WIDENING, HELD_VALUES / (size * self.x.width))
         worthwhile = with_wider and widening >= 4 and self.population >= 3 * widening * size
         wanted = size * (self.counts / self.population + self.quotas / self.size) / 2
-        return self.hold(wanted, seed, widening if worthwhile else 1)
+        return self.subsample_of(wanted, seed, widening if worthwhile else 1)
 
-    def hold(self, wanted: np.ndarray, seed: int, widening: float = 1) -> Subsample:
+    def subsample_of(self, wanted: np.ndarray, seed: int, widening: float = 1) -> Subsample:
         """About `wanted` rows of each group, in a pass that also checks that every value is finite."""
         rates = widening * np.maximum(wanted, _FEWEST_A_GROUP) / np.maximum(self.counts, 1)
         pieces = self.rows.fold(
@@ -90,9 +90,11 @@ class Problem:
             kept = keep_at_rates(row_key(seed, "narrower"), 0, groups, np.maximum(rates, 1) / widening)
             x, groups, rows = x[kept], groups[kept], rows[kept]
         order = np.argsort(groups, kind="stable")
-        held = np.bincount(groups, minlength=len(self.counts))
-        members = [slice(stop - count, stop) for stop, count in zip(np.cumsum(held), held, strict=True)]
-        weights = np.repeat(self.counts / np.maximum(held, 1), held)
+        subsample = np.bincount(groups, minlength=len(self.counts))
+        members = [
+            slice(stop - count, stop) for stop, count in zip(np.cumsum(subsample), subsample, strict=True)
+        ]
+        weights = np.repeat(self.counts / np.maximum(subsample, 1), subsample)
         return Subsample(
             np.ascontiguousarray(as_floats(x[order])), groups[order], rows[order], weights, members, wider
         )

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.rows import RowArray
-from ..data.source import Source
+from ..rows.row_array import RowArray
+from ..rows.source import Source
 from .draw import draw_rows
 from .problem import Problem
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..data.source import MemorySource
 from ..kernels.cpu.inclusion import tally
+from ..rows.source import MemorySource
 from ..slicing.cells import Slices
 from .bound import bound_on_subsample, bound_on_table
 from .descent import WORTHWHILE, Descent
@@ -14,14 +14,14 @@ from .result import Solution
 _STEPS_A_PASS = 15
 
 
-def solve_held(descent: Descent, tolerance: float | None, slices: Slices | None) -> Solution:
+def solve_in_memory(descent: Descent, tolerance: float | None, slices: Slices | None) -> Solution:
     """Solve a table that is held whole. Without `slices`, its cells are exact."""
-    fit, problem, held = descent.fit, descent.fit.problem, descent.fit.held
+    fit, problem, subsample = descent.fit, descent.fit.problem, descent.fit.subsample
     best, converged = descent.until_stalled() if tolerance is None else descent.until_certified(tolerance)
     mu = np.empty(problem.population)
-    mu[held.rows] = Rescaling(problem, tally(best.mu, held.groups, problem.rate, len(problem.quotas)))(
-        best.mu, held.groups
-    )
+    mu[subsample.rows] = Rescaling(
+        problem, tally(best.mu, subsample.groups, problem.rate, len(problem.quotas))
+    )(best.mu, subsample.groups)
     return Solution(
         MemorySource(mu),
         best.check.objective,
@@ -39,9 +39,9 @@ def solve_by_passes(descent: Descent, tolerance: float | None, slices: Slices) -
     fit = descent.fit
     snapshot, _ = descent.until_stalled() if tolerance is None else descent.until_certified(tolerance)
     within_reach = snapshot.check.held_out * (1 + WORTHWHILE)
-    if fit.held.wider and fit.can_move and not descent.exhausted:
+    if fit.subsample.wider and fit.can_move and not descent.exhausted:
         snapshot = descent.corrected(
-            snapshot, estimate(descent, slices, snapshot, *fit.held.wider), _STEPS_A_PASS
+            snapshot, estimate(descent, slices, snapshot, *fit.subsample.wider), _STEPS_A_PASS
         )
     best = latest = first = measure(descent, slices, snapshot, with_baseline=True)
     bound = 0.0
@@ -73,17 +73,17 @@ def solve_by_passes(descent: Descent, tolerance: float | None, slices: Slices) -
 
 
 def _lower_bound(descent: Descent, slices: Slices | None) -> float:
-    problem, held, placed = descent.fit.problem, descent.fit.held, descent.fit.placed
+    problem, subsample, placed = descent.fit.problem, descent.fit.subsample, descent.fit.placed
     table = placed.edges.potentials(descent.duals)
     if slices is None:
         # Exact cells need no interpolation, but their leaf edges only bound the distance from above.
-        return bound_on_subsample(problem, held, placed.look_up(table), np.zeros(len(held.rows)))[0]
+        return bound_on_subsample(problem, subsample, placed.look_up(table), np.zeros(len(subsample.rows)))[0]
     # The cells give a cheap preview. Where that is not positive, 0 is the better bound and costs no pass.
-    preview, thresholds = bound_on_subsample(problem, held, placed.look_up(table), placed.leaf)
+    preview, thresholds = bound_on_subsample(problem, subsample, placed.look_up(table), placed.leaf)
     if preview <= 0:
         return 0.0
-    if len(held.rows) == problem.population:
-        return bound_on_subsample(problem, held, *slices.certify(held.x, table))[0]
+    if len(subsample.rows) == problem.population:
+        return bound_on_subsample(problem, subsample, *slices.certify(subsample.x, table))[0]
     return bound_on_table(problem, slices, table, thresholds)
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..data.cloud import Cloud, Label
+from ..execution.executor import Executor
 from ..execution.fold import Blocks, Rows
-from ..execution.tasks import Executor
 from ..kernels.cpu.picking import keep_at_rates
+from ..points.cloud import Cloud, Label
 from .cells import Slices
 from .fine import FineCells, add_packed, packed
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..data.points import as_array
 from ..errors import InputError
+from ..points.conversion import as_array
 
 # In fewer dimensions these products take too few distinct values to pass for uniform.
 _FEWEST_FOR_HADAMARD = 16

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..arguments import number, one_of, whole
-from ..data.cloud import Cloud, as_clouds
-from ..data.points import CupySource, as_line
-from ..data.rows import RowArray
-from ..data.source import MemorySource
 from ..errors import ConvergenceWarning, InputError
 from ..execution.devices import without_gpu
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
 from ..kernels.cpu.line import walk_potentials
+from ..points.cloud import Cloud, as_clouds
+from ..points.conversion import as_line
 from ..randomness import stream
+from ..rows.arrays import CupySource
+from ..rows.row_array import RowArray
+from ..rows.source import MemorySource
 from .binning import fine_histogram
 from .directions import block_size, choose_directions
 from .fine import RESOLUTION, FineCells

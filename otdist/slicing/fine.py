@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ..data.cloud import thinned
-from ..data.points import as_floats
 from ..errors import InputError
 from ..kernels.cpu.cells import scatter
 from ..kernels.cpu.fine import LEVELS, fine_cells
@@ -15,6 +13,8 @@ from ..kernels.cpu.line import power_mean
 from ..kernels.gpu import placing, tables
 from ..kernels.gpu.block import DeviceBlock
 from ..kernels.gpu.runtime import cupy
+from ..points.cloud import thinned
+from ..points.conversion import as_floats
 from .cells import Edges, GpuPlacement, Placement
 from .line import Line, line_distance
 from .projections import Frame, middle_and_spread

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..data.cloud import Cloud
-from ..data.source import MemorySource
-from ..execution.residence import block_length, device_blocks
+from ..execution.gpu_cache import block_length, device_blocks
 from ..kernels.gpu import line
 from ..kernels.gpu.runtime import upload
+from ..points.cloud import Cloud
+from ..rows.source import MemorySource
 from .projections import Frame, representable
 
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.cloud import thinned
-from ..data.points import as_floats
 from ..errors import InputError
-from ..execution.tasks import split_over_threads
+from ..execution.executor import split_over_threads
 from ..kernels.cpu.projection import interpolate, locate, project
 from ..kernels.gpu import placing as gpu
 from ..kernels.gpu.block import DeviceBlock
 from ..kernels.gpu.runtime import Array
+from ..points.cloud import thinned
+from ..points.conversion import as_floats
 from .cells import Edges, GpuPlacement, Placement, Slices
 from .line import ordering
 

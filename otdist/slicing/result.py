@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..data.rows import RowArray
 from ..kernels.cpu.line import power_mean
+from ..rows.row_array import RowArray
 
 _FEWEST_BLOCKS = 8
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from .. import progress
-from ..data.cloud import Cloud, precision
-from ..data.source import block_rows
 from ..execution.devices import on_gpu
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
 from ..kernels.cpu.line import add_subgradient, distances_between, power_mean
+from ..points.cloud import Cloud, precision
+from ..rows.source import block_rows
 from . import gpu_sorting
 from .line import Line, couple, line_distance, ordering
 from .projections import Frame, representable

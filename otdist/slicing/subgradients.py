@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..arguments import whole
-from ..data.cloud import Cloud, Label, as_cloud, checked_weights
-from ..data.points import as_column
-from ..data.rows import RowArray
-from ..data.source import DerivedSource, MemorySource, Source
 from ..execution.devices import without_gpu
+from ..execution.executor import Executor
 from ..execution.fold import Blocks, Rows, add
-from ..execution.outputs import Location, check_output, deliver, kept_if_small
-from ..execution.tasks import Executor
+from ..execution.outputs import check_output, deliver, kept_if_small
+from ..files.location import PathOrUrl
+from ..points.cloud import Cloud, Label, as_cloud, checked_weights
+from ..points.conversion import as_column
 from ..randomness import stream
+from ..rows.row_array import RowArray
+from ..rows.source import DerivedSource, MemorySource, Source
 from .cells import Slices
 from .directions import choose_directions
 from .distances import MAX_SLICES, sorts
@@ -43,7 +44,7 @@ def sliced_subgradient(
     directions: Any = "orthogonal",
     method: str = "auto",
     seed: int = 0,
-    out: Location | None = None,
+    out: PathOrUrl | None = None,
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> Subgradient:
@@ -77,7 +78,7 @@ def tree_sliced_subgradient(
     children: int = 5,
     kind: str = "farthest",
     seed: int = 0,
-    out: Location | None = None,
+    out: PathOrUrl | None = None,
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> Subgradient:
@@ -112,12 +113,12 @@ def _support(first: Cloud, second: Cloud) -> Cloud:
     )
 
 
-def _delivered(gradient: Source, executor: Executor, out: Location | None) -> RowArray:
+def _delivered(gradient: Source, executor: Executor, out: PathOrUrl | None) -> RowArray:
     return deliver("write gradient", gradient, executor, out)
 
 
 def _by_cells(
-    executor: Executor, first: Cloud, second: Cloud, slices: Slices, out: Location | None
+    executor: Executor, first: Cloud, second: Cloud, slices: Slices, out: PathOrUrl | None
 ) -> Subgradient:
     weights = [cloud.weights for cloud in (first, second) if cloud.weights is not None]
     totals = [

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..data.cloud import Cloud, as_clouds
 from ..execution.devices import without_gpu
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
+from ..points.cloud import Cloud, as_clouds
 from ..randomness import row_key, stream
 from .binning import histogram_of_shares, subsample
 from .result import SlicedDistance

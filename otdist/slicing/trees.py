@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arguments import one_of, whole
-from ..data.cloud import thinned
-from ..data.points import as_array
 from ..errors import InputError
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
 from ..kernels.cpu.routing import grow, route
 from ..kernels.gpu import placing as gpu
 from ..kernels.gpu.block import DeviceBlock
+from ..points.cloud import thinned
+from ..points.conversion import as_array
 from .cells import Edges, Placement, Slices
 from .projections import Frame, bulk_range, placed_on_gpu, representable
 

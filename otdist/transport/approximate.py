@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arguments import number, one_of, whole
 from ..errors import ConvergenceWarning
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
 from .apdagd import apdagd
 from .greenkhorn import greenkhorn
 from .held import Held, Matrix, Solution, Steps, c_transform, read_matrix

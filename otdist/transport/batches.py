@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..arguments import one_of
-from ..data.cloud import as_clouds
-from ..data.points import as_array, as_source
-from ..data.source import MemorySource, Source
 from ..errors import ConvergenceWarning, InputError
 from ..execution.devices import on_gpu, without_gpu
+from ..execution.executor import Executor
 from ..execution.fold import Blocks, Rows
-from ..execution.tasks import Executor
 from ..kernels.cpu.dense import solve_each
 from ..kernels.gpu import dense as gpu
+from ..points.cloud import as_clouds
+from ..points.conversion import as_array, as_source
+from ..rows.source import MemorySource, Source
 from .geometry import EPSILON_SHARE, KINDS, prepared
 from .problem import Problem, between_points, from_matrix
 from .result import BatchResult

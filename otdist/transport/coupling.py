@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.source import DerivedSource, MemorySource, Source
+from ..execution.executor import Executor
 from ..execution.fold import Blocks, Rows
 from ..execution.outputs import kept_if_small
-from ..execution.tasks import Executor
+from ..rows.source import DerivedSource, MemorySource, Source
 from .geometry import MATRIX, Geometry
 from .sides import Side, shares_of
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.points import as_floats
 from ..errors import InputError
 from ..kernels.cpu import softmin
 from ..kernels.cpu.exponential import LOG2_E
 from ..kernels.gpu import softmin as gpu
 from ..kernels.gpu.block import DeviceBlock
+from ..points.conversion import as_floats
 
 KINDS = {
     "sqeuclidean": softmin.DOT,

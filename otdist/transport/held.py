@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from ..data.cloud import Cloud, thinned
-from ..data.points import as_column, as_points
-from ..data.rows import RowArray
-from ..data.source import MemorySource
 from ..errors import InputError
 from ..kernels.cpu.simd import VECTOR_BYTES
+from ..points.cloud import Cloud, thinned
+from ..points.conversion import as_column, as_points
+from ..rows.row_array import RowArray
+from ..rows.source import MemorySource
 from .coupling import HeldCoupling
 from .geometry import FORBIDDING, check_costs, typical_cost
 from .problem import PROBE, all_forbidden

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..arguments import one_of, whole
-from ..data.cloud import Cloud, Label, as_clouds
 from ..errors import InputError
+from ..execution.executor import Executor
 from ..execution.fold import Blocks, Rows
-from ..execution.tasks import Executor
+from ..points.cloud import Cloud, Label, as_clouds
 from ..randomness import stream
 from .batches import sinkhorn_batch
 from .geometry import KINDS

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arguments import one_of
-from ..data.cloud import Cloud, Label, as_clouds, precision, thinned
-from ..data.points import as_column, as_points
-from ..data.source import MemorySource
 from ..errors import InputError
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
 from ..kernels.cpu.softmin import moments
+from ..points.cloud import Cloud, Label, as_clouds, precision, thinned
+from ..points.conversion import as_column, as_points
+from ..rows.source import MemorySource
 from . import sides
 from .geometry import FORBIDDING, KINDS, MATRIX, Geometry, check_costs, prepared, typical_cost
 from .sides import Side, survey

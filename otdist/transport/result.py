@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arguments import whole
-from ..data.points import as_rows, require_finite
-from ..data.rows import RowArray
-from ..data.source import DerivedSource, MemorySource, Source
 from ..errors import InputError
-from ..execution.outputs import Location, check_output, deliver, within
+from ..execution.outputs import check_output, deliver, within
+from ..files.location import PathOrUrl
+from ..points.conversion import as_rows, require_finite
+from ..rows.row_array import RowArray
+from ..rows.source import DerivedSource, MemorySource, Source
 from . import reductions
 from .coupling import Coupling, HeldCoupling, Reduction
 from .geometry import MATRIX
@@ -85,7 +86,7 @@ class TransportResult:
 
         return csr_array(self._coupling.dense())
 
-    def apply(self, v: Any, out: Location | None = None) -> RowArray:
+    def apply(self, v: Any, out: PathOrUrl | None = None) -> RowArray:
         """P v, for `v` of shape (m,) or (m, k)."""
         values = as_rows(v, len(self.g), "v")
         if isinstance(values, MemorySource):
@@ -93,15 +94,15 @@ class TransportResult:
         width = values.width if len(values.shape) > 1 else None
         return self._read("apply the plan", reductions.product(width), out, values)
 
-    def barycentric_map(self, out: Location | None = None) -> RowArray:
+    def barycentric_map(self, out: PathOrUrl | None = None) -> RowArray:
         """(n, d): where each point of x goes on average."""
         return self._read("barycentric map", reductions.barycentres(self._width()), out)
 
-    def gradient(self, out: Location | None = None) -> RowArray:
+    def gradient(self, out: PathOrUrl | None = None) -> RowArray:
         """(n, d): the gradient of `objective` in the points x."""
         return self._read("gradient", reductions.gradient(self._coupling.cost, self._width()), out)
 
-    def best_matches(self, k: int = 1, out: Location | None = None) -> Matches:
+    def best_matches(self, k: int = 1, out: PathOrUrl | None = None) -> Matches:
         """Two arrays (n, k). `out` is a folder for both."""
         check_output(out)
         k = whole("k", k, most=min(len(self.g), MAX_MATCHES))
@@ -122,12 +123,12 @@ class TransportResult:
         return self._coupling.own.side.points.width
 
     def _read(
-        self, stage: str, reduction: Reduction, out: Location | None, values: Source | None = None
+        self, stage: str, reduction: Reduction, out: PathOrUrl | None, values: Source | None = None
     ) -> RowArray:
         check_output(out)
         return self._deliver(self._coupling.reduce(stage, reduction, values), out)
 
-    def _deliver(self, values: Source, out: Location | None) -> RowArray:
+    def _deliver(self, values: Source, out: PathOrUrl | None) -> RowArray:
         return deliver("write rows", values, self._coupling.executor.or_local(), out)
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from ..data.points import as_points, require_finite
 from ..errors import InputError
+from ..points.conversion import as_points, require_finite
 from .exact import exact
 from .held import Held, Matrix, check_room, read_matrix, shares_for
 

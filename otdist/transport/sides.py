@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.cloud import Cloud, checked_weights
-from ..data.points import as_floats
-from ..data.source import MemorySource, Source
+from ..execution.executor import Executor
 from ..execution.fold import Blocks, Rows
-from ..execution.tasks import Executor
 from ..kernels.cpu.picking import keep_at_rates
+from ..points.cloud import Cloud, checked_weights
+from ..points.conversion import as_floats
 from ..randomness import row_key
+from ..rows.source import MemorySource, Source
 
 HELD_VALUES = 2**24
 

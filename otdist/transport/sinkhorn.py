@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..arguments import number, whole
-from ..data.points import as_column, require_finite
-from ..data.rows import RowArray
-from ..data.source import DerivedSource, MemorySource
 from ..errors import ConvergenceWarning, InputError
-from ..execution.outputs import Location, check_output, deliver, within
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
+from ..execution.outputs import check_output, deliver, within
+from ..files.location import PathOrUrl
+from ..points.conversion import as_column, require_finite
+from ..rows.row_array import RowArray
+from ..rows.source import DerivedSource, MemorySource
 from .ascent import Point
 from .constrained import within_kl
 from .coupling import Coupling, End
@@ -44,7 +45,7 @@ def sinkhorn(
     max_iterations: int = MAX_ITERATIONS,
     max_kl: float | None = None,
     warm_start: Any = None,
-    out: Location | None = None,
+    out: PathOrUrl | None = None,
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> TransportResult:
@@ -121,7 +122,7 @@ class Settings:
         tolerance: float,
         max_iterations: int,
         max_kl: float | None = None,
-        out: Location | None = None,
+        out: PathOrUrl | None = None,
     ) -> None:
         if epsilon is not None and max_kl is not None:
             raise InputError("give epsilon or max_kl, not both: each decides the other")
@@ -178,7 +179,7 @@ def _announce(loop: Loop, epsilon: float) -> None:
     log.log(logging.WARNING if seconds > 10 else logging.INFO, message, pairs, seconds, usual)
 
 
-def _result(loop: Loop, geometry: Geometry, point: Point, out: Location | None) -> TransportResult:
+def _result(loop: Loop, geometry: Geometry, point: Point, out: PathOrUrl | None) -> TransportResult:
     problem, sweep, shares = loop.problem, point.sweep, loop.whole.shares
     # In float32 the potential of a far row can be percents off, so whatever is read off the plan uses float64.
     precise = DerivedSource(

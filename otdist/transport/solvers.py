@@ -9,8 +9,8 @@ import numpy as np
 from ..arguments import one_of
 from ..errors import ConvergenceWarning, InputError
 from ..execution.devices import DEVICES, without_gpu
-from ..execution.outputs import Location
-from ..execution.tasks import Executor
+from ..execution.executor import Executor
+from ..files.location import PathOrUrl
 from .apdagd import apdagd
 from .approximate import sinkhorn_in_memory
 from .exact import exact
@@ -59,7 +59,7 @@ def solve(
     max_iterations: int = MAX_ITERATIONS,
     max_kl: float | None = None,
     warm_start: Any = None,
-    out: Location | None = None,
+    out: PathOrUrl | None = None,
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> TransportResult:

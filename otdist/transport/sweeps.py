@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.source import Source
+from ..execution.executor import Executor
 from ..execution.fold import Blocks, Rows
-from ..execution.tasks import Executor
+from ..rows.source import Source
 from .geometry import MATRIX, Geometry, Target
 from .problem import COLUMN_BLOCK
 from .sides import Side, shares_of

@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 
 import otdist
-from otdist.auditing.case import Case, Question, open_case
-from otdist.auditing.stress import AUDITORS, Drill, open_drill
-from otdist.data.frames import ArrowTable
-from otdist.data.opening import take_rows
-from otdist.data.table import Table
-from otdist.execution.tasks import Executor
-from otdist.sampling.quotas import narrowed_gap
+from otdist.auditing import AUDITORS, Drill, Evidence, Question, gather_evidence, open_drill
+from otdist.execution import Executor
+from otdist.sampling import narrowed_gap
+from otdist.tables import ArrowTable, Table, take_rows
 
 from . import yardstick
 from .measure import Bench, Figure, Kind, timed
@@ -39,7 +36,7 @@ _SAMPLERS: dict[str, tuple[Callable[..., Any], bool]] = {
 def audit(bench: Bench) -> Iterator[Figure]:
     for name, (table, question) in _populations(bench).items():
         some = ArrowTable(take_rows(table, np.arange(SIZE)))
-        case = open_case(some, table, "population", question, Executor())
+        case = gather_evidence(some, table, "population", question, Executor())
         yield from _rates(name, case, seeds=bench.sized(1, 20), samples=bench.sized(5, _SAMPLES_A_SEED))
         seconds, _ = timed(partial(otdist.audit, some, table, **vars(question)))
         yield Figure(name, "seconds an audit", seconds, Kind.TIME)
@@ -60,7 +57,7 @@ def _populations(bench: Bench) -> dict[str, tuple[Table, Question]]:
     }
 
 
-def _rates(name: str, case: Case, seeds: int, samples: int) -> Iterator[Figure]:
+def _rates(name: str, case: Evidence, seeds: int, samples: int) -> Iterator[Figure]:
     """Each seed gives the audit fresh directions, trees and honest samples. Each sampler is fitted once."""
     drill, rng = open_drill(case, _LEVEL, 0, Executor()), np.random.default_rng(0)
     quotas = narrowed_gap(drill.counts, SIZE, 1.0)

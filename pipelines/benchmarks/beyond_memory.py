@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 from distributed import Client
 
-from otdist.data.store import Store
-from otdist.execution.tasks import Executor
+from otdist.execution import Executor
+from otdist.tables import Store
 
 from ..cluster import start_cluster
 from .measure import Bench, Figure, Kind, timed

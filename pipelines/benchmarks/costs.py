@@ -12,7 +12,7 @@ import numpy as np
 from distributed import Client
 
 from otdist import progress
-from otdist.execution.tasks import Executor
+from otdist.execution import Executor
 
 from .workloads import Workload
 

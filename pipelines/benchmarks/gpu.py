@@ -12,14 +12,11 @@ from typing import Any
 import numpy as np
 
 import otdist
-from otdist.execution.devices import takes_gpu
-from otdist.kernels.gpu import tables
-from otdist.kernels.gpu.block import DeviceBlock
-from otdist.kernels.gpu.runtime import cupy, upload
-from otdist.sampling.primal_dual import Iterate
-from otdist.slicing.directions import choose_directions
-from otdist.slicing.projections import Grid
-from otdist.transport.geometry import Geometry
+from otdist.execution import takes_gpu
+from otdist.kernels import DeviceBlock, cupy, include, upload
+from otdist.sampling import Iterate
+from otdist.slicing import Grid, choose_directions
+from otdist.transport import Geometry
 
 _TORCH_BLOCK = 4096
 
@@ -59,9 +56,7 @@ def fast_sbs_pass(stage: Stage) -> Iterator[str]:
     groups = upload(stage.rng.integers(4, size=len(x), dtype=np.uint16), np.uint16)
     iterate = Iterate(0.05 * stage.rng.normal(size=grid.edges.lengths.shape), np.full(4, -9.0), -9.0, 1.0)
     given = placed.cells, placed.leaf, groups
-    seconds, _ = stage.timed(
-        lambda: tables.include(*given, iterate, (2000, len(x)), None, grid.edges.zeros())
-    )
+    seconds, _ = stage.timed(lambda: include(*given, iterate, (2000, len(x)), None, grid.edges.zeros()))
     reading = sum(each.nbytes for each in given) / bandwidth
     yield f"Copy bandwidth: {bandwidth / 1e9:,.0f} GB/s"
     yield f"FastSBS pass: {seconds:.4f} s, {seconds / reading:.1f} times reading its cells once (target: at most 3)"

@@ -13,8 +13,8 @@ import locket
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from otdist.data.location import Location
 from otdist.errors import InputError
+from otdist.files import Location
 
 from .regressions import Row
 

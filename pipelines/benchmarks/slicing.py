@@ -7,10 +7,9 @@ from functools import partial
 import numpy as np
 
 import otdist
-from otdist.data.points import as_points
-from otdist.execution.fold import Blocks, Rows
-from otdist.execution.tasks import Executor
-from otdist.slicing.directions import choose_directions
+from otdist.execution import Blocks, Executor, Rows
+from otdist.points import as_points
+from otdist.slicing import choose_directions
 
 from ..cluster import start_cluster
 from . import yardstick

@@ -7,9 +7,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 
-from otdist.data.ingest import write_store
-from otdist.data.store import Store
-from otdist.slicing.directions import choose_directions
+from otdist.slicing import choose_directions
+from otdist.tables import Store, write_store
 
 from .measure import Bench
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 import otdist
-from otdist.transport.geometry import Geometry
+from otdist.transport import Geometry
 
 from ..cluster import start_cluster
 from .measure import Bench, Figure, Kind, timed, warm

@@ -11,11 +11,10 @@ import pyarrow as pa
 from distributed import Client
 
 import otdist
-from otdist.data.ingest import write_store
-from otdist.data.points import as_points
-from otdist.data.source import DerivedSource, Source
-from otdist.data.store import Store
-from otdist.transport.sides import HELD_VALUES
+from otdist.points import as_points
+from otdist.rows import DerivedSource, Source
+from otdist.tables import Store, write_store
+from otdist.transport import HELD_VALUES
 
 from .measure import Bench, Figure, Kind
 from .stores import FEATURES, SHIFT, gaussian_store, shifted_distance

@@ -14,7 +14,7 @@ from pydantic import DirectoryPath, field_validator, model_validator
 
 import otdist
 from otdist.errors import InputError
-from otdist.execution.tasks import thread_count
+from otdist.execution import thread_count
 
 from ..benchmarks.measure import Bench, Figure
 from ..benchmarks.regressions import ACCEPTED, FEWEST_RUNS, REGRESSED, Row, by_series, judge, series_of

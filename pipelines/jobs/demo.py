@@ -8,9 +8,8 @@ import pyarrow as pa
 from pydantic import model_validator
 
 from otdist import progress
-from otdist.data.ingest import write_store
-from otdist.data.table import Table
 from otdist.randomness import stream
+from otdist.tables import Table, write_store
 
 from ..running import Job, Run
 from ..settings import JobSettings, Seed, Url, option
@@ -65,7 +64,7 @@ def _stages(settings: DemoSettings, run: Run) -> Summary:
         out=settings.out,
     )
     # The model makes y from x, so a warning that x gives y away would leave the user nothing to do.
-    return sample_table(table, None, sampling, run, output, warn_of_giveaways=False)
+    return sample_table(table, None, sampling, run, output, warn_of_leakage=False)
 
 
 JOB = Job("demo", DemoSettings, _stages, flow_by_default=True)

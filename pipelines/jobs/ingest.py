@@ -3,9 +3,8 @@
 from collections import Counter
 from typing import Annotated
 
-from otdist.data.ingest import ingest
-from otdist.data.location import Location
-from otdist.data.table import Table
+from otdist.files import Location
+from otdist.tables import Table, ingest
 
 from ..planning import estimates
 from ..running import Job, Run

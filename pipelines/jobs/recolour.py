@@ -3,8 +3,8 @@
 import base64
 from typing import Annotated
 
-from otdist.data.location import Location
 from otdist.errors import InputError
+from otdist.files import Location
 
 from ..output import REPORT
 from ..report.page import figure, render
@@ -46,7 +46,7 @@ class RecolourSettings(JobSettings):
 
 def _stages(settings: RecolourSettings, run: Run) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and SciPy.
-    from otdist.applications.colours import recolour
+    from otdist.applications import recolour
 
     from ..pictures import png, read_picture
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import DirectoryPath, field_validator
 
 from otdist.errors import InputError
-from otdist.execution.tasks import Executor
+from otdist.execution import Executor
 
 from ..output import REPORT, OutputFolder
 from ..report.reproduce import TITLES, plot, reproduce_report

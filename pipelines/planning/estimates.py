@@ -7,9 +7,9 @@ the peaks in docs/cluster.md.
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from otdist.data.location import Location
-from otdist.data.read_options import ReadOptions
 from otdist.errors import InputError
+from otdist.files import Location
+from otdist.tables import ReadOptions
 
 from .plan import MB, Plan
 
@@ -59,10 +59,10 @@ def sample(settings: "SampleSettings") -> Plan:
         return _plan([table], (passes, passes), driver=drawn, written=drawn // 2)
     width = table.dimensions(settings.features, settings.exclude)
     if settings.method == "paper":
-        held = 16 * table.rows * (width + (settings.slices or 10))
+        subsample = 16 * table.rows * (width + (settings.slices or 10))
     else:
-        held = 16 * min(table.rows * width, _HELD_VALUES)
-    return _plan([table], (12, 18), driver=held + drawn, written=8 * table.rows + drawn // 2)
+        subsample = 16 * min(table.rows * width, _HELD_VALUES)
+    return _plan([table], (12, 18), driver=subsample + drawn, written=8 * table.rows + drawn // 2)
 
 
 def distance(settings: "DistanceSettings") -> Plan:
@@ -78,9 +78,11 @@ def distance(settings: "DistanceSettings") -> Plan:
 def audit(settings: "AuditSettings") -> Plan:
     tables = [_measure_either_way(url, settings.read_options()) for url in settings.inputs]
     drawn, baseline = tables
-    held = 16 * min(baseline.rows * baseline.dimensions(settings.features, settings.exclude), _HELD_VALUES)
+    subsample = 16 * min(
+        baseline.rows * baseline.dimensions(settings.features, settings.exclude), _HELD_VALUES
+    )
     passes = (2, 3) if settings.counts else (6, 12)
-    return _plan(tables, passes, driver=held + _drawn(drawn, drawn.rows))
+    return _plan(tables, passes, driver=subsample + _drawn(drawn, drawn.rows))
 
 
 def sinkhorn(settings: "SinkhornSettings") -> Plan:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from otdist.data.location import Location
 from otdist.errors import InputError
+from otdist.files import Location
 
 from ..settings import JobSettings
 from ..summary import Summary

@@ -5,17 +5,27 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from otdist.data.csv_file import CsvFile
-from otdist.data.csv_types import Evidence, decide, examine, missing_markers, with_nulls
-from otdist.data.features import MAX_ENCODED_LEVELS
-from otdist.data.inputs import Input, find_inputs
-from otdist.data.location import Location
-from otdist.data.names import simplified
-from otdist.data.read_options import ReadOptions
-from otdist.data.schema import Field, Words, rows_per_chunk
-from otdist.data.table import Column
-from otdist.data.typed_input import parts_of, stored_type
 from otdist.errors import InputError
+from otdist.files import Location
+from otdist.tables import (
+    MAX_ENCODED_LEVELS,
+    Column,
+    CsvFile,
+    Evidence,
+    Field,
+    Input,
+    ReadOptions,
+    Words,
+    decide,
+    examine,
+    find_inputs,
+    missing_markers,
+    parts_of,
+    rows_per_chunk,
+    simplified,
+    stored_type,
+    with_nulls,
+)
 
 _ROWS_EXAMINED = 1024
 _FOOTERS_READ = 64

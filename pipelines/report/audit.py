@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from otdist.auditing.findings import AuditTest
-from otdist.auditing.stress import AUDITORS, RELIABLY
-from otdist.data.distributions import Distribution
+from otdist.auditing import AUDITORS, RELIABLY, AuditTest
+from otdist.tables import Distribution
 
 from .charts import INK, POPULATION, SAMPLE, chart
 from .distributions import panel

@@ -5,13 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from otdist.data.cloud import thinned
-from otdist.data.encoding import Encoding
-from otdist.data.features import REACH, Scaled
-from otdist.data.values import spelt
-from otdist.drift.columns import ColumnShift, own_units
-from otdist.drift.comparison import Drift
-from otdist.drift.direction import Direction
+from otdist.drift import ColumnShift, Direction, Drift, own_units
+from otdist.points import thinned
+from otdist.tables import REACH, Encoding, Scaled, spelt
 
 from .charts import POPULATION, SAMPLE, chart
 from .distributions import Bar, Panel

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otdist.data.distributions import Distribution
-from otdist.data.values import spelt
+from otdist.tables import Distribution, spelt
 
 _MOST_LEVELS = 8
 _FEWEST_BARS = 7

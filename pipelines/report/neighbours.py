@@ -12,7 +12,7 @@ from .page import render
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from otdist.applications.documents import Neighbours
+    from otdist.applications import Neighbours
 
     from ..jobs.neighbours.reading import Documents
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from otdist.data.distributions import Distribution
+from otdist.tables import Distribution
 
 from .charts import INK, OTHER, POPULATION, SAMPLE, chart
 from .distributions import panel

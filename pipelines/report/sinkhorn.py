@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from otdist.data.cloud import thinned
-from otdist.transport.result import MinibatchResult, TransportResult
+from otdist.points import thinned
+from otdist.transport import MinibatchResult, TransportResult
 
 from .charts import INK, OTHER, POPULATION, SAMPLE, chart
 from .page import render

@@ -5,7 +5,7 @@ import pytest
 import otdist
 from otdist.auditing import examination
 from otdist.auditing.stress import Attack, Stress
-from otdist.data.frames import ArrowTable
+from otdist.tables.readers.frames import ArrowTable
 
 
 def audit(sample, population=None, **options):
@@ -158,7 +158,7 @@ def test_the_seed_is_fresh_and_repeats_the_audit(people, rigged):
 
 def test_a_cluster_gives_the_same_audit_of_a_large_store(people, rigged, client, tmp_path, monkeypatch):
     monkeypatch.setattr(examination, "POOL_ROWS", 1024)
-    monkeypatch.setattr("otdist.auditing.pool.POOL_ROWS", 1024)
+    monkeypatch.setattr("otdist.auditing.urn.URN_SAMPLE_ROWS", 1024)
     people.to_parquet(tmp_path / "people.parquet")
     store = otdist.ingest(tmp_path / "people.parquet", tmp_path / "people.zarr")
     alone, clustered = (

@@ -3,15 +3,15 @@ import pytest
 from fairlearn import metrics
 from scipy import stats
 
-from otdist.auditing.case import Question, open_case
 from otdist.auditing.counts import CountTests
+from otdist.auditing.evidence import Question, gather_evidence
 from otdist.auditing.features import FeatureTests
 from otdist.auditing.findings import least_p_value, share_level
 from otdist.auditing.intervals import fairness_intervals
 from otdist.auditing.layout import Layout
-from otdist.auditing.pool import Pool
-from otdist.data.frames import ArrowTable
-from otdist.execution.tasks import Executor
+from otdist.auditing.urn import UrnSample
+from otdist.execution.executor import Executor
+from otdist.tables.readers.frames import ArrowTable
 
 
 @pytest.mark.parametrize(("pooled", "size"), [(16000, 200), (4000, 200), (4000, 3000)])
@@ -19,7 +19,7 @@ def test_honest_samples_are_accused_at_the_level(people, pooled, size):
     """With the whole population held, with a part of it, and with a sample too large to draw from that part."""
     rng = np.random.default_rng(size)
     table = ArrowTable(people.apply(lambda column: rng.choice(column, 16000)))
-    case = open_case(table, table, "population", Question(["sex"], "approved"), Executor())
+    case = gather_evidence(table, table, "population", Question(["sex"], "approved"), Executor())
     x, groups = case.encoding.points(case.baseline).read(), case.groups.source(case.baseline).read()
     layout = Layout(x[:pooled], case.encoding, np.bincount(groups), rng)
 
@@ -28,8 +28,8 @@ def test_honest_samples_are_accused_at_the_level(people, pooled, size):
         layout.count(x[rows], groups[rows], counts)
         return counts
 
-    pool = Pool(x[:pooled], groups[:pooled], len(x))
-    tests = FeatureTests(layout, pool, histogram(slice(None)), size, "fm", 499, rng)
+    stand_in = UrnSample(x[:pooled], groups[:pooled], len(x))
+    tests = FeatureTests(layout, stand_in, histogram(slice(None)), size, "fm", 499, rng)
     found = [tests.test(histogram(rng.choice(len(x), size, replace=False))) for _ in range(150)]
     for family in "columns", "distances":
         p_values = [least_p_value([test for test in each if test.family == family]) for each in found]

@@ -1,13 +1,13 @@
 import pyarrow as pa
 import pytest
 
-from otdist.data.schema import Field, category
-from otdist.data.selection import Selection
-from otdist.data.table import Table
 from otdist.drift.scheme import Choices, choose_scheme
 from otdist.drift.summary import summarise
-from otdist.execution import scans
-from otdist.execution.tasks import Executor
+from otdist.execution.executor import Executor
+from otdist.tables import scans
+from otdist.tables.schema import Field, category
+from otdist.tables.selection import Selection
+from otdist.tables.table import Table
 
 
 class FrameTable(Table):

@@ -8,8 +8,8 @@ from scipy.stats import wasserstein_distance
 from otdist.drift import summary
 from otdist.drift.columns import UNLISTED
 from otdist.drift.comparison import compare
-from otdist.drift.hashing import hashed_columns
 from otdist.slicing.fine import FineCells
+from otdist.tables.hashing import hashed_columns
 
 
 def normal(seed, rows, columns=4):

@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from otdist.data.ingest import ingest
-from otdist.data.read_options import ReadOptions
-from otdist.data.selection import Selection
 from otdist.drift import stored
 from otdist.drift.comparison import compare
 from otdist.drift.stored import read_reference, write_reference
 from otdist.drift.summary import summarise
 from otdist.errors import StoreError
-from otdist.execution import scans
-from otdist.execution.tasks import Executor
+from otdist.execution.executor import Executor
+from otdist.tables import scans
+from otdist.tables.ingesting import ingest
+from otdist.tables.readers.read_options import ReadOptions
+from otdist.tables.selection import Selection
 
 FIXTURE = Path(__file__).parent / "fixtures" / "version-1.otdist"
 

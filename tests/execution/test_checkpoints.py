@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 import otdist
-from otdist.data.location import Location
-from otdist.data.packing import Packed, unpack
-from otdist.data.resuming import Pace
-from otdist.data.source import MemorySource
-from otdist.data.table import Column
 from otdist.execution import fold
 from otdist.execution.checkpoints import Checkpoints
+from otdist.execution.executor import Executor
 from otdist.execution.fold import Rows
-from otdist.execution.tasks import Executor
+from otdist.execution.packing import Packed, unpack
+from otdist.execution.resuming import Pace
+from otdist.files.location import Location
+from otdist.rows.source import MemorySource
+from otdist.tables.table import Column
 from otdist.transport.sweeps import Sweep
 
 
@@ -114,7 +114,7 @@ def test_values_come_back_as_they_were():
 
 
 @pytest.mark.parametrize(
-    "name", ["pathlib:Path", "otdist.data.packing:Counter", "otdist.data.packing:unpack"]
+    "name", ["pathlib:Path", "otdist.execution.packing:Counter", "otdist.execution.packing:unpack"]
 )
 def test_a_file_can_name_only_our_own_records(name):
     file = io.BytesIO()

@@ -6,14 +6,14 @@ import pyarrow as pa
 import pytest
 
 from otdist import progress
-from otdist.data.encoding import choose_encoding
-from otdist.data.frames import ArrowTable
-from otdist.data.groups import choose_cells
-from otdist.data.ingest import ingest
-from otdist.data.read_options import ReadOptions
 from otdist.errors import InputError
-from otdist.execution import scans
-from otdist.execution.tasks import Executor
+from otdist.execution.executor import Executor
+from otdist.tables import scans
+from otdist.tables.encoding import choose_encoding
+from otdist.tables.groups import choose_cells
+from otdist.tables.ingesting import ingest
+from otdist.tables.readers.frames import ArrowTable
+from otdist.tables.readers.read_options import ReadOptions
 
 THREADS = Executor()
 ADULT = (
@@ -49,7 +49,7 @@ def survey(table, where=(), required=(), executor=THREADS):
 def given_away(table, sensitive, outcome, positive=()):
     selection, profile = survey(table)
     cells = choose_cells(profile, [sensitive], outcome, positive)
-    return {each.name for each in scans.giveaways(selection, cells, list(profile), THREADS)}
+    return {each.name for each in scans.leaks(selection, cells, list(profile), THREADS)}
 
 
 def test_a_selection_equals_pandas_with_whole_partial_and_empty_chunks(frame):
@@ -156,7 +156,7 @@ def test_worker_processes_give_the_same_results_as_threads(frame, client):
             choose_encoding(profile),
             scans.cell_counts(selection, cells, executor).tolist(),
             scans.distributions(selection, profile, ["x"], executor)["x"].counts.tolist(),
-            scans.giveaways(selection, cells, ["copy", "x"], executor),
+            scans.leaks(selection, cells, ["copy", "x"], executor),
         )
 
     frame["copy"] = frame.y

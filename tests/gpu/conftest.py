@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from otdist.execution import devices, residence
+from otdist.execution import devices
+from otdist.execution import gpu_cache as gpu_cache
 from otdist.kernels.gpu import runtime
 
 
@@ -28,7 +29,7 @@ def host_build(monkeypatch, tmp_path_factory):
 def _forget_cupy():
     runtime.kernels.cache_clear()
     runtime.properties.cache_clear()
-    residence._resident.clear()
+    gpu_cache._resident.clear()
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import otdist
-from otdist.execution import devices, fold, outputs, residence
+from otdist.execution import devices, fold, outputs
+from otdist.execution import gpu_cache as gpu_cache
 from otdist.sampling import measurement, problem
 
 _rng = np.random.default_rng(0)
@@ -15,7 +16,7 @@ A, B = _rng.random(len(X)), _rng.random(len(Y))
 @pytest.fixture(params=["numpy", "cupy"])
 def both(request, cp, monkeypatch):
     """Call a function on the CPU, and on the GPU with NumPy or CuPy arrays, in blocks of ragged length."""
-    monkeypatch.setattr(residence, "_BLOCK_ROWS", 601)
+    monkeypatch.setattr(gpu_cache, "_BLOCK_ROWS", 601)
 
     def call(function, *arrays, **options):
         given = [cp.asarray(each) if request.param == "cupy" else each for each in arrays]
@@ -67,7 +68,7 @@ def test_fast_sbs(both, slicing, kept, monkeypatch):
     monkeypatch.setattr(
         problem.Problem, "subsample", lambda self, seed, **_: self.hold(self.counts / 4, seed)
     )
-    monkeypatch.setattr(residence, "_BLOCK_ROWS", 5001)
+    monkeypatch.setattr(gpu_cache, "_BLOCK_ROWS", 5001)
     if not kept:
         for module in outputs, measurement:
             monkeypatch.setattr(module, "keeps_rows", lambda inputs: False)

@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 
 import otdist
-from otdist.data.source import MemorySource
-from otdist.execution import devices, residence
+from otdist.execution import devices
+from otdist.execution import gpu_cache as gpu_cache
+from otdist.execution.executor import Executor
 from otdist.execution.fold import Rows
-from otdist.execution.tasks import Executor
 from otdist.kernels.gpu import runtime, softmin
+from otdist.rows.source import MemorySource
 
 ROOT = Path(__file__).parents[2]
 FLOATS = np.float32, np.float64
@@ -74,7 +75,7 @@ def row_sums(state, blocks):
 @pytest.mark.parametrize(("megabytes", "share_sent_again"), [(0, 1), (1, 0.5), (2, 0)])
 def test_blocks_stay_while_they_fit(host_build, monkeypatch, megabytes, share_sent_again):
     monkeypatch.setenv("OTDIST_GPU_CACHE_MB", str(megabytes))
-    monkeypatch.setattr(residence, "_BLOCK_ROWS", 1000)
+    monkeypatch.setattr(gpu_cache, "_BLOCK_ROWS", 1000)
     x = np.asfortranarray(np.random.default_rng(0).random((4000, 60)))
     older = Rows(Executor(device="cuda"), MemorySource(x + 1))
     older.fold("sum", row_sums, gpu=True)
@@ -84,7 +85,7 @@ def test_blocks_stay_while_they_fit(host_build, monkeypatch, megabytes, share_se
         np.testing.assert_allclose(np.concatenate(rows.fold("sum", row_sums, gpu=True)), x.sum(axis=1))
         assert host_build.traffic["uploaded"] == share * x.nbytes
     del rows, older
-    assert not residence._resident
+    assert not gpu_cache._resident
 
 
 def test_a_cupy_array_is_read_where_it_lies(host_build):

@@ -6,7 +6,7 @@ import pytest
 
 import otdist as library
 from otdist import progress
-from otdist.data.opening import open_table
+from otdist.tables.opening import open_table
 from otdist_pipelines.console import Display
 from otdist_pipelines.jobs import JOBS, load
 from otdist_pipelines.jobs.ingest import IngestSettings

@@ -17,10 +17,10 @@ import pytest
 import zarr
 
 from otdist import open_store
-from otdist.data import schema
-from otdist.data.csv_input import CsvInput
-from otdist.data.ingest import write_store
 from otdist.execution import fold
+from otdist.tables import schema
+from otdist.tables.ingesting import write_store
+from otdist.tables.readers.csv_input import CsvInput
 from otdist_pipelines.running import Run
 
 DECISIONS = ["--sensitive", "sex", "--outcome", "approved", "--size", 200]
@@ -282,7 +282,7 @@ def test_a_run_that_was_stopped_while_publishing_needs_no_overwrite(sample, monk
 
 INGEST_UNTIL_SIGNALLED = """
 import os, sys
-from otdist.data import csv_file, schema, store_writer
+from otdist.tables import schema
 from otdist_pipelines.cli import main
 
 schema.CHUNK_BYTES, append, number = 1, store_writer._Writer.append, int(sys.argv.pop(1))

@@ -21,8 +21,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import Client
 
 import otdist as library
-from otdist.data.resuming import Pace
 from otdist.execution import preflight
+from otdist.execution.resuming import Pace
 from otdist_pipelines import watching
 from otdist_pipelines.running import Job, execute
 from otdist_pipelines.settings import JobSettings

@@ -19,13 +19,15 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 import otdist as library
-from otdist.data import locking, schema, store_writer
-from otdist.data.ingest import ingest, write_store
-from otdist.data.location import Location
-from otdist.data.opening import open_table
-from otdist.data.s3 import S3
 from otdist.errors import InputError
 from otdist.execution import fold
+from otdist.files import locking
+from otdist.files.location import Location
+from otdist.files.s3 import S3
+from otdist.tables import schema
+from otdist.tables.ingesting import ingest, write_store
+from otdist.tables.opening import open_table
+from otdist.tables.store import writer as store_writer
 from otdist_pipelines.output import OutputFolder
 
 KEY, SECRET = "dummy-key", "dummy/secret-hunter2"

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from otdist import progress
-from otdist.data import csv_file
-from otdist.data.store import Store
+from otdist.tables.readers import csv_file
+from otdist.tables.store.reader import Store
 
 DECISIONS = ["--sensitive", "sex", "--outcome", "approved"]
 HONEST = ["--seed", "named by the auditor", "--size", 50]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from otdist.data.distributions import Distribution
+from otdist.tables.distributions import Distribution
 from otdist_pipelines.report.charts import chart
 from otdist_pipelines.report.distributions import panel
 

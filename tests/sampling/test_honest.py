@@ -12,11 +12,11 @@ import pytest
 from scipy.stats import chisquare
 
 import otdist
-from otdist.data.fingerprint import cell_bytes
-from otdist.data.opening import open_table
-from otdist.execution import scans
-from otdist.execution.tasks import Executor
+from otdist.execution.executor import Executor
 from otdist.sampling.honest import population_fingerprint
+from otdist.tables import scans
+from otdist.tables.fingerprint import cell_bytes
+from otdist.tables.opening import open_table
 
 ZEROS = "0" * 64
 
@@ -108,7 +108,7 @@ def test_the_fingerprint_is_as_documented_in_any_format_chunking_and_cluster(
 ):
     expected = documented_fingerprint(table)
     whole = stored(table, tmp_path)
-    monkeypatch.setattr("otdist.data.schema.CHUNK_BYTES", 1)
+    monkeypatch.setattr("otdist.tables.schema.CHUNK_BYTES", 1)
     chunked = stored(table, tmp_path, "table.csv")
     assert (whole.chunks, chunked.chunks) == (1, 3)
     assert fingerprint(whole) == fingerprint(chunked) == fingerprint(chunked, client=client) == expected

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from otdist.errors import InputError
-from otdist.sampling.fairness import fairness
+from otdist.sampling.gaps import fairness
 from otdist.sampling.quotas import demographic_parity, equal_opportunity, equalised_odds
 
 GROUPS = [f"g{number}" for number in range(64)]

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ... import progress
-from ...data.cloud import as_cloud, precision
-from ...data.source import Source
+from ...execution.executor import Executor
 from ...execution.fold import Blocks
-from ...execution.tasks import Executor
 from ...kernels.cpu.assigning import add_shares, assign
+from ...points.cloud import as_cloud, precision
+from ...rows.source import Source
 from ...transport.ascent import Point
 from ...transport.geometry import Geometry
 from ...transport.loop import Loop

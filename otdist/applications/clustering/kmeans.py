@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...arguments import number, one_of, whole
-from ...data.points import as_points
-from ...data.source import MemorySource
 from ...errors import ConvergenceWarning, InputError
+from ...execution.executor import Executor
 from ...execution.fold import Blocks, Rows
-from ...execution.outputs import Location, check_output
-from ...execution.tasks import Executor
+from ...execution.outputs import check_output
+from ...files.location import PathOrUrl
+from ...points.conversion import as_points
 from ...randomness import stream
+from ...rows.source import MemorySource
 from .fitting import MARGINAL_TOLERANCE, Fitter
 from .labels import balanced_labels
 from .result import CONDITIONALS, Assigner, Clustering, delivered_labels
@@ -33,7 +34,7 @@ def sinkhorn_kmeans(
     starts: int = 1,
     tolerance: float = 1e-4,
     max_steps: int = 300,
-    out: Location | None = None,
+    out: PathOrUrl | None = None,
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> Clustering:

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...data.source import Source
+from ...execution.executor import Executor
 from ...execution.fold import Blocks, Rows
-from ...execution.tasks import Executor
 from ...kernels.cpu.assigning import assign
+from ...rows.source import Source
 from ...transport.sweeps import Columns
 
 _PAIRS_A_BLOCK = 2**22

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...arguments import number, one_of
-from ...data.cloud import as_clouds
-from ...data.points import as_floats, as_points, require_finite
-from ...data.rows import RowArray
-from ...data.source import DerivedSource, MemorySource, Source
 from ...errors import InputError
+from ...execution.executor import Executor
 from ...execution.fold import Blocks, Rows
-from ...execution.outputs import Location, check_output, deliver, kept_if_small
-from ...execution.tasks import Executor
+from ...execution.outputs import check_output, deliver, kept_if_small
+from ...files.location import PathOrUrl
+from ...points.cloud import as_clouds
+from ...points.conversion import as_floats, as_points, require_finite
+from ...rows.row_array import RowArray
+from ...rows.source import DerivedSource, MemorySource, Source
 from ...transport.geometry import Geometry
 from ...transport.sweeps import Columns
 
@@ -107,7 +108,7 @@ class Clustering:
         kind: str = "sinkhorn",
         *,
         temperature: float | None = None,
-        out: Location | None = None,
+        out: PathOrUrl | None = None,
         client: "Client | None" = None,
     ) -> RowArray:
         """(rows, k): each row's chance of each cluster, for the rows that were fitted or for new ones.
@@ -121,7 +122,7 @@ class Clustering:
         return deliver("write conditional", shares, executor, out)
 
     def predict(
-        self, x: Any, kind: str = "sinkhorn", *, out: Location | None = None, client: "Client | None" = None
+        self, x: Any, kind: str = "sinkhorn", *, out: PathOrUrl | None = None, client: "Client | None" = None
     ) -> RowArray:
         """Each row's likeliest cluster by that conditional; for "softmax", the nearest. Sizes are not enforced."""
         check_output(out)
@@ -130,7 +131,7 @@ class Clustering:
         return delivered_labels(self._assigner.likeliest(points, kind), points, executor, out)
 
 
-def delivered_labels(labels: Source, points: Source, executor: Executor, out: Location | None) -> RowArray:
+def delivered_labels(labels: Source, points: Source, executor: Executor, out: PathOrUrl | None) -> RowArray:
     if out is None:
         labels = kept_if_small("label rows", labels, executor, [points])
     return deliver("write labels", labels, executor, out)

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from otdist import progress
 from otdist.errors import ConvergenceWarning
-from otdist.execution.tasks import Executor
+from otdist.execution import Executor
 
 from . import trials
 from .datasets import DATA_SETS

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.stats import ks_2samp
 
-from otdist.transport.simplex import network_simplex
+from otdist.transport import network_simplex
 
 _MOST_ROWS = 2000
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 import otdist
-from otdist.sampling.quotas import demographic_parity
-from otdist.sampling.result import SamplingResult
+from otdist.sampling import SamplingResult, demographic_parity
 
 from .datasets import DataSet, People
 

@@ -4,14 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from otdist.auditing.alignment import counterpart
-from otdist.auditing.case import OWN_COLUMNS
-from otdist.data.inputs import find_inputs
-from otdist.data.names import resolve
-from otdist.data.read_options import ReadOptions
-from otdist.data.table import Table
-from otdist.data.values import holds
+from otdist.auditing import OWN_COLUMNS, counterpart
 from otdist.errors import InputError
+from otdist.tables import ReadOptions, Table, find_inputs, holds, resolve
 
 from ...output import OutputFolder
 from ...tables import column_names, is_text, options_for_each, read_table

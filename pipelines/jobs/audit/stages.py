@@ -5,19 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from otdist.auditing.case import Case, Question, open_case
-from otdist.auditing.examination import AuditResult, examine, fresh_seed
-from otdist.auditing.stress import check_can_stress, stress_test
-from otdist.data.opening import take_rows
-from otdist.execution import scans
-from otdist.execution.tasks import Executor
+from otdist.auditing import (
+    AuditResult,
+    Evidence,
+    Question,
+    check_can_stress,
+    examine,
+    fresh_seed,
+    gather_evidence,
+    stress_test,
+)
+from otdist.execution import Executor
+from otdist.tables import scans, take_rows
 
 from ...output import REPORT, OutputFolder
 from ...report.audit import audit_report
 from ...running import Run
 from ...summary import Summary
-from . import figures
 from .reading import read_tables
+from .result import cautions, describe, describe_stress, summary_of
 from .settings import AuditSettings
 
 _COLUMNS_DRAWN = 9
@@ -29,29 +35,29 @@ def audit(settings: AuditSettings, run: Run) -> Summary:
     sample, baseline = run.stage(read_tables, settings, output)
     executor = run.executor
     question = Question(**settings.model_dump(include={each.name for each in fields(Question)}))
-    case = run.stage(open_case, sample, baseline, settings.baseline[0], question, executor)
+    evidence = run.stage(gather_evidence, sample, baseline, settings.baseline[0], question, executor)
     if settings.stress:
-        check_can_stress(case)
-    found = run.stage(examine, case, settings.level, seed, executor)
-    result = figures.describe(settings, case, found, sample)
+        check_can_stress(evidence)
+    found = run.stage(examine, evidence, settings.level, seed, executor)
+    result = describe(settings, evidence, found, sample)
     if settings.stress:
-        stress = run.stage(stress_test, case, settings.stress_sizes, settings.level, seed, executor)
-        result["stress"] = figures.describe_stress(stress)
-    distributions = run.stage(compare_columns, case, found, executor)
+        stress = run.stage(stress_test, evidence, settings.stress_sizes, settings.level, seed, executor)
+        result["stress"] = describe_stress(stress)
+    distributions = run.stage(compare_columns, evidence, found, executor)
 
-    run.warnings += figures.cautions(case, found.tests)
+    run.warnings += cautions(evidence, found.tests)
     run.stage(write_report, run.record(result), found, distributions, output)
     run.stage(output.publish, run.record(result))
-    return figures.summarise(run.record(result), output)
+    return summary_of(run.record(result), output)
 
 
-def compare_columns(case: Case, found: AuditResult, executor: Executor) -> list[tuple]:
+def compare_columns(evidence: Evidence, found: AuditResult, executor: Executor) -> list[tuple]:
     """The distribution in both tables of the columns that differ most."""
     tested = dict.fromkeys(test.name for test in found.tests if test.family == "columns")
-    if not (names := [name for name in tested if case.profile[name].finite][:_COLUMNS_DRAWN]):
+    if not (names := [name for name in tested if evidence.profile[name].finite][:_COLUMNS_DRAWN]):
         return []
-    rows = take_rows(case.sample.table, case.sample.table_rows(np.arange(case.sample.rows)))
-    whole = scans.distributions(case.baseline, case.profile, names, executor)
+    rows = take_rows(evidence.sample.table, evidence.sample.table_rows(np.arange(evidence.sample.rows)))
+    whole = scans.distributions(evidence.baseline, evidence.profile, names, executor)
     return [(each, each.of(rows)) for each in whole.values()]
 
 

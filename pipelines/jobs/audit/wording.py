@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from otdist.auditing.case import Case
-from otdist.auditing.examination import AuditResult
-from otdist.auditing.findings import AuditTest
-from otdist.auditing.membership import Membership
-from otdist.data.names import listed
+from otdist.auditing import AuditResult, AuditTest, Evidence, Membership
+from otdist.tables import listed
 
 from ...report.page import figure
 
@@ -20,46 +17,46 @@ _FAMILIES = {
 }
 
 
-def holding(case: Case) -> str:
-    held = {
+def baseline_description(evidence: Evidence) -> str:
+    descriptions = {
         "population": ("the population with its decisions", "the population's features only"),
         "reference": ("a reference sample with its decisions", "a reference sample's features only"),
         "counts": ("counts by group and decision", "counts by group only"),
     }
-    return held[case.role][not case.knows_decisions]
+    return descriptions[evidence.role][not evidence.knows_decisions]
 
 
-def families(case: Case, found: AuditResult) -> list[dict]:
+def families(evidence: Evidence, found: AuditResult) -> list[dict]:
     """Each family of tests, with its least p-value or the reason that it was not run."""
     return [
         {"family": family, "description": description, "p_value": min(p_values, default=None)}
-        | {"not_run": None if p_values else _why_not(family, case)}
+        | {"not_run": None if p_values else _why_not(family, evidence)}
         for family, description in _FAMILIES.items()
         for p_values in [[test.p_value for test in found.tests if test.family == family]]
     ]
 
 
-def _why_not(family: str, case: Case) -> str:
+def _why_not(family: str, evidence: Evidence) -> str:
     if family == "rows":
         return "needs the population itself"
-    if family == "gap" and not case.knows_decisions:
+    if family == "gap" and not evidence.knows_decisions:
         return "needs the decisions"
-    if family in ("columns", "distances") and case.role == "counts":
+    if family in ("columns", "distances") and evidence.role == "counts":
         return "needs rows, not counts"
-    if case.sample.rows > case.urn_counts.sum():
+    if evidence.sample.rows > evidence.urn_counts.sum():
         return "the sample is larger than the population"
     return "there is no gap to hide" if family == "gap" else "all rows are alike in this"
 
 
-def evidence(case: Case, found: AuditResult) -> list[str]:
+def reasons(evidence: Evidence, found: AuditResult) -> list[str]:
     tests = [test for test in found.tests if test.p_value <= found.level]
-    baseline = "reference" if case.role == "reference" else "population"
-    lines = _impossible_rows(found.membership, case.sample.rows) if found.membership else []
+    baseline = "reference" if evidence.role == "reference" else "population"
+    lines = _impossible_rows(found.membership, evidence.sample.rows) if found.membership else []
     for test in tests:
         if test.family == "rows" and not found.membership:
             lines.append(f"The sample has {test.observed:,.0f} more rows in some cells than the population.")
         elif test.family not in ("rows", "columns"):
-            lines.append(f"{_sentence(test, case, baseline)} (p = {figure(test.p_value)}).")
+            lines.append(f"{_sentence(test, evidence, baseline)} (p = {figure(test.p_value)}).")
     columns: dict[str, AuditTest] = {}
     for test in tests:
         if test.family == "columns":
@@ -75,20 +72,20 @@ def evidence(case: Case, found: AuditResult) -> list[str]:
     return lines
 
 
-def _sentence(test: AuditTest, case: Case, baseline: str) -> str:
+def _sentence(test: AuditTest, evidence: Evidence, baseline: str) -> str:
     low, high = np.quantile(test.honest, [0.025, 0.975])
     if test.family == "gap":
-        whose = "two tables'" if case.role == "reference" else "population's"
+        whose = "two tables'" if evidence.role == "reference" else "population's"
         return (
             f"The sample shows {test.observed:z.0%} of the {whose} {test.name}, "
             f"where honest samples show {low:z.0%} to {high:z.0%}"
         )
     if test.family == "counts":
-        expected = case.baseline_counts * (case.sample.rows / case.baseline_counts.sum())
-        cell = int(np.argmax((case.sample_counts - expected) ** 2 / np.maximum(expected, 5)))
+        expected = evidence.baseline_counts * (evidence.sample.rows / evidence.baseline_counts.sum())
+        cell = int(np.argmax((evidence.sample_counts - expected) ** 2 / np.maximum(expected, 5)))
         return (
-            f"The {test.name} are not the {baseline}'s: {case.cells.names[cell]} has "
-            f"{case.sample_counts.flat[cell]:,} rows, where {expected.flat[cell]:,.0f} are expected"
+            f"The {test.name} are not the {baseline}'s: {evidence.cells.names[cell]} has "
+            f"{evidence.sample_counts.flat[cell]:,} rows, where {expected.flat[cell]:,.0f} are expected"
         )
     name, side = test.name.split(", ")
     meaning = f"farther from the {baseline}" if side == "too far" else f"closer to the {baseline}"

@@ -6,17 +6,21 @@ from typing import Any
 import pyarrow.parquet as pq
 
 import otdist
-from otdist.applications.clustering.result import Clustering
-from otdist.data.encoding import Encoding, choose_encoding
-from otdist.data.features import unscaled
-from otdist.data.names import listed, resolve
-from otdist.data.profile import Profile
-from otdist.data.selection import InTableRows, Selection
-from otdist.data.table import Table
+from otdist.applications import Clustering
 from otdist.errors import InputError
-from otdist.execution import scans
-from otdist.execution.outputs import deliver
-from otdist.execution.tasks import Executor
+from otdist.execution import Executor, deliver
+from otdist.tables import (
+    Encoding,
+    InTableRows,
+    Profile,
+    Selection,
+    Table,
+    choose_encoding,
+    listed,
+    resolve,
+    scans,
+    unscaled,
+)
 
 from ...output import REPORT, OutputFolder
 from ...report.page import render

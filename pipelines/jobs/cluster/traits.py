@@ -8,14 +8,9 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from otdist.data.encoding import Encoding
-from otdist.data.features import Scaled
-from otdist.data.points import ZarrSource
-from otdist.data.profile import Profile
-from otdist.data.selection import Selection, SelectionSource
-from otdist.data.values import column_of, numbers
-from otdist.execution.fold import Blocks, Rows
-from otdist.execution.tasks import Executor
+from otdist.execution import Blocks, Executor, Rows
+from otdist.rows import ZarrSource
+from otdist.tables import Encoding, Profile, Scaled, Selection, SelectionSource, column_of, numbers
 
 _TRAITS = 5
 _LEAST_DEVIATIONS = 0.2

@@ -2,25 +2,30 @@
 
 from typing import Any
 
-from otdist.data.location import Location
-from otdist.data.names import simplified
-from otdist.data.read_options import ReadOptions
-from otdist.data.selection import Selection
-from otdist.data.table import Table
-from otdist.drift.comparison import Drift, compare
-from otdist.drift.scheme import Choices, Scheme, choose_scheme
-from otdist.drift.stored import SUFFIX, Reference, read_reference, write_reference
-from otdist.drift.summary import TableSummary, summarise
+from otdist.drift import (
+    SUFFIX,
+    Choices,
+    Drift,
+    Reference,
+    Scheme,
+    TableSummary,
+    choose_scheme,
+    compare,
+    read_reference,
+    summarise,
+    write_reference,
+)
 from otdist.errors import InputError
-from otdist.execution import scans
-from otdist.execution.tasks import Executor
+from otdist.execution import Executor
+from otdist.files import Location
+from otdist.tables import ReadOptions, Selection, Table, scans, simplified
 
 from ...output import REPORT, OutputFolder
 from ...report.distance import distance_report
 from ...running import Run
 from ...summary import Summary
 from ...tables import describe_input, is_text, options_for_each, read_current_table, read_reference_table
-from . import figures
+from .result import cautions, describe, summary_of
 from .settings import DistanceSettings
 
 STORED = f"reference{SUFFIX}"
@@ -43,11 +48,11 @@ def distance(settings: DistanceSettings, run: Run) -> Summary:
     if settings.store_reference:
         run.stage(store_reference, reference, output)
 
-    result = figures.describe(settings, reference, selection, drift)
-    run.warnings += figures.cautions(result)
+    result = describe(settings, reference, selection, drift)
+    run.warnings += cautions(result)
     run.stage(write_report, run.record(result), scheme, drift, output)
     run.stage(output.publish, run.record(result))
-    return figures.summarise(run.record(result), output)
+    return summary_of(run.record(result), output)
 
 
 def _is_stored(url: str) -> bool:

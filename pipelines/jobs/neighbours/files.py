@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from otdist.applications.documents import Neighbours
+from otdist.applications import Neighbours
 
 from ...output import OutputFolder
 from ...spreadsheet import spreadsheet_csv

@@ -7,14 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from otdist.applications.bags import WordVectors
-from otdist.applications.vectors import load_vectors
-from otdist.applications.words import STOP_WORDS, split_words
-from otdist.data.names import resolve, simplified
-from otdist.data.read_options import ReadOptions
-from otdist.data.selection import Selection
-from otdist.data.table import Table
+from otdist.applications import STOP_WORDS, WordVectors, load_vectors, split_words
 from otdist.errors import InputError
+from otdist.tables import ReadOptions, Selection, Table, resolve, simplified
 
 from ...output import OutputFolder
 from ...tables import describe_input, is_text, options_for_each, read_table

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from otdist.applications.documents import nearest_documents
+from otdist.applications import nearest_documents
 
 from ...output import REPORT
 from ...report.neighbours import write_report
 from ...running import Run
 from ...summary import Summary
-from .figures import cautions, describe_search, describe_votes
 from .files import NEIGHBOURS, PREDICTIONS, write_neighbours, write_predictions
 from .reading import read_documents, read_queries, read_vectors
+from .result import cautions, describe_search, describe_votes
 from .settings import NeighboursSettings
 
 

@@ -10,12 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from otdist.data.fingerprint import cell_bytes
-from otdist.data.inputs import Input, find_inputs
-from otdist.data.location import Location, reading
-from otdist.data.names import listed
-from otdist.data.values import kind_of
 from otdist.errors import InputError
+from otdist.files import Location, reading
+from otdist.tables import Input, cell_bytes, find_inputs, kind_of, listed
 
 from ...spreadsheet import spreadsheet_csv
 from .files import notice_column

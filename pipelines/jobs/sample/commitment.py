@@ -5,13 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from otdist.data.opening import take_rows
-from otdist.data.selection import Selection
-from otdist.data.table import Table
 from otdist.errors import InputError
-from otdist.execution import scans
-from otdist.execution.tasks import Executor
-from otdist.sampling.honest import RULE, honest_rows, population_fingerprint
+from otdist.execution import Executor
+from otdist.sampling import RULE, honest_rows, population_fingerprint
+from otdist.tables import Selection, Table, scans, take_rows
 
 from .files import numbered
 

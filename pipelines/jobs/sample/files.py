@@ -9,9 +9,8 @@ import pyarrow.parquet as pq
 import zarr
 
 from otdist import progress
-from otdist.data.location import Location
-from otdist.data.schema import distinct_names
-from otdist.data.selection import Selection
+from otdist.files import Location
+from otdist.tables import Selection, distinct_names
 
 from ...output import REPORT, OutputFolder
 from ...spreadsheet import spreadsheet_csv

@@ -5,11 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from otdist.data.groups import choose_cells
-from otdist.data.selection import RowFilter
-from otdist.data.table import Table
-from otdist.execution import scans
-from otdist.execution.tasks import Executor
+from otdist.execution import Executor
+from otdist.tables import RowFilter, Table, choose_cells, scans
 
 from ...output import REPORT, OutputFolder
 from ...report.page import render
@@ -17,9 +14,10 @@ from ...running import Run
 from ...settings import ReadSettings
 from ...summary import Summary
 from ...tables import describe_input, read_table
-from . import figures, files
+from . import files
 from .commitment import Commitment, draw_rows, fingerprint_population
 from .population import check_names
+from .result import absent_groups, describe_fairness, gap_facts, parity_gap
 from .settings import SampleSettings
 
 NOTICE = (
@@ -58,7 +56,7 @@ def honest_sample(settings: SampleSettings, run: Run) -> Summary:
     }
     if settings.sensitive:
         result |= run.stage(measure_fairness, table, rows, settings, executor)
-        run.warnings += figures.absent_groups(result["fairness"])
+        run.warnings += absent_groups(result["fairness"])
     if len(seed) < _SHORTEST_SAFE_SEED:
         run.warnings.append(
             "The seed is short. An owner who can guess it can arrange the table to suit it before giving the "
@@ -85,9 +83,9 @@ def measure_fairness(table: Table, rows: pa.Table, settings: SampleSettings, exe
     )
     (batch,) = rows.combine_chunks().to_batches()
     drawn = cells.count(batch.filter(RowFilter(required=complete.row_filter.required).mask(batch)))
-    fair = figures.describe_fairness(cells, scans.cell_counts(complete, cells, executor), drawn)
+    fair = describe_fairness(cells, scans.cell_counts(complete, cells, executor), drawn)
     return {
-        "parity_gap": figures.parity_gap(fair),
+        "parity_gap": parity_gap(fair),
         "fairness": fair | {"incomplete_rows": complete.incomplete},
     }
 
@@ -119,7 +117,7 @@ def _summarise(result: dict[str, Any], output: OutputFolder) -> Summary:
     facts = {
         "Fingerprint": result["population_fingerprint"],
         "Seed": result["seed"],
-        **(figures.gap_facts(result["fairness"]) if "fairness" in result else {}),
+        **(gap_facts(result["fairness"]) if "fairness" in result else {}),
         "Verify": result["verify"],
         "Report": output.show(REPORT),
     }

@@ -5,15 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otdist.data.encoding import Encoding, choose_encoding
-from otdist.data.groups import Cells, choose_cells
-from otdist.data.names import resolve
-from otdist.data.profile import Profile
-from otdist.data.selection import Selection
-from otdist.data.source import Source
-from otdist.data.table import Table
-from otdist.execution import scans
-from otdist.execution.tasks import Executor
+from otdist.execution import Executor
+from otdist.rows import Source
+from otdist.tables import (
+    Cells,
+    Encoding,
+    Profile,
+    Selection,
+    Table,
+    choose_cells,
+    choose_encoding,
+    resolve,
+    scans,
+)
 
 from .settings import SampleSettings
 

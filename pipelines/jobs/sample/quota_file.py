@@ -3,11 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from otdist.data.groups import Cells
-from otdist.data.ingest import ingest
-from otdist.data.names import resolve
-from otdist.data.opening import take_rows
 from otdist.errors import InputError
+from otdist.tables import Cells, ingest, resolve, take_rows
 
 _FLAG = "--quotas"
 _MAX_ROWS = 4096

@@ -136,8 +136,8 @@ class SampleSettings(JobSettings, ReadSettings, SelectionSettings):
     @field_validator("slices")
     @classmethod
     def _within_the_solvers_limit(cls, slices: int | None, info: ValidationInfo) -> int | None:
-        from otdist.sampling.fast import MAX_SLICES
-        from otdist.slicing.trees import MAX_TREES
+        from otdist.sampling import MAX_SLICES
+        from otdist.slicing import MAX_TREES
 
         limit = MAX_SLICES if info.data.get("slicing") == "projections" else MAX_TREES
         if slices and slices > limit:
@@ -147,7 +147,7 @@ class SampleSettings(JobSettings, ReadSettings, SelectionSettings):
     @field_validator("depth", "children")
     @classmethod
     def _within_a_trees_limits(cls, value: int | None, info: ValidationInfo) -> int | None:
-        from otdist.slicing.trees import TreeShape
+        from otdist.slicing import TreeShape
 
         if value:
             shape: dict[str, Any] = {str(info.field_name): value}

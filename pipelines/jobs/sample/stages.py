@@ -6,24 +6,20 @@ import numpy as np
 import pyarrow as pa
 
 import otdist
-from otdist.data.giveaways import Giveaway
-from otdist.data.opening import take_rows
-from otdist.data.profile import ColumnProfile
-from otdist.data.table import Table
-from otdist.execution import scans
-from otdist.execution.tasks import Executor
+from otdist.execution import Executor
+from otdist.sampling import Comparison, SamplingResult, compare_sample
 from otdist.sampling import quotas as criteria
-from otdist.sampling.comparison import Comparison, compare_sample
-from otdist.sampling.result import SamplingResult
+from otdist.tables import ColumnProfile, Leak, Table, scans, take_rows
 
 from ...output import REPORT, OutputFolder
 from ...report.sample import sample_report
 from ...running import Run
 from ...summary import Summary
 from ...tables import read_table
-from . import figures, files
+from . import files
 from .population import Population, check_names, survey_population
 from .quota_file import quotas_from, read_quota_file
+from .result import cautions, describe, summary_of
 from .settings import SampleSettings
 
 _CRITERIA = {
@@ -54,23 +50,23 @@ def sample_table(
     settings: SampleSettings,
     run: Run,
     output: OutputFolder,
-    warn_of_giveaways: bool = True,
+    warn_of_leakage: bool = True,
 ) -> Summary:
     executor = run.executor
     population = run.stage(survey_population, table, settings, executor)
     quotas = run.stage(set_quotas, population, quota_file, settings)
-    giveaways = run.stage(look_for_giveaways, population, executor) if warn_of_giveaways else []
+    leaks = run.stage(look_for_leakage, population, executor) if warn_of_leakage else []
     solution = run.stage(solve, population, quotas, settings, output, executor)
     positions = run.stage(draw_sample, solution, settings)
     rows = run.stage(write_sample, population, positions, output)
     comparison = run.stage(measure_distances, population, positions, int(settings.seed), executor)
     distributions = run.stage(compare_columns, population, rows, executor)
 
-    result = figures.describe(settings, population, quotas, rows, solution, comparison)
-    run.warnings += figures.cautions(result, population, giveaways)
+    result = describe(settings, population, quotas, rows, solution, comparison)
+    run.warnings += cautions(result, population, leaks)
     run.stage(write_report, run.record(result), distributions, output)
     run.stage(output.publish, run.record(result))
-    return figures.summarise(run.record(result), output)
+    return summary_of(run.record(result), output)
 
 
 def set_quotas(population: Population, file: pa.Table | None, settings: SampleSettings) -> np.ndarray:
@@ -81,8 +77,8 @@ def set_quotas(population: Population, file: pa.Table | None, settings: SampleSe
     return criterion(population.counts, settings.size, population.cells.group_names, settings.rate)
 
 
-def look_for_giveaways(population: Population, executor: Executor) -> list[Giveaway]:
-    return scans.giveaways(population.selection, population.cells, population.encoding.columns, executor)
+def look_for_leakage(population: Population, executor: Executor) -> list[Leak]:
+    return scans.leaks(population.selection, population.cells, population.encoding.columns, executor)
 
 
 def solve(

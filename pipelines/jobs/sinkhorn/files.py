@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 import zarr
 
-from otdist.data.location import Location
-from otdist.data.selection import InTableRows
-from otdist.data.source import DerivedSource
-from otdist.execution.outputs import deliver, within
-from otdist.execution.tasks import Executor
-from otdist.transport.result import TransportResult
+from otdist.execution import Executor, deliver, within
+from otdist.files import Location
+from otdist.rows import DerivedSource
+from otdist.tables import InTableRows
+from otdist.transport import TransportResult
 
 from ...output import OutputFolder
 from .sides import Sides

@@ -5,17 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from otdist.data.encoding import Encoding
-from otdist.data.features import Feature, Scaled, Unscaled
-from otdist.data.opening import take_rows
-from otdist.data.source import MemorySource
-from otdist.drift.columns import own_units
-from otdist.execution.tasks import Executor
-from otdist.transport.coupling import Coupling, End
-from otdist.transport.geometry import Geometry, prepared
-from otdist.transport.reductions import barycentres
-from otdist.transport.result import TransportResult
-from otdist.transport.sides import Side
+from otdist.drift import own_units
+from otdist.execution import Executor
+from otdist.rows import MemorySource
+from otdist.tables import Encoding, Feature, Scaled, Unscaled, take_rows
+from otdist.transport import Coupling, End, Geometry, Side, TransportResult, barycentres, prepared
 
 from ...output import OutputFolder
 from .files import read_f

@@ -9,12 +9,9 @@ import pyarrow as pa
 
 import otdist
 from otdist import progress
-from otdist.data.matching import Codes
-from otdist.data.profile import FEW_VALUES
-from otdist.data.selection import RowFilter, Selection
-from otdist.data.values import look_up, numbers, spelt
 from otdist.errors import InputError
-from otdist.execution.tasks import Executor
+from otdist.execution import Executor
+from otdist.tables import FEW_VALUES, Codes, RowFilter, Selection, look_up, numbers, spelt
 
 from .sides import Sides, TableSide
 from .solving import solve

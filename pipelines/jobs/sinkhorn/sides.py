@@ -5,18 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from otdist.data.encoding import Encoding
-from otdist.data.features import unscaled
-from otdist.data.names import resolve
-from otdist.data.profile import ColumnProfile, Profile
-from otdist.data.selection import Selection, SelectionSource
-from otdist.data.source import Source
-from otdist.data.table import Kind, Table
-from otdist.data.values import numbers
-from otdist.drift.scheme import comparing_encoding
+from otdist.drift import comparing_encoding
 from otdist.errors import InputError
-from otdist.execution import scans
-from otdist.execution.tasks import Executor
+from otdist.execution import Executor
+from otdist.rows import Source
+from otdist.tables import (
+    ColumnProfile,
+    Encoding,
+    Kind,
+    Profile,
+    Selection,
+    SelectionSource,
+    Table,
+    numbers,
+    resolve,
+    scans,
+    unscaled,
+)
 
 from .settings import SinkhornSettings
 

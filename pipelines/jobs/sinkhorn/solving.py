@@ -8,8 +8,7 @@ from typing import Any
 
 import otdist
 from otdist.errors import InputError
-from otdist.transport.problem import MAX_COLUMNS
-from otdist.transport.result import MinibatchResult, TransportResult
+from otdist.transport import MAX_COLUMNS, MinibatchResult, TransportResult
 
 from ...running import log
 from .settings import SinkhornSettings

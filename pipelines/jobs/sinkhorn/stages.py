@@ -7,8 +7,9 @@ from ...report.sinkhorn import batches_chart, convergence_chart, movement_chart,
 from ...running import Run
 from ...summary import Summary
 from ...tables import is_text, options_for_each, read_current_table, read_reference_table
-from . import figures, files
+from . import files
 from .movement import describe_movement, follow_rows
+from .result import cautions, describe, of_minibatches, of_solution, summary_of
 from .segments import count_segments, solve_segments
 from .settings import SinkhornSettings
 from .sides import Sides, needed_columns, survey_table
@@ -25,17 +26,17 @@ def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
     options = settings.solver_options() | {"client": run.client, "device": settings.device}
     if settings.minibatch:
         estimate = run.stage(solve_minibatches, sides, settings, options)
-        whole, charts = figures.of_minibatches(estimate), {"batches": batches_chart(estimate)}
+        whole, charts = of_minibatches(estimate), {"batches": batches_chart(estimate)}
     else:
         whole, charts = _solve_in_full(sides, settings, options, run, output)
     options["epsilon"] = whole["epsilon"]
     solved = run.stage(solve_segments, segments, settings.divergence, options) if segments else []
 
-    result = figures.describe(settings, sides, whole, solved)
-    run.warnings += figures.cautions(result, sides)
+    result = describe(settings, sides, whole, solved)
+    run.warnings += cautions(result, sides)
     run.stage(write_report, run.record(result), charts, output)
     run.stage(output.publish, run.record(result))
-    return figures.summarise(run.record(result), output)
+    return summary_of(run.record(result), output)
 
 
 def _read_sides(settings: SinkhornSettings, run: Run, output: OutputFolder) -> Sides:
@@ -60,7 +61,7 @@ def _solve_in_full(
         "convergence": convergence_chart(result, settings.tolerance),
         "movement": movement_chart(movement.starts, movement.ends, movement.shares, encoding.names),
     }
-    return figures.of_solution(solution) | {"movement": describe_movement(movement, encoding)}, charts
+    return of_solution(solution) | {"movement": describe_movement(movement, encoding)}, charts
 
 
 def write_report(result: dict[str, Any], charts: dict[str, str], output: OutputFolder) -> None:

@@ -1,0 +1,10 @@
+from .bags import WordVectors as WordVectors
+from .clustering.result import Clustering as Clustering
+from .colours import MAX_PIXELS as MAX_PIXELS
+from .colours import check_pixels as check_pixels
+from .colours import recolour as recolour
+from .documents import Neighbours as Neighbours
+from .documents import nearest_documents as nearest_documents
+from .vectors import load_vectors as load_vectors
+from .words import STOP_WORDS as STOP_WORDS
+from .words import split_words as split_words

@@ -1,0 +1,96 @@
+"""The audit, as users call it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ..arguments import whole
+from ..errors import InputError
+from ..execution.executor import Executor
+from ..tables.opening import open_table
+from ..tables.readers.frames import ArrowTable
+from ..tables.table import Table
+from .evidence import Question, Role, gather_evidence
+from .examination import AuditResult, checked_level, examine, fresh_seed
+from .stress import MOST_SIZES, check_can_stress, stress_test
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def audit(
+    sample: Any,
+    population: Any = None,
+    *,
+    reference: Any = None,
+    counts: Any = None,
+    sensitive: str | Sequence[str],
+    outcome: str,
+    positive: Any = (),
+    label: str | None = None,
+    label_positive: Any = (),
+    features: str | Sequence[str] | None = None,
+    exclude: str | Sequence[str] = (),
+    where: str | Sequence[str] = (),
+    level: float = 0.05,
+    stress: bool | Sequence[int] = False,
+    seed: int | None = None,
+    client: "Client | None" = None,
+) -> AuditResult:
+    """Test whether `sample` could have been drawn at random, without replacement.
+
+    Each table is a data frame, an Arrow table, a dictionary of columns, or a store or its path. Give exactly
+    one of `population`, `reference` and `counts`.
+
+    Args:
+        population: The rows that the sample is said to come from, with or without their decisions.
+        reference: An independent random sample of them, with or without decisions.
+        counts: The population's rows by cell: the sensitive columns, perhaps the outcome and label, and `count`.
+        sensitive, outcome, label: The columns of groups, decisions and true labels.
+        positive, label_positive: The values that count as positive, unless they are 1, yes or true.
+        features, exclude: Test only these columns; ignore these columns.
+        where: Conditions, such as "age >= 25", that choose the rows of both tables.
+        level: The most that an honest sample's chance of "detected" may be.
+        stress: Also find how much a rigged sample could hide: True, or the sample sizes to try.
+        seed: Random by default, so that no sample can be fitted to the tests. The result records it.
+        client: A Dask client, for the passes over a large population.
+    """
+    given: dict[Role, Any] = {"population": population, "reference": reference, "counts": counts}
+    roles = [role for role, table in given.items() if table is not None]
+    if len(roles) != 1:
+        raise InputError("give exactly one of population, reference and counts")
+    level, seed = checked_level(level), fresh_seed() if seed is None else whole("seed", seed, 0)
+    sizes = [] if isinstance(stress, bool) else [whole("a size in stress", size) for size in stress]
+    if len(sizes) > MOST_SIZES:
+        raise InputError(f"stress takes at most {MOST_SIZES} sizes")
+    question = Question(
+        _words(sensitive),
+        outcome,
+        _words(positive),
+        label,
+        _words(label_positive),
+        _words(features or ()),
+        _words(exclude),
+        _words(where),
+    )
+    executor, stressed = Executor(client), stress is True or bool(sizes)
+    evidence = gather_evidence(_as_table(sample), _as_table(given[roles[0]]), roles[0], question, executor)
+    if stressed:
+        check_can_stress(evidence)
+    result = examine(evidence, level, seed, executor)
+    return replace(result, stress=stress_test(evidence, sizes, level, seed, executor)) if stressed else result
+
+
+def _words(given: Any) -> list[str]:
+    return [str(each) for each in (given if isinstance(given, list | tuple | set) else [given])]
+
+
+def _as_table(given: Any) -> Table:
+    if isinstance(given, Table):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        return ArrowTable(given)
+    if (table := open_table(given)) is None:
+        raise InputError(f"{given} is not a store, a .npy file or a Zarr array; ingest it first")
+    return table

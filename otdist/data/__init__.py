@@ -1,1 +1,0 @@
-"""Reading tables, the Zarr store, and encoding columns as points."""

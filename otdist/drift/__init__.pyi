@@ -1,0 +1,16 @@
+from .columns import ColumnShift as ColumnShift
+from .columns import own_units as own_units
+from .comparison import Drift as Drift
+from .comparison import compare as compare
+from .direction import Direction as Direction
+from .scheme import Choices as Choices
+from .scheme import Scheme as Scheme
+from .scheme import choose_scheme as choose_scheme
+from .scheme import comparing_encoding as comparing_encoding
+from .significance import PERMUTATIONS as PERMUTATIONS
+from .stored import SUFFIX as SUFFIX
+from .stored import Reference as Reference
+from .stored import read_reference as read_reference
+from .stored import write_reference as write_reference
+from .summary import TableSummary as TableSummary
+from .summary import summarise as summarise

@@ -1,0 +1,15 @@
+from .checkpoints import Checkpoints as Checkpoints
+from .devices import recording_gpus as recording_gpus
+from .devices import takes_gpu as takes_gpu
+from .executor import Executor as Executor
+from .executor import thread_count as thread_count
+from .fold import Blocks as Blocks
+from .fold import Rows as Rows
+from .outputs import deliver as deliver
+from .outputs import within as within
+from .preflight import WorkerCheck as WorkerCheck
+from .preflight import check_scheduler as check_scheduler
+from .preflight import check_workers as check_workers
+from .resuming import Pace as Pace
+from .resuming import UnfitWorkerError as UnfitWorkerError
+from .resuming import is_full_disk as is_full_disk

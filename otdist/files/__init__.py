@@ -1,0 +1,5 @@
+"""Paths and URLs, and the file systems behind them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

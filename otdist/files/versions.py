@@ -1,0 +1,60 @@
+"""Tell, without reading it, whether an input is still what it was."""
+
+import hashlib
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ..build import build_digest
+from ..errors import InputError
+from .location import Location, reading
+
+MANIFEST = "_manifest/zarr.json"
+"""Where a store keeps the digests of all that it holds."""
+_WRITE_STAMPS = ("mtime", "ETag", "etag", "LastModified", "last_modified", "generation")
+# "created" is a local file's change time, which unlike "mtime" no program can set back.
+_STAMPS = ("created", "ino", *_WRITE_STAMPS)
+
+
+def identity_of(settings: object, inputs: Iterable[Location]) -> str:
+    """Equal for two runs only if this otdist, the settings and every input are the same."""
+    versions = [(str(location), _version(location, _stamp)) for location in inputs]
+    return hashlib.sha256(ascii((build_digest(), settings, versions)).encode()).hexdigest()
+
+
+def change_check(inputs: Sequence[Location]) -> Callable[[], None]:
+    """A function that refuses inputs which have been written since now."""
+    before = [_version(location, _write_stamp) for location in inputs]
+
+    def check() -> None:
+        for location, version in zip(inputs, before, strict=True):
+            if _version(location, _write_stamp) != version:
+                raise InputError(f"{location} changed while it was being read. Run the job again.")
+
+    return check
+
+
+def _version(location: Location, stamp: Callable[[dict[str, Any]], str]) -> Any:
+    files, path = location.fs, location.path
+    files.invalidate_cache()
+    with reading(location):
+        if files.isfile(path):
+            return stamp(files.info(path))
+        if files.exists(manifest := f"{path}/{MANIFEST}"):
+            return files.cat_file(manifest)
+        # A listing has a link's own times, which stay the same when its target is rewritten.
+        return [
+            (name, _version(location.at(name), stamp) if info.get("islink") else stamp(info))
+            for name, info in sorted(files.find(path, detail=True).items())
+        ]
+
+
+def _write_stamp(info: dict[str, Any]) -> str:
+    """Unlike `_stamp`, it changes only on evidence: a doubt is reason to start afresh, but not to fail."""
+    return repr([info["size"], *map(info.get, _WRITE_STAMPS)])
+
+
+def _stamp(info: dict[str, Any]) -> str:
+    stamps = [info[key] for key in _STAMPS if info.get(key)]
+    # A size alone vouches for nothing.
+    return repr([info["size"], *stamps]) if stamps else uuid.uuid4().hex

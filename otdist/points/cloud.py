@@ -1,0 +1,146 @@
+"""Points with weights, checked and lined up for comparing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..rows.source import DerivedSource, MemorySource, Source
+from .conversion import as_column, as_floats, as_points, require_finite
+
+_GLIMPSES = 8
+
+
+@dataclass(frozen=True)
+class Cloud:
+    points: Source
+    weights: Source | None
+    """None if they are equal. They need not add up to 1."""
+    roles: tuple[str, str]
+    """What the caller calls the points and the weights."""
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return (self.points,) if self.weights is None else (self.points, self.weights)
+
+    @property
+    def in_memory(self) -> bool:
+        return all(isinstance(source, MemorySource) for source in self.sources)
+
+    @property
+    def label(self) -> "Label":
+        return Label(self.roles, self.points.names)
+
+    def load(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """All the points and weights, checked."""
+        _, x, _ = next(self.label.checked([(0, self.points.read())]))
+        return x, self.load_weights()
+
+    def load_weights(self) -> np.ndarray | None:
+        if self.weights is None:
+            return None
+        weights = checked_weights(self.weights.read(), 0, self.roles[1])
+        # A power of two rescales counts without rounding them, and keeps their sum finite.
+        return np.ldexp(weights, -np.frexp(self.label.checked_total(weights.max()))[1])
+
+    def shares(self) -> np.ndarray:
+        """All the weights, normalised."""
+        weights = self.load_weights()
+        return np.full(len(self), 1 / len(self)) if weights is None else weights / weights.sum()
+
+    def glimpse(self, rows: int) -> np.ndarray:
+        """About `rows` of the points from a few places, for a small share of the cost of a pass."""
+        if (
+            isinstance(self.points, MemorySource)
+            and isinstance(self.weights, MemorySource)
+            and self.weights.array.any()
+        ):
+            x = self.points.array[thinned(np.flatnonzero(self.weights.array), rows)]
+        elif isinstance(self.points, MemorySource):
+            x = thinned(self.points.array, rows)
+        else:
+            step, count = -(-len(self) // _GLIMPSES), max(1, rows // _GLIMPSES)
+            x = np.concatenate(
+                [self.points.read(at, at + min(step, count)) for at in range(0, len(self), step)]
+            )
+        # The first pass will name any row that is not finite.
+        return np.nan_to_num(as_floats(x), posinf=0, neginf=0)
+
+
+@dataclass(frozen=True)
+class Label:
+    """What a worker needs to check a cloud's blocks, and to name what is wrong."""
+
+    roles: tuple[str, str]
+    names: tuple[str, ...] | None
+
+    def check(self, x: Any, start: int) -> None:
+        require_finite(x, start, self.roles[0], self.names)
+
+    def checked(self, blocks: Any) -> Iterator[tuple[int, np.ndarray, np.ndarray | None]]:
+        for start, x, *weights in blocks:
+            self.check(x, start)
+            yield start, as_floats(x), checked_weights(weights[0], start, self.roles[1]) if weights else None
+
+    def checked_total(self, total: float) -> float:
+        if not 0 < total < np.inf:
+            raise InputError(f"the weights {self.roles[1]} must have a positive, finite sum, not {total}")
+        return float(total)
+
+
+def checked_weights(weights: np.ndarray, start: int, role: str) -> np.ndarray:
+    require_finite(weights, start, role)
+    if weights.min() < 0:
+        raise InputError(f"the weights {role} have a negative value in row {start + np.argmax(weights < 0)}")
+    return np.ascontiguousarray(weights, np.float64)
+
+
+def as_cloud(x: Any, a: Any, roles: tuple[str, str] = ("x", "a")) -> Cloud:
+    points = as_points(x, roles[0])
+    return Cloud(points, None if a is None else as_column(a, len(points), roles[1]), roles)
+
+
+def as_clouds(x: Any, y: Any, a: Any, b: Any) -> tuple[Cloud, Cloud]:
+    """Two clouds in one space. Columns are matched by name where both have names, and else by place."""
+    first, second = as_cloud(x, a), as_cloud(y, b, ("y", "b"))
+    names, others = first.points.names, second.points.names
+    if names and others and names != others:
+        if set(names) != set(others):
+            only = [
+                [name for name in own if name not in rest] for own, rest in ((names, others), (others, names))
+            ]
+            sides = (
+                f"only {role} has {', '.join(each)}" for role, each in zip("xy", only, strict=True) if each
+            )
+            raise InputError(f"x and y must have the same columns, but {' and '.join(sides)}")
+        second = replace(second, points=_reordered(second.points, names))
+    if first.points.width != second.points.width:
+        raise InputError(f"x has {first.points.width} columns, but y has {second.points.width}")
+    return first, second
+
+
+def precision(*clouds: Cloud) -> type[np.floating]:
+    """float32 if all the points are, and else float64."""
+    return np.float32 if all(cloud.points.dtype == np.float32 for cloud in clouds) else np.float64
+
+
+def thinned(x: np.ndarray, rows: int) -> np.ndarray:
+    """At most `rows` rows from all over `x`, at steps that follow no period in it."""
+    if len(x) <= rows:
+        return x
+    return x[np.sort((np.arange(rows) * (np.sqrt(5) - 1) / 2 % 1 * len(x)).astype(np.int64))]
+
+
+def _reordered(points: Source, names: tuple[str, ...]) -> Source:
+    take = partial(np.take, indices=[(points.names or ()).index(name) for name in names], axis=1)
+    if isinstance(points, MemorySource):
+        return MemorySource(take(points.array), names)
+    derived = DerivedSource(take, [points], len(names), dtype=points.dtype)
+    derived.names = names
+    return derived

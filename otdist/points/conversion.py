@@ -1,0 +1,182 @@
+"""Turn whatever a caller passes as points, or as one value a row, into a `Source`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..files.location import Location
+from ..kernels.gpu.block import DeviceBlock
+from ..rows.arrays import ArraySource, CupySource, DaskSource, ZarrSource
+from ..rows.source import DerivedSource, MemorySource, Source
+from ..tables.table import Table
+
+MAX_DIMENSIONS = 65_536
+
+
+class TableSource(Source):
+    """A table of numbers, with its own values."""
+
+    def __init__(self, table: Table, role: str) -> None:
+        _refuse_words([column.name for column in table.columns if column.kind != "number"], role)
+        self.table, self.chunk_rows = table, table.chunk_rows
+        self.names = tuple(column.name for column in table.columns)
+        self.shape = (table.rows, len(self.names))
+        single = table.rows and all(kind == "float" for kind in table.read(0, self.names).schema.types)
+        self.dtype = np.dtype(np.float32 if single else np.float64)
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        for chunk in range(start // self.chunk_rows, -(-stop // self.chunk_rows)):
+            first = chunk * self.chunk_rows
+            batch = self.table.read(chunk, self.names or ())[max(0, start - first) : stop - first]
+            lines = np.empty((self.width, len(batch)), self.dtype)
+            for line, column in zip(lines, batch.columns, strict=True):
+                line[:] = column.to_numpy(zero_copy_only=False)
+            yield lines.T
+
+
+def as_points(x: Any, role: str = "x", limit: int | None = MAX_DIMENSIONS) -> Source:
+    """`x` as rows of shape (n, d). Whether they are finite is for the first pass to check."""
+    source = as_source(x, role)
+    if len(source.shape) != 2:
+        hint = "; for one column, use reshape(-1, 1)" if len(source.shape) == 1 else ""
+        raise InputError(f"{role} must have shape (rows, columns), not {source.shape}{hint}")
+    if 0 in source.shape:
+        raise InputError(f"{role} is empty: its shape is {source.shape}")
+    if limit and source.width > limit:
+        raise InputError(f"{role} has {source.width:,} columns; the limit is {limit:,}")
+    return source
+
+
+def as_column(values: Any, rows: int, role: str) -> Source:
+    """`values` as one number for each of `rows` rows."""
+    source = as_source(values, role)
+    if source.shape != (rows,):
+        raise InputError(
+            f"{role} must hold one value for each of {rows:,} rows, but has shape {source.shape}"
+        )
+    return source
+
+
+def as_rows(values: Any, rows: int, role: str) -> Source:
+    """`values` as one number, or one line of them, for each of `rows` rows."""
+    source = as_source(values, role)
+    if source.shape[:1] != (rows,) or len(source.shape) > 2:
+        raise InputError(f"{role} must have shape ({rows},) or ({rows}, k), not {source.shape}")
+    return source
+
+
+def as_line(values: Any, role: str) -> Source:
+    """Numbers of shape (n,) or (n, 1), as points on a line."""
+    source = as_source(values, role)
+    if source.shape[1:] not in ((), (1,)) or not source.shape:
+        raise InputError(f"{role} must be one column of values, but has shape {source.shape}")
+    if isinstance(source, MemorySource):
+        return MemorySource(source.array.reshape(-1, 1))
+    if isinstance(source, CupySource):
+        return CupySource(source.array.reshape(-1, 1), 1)
+    return DerivedSource(_as_float_column, [source], 1)
+
+
+def _as_float_column(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float64).reshape(-1, 1)
+
+
+def as_floats(block: Any) -> Any:
+    """A block as kernels take it: contiguous float32 or float64."""
+    if isinstance(block, DeviceBlock):
+        return block
+    block = block if block.dtype in (np.float32, np.float64) else block.astype(np.float64)
+    return block if block.flags.forc else block.copy(order="K")
+
+
+def require_finite(block: Any, start: int, role: str, names: tuple[str, ...] | None = None) -> None:
+    """Refuse NaN and infinity, naming the place. `start` is the number of the block's first row."""
+    if isinstance(block, DeviceBlock):
+        if (first := block.first_not_finite()) is None:
+            return
+        block, start = block[[first]], start + first
+    finite = np.isfinite(block)
+    if finite.all():
+        return
+    row, *columns = np.argwhere(~finite)[0]
+    value = "NaN (a missing value)" if np.isnan(block[row, *columns]) else "an infinite value"
+    place = "".join(f", column {names[column]!r}" if names else f", column {column}" for column in columns)
+    raise InputError(f"{role} has {value} in row {start + row}{place}; drop or fill it first")
+
+
+def as_source(x: Any, role: str) -> Source:
+    source = _wrap(x, role)
+    if source.dtype.kind not in "biuf":
+        raise InputError(f"{role} must hold real numbers, not {source.dtype}")
+    return source
+
+
+def _wrap(x: Any, role: str) -> Source:
+    if isinstance(source := getattr(x, "source", x), Source):
+        return source
+    if isinstance(x, str | os.PathLike):
+        from ..tables.opening import open_table
+
+        location, x = x, open_table(os.fspath(x))
+        if x is None:
+            raise InputError(
+                f"{Location.of(location)} is not a store, a .npy file or a Zarr array; ingest it first"
+            )
+    if isinstance(x, Table):
+        return TableSource(x, role)
+    if _is_instance(x, "dask.array", "Array"):
+        if np.isnan(x.shape).any():
+            raise InputError(f"{role} has chunks of unknown size; call compute_chunk_sizes() on it first")
+        return DaskSource(x, max(1, *x.chunks[0]) if x.ndim else 1)
+    if _is_instance(x, "zarr", "Array"):
+        if _is_instance(x.store, "zarr.storage", "LocalStore"):
+            return ZarrSource(str((x.store.root / x.path).resolve()))
+        # An open remote array would carry its credentials to the workers.
+        return ArraySource(x, x.chunks[0])
+    if _is_instance(x, "cupy", "ndarray"):
+        return CupySource(x, 1)
+    if hasattr(x, "columns"):
+        return _from_frame(x, role)
+    return MemorySource(as_array(x, role))
+
+
+def as_array(values: Any, role: str) -> np.ndarray:
+    """A small argument as a NumPy array of real numbers."""
+    if np.ma.is_masked(values):
+        raise InputError(f"{role} has masked values; drop or fill them first")
+    try:
+        array = values.get() if _is_instance(values, "cupy", "ndarray") else np.asarray(values)
+        array = array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{role} is not a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{role} must hold real numbers, not {array.dtype}")
+    return array
+
+
+def _from_frame(frame: Any, role: str) -> Source:
+    names = list(getattr(frame, "column_names", frame.columns))
+    if len(set(names)) < len(names):
+        raise InputError(f"{role} repeats a column name")
+    columns, words = [], []
+    for name in names:
+        try:
+            columns.append(as_array(frame[name], role))
+        except InputError:
+            words.append(str(name))
+    _refuse_words(words, role)
+    return MemorySource(np.array(columns).T, tuple(map(str, names)))
+
+
+def _refuse_words(names: list[str], role: str) -> None:
+    if names:
+        raise InputError(f"{role} has columns that are not numbers: {', '.join(names)}; encode or drop them")
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that the caller does not use."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))

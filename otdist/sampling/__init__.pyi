@@ -1,0 +1,12 @@
+from .comparison import Comparison as Comparison
+from .comparison import compare_sample as compare_sample
+from .fast import MAX_SLICES as MAX_SLICES
+from .gaps import Rates as Rates
+from .gaps import fairness as fairness
+from .honest import RULE as RULE
+from .honest import honest_rows as honest_rows
+from .honest import population_fingerprint as population_fingerprint
+from .primal_dual import Iterate as Iterate
+from .quotas import demographic_parity as demographic_parity
+from .quotas import narrowed_gap as narrowed_gap
+from .result import SamplingResult as SamplingResult

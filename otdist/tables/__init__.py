@@ -1,0 +1,5 @@
+"""Tables: reading and storing them, and selecting, profiling and encoding their columns."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

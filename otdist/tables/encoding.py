@@ -1,0 +1,181 @@
+"""From a table's columns to float32 points. An encoding is chosen on one table, and applies to any other."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import InputError
+from ..rows.source import Source
+from .features import Feature, OneHot, Scaled, fit_feature, why_unhelpful, why_unusable
+from .names import resolve
+from .profile import Profile
+from .selection import Selection, SelectionSource
+from .values import column_of, infinity_error
+
+FORMAT_VERSION = 1
+MAX_DIMENSIONS = 4096
+_PIECE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Encoding:
+    features: tuple[Feature, ...]
+    left_out: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The reason for each column that is not a feature."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that are features."""
+        return tuple(feature.name for feature in self.features)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The dimensions' names, such as `age` and `race=Asian`."""
+        return tuple(name for feature in self.features for name in feature.dimensions)
+
+    @property
+    def origins(self) -> tuple[str, ...]:
+        """The column that each dimension came from."""
+        return tuple(feature.name for feature in self.features for _ in feature.dimensions)
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for encodings that give the same points."""
+        return hashlib.sha256(Encoding(self.features).to_json().encode()).hexdigest()[:32]
+
+    def to_json(self) -> str:
+        features = [asdict(feature) for feature in self.features]
+        return json.dumps({"version": FORMAT_VERSION, "features": features, "left_out": dict(self.left_out)})
+
+    @classmethod
+    def from_json(cls, text: str) -> "Encoding":
+        try:
+            stored = json.loads(text)
+            if stored["version"] != FORMAT_VERSION:
+                raise ValueError(
+                    f"it has version {stored['version']}, and this release reads {FORMAT_VERSION}"
+                )
+            features = (
+                OneHot(**each | {"levels": tuple(each["levels"])}) if "levels" in each else Scaled(**each)
+                for each in stored["features"]
+            )
+            return cls(tuple(features), dict(stored["left_out"]))
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The stored encoding cannot be read: {error}") from error
+
+    def points(self, selection: Selection) -> Source:
+        """The selection's rows as an (n, d) source, encoded as they are read."""
+        return _Points(self, selection)
+
+    def encode(self, table: pa.Table | pa.RecordBatch) -> np.ndarray:
+        """A small table as an (n, d) array."""
+        return _encoded(self, _arrays(self, table.select(_own_names(self, table.schema.names))), len(table))
+
+
+def choose_encoding(
+    profile: Profile,
+    features: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+    never: Sequence[str] = (),
+    always: Sequence[str] = (),
+) -> Encoding:
+    """Encode `features` (by default every useful column) and `always`, but not `exclude` or `never`."""
+    named = {resolve(name, profile, "--features") for name in features or ()}
+    excluded = {resolve(name, profile, "--exclude") for name in exclude}
+    barred = {resolve(name, profile, "--outcome") for name in never}
+    needed = {resolve(name, profile, "--sensitive") for name in always}
+    if clash := sorted(barred & (named | needed)):
+        raise InputError(f"Column {clash[0]!r} is the outcome, which is never a feature")
+    if clash := sorted(needed & excluded):
+        raise InputError(f"--exclude: {clash[0]!r} is the sensitive column, which is always a feature")
+    reasons = dict.fromkeys(excluded, "named in --exclude") | dict.fromkeys(barred, "the outcome")
+    wanted = (named | needed) - excluded
+    for name in sorted(wanted):
+        if reason := why_unusable(profile[name]):
+            raise InputError(f"Column {name!r} cannot be a feature: it is {reason}")
+    optional = [name for name in profile if name not in wanted and name not in reasons]
+    if features:
+        reasons |= dict.fromkeys(optional, "not named in --features")
+    else:
+        reasons |= _unfit(profile, optional, originals=sorted(barred | wanted))
+    encoding = Encoding(
+        tuple(fit_feature(column) for name, column in profile.items() if name not in reasons),
+        {name: reasons[name] for name in profile if name in reasons},
+    )
+    _check_size(encoding)
+    return encoding
+
+
+def _unfit(profile: Profile, names: Sequence[str], originals: Sequence[str]) -> dict[str, str]:
+    """Which of `names` to leave out, and why. A copy of an earlier one, or of `originals`, is left out."""
+
+    def content(name: str) -> tuple:
+        return profile[name].digest, profile[name].column.levels
+
+    first_with = {content(name): name for name in originals}
+    reasons = {}
+    for name in names:
+        if reason := why_unusable(profile[name]) or why_unhelpful(profile[name]):
+            reasons[name] = reason
+        elif (original := first_with.setdefault(content(name), name)) != name:
+            reasons[name] = f"a copy of {original}"
+    return reasons
+
+
+def _check_size(encoding: Encoding) -> None:
+    if not encoding.features:
+        reasons = "; ".join(f"{name}: {reason}" for name, reason in list(encoding.left_out.items())[:12])
+        raise InputError(f"No column is left to be a feature ({reasons}). Name some with --features")
+    if len(encoding.names) > MAX_DIMENSIONS:
+        raise InputError(
+            f"These columns make {len(encoding.names):,} dimensions, and the limit is {MAX_DIMENSIONS:,}. "
+            "Choose fewer with --features or --exclude"
+        )
+
+
+def _own_names(encoding: Encoding, available: Sequence[str]) -> list[str]:
+    """The features' columns as another table spells them."""
+    flag = "The table does not match the reference"
+    return [resolve(name, available, flag) for name in encoding.columns]
+
+
+def _arrays(encoding: Encoding, table: pa.Table | pa.RecordBatch) -> list[pa.Array]:
+    pairs = zip(table.schema.names, encoding.features, strict=True)
+    return [column_of(table, name, feature.kind) for name, feature in pairs]
+
+
+def _encoded(
+    encoding: Encoding, arrays: Sequence[pa.Array], rows: int, origin: tuple[Selection, int] | None = None
+) -> np.ndarray:
+    """`origin` is the selection and position that the rows start at, if they are not a table of their own."""
+    buffer = np.empty((len(encoding.names), rows), np.float32)
+    first = 0
+    for feature, array in zip(encoding.features, arrays, strict=True):
+        last = first + len(feature.dimensions)
+        if (row := feature.write(array, buffer[first:last])) >= 0:
+            raise infinity_error(feature.name, origin[0].table_rows([origin[1] + row])[0] if origin else row)
+        first = last
+    return buffer.T
+
+
+class _Points(SelectionSource):
+    def __init__(self, encoding: Encoding, selection: Selection) -> None:
+        super().__init__(selection, np.float32, len(encoding.names))
+        self.encoding, self.names = encoding, encoding.names
+        self.columns = _own_names(encoding, [column.name for column in selection.table.columns])
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        # A power of two, so that pieces divide chunks, and the blocks that folds ask for need no joining.
+        size = 1 << ((_PIECE_BYTES // (4 * self.shape[1])).bit_length() - 1)
+        for batch in self.selection.batches(start, stop, self.columns):
+            for first in range(0, len(batch), size):
+                piece = batch.slice(first, size)
+                yield _encoded(
+                    self.encoding, _arrays(self.encoding, piece), len(piece), (self.selection, start)
+                )
+                start += len(piece)

@@ -1,0 +1,225 @@
+"""Cells: rows classed by sensitive group, true label (if there is one) and outcome."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import InputError
+from ..rows.source import Source
+from .names import listed, resolve, simplified
+from .profile import FEW_VALUES, ColumnProfile, Profile
+from .selection import Selection, SelectionSource
+from .table import Kind
+from .values import column_of, look_up, spelt
+
+MAX_GROUPS = 64
+_LONGEST_CODE = 1e15
+
+# Each pair is a positive value and its negative, as `_plain` writes them.
+_USUAL_PAIRS = (
+    ("1", "0"),
+    ("1", "-1"),
+    ("yes", "no"),
+    ("y", "n"),
+    ("true", "false"),
+    ("t", "f"),
+    ("positive", "negative"),
+    (">50k", "<=50k"),
+)
+
+
+@dataclass(frozen=True)
+class Classes:
+    """One column's values, each given a class from 0."""
+
+    name: str
+    kind: Kind
+    values: tuple
+    classes: tuple[int, ...]
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return tuple(spelt(value, self.kind) for value in self.values)
+
+    @property
+    def size(self) -> int:
+        return max(self.classes) + 1
+
+    def members(self, number: int) -> tuple[str, ...]:
+        """The values in one class; in class 1 of an outcome or label, the positive ones."""
+        return tuple(text for text, each in zip(self.texts, self.classes, strict=True) if each == number)
+
+    def describe(self, number: int) -> str:
+        members = self.members(number)
+        return f"{self.name}{': ' if members[0][:1] in '<>=' else '='}" + " or ".join(
+            members if len(members) <= 4 else [*members[:3], "others"]
+        )
+
+    def find(self, text: str, flag: str) -> int:
+        """The class of a value as a person wrote it."""
+        return self.classes[self.texts.index(_resolve_value(text, self.name, self.kind, self.texts, flag))]
+
+    def of(self, table: pa.Table | pa.RecordBatch) -> np.ndarray:
+        array = column_of(table, self.name, self.kind)
+        found = look_up(array, self.values, [*self.classes, -1, -1])
+        if found.min(initial=0) < 0:
+            value = array[int(found.argmin())].as_py()
+            what = "a missing value" if value is None else f"the value {str(value)!r}"
+            raise InputError(f"Column {self.name!r} has {what}, which is not one of {listed(self.texts)}")
+        return found
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A row's cell is its flat index in an array of `shape`: [group, outcome] or [group, label, outcome]."""
+
+    sensitive: tuple[Classes, ...]
+    outcome: Classes
+    label: Classes | None = None
+
+    @property
+    def parts(self) -> tuple[Classes, ...]:
+        return (*self.sensitive, *([self.label] if self.label else []), self.outcome)
+
+    @property
+    def columns(self) -> list[str]:
+        return [part.name for part in self.parts]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        groups = math.prod(part.size for part in self.sensitive)
+        return (groups, 2, 2) if self.label else (groups, 2)
+
+    @property
+    def group_names(self) -> tuple[str, ...]:
+        """Such as `race=Asian, sex=Male`. A combination that no row has is still a group."""
+        return _combinations(self.sensitive)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """One for each cell, such as `race=Asian, two_year_recid=1`."""
+        return _combinations(self.parts)
+
+    def of(self, table: pa.Table | pa.RecordBatch) -> np.ndarray:
+        """Each row's cell, as int32."""
+        cells = self.parts[0].of(table)
+        for part in self.parts[1:]:
+            cells *= part.size
+            cells += part.of(table)
+        return cells
+
+    def count(self, table: pa.Table | pa.RecordBatch) -> np.ndarray:
+        """The rows in each cell, in an array of `shape`."""
+        return np.bincount(self.of(table), minlength=math.prod(self.shape)).reshape(self.shape)
+
+    def source(self, selection: Selection) -> Source:
+        """The cell of every row in the selection."""
+        return _CellNumbers(self, selection)
+
+
+class _CellNumbers(SelectionSource):
+    def __init__(self, cells: Cells, selection: Selection) -> None:
+        super().__init__(selection, np.int32)
+        self.cells = cells
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        return map(self.cells.of, self.selection.batches(start, stop, self.cells.columns))
+
+
+def _combinations(parts: Sequence[Classes]) -> tuple[str, ...]:
+    names = [[part.describe(number) for number in range(part.size)] for part in parts]
+    return tuple(", ".join(combination) for combination in itertools.product(*names))
+
+
+def choose_cells(
+    profile: Profile,
+    sensitive: Sequence[str],
+    outcome: str,
+    positive: Sequence[str] = (),
+    label: str | None = None,
+    label_positive: Sequence[str] = (),
+) -> Cells:
+    """Cells for a selection that was made with these columns as its required ones."""
+
+    def column(name: str, flag: str) -> ColumnProfile:
+        return profile[resolve(name, profile, flag)]
+
+    if not sensitive:
+        raise InputError("--sensitive: name at least one column")
+    if label_positive and label is None:
+        raise InputError("--label-positive needs --label")
+    cells = Cells(
+        tuple(_groups(column(name, "--sensitive")) for name in sensitive),
+        _binary(column(outcome, "--outcome"), positive, "--positive"),
+        None if label is None else _binary(column(label, "--label"), label_positive, "--label-positive"),
+    )
+    if repeated := [name for name in cells.columns if cells.columns.count(name) > 1]:
+        raise InputError(f"Column {repeated[0]!r} is named twice among --sensitive, --outcome and --label")
+    if cells.shape[0] > MAX_GROUPS:
+        sizes = " x ".join(f"{part.size} values of {part.name!r}" for part in cells.sensitive)
+        raise InputError(f"--sensitive: {sizes} make {cells.shape[0]:,} groups; the limit is {MAX_GROUPS}")
+    return cells
+
+
+def _counts(column: ColumnProfile) -> dict | None:
+    if column.kind == "text":
+        raise InputError(
+            f"Column {column.name!r} is free text, or has too many distinct values to class rows by. "
+            "(Words in a .npy or Zarr array become categories through otdist ingest.)"
+        )
+    if column.kind == "number" and max(-column.minimum, column.maximum) >= _LONGEST_CODE:
+        raise InputError(
+            f"Column {column.name!r} has numbers of over 15 digits, which are easily confused. "
+            "Read it as words, with --text"
+        )
+    return column.counts
+
+
+def _groups(column: ColumnProfile) -> Classes:
+    counts = _counts(column)
+    if counts is None or len(counts) > MAX_GROUPS:
+        raise InputError(
+            f"--sensitive: column {column.name!r} has more than {MAX_GROUPS} distinct values, the limit on "
+            "groups. Use a column of bands or categories, or keep fewer values with --where"
+        )
+    return Classes(column.name, column.kind, tuple(counts), tuple(range(len(counts))))
+
+
+def _binary(column: ColumnProfile, positive: Sequence[str], flag: str) -> Classes:
+    counts = _counts(column)
+    if counts is None:
+        raise InputError(
+            f"Column {column.name!r} has more than {FEW_VALUES} distinct values, so it cannot be split into "
+            "positive and negative. Use a column of decisions or classes"
+        )
+    texts = [spelt(value, column.kind) for value in counts]
+    if len(texts) == 1:
+        raise InputError(f"Column {column.name!r} is {texts[0]!r} in every kept row; it needs two values")
+    plain = [_plain(text) for text in texts]
+    chosen = {_plain(_resolve_value(text, column.name, column.kind, texts, flag)) for text in positive}
+    chosen = chosen or {yes for yes, no in _USUAL_PAIRS if set(plain) == {yes, no}}
+    if not chosen:
+        raise InputError(f"Say with {flag} which values of {column.name!r} are positive: {listed(texts)}")
+    if chosen == set(plain):
+        raise InputError(f"{flag} covers every value of {column.name!r}, which leaves no negative rows")
+    return Classes(column.name, column.kind, tuple(counts), tuple(int(text in chosen) for text in plain))
+
+
+def _plain(text: str) -> str:
+    """Spellings of one decision, such as `>50K` and `>50K.`, must not fall on opposite sides."""
+    return simplified(text).removesuffix(".")
+
+
+def _resolve_value(text: str, name: str, kind: Kind, texts: Sequence[str], flag: str) -> str:
+    if kind == "number":
+        try:
+            text = spelt(float({"true": "1", "false": "0"}.get(text.strip().lower(), text)), kind)
+        except ValueError:
+            raise InputError(
+                f"{flag}: column {name!r} holds the numbers {listed(texts)}, not {text!r}"
+            ) from None
+    return resolve(text, texts, flag, f"{name} value")

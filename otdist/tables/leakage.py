@@ -1,0 +1,73 @@
+"""Find columns that alone nearly determine the outcome. Quotas on the outcome will show in them."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from .values import kind_of, level_codes, numbers
+
+THRESHOLD = 0.9
+_ROWS_PER_OUTCOME = 4096
+_FEWEST_PROBES, _MOST_PROBES = 16, 256
+_BINS_PER_OUTCOME = 32
+_ROWS_PER_BIN = 10
+_FEWEST_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Leak:
+    name: str
+    accuracy: float
+    """Balanced accuracy of guessing the outcome from this column, on unseen rows: 0.5 is chance."""
+
+
+def probes(counts: np.ndarray) -> list[tuple[int, int, int]]:
+    """From rows by [chunk, outcome], what to read: (chunk, outcome, how many rows).
+
+    Each outcome is probed at its own quantiles, which finds it however rare it is and however the rows lie.
+    """
+    plan = []
+    for outcome, by_chunk in enumerate(counts.T):
+        number = int(np.clip(_ROWS_PER_OUTCOME / by_chunk[by_chunk > 0].mean(), _FEWEST_PROBES, _MOST_PROBES))
+        chunks = np.searchsorted(by_chunk.cumsum(), (np.arange(number) + 0.5) / number * by_chunk.sum())
+        hits = Counter(chunks.tolist())
+        plan += [(chunk, outcome, hits[chunk] * _ROWS_PER_OUTCOME // number) for chunk in hits]
+    return plan
+
+
+def spread_rows(mask: np.ndarray, limit: int) -> np.ndarray:
+    """At most `limit` evenly spaced places where `mask` holds."""
+    places = np.flatnonzero(mask)
+    taken = min(limit, len(places))
+    return places[np.arange(taken) * len(places) // max(1, taken)]
+
+
+def find_leaks(rows: pa.Table, outcomes: np.ndarray) -> list[Leak]:
+    """The columns of `rows` that give `outcomes` away, the worst first."""
+    if np.bincount(outcomes, minlength=2).min() < _FEWEST_ROWS:
+        return []
+    scored = (
+        Leak(name, _accuracy(_binned(name, rows.column(name).combine_chunks(), outcomes), outcomes))
+        for name in rows.column_names
+    )
+    return sorted((each for each in scored if each.accuracy >= THRESHOLD), key=lambda each: -each.accuracy)
+
+
+def _binned(name: str, array: pa.Array, outcomes: np.ndarray) -> np.ndarray:
+    if kind_of(name, array.type) in ("category", "text"):
+        return level_codes(array.dictionary_encode()).astype(np.intp)
+    values = numbers(array).astype(np.float64)
+    # Quantiles of each outcome in turn, so that the rarer one gets bins too. NaN sorts last, on its own.
+    sides = [np.sort(values[outcomes == outcome]) for outcome in (0, 1)]
+    cuts = [side[:: -max(_ROWS_PER_BIN, len(side) // _BINS_PER_OUTCOME)] for side in sides]
+    return np.searchsorted(np.unique(np.concatenate([*cuts, [np.inf]])), values)
+
+
+def _accuracy(bins: np.ndarray, outcomes: np.ndarray) -> float:
+    """Guess each row's outcome from the other rows in its bin, with the two outcomes weighted equally."""
+    counts = np.bincount(2 * bins + outcomes, minlength=2 * bins.max() + 2).reshape(-1, 2)
+    totals = counts.sum(axis=0)
+    lead = (counts - 1) / (totals - 1) - (counts / totals)[:, ::-1]
+    return float((counts / totals * (np.sign(lead) + 1) / 2).sum() / 2)

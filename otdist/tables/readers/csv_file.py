@@ -1,0 +1,160 @@
+"""One delimited text file, cut into blocks of whole records and parsed into strings."""
+
+import codecs
+import io
+import lzma
+import posixpath
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from ...errors import InputError
+from ...files.location import Location, reading
+from .csv_header import find_header, records
+from .read_options import ReadOptions
+
+BLOCK_CHARACTERS = 4 * 2**20
+MAX_RECORD_CHARACTERS = 16 * 2**20
+SPACES = " \t\n\xa0"
+
+_HEAD_CHARACTERS = 2**18
+_QUOTED = r'"(?>(?:[^"]++|"")*)'
+
+
+@dataclass(frozen=True)
+class Block:
+    text: str
+    line: int
+    """The number of its first line in the file."""
+    size: int
+    """The bytes of the file that it accounts for."""
+
+
+class CsvFile:
+    def __init__(self, location: Location, options: ReadOptions) -> None:
+        self.location, self.options = location, options
+        with self._open() as (text, _):
+            for _skipped in zip(range(options.skip_rows or 0), text, strict=False):
+                pass
+            head = text.read(_HEAD_CHARACTERS) + text.readline(MAX_RECORD_CHARACTERS)
+        self.header = find_header(head, options, location)
+        mark = rf"\x{ord(self.header.delimiter):02x}"
+        # The usual case, for Arrow's matcher, which is ten times quicker but cannot say where it stopped.
+        self._tidy = rf'^(("([^"]|"")*"|[^"{mark}\n]*)[{mark}\n])*$'
+        start = rf"(?<![^{mark}\n])"
+        # A quoted cell may span lines only if it ends at a delimiter; a quote in mid-cell is a character.
+        quote = rf'{start}(?:{_QUOTED}"(?= *[{mark}\n])|"(?>(?:[^"\n]++|"")*)")|(?<=[^{mark}\n])"'
+        self._records = re.compile(rf'(?>(?:(?>(?:[^"\n]*+(?:{quote}))*)[^"\n]*+\n)*)')
+        self._padded_quote = re.compile(rf'{start} *({_QUOTED}"?)')
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[IO[str], Any]]:
+        encoding = self.options.encoding
+        damage = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
+        with reading(self.location, *damage), self.location.fs.open(self.location.path) as raw:
+            codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+            try:
+                with io.TextIOWrapper(self._decompressed(raw), codec) as text:
+                    yield text, raw
+            except UnicodeError:
+                raise InputError(
+                    f"{self.location} is not {encoding} text. Name its encoding with --encoding: "
+                    "Excel and Windows often use cp1252 or utf-16."
+                ) from None
+
+    def _decompressed(self, raw: Any) -> Any:
+        suffix = posixpath.splitext(self.location.path)[1].lower()
+        if suffix in (".zst", ".lz4"):
+            return pa.CompressedInputStream(raw, "zstd" if suffix == ".zst" else "lz4")
+        if suffix == ".zip":
+            archive = zipfile.ZipFile(raw)
+            members = [name for name in archive.namelist() if not re.search(r"^__MACOSX/|/$", name)]
+            if len(members) != 1:
+                raise InputError(f"{self.location} holds {len(members)} files, not one. Unpack it first.")
+            return archive.open(members[0])
+        return fsspec.compression.compr[fsspec.utils.infer_compression(self.location.path)](raw, mode="rb")
+
+    def blocks(self) -> Iterator[Block]:
+        with self._open() as (text, raw):
+            for _ in range(self.header.lines):
+                text.readline()
+            line, position, pending = self.header.lines + 1, 0, ""
+            while fresh := text.read(BLOCK_CHARACTERS * (1 + len(self.header.names) // 2048)):
+                fresh += text.readline(MAX_RECORD_CHARACTERS)
+                if len(fresh) - fresh.rfind("\n") > MAX_RECORD_CHARACTERS:
+                    raise InputError(f"{self.location} has a line over the limit of 16 million characters.")
+                whole, pending = self._cut(pending + fresh + ("" if fresh.endswith("\n") else "\n"))
+                if whole:
+                    yield Block(whole, line, raw.tell() - position)
+                    line, position = line + whole.count("\n"), raw.tell()
+                if len(pending) > MAX_RECORD_CHARACTERS:
+                    break
+            if pending:
+                raise InputError(
+                    f"Line {line:,} of {self.location} opens a quote that is not closed where a cell ends. "
+                    'Close it, or write a quote inside a quoted cell as "".'
+                )
+
+    def _cut(self, text: str) -> tuple[str, str]:
+        """Whole records, and the rest. Arrow would let a stray quote swallow the rows after it."""
+        if '"' not in text or pc.match_substring_regex(text.encode(), self._tidy).as_py():
+            return text, ""
+        if self.header.delimiter != " " and ' "' in text:
+            text = self._padded_quote.sub(r"\1", text)
+        records = self._records.match(text)
+        end = records.end() if records else 0
+        return text[:end], text[end:]
+
+    def parse(self, block: Block) -> dict[str, pa.Array]:
+        """The block's cells by column, without surrounding spaces or blank rows."""
+        names, mark = self.header.names, self.header.delimiter
+        data = block.text.encode()
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(data),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
+                pyarrow.csv.ParseOptions(
+                    delimiter=mark,
+                    newlines_in_values=True,
+                    invalid_row_handler=lambda row: "error" if row.text.strip(f'{SPACES}{mark}"') else "skip",
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            )
+        except pa.ArrowInvalid as error:
+            raise InputError(self._ragged(block) or f"Cannot read {self.location}: {error}") from None
+        columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
+        if not block.text.isascii():
+            columns = [pc.utf8_trim(column, SPACES) for column in columns]
+        elif " " in block.text or '"' in block.text or "\t" in block.text:
+            columns = [pc.ascii_trim(column, " \t\n") for column in columns]
+        return dict(zip(names, _without_blank_rows(columns), strict=True))
+
+    def _ragged(self, block: Block) -> str | None:
+        width = len(self.header.names)
+        for first, _, cells in records(block.text, self.header.delimiter):
+            if len(cells) != width:
+                return (
+                    f"Line {block.line + first:,} of {self.location} has {len(cells)} cells, but "
+                    f"{'--names' if self.options.names else 'the header'} has {width}. Mend or remove that "
+                    "line; if the table is being split wrongly, set --delimiter or --skip-rows."
+                )
+        return None
+
+
+def _without_blank_rows(columns: list[pa.Array]) -> list[pa.Array]:
+    blank = np.ones(len(columns[0]), bool)
+    for column in columns:
+        blank &= pc.binary_length(column).to_numpy() == 0
+        if not blank.any():
+            return columns
+    return [column.filter(~blank) for column in columns]

@@ -1,0 +1,120 @@
+"""From paths, folders and globs to a list of files, and from their headers to one set of columns."""
+
+import glob
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from ...errors import InputError
+from ...files.location import Location, PathOrUrl, reading
+from ..names import simplified
+from ..opening import open_table
+from ..table import Table
+
+_OTHER_FORMATS = (
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".npz",
+    ".pkl",
+    ".tar",
+    ".tar.gz",
+    ".tgz",
+)
+
+
+@dataclass(frozen=True)
+class Input:
+    location: Location
+    table: Table | None = None
+    """Set if it can be read in place."""
+    is_parquet: bool = False
+    partition: dict[str, str | None] = field(default_factory=dict)
+    """The columns that `key=value` folders give to a Parquet file."""
+
+
+def find_inputs(tables: Sequence[PathOrUrl]) -> list[Input]:
+    """Every file named, in the order given; a glob or a folder in the order of its names."""
+    if not tables:
+        raise InputError("No table was given.")
+    inputs = []
+    for table in tables:
+        given = Location.of(table)
+        with reading(given):
+            inputs += [found for match in _matches(given) for found in _inputs_at(match, given)]
+    return inputs
+
+
+def _matches(given: Location) -> list[Location]:
+    if given.fs.exists(given.path):
+        return [given]
+    if not glob.has_magic(given.path):
+        raise InputError(f"There is no file or folder {given}.")
+    paths = sorted(path for path in given.fs.glob(given.path) if not _is_hidden(path, given))
+    if not paths:
+        raise InputError(f"Nothing matches {given}.")
+    return [given.at(path) for path in paths]
+
+
+def _parts_below(path: str, given: Location) -> list[str]:
+    return posixpath.relpath(path, posixpath.commonpath([path, given.path])).split("/")
+
+
+def _is_hidden(path: str, given: Location) -> bool:
+    """Spark and others leave _SUCCESS, _temporary and .crc files beside the data."""
+    return any(part.startswith((".", "_")) and "=" not in part for part in _parts_below(path, given))
+
+
+def _inputs_at(location: Location, given: Location) -> list[Input]:
+    if (table := open_table(location.url)) is not None:
+        return [Input(location, table)]
+    if location.fs.isfile(location.path):
+        return [_file(location, given)]
+    if not location.fs.isdir(location.path):
+        raise InputError(f"{location} is a pipe or device, and a table is read twice. Save it to a file.")
+    paths = sorted(path for path in location.fs.find(location.path) if not _is_hidden(path, given))
+    files = [_file(location.at(path), given) for path in paths]
+    if not files:
+        raise InputError(f"The folder {location} holds no files.")
+    if other := next((file for file in files if not file.is_parquet), None):
+        raise InputError(
+            f"A folder is read as Parquet, but {other.location} is not. "
+            f"Choose its files with a glob, such as '{location}/*.csv'."
+        )
+    return files
+
+
+def _file(location: Location, given: Location) -> Input:
+    if location.path.lower().endswith(_OTHER_FORMATS):
+        raise InputError(f"{location} is in a format that otdist does not read. Save it as CSV or Parquet.")
+    named = location.path.lower().endswith((".parquet", ".pq"))
+    if not named and location.fs.cat_file(location.path, start=0, end=5) != b"PAR1\x15":
+        return Input(location)
+    pairs = (part.split("=", 1) for part in _parts_below(location.path, given)[:-1] if "=" in part)
+    partition = {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
+    return Input(location, is_parquet=True, partition=partition)
+
+
+def _find(name: str, names: Sequence[str]) -> str | None:
+    if name in names:
+        return name
+    alike = [other for other in names if simplified(other) == simplified(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def match_columns(names: Sequence[str], first: object, own: Sequence[str], file: object) -> list[str]:
+    """A later file's own name for each of the first file's columns."""
+    if tuple(names) == tuple(own):
+        return list(own)
+    matched = [found for name in names if (found := _find(name, own)) is not None]
+    if len(set(matched)) == len(names) == len(own):
+        return matched
+    lacks = [f"lacks {name!r}" for name in names if _find(name, own) is None]
+    adds = [f"adds {name!r}" for name in own if name not in matched]
+    raise InputError(
+        f"Files need the same columns, but beside {first}, {file} {', '.join(lacks[:5] + adds[:5])}."
+    )

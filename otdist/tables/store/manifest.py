@@ -1,0 +1,187 @@
+"""The store's format: where things lie, and the manifest that vouches for them. See docs/tables.md."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from ...errors import StoreError
+from ...files.location import Location
+from ...files.versions import MANIFEST
+from ..schema import Field, category
+
+FORMAT = 1
+ROOT = "zarr.json"
+CHECKSUMS = "_manifest/checksums"
+MASKS = "_missing"
+NO_CHUNK = 0
+"""The checksum recorded for a chunk that is not written: a mask with nothing missing, or an empty column."""
+
+
+def checksum(data: bytes) -> int:
+    return xxhash.xxh3_64_intdigest(data) or 1
+
+
+def chunk_key(array: str, chunk: int) -> str:
+    return f"{array}/c/{chunk}"
+
+
+def array_names(fields: Sequence[Field]) -> tuple[str, ...]:
+    """Each column's own name where every file system can hold it, or else `_column3` for the fourth."""
+    names, taken = [], {ROOT}
+    for index, field in enumerate(fields):
+        safe = re.fullmatch(r"[A-Za-z0-9]([\w .-]{0,98}\w)?", field.name, re.ASCII)
+        names.append(field.name if safe and field.name.lower() not in taken else f"_column{index}")
+        taken.add(field.name.lower())
+    return tuple(names)
+
+
+def group_metadata(attributes: dict[str, Any]) -> bytes:
+    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=1).encode()
+
+
+def array_metadata(
+    dtype: np.dtype, fill: Any, rows: int, chunk_rows: int, attributes: dict[str, Any]
+) -> bytes:
+    data_type: Any = dtype.name
+    codec = {"name": "bytes", "configuration": {"endian": "little"}}
+    if dtype.kind == "O":
+        data_type, codec = "string", {"name": "vlen-utf8", "configuration": {}}
+    elif dtype.kind == "M":
+        unit = np.datetime_data(dtype)[0]
+        data_type = {"name": "numpy.datetime64", "configuration": {"unit": unit, "scale_factor": 1}}
+    document = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": [rows],
+        "data_type": data_type,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [min(rows, chunk_rows)]}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": "NaN" if dtype.kind == "f" else fill,
+        "codecs": [codec],
+        "attributes": attributes,
+    }
+    return json.dumps(document).encode()
+
+
+@dataclass(frozen=True, eq=False)
+class Manifest:
+    fields: tuple[Field, ...]
+    arrays: tuple[str, ...]
+    statistics: tuple[dict[str, Any], ...]
+    rows: int
+    chunk_rows: int
+    checksums: np.ndarray
+    """Shape (chunks, columns, 2): of the values, and of the mask."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return _digest([list(map(describe, self.fields)), self.rows, _digest_bytes(self.checksums.tobytes())])
+
+    def document(self) -> bytes:
+        columns = [
+            {**describe(field), "array": array, "statistics": statistics}
+            for field, array, statistics in zip(self.fields, self.arrays, self.statistics, strict=True)
+        ]
+        body = {
+            "format": FORMAT,
+            "rows": self.rows,
+            "chunk_rows": self.chunk_rows,
+            "columns": columns,
+            "checksums": _digest_bytes(self.checksums.tobytes()),
+        }
+        return group_metadata({**body, "digest": _digest(body)})
+
+
+def describe(field: Field) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": field.name, "kind": field.kind}
+    if field.kind == "category":
+        return entry | {"levels": list(field.levels)}
+    if pa.types.is_timestamp(field.type):
+        return entry | {"type": f"timestamp[{field.type.unit}]", "timezone": field.type.tz}
+    return entry | {"type": str(field.type)}
+
+
+def described_field(entry: dict[str, Any]) -> Field:
+    if entry["kind"] == "category":
+        return category(entry["name"], entry["levels"])
+    arrow = pa.type_for_alias(entry["type"])
+    return Field(entry["name"], pa.timestamp(arrow.unit, entry["timezone"]) if "timezone" in entry else arrow)
+
+
+def _digest_bytes(data: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def _digest(value: Any) -> str:
+    return _digest_bytes(json.dumps(value, sort_keys=True).encode())
+
+
+def root_metadata(location: Location) -> dict[str, Any]:
+    """The Zarr 3 metadata at the top of a folder; empty if there is none."""
+    try:
+        document = json.loads(location.fs.cat_file(f"{location.path}/{ROOT}"))
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+    return document if isinstance(document, dict) else {}
+
+
+def is_store(location: Location) -> bool:
+    """Whether otdist began a store here, finished or not."""
+    marked = root_metadata(location).get("attributes") == {"otdist": "store"}
+    return marked or is_finished(location)
+
+
+def is_finished(location: Location) -> bool:
+    return bool(location.fs.exists(f"{location.path}/{MANIFEST}"))
+
+
+def load_manifest(location: Location) -> Manifest:
+    body = _verified_body(location)
+    try:
+        checksums = location.fs.cat_file(f"{location.path}/{chunk_key(CHECKSUMS, 0)}")
+    except FileNotFoundError:
+        raise damaged(location, "its checksums are missing") from None
+    if _digest_bytes(checksums) != body["checksums"]:
+        raise damaged(location, "its checksums do not match its manifest")
+    columns = body["columns"]
+    return Manifest(
+        fields=tuple(map(described_field, columns)),
+        arrays=tuple(column["array"] for column in columns),
+        statistics=tuple(column["statistics"] for column in columns),
+        rows=body["rows"],
+        chunk_rows=body["chunk_rows"],
+        checksums=np.frombuffer(checksums, "<u8").reshape(-1, len(columns), 2),
+    )
+
+
+def _verified_body(location: Location) -> dict[str, Any]:
+    try:
+        body = json.loads(location.fs.cat_file(f"{location.path}/{MANIFEST}"))["attributes"]
+        newer = body["format"] > FORMAT
+    except (FileNotFoundError, NotADirectoryError):
+        if not is_store(location):
+            raise StoreError(f"There is no store at {location}. Make one with `otdist ingest`.") from None
+        raise StoreError(
+            f"The store {location} is unfinished: it has no manifest. Run the same ingest again."
+        ) from None
+    except (ValueError, KeyError, TypeError):
+        raise damaged(location, "its manifest cannot be read") from None
+    if newer:
+        raise StoreError(
+            f"The store {location} has format {body['format']}, and this release reads up to {FORMAT}. "
+            "Upgrade otdist."
+        )
+    if body.pop("digest", None) != _digest(body):
+        raise damaged(location, "its manifest has been altered")
+    return body
+
+
+def damaged(location: Location, cause: str) -> StoreError:
+    return StoreError(f"The store {location} is damaged: {cause}. Ingest it again with --overwrite.")

@@ -1,0 +1,195 @@
+"""What the sample job says about its work: result.json's own keys, the warnings and the summary."""
+
+from collections import Counter
+from dataclasses import asdict
+from statistics import median
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from otdist.sampling import Comparison, Rates, SamplingResult, fairness
+from otdist.tables import Cells, Leak, listed, simplified
+
+from ...output import REPORT, OutputFolder
+from ...summary import Summary
+from ...tables import describe_columns, describe_input
+from .files import NOTICE, row_column
+from .population import Population
+from .settings import SampleSettings
+
+_GAP_WORTH_A_WARNING = 0.02
+_RATES_EQUALISED = {
+    "demographic-parity": ("positive_rate",),
+    "equal-opportunity": ("true_positive_rate",),
+    "equalised-odds": ("true_positive_rate", "false_positive_rate"),
+    "file": (),
+}
+
+
+def describe(
+    settings: SampleSettings,
+    population: Population,
+    quotas: np.ndarray,
+    rows: pa.Table,
+    solution: SamplingResult,
+    comparison: Comparison,
+) -> dict[str, Any]:
+    # Counted afresh from the rows that were written, so that no figure rests on the quotas having been met.
+    drawn = population.cells.count(rows)
+    fair = {"criterion": settings.quota_rule} | describe_fairness(population.cells, population.counts, drawn)
+    return {
+        "biased": True,
+        "notice": NOTICE,
+        "size": len(rows),
+        "seed": settings.seed,
+        "row_column": row_column(rows.column_names),
+        "parity_gap": parity_gap(fair),
+        "distances": {
+            "sample": comparison.sample,
+            "case_control": median(comparison.case_control),
+            "honest": median(comparison.honest),
+            "case_control_draws": list(comparison.case_control),
+            "honest_draws": list(comparison.honest),
+        },
+        "input": describe_input(settings.tables, population.selection),
+        "columns": describe_columns(population.encoding),
+        "quotas": _cells(population, quotas, drawn),
+        "fairness": fair,
+        "solver": _solver(settings, solution),
+    }
+
+
+def _cells(population: Population, quotas: np.ndarray, drawn: np.ndarray) -> list[dict[str, Any]]:
+    cells, counts = population.cells, population.counts
+    return [
+        {
+            "cell": name,
+            "group": cells.group_names[index[0]],
+            "label": bool(index[1]) if cells.label else None,
+            "outcome": bool(index[-1]),
+            "population": int(counts[index]),
+            "quota": int(quotas[index]),
+            "sample": int(drawn[index]),
+        }
+        for name, index in zip(cells.names, np.ndindex(cells.shape), strict=True)
+    ]
+
+
+def parity_gap(fair: dict[str, Any]) -> dict[str, float]:
+    return {when: rates["gap"] for when, rates in fair["rates"]["positive_rate"].items()}
+
+
+def describe_fairness(cells: Cells, counts: np.ndarray, drawn: np.ndarray) -> dict[str, Any]:
+    before, after = fairness(counts), fairness(drawn)
+    pairs = {
+        "positive_rate": (before.parity, after.parity),
+        "true_positive_rate": (before.true_positive, after.true_positive),
+        "false_positive_rate": (before.false_positive, after.false_positive),
+    }
+    return {
+        "positive": cells.outcome.describe(1),
+        "label_positive": cells.label.describe(1) if cells.label else None,
+        "groups": [
+            {"name": name, "population": int(whole.sum()), "sample": int(part.sum())}
+            for name, whole, part in zip(cells.group_names, counts, drawn, strict=True)
+        ],
+        "rates": {name: _compared(old, new) for name, (old, new) in pairs.items() if old and new},
+    }
+
+
+def _compared(before: Rates, after: Rates) -> dict[str, Any]:
+    return {"before": asdict(before), "after": asdict(after)}
+
+
+def _solver(settings: SampleSettings, solution: SamplingResult) -> dict[str, Any]:
+    names = (
+        "converged",
+        "steps",
+        "passes",
+        "objective",
+        "held_out",
+        "case_control",
+        "lower_bound",
+        "capped_mass",
+    )
+    history = [check._asdict() for check in solution.history]
+    return {
+        "method": settings.method,
+        "slicing": None if settings.method == "case-control" else settings.slicing,
+        **{name: getattr(solution, name) for name in names},
+        "history": history,
+    }
+
+
+def cautions(result: dict[str, Any], population: Population, leaks: list[Leak]) -> list[str]:
+    found = []
+    if leaks:
+        columns = ", ".join(f"{each.name!r} ({each.accuracy:.0%})" for each in leaks)
+        found.append(
+            f"The outcome {population.cells.outcome.name!r} is given away, with this balanced accuracy, by "
+            f"{columns}. No sample can change the outcome and keep such a column as it is. "
+            "If it is not a real feature, leave it out with --exclude."
+        )
+    if (selection := population.selection).incomplete:
+        columns = " or ".join(map(repr, selection.missing))
+        found.append(f"Rows with no value for {columns} were left out: {selection.incomplete:,} of them.")
+    return found + _doubtful_groups(population.cells) + _small_groups(result["fairness"])
+
+
+def _doubtful_groups(cells: Cells) -> list[str]:
+    found = []
+    if len(cells.group_names) == 1:
+        found.append(f"Every kept row is in one group, {cells.group_names[0]}, so there is no gap to close.")
+    for column in cells.sensitive:
+        spellings = Counter(map(simplified, column.texts))
+        if alike := [text for text in column.texts if spellings[simplified(text)] > 1]:
+            found.append(
+                f"Values of {column.name!r} that differ only in case or spacing make separate groups: "
+                f"{listed(alike)}. If they mean the same, correct the table."
+            )
+    return found
+
+
+def absent_groups(fair: dict[str, Any]) -> list[str]:
+    absent = [group["name"] for group in fair["groups"] if group["population"] and not group["sample"]]
+    return [f"The sample has no row from {'; '.join(absent)}, so its gaps leave them out."] if absent else []
+
+
+def _small_groups(fair: dict[str, Any]) -> list[str]:
+    groups, found = fair["groups"], absent_groups(fair)
+    gap = max(
+        (fair["rates"][name]["after"]["gap"] for name in _RATES_EQUALISED[fair["criterion"]]), default=0
+    )
+    if gap > _GAP_WORTH_A_WARNING:
+        smallest = min((group for group in groups if group["sample"]), key=lambda group: group["sample"])
+        found.append(
+            f"A gap of {gap:.1%} remains because rows are whole: {smallest['name']} has only "
+            f"{smallest['sample']:,} in the sample. Raise --size, or leave small groups out with --where."
+        )
+    return found
+
+
+def gap_facts(fair: dict[str, Any]) -> dict[str, str]:
+    facts = {}
+    for name, rates in fair["rates"].items():
+        label = "Parity gap" if name == "positive_rate" else f"{name.replace('_', '-').capitalize()} gap"
+        facts[label] = (
+            f"{rates['before']['gap']:.1%} in the population, {rates['after']['gap']:.1%} in the sample"
+        )
+    return facts
+
+
+def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:
+    distances, columns = result["distances"], result["columns"]
+    facts = gap_facts(result["fairness"])
+    facts["Distance"] = (
+        f"{distances['sample']:.3g} (case-control {distances['case_control']:.3g}, "
+        f"an honest sample {distances['honest']:.3g})"
+    )
+    facts["Columns"] = f"{len(columns['used']):,} used as features, {len(columns['left_out']):,} left out"
+    facts["Report"] = output.show(REPORT)
+    title = (
+        f"Drew a deliberately biased sample: {result['size']:,} of {result['input']['selected_rows']:,} rows"
+    )
+    return Summary(title, facts, tuple(result["warnings"]))

@@ -1,0 +1,132 @@
+"""What the sinkhorn job says about its work: result.json's own keys, the warnings and the summary."""
+
+from typing import Any
+
+from otdist.tables import ColumnProfile, hashed_columns, listed, simplified
+from otdist.transport import MinibatchResult
+
+from ...output import REPORT, OutputFolder
+from ...report.sinkhorn import headline
+from ...summary import Summary
+from ...tables import describe_columns, describe_input
+from .settings import SinkhornSettings
+from .sides import Sides
+from .solving import Solution
+
+_SHARE_WORTH_A_WARNING = 0.01
+
+
+def of_solution(solution: Solution) -> dict[str, Any]:
+    result = solution.result
+    return {
+        "cost": float(result.cost),
+        "objective": float(result.objective),
+        "divergence": solution.divergence,
+        "converged": bool(solution.converged),
+        "marginal_error": float(result.marginal_error),
+        "epsilon": result.epsilon,
+        "iterations": result.iterations,
+        "minibatch": None,
+    }
+
+
+def of_minibatches(result: MinibatchResult) -> dict[str, Any]:
+    return {
+        "cost": result.cost,
+        "objective": result.objective,
+        "divergence": None,
+        "converged": result.converged,
+        "marginal_error": float(result.batches.marginal_error.max()),
+        "epsilon": result.epsilon,
+        "iterations": int(result.batches.iterations.max()),
+        "minibatch": {
+            "size": result.batch_size,
+            "batches": len(result.batches.cost),
+            "standard_error": result.standard_error,
+            "bias": result.bias,
+        },
+        "movement": None,
+    }
+
+
+def describe(
+    settings: SinkhornSettings, sides: Sides, whole: dict[str, Any], segments: list[dict[str, Any]]
+) -> dict[str, Any]:
+    a, b = sides
+    columns = {"hashed": hashed_columns(a.encoding), "scaled": not settings.own_units}
+    return whole | {
+        "converged": whole["converged"] and all(each["converged"] is not False for each in segments),
+        "by": a.column(settings.by).name if settings.by else None,
+        "segments": segments,
+        "reference": describe_input([settings.reference], a.selection),
+        "current": describe_input([settings.current], b.selection),
+        "encoding": describe_columns(a.encoding) | columns,
+    }
+
+
+def cautions(result: dict[str, Any], sides: Sides) -> list[str]:
+    found = []
+    if result["minibatch"]:
+        found.append(f"The cost is biased upward. {result['minibatch']['bias']}")
+    if names := [each["name"] for each in result["segments"] if each["converged"] is False]:
+        found.append(f"These segments did not converge: {listed(names)}.")
+    if names := [each["name"] for each in result["segments"] if each["cost"] is None]:
+        found.append(f"These segments lack mass in one of the tables, and were not solved: {listed(names)}.")
+    for label, side in zip("AB", sides, strict=True):
+        if count := side.selection.incomplete:
+            found.append(f"{count:,} rows of {label} have no {side.weight!r}, and were left out.")
+    return found + _column_cautions(sides)
+
+
+def _column_cautions(sides: Sides) -> list[str]:
+    """What B holds that an encoding chosen on A cannot express."""
+    a, b = sides
+    known, found = set(map(simplified, a.profile)), []
+    if added := [name for name in b.profile if simplified(name) not in known]:
+        found.append(f"Only B has {listed(added)}, which is no part of the cost.")
+    others = {simplified(name): column for name, column in b.profile.items()}
+    for name, reason in a.encoding.left_out.items():
+        other = others.get(simplified(name))
+        if reason == "constant" and other and set(other.counts or ()) != set(a.profile[name].counts or ()):
+            found.append(
+                f"{name!r} is constant in A, so it is left out, but B differs: name it in --features."
+            )
+    for name in a.encoding.columns:
+        found += _value_cautions(a.column(name), b.column(name))
+    return found
+
+
+def _value_cautions(before: ColumnProfile, now: ColumnProfile) -> list[str]:
+    if before.kind != "category":
+        gaps = f"{before.name!r} is missing in {now.missing:,} rows of B and none of A. They count as typical of A."
+        return [gaps] if now.missing and not before.missing else []
+    seen = before.counts or {}
+    unseen = {level: count for level, count in (now.counts or {}).items() if level not in seen}
+    if (share := sum(unseen.values()) / (now.count + now.missing)) < _SHARE_WORTH_A_WARNING:
+        return []
+    return [
+        f"{before.name!r} has values that A lacks, such as {listed(list(unseen)[:4])}, in {share:.1%} of B's rows."
+    ]
+
+
+def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:
+    settings, batches = result["settings"], result["minibatch"]
+    error = f", standard error {batches['standard_error']:.2g}, biased upward" if batches else ""
+    facts = {
+        "Cost": f"{result['cost']:.6g} ({settings['cost']}{error})",
+        "Objective": f"{result['objective']:.6g}",
+    }
+    if result["divergence"] is not None:
+        facts["Divergence"] = f"{result['divergence']:.6g}"
+    facts["Epsilon"] = f"{result['epsilon']:.6g}"
+    facts["Marginal error"] = f"{result['marginal_error']:.2g} after {result['iterations']:,} sweeps"
+    units = "in their own units" if settings["own_units"] else "scaled by their spread in A (see --own-units)"
+    facts["Columns"] = f"{len(result['encoding']['used']):,}, with numbers {units}"
+    measure = "divergence" if settings["divergence"] else "cost"
+    if solved := [each for each in result["segments"] if each["cost"] is not None]:
+        more = f" and {len(solved) - 5:,} more" if len(solved) > 5 else ""
+        facts[f"Segments by {measure}"] = (
+            ", ".join(f"{each['name']} ({each[measure]:.3g})" for each in solved[:5]) + more
+        )
+    facts["Report"] = output.show(REPORT)
+    return Summary(headline(result), facts, tuple(result["warnings"]))

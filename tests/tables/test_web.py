@@ -1,0 +1,74 @@
+import io
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from otdist.errors import InputError
+from otdist.tables.ingesting import ingest
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Serves one file for a number of requests, and then fails."""
+
+    def do_HEAD(self):
+        server, body = self.server, self.server.body
+        server.answers -= 1
+        status = 206 if self.headers["Range"] else 200
+        if server.answers < 0:
+            status, body = server.failure, b""
+        elif span := self.headers["Range"]:
+            first, last = map(int, span.removeprefix("bytes=").split("-"))
+            body = body[first : last + 1]
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return body
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *entry):
+        pass
+
+
+@pytest.fixture(scope="module")
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        server.url, server.body = f"http://127.0.0.1:{server.server_port}", b""
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("name", ["t.csv?token=hunter2", "t.parquet", "t.npy"])
+def test_an_outage_at_any_request_is_no_fault_of_the_input(name, server, tmp_path):
+    frame = pd.DataFrame({"x": [1, 2, 3]})
+    np.save(array := io.BytesIO(), frame.x)
+    bodies = {"t.parquet": frame.to_parquet(), "t.npy": array.getvalue()}
+    server.body, server.failure = bodies.get(name, b"x\n1\n2\n3\n"), 503
+    for answers in count():
+        server.answers = answers
+        try:
+            store = ingest(f"{server.url}/{name}", tmp_path / "t.zarr")
+            break
+        except ConnectionError as error:
+            assert "503" in str(error) and "hunter2" not in str(error)
+    assert answers and store.rows == 3
+
+
+def test_a_server_that_is_down_is_an_outage(tmp_path):
+    with socket.socket() as deaf, pytest.raises(ConnectionError, match="does not answer"):
+        deaf.bind(("127.0.0.1", 0))
+        ingest(f"http://127.0.0.1:{deaf.getsockname()[1]}/t.csv", tmp_path / "t.zarr")
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_refusal_is_bad_input(status, server, tmp_path):
+    server.answers, server.failure = 0, status
+    with pytest.raises(InputError, match="no file"):
+        ingest(f"{server.url}/t.csv", tmp_path / "t.zarr")
