@@ -11,3 +11,7 @@ class StoreError(InputError):
 
 class ConvergenceWarning(UserWarning):
     """A solver stopped before it met its tolerance."""
+
+
+class LocalWorkWarning(UserWarning):
+    """Work that was meant for a cluster ran in the calling process."""

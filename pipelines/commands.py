@@ -16,6 +16,7 @@ from typer.core import TyperCommand
 from otdist.errors import InputError
 
 from .console import Display
+from .flags import flag, with_flags
 from .jobs import JOBS, load
 from .running import Job, execute, log
 from .settings import WHERE_IT_RUNS, JobSettings, Spelling, is_a_page
@@ -78,10 +79,6 @@ def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     """Typer only gathers the text, so that the settings' own validation is the only one."""
     spelling = _spelling(field)
@@ -92,9 +89,9 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
         "show_default": str(field.default) if field.default and not field.is_required() else False,
     }
     if field.annotation is bool:
-        return _keyword(name, Annotated[bool, typer.Option(_flag(name), **shown)], False)
+        return _keyword(name, Annotated[bool, typer.Option(flag(name), **shown)], False)
     repeats = any(get_origin(each) is tuple for each in (field.annotation, *get_args(field.annotation)))
-    info = typer.Argument(**shown) if spelling.positional else typer.Option(_flag(name), **shown)
+    info = typer.Argument(**shown) if spelling.positional else typer.Option(flag(name), **shown)
     default = inspect.Parameter.empty if field.is_required() else None
     return _keyword(name, Annotated[list[str] if repeats else str, info], default)
 
@@ -116,12 +113,12 @@ def _split(value: str) -> list[str]:
 
 
 def _explain(job: Job, problem: Any) -> str:
-    message = problem["msg"].removeprefix("Value error, ")
+    message = with_flags(problem["msg"].removeprefix("Value error, "), job.settings.model_fields)
     if not problem["loc"]:
         return message
     name = problem["loc"][0]
     spelling = _spelling(job.settings.model_fields[name])
-    return f"{spelling.metavar if spelling.positional else _flag(name)} {problem['input']!r}: {message}"
+    return f"{spelling.metavar if spelling.positional else flag(name)} {problem['input']!r}: {message}"
 
 
 def _server_is_configured() -> bool:

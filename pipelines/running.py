@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import otdist
 from otdist import progress
 from otdist.errors import ConvergenceWarning, InputError
-from otdist.execution import Executor, recording_gpus, takes_gpu
+from otdist.execution import Executor, memory_limit, recording_gpus, takes_gpu
 
 from .dask_report import DASK_REPORT, Recording, check_path
+from .flags import with_flags
 from .output import OutputFolder
 from .planning.plan import Plan
 from .settings import JobSettings
@@ -58,7 +59,7 @@ class Run:
         closing: ExitStack,
         plan: Plan | None = None,
     ) -> None:
-        self._job, self._settings, self._run_stage, self._closing = job, settings, run_stage, closing
+        self._job, self.settings, self._run_stage, self._closing = job, settings, run_stage, closing
         self._plan = plan
         self._output: OutputFolder | None = None
         self._recording: Recording | None = None
@@ -70,7 +71,7 @@ class Run:
     @cached_property
     def client(self) -> "Client | None":
         """The cluster, started on first use so that cheap checks come first; None when on threads."""
-        settings = self._settings
+        settings = self.settings
         if settings.scheduler:
             client = self._join(settings.scheduler)
         elif settings.workers:
@@ -87,7 +88,7 @@ class Run:
     @cached_property
     def executor(self) -> Executor:
         """The cluster or the threads, on the device that the job was asked to use."""
-        return Executor(self.client, getattr(self._settings, "device", "cpu"))
+        return Executor(self.client, getattr(self.settings, "device", "cpu"))
 
     def _join(self, address: str) -> "Client":
         from . import visibility
@@ -101,12 +102,17 @@ class Run:
 
     def output(self, names: Sequence[str]) -> OutputFolder:
         """Take the output folder for the rest of the run, in order to write `names` and result.json."""
-        folder = OutputFolder(self._settings.out, self._settings.inputs, self._settings.overwrite)
-        if self._settings.performance_report is True:
+        folder = OutputFolder(self.settings.out, self.settings.inputs, self.settings.overwrite)
+        if self.settings.performance_report is True:
             names = [*names, DASK_REPORT]
         self._output = folder
-        self._closing.enter_context(folder.writing(names, self._settings.identity))
+        self._closing.enter_context(folder.writing(names, self.settings.identity))
         return folder
+
+    @property
+    def folder(self) -> OutputFolder:
+        assert self._output is not None
+        return self._output
 
     def stage(
         self, function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
@@ -114,10 +120,10 @@ class Run:
         """Call the function as a stage, which takes its name in the progress, the timings and the flow."""
         name = function.__name__
         if self._recording and self._output and function == self._output.publish:
-            log.info("Dask's report: %s", self._recording.save(self._settings, self._output))
+            log.info("Dask's report: %s", self._recording.save(self.settings, self._output))
 
         def work() -> Result:
-            with _span(name, self._settings):
+            with _span(name, self.settings), _naming_flags(self._job):
                 return function(*args, **kwargs)
 
         started = time.perf_counter()
@@ -136,7 +142,7 @@ class Run:
             "warnings": list(self.warnings),
             "device": "cuda" if self._gpus else "cpu",
             "gpus": sorted(self._gpus),
-            "settings": self._settings.model_dump(mode="json"),
+            "settings": self.settings.model_dump(mode="json"),
             "versions": {"otdist": otdist.__version__, "python": platform.python_version(), **packages},
             "started": self._started.isoformat(timespec="seconds"),
             "seconds": dict(self._seconds),
@@ -162,7 +168,21 @@ def _directly(name: str, work: Callable[[], Result]) -> Result:
     return work()
 
 
+@contextmanager
+def _naming_flags(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        error.args = (with_flags(str(error), job.settings.model_fields),)
+        raise
+
+
 def execute(job: Job, settings: JobSettings, run_stage: StageRunner = _directly) -> Summary:
+    with _naming_flags(job):
+        return _execute(job, settings, run_stage)
+
+
+def _execute(job: Job, settings: JobSettings, run_stage: StageRunner) -> Summary:
     if settings.dry_run:
         return _dry_run(job, settings)
     if not settings.scheduler:
@@ -176,7 +196,7 @@ def execute(job: Job, settings: JobSettings, run_stage: StageRunner = _directly)
         plan.check(settings)
     if isinstance(settings.performance_report, str):
         check_path(settings.performance_report, settings)
-    with _span(f"otdist {job.name}", settings), ExitStack() as closing:
+    with _span(f"otdist {job.name}", settings), memory_limit(settings.memory_bytes), ExitStack() as closing:
         return job.stages(settings, Run(job, settings, run_stage, closing, plan))
 
 

@@ -44,6 +44,12 @@ def _without_credentials(url: str) -> str:
     return str(Location(url))
 
 
+def _bytes(size: str) -> int:
+    from dask.utils import parse_bytes
+
+    return parse_bytes(size)
+
+
 def is_a_page(url: str) -> bool:
     return _without_credentials(url).lower().endswith((".html", ".htm"))
 
@@ -72,7 +78,9 @@ class JobSettings(BaseModel):
         int | None,
         option("N", "Start a local Dask cluster of one-thread workers.", WHERE_IT_RUNS, ge=1, le=256),
     ] = None
-    memory_limit: Annotated[str | None, option("SIZE", "Memory a worker, such as 2GB.", WHERE_IT_RUNS)] = None
+    memory_limit: Annotated[
+        str | None, option("SIZE", "Memory for each process, such as 2GB.", WHERE_IT_RUNS)
+    ] = None
     performance_report: Annotated[
         bool | Url,
         option(
@@ -92,6 +100,10 @@ class JobSettings(BaseModel):
         return ()
 
     @property
+    def memory_bytes(self) -> int | None:
+        return _bytes(self.memory_limit) if self.memory_limit else None
+
+    @property
     def identity(self) -> str | None:
         """The settings that shape the result. A run resumes only from one with the same; with None, never."""
         return f"{type(self).__name__} {self.model_dump_json(exclude=set(JobSettings.model_fields))}"
@@ -99,10 +111,8 @@ class JobSettings(BaseModel):
     @field_validator("memory_limit")
     @classmethod
     def _is_a_size(cls, size: str | None) -> str | None:
-        from dask.utils import parse_bytes
-
-        if size is not None and parse_bytes(size) < _LEAST_WORKER_MEMORY:
-            raise ValueError("a worker needs at least 256MB; give the unit, as in 2GB")
+        if size is not None and _bytes(size) < _LEAST_WORKER_MEMORY:
+            raise ValueError("a process needs at least 256MB; give the unit, as in 2GB")
         return size
 
     @field_validator("performance_report")
@@ -114,10 +124,8 @@ class JobSettings(BaseModel):
 
     @model_validator(mode="after")
     def _names_one_cluster(self) -> Self:
-        if self.scheduler and (self.workers or self.memory_limit):
-            raise ValueError("--scheduler joins a running cluster, so leave out --workers and --memory-limit")
-        if self.memory_limit and not self.workers:
-            raise ValueError("--memory-limit applies to each worker, so it needs --workers")
+        if self.scheduler and self.workers:
+            raise ValueError("--scheduler joins a running cluster, so leave out --workers")
         if self.performance_report and not (self.scheduler or self.workers):
             raise ValueError("--performance-report describes a cluster, so it needs --workers or --scheduler")
         return self
@@ -147,6 +155,12 @@ class ReadSettings(BaseModel):
 
     def read_options(self) -> ReadOptions:
         return ReadOptions(**self.model_dump(include=set(ReadSettings.model_fields), exclude_none=True))
+
+
+class InputSettings(ReadSettings):
+    """How a job's tables are read."""
+
+    no_store: Annotated[bool, option(None, "Read Parquet in place, and keep no store of any table.")] = False
 
 
 class SelectionSettings(BaseModel):

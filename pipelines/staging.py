@@ -4,48 +4,42 @@ import json
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 
-from otdist.execution import Checkpoints, Pace, is_full_disk
-from otdist.files import Check, Location
+from otdist.execution import Checkpoints, is_full_disk
+from otdist.files import Location, LockCheck
 
 UNFINISHED = ".otdist-unfinished"
-_IDENTITY = ".identity"
 _CHECKPOINTS = ".checkpoints"
 
 log = logging.getLogger(__package__)
 
 
 @contextmanager
-def staging(folder: Location, identity: str | None, shown: str, check_lock: Check) -> Iterator[None]:
+def staging(folder: Location, identity: str | None, shown: str, check_lock: LockCheck) -> Iterator[None]:
     """Keep checkpoints in `folder`, starting from those of an earlier run if it had the same `identity`."""
-    files, mark, pace = folder.fs, f"{folder.path}/{_IDENTITY}", Pace()
-    resumed = identity is not None and files.exists(mark) and files.cat_file(mark) == identity.encode()
-    if resumed:
+    checkpoints = Checkpoints(folder.at(f"{folder.path}/{_CHECKPOINTS}"), identity)
+    if checkpoints.resumed:
         log.info("Resuming the run that was interrupted")
-    elif files.exists(folder.path):
+    elif folder.fs.exists(folder.path):
         log.info("Starting afresh: the interrupted run had other input, settings or otdist")
-        _remove(folder)
-    checkpoints = Checkpoints(folder.at(f"{folder.path}/{_CHECKPOINTS}"), pace)
+        _remove(folder, checkpoints)
     try:
-        files.makedirs(folder.path, exist_ok=True)
-        files.pipe_file(mark, (identity or "").encode())
-        with checkpoints.activated() if identity else nullcontext():
+        with checkpoints.activated():
             yield
     except BaseException as failure:
         # Whatever stopped the run may well stop this too, and is the error to report.
         with suppress(OSError):
             # The folder may be another run's by now.
             check_lock()
-            if identity and pace.is_worth_keeping(failure, resumed):
-                checkpoints.save()
+            if checkpoints.are_kept_after(failure):
                 log.info("The same command will resume from here")
             else:
-                _remove(folder)
+                _remove(folder, checkpoints)
         if isinstance(failure, OSError) and failure.errno and is_full_disk(failure):
             raise OSError(failure.errno, f"Cannot write to {shown}: {os.strerror(failure.errno)}") from None
         raise
-    _remove(folder)
+    _remove(folder, checkpoints)
 
 
 def take_back(folder: Location, result: str) -> list[str]:
@@ -56,14 +50,13 @@ def take_back(folder: Location, result: str) -> list[str]:
     except (FileNotFoundError, ValueError):
         return []
     for path in files.ls(folder.path, detail=False):
-        if not path.endswith((_IDENTITY, _CHECKPOINTS, staged)):
+        if not path.endswith((_CHECKPOINTS, staged)):
             files.rm(path, recursive=True)
     return names
 
 
-def _remove(folder: Location) -> None:
-    # The mark goes first, so that no run resumes from half of the folder.
-    for path in f"{folder.path}/{_IDENTITY}", folder.path:
-        folder.fs.invalidate_cache()
-        with suppress(FileNotFoundError):
-            folder.fs.rm(path, recursive=True)
+def _remove(folder: Location, checkpoints: Checkpoints) -> None:
+    checkpoints.withdraw()
+    folder.fs.invalidate_cache()
+    with suppress(FileNotFoundError):
+        folder.fs.rm(folder.path, recursive=True)

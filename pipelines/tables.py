@@ -1,11 +1,15 @@
 """Reading a job's table, and describing it in result.json."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
+from itertools import chain
 from typing import Any
 
+import otdist
 from otdist.errors import InputError, StoreError
+from otdist.execution import Executor, unseen_by_workers
 from otdist.files import Location
 from otdist.tables import (
     CsvFile,
@@ -15,17 +19,19 @@ from otdist.tables import (
     ReadOptions,
     Selection,
     Table,
+    TypedTable,
     ZarrTable,
     check_kinds,
     find_inputs,
-    ingest,
     open_store,
     own_names,
-    parts_of,
     resolve,
+    simplified,
+    typed_files,
 )
 
-from .output import OutputFolder
+from .flags import with_flags
+from .running import Run
 
 STORE = "table.zarr"
 
@@ -33,61 +39,82 @@ STORE = "table.zarr"
 def read_table(
     tables: Sequence[str],
     options: ReadOptions,
-    output: OutputFolder,
-    check_names: Callable[[Sequence[str]], None],
+    run: Run,
+    check_names: Callable[[Sequence[str]], Collection[str] | None],
     store: str = STORE,
 ) -> Table:
-    """Open a store or an array where it lies; ingest anything else into the output folder, as `store`.
+    """Open a store or an array where it lies, and Parquet too with --no-store. Ingest anything else, as `store`.
 
-    `check_names` sees the column names first, so that a misspelling does not wait for a large file.
+    `check_names` sees the column names first, so that a misspelling does not wait for a large file. It may return
+    the only columns that the job will use.
     """
-    first, *others = find_inputs(tables)
-    check_names(column_names(first, options))
-    if first.table is None or others:
-        return ingest_once(tables, output.url(store), options)
-    if options != ReadOptions():
-        raise InputError("The options for reading CSV do not apply to a store or an array: leave them out")
-    # Stores and .npy files notice a change for themselves.
-    if isinstance(first.table, ZarrTable):
-        output.depend_on(first.location)
-    return first.table
-
-
-def ingest_once(tables: Sequence[str], url: str, options: ReadOptions) -> Table:
-    """Into a run's unfinished folder, where a finished store can only be this run's from before an interruption."""
+    first, *others = inputs = find_inputs(tables)
+    used = check_names(column_names(first, options))
+    output = run.folder
+    if first.table and not others:
+        if options != ReadOptions():
+            raise InputError(
+                "The options for reading CSV do not apply to a store or an array: leave them out"
+            )
+        # Stores and .npy files notice a change for themselves.
+        if isinstance(first.table, ZarrTable):
+            output.depend_on(first.location)
+        return first.table
+    no_store = getattr(run.settings, "no_store", False)
+    if no_store and all(each.is_parquet for each in inputs):
+        if run.client and (unseen := unseen_by_workers(run.client, [first.location, inputs[-1].location])):
+            raise InputError(
+                f"The workers cannot see {unseen}, so it cannot be read in place: leave out --no-store"
+            )
+        return TypedTable(inputs, options, run.executor, used)
+    url = output.scratch(store) if no_store else output.url(store)
+    # In a run's unfinished folder, a finished store can only be this run's from before an interruption.
     with suppress(StoreError):
         return open_store(url)
-    return ingest(tables, url, options, overwrite=True)
+    return otdist.ingest(tables, url, options, overwrite=True, client=run.client)
+
+
+def require_columns(named: Mapping[str, Sequence[str]], columns: Sequence[str]) -> dict[str, list[str]]:
+    """The columns that each flag has `named`, as the table spells them."""
+    return {flag: [resolve(name, columns, flag) for name in names] for flag, names in named.items()}
+
+
+def used_columns(
+    named: Mapping[str, Sequence[str]], where: Sequence[str], columns: Sequence[str]
+) -> list[str]:
+    """For a job that writes no rows: the features, and the columns that other flags or conditions name."""
+    found = require_columns(named, columns)
+    excluded = found.pop("--exclude")
+    features = [name for name in found.pop("--features") or columns if name not in excluded]
+    return [*features, *chain(*found.values()), *_mentioned(where, columns)]
+
+
+def _mentioned(where: Sequence[str], columns: Sequence[str]) -> list[str]:
+    return [name for name in columns if any(simplified(name) in simplified(each) for each in where)]
 
 
 def read_reference_table(
-    url: str, named: Mapping[str, Sequence[str]], options: ReadOptions, output: OutputFolder
+    url: str, named: Mapping[str, Sequence[str]], where: Sequence[str], options: ReadOptions, run: Run
 ) -> Table:
     """The first of two tables, which must have the columns that each flag has `named`."""
-
-    def check_names(columns: Sequence[str]) -> None:
-        for flag, names in named.items():
-            for name in names:
-                resolve(name, columns, flag)
-
-    return read_table([url], options, output, check_names, "reference.zarr")
+    return read_table([url], options, run, partial(used_columns, named, where), "reference.zarr")
 
 
 def read_current_table(
-    url: str, needed: Mapping[str, Kind], options: ReadOptions, output: OutputFolder
+    url: str, needed: Mapping[str, Kind], where: Sequence[str], options: ReadOptions, run: Run
 ) -> Table:
     """The second of two tables, which must have the columns that are `needed` of the first."""
 
-    def check_names(columns: Sequence[str]) -> None:
-        own_names(needed, columns)
+    def check_names(columns: Sequence[str]) -> list[str]:
+        return [*own_names(needed, columns).values(), *_mentioned(where, columns)]
 
-    table = read_table([url], options, output, check_names, "current.zarr")
+    table = read_table([url], options, run, check_names, "current.zarr")
     check_kinds(needed, table.columns)
     return table
 
 
 def is_text(url: str) -> bool:
-    return any(each.table is None and not each.is_parquet for each in find_inputs([url]))
+    return any(each.is_text for each in find_inputs([url]))
 
 
 def options_for_each(options: ReadOptions, texts: Sequence[bool]) -> list[ReadOptions]:
@@ -97,9 +124,9 @@ def options_for_each(options: ReadOptions, texts: Sequence[bool]) -> list[ReadOp
 
 def column_names(source: Input, options: ReadOptions) -> Sequence[str]:
     if source.table is not None:
-        return [column.name for column in source.table.columns]
+        return source.table.names
     if source.is_parquet:
-        return parts_of([source])[0].schema.names
+        return typed_files([source], Executor())[0].schema.names
     return CsvFile(source.location, options).header.names
 
 
@@ -113,9 +140,13 @@ def describe_input(tables: Sequence[str], selection: Selection) -> dict[str, Any
     }
 
 
+def why_left_out(encoding: Encoding, name: str) -> str | None:
+    return with_flags(encoding.left_out.get(name, ""), ["features", "exclude"]) or None
+
+
 def describe_columns(encoding: Encoding) -> dict[str, Any]:
     return {
         "used": [asdict(feature) for feature in encoding.features],
-        "left_out": [{"name": name, "reason": reason} for name, reason in encoding.left_out.items()],
+        "left_out": [{"name": name, "reason": why_left_out(encoding, name)} for name in encoding.left_out],
         "dimensions": len(encoding.names),
     }

@@ -33,16 +33,16 @@ def of_folder(output: OutputFolder) -> Iterator[WorkerCheck]:
 def _signature(location: Location) -> str:
     import xxhash
 
-    from otdist.tables import Store, open_table
+    from otdist.tables import Store, open_stored
 
     # A worker may have listed the place before the table was written.
     location.fs.invalidate_cache()
-    if (table := open_table(location.url)) is None:
+    if (table := open_stored(location.url)) is None:
         raise InputError("there is no store or array there")
     if isinstance(table, Store):
         return f"fingerprint {table.fingerprint}"
     # An array's fingerprint would cost each worker a whole pass.
-    first = table.read(0, [column.name for column in table.columns])
+    first = table.read(0, table.names)
     return f"{table.rows:,} rows, the first with digest {xxhash.xxh3_64_hexdigest(first.serialize())}"
 
 

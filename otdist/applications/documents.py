@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,7 @@ from ..arguments import whole
 from ..errors import InputError
 from ..execution.devices import without_gpu
 from ..execution.executor import Executor
-from ..execution.fold import Blocks, Rows
-from ..rows.source import MemorySource
+from ..execution.fold import add, run_each
 from .bags import Bags, Vocabulary, WordVectors, count_words, exact_distance
 from .pruning import Corpus, Search
 
@@ -103,9 +103,9 @@ def nearest_documents(
         raise InputError("no query has a word with a vector")
     corpus = Corpus.of(bags._replace(starts=np.unique(bags.starts)), vocabulary.points)
     state = _State(corpus, None if queries is None else query_bags, k)
-    numbers = MemorySource(np.arange(len(live)) if queries is None else live)
+    numbers = range(len(live)) if queries is None else live.tolist()
     with threadpool_limits(1, "blas"):
-        found = Rows(executor, numbers, largest_run=_QUERIES_A_TASK).fold("search", _search, state)
+        found = run_each(executor, "search", partial(_search, state), numbers, _QUERIES_A_TASK, merge=add)
     shape = len(query_bags.starts) - 1, k
     rows, distances = np.full(shape, -1), np.full(shape, np.nan)
     rows[live] = usable[np.concatenate(found.documents)]
@@ -135,12 +135,8 @@ class _Found(NamedTuple):
     solved: int
 
 
-def _search(state: _State, blocks: Blocks) -> _Found:
-    found, solved = [], 0
-    for query in (int(query) for _, queries in blocks for query in queries):
-        search = Search(state.corpus, (state.queries or state.corpus.bags).bag(query), state.k)
-        search.run(left_out=None if state.queries else query)
-        found.append(search.found)
-        solved += search.solved
-    table = np.array(found)
-    return _Found([table[..., 1].astype(np.int64)], [table[..., 0]], solved)
+def _search(state: _State, query: int) -> _Found:
+    search = Search(state.corpus, (state.queries or state.corpus.bags).bag(query), state.k)
+    search.run(left_out=None if state.queries else query)
+    table = np.array([search.found])
+    return _Found([table[..., 1].astype(np.int64)], [table[..., 0]], search.solved)

@@ -3,17 +3,16 @@
 import re
 from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
 from ..tables.names import simplified
-from ..tables.opening import take_rows
 from ..tables.profile import Profile
 from ..tables.readers.frames import ArrowTable
 from ..tables.row_digests import plain_words
-from ..tables.selection import Selection
-from ..tables.table import Column, Table
+from ..tables.schema import Column
+from ..tables.selection import Selection, load_rows
+from ..tables.table import Table
 from ..tables.values import holds
 
 MAX_SAMPLE_VALUES = 2**28
@@ -42,7 +41,7 @@ def aligned(sample: Table, baseline: Table, ignored: Sequence[str], role: str) -
         )
     if not sample.rows:
         raise InputError("The sample has no rows")
-    rows, own = take_rows(sample, np.arange(sample.rows)), {each.name: each for each in sample.columns}
+    rows, own = load_rows(sample), {each.name: each for each in sample.columns}
     arrays = {name: rows.column(name).combine_chunks() for name in own}
     for column in baseline.columns:
         if column.name in ignored or (name := counterpart(column.name, list(own))) is None:
@@ -51,9 +50,9 @@ def aligned(sample: Table, baseline: Table, ignored: Sequence[str], role: str) -
         if "empty" not in kinds and holds(kinds[0]) != holds(kinds[1]):
             raise InputError(
                 f"Column {name!r} holds {holds(kinds[0])} in the sample, but {holds(kinds[1])} in the {role}. "
-                "Read both alike (see --text and --na), or use --exclude"
+                "Read both alike (see `text` and `na`), or use `exclude`"
             )
-        arrays[column.name] = _respelt(arrays.pop(name), column, baseline.read(0, [column.name])[0].type)
+        arrays[column.name] = _respelt(arrays.pop(name), column, baseline.types[column.name])
     return ArrowTable(arrays)
 
 
@@ -75,7 +74,7 @@ def _respelt(array: pa.Array, column: Column, dtype: pa.DataType) -> pa.Array:
 
 def with_lost_levels(sample: Table, baseline: Selection, profile: Profile) -> tuple[Table, list[str]]:
     """Put back a level such as None or NA that saving left blank. Also the columns in which blanks are ambiguous."""
-    rows, ambiguous = take_rows(sample, np.arange(sample.rows)), []
+    rows, ambiguous = load_rows(sample), []
     for name, column in profile.items():
         if column.kind != "category" or not rows[name].null_count:
             continue

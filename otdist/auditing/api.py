@@ -40,8 +40,8 @@ def audit(
 ) -> AuditResult:
     """Test whether `sample` could have been drawn at random, without replacement.
 
-    Each table is a data frame, an Arrow table, a dictionary of columns, or a store or its path. Give exactly
-    one of `population`, `reference` and `counts`.
+    Each table is a data frame, an Arrow table, a dictionary of columns, a store, or the path of a store or of
+    Parquet. Give exactly one of `population`, `reference` and `counts`.
 
     Args:
         population: The rows that the sample is said to come from, with or without their decisions.
@@ -75,7 +75,13 @@ def audit(
         _words(where),
     )
     executor, stressed = Executor(client), stress is True or bool(sizes)
-    evidence = gather_evidence(_as_table(sample), _as_table(given[roles[0]]), roles[0], question, executor)
+    evidence = gather_evidence(
+        _as_table(sample, executor.local()),
+        _as_table(given[roles[0]], executor),
+        roles[0],
+        question,
+        executor,
+    )
     if stressed:
         check_can_stress(evidence)
     result = examine(evidence, level, seed, executor)
@@ -86,11 +92,7 @@ def _words(given: Any) -> list[str]:
     return [str(each) for each in (given if isinstance(given, list | tuple | set) else [given])]
 
 
-def _as_table(given: Any) -> Table:
-    if isinstance(given, Table):
-        return given
-    if not isinstance(given, str | os.PathLike):
-        return ArrowTable(given)
-    if (table := open_table(given)) is None:
-        raise InputError(f"{given} is not a store, a .npy file or a Zarr array; ingest it first")
-    return table
+def _as_table(given: Any, executor: Executor) -> Table:
+    if isinstance(given, str | os.PathLike):
+        return open_table(given, executor)
+    return given if isinstance(given, Table) else ArrowTable(given)

@@ -11,16 +11,16 @@ import pyarrow as pa
 
 from ..errors import InputError
 from ..execution.executor import Executor
-from ..tables import scans
 from ..tables.encoding import Encoding, choose_encoding
 from ..tables.features import fit_feature
 from ..tables.groups import Cells, choose_cells
 from ..tables.hashing import with_hashed
 from ..tables.names import listed, resolve, simplified
-from ..tables.opening import take_rows
 from ..tables.profile import ColumnProfile, Profile, merge
-from ..tables.selection import Selection
-from ..tables.table import Column, Table
+from ..tables.schema import Column
+from ..tables.selection import Selection, load_rows
+from ..tables.surveys import profile_columns, select_rows
+from ..tables.table import Table
 from ..tables.values import is_missing, numbers
 from .alignment import aligned, counterpart, unnamed_indexes, with_lost_levels
 
@@ -104,31 +104,31 @@ class Evidence:
 def gather_evidence(
     sample: Table, baseline: Table, role: Role, question: Question, executor: Executor
 ) -> Evidence:
-    theirs = [column.name for column in baseline.columns]
-    excluded = [resolve(name, [*theirs, *_names(sample)], "--exclude") for name in set(question.exclude)]
+    theirs = baseline.names
+    excluded = [resolve(name, [*theirs, *sample.names], "`exclude`") for name in set(question.exclude)]
     ignored = [name for name in theirs if counterpart(name, excluded) or name.startswith(OWN_COLUMNS)]
     named = [*question.sensitive, question.outcome, question.label or "", *(question.features or ())]
     ignored += [name for name in unnamed_indexes(theirs) if not counterpart(name, named)]
     sample = aligned(sample, baseline, [*ignored, *([COUNT] if role == "counts" else [])], _NOUNS[role])
-    question = _resolved(question, _names(sample))
+    question = _resolved(question, sample.names)
     for name in question.sensitive:
         if name in ignored:
-            raise InputError(f"--exclude: {name!r} is the sensitive column, which every audit needs")
-        resolve(name, theirs, f"--sensitive, in the {_NOUNS[role]}")
+            raise InputError(f"`exclude`: {name!r} is the sensitive column, which every audit needs")
+        resolve(name, theirs, f"`sensitive`, in the {_NOUNS[role]}")
     decisions = [name for name in (question.label, question.outcome) if name]
     withheld = {*_blank(sample), *_blank(baseline)} - set(question.sensitive)
-    shared = [name for name in theirs if name in _names(sample) and name not in (*ignored, *withheld)]
+    shared = [name for name in theirs if name in sample.names and name not in (*ignored, *withheld)]
     known = [name for name in decisions if name in shared] if question.outcome in shared else []
 
-    rows = scans.select(baseline, question.where, executor, required=[*question.sensitive, *known])
-    profile = scans.profile(rows, shared, executor)
+    rows = select_rows(baseline, question.where, executor, required=[*question.sensitive, *known])
+    profile = profile_columns(rows, shared, executor)
     sample, ambiguous = with_lost_levels(sample, rows, profile)
     local = executor.local()
     drawn, decided = (
         _select_sample(sample, rows, question, [*question.sensitive, *needed], local)
         for needed in (known, decisions)
     )
-    own = scans.profile(drawn, [*question.sensitive, *decisions], local)
+    own = profile_columns(drawn, [*question.sensitive, *decisions], local)
     for name in (*question.sensitive, *known):
         _check_spelling(own[name], profile[name], _NOUNS[role])
     both = {name: _together(column, profile.get(name)) for name, column in own.items()}
@@ -139,7 +139,7 @@ def gather_evidence(
     tested = replace(claimed, label=claimed.label if question.label in known else None) if known else cells
     encoding = None if role == "counts" else _encoding(profile, question, ambiguous)
     if encoding and role == "reference":
-        encoding = _refitted(encoding, profile, scans.profile(drawn, encoding.columns, local))
+        encoding = _refitted(encoding, profile, profile_columns(drawn, encoding.columns, local))
     return Evidence(
         role,
         drawn,
@@ -147,12 +147,10 @@ def gather_evidence(
         profile,
         encoding,
         tested,
-        scans.cell_counts(drawn, tested, local),
-        _listed_counts(rows, tested, drawn.rows)
-        if role == "counts"
-        else scans.cell_counts(rows, tested, executor),
+        tested.counts(drawn, local),
+        _listed_counts(rows, tested, drawn.rows) if role == "counts" else tested.counts(rows, executor),
         claimed,
-        scans.cell_counts(decided, claimed, local),
+        claimed.counts(decided, local),
         ()
         if role == "counts"
         else tuple(name for name in theirs if name not in (*shared, *ignored, *_blank(baseline))),
@@ -173,20 +171,16 @@ def _check_spelling(own: ColumnProfile, other: ColumnProfile, noun: str) -> None
         )
 
 
-def _names(table: Table) -> list[str]:
-    return [column.name for column in table.columns]
-
-
 def _resolved(question: Question, columns: list[str]) -> Question:
     def find(name: str, flag: str) -> str:
         return resolve(name, columns, f"{flag}, in the sample")
 
     return replace(
         question,
-        sensitive=[find(name, "--sensitive") for name in question.sensitive],
-        outcome=find(question.outcome, "--outcome"),
-        label=question.label and find(question.label, "--label"),
-        features=[find(name, "--features") for name in question.features or ()],
+        sensitive=[find(name, "`sensitive`") for name in question.sensitive],
+        outcome=find(question.outcome, "`outcome`"),
+        label=question.label and find(question.label, "`label`"),
+        features=[find(name, "`features`") for name in question.features or ()],
     )
 
 
@@ -195,9 +189,9 @@ def _select_sample(
 ) -> Selection:
     """The rows of an honest sample that meet a condition are an honest sample of the rows that meet it."""
     condition = baseline.row_filter.condition
-    applies = condition is not None and set(condition.names) <= set(_names(sample))
+    applies = condition is not None and set(condition.names) <= set(sample.names)
     try:
-        return scans.select(
+        return select_rows(
             sample, question.where if applies else (), executor, required, values_may_lack=True
         )
     except InputError as error:
@@ -237,16 +231,16 @@ def _refitted(encoding: Encoding, reference: Profile, sample: Profile) -> Encodi
 def _listed_counts(listing: Selection, cells: Cells, sampled: int) -> np.ndarray:
     """Rows by cell, from a table with the columns that make the cells, and `count`."""
     if listing.table.rows > _MOST_COUNT_ROWS:
-        raise InputError(f"--counts: the table has {listing.table.rows:,} rows, but should have one a cell")
-    rows = take_rows(listing.table, listing.table_rows(np.arange(listing.rows)))
-    column = rows.column(resolve(COUNT, rows.column_names, "--counts")).combine_chunks()
+        raise InputError(f"`counts`: the table has {listing.table.rows:,} rows, but should have one a cell")
+    rows = load_rows(listing)
+    column = rows.column(resolve(COUNT, rows.column_names, "`counts`")).combine_chunks()
     numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
     counts = numbers(column) if numeric and not is_missing(column).any() else np.array([-1])
     if not np.all((counts >= 0) & (counts < 1e15) & (counts == np.floor(counts))) or not counts.any():
-        raise InputError("--counts: every count must be a whole number of rows, from 0, and some above 0")
+        raise InputError("`counts`: every count must be a whole number of rows, from 0, and some above 0")
     if counts.sum() < sampled:
         raise InputError(
-            f"--counts: they add up to {counts.sum():,.0f}, fewer than the sample's {sampled:,} rows. "
+            f"`counts`: they add up to {counts.sum():,.0f}, fewer than the sample's {sampled:,} rows. "
             "Give the whole population's rows, not shares or percentages"
         )
     _check_groups(cells)
@@ -261,8 +255,8 @@ def _check_groups(cells: Cells) -> None:
         for text in part.texts:
             plain = simplified(unicodedata.normalize("NFKC", text)).removesuffix(".")
             if (first := spellings.setdefault(plain, text)) != text:
-                raise InputError(f"--counts: {first!r} and {text!r} look like one group. Spell them alike")
+                raise InputError(f"`counts`: {first!r} and {text!r} look like one group. Spell them alike")
             if simplified(text) in _TOTALS:
                 raise InputError(
-                    f"--counts: {text!r} in column {part.name!r} looks like a total. Remove it, or rename the group"
+                    f"`counts`: {text!r} in column {part.name!r} looks like a total. Remove it, or rename the group"
                 )

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import progress
 from ..execution.executor import Executor
+from ..execution.fold import run_each
 from ..kernels.cpu.tallying import count_rows
 from ..slicing.cells import Edges
 from .findings import AuditTest, both_tails, family_tests, large
@@ -76,13 +76,11 @@ class FeatureTests:
 
     def _calibrate(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         counts = np.diff([*range(0, draws, _DRAWS_A_TASK), draws])
-        tasks = zip(counts, rng.spawn(len(counts)), strict=True)
-        found: list[np.ndarray] = []
-        with progress.stage("Drawing honest samples", draws) as advance:
-            for part in Executor().map("draw honest samples", FeatureTests._draw, self, tasks):
-                found += part
-                advance(len(part))
-        return np.array(found).T
+        tasks = list(zip(counts, rng.spawn(len(counts)), strict=True))
+        found = run_each(
+            Executor(), "drawing honest samples", lambda task: self._draw(*task), tasks, resumable=False
+        )
+        return np.concatenate(found).T
 
     def _draw(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         samples = (rng.choice(len(self.cells), self._drawn, replace=False) for _ in range(count))

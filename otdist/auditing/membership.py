@@ -1,13 +1,14 @@
 """Look up every row of the sample in the population."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from ..execution.executor import Executor
+from ..execution.fold import Fold, Rows, run
 from ..tables.row_digests import column_digests
-from ..tables.scans import scan_chunks
 from ..tables.selection import Selection
 
 _EXAMPLES = 20
@@ -33,14 +34,14 @@ class Membership:
 def look_up_rows(
     sample: Selection, population: Selection, names: list[str], executor: Executor
 ) -> Membership:
-    schema = population.table.read(0, names).schema
+    schema = pa.schema([(name, population.table.types[name]) for name in names])
     batches = list(sample.batches(0, sample.rows, names))
     digests = np.concatenate([_digests(batch, schema).sum(axis=0) for batch in batches])
     order = np.argsort(digests, kind="stable")
     distinct, first, copies = np.unique(digests[order], return_index=True, return_counts=True)
     found = np.zeros(len(distinct), np.int64)
-    state = schema, distinct
-    np.add.at(found, *scan_chunks("Looking up rows", population, len(names), executor, _match, _join, state))
+    rows = Rows(executor, population.columns(names))
+    np.add.at(found, *run(rows, Fold("looking up rows", partial(_match, schema, distinct), _join))[0])
     available = np.repeat(found, copies)
     impossible = np.sort(order[np.arange(len(order)) - np.repeat(first, copies) >= available])
     foreign = np.sort(order[available == 0])
@@ -49,18 +50,14 @@ def look_up_rows(
         len(foreign),
         len(impossible) - len(foreign),
         tuple(sample.table_rows(impossible[:_EXAMPLES]).tolist()),
-        ()
-        if some is None
-        else _altered_columns(some.combine_chunks().to_batches()[0], population, schema, executor),
+        () if some is None else _altered_columns(some.combine_chunks().to_batches()[0], rows, schema),
     )
 
 
-def _altered_columns(
-    foreign: pa.RecordBatch, population: Selection, schema: pa.Schema, executor: Executor
-) -> tuple[tuple[str, int], ...]:
+def _altered_columns(foreign: pa.RecordBatch, rows: Rows, schema: pa.Schema) -> tuple[tuple[str, int], ...]:
     columns = _digests(foreign, schema)
-    state = (schema, np.sort(columns.sum(axis=0) - columns, axis=1))
-    near = scan_chunks("Explaining rows", population, len(schema), executor, _near, np.add, state)
+    wanted = np.sort(columns.sum(axis=0) - columns, axis=1)
+    (near,) = run(rows, Fold("explaining rows", partial(_near, schema, wanted)))
     counts = np.sum((near > 0) & (near <= _FEW_ALIKE), axis=1).tolist()
     return tuple(
         sorted((each for each in zip(schema.names, counts, strict=True) if each[1]), key=lambda e: -e[1])
@@ -77,9 +74,10 @@ def _places(digests: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return places[wanted[places] == digests]
 
 
-def _match(population: Selection, chunk: int, state: tuple[pa.Schema, np.ndarray]) -> tuple[np.ndarray, ...]:
-    schema, wanted = state
-    digests = _digests(population.read(chunk, schema.names), schema).sum(axis=0)
+def _match(
+    schema: pa.Schema, wanted: np.ndarray, start: int, batch: pa.RecordBatch
+) -> tuple[np.ndarray, ...]:
+    digests = _digests(batch, schema).sum(axis=0)
     return np.unique(_places(digests, wanted), return_counts=True)
 
 
@@ -88,10 +86,9 @@ def _join(first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...]) -> tupl
     return places, np.bincount(which, np.append(first[1], second[1]), len(places)).astype(np.int64)
 
 
-def _near(population: Selection, chunk: int, state: tuple[pa.Schema, np.ndarray]) -> np.ndarray:
+def _near(schema: pa.Schema, wanted: np.ndarray, start: int, batch: pa.RecordBatch) -> np.ndarray:
     """For each column, how many rows have each of its `wanted` digests without that column."""
-    schema, wanted = state
-    columns = _digests(population.read(chunk, schema.names), schema)
+    columns = _digests(batch, schema)
     pairs = zip(columns.sum(axis=0) - columns, wanted, strict=True)
     return np.array(
         [

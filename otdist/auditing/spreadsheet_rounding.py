@@ -1,6 +1,6 @@
 """A spreadsheet saves numbers as it shows them, so a sample's fractions may be shorter than the population's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -16,15 +16,17 @@ _FEWEST_DIGITS, _MOST_DIGITS = 6, 10
 class _Rounded(Selection):
     rounded: tuple[str, ...] = ()
 
-    def read(self, chunk: int, names: Sequence[str]) -> pa.RecordBatch:
-        batch = super().read(chunk, names)
-        arrays = [_as_shown(numbers(batch[name])) if name in self.rounded else batch[name] for name in names]
-        return pa.record_batch(arrays, names=list(names))
+    def scan(self, chunks: Sequence[int], names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        for batch in super().scan(chunks, names):
+            arrays = [
+                _as_shown(numbers(batch[name])) if name in self.rounded else batch[name] for name in names
+            ]
+            yield pa.record_batch(arrays, names=list(names))
 
 
 def rounded_like(population: Selection, sample: Selection, names: Sequence[str]) -> Selection:
     """The population, as a spreadsheet would save the columns that look so in the sample."""
-    fractions = [field.name for field in population.table.read(0, names).schema if field.type == pa.float64()]
+    fractions = [name for name in names if population.table.types[name] == pa.float64()]
     rounded = tuple(
         name
         for name in fractions

@@ -112,7 +112,7 @@ class Drill:
 def check_can_stress(evidence: Evidence) -> Encoding:
     if evidence.encoding is None or not evidence.knows_decisions:
         raise InputError(
-            "--stress rigs samples itself, so it needs rows with their decisions. If the population's are "
+            "`stress` rigs samples itself, so it needs rows with their decisions. If the population's are "
             "unknown, give an earlier table that has them"
         )
     return evidence.encoding
@@ -133,7 +133,7 @@ def stress_test(
     # In a stand-in, a large sample would be easier to catch than it is in the population.
     largest = rows // 2 if evidence.role == "population" and rows == evidence.baseline.rows else rows // 4
     if beyond := [size for size in sizes if not _FEWEST_ROWS <= size <= largest]:
-        raise InputError(f"--stress-sizes must be from {_FEWEST_ROWS} to {largest:,} here, not {beyond[0]:,}")
+        raise InputError(f"`stress` sizes must be from {_FEWEST_ROWS} to {largest:,} here, not {beyond[0]:,}")
     usual = (
         min(largest, max(_FEWEST_ROWS, round(factor * evidence.sample.rows))) for factor in _SIZE_FACTORS
     )

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from ..execution.budget import values_in_memory
 from ..execution.executor import Executor
-from ..execution.fold import Blocks, Rows
+from ..execution.fold import Fold, Rows, run
+from ..execution.subsample import at_positions, subsampling
 from ..rows.source import Source
 from .layout import Layout
 
 URN_SAMPLE_ROWS = 2**16
-_URN_SAMPLE_VALUES = 2**25
 
 LabelledPoints = tuple[Source, Source]
 """A table's points, and a whole number for each of them."""
@@ -35,11 +37,11 @@ def sample_urn(
 ) -> UrnSample:
     total = sum(len(x) for x, _ in parts)
     chosen = np.sort(
-        rng.choice(total, min(total, most, _URN_SAMPLE_VALUES // parts[0][0].width), replace=False)
+        rng.choice(total, min(total, most, 2 * values_in_memory() // parts[0][0].width), replace=False)
     )
     pieces = []
     for part in parts:
-        pieces += _rows(part, executor).fold("draw from the population", _pick, chosen)
+        pieces.append(run(_rows(part, executor), subsampling(at_positions(chosen)))[0].values)
         chosen = chosen - len(part[0])
     x, labels = map(np.concatenate, zip(*pieces, strict=True))
     return UrnSample(np.ascontiguousarray(x), labels, total)
@@ -47,23 +49,13 @@ def sample_urn(
 
 def histogram_of(parts: Sequence[LabelledPoints], layout: Layout, executor: Executor) -> np.ndarray:
     """The labels of `parts` are their sensitive groups."""
-    return np.sum([_rows(part, executor).fold("count rows", _count, layout) for part in parts], axis=0)
+    fold = Fold("count rows", partial(_count, layout), zeros=partial(np.zeros, layout.size))
+    return np.sum([run(_rows(part, executor), fold)[0] for part in parts], axis=0)
 
 
 def _rows(part: LabelledPoints, executor: Executor) -> Rows:
     return Rows(executor.local() if len(part[0]) <= URN_SAMPLE_ROWS else executor, *part)
 
 
-def _pick(chosen: np.ndarray, blocks: Blocks) -> list[tuple[np.ndarray, np.ndarray]]:
-    pieces = []
-    for start, x, labels in blocks:
-        here = chosen[slice(*np.searchsorted(chosen, [start, start + len(x)]))] - start
-        pieces.append((x[here], labels[here]))
-    return pieces
-
-
-def _count(layout: Layout, blocks: Blocks) -> np.ndarray:
-    histogram = np.zeros(layout.size)
-    for _, x, groups in blocks:
-        layout.count(x, groups, histogram)
-    return histogram
+def _count(layout: Layout, histogram: np.ndarray, start: int, x: np.ndarray, groups: np.ndarray) -> None:
+    layout.count(x, groups, histogram)

@@ -5,12 +5,10 @@ from .comparison import compare as compare
 from .direction import Direction as Direction
 from .scheme import Choices as Choices
 from .scheme import Scheme as Scheme
-from .scheme import choose_scheme as choose_scheme
-from .scheme import comparing_encoding as comparing_encoding
 from .significance import PERMUTATIONS as PERMUTATIONS
 from .stored import SUFFIX as SUFFIX
 from .stored import Reference as Reference
 from .stored import read_reference as read_reference
 from .stored import write_reference as write_reference
-from .summary import TableSummary as TableSummary
-from .summary import summarise as summarise
+from .summary import summarise_current as summarise_current
+from .summary import summarise_reference as summarise_reference

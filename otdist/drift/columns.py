@@ -6,7 +6,7 @@ import numpy as np
 
 from ..slicing.line import Line, line_distance
 from ..tables.features import REACH, Scaled
-from ..tables.table import Kind
+from ..tables.schema import Kind
 from .scheme import Scheme, Watched
 from .significance import Trial, corrected_p_values, counts_trial
 from .summary import TableSummary

@@ -1,6 +1,5 @@
 """Everything that is frozen on the reference, so that any later table is measured in the same way."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +10,11 @@ from ..kernels.cpu.fine import LEVELS
 from ..randomness import stream
 from ..slicing.directions import choose_directions
 from ..slicing.fine import RESOLUTION, FineCells
-from ..tables.encoding import Encoding, choose_encoding
+from ..tables.encoding import Encoding
 from ..tables.features import Feature, Scaled
-from ..tables.hashing import hash_rare_levels
 from ..tables.names import resolve
 from ..tables.profile import FEW_VALUES, ColumnProfile, Profile
-from ..tables.table import Kind
+from ..tables.schema import Kind
 from ..tables.values import spelt
 
 DIRECTIONS = "orthogonal"
@@ -79,25 +77,14 @@ class Scheme:
         return {each.name: each.kind for each in (*self.columns, *([self.by] if self.by else []))}
 
 
-def choose_scheme(profile: Profile, choices: Choices) -> Scheme:
-    encoding = comparing_encoding(profile, choices.features, choices.exclude)
-    excluded = {resolve(name, profile, "--exclude") for name in choices.exclude}
+def choose_scheme(profile: Profile, encoding: Encoding, choices: Choices) -> Scheme:
+    excluded = {resolve(name, profile, "`exclude`") for name in choices.exclude}
     names = encoding.columns if choices.features else [name for name in profile if name not in excluded]
-    by = None if choices.by is None else _segments(profile[resolve(choices.by, profile, "--by")])
+    by = None if choices.by is None else _segments(profile[resolve(choices.by, profile, "`by`")])
     directions = _directions(encoding, choices)
     resolution = _resolution(len(directions), len(by.values or ()) + 2 if by else 1)
     cells = FineCells.around(_stand_in_rows(encoding, profile), directions, resolution)
     return Scheme(choices, encoding, cells, tuple(_watched(profile[name], encoding) for name in names), by)
-
-
-def comparing_encoding(profile: Profile, features: Sequence[str], exclude: Sequence[str]) -> Encoding:
-    """An encoding that is chosen on a reference, and is fair to a second table."""
-    encoding = choose_encoding(profile, features, exclude)
-    # Two columns that are equal in the reference need not stay so.
-    if copies := [name for name, reason in encoding.left_out.items() if reason.startswith("a copy of ")]:
-        reasons = {name: reason for name, reason in encoding.left_out.items() if name not in copies}
-        encoding = Encoding(choose_encoding(profile, [*encoding.columns, *copies]).features, reasons)
-    return hash_rare_levels(encoding, profile)
 
 
 def _watched(column: ColumnProfile, encoding: Encoding) -> Watched:
@@ -109,7 +96,7 @@ def _watched(column: ColumnProfile, encoding: Encoding) -> Watched:
 def _segments(column: ColumnProfile) -> Watched:
     if not column.counts:
         raise InputError(
-            f"--by: column {column.name!r} is empty, free text, or has over {FEW_VALUES} distinct numbers. "
+            f"`by`: column {column.name!r} is empty, free text, or has over {FEW_VALUES} distinct numbers. "
             "Use a column of categories or bands"
         )
     return Watched(column.name, column.kind, tuple(sorted(column.commonest(MAX_SEGMENTS))))
@@ -128,7 +115,7 @@ def _resolution(directions: int, segments: int) -> int:
     if resolution < _LEAST_RESOLUTION:
         raise InputError(
             f"{directions:,} slices and numeric columns in {segments} segments are too many to count. "
-            "Lower --slices, choose columns with --features, or use a --by column with fewer values"
+            "Lower `slices`, choose columns with `features`, or use a `by` column with fewer values"
         )
     return 1 << (resolution.bit_length() - 1)
 
@@ -138,7 +125,7 @@ def _stand_in_rows(encoding: Encoding, profile: Profile) -> np.ndarray:
     rng, parts = stream(0, "drift cells"), []
     for feature in encoding.features:
         parts.append(np.empty((len(feature.dimensions), _STAND_IN_ROWS), np.float32))
-        feature.write(_stand_in_values(feature, profile[feature.name], rng), parts[-1])
+        feature.write(feature.prepare(_stand_in_values(feature, profile[feature.name], rng)), parts[-1])
     return np.concatenate(parts).T
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import StoreError
 from ..files.location import Location, reading
-from ..slicing.fine import FineCells, packed
+from ..slicing.fine import FineCells, SparseHistogram
 from ..slicing.projections import Frame
 from ..tables.encoding import Encoding
 from ..tables.hashing import hashed_columns, with_hashed
@@ -45,7 +45,7 @@ def write_reference(reference: Reference, file: IO[bytes]) -> None:
         "resolution": cells.resolution,
         "tallies": {name: asdict(tally) for name, tally in summary.tallies.items()},
     }
-    places, mass = packed(summary.histogram)
+    sparse = SparseHistogram.of(summary.histogram)
     np.savez_compressed(
         file,
         header=np.frombuffer(json.dumps(header).encode(), np.uint8),
@@ -53,8 +53,8 @@ def write_reference(reference: Reference, file: IO[bytes]) -> None:
         directions=cells.directions,
         middles=cells.middles,
         reaches=cells.reaches,
-        steps=np.diff(places, prepend=np.uint32(0)),
-        mass=mass,
+        steps=np.diff(sparse.places, prepend=np.uint32(0)),
+        mass=sparse.mass,
         kept=summary.kept,
         kept_segments=summary.kept_segments,
         kept_evenly=summary.kept_evenly,
@@ -87,8 +87,7 @@ def _reference(header: dict[str, Any], arrays: Any) -> Reference:
         tuple(Watched(**_with_tuples(column)) for column in header["columns"]),
         Watched(**_with_tuples(header["by"])) if header["by"] else None,
     )
-    histogram = np.zeros(scheme.shape)
-    histogram.ravel()[arrays["steps"].cumsum()] = arrays["mass"]
+    histogram = SparseHistogram(arrays["steps"].cumsum(), arrays["mass"]).dense(scheme.shape)
     tallies = {name: Tally(**tally) for name, tally in header["tallies"].items()}
     summary = TableSummary(histogram, tallies, arrays["kept"], arrays["kept_segments"], arrays["kept_evenly"])
     _check_agreement(scheme, summary)

@@ -1,26 +1,29 @@
 """A table reduced to histograms, counts and a subsample, in one pass after its profile."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import InputError
 from ..execution.executor import Executor
-from ..execution.fold import Blocks, Rows
-from ..kernels.cpu.picking import keep_at_rates
+from ..execution.fold import Fold, Rows, run
+from ..execution.subsample import at_rates, subsampling
+from ..kernels.cpu.picking import uniforms_of
 from ..randomness import row_key
-from ..slicing.fine import add_packed, packed
-from ..tables.matching import Codes, own_names
-from ..tables.profile import ColumnProfile, Profile
+from ..slicing.fine import FineCells
+from ..tables.matching import codes_in, own_names
+from ..tables.profile import ColumnProfile, Profile, profiling
 from ..tables.selection import Selection
+from ..tables.surveys import FeatureChoice, known_profile, profile_columns, select_rows, survey_table
+from ..tables.table import Table
 from ..tables.values import spelt
-from .scheme import Scheme, Watched
+from .scheme import Choices, Scheme, Watched, choose_scheme
 
 SUBSAMPLE_ROWS = 4096
 _SUBSAMPLE_VALUES = 2**22
 _SEGMENT_SHARE = 1 / 8
-_HALF = np.array([0.5])
 
 
 @dataclass(frozen=True)
@@ -69,100 +72,90 @@ class Segment(NamedTuple):
         return int(self.halves[0].sum())
 
 
-class _Plan(NamedTuple):
-    scheme: Scheme
-    halving_key: np.uint64
-    keeping_key: np.uint64
-    even_rates: np.ndarray
-    rates: np.ndarray
-    recounted: list[Watched]
-
-
-class _Partial(NamedTuple):
-    places: np.ndarray
-    mass: np.ndarray
-    kept: list[tuple[np.ndarray, np.ndarray, np.ndarray]]
-    counts: list[np.ndarray]
-
-
-def summarise(selection: Selection, profile: Profile, scheme: Scheme, executor: Executor) -> TableSummary:
-    """`profile` is the selection's own, and covers the scheme's columns."""
-    own = own_names(scheme.needed, list(profile))
-    profile = {name: profile[spelling] for name, spelling in own.items()}
-    plan = _plan(scheme, profile, selection.rows)
-    sources = [scheme.encoding.points(selection)]
-    if coded := [*([scheme.by] if scheme.by else []), *plan.recounted]:
-        sources.append(Codes(selection, [(own[each.name], each.values or ()) for each in coded]))
-    nothing: tuple = np.zeros(scheme.shape), [], _no_counts(plan)
-    histogram, kept, counts = Rows(executor, *sources).fold(
-        "counting rows", _count, plan, _merge, nothing, gpu=True
-    )
-    recounts = {each.name: found for each, found in zip(plan.recounted, counts, strict=True)}
-    tallies = {
-        each.name: _tally(each, profile[each.name], recounts.get(each.name)) for each in scheme.columns
-    }
-    rows, segments, evenly = map(np.concatenate, zip(*kept, strict=True))
-    return TableSummary(histogram, tallies, np.ascontiguousarray(rows), segments, evenly)
-
-
-def _plan(scheme: Scheme, profile: Profile, rows: int) -> _Plan:
-    wanted = min(SUBSAMPLE_ROWS, _SUBSAMPLE_VALUES // len(scheme.encoding.names))
-    sizes = _segment_sizes(scheme.by, profile[scheme.by.name]) if scheme.by else np.array([rows])
-    even_rates = np.full(len(sizes), wanted / rows)
-    rates = np.maximum(even_rates, wanted * _SEGMENT_SHARE / np.maximum(1, sizes))
+def summarise(
+    selection: Selection, scheme: Scheme, executor: Executor, profile: Profile | None = None
+) -> TableSummary:
+    """`profile` is the selection's own, where it is known. Otherwise the same read finds it."""
+    own = own_names(scheme.needed, selection.table.names)
+    profile = profile or known_profile(selection)
+    points = scheme.encoding.points(selection)
+    reads = [points]
+    sizes = np.array([selection.rows])
+    if by := scheme.by:
+        name = own[by.name]
+        sizes = _segment_sizes(by, (profile or profile_columns(selection, [name], executor))[name])
+        reads.append(selection.derived(partial(codes_in, name, by.values or ()), [name], np.int32))
+    wanted = min(SUBSAMPLE_ROWS, _SUBSAMPLE_VALUES // points.width)
+    even_rate = wanted / selection.rows
+    rates = np.maximum(even_rate, wanted * _SEGMENT_SHARE / np.maximum(1, sizes))
+    halving = row_key(scheme.choices.seed, "drift halves")
+    keeping = row_key(scheme.choices.seed, "drift subsample")
     # A profile lists no values for a column that has become free text or continuous.
-    recounted = [each for each in scheme.columns if each.values and profile[each.name].counts is None]
-    keys = (row_key(scheme.choices.seed, purpose) for purpose in ("drift halves", "drift subsample"))
-    return _Plan(scheme, next(keys), next(keys), even_rates, rates, recounted)
+    kinds = {column.name: column.kind for column in selection.table.columns}
+    recounted = [each for each in scheme.columns if each.values and kinds[own[each.name]] != "category"]
+    known = [(own[each.name], each.values or ()) for each in recounted]
+    folds = [
+        scheme.cells.counting("counting rows", partial(_count, scheme.cells, halving), 2 * len(sizes)),
+        subsampling(at_rates(keeping, rates), gpu=True),
+        Fold("counting values", partial(_count_values, known), reads=[selection.columns(own.values())]),
+        *([] if profile else [profiling(selection, own.values())]),
+    ]
+    histogram, kept, counts, *found = run(Rows(executor, *reads), *folds)
+    profile = profile or found[0]
+    recounts = {each.name: column for each, column in zip(recounted, counts, strict=True)}
+    tallies = {
+        each.name: _tally(each, profile[own[each.name]], recounts.get(each.name)) for each in scheme.columns
+    }
+    segments = kept.values[1] if by else np.zeros(len(kept.rows), np.int32)
+    evenly = uniforms_of(keeping, kept.rows) < even_rate
+    return TableSummary(
+        histogram.reshape(scheme.shape), tallies, np.ascontiguousarray(kept.values[0]), segments, evenly
+    )
 
 
 def _segment_sizes(by: Watched, column: ColumnProfile) -> np.ndarray:
     if (counts := column.counts) is None:
         if column.count > SUBSAMPLE_ROWS:
-            raise InputError(f"--by: column {by.name!r} has too many distinct values in the current table")
+            raise InputError(f"`by`: column {by.name!r} has too many distinct values in the current table")
         # As if every segment were tiny, which keeps all of its rows.
         return np.array([*[1] * (len(by.values or ()) + 1), column.missing])
     sizes = [counts.get(value, 0) for value in by.values or ()]
     return np.array([*sizes, column.count - sum(sizes), column.missing])
 
 
-def _no_counts(plan: _Plan) -> list[np.ndarray]:
-    return [np.zeros(len(each.values or ()) + 2, np.int64) for each in plan.recounted]
+def _count(
+    cells: FineCells, key: np.uint64, histogram: np.ndarray, start: int, x: Any, *segments: np.ndarray
+) -> None:
+    labels = (uniforms_of(key, np.arange(start, start + len(x))) < 0.5).astype(np.int32)
+    cells.count(x, histogram, labels=labels + 2 * segments[0] if segments else labels)
 
 
-def _count(plan: _Plan, blocks: Blocks) -> _Partial:
-    scheme = plan.scheme
-    histogram, kept, counts = scheme.cells.zeros(2 * len(plan.rates)), [], _no_counts(plan)
-    for start, x, *coded in blocks:
-        codes, zeros = list(coded[0].T) if coded else [], np.zeros(len(x), np.int32)
-        segments = np.ascontiguousarray(codes.pop(0)) if scheme.by else zeros
-        labels = 2 * segments
-        labels[keep_at_rates(plan.halving_key, start, zeros, _HALF)] += 1
-        scheme.cells.count(x, histogram, labels=labels)
-        rows, evenly = (
-            keep_at_rates(plan.keeping_key, start, segments, rates) for rates in (plan.rates, plan.even_rates)
-        )
-        kept.append((x[rows], segments[rows], np.isin(rows, evenly)))
-        for total, column in zip(counts, codes, strict=True):
-            total += np.bincount(column, minlength=len(total))
-    return _Partial(*packed(histogram), kept, counts)
-
-
-def _merge(total: tuple, segment: _Partial) -> tuple:
-    histogram, kept, counts = total
-    return (
-        add_packed(histogram, (segment.places, segment.mass)),
-        kept + segment.kept,
-        list(map(np.add, counts, segment.counts)),
+def _count_values(known: list[tuple[str, tuple]], start: int, batch: Any) -> tuple[np.ndarray, ...]:
+    return tuple(
+        np.bincount(codes_in(name, values, batch), minlength=len(values) + 2) for name, values in known
     )
 
 
 def _tally(watched: Watched, column: ColumnProfile, recount: np.ndarray | None) -> Tally:
     counts = column.counts or {}
-    if recount is not None:
+    if recount is not None and column.counts is None:
         counts = dict(zip(watched.values or (), recount.tolist(), strict=False))
     by_text = {spelt(value, column.kind): count for value, count in counts.items() if count}
     mean = column.mean if column.kind in ("number", "time") and column.finite else np.nan
     return Tally(
         column.missing, mean if np.isfinite(mean) else None, None if watched.values is None else by_text
     )
+
+
+def summarise_reference(
+    table: Table, choices: Choices, executor: Executor
+) -> tuple[Selection, Scheme, TableSummary]:
+    features = FeatureChoice(choices.features, choices.exclude, for_comparing=True)
+    survey = survey_table(table, executor, features, choices.where, also=filter(None, [choices.by]))
+    scheme = choose_scheme(survey.profile, survey.encoding, choices)
+    return survey.selection, scheme, summarise(survey.selection, scheme, executor, survey.profile)
+
+
+def summarise_current(table: Table, scheme: Scheme, executor: Executor) -> tuple[Selection, TableSummary]:
+    selection = select_rows(table, scheme.choices.where, executor, values_may_lack=True)
+    return selection, summarise(selection, scheme, executor)

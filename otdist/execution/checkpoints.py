@@ -8,17 +8,21 @@ import pickle
 import posixpath
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cached_property
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from ..files.location import Location
+from ..files.locking import LockCheck
 from .packing import Packed, unpack
 from .resuming import Pace
 
+_IDENTITY = ".identity"
+"""Says whose checkpoints a folder holds."""
 _BYTES_FOR_A_SECOND_OF_WORK = 50e6
 _LEAST_SECONDS = 0.01
 _MOST_PENDING = 2**24
@@ -36,20 +40,44 @@ def active_checkpoints() -> "Checkpoints | None":
 class Checkpoints:
     """A folder with a file for each key."""
 
-    def __init__(self, folder: Location, pace: Pace) -> None:
-        self.pace, self._files, self._root = pace, folder.fs, folder.path
-        found = self._files.find(self._root, detail=True)
-        self._earlier = {posixpath.basename(path) for path in found}
+    def __init__(self, folder: Location, identity: str | None) -> None:
+        """`identity` is what a later run must share to resume this one. Without one, nothing is saved."""
+        self.pace = Pace()
+        self._folder = folder
+        self._files = folder.fs
+        self._root = folder.path
+        self._identity = identity
+        self._mark = f"{self._root}/{_IDENTITY}"
+        earlier = (
+            self._files.cat_file(self._mark).decode(errors="replace")
+            if self._files.exists(self._mark)
+            else ""
+        )
+        self.resumed = earlier == identity
+        found = self._files.find(self._root, detail=True) if self.resumed else {}
         self._sizes = {posixpath.basename(path): info["size"] for path, info in found.items()}
+        self._earlier = set(self._sizes)
         self._pending: dict[str, bytes] = {}
 
     @contextmanager
     def activated(self) -> Iterator[None]:
-        token = _active.set(self)
+        self._files.makedirs(self._root, exist_ok=True)
+        self._files.pipe_file(self._mark, (self._identity or "").encode())
+        token = _active.set(self if self._identity else None)
         try:
             yield
         finally:
             _active.reset(token)
+
+    def are_kept_after(self, failure: BaseException) -> bool:
+        """Save what is pending, if a later run could use it."""
+        if is_useful := bool(self._identity) and self.pace.is_worth_keeping(failure, self.resumed):
+            self.save()
+        return is_useful
+
+    def withdraw(self) -> None:
+        """Before the folder is removed, so that no run resumes from half of it and no task adds to it."""
+        _remove(self._folder, [_IDENTITY])
 
     def recall(self, key: str) -> Any:
         """What an earlier run noted; None if it did not, or was killed in the middle of writing."""
@@ -58,22 +86,64 @@ class Checkpoints:
                 return unpack(self._files.cat_file(f"{self._root}/{key}"))
         return None
 
-    def note(self, key: str, value: Any, seconds: float = float("inf")) -> None:
-        """Keep a value that took `seconds` to find, unless finding it again is about as quick as saving it."""
-        started, packed = time.monotonic(), Packed(value)
-        is_cheap = self.pace.seconds and seconds < _LEAST_SECONDS + packed.size / _BYTES_FOR_A_SECOND_OF_WORK
-        if not is_cheap and (packed.size < _SMALL or sum(self._sizes.values()) < _BUDGET):
+    def branches(self, key: str, tasks: int) -> "Branches":
+        return Branches(self._folder, key, tasks, self.pace.seconds)
+
+    def note(self, key: str, value: Any, seconds: float = float("inf"), replaced: Sequence[str] = ()) -> None:
+        """Keep a value that took `seconds` to find, in place of the branches that it was merged from."""
+        started = time.monotonic()
+        packed = Packed(value)
+        is_affordable = packed.size < _SMALL or sum(self._sizes.values()) < _BUDGET
+        if is_affordable and not (self.pace.seconds and _is_quick(packed, seconds)):
             self._pending[key] = bytes(packed)
             self._sizes[key] = packed.size
-        if self.pace.is_due or sum(map(len, self._pending.values())) > _MOST_PENDING:
+        if replaced or self.pace.is_due or sum(map(len, self._pending.values())) > _MOST_PENDING:
             self.save()
             self.pace.saved(started)
+        _remove(self._folder, replaced)
 
     def save(self) -> None:
         if self._pending:
-            self._files.makedirs(self._root, exist_ok=True)
             self._files.pipe({f"{self._root}/{key}": data for key, data in self._pending.items()})
             self._pending = {}
+
+
+@dataclass(frozen=True)
+class Branches:
+    """Lets any process save part of a pass. The whole is for the driver to note."""
+
+    folder: Location
+    key: str
+    tasks: int
+    least_seconds: float
+
+    def name(self, tasks: range) -> str:
+        return f"{self.key}-{tasks.start}-{tasks.stop}"
+
+    def save(self, tasks: range, value: Any, seconds: float, replaced: Sequence[str]) -> str | None:
+        """The name under which the value now stands for those `replaced`, if it was worth saving."""
+        if len(tasks) == self.tasks or seconds < self.least_seconds:
+            return None
+        packed = Packed(value)
+        if self.least_seconds and _is_quick(packed, seconds):
+            return None
+        # A task can outlive its run, and must not bring the run's folder back.
+        if not self.folder.fs.exists(f"{self.folder.path}/{_IDENTITY}"):
+            return None
+        self.folder.fs.pipe_file(f"{self.folder.path}/{self.name(tasks)}", bytes(packed))
+        _remove(self.folder, replaced)
+        return self.name(tasks)
+
+
+def _is_quick(packed: Packed, seconds: float) -> bool:
+    """Whether finding it again is about as quick as saving it."""
+    return seconds < _LEAST_SECONDS + packed.size / _BYTES_FOR_A_SECOND_OF_WORK
+
+
+def _remove(folder: Location, names: Sequence[str]) -> None:
+    for name in names:
+        with suppress(FileNotFoundError):
+            folder.fs.rm_file(f"{folder.path}/{name}")
 
 
 def digest(value: Any) -> str:
@@ -95,6 +165,8 @@ class _Describer(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if isinstance(value, LockCheck):
+            return str, ("whoever holds the lock",)
         if kind is FunctionType and value.__closure__:
             return tuple, ((value.__qualname__, [cell.cell_contents for cell in value.__closure__]),)
         if kind is FunctionType and "<" in value.__qualname__:

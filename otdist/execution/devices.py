@@ -1,11 +1,10 @@
 """Which device a task runs on. Each process decides for itself, so a cluster may be mixed."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import BoundedSemaphore
-from typing import Any, NamedTuple
 
 from ..errors import InputError
 from ..kernels.gpu.runtime import cupy, current_gpu, properties
@@ -16,13 +15,6 @@ DEVICES = ("cpu", "cuda", "auto")
 _turns = BoundedSemaphore(2)
 _in_use: ContextVar[bool] = ContextVar("otdist_on_gpu", default=False)
 _used: ContextVar[set[str] | None] = ContextVar("otdist_devices", default=None)
-
-
-class Placed(NamedTuple):
-    """A task's result, with the GPU that gave it, if one did."""
-
-    result: Any
-    gpu: str | None
 
 
 def gpu_fault() -> str | None:
@@ -59,15 +51,20 @@ def on_gpu() -> bool:
     return _in_use.get()
 
 
-def place_task(device: str, gpu: int | None, function: Callable, *arguments: Any) -> Placed:
-    """`gpu` is the caller's current one, which a pool's threads do not inherit; None on a worker."""
+@contextmanager
+def taking_device(device: str, gpu: int | None) -> Iterator[list[str]]:
+    """Run a task on `device`, and yield the name of its GPU, if it has one.
+
+    `gpu` is the caller's current one, which a pool's threads do not inherit; None on a worker.
+    """
     if not takes_gpu(device):
-        return Placed(function(*arguments), None)
+        yield []
+        return
     cuda = cupy().cuda
     with _turns, cuda.Device(current_gpu() if gpu is None else gpu):
         token = _in_use.set(True)
         try:
-            return Placed(function(*arguments), properties(current_gpu())["name"].decode())
+            yield [properties(current_gpu())["name"].decode()]
         except cuda.memory.OutOfMemoryError as error:
             raise InputError(
                 f"The GPU's memory is too small ({error}). Free some, lower OTDIST_GPU_CACHE_MB, or, "
@@ -77,10 +74,9 @@ def place_task(device: str, gpu: int | None, function: Callable, *arguments: Any
             _in_use.reset(token)
 
 
-def received(placed: Placed) -> Any:
-    if placed.gpu and (used := _used.get()) is not None:
-        used.add(placed.gpu)
-    return placed.result
+def record_gpus(names: Iterable[str]) -> None:
+    if (used := _used.get()) is not None:
+        used.update(names)
 
 
 @contextmanager

@@ -1,141 +1,259 @@
-"""One pass over rows: tasks scan runs of blocks, and their partial results merge in row order.
+"""Every pass over rows: a `Fold` says what to compute, and `run` computes any number of them in one read.
 
-Runs, blocks and the order of merging follow from the data alone, so no result depends on the cluster.
+The rows are cut into runs, one for each task, and a run into blocks, one for each step. The cuts, and the order in
+which partial results merge, follow from the data alone, so no result depends on the cluster.
 """
 
-from collections.abc import Callable, Generator, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..rows.arrays import DaskSource
-from ..rows.source import MemorySource, Source, block_rows
+from ..rows.scan import scan, substituted, walk
+from ..rows.source import MemorySource, Source, block_rows, in_blocks
 from .checkpoints import digest
 from .devices import on_gpu
 from .executor import Executor
 from .gpu_cache import accelerated, block_length, device_blocks, gains_from_gpu, token_of
-from .passes import run_pass
-
-Blocks = Iterator[tuple[Any, ...]]
-"""What a task scans: for each block, the number of its first row and then one array a source."""
+from .reduction import Reduction
 
 _RUN_VALUES = 2**24
 _RUNS_OF_A_SMALL_TABLE = 8
 _RUNS_AT_ONCE_ON_A_GPU = 16
 
 
-class _Shared(NamedTuple):
-    task: Callable[[Any, Blocks], Any]
-    state: Any
-    sources: list[Source | None]
-    """None for one whose rows come with each task."""
-    block: int
-    token: str | None
-    """Names the first source's rows on a GPU; None if the task cannot use one."""
-
-
 def add(total: Any, partial: Any) -> Any:
-    """Add numbers or arrays, join lists, and do the same field by field in a named tuple."""
+    """Add numbers or arrays, join lists, and do the same field by field in a tuple. None stays None."""
     if isinstance(total, tuple):
         fields = map(add, total, partial)
         return total._make(fields) if hasattr(total, "_make") else tuple(fields)
-    return total + partial
+    return None if total is None else total + partial
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """A reduction over rows: `finish` of the `merge` of `step(start, *blocks)` over all blocks, in order.
+
+    `start` is the number of the blocks' first row, and there is a block from each source that the fold reads.
+    """
+
+    name: str
+    step: Callable[..., Any]
+    merge: Callable[[Any, Any], Any] = add
+    """It must be associative, and leave its arguments as they are."""
+    finish: Callable[[Any], Any] = _unchanged
+    """It runs on the driver."""
+    reads: Sequence[Source] = ()
+    """By default, the sources of the rows that it is run on."""
+    zeros: Callable[[], Any] | None = None
+    """For a partial too large to make for every block. A task makes one, and `step(it, start, *blocks)` adds to it."""
+    pack: Callable[[Any], Any] = _unchanged
+    """Makes a task's partial ready for sending and merging."""
+    block: int | None = None
+    """The rows in each block, a power of two, if the step depends on it."""
+    gpu: bool = False
+    """Whether the step can use one. Its blocks are then long, and points that it reads first are `DeviceBlock`s."""
+    resumable: bool = True
+    """False if the same rows may give another result later."""
 
 
 class Rows:
-    """Sources of equal length, folded together as often as needed."""
+    """Sources of equal length, with the place where passes over them run."""
 
     def __init__(
         self, executor: Executor, *sources: Source, block: int | None = None, largest_run: int | None = None
     ) -> None:
-        self.executor, self.sources, self.passes = executor, sources, 0
-        self.count, most = len(sources[0]), block_rows(*sources)
-        widest = max(1, *(source.width for source in sources))
-        self.block = _power_of_two_within(min(most, block or most, largest_run or most))
-        unit = self.block * -(-max(source.chunk_rows for source in sources) // self.block)
-        longest = min(_RUN_VALUES // widest, largest_run or _RUN_VALUES) // unit
-        self.run = unit * max(1, min(longest, round(self.count / (_RUNS_OF_A_SMALL_TABLE * unit))))
-        self._sent: dict[tuple[int, int, int], Any] = {}
+        self.executor = executor
+        self.sources = sources
+        self.largest_run = largest_run or _RUN_VALUES
+        most = min(block_rows(*sources), block or _RUN_VALUES, self.largest_run)
+        self.block = 1 << (max(1, most).bit_length() - 1)
+        self.passes = 0
+        self._sent: dict[tuple[Source, int, int], Any] = {}
 
-    def fold(
-        self,
-        stage: str,
-        task: Callable[[Any, Blocks], Any],
-        state: Any = None,
-        merge: Callable[[Any, Any], Any] = add,
-        total: Any = None,
-        gpu: bool = False,
-    ) -> Any:
-        """Merge `task(state, blocks)` over all runs, in order, into `total` or else into the first of them.
+    def __len__(self) -> int:
+        return len(self.sources[0])
 
-        `gpu` says that the task can use one. If it is given one, its blocks are long, and points that are the
-        first source come as `DeviceBlock`s.
-        """
-        self.passes += 1
-        length = self._gpu_run if gpu and self.executor.device == "cuda" else self.run
-        runs = [(start, min(start + length, self.count)) for start in range(0, self.count, length)]
-        # Sources that workers read for themselves travel once, with the state.
-        readable = [None if self._is_sent(source) else source for source in self.sources]
-        token = token_of(self.sources[0]) if gpu and self.executor.device != "cpu" else None
-        shared, placed = (
-            _Shared(task, state, readable, self.block, token),
-            gpu or any(map(gains_from_gpu, readable)),
-        )
-
-        def results(first: int) -> Generator[Any, None, None]:
-            parts = range(len(readable))
-            arguments = ((*run, *(self._part(stage, k, *run) for k in parts)) for run in runs[first:])
-            return self.executor.map(stage, _scan_run, shared, arguments, len(runs) == 1, placed)
-
-        rows = [stop - start for start, stop in runs]
-        return run_pass(stage, results, rows, merge, lambda: (task, state, self._digest), total)
-
-    @property
-    def _gpu_run(self) -> int:
-        """A GPU needs long runs to be kept busy, but a cluster still needs several."""
-        most = (
-            self.count // (_RUNS_OF_A_SMALL_TABLE * self.run)
-            if self.executor.client
-            else _RUNS_AT_ONCE_ON_A_GPU
-        )
-        return self.run * max(1, min(most, _RUNS_AT_ONCE_ON_A_GPU))
+    def runs(self, folds: Sequence[Fold]) -> list[tuple[int, int]]:
+        """Each starts at a whole block of every fold, and where the sources can be read from without waste."""
+        sources = walk([source for fold in folds for source in fold.reads])
+        coarsest = max((source for source in sources if not source.inputs), key=lambda each: each.chunk_rows)
+        block = max(fold.block or 1 for fold in folds)
+        unit = block * -(-max(source.chunk_rows for source in sources) // block)
+        longest = min(_RUN_VALUES // max(1, *(source.width for source in sources)), self.largest_run) // unit
+        length = unit * max(1, min(longest, round(coarsest.stored_rows / (_RUNS_OF_A_SMALL_TABLE * unit))))
+        if self.executor.device == "cuda" and any(fold.gpu for fold in folds):
+            # A GPU needs long runs to be kept busy, but a cluster still needs several.
+            most = len(self) // (_RUNS_OF_A_SMALL_TABLE * length) if self.executor.client else len(self)
+            length *= max(1, min(most, _RUNS_AT_ONCE_ON_A_GPU))
+        starts = np.unique(-(-coarsest.cuts(length) // block) * block)
+        return list(pairwise([*starts[starts < len(self)].tolist(), len(self)]))
 
     @cached_property
     def _digest(self) -> str:
-        return digest((self.sources, self.block))
+        return digest(self.sources)
 
-    def _is_sent(self, source: Source) -> bool:
-        return source.on_driver and self.executor.client is not None
-
-    def _part(self, stage: str, index: int, start: int, stop: int) -> Any:
-        source, client = self.sources[index], self.executor.client
-        if client is None or not source.on_driver:
-            return None
-        if isinstance(source, DaskSource):
-            return client.compute(source.array[start:stop])
+    def _part(self, stage: str, source: Source, start: int, stop: int) -> Any:
+        """A handle on rows that workers cannot read for themselves."""
+        if isinstance(source, DaskSource) and self.executor.client:
+            return self.executor.client.compute(source.array[start:stop])
         if not isinstance(source, MemorySource):
             return self.executor.share(stage, source.read(start, stop))
-        if (index, start, stop) not in self._sent:
-            self._sent[index, start, stop] = self.executor.share(stage, source.read(start, stop))
-        return self._sent[index, start, stop]
+        if (source, start, stop) not in self._sent:
+            self._sent[source, start, stop] = self.executor.share(stage, source.read(start, stop))
+        return self._sent[source, start, stop]
 
 
-def _scan_run(shared: _Shared, start: int, stop: int, *parts: Any) -> Any:
-    # Each source, with the number of its first row.
-    held = [
-        (source, 0) if source is not None else (MemorySource(part), start)
-        for source, part in zip(shared.sources, parts, strict=True)
-    ]
-    size, streams = shared.block, list[Iterator]()
-    if on_gpu():
-        held = [(accelerated(source), first) for source, first in held]
-        points, first = held[0]
-        if shared.token:
-            size = block_length(points)
-            if len(points.shape) == 2:
-                streams, held = [device_blocks(points, start, stop, size, shared.token, first)], held[1:]
-    streams += [source.blocks(start - first, stop - first, size) for source, first in held]
-    return shared.task(shared.state, zip(range(start, stop, size), *streams, strict=True))
+def run(rows: Rows, *folds: Fold) -> list[Any]:
+    """One result for each fold, from one read of the rows."""
+    rows.passes += 1
+    executor = rows.executor
+    stage = folds[0].name
+    bound = [_bound(fold, rows) for fold in folds]
+    reads = [source for fold in bound for source in fold.reads]
+    sent = [each for each in walk(reads) if each.on_driver and not each.inputs] if executor.client else []
+    stand_ins = {source: _Sent(place, source) for place, source in enumerate(sent)}
+    may_use_gpu = any(fold.gpu for fold in folds) or any(map(gains_from_gpu, walk(reads)))
+    steps = [replace(fold, reads=(), finish=_unchanged) for fold in bound]
+    work = _Work(
+        steps,
+        substituted(reads, lambda source: stand_ins.get(source, source)),
+        [len(fold.reads) for fold in bound],
+        [token_of(fold.reads[0]) if fold.gpu and executor.device != "cpu" else None for fold in bound],
+    )
+    reduction = Reduction(
+        stage,
+        partial(_scan_run, work),
+        partial(_merge_each, [fold.merge for fold in folds]),
+        executor.device if may_use_gpu else "cpu",
+        executor.gpu,
+    )
+
+    def describe() -> Any:
+        return steps, [fold.reads or rows._digest for fold in folds]
+
+    totals = reduction.over(
+        rows.runs(bound),
+        executor,
+        describe if all(fold.resumable for fold in folds) else None,
+        lambda start, stop: [rows._part(stage, source, start, stop) for source in sent],
+        is_streamed=not all(isinstance(source, MemorySource | DaskSource) for source in sent),
+    )
+    return [fold.finish(total) for fold, total in zip(folds, totals, strict=True)]
 
 
-def _power_of_two_within(limit: int) -> int:
-    return 1 << (max(1, limit).bit_length() - 1)
+def _bound(fold: Fold, rows: Rows) -> Fold:
+    reads = fold.reads or rows.sources
+    # Record batches come as they are stored, since slicing them would only add to each step's overhead.
+    is_tabular = all(source.dtype.kind == "V" for source in reads)
+    return replace(fold, reads=reads, block=fold.block or (None if is_tabular else rows.block))
+
+
+def run_each(
+    executor: Executor,
+    name: str,
+    function: Callable[[Any], Any],
+    items: Sequence[Any],
+    per_task: int = 1,
+    **options: Any,
+) -> Any:
+    """A fold whose rows are pieces of work. It lists `function(item)` for each, unless it is given a `merge`."""
+    rows = Rows(executor, _Numbers(len(items)), block=1, largest_run=per_task)
+    step = partial(_apply, function, items, "merge" not in options)
+    return run(rows, Fold(name, step, **options))[0]
+
+
+def _apply(function: Callable, items: Sequence[Any], listed: bool, number: int, _: np.ndarray) -> Any:
+    result = function(items[number])
+    return [result] if listed else result
+
+
+class _Numbers(Source):
+    def __init__(self, count: int) -> None:
+        self.shape = (count,)
+        self.dtype = np.dtype(np.int64)
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        yield np.arange(start, stop)
+
+
+class _Sent(Source):
+    """Stands for a source whose rows come with each task."""
+
+    def __init__(self, place: int, source: Any, rows: Any = None, first: int = 0) -> None:
+        self.place = place
+        self.shape = source.shape
+        self.dtype = source.dtype
+        self.rows = rows
+        self.first = first
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        yield self.rows[start - self.first : stop - self.first]
+
+
+class _Work(NamedTuple):
+    folds: list[Fold]
+    reads: list[Source]
+    """Of all the folds, end to end."""
+    counts: list[int]
+    """How many of those each fold has."""
+    tokens: list[str | None]
+    """What each fold's first source is called on a GPU; None if the fold cannot use one."""
+
+
+def _scan_run(work: _Work, start: int, stop: int, *parts: Any) -> list[Any]:
+    totals = [fold.zeros() if fold.zeros else None for fold in work.folds]
+    streams = _streams(work, start, stop, parts)
+    # The fold whose next block ends first goes next, so that shared pieces do not pile up.
+    turns = [(start + size, index, start) for index, (size, _) in enumerate(streams)]
+    while turns:
+        _, index, first = turns.pop(turns.index(min(turns)))
+        fold = work.folds[index]
+        size, stream = streams[index]
+        if (blocks := next(stream, None)) is None:
+            continue
+        if fold.zeros:
+            fold.step(totals[index], first, *blocks)
+        else:
+            found = fold.step(first, *blocks)
+            totals[index] = found if first == start else fold.merge(totals[index], found)
+        first += len(blocks[0])
+        turns.append((first + size, index, first))
+    return [fold.pack(total) for fold, total in zip(work.folds, totals, strict=True)]
+
+
+def _streams(work: _Work, start: int, stop: int, parts: Sequence[Any]) -> list[tuple[int, Iterator[tuple]]]:
+    """For each fold, about how long its blocks are, and the blocks."""
+
+    def as_read_here(source: Source) -> Source:
+        if isinstance(source, _Sent):
+            return _Sent(source.place, source, parts[source.place], start)
+        return accelerated(source) if on_gpu() else source
+
+    remaining = iter(substituted(work.reads, as_read_here))
+    reads = [[next(remaining) for _ in range(count)] for count in work.counts]
+    tokens = [token if on_gpu() else None for token in work.tokens]
+    on_device = [bool(token) and len(own[0].shape) == 2 for token, own in zip(tokens, reads, strict=True)]
+    on_host = [own[skipped:] for own, skipped in zip(reads, on_device, strict=True)]
+    pieces = iter(scan([source for own in on_host for source in own], start, stop))
+    streams: list[tuple[int, Iterator[tuple]]] = []
+    for index, fold in enumerate(work.folds):
+        points = reads[index][0]
+        size = block_length(points) if tokens[index] else fold.block
+        blocks = [in_blocks(next(pieces), size) if size else next(pieces) for _ in on_host[index]]
+        if size and on_device[index]:
+            blocks.insert(0, device_blocks(points, start, stop, size, tokens[index]))
+        streams.append((size or points.chunk_rows, zip(*blocks, strict=True)))
+    return streams
+
+
+def _merge_each(merges: Sequence[Callable], totals: list[Any], partials: list[Any]) -> list[Any]:
+    return [merge(*pair) for merge, *pair in zip(merges, totals, partials, strict=True)]

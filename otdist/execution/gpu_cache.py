@@ -1,6 +1,5 @@
 """Bring rows to the GPU. They stay there between passes while they fit a budget, and are streamed otherwise."""
 
-import copy
 import os
 import uuid
 import weakref
@@ -57,9 +56,9 @@ def block_length(source: Source) -> int:
 
 
 def device_blocks(
-    source: Source, start: int, stop: int, size: int, token: str | None = None, first: int = 0
+    source: Source, start: int, stop: int, size: int, token: str | None = None
 ) -> Iterator[DeviceBlock]:
-    """Rows `start` to `stop`, of a `source` that begins at row `first`. With a `token` they may be kept."""
+    """Rows `start` to `stop`. With a `token` they may be kept."""
     spans = [(at, min(at + size, stop)) for at in range(start, stop, size)]
     if isinstance(source, CupySource):
         if (gpu := source.array.device.id) != current_gpu():
@@ -68,10 +67,10 @@ def device_blocks(
                 f"put all arrays on one, and make the call inside `with cupy.cuda.Device({gpu}):`"
             )
         for low, high in spans:
-            part = source.array[low - first : high - first]
+            part = source.array[low:high]
             yield DeviceBlock(part if part.dtype in (np.float32, np.float64) else part.astype(np.float64))
         return
-    arrivals = (_fetch(source, first, (token or "", *span)) for span in spans)
+    arrivals = (_fetch(source, (token or "", *span)) for span in spans)
     arriving = next(arrivals, None)
     while arriving:
         # The next block sets out before this one is handed over, so it travels while this one is worked on.
@@ -79,13 +78,13 @@ def device_blocks(
         yield block
 
 
-def _fetch(source: Source, first: int, key: Key) -> Callable[[], DeviceBlock]:
+def _fetch(source: Source, key: Key) -> Callable[[], DeviceBlock]:
     """Start a block on its way. Calling the result waits for it."""
     with _lock:
         if (kept := _resident.pop(key, None)) is not None and kept.array.device.id == current_gpu():
             _resident[key] = kept
             return lambda: kept
-    staged, by_column = _pinned(source, key[1] - first, key[2] - first)
+    staged, by_column = _pinned(source, key[1], key[2])
     cuda, array = cupy().cuda, cupy().empty(staged.shape, staged.dtype)
     stream = cuda.Stream(non_blocking=True)
     # The pool may have handed out memory that kernels which are still queued will read.
@@ -140,17 +139,13 @@ def _budget() -> int:
     return int(setting) * 10**6
 
 
-def gains_from_gpu(source: Source | None) -> bool:
-    return isinstance(source, DerivedSource) and (source.gpu or any(map(gains_from_gpu, source.inputs)))
+def gains_from_gpu(source: Source) -> bool:
+    return isinstance(source, DerivedSource) and source.gpu
 
 
 def accelerated(source: Source) -> Source:
-    """The same values, computed on the GPU as far as they derive from functions that take its blocks."""
-    if not (isinstance(source, DerivedSource) and gains_from_gpu(source)):
-        return source
-    changed = copy.copy(source)
-    changed.inputs = [accelerated(each) for each in source.inputs]
-    return _OnGpu(changed) if source.gpu else changed
+    """The same values, computed on the GPU if they derive from a function that takes its blocks."""
+    return _OnGpu(source) if isinstance(source, DerivedSource) and source.gpu else source
 
 
 class _OnGpu(Source):

@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,13 @@ from ..errors import InputError, StoreError
 from ..files.location import Location, PathOrUrl, writing
 from ..rows.arrays import CupySource, ZarrSource
 from ..rows.row_array import RowArray
-from ..rows.source import MemorySource, Source
+from ..rows.source import MemorySource, Source, block_rows, joined
+from .budget import values_in_memory
 from .checkpoints import active_checkpoints, digest
 from .executor import Executor
-from .fold import Blocks, Rows
+from .fold import Fold, Rows, run
 
-_CHUNK_VALUES = 2**20
-_KEEP_ROWS = 2**22
+_CHUNK_VALUES = 2**18
 
 
 class _WrittenSource(ZarrSource):
@@ -32,7 +33,7 @@ class _WrittenSource(ZarrSource):
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         for piece in super().pieces(start, stop):
             if (np.isnan(piece) if self.dtype.kind == "f" else piece < 0).any():
-                raise StoreError(f"{Location(self.url)} has lost a chunk since it was written")
+                raise StoreError(f"{self.location} has lost a chunk since it was written")
             yield piece
 
 
@@ -52,7 +53,7 @@ def within(folder: PathOrUrl | None, name: str) -> str | None:
 
 def keeps_rows(inputs: Sequence[Source]) -> bool:
     """Whether a result for each row of `inputs` stays in memory, or is computed again whenever it is read."""
-    return len(inputs[0]) <= _KEEP_ROWS or any(
+    return len(inputs[0]) <= values_in_memory() // 4 or any(
         isinstance(source, MemorySource | CupySource) for source in inputs
     )
 
@@ -63,39 +64,61 @@ def kept_if_small(stage: str, values: Source, executor: Executor, inputs: Sequen
         return values
     # Rows in this process are not worth a journey to the cluster and back.
     rows = Rows(executor.local() if values.on_driver else executor, values)
-    return MemorySource(np.concatenate(rows.fold(stage, _collect)))
+    return MemorySource(collect(stage, rows))
 
 
-def _collect(state: None, blocks: Blocks) -> list[np.ndarray]:
-    return [block for _, block in blocks]
+def collect(stage: str, rows: Rows) -> Any:
+    """All the rows of one source."""
+    return run(rows, Fold(stage, _listed, finish=joined))[0]
+
+
+def _listed(start: int, block: Any) -> list[Any]:
+    return [block]
 
 
 def deliver(
     stage: str, values: Source, executor: Executor, out: PathOrUrl | None, **attributes: Any
 ) -> RowArray:
-    """`values` as a result: as they are, or written to the Zarr array `out`, whose `complete` attribute is set last."""
+    """`values` as a result: as they are, or written to the Zarr array `out`."""
     if out is None:
         return RowArray(values)
+    return run(Rows(executor, values), writing_array(stage, values, out, **attributes))[0]
+
+
+def writing_array(stage: str, values: Source, out: PathOrUrl, **attributes: Any) -> Fold:
+    """The fold that fills a new Zarr array, and lastly sets its attribute `complete`."""
     import zarr
 
     url = os.fspath(out) if "://" in os.fspath(out) else os.path.abspath(out)
-    # A chunk is a run, so that each has one writer.
-    rows = Rows(executor, values, largest_run=_CHUNK_VALUES // values.width)
+    # A chunk is a block, so that each has one writer. Several of them let a small table use several threads.
+    most = min(_CHUNK_VALUES // values.width, max(len(values) // 8, block_rows(values)))
+    chunk_rows = 1 << (max(1, most).bit_length() - 1)
     attempt, is_new = _attempt(url, values)
     if is_new:
         zarr.create_array(
             Location(url).zarr_store,
             shape=values.shape,
-            chunks=(rows.run, *values.shape[1:]),
+            chunks=(chunk_rows, *values.shape[1:]),
             dtype=values.dtype,
             fill_value=np.nan if values.dtype.kind == "f" else -1,
             compressors=None,
             zarr_format=3,
             attributes={**attributes, "complete": False},
         )
-    rows.fold(stage, _write, (url, attempt))
-    _reopen(url).update_attributes({"complete": True})
-    return RowArray(_WrittenSource(url, attempt))
+
+    def finish(_: None) -> RowArray:
+        _reopen(url, attempt).update_attributes({"complete": True})
+        return RowArray(_WrittenSource(url, attempt))
+
+    return Fold(
+        stage,
+        _write,
+        finish=finish,
+        reads=[values],
+        zeros=partial(_reopen, url, attempt),
+        pack=_nothing,
+        block=chunk_rows,
+    )
 
 
 def _attempt(url: str, values: Source) -> tuple[str, bool]:
@@ -114,14 +137,16 @@ def _attempt(url: str, values: Source) -> tuple[str, bool]:
     return attempt, True
 
 
-def _reopen(url: str) -> Any:
+def _reopen(url: str, attempt: str) -> Any:
+    """`attempt` is there for the digest of the fold."""
     import zarr
 
     return zarr.open_array(Location(url).zarr_store, mode="r+", zarr_format=3)
 
 
-def _write(state: tuple[str, str], blocks: Blocks) -> int:
-    starts, pieces = zip(*blocks, strict=True)
-    values = np.concatenate(pieces)
-    _reopen(state[0])[starts[0] : starts[0] + len(values)] = values
-    return len(values)
+def _write(array: Any, start: int, block: np.ndarray) -> None:
+    array[start : start + len(block)] = block
+
+
+def _nothing(array: Any) -> None:
+    return None

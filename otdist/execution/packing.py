@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 _OWN_PACKAGES = ("otdist", "otdist_pipelines")
-_COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple}
+_COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set}
 _MAPPINGS: dict[str, type] = {"dict": dict, "Counter": Counter}
 
 
@@ -36,12 +36,22 @@ class Packed:
         if isinstance(value, np.ndarray | np.generic):
             self._arrays.append(np.asarray(value))
             return ["array" if isinstance(value, np.ndarray) else "scalar", len(self._arrays) - 1]
+        if kind.__name__ == "RecordBatch":
+            return ["batch", self._describe(np.frombuffer(_as_stream(value), np.uint8))]
         if kind in _COLLECTIONS.values():
             return [kind.__name__, [self._describe(item) for item in value]]
         if kind in _MAPPINGS.values():
             return [kind.__name__, [self._describe(pair) for pair in value.items()]]
         name = f"{kind.__module__}:{kind.__name__}"
         return [name, [self._describe(getattr(value, field)) for field in _fields(_own_class(name))]]
+
+
+def _as_stream(batch: Any) -> Any:
+    import pyarrow as pa
+
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink.getvalue()
 
 
 def unpack(data: bytes) -> Any:
@@ -56,6 +66,10 @@ def _build(description: Any, arrays: Any) -> Any:
     kind, content = description
     if kind == "bytes":
         return bytes.fromhex(content)
+    if kind == "batch":
+        import pyarrow as pa
+
+        return pa.ipc.open_stream(pa.py_buffer(_build(content, arrays))).read_next_batch()
     if kind in ("array", "scalar"):
         array = arrays[f"arr_{content}"]
         return array if kind == "array" else array[()]

@@ -7,6 +7,7 @@ from weakref import WeakSet
 
 from ..build import VERSION, build_digest
 from ..errors import InputError
+from ..files.location import Location
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -81,3 +82,20 @@ def _build_fault(answer: object) -> str | None:
 
 def _other_build(theirs: str, ours: str) -> str:
     return f"has otdist {theirs}, but the driver has version {ours}. {_SAME_EVERYWHERE}"
+
+
+def unseen_by_workers(client: "Client", files: Sequence[Location]) -> Location | None:
+    """The first of these files or folders that some worker lacks, or has another of."""
+    for location in dict.fromkeys(files):
+        if set(_ask(client, None, _size, location).values()) - {_size(location)}:
+            return location
+    return None
+
+
+def _size(location: Location) -> int | None:
+    try:
+        location.fs.invalidate_cache()
+        found = location.fs.info(location.path)
+    except (InputError, OSError):
+        return None
+    return found["size"] if found["type"] == "file" else 0

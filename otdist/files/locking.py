@@ -3,10 +3,9 @@
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-
-import locket
+from dataclasses import dataclass
 
 from ..errors import InputError
 from .location import Location
@@ -15,28 +14,55 @@ LOCK = ".otdist-lock"
 _BEAT_SECONDS = 2.0
 _SILENT_BEATS = 10
 
-Check = Callable[[], None]
-"""Raises an error if the folder has been taken over since."""
+
+@dataclass(frozen=True)
+class LockCheck:
+    """Raises an error, in any process, once the folder is no longer this run's."""
+
+    folder: Location
+    holder: bytes
+
+    def __call__(self) -> None:
+        if not _is_held_by(self.folder, self.holder):
+            raise ConnectionError(f"This run fell silent for too long, and another took over {self.folder}")
 
 
-def locked(folder: Location) -> AbstractContextManager[Check]:
+def _is_held_by(folder: Location, holder: bytes) -> bool:
+    if folder.is_local:
+        # Closing the file would release this process's lock on it.
+        return bool(folder.fs.exists(f"{folder.path}/{LOCK}"))
+    return (_read(folder) or b"").startswith(holder)
+
+
+def _read(folder: Location) -> bytes | None:
+    folder.fs.invalidate_cache(path := f"{folder.path}/{LOCK}")
+    try:
+        return folder.fs.cat_file(path)
+    except FileNotFoundError:
+        return None
+
+
+def locked(folder: Location) -> AbstractContextManager[LockCheck]:
     """Hold an existing folder, or refuse if another run does."""
-    return _file_lock(folder) if folder.is_local else _Lease(folder).held()
+    return _file_lock(folder) if folder.is_local else _Lease(folder).holding()
 
 
 def _taken(folder: Location) -> InputError:
-    return InputError(f"another run is writing to {folder}: wait for it, or choose another --out")
+    return InputError(f"another run is writing to {folder}: wait for it, or choose another `out`")
 
 
 @contextmanager
-def _file_lock(folder: Location) -> Iterator[Check]:
+def _file_lock(folder: Location) -> Iterator[LockCheck]:
+    # Arrays in memory need no locks, and may be used where little is installed.
+    import locket
+
     lock = locket.lock_file(path := f"{folder.path}/{LOCK}", timeout=0)
     try:
         lock.acquire()
     except locket.LockError:
         raise _taken(folder) from None
     try:
-        yield lambda: None
+        yield LockCheck(folder, b"")
     finally:
         with suppress(FileNotFoundError):
             folder.fs.rm_file(path)
@@ -51,35 +77,35 @@ class _Lease:
         self.holder, self.released = uuid.uuid4().hex.encode(), threading.Event()
 
     @contextmanager
-    def held(self) -> Iterator[Check]:
+    def holding(self) -> Iterator[LockCheck]:
         self._acquire()
         heart = threading.Thread(target=self._beat, name="otdist-lease", daemon=True)
         heart.start()
         try:
-            yield self._check
+            yield LockCheck(self.folder, self.holder)
         finally:
             self.released.set()
             heart.join()
             with suppress(OSError):
-                if self._is_mine():
+                if _is_held_by(self.folder, self.holder):
                     self.files.rm_file(self.path)
 
     def _acquire(self) -> None:
         # Not every store honours an exclusive write, so the file is also read before and after.
-        if (seen := self._read()) is None:
+        if (seen := _read(self.folder)) is None:
             with suppress(FileExistsError):
                 self.files.pipe_file(self.path, self.holder, mode="create")
         else:
             self._outwait(seen)
             self.files.pipe_file(self.path, self.holder)
             time.sleep(_BEAT_SECONDS / 2)
-        if not self._is_mine():
+        if not _is_held_by(self.folder, self.holder):
             raise _taken(self.folder)
 
     def _outwait(self, seen: bytes) -> None:
         for _ in range(4 * _SILENT_BEATS):
             time.sleep(_BEAT_SECONDS / 4)
-            if (now := self._read()) is None:
+            if (now := _read(self.folder)) is None:
                 return
             if now != seen:
                 raise _taken(self.folder)
@@ -88,20 +114,6 @@ class _Lease:
         while not self.released.wait(_BEAT_SECONDS):
             # A passing outage must not stop the heart.
             with suppress(Exception):
-                if not self._is_mine():
+                if not _is_held_by(self.folder, self.holder):
                     return
                 self.files.pipe_file(self.path, self.holder + uuid.uuid4().hex.encode())
-
-    def _check(self) -> None:
-        if not self._is_mine():
-            raise ConnectionError(f"This run fell silent for too long, and another took over {self.folder}")
-
-    def _is_mine(self) -> bool:
-        return (self._read() or b"").startswith(self.holder)
-
-    def _read(self) -> bytes | None:
-        self.files.invalidate_cache(self.path)
-        try:
-            return self.files.cat_file(self.path)
-        except FileNotFoundError:
-            return None

@@ -24,14 +24,19 @@ def identity_of(settings: object, inputs: Iterable[Location]) -> str:
 
 def change_check(inputs: Sequence[Location]) -> Callable[[], None]:
     """A function that refuses inputs which have been written since now."""
-    before = [_version(location, _write_stamp) for location in inputs]
+    before = list(map(write_stamp, inputs))
 
     def check() -> None:
         for location, version in zip(inputs, before, strict=True):
-            if _version(location, _write_stamp) != version:
+            if write_stamp(location) != version:
                 raise InputError(f"{location} changed while it was being read. Run the job again.")
 
     return check
+
+
+def write_stamp(location: Location) -> str:
+    """It changes when the file or folder is written."""
+    return str(_version(location, _write_stamp))
 
 
 def _version(location: Location, stamp: Callable[[dict[str, Any]], str]) -> Any:

@@ -1,6 +1,5 @@
 """Points with weights, checked and lined up for comparing."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..execution.executor import Executor
+from ..execution.fold import Fold, Rows, run
+from ..execution.subsample import Chooser, Subsample, subsampling
 from ..rows.source import DerivedSource, MemorySource, Source
 from .conversion import as_column, as_floats, as_points, require_finite
 
@@ -39,8 +41,7 @@ class Cloud:
 
     def load(self) -> tuple[np.ndarray, np.ndarray | None]:
         """All the points and weights, checked."""
-        _, x, _ = next(self.label.checked([(0, self.points.read())]))
-        return x, self.load_weights()
+        return self.label.checked(0, self.points.read())[0], self.load_weights()
 
     def load_weights(self) -> np.ndarray | None:
         if self.weights is None:
@@ -83,10 +84,9 @@ class Label:
     def check(self, x: Any, start: int) -> None:
         require_finite(x, start, self.roles[0], self.names)
 
-    def checked(self, blocks: Any) -> Iterator[tuple[int, np.ndarray, np.ndarray | None]]:
-        for start, x, *weights in blocks:
-            self.check(x, start)
-            yield start, as_floats(x), checked_weights(weights[0], start, self.roles[1]) if weights else None
+    def checked(self, start: int, x: Any, weights: np.ndarray | None = None) -> tuple[Any, np.ndarray | None]:
+        self.check(x, start)
+        return as_floats(x), None if weights is None else checked_weights(weights, start, self.roles[1])
 
     def checked_total(self, total: float) -> float:
         if not 0 < total < np.inf:
@@ -144,3 +144,37 @@ def _reordered(points: Source, names: tuple[str, ...]) -> Source:
     derived = DerivedSource(take, [points], len(names), dtype=points.dtype)
     derived.names = names
     return derived
+
+
+def positions_by_weight(cloud: Cloud, marks: np.ndarray, executor: Executor) -> np.ndarray:
+    """The rows on which sorted `marks` from 0 to 1 fall, when the weights are laid end to end."""
+    if cloud.weights is None:
+        return (marks * len(cloud)).astype(np.int64)
+    rows = Rows(executor, cloud.weights)
+    before = np.cumsum([0.0, *run(rows, Fold("add weights", partial(_total, cloud.roles[1])))[0]])
+    step = partial(_marked, marks * cloud.label.checked_total(before[-1]), before, rows.block)
+    return run(rows, Fold("draw by weight", step, finish=np.concatenate))[0]
+
+
+def _total(role: str, start: int, weights: np.ndarray) -> list[float]:
+    return [float(checked_weights(weights, start, role).sum())]
+
+
+def _marked(
+    marks: np.ndarray, before: np.ndarray, size: int, start: int, weights: np.ndarray
+) -> list[np.ndarray]:
+    low, high = before[start // size : start // size + 2]
+    here = marks[slice(*np.searchsorted(marks, [low, high]))] - low
+    return [start + np.searchsorted(np.cumsum(weights, dtype=np.float64)[:-1], here, "right")]
+
+
+def subsample_of(cloud: Cloud, choose: Chooser, executor: Executor) -> Subsample:
+    """Some of the points, and of their weights, in a pass that checks them all."""
+    return run(
+        Rows(executor, *cloud.sources), subsampling(partial(_checking, cloud.label, choose), gpu=True)
+    )[0]
+
+
+def _checking(label: Label, choose: Chooser, start: int, *blocks: Any) -> tuple[np.ndarray, np.ndarray]:
+    label.checked(start, *blocks)
+    return choose(start, *blocks)

@@ -2,40 +2,41 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..errors import InputError
-from ..files.location import Location
 from ..kernels.gpu.block import DeviceBlock
 from ..rows.arrays import ArraySource, CupySource, DaskSource, ZarrSource
 from ..rows.source import DerivedSource, MemorySource, Source
-from ..tables.table import Table
+
+# Arrays in memory need no Arrow.
+if TYPE_CHECKING:
+    from ..tables.table import Table
 
 MAX_DIMENSIONS = 65_536
 
 
-class TableSource(Source):
+def _table_points(table: "Table", role: str) -> Source:
     """A table of numbers, with its own values."""
+    from ..tables.selection import Selection
 
-    def __init__(self, table: Table, role: str) -> None:
-        _refuse_words([column.name for column in table.columns if column.kind != "number"], role)
-        self.table, self.chunk_rows = table, table.chunk_rows
-        self.names = tuple(column.name for column in table.columns)
-        self.shape = (table.rows, len(self.names))
-        single = table.rows and all(kind == "float" for kind in table.read(0, self.names).schema.types)
-        self.dtype = np.dtype(np.float32 if single else np.float64)
+    _refuse_words([column.name for column in table.columns if column.kind != "number"], role)
+    dtype = np.float32 if all(arrow == "float" for arrow in table.types.values()) else np.float64
+    source = Selection.whole(table).derived(
+        partial(_side_by_side, table.names, dtype), table.names, dtype, len(table.names)
+    )
+    source.names = tuple(table.names)
+    return source
 
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        for chunk in range(start // self.chunk_rows, -(-stop // self.chunk_rows)):
-            first = chunk * self.chunk_rows
-            batch = self.table.read(chunk, self.names or ())[max(0, start - first) : stop - first]
-            lines = np.empty((self.width, len(batch)), self.dtype)
-            for line, column in zip(lines, batch.columns, strict=True):
-                line[:] = column.to_numpy(zero_copy_only=False)
-            yield lines.T
+
+def _side_by_side(names: list[str], dtype: type, batch: Any) -> np.ndarray:
+    lines: np.ndarray = np.empty((len(names), len(batch)), dtype)
+    for line, name in zip(lines, names, strict=True):
+        line[:] = batch[name].to_numpy(zero_copy_only=False)
+    return lines.T
 
 
 def as_points(x: Any, role: str = "x", limit: int | None = MAX_DIMENSIONS) -> Source:
@@ -121,13 +122,9 @@ def _wrap(x: Any, role: str) -> Source:
     if isinstance(x, str | os.PathLike):
         from ..tables.opening import open_table
 
-        location, x = x, open_table(os.fspath(x))
-        if x is None:
-            raise InputError(
-                f"{Location.of(location)} is not a store, a .npy file or a Zarr array; ingest it first"
-            )
-    if isinstance(x, Table):
-        return TableSource(x, role)
+        x = open_table(x)
+    if _is_instance(x, "otdist.tables.table", "Table"):
+        return _table_points(x, role)
     if _is_instance(x, "dask.array", "Array"):
         if np.isnan(x.shape).any():
             raise InputError(f"{role} has chunks of unknown size; call compute_chunk_sizes() on it first")

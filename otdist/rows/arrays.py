@@ -1,11 +1,13 @@
 """Arrays that lie elsewhere than in this process's memory."""
 
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ..files.location import Location
+from ..errors import InputError
+from ..files.location import Location, reading
 from .source import Source
 
 _PIECE_VALUES = 2**22
@@ -53,15 +55,23 @@ class ZarrSource(ArraySource):
     on_driver = False
 
     def __init__(self, url: str) -> None:
-        self.url = url
+        self.location = Location(url)
         array = self._open(None)
         self.format = array.metadata.zarr_format
-        self.shape, self.dtype, self.chunk_rows = array.shape, array.dtype, array.chunks[0]
+        self.shape = array.shape
+        self.dtype = array.dtype
+        self.chunk_rows = array.chunks[0] if array.chunks else 1
 
     def _open(self, zarr_format: Any) -> Any:
+        """Told the format, Zarr does not ask for the metadata files of both."""
         import zarr
 
-        return zarr.open_array(Location(self.url).zarr_store, mode="r", zarr_format=zarr_format)
+        with reading(self.location, ValueError, TypeError, KeyError):
+            array = zarr.open_array(self.location.zarr_store, mode="r", zarr_format=zarr_format)
+        if any("pickle" in repr(codec).lower() for codec in (*array.filters, *array.compressors)):
+            raise InputError(f"{self.location} holds pickled data, which is never read.")
+        return array
 
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        return self._pieces_of(self._open(self.format), start, stop)
+        with reading(self.location, ValueError, RuntimeError, EOFError, zlib.error):
+            yield from self._pieces_of(self._open(self.format), start, stop)

@@ -1,8 +1,7 @@
 """Rows that a fold can read a range at a time, wherever they lie."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 _BLOCK_ROWS = 2**14
 
 
-class Source(ABC):
+class Source:
     """An array of shape (n,) or (n, d), read by ranges of rows.
 
     A source is pickled to workers, so it holds URLs and small descriptions, never open files or credentials.
@@ -26,6 +25,10 @@ class Source(ABC):
     """The most rows worth taking at once."""
     on_driver: bool = False
     """Only this process can read it, so workers are sent its rows instead."""
+    inputs: Sequence["Source"] = ()
+    """The sources, of the same length, that this one is computed from."""
+    value_counts: np.ndarray | None = None
+    """For whole numbers from 0, how often each occurs, where that is known without a pass."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -35,33 +38,65 @@ class Source(ABC):
         """The values in a row."""
         return math.prod(self.shape[1:])
 
-    @abstractmethod
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        """Rows `start` to `stop` in order, as arrays of bounded size in C or Fortran order."""
+    def pieces(self, start: int, stop: int) -> Iterator[Any]:
+        """Rows `start` to `stop` in order, as arrays of bounded size in C or Fortran order.
 
-    def blocks(self, start: int, stop: int, size: int) -> Iterator[np.ndarray]:
+        A source defines either this or, if it has `inputs`, `derive`.
+        """
+        return self.derive(start, *(source.pieces(start, stop) for source in self.inputs))
+
+    def derive(self, start: int, *inputs: Iterator[Any]) -> Iterator[Any]:
+        """Its pieces from row `start` on, from the pieces of its inputs."""
+        raise NotImplementedError
+
+    @property
+    def stored_rows(self) -> int:
+        """The rows that a pass reads, which may be more than it is given."""
+        return len(self)
+
+    def cuts(self, length: int) -> np.ndarray:
+        """Rows at which reading can start without waste, about `length` stored rows apart."""
+        return np.arange(0, len(self), length)
+
+    def widened(self, other: "Source") -> "Source | None":
+        """One source that can stand for both, if reading that is cheaper than reading each."""
+        return None
+
+    def blocks(self, start: int, stop: int, size: int) -> Iterator[Any]:
         """The same rows in arrays of exactly `size` rows, but for the last."""
-        gathered: list[np.ndarray] = []
-        missing = size
-        for piece in self.pieces(start, stop):
-            while len(piece):
-                gathered.append(piece[:missing])
-                piece = piece[missing:]
-                missing -= len(gathered[-1])
-                if not missing:
-                    yield _joined(gathered)
-                    gathered, missing = [], size
-        if gathered:
-            yield _joined(gathered)
+        return in_blocks(self.pieces(start, stop), size)
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """A range of rows as one array; by default, all of them."""
         pieces = list(self.pieces(start, len(self) if stop is None else min(stop, len(self))))
-        return _joined(pieces) if pieces else np.empty((0, *self.shape[1:]), self.dtype)
+        return joined(pieces) if pieces else np.empty((0, *self.shape[1:]), self.dtype)
 
 
-def _joined(pieces: list[np.ndarray]) -> np.ndarray:
-    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+def in_blocks(pieces: Iterable[Any], size: int) -> Iterator[Any]:
+    gathered = []
+    missing = size
+    for piece in pieces:
+        while len(piece):
+            gathered.append(piece[:missing])
+            piece = piece[missing:]
+            missing -= len(gathered[-1])
+            if not missing:
+                yield joined(gathered)
+                gathered = []
+                missing = size
+    if gathered:
+        yield joined(gathered)
+
+
+def joined(pieces: Sequence[Any]) -> Any:
+    """Arrays, or Arrow record batches, end to end."""
+    if len(pieces) == 1:
+        return pieces[0]
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces)
+    import pyarrow as pa
+
+    return pa.concat_batches(pieces)
 
 
 class MemorySource(Source):
@@ -99,10 +134,8 @@ class DerivedSource(Source):
         self.chunk_rows = max(source.chunk_rows for source in inputs)
         self.on_driver = any(source.on_driver for source in inputs)
 
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        size = block_rows(self)
-        for blocks in zip(*(source.blocks(start, stop, size) for source in self.inputs), strict=True):
-            yield self.function(*blocks)
+    def derive(self, start: int, *inputs: Iterator[Any]) -> Iterator[np.ndarray]:
+        return map(self.function, *(in_blocks(pieces, block_rows(self)) for pieces in inputs))
 
 
 def block_rows(*sources: Source) -> int:

@@ -1,5 +1,4 @@
 from .comparison import Comparison as Comparison
-from .comparison import compare_sample as compare_sample
 from .fast import MAX_SLICES as MAX_SLICES
 from .gaps import Rates as Rates
 from .gaps import fairness as fairness
@@ -10,3 +9,5 @@ from .primal_dual import Iterate as Iterate
 from .quotas import demographic_parity as demographic_parity
 from .quotas import narrowed_gap as narrowed_gap
 from .result import SamplingResult as SamplingResult
+from .tables import TableSample as TableSample
+from .tables import sample_table as sample_table

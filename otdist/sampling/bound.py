@@ -5,15 +5,17 @@ Pricing each group's quota at a threshold frees the rows from one another, so th
 over rows. It is valid for any thresholds, and best for those of `thresholds`.
 """
 
+from functools import partial
+
 import numpy as np
 
-from ..execution.fold import Blocks
+from ..execution.fold import Fold, run
 from ..slicing.cells import Slices
-from .problem import Problem, Subsample, as_groups
+from .problem import Problem, StratifiedSample, as_groups
 
 
 def bound_on_subsample(
-    problem: Problem, subsample: Subsample, potential: np.ndarray, leaf: np.ndarray
+    problem: Problem, subsample: StratifiedSample, potential: np.ndarray, leaf: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """The bound as the subsample sees it, which is exact if that is the whole table, and its thresholds."""
     rate = problem.rate
@@ -30,8 +32,10 @@ def bound_on_subsample(
 
 
 def bound_on_table(problem: Problem, slices: Slices, table: np.ndarray, thresholds: np.ndarray) -> float:
-    state = (slices, table, thresholds, problem.rate)
-    return _bound(problem, problem.rows.fold("lower bound", _sum_least, state), thresholds)
+    (least,) = run(
+        problem.rows, Fold("lower bound", partial(_sum_least, slices, table, thresholds, problem.rate))
+    )
+    return _bound(problem, least, thresholds)
 
 
 def _least(price: np.ndarray, leaf: np.ndarray, rate: float) -> np.ndarray:
@@ -44,10 +48,14 @@ def _bound(problem: Problem, least: float, thresholds: np.ndarray) -> float:
     return (least + float(np.sum(thresholds * excess))) / problem.size
 
 
-def _sum_least(state: tuple, blocks: Blocks) -> float:
-    slices, table, thresholds, rate = state
-    least = 0.0
-    for _, x, groups in blocks:
-        potential, leaf = slices.certify(x, table)
-        least += float(_least(potential - thresholds[as_groups(groups)], leaf, rate).sum())
-    return least
+def _sum_least(
+    slices: Slices,
+    table: np.ndarray,
+    thresholds: np.ndarray,
+    rate: float,
+    start: int,
+    x: np.ndarray,
+    groups: np.ndarray,
+) -> float:
+    potential, leaf = slices.certify(x, table)
+    return float(_least(potential - thresholds[as_groups(groups)], leaf, rate).sum())

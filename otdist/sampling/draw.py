@@ -4,41 +4,90 @@ The pass pools the rows' mass into a few dozen candidates for each row wanted. T
 group's candidates systematically, along a k-d order if the draw is to be spread.
 """
 
+from functools import partial
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from ..execution.fold import Blocks, Rows
+from ..execution.budget import values_in_memory
+from ..execution.fold import Fold
+from ..execution.subsample import end_to_end, taken
 from ..kernels.cpu.picking import kd_order, pool_mass
 from ..randomness import row_key, stream
-from ..rows.source import Source
+from ..rows.source import Source, joined
 from ..slicing.directions import choose_directions
-from .problem import HELD_VALUES, Problem, as_groups
+from .problem import Problem, as_groups
 
 _CANDIDATES_A_ROW = 32
 _CERTAIN = 1 - 1e-9
 
 
-def draw_rows(problem: Problem, inclusion: Source, seed: int, spread: bool) -> np.ndarray:
-    rng, size, width = stream(seed, "draw"), problem.size, problem.x.width
-    candidates = int(np.clip(_CANDIDATES_A_ROW * size, 2**16, max(2**19, 2 * size)))
-    most = size / candidates if problem.population > candidates else 0.0
-    # Where the candidates' features would not fit the driver, a projection of them orders the draw.
-    affordable = max(2, HELD_VALUES // min(candidates, problem.population))
-    axes = choose_directions("orthogonal", affordable, width, rng) if affordable < width else None
-    rows = Rows(problem.executor.or_local(), problem.groups, inclusion, *([problem.x] if spread else []))
-    pieces = rows.fold("draw", _candidates, (row_key(seed, "pool"), len(problem.quotas), most, axes))
-    numbers, groups, mass, *features = (np.concatenate(field) for field in zip(*pieces, strict=True))
+class Drawn(NamedTuple):
+    positions: np.ndarray
+    carried: Any
+    """Those rows of the source that was carried along; None without one."""
 
-    shuffled = rng.permutation(len(numbers))
+
+def candidate_count(size: int) -> int:
+    return int(np.clip(_CANDIDATES_A_ROW * size, 2**16, max(2**19, 2 * size)))
+
+
+def drawing(
+    problem: Problem, inclusion: Source, seed: int, spread: bool, carry: Source | None = None
+) -> Fold:
+    """The fold that draws. Carrying the candidates' rows of another source saves a pass to fetch the chosen ones."""
+    rng = stream(seed, "draw")
+    width = problem.x.width
+    candidates = candidate_count(problem.size)
+    most = problem.size / candidates if problem.population > candidates else 0.0
+    # Where the candidates' features would not fit the driver, a projection of them orders the draw.
+    affordable = max(2, values_in_memory() // min(candidates, problem.population))
+    axes = choose_directions("orthogonal", affordable, width, rng) if affordable < width else None
+    reads = [problem.groups, inclusion, *([problem.x] if spread else []), *([] if carry is None else [carry])]
+
+    def finish(pieces: list[tuple]) -> Drawn:
+        positions, groups, mass, *rest = map(joined, zip(*pieces, strict=True))
+        chosen = np.sort(_choose(problem.quotas, groups, mass, rest[0] if spread else None, rng))
+        return Drawn(positions[chosen], None if carry is None else taken(rest[-1], chosen))
+
+    step = partial(_candidates, row_key(seed, "pool"), len(problem.quotas), most, axes if spread else None)
+    return Fold("draw", step, finish=finish, reads=reads, pack=end_to_end, block=problem.rows.block)
+
+
+def _candidates(
+    key: np.uint64,
+    group_count: int,
+    most: float,
+    axes: np.ndarray | None,
+    start: int,
+    groups: np.ndarray,
+    mu: np.ndarray,
+    *others: Any,
+) -> list[tuple]:
+    groups = as_groups(groups)
+    mass = pool_mass(key, start, groups, group_count, mu, most)
+    kept = np.flatnonzero(mass != 0)
+    rest = [taken(block, kept) for block in others]
+    if axes is not None:
+        rest[0] = rest[0] @ axes.T
+    return [(start + kept, groups[kept], mass[kept], *rest)]
+
+
+def _choose(
+    quotas: np.ndarray, groups: np.ndarray, mass: np.ndarray, x: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray:
+    shuffled = rng.permutation(len(groups))
     by_group = shuffled[np.argsort(groups[shuffled], kind="stable")]
-    members = np.split(by_group, np.cumsum(np.bincount(groups, minlength=len(problem.quotas)))[:-1])
+    members = np.split(by_group, np.cumsum(np.bincount(groups, minlength=len(quotas)))[:-1])
     chosen = []
-    for quota, group in zip(problem.quotas, members, strict=True):
-        certain, group = group[mass[group] >= _CERTAIN], group[mass[group] < _CERTAIN]
-        if spread and len(group):
-            x = np.ascontiguousarray(features[0][group], np.float64)
-            group = group[kd_order(rng.integers(2**64, dtype=np.uint64), x, mass[group])]
+    for quota, group in zip(quotas, members, strict=True):
+        certain = group[mass[group] >= _CERTAIN]
+        group = group[mass[group] < _CERTAIN]
+        if x is not None and len(group):
+            features = np.ascontiguousarray(x[group], np.float64)
+            group = group[kd_order(rng.integers(2**64, dtype=np.uint64), features, mass[group])]
         chosen += [certain, group[_systematic(mass[group], quota - len(certain), rng.random())]]
-    return np.sort(numbers[np.concatenate(chosen)])
+    return np.concatenate(chosen)
 
 
 def _systematic(mass: np.ndarray, count: int, phase: float) -> np.ndarray:
@@ -50,15 +99,3 @@ def _systematic(mass: np.ndarray, count: int, phase: float) -> np.ndarray:
     # Rounding could land two marks on a row whose mass is all but 1; the second then moves on.
     steps = np.arange(count)
     return np.minimum(np.maximum.accumulate(places - steps), len(mass) - count) + steps
-
-
-def _candidates(state: tuple, blocks: Blocks) -> list[tuple[np.ndarray, ...]]:
-    key, group_count, most, axes = state
-    pieces = []
-    for start, groups, mu, *points in blocks:
-        groups = as_groups(groups)
-        mass = pool_mass(key, start, groups, group_count, mu, most)
-        kept = np.flatnonzero(mass)
-        features = (x[kept] if axes is None else x[kept] @ axes.T for x in points)
-        pieces.append((start + kept, groups[kept], mass[kept], *features))
-    return [tuple(np.concatenate(field) for field in zip(*pieces, strict=True))]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from itertools import tee
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..arguments import one_of, whole
 from ..errors import ConvergenceWarning, InputError
 from ..execution.devices import without_gpu
 from ..execution.executor import Executor
+from ..execution.fold import run_each
 from ..kernels.cpu.inclusion import tally
 from ..points.conversion import as_points
 from ..randomness import stream
@@ -19,7 +20,7 @@ from .exact_network import Optimum, optimal_inclusion
 from .fast import finish
 from .held_out import HeldOutSlices
 from .measurement import Rescaling
-from .problem import Problem, Subsample
+from .problem import Problem, StratifiedSample
 from .result import SamplingResult, Solution
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def exact_sbs(
     problem = Problem(x, groups, quotas, Executor(client, without_gpu(device, "exact_sbs")))
     subsample = problem.subsample_of(problem.counts, seed)
     if bootstrap is None or problem.population <= bootstrap_rows:
-        best = _solve((problem.counts, problem.quotas, squared), subsample.x, subsample.groups)
+        best = optimal_inclusion(subsample.x, subsample.groups, problem.counts, problem.quotas, squared)
     else:
         best = _averaged(problem, subsample, squared, _subsamples(subsample, bootstrap, bootstrap_rows, seed))
     if not best.converged:
@@ -95,11 +96,13 @@ def _check_size(rows: int, width: int, bootstrap: int | None) -> None:
         )
 
 
-def _solve(state: tuple[np.ndarray, np.ndarray, bool], x: np.ndarray, groups: np.ndarray) -> Optimum:
-    return optimal_inclusion(x, groups, *state)
+def _solve_part(
+    subsample: StratifiedSample, counts: np.ndarray, quotas: np.ndarray, squared: bool, rows: np.ndarray
+) -> Optimum:
+    return optimal_inclusion(subsample.x[rows], subsample.groups[rows], counts, quotas, squared)
 
 
-def _subsamples(subsample: Subsample, count: int, size: int, seed: int) -> Iterator[np.ndarray]:
+def _subsamples(subsample: StratifiedSample, count: int, size: int, seed: int) -> Iterator[np.ndarray]:
     """Each group's share of `size` rows, rounded up. No row comes again until all of its group have come."""
     rng, visits = stream(seed, "bootstrap"), np.zeros(len(subsample.rows))
     for _ in range(count):
@@ -113,21 +116,24 @@ def _subsamples(subsample: Subsample, count: int, size: int, seed: int) -> Itera
 
 
 def _averaged(
-    problem: Problem, subsample: Subsample, squared: bool, subsamples: Iterator[np.ndarray]
+    problem: Problem, subsample: StratifiedSample, squared: bool, subsamples: Iterator[np.ndarray]
 ) -> Optimum:
-    sent, received = tee(subsamples)
-    tasks = ((subsample.x[rows], subsample.groups[rows]) for rows in sent)
-    optima = problem.executor.map("exact SBS", _solve, (problem.counts, problem.quotas, squared), tasks)
+    parts = list(subsamples)
+    solve = partial(_solve_part, subsample, problem.counts, problem.quotas, squared)
+    optima = run_each(problem.executor, "exact SBS", solve, parts)
     totals, visits = np.zeros((2, problem.population))
-    costs, converged, rounds = [], True, 0
-    for rows, optimum in zip(received, optima, strict=True):
+    for rows, optimum in zip(parts, optima, strict=True):
         totals[rows] += optimum.mu
         visits[rows] += 1
-        costs.append(optimum.cost)
-        converged, rounds = converged and optimum.converged, rounds + optimum.rounds
     mu = np.divide(totals, visits, out=problem.rates[subsample.groups], where=visits > 0)
     # Some rows have had one visit more than others, so the means miss the quotas by a little.
     mu = Rescaling(problem, tally(mu, subsample.groups, problem.rate, len(problem.quotas)))(
         mu, subsample.groups
     )
-    return Optimum(mu, float(np.mean(costs)), 0.0, converged, rounds)
+    return Optimum(
+        mu,
+        float(np.mean([each.cost for each in optima])),
+        0.0,
+        all(each.converged for each in optima),
+        sum(each.rounds for each in optima),
+    )

@@ -1,15 +1,18 @@
 """Measure probabilities on directions that no solver fitted."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
-from ..execution.fold import Blocks, Rows
+from ..execution.fold import Fold, run
 from ..randomness import stream
 from ..rows.source import Source
 from ..slicing.cells import Placement
 from ..slicing.directions import choose_directions
 from ..slicing.fine import FineCells
 from ..slicing.projections import ranked
-from .problem import Problem, Subsample, surplus
+from .problem import Problem, StratifiedSample, surplus
 
 HELD_OUT_SLICES = 32
 RESOLUTION = 256
@@ -20,7 +23,7 @@ EXACT_ROWS = 2048
 class HeldOutSlices:
     """The held-out directions of one seed, with the subsample placed on them."""
 
-    def __init__(self, problem: Problem, subsample: Subsample, seed: int) -> None:
+    def __init__(self, problem: Problem, subsample: StratifiedSample, seed: int) -> None:
         self.problem, self.subsample = problem, subsample
         directions = choose_directions("spread", HELD_OUT_SLICES, problem.x.width, stream(seed, "held out"))
         self.cells = FineCells.around(subsample.x, directions, RESOLUTION)
@@ -53,17 +56,14 @@ class HeldOutSlices:
         problem = self.problem
         if len(self.subsample.rows) == problem.population:
             return self.on_subsample(inclusion.read()[self.subsample.rows])
-        rows, state = (
-            Rows(problem.executor, problem.x, inclusion),
-            (self.cells, problem.size, problem.population),
+        step = partial(_measure, self.cells, problem.size, problem.population)
+        fold = Fold(
+            "held-out distance", step, reads=[problem.x, inclusion], zeros=self.cells.edges.zeros, gpu=True
         )
-        problem.rows.passes += 1
-        return self.cells.edges.distance(rows.fold("held-out distance", _measure, state, gpu=True))
+        return self.cells.edges.distance(run(problem.rows, fold)[0])
 
 
-def _measure(state: tuple[FineCells, int, int], blocks: Blocks) -> np.ndarray:
-    cells, size, population = state
-    histogram = cells.edges.zeros()
-    for _, x, mu in blocks:
-        cells.place(x).histogram(surplus(mu, size, population), into=histogram)
-    return histogram
+def _measure(
+    cells: FineCells, size: int, population: int, histogram: np.ndarray, start: int, x: Any, mu: np.ndarray
+) -> None:
+    cells.place(x).histogram(surplus(mu, size, population), into=histogram)

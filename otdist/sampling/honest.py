@@ -3,14 +3,15 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 
 import numpy as np
 
-from .. import progress
 from ..arguments import whole
 from ..errors import InputError
 from ..execution.executor import Executor
+from ..execution.fold import Fold, Rows, run
 from ..tables.fingerprint import BLOCK_ROWS, block_digests, combine_digests
 from ..tables.selection import Selection
 
@@ -20,17 +21,15 @@ RULE = 1
 
 def population_fingerprint(selection: Selection, executor: Executor) -> str:
     """The SHA-256, in hex, of the column names and of the kept rows in their order."""
-    stage, length = "Fingerprinting rows", max(BLOCK_ROWS, selection.table.chunk_rows)
-    ranges = [(start, min(start + length, selection.rows)) for start in range(0, selection.rows, length)]
-
-    def digests() -> Iterator[bytes]:
-        parts = executor.map(stage, block_digests, selection, ranges)
-        with progress.stage(stage, selection.rows) as advance:
-            for (start, stop), part in zip(ranges, parts, strict=True):
-                advance(stop - start)
-                yield part
-
-    return combine_digests(selection, digests())
+    names = selection.table.names
+    block = max(BLOCK_ROWS, selection.table.chunk_rows)
+    fold = Fold(
+        "fingerprinting rows",
+        partial(block_digests, names),
+        finish=partial(combine_digests, selection),
+        block=block,
+    )
+    return run(Rows(executor, selection.columns(names)), fold)[0]
 
 
 def honest_rows(fingerprint: str, seed: str, rows: int, size: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..execution.fold import Blocks, Rows
+from ..execution.fold import Fold, Rows, run
 from ..execution.outputs import keeps_rows
 from ..kernels.cpu.inclusion import rescale, tally
 from ..kernels.gpu import tables as gpu
@@ -82,12 +82,10 @@ class _Sums(NamedTuple):
 
 
 def measure(descent: Descent, slices: Slices, snapshot: Snapshot, with_baseline: bool = False) -> Measurement:
-    fit, held_out, problem = descent.fit, descent.held_out, descent.fit.problem
+    fit, unseen, problem = descent.fit, descent.held_out, descent.fit.problem
     rates, keep = problem.rates if with_baseline else None, keeps_rows(problem.rows.sources)
-    request = _Request(
-        slices, held_out.cells, snapshot.iterate, problem.size, problem.population, rates, keep
-    )
-    sums = problem.rows.fold("solver pass", _scan, request, gpu=True)
+    request = _Request(slices, unseen.cells, snapshot.iterate, problem.size, problem.population, rates, keep)
+    (sums,) = run(problem.rows, _measuring("solver pass", request))
     rescaling = Rescaling(problem, sums.tallied)
     # Rescaling moves about a thousandth of the mass, and the subsample tells where closely enough.
     moved = (
@@ -107,8 +105,8 @@ def measure(descent: Descent, slices: Slices, snapshot: Snapshot, with_baseline:
         Estimate(fitted, held_out, sums.tallied[0]),
         rescaling,
         objective=slices.edges.distance(fitted + fit.placed.histogram(moved)) + float(sums.leaf_cost[0]),
-        held_out=held_out.cells.edges.distance(held_out + held_out.placed.histogram(moved)),
-        baseline=held_out.cells.edges.distance(baseline),
+        held_out=unseen.cells.edges.distance(held_out + unseen.placed.histogram(moved)),
+        baseline=unseen.cells.edges.distance(baseline),
     )
 
 
@@ -121,9 +119,8 @@ def estimate(
     request = _Request(
         slices, descent.held_out.cells, snapshot.iterate, problem.size, problem.population, weights=weights
     )
-    sums = Rows(problem.executor.local(), MemorySource(x), MemorySource(groups)).fold(
-        "check the fit", _scan, request, gpu=True
-    )
+    rows = Rows(problem.executor.local(), MemorySource(x), MemorySource(groups))
+    (sums,) = run(rows, _measuring("check the fit", request))
     return Estimate(sums.histograms[0], sums.histograms[1], weights * sums.tallied[0])
 
 
@@ -134,24 +131,30 @@ def _probabilities(slices: Slices, iterate: Iterate, x: Any, groups: np.ndarray)
     return iterate.probabilities(placed, as_groups(groups))
 
 
-def _scan(request: _Request, blocks: Blocks) -> _Sums:
+def _measuring(name: str, request: _Request) -> Fold:
+    return Fold(name, partial(_measure, request), zeros=partial(_zeros, request), gpu=True)
+
+
+def _zeros(request: _Request) -> _Sums:
     histograms = tuple(
         slices.edges.zeros() for slices in (request.slices, request.held_out, request.held_out)
     )
-    sums = _Sums(histograms, np.zeros(1), np.zeros((2, len(request.iterate.offsets))), [])
-    for _, x, groups in blocks:
-        on_device = isinstance(x, DeviceBlock)
-        groups = upload(groups, np.uint16) if on_device else as_groups(groups)
-        fitted, held_out = request.slices.place(x), request.held_out.place(x)
-        mass = (_include_on_gpu if on_device else _include)(request, fitted, groups, sums)
-        held_out.histogram(mass, into=histograms[1])
-        if request.baseline_rates is not None:
-            by_group = surplus(request.baseline_rates, request.size, request.population)
-            held_out.histogram(
-                (upload(by_group, np.float64) if on_device else by_group)[groups], into=histograms[2]
-            )
-        sums.leaf_cost[0] += fitted.leaf_cost(mass)
-    return sums
+    return _Sums(histograms, np.zeros(1), np.zeros((2, len(request.iterate.offsets))), [])
+
+
+def _measure(request: _Request, sums: _Sums, start: int, x: Any, groups: np.ndarray) -> None:
+    on_device = isinstance(x, DeviceBlock)
+    groups = upload(groups, np.uint16) if on_device else as_groups(groups)
+    fitted = request.slices.place(x)
+    held_out = request.held_out.place(x)
+    mass = (_include_on_gpu if on_device else _include)(request, fitted, groups, sums)
+    held_out.histogram(mass, into=sums.histograms[1])
+    if request.baseline_rates is not None:
+        by_group = surplus(request.baseline_rates, request.size, request.population)
+        held_out.histogram(
+            (upload(by_group, np.float64) if on_device else by_group)[groups], into=sums.histograms[2]
+        )
+    sums.leaf_cost[0] += fitted.leaf_cost(mass)
 
 
 def _include(request: _Request, fitted: Placement, groups: np.ndarray, sums: _Sums) -> np.ndarray:

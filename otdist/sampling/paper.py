@@ -9,7 +9,7 @@ from ..rows.source import MemorySource
 from ..slicing.cells import Placement
 from ..slicing.projections import Frame
 from .held_out import HeldOutSlices
-from .problem import Problem, Subsample
+from .problem import Problem, StratifiedSample
 from .result import Check, Solution
 
 SLICES = 10
@@ -22,7 +22,7 @@ _FEWEST_STEPS = 100
 
 def solve_as_published(
     problem: Problem,
-    subsample: Subsample,
+    subsample: StratifiedSample,
     held_out: HeldOutSlices,
     slices: Iterator[Placement],
     objective: Callable[[np.ndarray], float],

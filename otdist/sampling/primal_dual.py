@@ -12,7 +12,7 @@ from ..execution.executor import split_over_threads
 from ..kernels.cpu.cells import gather
 from ..kernels.cpu.inclusion import FIXED, meet_total, movement, primal_dual_step, probabilities
 from ..slicing.cells import Placement
-from .problem import Problem, Subsample
+from .problem import Problem, StratifiedSample
 
 # The first dual step takes the duals this far toward +-1.
 _DUAL_STEP = 0.1
@@ -46,7 +46,7 @@ class Iterate:
 class Fit:
     """The state of the solver on a subsample, which may be the whole table."""
 
-    def __init__(self, problem: Problem, subsample: Subsample, placed: Placement) -> None:
+    def __init__(self, problem: Problem, subsample: StratifiedSample, placed: Placement) -> None:
         self.problem, self.subsample, self.placed = problem, subsample, placed
         self.steps, self.age, self.potentials = 0, 0.0, placed.edges.zeros()
         self.mu = problem.rates[subsample.groups]

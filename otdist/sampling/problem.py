@@ -1,29 +1,32 @@
 """A checked sampling problem, and the rows of it that the driver holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
+from ..execution.budget import values_in_memory
 from ..execution.executor import Executor
-from ..execution.fold import Blocks, Rows
+from ..execution.fold import Fold, Rows, run
 from ..execution.outputs import kept_if_small
+from ..execution.subsample import Chooser, at_rates, subsampling
 from ..kernels.cpu.picking import keep_at_rates
+from ..points.cloud import thinned
 from ..points.conversion import as_array, as_column, as_floats, as_points, require_finite
 from ..randomness import row_key
 from ..rows.source import Source
 
 MAX_GROUPS = 4096
-HELD_VALUES = 2**24
-"""The most feature values that a subsample brings to the driver, unless it would then be too small to use."""
 _WHOLE_TABLE_ROWS = 2**16
 _FEWEST_A_GROUP = 64
 _WIDENING = 8
+_TYPICAL_ROWS = 4096
 
 
 @dataclass(frozen=True)
-class Subsample:
+class StratifiedSample:
     """Rows in memory, sorted by group, that stand for the whole table."""
 
     x: np.ndarray
@@ -44,7 +47,12 @@ class Problem:
         self.executor, self.x = executor, as_points(x)
         self.groups = as_column(groups, len(self.x), "groups")
         self.quotas = _checked_quotas(quotas)
-        self.counts = Rows(executor, self.groups).fold("count groups", _count, len(self.quotas))
+        counts = self.groups.value_counts
+        if counts is None:
+            (counts,) = run(
+                Rows(executor, self.groups), Fold("count groups", partial(_count, len(self.quotas)))
+            )
+        self.counts: np.ndarray = counts
         self.size, self.population = int(self.quotas.sum()), len(self.x)
         for group in np.flatnonzero(self.quotas > self.counts)[:1]:
             fits = np.min(self.counts[self.quotas > 0] / self.quotas[self.quotas > 0])
@@ -54,6 +62,8 @@ class Problem:
             )
         self.rate = self.size / self.population
         self.rows = Rows(executor, self.x, self.groups)
+        self.typical_rows = np.empty((0, self.x.width))
+        """A few of the last subsample, which are enough to lay out cells."""
 
     @property
     def rates(self) -> np.ndarray:
@@ -66,38 +76,44 @@ class Problem:
     def surplus(self, mu: np.ndarray) -> np.ndarray:
         return surplus(mu, self.size, self.population)
 
-    def subsample(self, seed: int, with_wider: bool = False) -> Subsample:
+    def subsample(self, seed: int, with_wider: bool = False) -> StratifiedSample:
         """A small table whole, or else a stratified sample in which rare groups are well represented."""
         size = int(np.clip(self.population // 64, 2**15, 2**17))
-        size = max(2**13, min(size, HELD_VALUES // self.x.width))
+        size = max(2**13, min(size, values_in_memory() // self.x.width))
         if self.population <= min(_WHOLE_TABLE_ROWS, 2 * size):
             return self.subsample_of(self.counts, seed)
         # A wider sample must be several times the first to correct it, and a small part of the table to save time.
-        widening = min(_WIDENING, HELD_VALUES / (size * self.x.width))
+        widening = min(_WIDENING, values_in_memory() / (size * self.x.width))
         worthwhile = with_wider and widening >= 4 and self.population >= 3 * widening * size
         wanted = size * (self.counts / self.population + self.quotas / self.size) / 2
         return self.subsample_of(wanted, seed, widening if worthwhile else 1)
 
-    def subsample_of(self, wanted: np.ndarray, seed: int, widening: float = 1) -> Subsample:
-        """About `wanted` rows of each group, in a pass that also checks that every value is finite."""
+    def subsample_of(self, wanted: np.ndarray, seed: int, widening: float = 1) -> StratifiedSample:
+        (subsample,) = run(self.rows, self.subsampling(wanted, seed, widening))
+        self.typical_rows = thinned(subsample.x, _TYPICAL_ROWS)
+        return subsample
+
+    def subsampling(self, wanted: np.ndarray, seed: int, widening: float = 1) -> Fold:
+        """The fold that keeps about `wanted` rows of each group, and checks that every value is finite."""
         rates = widening * np.maximum(wanted, _FEWEST_A_GROUP) / np.maximum(self.counts, 1)
-        pieces = self.rows.fold(
-            "subsample", _pick, (row_key(seed, "subsample"), rates, self.x.names), gpu=True
-        )
-        x, groups, rows = (np.concatenate(field) for field in zip(*pieces, strict=True))
-        wider = (x, groups) if widening > 1 else None
-        if wider:
-            kept = keep_at_rates(row_key(seed, "narrower"), 0, groups, np.maximum(rates, 1) / widening)
-            x, groups, rows = x[kept], groups[kept], rows[kept]
-        order = np.argsort(groups, kind="stable")
-        subsample = np.bincount(groups, minlength=len(self.counts))
-        members = [
-            slice(stop - count, stop) for stop, count in zip(np.cumsum(subsample), subsample, strict=True)
-        ]
-        weights = np.repeat(self.counts / np.maximum(subsample, 1), subsample)
-        return Subsample(
-            np.ascontiguousarray(as_floats(x[order])), groups[order], rows[order], weights, members, wider
-        )
+        choose = partial(_checking, self.x.names, at_rates(row_key(seed, "subsample"), rates))
+        fold = subsampling(choose, self.rows.sources, gpu=True)
+
+        def finish(pieces: list) -> StratifiedSample:
+            rows, _, (x, groups) = fold.finish(pieces)
+            groups = as_groups(groups)
+            wider = (x, groups) if widening > 1 else None
+            kept = np.arange(len(rows))
+            if wider:
+                kept = keep_at_rates(row_key(seed, "narrower"), 0, groups, np.maximum(rates, 1) / widening)
+            kept = kept[np.argsort(groups[kept], kind="stable")]
+            sizes = np.bincount(groups[kept], minlength=len(self.counts))
+            members = [slice(stop - count, stop) for stop, count in zip(np.cumsum(sizes), sizes, strict=True)]
+            weights = np.repeat(self.counts / np.maximum(sizes, 1), sizes)
+            points = np.ascontiguousarray(as_floats(x[kept]))
+            return StratifiedSample(points, groups[kept], rows[kept], weights, members, wider)
+
+        return replace(fold, finish=finish)
 
 
 def surplus(mu: np.ndarray, size: int, population: int) -> np.ndarray:
@@ -131,28 +147,21 @@ def _checked_quotas(given: Any) -> np.ndarray:
     return quotas.astype(np.int64)
 
 
-def _count(group_count: int, blocks: Blocks) -> np.ndarray:
-    counts = np.zeros(group_count, np.int64)
-    for start, groups in blocks:
-        valid = (groups >= 0) & (groups < group_count)
-        if groups.dtype.kind == "f":
-            valid &= groups == np.floor(groups)
-        if not valid.all():
-            row = np.argmin(valid)
-            raise InputError(
-                f"groups must be whole numbers from 0 to {group_count - 1}, one for each quota, "
-                f"but row {start + row} has {groups[row]}"
-            )
-        counts += np.bincount(groups.astype(np.intp, copy=False), minlength=group_count)
-    return counts
+def _count(group_count: int, start: int, groups: np.ndarray) -> np.ndarray:
+    valid = (groups >= 0) & (groups < group_count)
+    if groups.dtype.kind == "f":
+        valid &= groups == np.floor(groups)
+    if not valid.all():
+        row = np.argmin(valid)
+        raise InputError(
+            f"groups must be whole numbers from 0 to {group_count - 1}, one for each quota, "
+            f"but row {start + row} has {groups[row]}"
+        )
+    return np.bincount(groups.astype(np.intp, copy=False), minlength=group_count)
 
 
-def _pick(state: tuple, blocks: Blocks) -> list[tuple[np.ndarray, ...]]:
-    key, rates, names = state
-    pieces = []
-    for start, x, groups in blocks:
-        require_finite(x, start, "x", names)
-        groups = as_groups(groups)
-        kept = keep_at_rates(key, start, groups, rates)
-        pieces.append((x[kept], groups[kept], start + kept))
-    return [tuple(np.concatenate(field) for field in zip(*pieces, strict=True))]
+def _checking(
+    names: tuple[str, ...] | None, choose: Chooser, start: int, x: Any, groups: np.ndarray
+) -> tuple:
+    require_finite(x, start, "x", names)
+    return choose(start, x, groups)

@@ -54,7 +54,7 @@ def narrowed_gap(counts: np.ndarray, size: int, share: float) -> np.ndarray | No
 
 def _labelled(counts: np.ndarray, criterion: str) -> np.ndarray:
     if counts.ndim != 3:
-        raise InputError(f"{criterion} needs the true label: name its column with --label")
+        raise InputError(f"{criterion} needs the true label: name its column with `label`")
     return counts
 
 
@@ -62,7 +62,7 @@ def _rate(counts: np.ndarray, rate: float | None) -> float:
     if rate is None:
         return float(counts[:, 1].sum() / max(1, counts.sum()))
     if not 0 <= rate <= 1:
-        raise InputError(f"--rate must be from 0 to 1, not {rate}")
+        raise InputError(f"`rate` must be from 0 to 1, not {rate}")
     return rate
 
 
@@ -78,7 +78,7 @@ def _by_label(
 def _quotas(counts: np.ndarray, rates: np.ndarray, size: int, strata: Sequence[str]) -> np.ndarray:
     """Quotas by [stratum, outcome] that keep each stratum's share and give it its rate."""
     if size < 1:
-        raise InputError(f"--size must be at least 1, not {size}")
+        raise InputError(f"`size` must be at least 1, not {size}")
     shares = counts.sum(axis=1, keepdims=True) / counts.sum() * np.column_stack([1 - rates, rates])
     _check_possible(counts, shares, size, strata)
     return _rounded(size * shares, counts, rates, size)
@@ -95,14 +95,14 @@ def _check_possible(counts: np.ndarray, shares: np.ndarray, size: int, strata: S
         return
     if largest == rows:
         raise InputError(
-            f"--size {size:,} is more rows than there are. The largest size that works is {rows:,}"
+            f"`size` {size:,} is more rows than there are. The largest size that works is {rows:,}"
         )
     needed = max(round(size * shares[stratum, outcome]), counts[stratum, outcome] + 1)
     remedy = f"The largest size that works is {largest:,}" if largest else "No size works"
     raise InputError(
         f"A sample of {size:,} needs {needed:,} {'positive' if outcome else 'negative'} outcomes from "
         f"{strata[stratum]}, which has {counts[stratum, outcome]:,}. {remedy}; "
-        "or change --rate, or leave the group out with --where"
+        "or change `rate`, or leave the group out with `where`"
     )
 
 

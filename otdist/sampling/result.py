@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..execution.fold import Rows, run
 from ..rows.row_array import RowArray
 from ..rows.source import Source
-from .draw import draw_rows
+from .draw import drawing
 from .problem import Problem
 
 
@@ -68,4 +69,6 @@ class SamplingResult:
         A spread draw takes its rows evenly over the feature space, so it lies nearer to the population than
         even an honest sample does. Otherwise the rows are taken in random order.
         """
-        return draw_rows(self._problem, self.inclusion.source, seed, spread)
+        problem = self._problem
+        rows = Rows(problem.executor.or_local(), *problem.rows.sources)
+        return run(rows, drawing(problem, self.inclusion.source, seed, spread))[0].positions

@@ -24,7 +24,7 @@ from .directions import block_size, choose_directions
 from .fine import RESOLUTION, FineCells
 from .line import Line, couple, line_distance
 from .result import BoundedFloat, Potentials, SlicedDistance
-from .sorting import SORTED_ROWS, Sorter, projected_task, sliced_task
+from .sorting import SORTED_ROWS, over_slices, prepared_for_sorting, projected_task, sliced_task
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -99,7 +99,9 @@ def projected_wasserstein(
     clouds, p = as_clouds(x, y, a, b), number("p", p, 1)
     executor = Executor(client, without_gpu(device, "projected_wasserstein"))
     _require_loadable("projected_wasserstein", *clouds)
-    measure = partial(_by_sorting, Sorter(executor, *clouds, for_plans=True), projected_task, p)
+    measure = partial(
+        _by_sorting, executor, prepared_for_sorting(executor, *clouds, for_plans=True), projected_task, p
+    )
     return _over_directions(measure, clouds[0].points.width, p, slices, directions, None, MAX_SLICES, seed)
 
 
@@ -124,11 +126,7 @@ def wasserstein_1d(
         Executor(client, device),
         number("p", p, 1),
     )
-    if (
-        sorts(executor, clouds, method)
-        and executor.device == "cpu"
-        and all(cloud.in_memory for cloud in clouds)
-    ):
+    if sorts(clouds, method) and executor.device == "cpu" and all(cloud.in_memory for cloud in clouds):
         return BoundedFloat(line_distance(_line(clouds[0]), _line(clouds[1]), p))
     (value,), (bound,) = _measure(executor, clouds, p, method)(np.ones((1, 1)))
     result = BoundedFloat(value)
@@ -160,13 +158,11 @@ def potentials_1d(x: Any, y: Any, a: Any = None, b: Any = None, *, p: float = 1)
     return Potentials(float(np.sum(costs * mass)), *(RowArray(MemorySource(each)) for each in potentials))
 
 
-def sorts(executor: Executor, clouds: tuple[Cloud, ...], method: str) -> bool:
+def sorts(clouds: tuple[Cloud, ...], method: str) -> bool:
     """Whether `method` comes to sorting, rather than to cells."""
     if one_of("method", method, ["auto", "exact", "cells"]) != "auto":
         return method == "exact"
-    here = executor.client is None and all(
-        cloud.in_memory or isinstance(cloud.points, CupySource) for cloud in clouds
-    )
+    here = all(cloud.in_memory or isinstance(cloud.points, CupySource) for cloud in clouds)
     return here or sum(map(len, clouds)) <= SORTED_ROWS
 
 
@@ -184,13 +180,14 @@ def _require_loadable(name: str, *clouds: Cloud) -> None:
 
 
 def _measure(executor: Executor, clouds: tuple[Cloud, Cloud], p: float, method: str) -> Measure:
-    if sorts(executor, clouds, method):
-        return partial(_by_sorting, Sorter(executor, *clouds), sliced_task, p)
+    if sorts(clouds, method):
+        return partial(_by_sorting, executor, prepared_for_sorting(executor, *clouds), sliced_task, p)
     return partial(_by_cells, executor, clouds, np.concatenate([cloud.glimpse(2048) for cloud in clouds]), p)
 
 
-def _by_sorting(sorter: Sorter, task: Callable, p: float, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.concatenate(list(sorter.map(task, axes, p))), np.zeros(len(axes))
+def _by_sorting(*arguments: Any) -> tuple[np.ndarray, np.ndarray]:
+    values = np.array(over_slices(*arguments))
+    return values, np.zeros(len(values))
 
 
 def _by_cells(

@@ -1,13 +1,15 @@
 """Histograms of projections, fine enough to stand for the rows, with a guaranteed bound on what they lose."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
-from ..kernels.cpu.cells import scatter
+from ..execution.fold import Fold
+from ..kernels.cpu.cells import add_sparse, scatter
 from ..kernels.cpu.fine import LEVELS, fine_cells
 from ..kernels.cpu.line import power_mean
 from ..kernels.gpu import placing, tables
@@ -63,6 +65,12 @@ class FineCells:
     def zeros(self, labels: int = 1) -> np.ndarray:
         """An empty histogram (slices + 1, labels, cells), which counts each label's rows apart."""
         return np.zeros((len(self.middles), labels, self.size))
+
+    def counting(self, name: str, step: Callable, labels: int = 1, **options: Any) -> Fold:
+        """The fold whose `step(histogram, start, *blocks)` counts rows into `zeros(labels)`."""
+        finish = partial(SparseHistogram.dense, shape=(len(self.middles), labels, self.size))
+        zeros = partial(self.zeros, labels)
+        return Fold(name, step, finish=finish, zeros=zeros, pack=SparseHistogram.of, gpu=True, **options)
 
     def cells(self, x: np.ndarray | DeviceBlock, labels: np.ndarray | None = None) -> Any:
         """(slices + 1, at least n): each row's label times `size`, plus its cell. They lie where `x` does."""
@@ -141,13 +149,22 @@ def _borders(resolution: int) -> np.ndarray:
     return np.concatenate([-outward[:0:-1], outward])
 
 
-def packed(histogram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+@dataclass(frozen=True, eq=False)
+class SparseHistogram:
     """The occupied places of a histogram and their mass: a small share of it, for sending or storing."""
-    places = np.flatnonzero(histogram).astype(np.uint32)
-    return places, histogram.ravel()[places]
 
+    places: np.ndarray
+    mass: np.ndarray
 
-def add_packed(histogram: np.ndarray, part: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    """In place."""
-    histogram.ravel()[part[0]] += part[1]
-    return histogram
+    @classmethod
+    def of(cls, histogram: np.ndarray) -> "SparseHistogram":
+        places = np.flatnonzero(histogram != 0)
+        return cls(places.astype(np.uint32), histogram.ravel()[places].astype(np.float64))
+
+    def __add__(self, other: "SparseHistogram") -> "SparseHistogram":
+        return SparseHistogram(*add_sparse(self.places, self.mass, other.places, other.mass))
+
+    def dense(self, shape: tuple[int, ...]) -> np.ndarray:
+        histogram = np.zeros(shape)
+        histogram.ravel()[self.places] = self.mass
+        return histogram

@@ -1,13 +1,14 @@
 """Exact slices: each task projects both clouds on a few directions, and sorts."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .. import progress
 from ..execution.devices import on_gpu
 from ..execution.executor import Executor
+from ..execution.fold import add, run_each
 from ..kernels.cpu.line import add_subgradient, distances_between, power_mean
 from ..points.cloud import Cloud, precision
 from ..rows.source import block_rows
@@ -30,7 +31,8 @@ def _projections(
         return frame.project(cloud[0], axes), cloud[1]
     size, z = block_rows(cloud.points), np.empty((len(axes), len(cloud)), axes.dtype)
     blocks = zip(range(0, len(cloud), size), cloud.points.blocks(0, len(cloud), size), strict=True)
-    for start, x, _ in cloud.label.checked(blocks):
+    for start, x in blocks:
+        cloud.label.check(x, start)
         z[:, start : start + len(x)] = frame.project(x, axes)
     return z, cloud.load_weights()
 
@@ -41,46 +43,54 @@ def _by_content(x: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, 
     return x[order], None if weights is None else weights[order]
 
 
-class Sorter:
-    """Spreads slices over tasks. Rows in memory go to each worker once; rows in a store are read by each task."""
+def prepared_for_sorting(
+    executor: Executor, *clouds: Cloud, for_plans: bool = False
+) -> tuple[list, Frame, type]:
+    """The clouds as tasks take them, their frame, and the precision to project in.
 
-    def __init__(self, executor: Executor, *clouds: Cloud, for_plans: bool = False) -> None:
-        """`for_plans` loads the rows, and sees to it that equal rows meet each other on every slice."""
-        self.executor, self.rows = executor, sum(map(len, clouds))
-        self.frame = Frame.around(np.concatenate([cloud.glimpse(256) for cloud in clouds]))
-        # One column is not rounded by projecting, so it should not be rounded by centring either.
-        self.dtype = np.float64 if for_plans or clouds[0].points.width == 1 else precision(*clouds)
-        self.clouds: list[Cloud | tuple[np.ndarray, np.ndarray | None]] = []
-        is_own_gpu = executor.client is None and executor.device == "cuda"
-        for cloud in clouds:
-            if for_plans:
-                self.clouds.append(_by_content(*cloud.load()))
-            elif any(source.on_driver for source in cloud.sources) and not is_own_gpu:
-                self.clouds.append(cloud.load())
-            else:
-                self.clouds.append(cloud)
+    Rows in memory go to each worker once; rows in a store are read by each task. `for_plans` loads the rows, and sees
+    to it that equal rows meet each other on every slice.
+    """
+    frame = Frame.around(np.concatenate([cloud.glimpse(256) for cloud in clouds]))
+    is_own_gpu = executor.client is None and executor.device == "cuda"
 
-    def map(
-        self, task: Callable, directions: np.ndarray, setting: Any, tasks: int | None = None
-    ) -> Iterator[Any]:
-        """Yield `task((clouds, frame, setting), axes)` for successive groups of directions.
+    def prepared(cloud: Cloud) -> Any:
+        if for_plans:
+            return _by_content(*cloud.load())
+        return cloud.load() if any(source.on_driver for source in cloud.sources) and not is_own_gpu else cloud
 
-        Each task reads every row, so there are as few as will keep the threads busy, or else `tasks` at least.
-        """
-        tasks = 1 if self.rows * len(directions) < _WORTH_TASKS else tasks or self.executor.threads
-        rounds = -(-len(directions) // (tasks * max(1, _TASK_VALUES // self.rows)))
-        if self.executor.device == "cuda":
-            # A task on a GPU bounds its own memory.
-            tasks, rounds = tasks if self.executor.client else 1, 1
-        parts = np.array_split(directions.astype(self.dtype), min(tasks * rounds, len(directions)))
-        groups = [(axes,) for axes in parts]
-        results = self.executor.map(
-            "sort slices", task, (self.clouds, self.frame, setting), groups, len(groups) == 1, gpu=True
-        )
-        with progress.stage("Sort slices", len(directions)) as advance:
-            for (axes,), result in zip(groups, results, strict=True):
-                advance(len(axes))
-                yield result
+    # One column is not rounded by projecting, so it should not be rounded by centring either.
+    dtype = np.float64 if for_plans or clouds[0].points.width == 1 else precision(*clouds)
+    return list(map(prepared, clouds)), frame, dtype
+
+
+def over_slices(
+    executor: Executor,
+    prepared: tuple[list, Frame, type],
+    task: Callable,
+    setting: Any,
+    directions: np.ndarray,
+    tasks: int | None = None,
+) -> Any:
+    """The sum of `task((clouds, frame, setting), axes)` over groups of directions.
+
+    Each task reads every row, so there are as few as will keep the threads busy, or else `tasks` at least.
+    """
+    clouds, frame, dtype = prepared
+    rows = sum(len(cloud if isinstance(cloud, Cloud) else cloud[0]) for cloud in clouds)
+    if rows > SORTED_ROWS and not any(isinstance(cloud, Cloud) for cloud in clouds):
+        # They fit this process, but a slice of them need not fit a worker.
+        executor = executor.local()
+    tasks = 1 if rows * len(directions) < _WORTH_TASKS else tasks or executor.threads
+    rounds = -(-len(directions) // (tasks * max(1, _TASK_VALUES // rows)))
+    if executor.device == "cuda":
+        # A task on a GPU bounds its own memory.
+        tasks = tasks if executor.client else 1
+        rounds = 1
+    groups: list[np.ndarray] = np.array_split(directions.astype(dtype), min(tasks * rounds, len(directions)))
+    return run_each(
+        executor, "sort slices", partial(task, (clouds, frame, setting)), groups, merge=add, gpu=True
+    )
 
 
 def _lines(

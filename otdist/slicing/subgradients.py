@@ -1,7 +1,7 @@
 """Sliced and tree-sliced W1 between two weightings of one table, with subgradients."""
 
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from ..arguments import whole
 from ..execution.devices import without_gpu
 from ..execution.executor import Executor
-from ..execution.fold import Blocks, Rows, add
+from ..execution.fold import Fold, Rows, run
 from ..execution.outputs import check_output, deliver, kept_if_small
 from ..files.location import PathOrUrl
 from ..points.cloud import Cloud, Label, as_cloud, checked_weights
@@ -22,7 +22,7 @@ from .directions import choose_directions
 from .distances import MAX_SLICES, sorts
 from .projections import Grid
 from .result import Subgradient
-from .sorting import Sorter, subgradient_task
+from .sorting import over_slices, prepared_for_sorting, subgradient_task
 from .tree_distances import grow_forest
 from .trees import TreeShape, from_linkage
 
@@ -55,7 +55,7 @@ def sliced_subgradient(
     check_output(out)
     first, second = _weightings(x, a, b)
     executor, width = Executor(client, device), first.points.width
-    exact = sorts(executor, (first,), method)
+    exact = sorts((first,), method)
     slices = whole("slices", slices, most=MAX_SLICES if exact else _MOST_BINNED_SLICES)
     axes = choose_directions(directions, 1 if width == 1 else slices, width, stream(seed, "sliced distance"))
     if not exact:
@@ -63,8 +63,8 @@ def sliced_subgradient(
             executor, first, second, Grid(_support(first, second).glimpse(4096), axes, _BINS), out
         )
     surplus = first.shares() - second.shares()
-    sorter = Sorter(executor, _support(first, second))
-    value, gradient = reduce(add, sorter.map(subgradient_task, axes, surplus, _TASKS))
+    prepared = prepared_for_sorting(executor, _support(first, second))
+    value, gradient = over_slices(executor, prepared, subgradient_task, surplus, axes, _TASKS)
     return Subgradient(value / len(axes), _delivered(MemorySource(gradient / len(axes)), executor, out), 0.0)
 
 
@@ -127,7 +127,9 @@ def _by_cells(
     ]
     surplus = DerivedSource(partial(_surplus, totals, len(first)), weights or [first.points])
     rows = Rows(executor, first.points, surplus)
-    histogram, leaf_cost, moved = rows.fold("count cells", _count, (slices, first.label), gpu=True)
+    step = partial(_count, slices, first.label)
+    ((histogram, sums),) = run(rows, Fold("count cells", step, zeros=partial(_zeros, slices), gpu=True))
+    leaf_cost, moved = sums.tolist()
     edges = slices.edges
     table = edges.potentials(np.where(edges.flows(histogram) >= 0, 1.0, -1.0))
     gradient = DerivedSource(partial(_gradient, slices, table), [first.points, surplus])
@@ -141,11 +143,11 @@ def _by_cells(
 
 def _total(executor: Executor, cloud: Cloud) -> float:
     assert cloud.weights is not None
-    return Rows(executor, cloud.weights).fold("add weights", _sum, cloud.roles[1])
+    return run(Rows(executor, cloud.weights), Fold("add weights", partial(_sum, cloud.roles[1])))[0]
 
 
-def _sum(role: str, blocks: Blocks) -> float:
-    return sum(float(checked_weights(weights, start, role).sum()) for start, weights in blocks)
+def _sum(role: str, start: int, weights: np.ndarray) -> float:
+    return float(checked_weights(weights, start, role).sum())
 
 
 def _surplus(totals: list[float | None], rows: int, *weights: np.ndarray) -> np.ndarray:
@@ -156,16 +158,17 @@ def _surplus(totals: list[float | None], rows: int, *weights: np.ndarray) -> np.
     return first - second + np.zeros(len(weights[0]))
 
 
-def _count(state: tuple[Slices, Label], blocks: Blocks) -> tuple[np.ndarray, float, float]:
-    slices, label = state
-    histogram, leaf_cost, moved = slices.edges.zeros(), 0.0, 0.0
-    for start, x, surplus in blocks:
-        label.check(x, start)
-        placed = slices.place(x)
-        placed.histogram(surplus, into=histogram)
-        leaf_cost += placed.leaf_cost(surplus)
-        moved += float(np.abs(surplus).sum())
-    return histogram, leaf_cost, moved
+def _zeros(slices: Slices) -> tuple[np.ndarray, np.ndarray]:
+    """The histogram; and the leaf edges' cost with the mass that moves."""
+    return slices.edges.zeros(), np.zeros(2)
+
+
+def _count(slices: Slices, label: Label, total: tuple, start: int, x: Any, surplus: np.ndarray) -> None:
+    histogram, sums = total
+    label.check(x, start)
+    placed = slices.place(x)
+    placed.histogram(surplus, into=histogram)
+    sums += placed.leaf_cost(surplus), np.abs(surplus).sum()
 
 
 def _gradient(slices: Slices, table: np.ndarray, x: np.ndarray, surplus: np.ndarray) -> np.ndarray:

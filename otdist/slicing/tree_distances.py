@@ -7,9 +7,11 @@ import numpy as np
 
 from ..execution.devices import without_gpu
 from ..execution.executor import Executor
-from ..points.cloud import Cloud, as_clouds
+from ..execution.subsample import at_rates
+from ..points.cloud import Cloud, as_clouds, subsample_of
+from ..points.conversion import as_floats
 from ..randomness import row_key, stream
-from .binning import histogram_of_shares, subsample
+from .binning import histogram_of_shares
 from .result import SlicedDistance
 from .trees import Forest, TreeShape, from_linkage
 
@@ -60,7 +62,8 @@ def tree_sliced_wasserstein(
 
 def grow_forest(executor: Executor, clouds: list[Cloud], shape: TreeShape, seed: int) -> Forest:
     rows, key = shape.most_rows(clouds[0].points.width) // len(clouds), row_key(seed, "tree rows")
-    samples = [subsample(executor, cloud, rows, key) for cloud in clouds]
+    found = [subsample_of(cloud, at_rates(key, rows / len(cloud)), executor).values for cloud in clouds]
+    samples = [as_floats(x[weights[0] > 0] if weights else x) for x, *weights in found]
     # Weight that lies on a few rows of a large table can escape the subsample.
     samples = [
         each if len(each) else cloud.glimpse(rows) for each, cloud in zip(samples, clouds, strict=True)

@@ -8,6 +8,7 @@ import numpy as np
 from ..arguments import one_of, whole
 from ..errors import InputError
 from ..execution.executor import Executor
+from ..execution.fold import run_each
 from ..kernels.cpu.routing import grow, route
 from ..kernels.gpu import placing as gpu
 from ..kernels.gpu.block import DeviceBlock
@@ -83,7 +84,9 @@ class Forest(Slices):
             )
             for _ in range(shape.trees)
         ]
-        self.trees = [Tree(*tree) for tree in Executor().map("grow trees", grow, x, plans)]
+        self.trees = [
+            Tree(*tree) for tree in run_each(Executor(), "grow trees", lambda plan: grow(x, *plan), plans)
+        ]
         # Cells count back from the root, which is last, so that each comes before its parent.
         size = max(len(tree.parents) for tree in self.trees)
         lengths, parents = np.zeros((shape.trees, size)), np.full((shape.trees, size), size - 1, np.uint32)

@@ -1,15 +1,20 @@
 """Each column's histogram or level counts, with bins that other tables can be counted into."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
+from ..execution.executor import Executor
+from ..execution.fold import Fold, Rows, run
 from ..kernels.cpu.encode import histogram
-from .profile import ColumnProfile
-from .table import Kind
+from .profile import ColumnProfile, Profile
+from .schema import Kind
+from .selection import Selection
 from .values import column_of, look_up, numbers, spelt
 
 _BARS = 20
@@ -81,3 +86,23 @@ def _edges(profile: ColumnProfile) -> np.ndarray:
     multiples = np.arange(math.floor(low / width), math.floor(high / width) + 2)
     # Dividing gives the float nearest to 0.3, where multiplying 0.1 by 3 does not.
     return multiples / np.round(1 / width) if width < 1 else multiples * width
+
+
+def binning(selection: Selection, profile: Profile, names: Sequence[str]) -> Fold:
+    """The fold that counts the named columns into bins that suit `profile`."""
+    empty = [empty_distribution(profile[name]) for name in names]
+
+    def finish(counts: tuple[np.ndarray, ...]) -> dict[str, Distribution]:
+        return {each.name: replace(each, counts=own) for each, own in zip(empty, counts, strict=True)}
+
+    return Fold("binning columns", partial(_bin, empty), finish=finish, reads=[selection.columns(names)])
+
+
+def distributions_of(
+    selection: Selection, profile: Profile, names: Sequence[str], executor: Executor
+) -> dict[str, Distribution]:
+    return run(Rows(executor, selection.columns(names)), binning(selection, profile, names))[0]
+
+
+def _bin(empty: list[Distribution], start: int, batch: pa.RecordBatch) -> tuple[np.ndarray, ...]:
+    return tuple(each.of(batch).counts for each in empty)

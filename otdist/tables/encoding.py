@@ -2,24 +2,24 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
-from ..rows.source import Source
+from ..rows.source import Source, block_rows
 from .features import Feature, OneHot, Scaled, fit_feature, why_unhelpful, why_unusable
 from .names import resolve
 from .profile import Profile
-from .selection import Selection, SelectionSource
+from .selection import Selection
 from .values import column_of, infinity_error
 
 FORMAT_VERSION = 1
 MAX_DIMENSIONS = 4096
-_PIECE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,12 @@ class Encoding:
     def names(self) -> tuple[str, ...]:
         """The dimensions' names, such as `age` and `race=Asian`."""
         return tuple(name for feature in self.features for name in feature.dimensions)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Each feature's dimensions."""
+        ends = np.cumsum([0, *(len(feature.dimensions) for feature in self.features)]).tolist()
+        return [slice(*pair) for pair in pairwise(ends)]
 
     @property
     def origins(self) -> tuple[str, ...]:
@@ -74,7 +80,7 @@ class Encoding:
 
     def encode(self, table: pa.Table | pa.RecordBatch) -> np.ndarray:
         """A small table as an (n, d) array."""
-        return _encoded(self, _arrays(self, table.select(_own_names(self, table.schema.names))), len(table))
+        return _encoded(self, _prepared(self, _own_names(self, table.schema.names), table))
 
 
 def choose_encoding(
@@ -85,22 +91,22 @@ def choose_encoding(
     always: Sequence[str] = (),
 ) -> Encoding:
     """Encode `features` (by default every useful column) and `always`, but not `exclude` or `never`."""
-    named = {resolve(name, profile, "--features") for name in features or ()}
-    excluded = {resolve(name, profile, "--exclude") for name in exclude}
-    barred = {resolve(name, profile, "--outcome") for name in never}
-    needed = {resolve(name, profile, "--sensitive") for name in always}
+    named = {resolve(name, profile, "`features`") for name in features or ()}
+    excluded = {resolve(name, profile, "`exclude`") for name in exclude}
+    barred = {resolve(name, profile, "`outcome`") for name in never}
+    needed = {resolve(name, profile, "`sensitive`") for name in always}
     if clash := sorted(barred & (named | needed)):
         raise InputError(f"Column {clash[0]!r} is the outcome, which is never a feature")
     if clash := sorted(needed & excluded):
-        raise InputError(f"--exclude: {clash[0]!r} is the sensitive column, which is always a feature")
-    reasons = dict.fromkeys(excluded, "named in --exclude") | dict.fromkeys(barred, "the outcome")
+        raise InputError(f"`exclude`: {clash[0]!r} is the sensitive column, which is always a feature")
+    reasons = dict.fromkeys(excluded, "named in `exclude`") | dict.fromkeys(barred, "the outcome")
     wanted = (named | needed) - excluded
     for name in sorted(wanted):
         if reason := why_unusable(profile[name]):
             raise InputError(f"Column {name!r} cannot be a feature: it is {reason}")
     optional = [name for name in profile if name not in wanted and name not in reasons]
     if features:
-        reasons |= dict.fromkeys(optional, "not named in --features")
+        reasons |= dict.fromkeys(optional, "not named in `features`")
     else:
         reasons |= _unfit(profile, optional, originals=sorted(barred | wanted))
     encoding = Encoding(
@@ -130,11 +136,11 @@ def _unfit(profile: Profile, names: Sequence[str], originals: Sequence[str]) -> 
 def _check_size(encoding: Encoding) -> None:
     if not encoding.features:
         reasons = "; ".join(f"{name}: {reason}" for name, reason in list(encoding.left_out.items())[:12])
-        raise InputError(f"No column is left to be a feature ({reasons}). Name some with --features")
+        raise InputError(f"No column is left to be a feature ({reasons}). Name some with `features`")
     if len(encoding.names) > MAX_DIMENSIONS:
         raise InputError(
             f"These columns make {len(encoding.names):,} dimensions, and the limit is {MAX_DIMENSIONS:,}. "
-            "Choose fewer with --features or --exclude"
+            "Choose fewer with `features` or `exclude`"
         )
 
 
@@ -144,38 +150,41 @@ def _own_names(encoding: Encoding, available: Sequence[str]) -> list[str]:
     return [resolve(name, available, flag) for name in encoding.columns]
 
 
-def _arrays(encoding: Encoding, table: pa.Table | pa.RecordBatch) -> list[pa.Array]:
-    pairs = zip(table.schema.names, encoding.features, strict=True)
-    return [column_of(table, name, feature.kind) for name, feature in pairs]
+def _prepared(encoding: Encoding, names: Sequence[str], table: pa.Table | pa.RecordBatch) -> list[np.ndarray]:
+    pairs = zip(names, encoding.features, strict=True)
+    return [feature.prepare(column_of(table, name, feature.kind)) for name, feature in pairs]
 
 
 def _encoded(
-    encoding: Encoding, arrays: Sequence[pa.Array], rows: int, origin: tuple[Selection, int] | None = None
+    encoding: Encoding, columns: Sequence[np.ndarray], row_number: Callable[[int], int] = int
 ) -> np.ndarray:
-    """`origin` is the selection and position that the rows start at, if they are not a table of their own."""
-    buffer = np.empty((len(encoding.names), rows), np.float32)
-    first = 0
-    for feature, array in zip(encoding.features, arrays, strict=True):
-        last = first + len(feature.dimensions)
-        if (row := feature.write(array, buffer[first:last])) >= 0:
-            raise infinity_error(feature.name, origin[0].table_rows([origin[1] + row])[0] if origin else row)
-        first = last
+    buffer = np.empty((len(encoding.names), len(columns[0])), np.float32)
+    for feature, values, lines in zip(encoding.features, columns, encoding.spans, strict=True):
+        if (place := feature.write(values, buffer[lines])) >= 0:
+            raise infinity_error(feature.name, row_number(place))
     return buffer.T
 
 
-class _Points(SelectionSource):
+class _Points(Source):
     def __init__(self, encoding: Encoding, selection: Selection) -> None:
-        super().__init__(selection, np.float32, len(encoding.names))
-        self.encoding, self.names = encoding, encoding.names
-        self.columns = _own_names(encoding, [column.name for column in selection.table.columns])
+        self.encoding = encoding
+        self.selection = selection
+        self.columns = _own_names(encoding, selection.table.names)
+        self.inputs = [selection.columns(self.columns)]
+        self.names = encoding.names
+        self.shape = selection.rows, len(encoding.names)
+        self.dtype = np.dtype(np.float32)
+        self.chunk_rows = selection.table.chunk_rows
 
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        # A power of two, so that pieces divide chunks, and the blocks that folds ask for need no joining.
-        size = 1 << ((_PIECE_BYTES // (4 * self.shape[1])).bit_length() - 1)
-        for batch in self.selection.batches(start, stop, self.columns):
-            for first in range(0, len(batch), size):
-                piece = batch.slice(first, size)
-                yield _encoded(
-                    self.encoding, _arrays(self.encoding, piece), len(piece), (self.selection, start)
-                )
-                start += len(piece)
+    def derive(self, start: int, *inputs: Iterator[pa.RecordBatch]) -> Iterator[np.ndarray]:
+        # Pieces end where the kernels' blocks do, so that most need neither slicing nor joining.
+        size = block_rows(self)
+        for batch in inputs[0]:
+            columns = _prepared(self.encoding, self.columns, batch)
+            for first, last in pairwise([0, *range(size - start % size, len(batch), size), len(batch)]):
+                piece = [values[first:last] for values in columns]
+                yield _encoded(self.encoding, piece, partial(self._row_number, start + first))
+            start += len(batch)
+
+    def _row_number(self, start: int, place: int) -> int:
+        return int(self.selection.table_rows([start + place])[0])

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import astuple, dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow as pa
 from ..errors import InputError
 from ..kernels.cpu.encode import one_hot, standardise
 from .profile import ColumnProfile
-from .table import Kind
+from .schema import Kind
 from .values import infinity_error, look_up, numbers
 
 MAX_ENCODED_LEVELS = 32
@@ -32,6 +33,7 @@ class Scaled:
     centre: float
     scale: float
     marks_missing: bool
+    reach: ClassVar[float] = REACH
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.centre) and 0 < self.scale < math.inf and 1 / self.scale < math.inf):
@@ -43,22 +45,20 @@ class Scaled:
     def dimensions(self) -> list[str]:
         return [self.name, f"{self.name}=(missing)"] if self.marks_missing else [self.name]
 
-    def write(self, array: pa.Array, out: np.ndarray) -> int:
-        """Fill one row of `out` for each dimension. Returns the place of the first infinity, or -1."""
-        values = numbers(array)
+    def prepare(self, array: pa.Array) -> np.ndarray:
+        return numbers(array)
+
+    def write(self, values: np.ndarray, out: np.ndarray) -> int:
+        """From prepared values, fill a row of `out` for each dimension. Returns the first infinity's place, or -1."""
         if self.marks_missing:
             np.isnan(values, out=out[1])
-        return standardise(values, self.centre, 1 / self.scale, REACH, out[0])
+        return standardise(values, self.centre, 1 / self.scale, self.reach, out[0])
 
 
 class Unscaled(Scaled):
     """A number in its own units, however far out it lies."""
 
-    def write(self, array: pa.Array, out: np.ndarray) -> int:
-        values = numbers(array)
-        if self.marks_missing:
-            np.isnan(values, out=out[1])
-        return standardise(values, self.centre, 1.0, _FLOAT32_REACH, out[0])
+    reach = _FLOAT32_REACH
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,13 @@ class OneHot:
         extra = ["(other)", "(missing)"] if self.marks_missing else ["(other)"]
         return [f"{self.name}={level}" for level in (*self.levels, *extra)]
 
-    def write(self, array: pa.Array, out: np.ndarray) -> int:
+    def prepare(self, array: pa.Array) -> np.ndarray:
+        """Each row's dimension."""
         other = len(self.levels)
-        one_hot(look_up(array, self.levels, [*range(other + 1), other + self.marks_missing]), out)
+        return look_up(array, self.levels, [*range(other + 1), other + self.marks_missing])
+
+    def write(self, values: np.ndarray, out: np.ndarray) -> int:
+        one_hot(values, out)
         return -1
 
 

@@ -4,7 +4,7 @@ A store's own fingerprint will not do for a commitment: it is XXH3, whose collis
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -22,16 +22,14 @@ _EXACT_IN_A_FLOAT = 2**53
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
-def block_digests(selection: Selection, start: int, stop: int) -> bytes:
-    """The digests of the blocks from position `start`, a multiple of BLOCK_ROWS, to `stop`."""
-    names = [column.name for column in selection.table.columns]
-    rows = pa.Table.from_batches(selection.batches(start, stop, names))
+def block_digests(names: Sequence[str], start: int, rows: pa.RecordBatch) -> list[bytes]:
+    """The digests of the blocks from position `start`, which is a multiple of BLOCK_ROWS."""
     digests = [hashlib.sha256() for _ in range(0, len(rows), BLOCK_ROWS)]
-    for column in rows.columns:
-        cells = cell_bytes(column.combine_chunks())
+    for name in names:
+        cells = cell_bytes(rows[name])
         for block, digest in enumerate(digests):
             digest.update(_end_to_end(cells.slice(block * BLOCK_ROWS, BLOCK_ROWS)))
-    return b"".join(digest.digest() for digest in digests)
+    return [b"".join(digest.digest() for digest in digests)]
 
 
 def combine_digests(selection: Selection, digests: Iterable[bytes]) -> str:

@@ -2,18 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
+from ..execution.executor import Executor
+from ..execution.fold import Fold, Rows, run
 from ..rows.source import Source
 from .names import listed, resolve, simplified
 from .profile import FEW_VALUES, ColumnProfile, Profile
-from .selection import Selection, SelectionSource
-from .table import Kind
+from .schema import Kind
+from .selection import Selection
 from .values import column_of, look_up, spelt
 
 MAX_GROUPS = 64
@@ -116,18 +118,18 @@ class Cells:
         """The rows in each cell, in an array of `shape`."""
         return np.bincount(self.of(table), minlength=math.prod(self.shape)).reshape(self.shape)
 
-    def source(self, selection: Selection) -> Source:
-        """The cell of every row in the selection."""
-        return _CellNumbers(self, selection)
+    def source(self, selection: Selection, counts: np.ndarray | None = None) -> Source:
+        """The cell of every row in the selection. Its `counts`, where they are known, save a solver a pass."""
+        source = selection.derived(self.of, self.columns, np.int32)
+        source.value_counts = None if counts is None else counts.ravel()
+        return source
 
+    def counts(self, selection: Selection, executor: Executor) -> np.ndarray:
+        """`count` of all the selection's rows."""
+        return run(Rows(executor, selection.columns(self.columns)), Fold("counting cells", self._count))[0]
 
-class _CellNumbers(SelectionSource):
-    def __init__(self, cells: Cells, selection: Selection) -> None:
-        super().__init__(selection, np.int32)
-        self.cells = cells
-
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        return map(self.cells.of, self.selection.batches(start, stop, self.cells.columns))
+    def _count(self, start: int, batch: pa.RecordBatch) -> np.ndarray:
+        return self.count(batch)
 
 
 def _combinations(parts: Sequence[Classes]) -> tuple[str, ...]:
@@ -149,19 +151,19 @@ def choose_cells(
         return profile[resolve(name, profile, flag)]
 
     if not sensitive:
-        raise InputError("--sensitive: name at least one column")
+        raise InputError("`sensitive`: name at least one column")
     if label_positive and label is None:
-        raise InputError("--label-positive needs --label")
+        raise InputError("`label_positive` needs `label`")
     cells = Cells(
-        tuple(_groups(column(name, "--sensitive")) for name in sensitive),
-        _binary(column(outcome, "--outcome"), positive, "--positive"),
-        None if label is None else _binary(column(label, "--label"), label_positive, "--label-positive"),
+        tuple(_groups(column(name, "`sensitive`")) for name in sensitive),
+        _binary(column(outcome, "`outcome`"), positive, "`positive`"),
+        None if label is None else _binary(column(label, "`label`"), label_positive, "`label_positive`"),
     )
     if repeated := [name for name in cells.columns if cells.columns.count(name) > 1]:
-        raise InputError(f"Column {repeated[0]!r} is named twice among --sensitive, --outcome and --label")
+        raise InputError(f"Column {repeated[0]!r} is named twice among `sensitive`, `outcome` and `label`")
     if cells.shape[0] > MAX_GROUPS:
         sizes = " x ".join(f"{part.size} values of {part.name!r}" for part in cells.sensitive)
-        raise InputError(f"--sensitive: {sizes} make {cells.shape[0]:,} groups; the limit is {MAX_GROUPS}")
+        raise InputError(f"`sensitive`: {sizes} make {cells.shape[0]:,} groups; the limit is {MAX_GROUPS}")
     return cells
 
 
@@ -174,7 +176,7 @@ def _counts(column: ColumnProfile) -> dict | None:
     if column.kind == "number" and max(-column.minimum, column.maximum) >= _LONGEST_CODE:
         raise InputError(
             f"Column {column.name!r} has numbers of over 15 digits, which are easily confused. "
-            "Read it as words, with --text"
+            "Read it as words, with `text`"
         )
     return column.counts
 
@@ -183,8 +185,8 @@ def _groups(column: ColumnProfile) -> Classes:
     counts = _counts(column)
     if counts is None or len(counts) > MAX_GROUPS:
         raise InputError(
-            f"--sensitive: column {column.name!r} has more than {MAX_GROUPS} distinct values, the limit on "
-            "groups. Use a column of bands or categories, or keep fewer values with --where"
+            f"`sensitive`: column {column.name!r} has more than {MAX_GROUPS} distinct values, the limit on "
+            "groups. Use a column of bands or categories, or keep fewer values with `where`"
         )
     return Classes(column.name, column.kind, tuple(counts), tuple(range(len(counts))))
 

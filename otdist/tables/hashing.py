@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from ..kernels.cpu.encode import one_hot
 from .encoding import Encoding
 from .features import MAX_ENCODED_LEVELS, OneHot
 from .profile import ColumnProfile, Profile
@@ -29,12 +28,11 @@ class Hashed(OneHot):
     def dimensions(self) -> list[str]:
         return [*(f"{self.name}=(group {k + 1})" for k in range(_GROUPS)), f"{self.name}=(missing)"]
 
-    def write(self, array: pa.Array, out: np.ndarray) -> int:
+    def prepare(self, array: pa.Array) -> np.ndarray:
         levels = pc.unique(array.dictionary if pa.types.is_dictionary(array.type) else array)
         texts = levels.drop_null().to_pylist()
         groups = [xxhash.xxh3_64_intdigest(text.encode()) % _GROUPS for text in texts]
-        one_hot(look_up(array, texts, [*groups, _GROUPS, _GROUPS]), out)
-        return -1
+        return look_up(array, texts, [*groups, _GROUPS, _GROUPS])
 
 
 def with_hashed(encoding: Encoding, names: list[str]) -> Encoding:

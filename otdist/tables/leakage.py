@@ -1,16 +1,20 @@
 """Find columns that alone nearly determine the outcome. Quotas on the outcome will show in them."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
+from ..execution.fold import Fold
+from ..execution.subsample import at_rates, subsampling
+from ..randomness import row_key
+from .groups import Classes
+from .selection import Selection
 from .values import kind_of, level_codes, numbers
 
 THRESHOLD = 0.9
 _ROWS_PER_OUTCOME = 4096
-_FEWEST_PROBES, _MOST_PROBES = 16, 256
 _BINS_PER_OUTCOME = 32
 _ROWS_PER_BIN = 10
 _FEWEST_ROWS = 20
@@ -23,25 +27,17 @@ class Leak:
     """Balanced accuracy of guessing the outcome from this column, on unseen rows: 0.5 is chance."""
 
 
-def probes(counts: np.ndarray) -> list[tuple[int, int, int]]:
-    """From rows by [chunk, outcome], what to read: (chunk, outcome, how many rows).
+def finding_leaks(selection: Selection, outcome: Classes, counts: np.ndarray, names: Sequence[str]) -> Fold:
+    """The fold that tries the named columns on a few thousand rows of each outcome, which have these `counts`."""
+    outcomes = selection.derived(outcome.of, [outcome.name], np.int32)
+    choose = at_rates(row_key(0, "leakage"), _ROWS_PER_OUTCOME / np.maximum(counts, 1))
+    fold = subsampling(choose, [selection.columns(names), outcomes])
 
-    Each outcome is probed at its own quantiles, which finds it however rare it is and however the rows lie.
-    """
-    plan = []
-    for outcome, by_chunk in enumerate(counts.T):
-        number = int(np.clip(_ROWS_PER_OUTCOME / by_chunk[by_chunk > 0].mean(), _FEWEST_PROBES, _MOST_PROBES))
-        chunks = np.searchsorted(by_chunk.cumsum(), (np.arange(number) + 0.5) / number * by_chunk.sum())
-        hits = Counter(chunks.tolist())
-        plan += [(chunk, outcome, hits[chunk] * _ROWS_PER_OUTCOME // number) for chunk in hits]
-    return plan
+    def finish(pieces: list) -> list[Leak]:
+        rows, classes = fold.finish(pieces).values
+        return find_leaks(pa.table(rows.select(list(names))), classes)
 
-
-def spread_rows(mask: np.ndarray, limit: int) -> np.ndarray:
-    """At most `limit` evenly spaced places where `mask` holds."""
-    places = np.flatnonzero(mask)
-    taken = min(limit, len(places))
-    return places[np.arange(taken) * len(places) // max(1, taken)]
+    return replace(fold, finish=finish)
 
 
 def find_leaks(rows: pa.Table, outcomes: np.ndarray) -> list[Leak]:

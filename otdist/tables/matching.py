@@ -1,13 +1,13 @@
 """Find a reference's columns, and their values, in another table."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from ..errors import InputError
 from .names import listed, resolve, simplified
-from .selection import Selection, SelectionSource
-from .table import Column, Kind
+from .schema import Column, Kind
 from .values import holds, look_up
 
 
@@ -20,7 +20,7 @@ def own_names(needed: Mapping[str, Kind], available: Sequence[str]) -> dict[str,
         raise InputError(
             f"The current table lacks the reference's {listed(lacking)}"
             + (f", and has {listed(spare)}" if spare else "")
-            + ". Rename the columns, or leave them out with --exclude"
+            + ". Rename the columns, or leave them out with `exclude`"
         )
     return {name: resolve(name, available, "The table does not match the reference") for name in wanted}
 
@@ -34,18 +34,9 @@ def check_kinds(needed: Mapping[str, Kind], columns: Sequence[Column]) -> None:
         if "empty" not in (kind := kinds[own[name]], wanted) and holds(kind) != holds(wanted)
     ]
     if clashes:
-        raise InputError(f"{'; '.join(clashes[:5])}. Read both alike (see --text and --na), or use --exclude")
+        raise InputError(f"{'; '.join(clashes[:5])}. Read both alike (see `text` and `na`), or use `exclude`")
 
 
-class Codes(SelectionSource):
-    """Each row's place among each column's known values, which are followed by "other" and "missing"."""
-
-    def __init__(self, selection: Selection, known: list[tuple[str, tuple]]) -> None:
-        super().__init__(selection, np.int32, len(known))
-        self.known = known
-
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        for batch in self.selection.batches(start, stop, list(dict(self.known))):
-            yield np.array(
-                [look_up(batch[name], values, range(len(values) + 2)) for name, values in self.known]
-            ).T
+def codes_in(name: str, known: tuple, batch: pa.RecordBatch) -> np.ndarray:
+    """Each row's place among a column's known values, which are followed by "other" and "missing"."""
+    return look_up(batch[name], known, range(len(known) + 2))

@@ -1,20 +1,27 @@
 """Statistics of columns: a step for each chunk, and a merge."""
 
+import base64
+import json
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
+from ..execution.fold import Fold
 from ..randomness import stream
-from .table import Column, Kind
-from .values import is_missing, level_codes, numbers
+from .schema import Column, Kind
+from .selection import ROW, Selection
+from .values import level_codes, numbers
 
 FEW_VALUES = 256
 SAMPLE_ROWS = 8192
+_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,15 +86,39 @@ def sample_positions(rows: int) -> np.ndarray:
     return np.sort(stream(0, "profile").choice(rows, min(rows, SAMPLE_ROWS), replace=False))
 
 
-def profile_chunk(column: Column, array: pa.Array, sampled: np.ndarray, rows: np.ndarray) -> ColumnProfile:
+def profiling(selection: Selection, names: Iterable[str]) -> Fold:
+    """The fold that gives the named columns' profiles, by name."""
+    wanted = set(names)
+    columns = [column for column in selection.table.columns if column.name in wanted]
+    step = partial(_profile_batch, columns, sample_positions(selection.rows))
+    reads = [selection.columns([ROW, *(column.name for column in columns)])]
+    return Fold("profiling columns", step, _merge_each, _by_name, reads)
+
+
+def _profile_batch(
+    columns: list[Column], positions: np.ndarray, start: int, batch: pa.RecordBatch
+) -> list[ColumnProfile]:
+    sampled = positions[slice(*np.searchsorted(positions, [start, start + len(batch)]))] - start
+    rows = batch[ROW].to_numpy()
+    return [_profile_array(column, batch[column.name], sampled, rows) for column in columns]
+
+
+def _merge_each(first: list[ColumnProfile], second: list[ColumnProfile]) -> list[ColumnProfile]:
+    return list(map(merge, first, second))
+
+
+def _by_name(profiles: list[ColumnProfile]) -> Profile:
+    return {column.name: column for column in profiles}
+
+
+def _profile_array(column: Column, array: pa.Array, sampled: np.ndarray, rows: np.ndarray) -> ColumnProfile:
     """Profile the values in the table's `rows`, keeping those at the places `sampled`."""
     if column.kind in ("number", "time"):
         return _profile_numbers(column, numbers(array).astype(np.float64, copy=False), sampled, rows)
-    missing = int(np.count_nonzero(is_missing(array)))
-    profile = ColumnProfile(column, len(array) - missing, missing)
+    profile = ColumnProfile(column, len(array) - array.null_count, array.null_count)
     if column.kind != "category":
         return profile
-    codes = level_codes(array).astype(np.intp)
+    codes = level_codes(array).astype(np.int16)
     counts = np.bincount(codes, minlength=len(column.levels) + 1)[:-1]
     return replace(profile, digest=xxhash.xxh3_128_digest(codes.data), level_counts=counts)
 
@@ -158,3 +189,31 @@ def _merge_values(first: Mapping[float, int] | None, second: Mapping[float, int]
         return None
     merged = Counter(first) + Counter(second)
     return merged if len(merged) <= FEW_VALUES else None
+
+
+def profile_to_bytes(profile: Profile) -> bytes:
+    """As JSON, whose floats come back exactly."""
+
+    def plain(column: ColumnProfile) -> dict[str, Any]:
+        return {name: value for name, value in vars(column).items() if name != "column"} | {
+            "digest": column.digest.hex(),
+            "level_counts": None if column.level_counts is None else column.level_counts.tolist(),
+            "value_counts": None if column.value_counts is None else list(column.value_counts.items()),
+            "sample": base64.b64encode(column.sample.astype("<f8").tobytes()).decode(),
+        }
+
+    return json.dumps({"version": _VERSION, "columns": list(map(plain, profile.values()))}).encode()
+
+
+def profile_from_bytes(data: bytes, columns: Sequence[Column]) -> Profile | None:
+    """None for one of another version, which a pass then replaces."""
+
+    def built(column: Column, entry: dict[str, Any]) -> ColumnProfile:
+        entry["digest"] = bytes.fromhex(entry["digest"])
+        entry["sample"] = np.frombuffer(base64.b64decode(entry["sample"]), "<f8")
+        for name, kind in ("level_counts", np.array), ("value_counts", dict):
+            entry[name] = None if entry[name] is None else kind(entry[name])
+        return ColumnProfile(column, **entry)
+
+    stored = json.loads(data)
+    return _by_name(list(map(built, columns, stored["columns"]))) if stored["version"] == _VERSION else None

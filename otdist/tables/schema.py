@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
-from .table import Column, Kind
 
 MAX_COLUMNS = 4096
 MAX_LEVELS = 4096
@@ -18,6 +18,24 @@ FEW_LEVELS = 32
 CHUNK_BYTES = 16 * 2**20
 
 _LOCAL_DATE = re.compile(r"(\d\d?[-/. ](\d\d?|\w{3,9})[-/. ]\d\d(\d\d)?|\d{4}/\d\d?/\d\d?)( .*)?")
+
+
+Kind = Literal["number", "category", "text", "time", "empty"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of a table.
+
+    A number reads as an Arrow integer, float or boolean; a category as an Arrow dictionary whose values are
+    `levels` in every chunk; text as strings; a time as a date or timestamp; an empty column as nulls.
+    Missing values are nulls (or NaN, in a float column).
+    """
+
+    name: str
+    kind: Kind
+    levels: tuple[str, ...] = ()
+    """A category's distinct values, sorted."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +99,7 @@ def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(result)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Words:
     """What has been seen of a column of strings: enough to tell a category from text."""
 
@@ -92,21 +110,29 @@ class Words:
 
     @classmethod
     def of(cls, strings: pa.Array, *, with_levels: bool = True) -> "Words":
+        """`strings` may be dictionary-encoded."""
+        count = len(strings) - strings.null_count
+        if pa.types.is_dictionary(strings.type):
+            uses = np.bincount(strings.indices.drop_null().to_numpy(), minlength=len(strings.dictionary))
+            size = int(uses @ pc.binary_length(strings.dictionary).to_numpy())
+            return cls(
+                cls.of(strings.dictionary.filter(uses > 0), with_levels=with_levels).levels, count, size
+            )
         sizes = pc.binary_length(strings)
-        words = cls(None, len(strings) - strings.null_count, pc.sum(sizes, min_count=0).as_py())
+        levels = None
         if with_levels and (pc.max(sizes).as_py() or 0) <= MAX_LEVEL_BYTES:
-            distinct = pc.unique(strings).drop_null()
-            if len(distinct) <= MAX_LEVELS:
-                words.levels = set(distinct.to_pylist())
-        return words
+            # The first rows settle it for free text, which saves hashing the rest.
+            for part in (strings[: 2 * MAX_LEVELS], strings):
+                if len(distinct := pc.unique(part).drop_null()) > MAX_LEVELS:
+                    break
+            else:
+                levels = set(distinct.to_pylist())
+        return cls(levels, count, pc.sum(sizes, min_count=0).as_py())
 
-    def add(self, other: "Words") -> None:
-        self.count += other.count
-        self.size += other.size
-        if self.levels is not None and other.levels is not None:
-            self.levels |= other.levels
-        if other.levels is None or len(self.levels or ()) > MAX_LEVELS:
-            self.levels = None
+    def __add__(self, other: "Words") -> "Words":
+        levels = None if self.levels is None or other.levels is None else self.levels | other.levels
+        is_few = levels is not None and len(levels) <= MAX_LEVELS
+        return Words(levels if is_few else None, self.count + other.count, self.size + other.size)
 
     def field(self, name: str) -> Field:
         if not self.count:

@@ -1,15 +1,22 @@
 """The rows of a table that a job works on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from ..rows.source import Source
+from ..errors import InputError
+from ..execution.executor import Executor
+from ..execution.fold import Rows
+from ..execution.outputs import collect
+from ..rows.source import Source, joined
 from .table import Table
 from .values import is_missing
 from .where import Condition
+
+ROW = "\0row"
+"""A column that every selection can give: each row's number in the table."""
 
 
 @dataclass(frozen=True)
@@ -61,89 +68,167 @@ class Selection:
     def rows(self) -> int:
         return int(self.offsets[-1])
 
-    def read(self, chunk: int, names: Sequence[str]) -> pa.RecordBatch:
-        """The named columns of one chunk's kept rows."""
-        if self._is_whole(chunk):
-            return self.table.read(chunk, names)
-        batch = self.table.read(chunk, list(dict.fromkeys([*names, *self.row_filter.names])))
-        return batch.select(list(names)).filter(self.row_filter.mask(batch))
+    def scan(self, chunks: Sequence[int], names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """The named columns of each chunk's kept rows."""
+        is_whole = list(map(self._is_whole, chunks))
+        needed = dict.fromkeys([*names, *(() if all(is_whole) else self.row_filter.names)])
+        stored = [name for name in needed if name != ROW]
+        batches = self.table.scan(chunks, stored) if stored else [pa.record_batch({})] * len(chunks)
+        for chunk, whole, batch in zip(chunks, is_whole, batches, strict=True):
+            if ROW in needed:
+                numbers = pa.array(np.arange(*self._extent(chunk)))
+                batch = pa.record_batch([*batch.columns, numbers], names=[*stored, ROW])
+            yield (
+                batch.select(list(names))
+                if whole
+                else batch.select(list(names)).filter(self.row_filter.mask(batch))
+            )
 
     def batches(self, start: int, stop: int, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """The named columns from position `start` to `stop`, a chunk at a time."""
-        for chunk, first, last in self.spans(start, stop):
-            yield self.read(chunk, names).slice(first, last - first)
+        low = np.searchsorted(self.offsets, start, "right") - 1
+        high = min(int(np.searchsorted(self.offsets, stop)), self.table.chunks)
+        chunks = (
+            (low + np.flatnonzero(np.diff(self.offsets[low : high + 1]))).tolist() if start < stop else []
+        )
+        for chunk, batch in zip(chunks, self.scan(chunks, names), strict=True):
+            offset = int(self.offsets[chunk])
+            yield batch[max(0, start - offset) : stop - offset]
 
-    def spans(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-        """Each chunk that holds positions from `start` to `stop`, with their range among its kept rows."""
-        stop = min(stop, self.rows)
-        while start < stop:
-            chunk = int(np.searchsorted(self.offsets, start, "right")) - 1
-            offset, end = int(self.offsets[chunk]), min(stop, int(self.offsets[chunk + 1]))
-            yield chunk, start - offset, end - offset
-            start = end
+    def columns(self, names: Iterable[str]) -> "Columns":
+        return Columns(self, names)
 
-    def kept_rows(self, chunk: int) -> np.ndarray:
-        """The row numbers of one chunk's kept rows."""
-        first = chunk * self.table.chunk_rows
-        if self._is_whole(chunk):
-            return first + np.arange(self.offsets[chunk + 1] - self.offsets[chunk])
-        return first + np.flatnonzero(self.row_filter.mask(self.table.read(chunk, self.row_filter.names)))
+    def derived(
+        self, function: Callable[[pa.RecordBatch], np.ndarray], names: Iterable[str], dtype: type, *width: int
+    ) -> Source:
+        """One entry for each kept row, from batches that have at least the named columns."""
+        return _FromColumns(self.columns(names), function, dtype, *width)
 
     def table_rows(self, positions: Sequence[int] | np.ndarray) -> np.ndarray:
-        """The row numbers at `positions`, which may come in any order."""
-        wanted = np.array(positions, np.int64)
-        if wanted.size and not 0 <= wanted.min() <= wanted.max() < self.rows:
-            raise IndexError(f"positions must lie from 0 to {self.rows - 1}")
-        if self.rows == self.table.rows:
+        """The row numbers at a few `positions`, which may come in any order."""
+        wanted, order = np.unique(np.array(positions, np.int64), return_inverse=True)
+        if not wanted.size:
             return wanted
-        order = np.argsort(wanted)
-        bounds = np.searchsorted(wanted[order], self.offsets)
-        for chunk in np.flatnonzero(np.diff(bounds)).tolist():
-            here = order[bounds[chunk] : bounds[chunk + 1]]
-            wanted[here] = self.kept_rows(chunk)[wanted[here] - self.offsets[chunk]]
-        return wanted
+        return joined(list(_Taken(self, wanted, [ROW]).pieces(0, len(wanted))))[ROW].to_numpy()[order]
 
-    def row_numbers(self) -> Source:
-        """The row number at every position."""
-        return _RowNumbers(self)
+    def _extent(self, chunk: int) -> tuple[int, int]:
+        return chunk * self.table.chunk_rows, min((chunk + 1) * self.table.chunk_rows, self.table.rows)
 
     def _is_whole(self, chunk: int) -> bool:
-        stored = min(self.table.chunk_rows, self.table.rows - chunk * self.table.chunk_rows)
-        return bool(self.offsets[chunk + 1] - self.offsets[chunk] == stored)
+        start, stop = self._extent(chunk)
+        return bool(self.offsets[chunk + 1] - self.offsets[chunk] == stop - start)
 
 
-class SelectionSource(Source):
-    """A source with one entry for each row of a selection."""
+class Columns(Source):
+    """A selection's rows as record batches. In a shared read they may have more columns than were asked for."""
 
-    def __init__(self, selection: Selection, dtype: type, *width: int) -> None:
-        self.selection, self.chunk_rows = selection, selection.table.chunk_rows
-        self.shape, self.dtype = (selection.rows, *width), np.dtype(dtype)
+    dtype = np.dtype("V")
+    names: tuple[str, ...]
+
+    def __init__(self, selection: Selection, names: Iterable[str]) -> None:
+        self.selection = selection
+        self.names = tuple(dict.fromkeys(names))
+        self.shape = selection.rows, len(self.names)
+        self.chunk_rows = selection.table.chunk_rows
+
+    def pieces(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+        return self.selection.batches(start, stop, self.names)
+
+    @property
+    def stored_rows(self) -> int:
+        return self.selection.table.rows
+
+    def cuts(self, length: int) -> np.ndarray:
+        return self.selection.offsets[self.selection.table.cuts(length // self.chunk_rows)]
+
+    def widened(self, other: Source) -> Source | None:
+        if type(self) is type(other) is Columns and other.selection is self.selection:
+            return Columns(self.selection, [*self.names, *other.names])
+        return None
 
 
-class _RowNumbers(SelectionSource):
-    def __init__(self, selection: Selection) -> None:
-        super().__init__(selection, np.int64)
+class _FromColumns(Source):
+    def __init__(self, columns: Columns, function: Callable, dtype: type, *width: int) -> None:
+        self.inputs = [columns]
+        self.function = function
+        self.shape = len(columns), *width
+        self.dtype = np.dtype(dtype)
+        self.chunk_rows = columns.chunk_rows
 
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        for chunk, first, last in self.selection.spans(start, stop):
-            yield self.selection.kept_rows(chunk)[first:last]
+    def derive(self, start: int, *inputs: Iterator[pa.RecordBatch]) -> Iterator[np.ndarray]:
+        return map(self.function, *inputs)
+
+
+class _Taken(Columns):
+    """The rows at some sorted positions. Chunks that have none of them are not read."""
+
+    def __init__(self, selection: Selection, positions: np.ndarray, names: Iterable[str]) -> None:
+        super().__init__(selection, names)
+        if positions[0] < 0 or positions[-1] >= selection.rows or (np.diff(positions) < 0).any():
+            raise InputError(f"Positions must be sorted, and from 0 to {selection.rows - 1:,}.")
+        self.positions = positions
+        self.shape = len(positions), len(self.names)
+
+    def pieces(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+        offsets = self.selection.offsets
+        positions = self.positions[start:stop]
+        chunks, firsts = np.unique(np.searchsorted(offsets, positions, "right") - 1, return_index=True)
+        batches = self.selection.scan(chunks.tolist(), self.names)
+        for chunk, batch, some in zip(chunks, batches, np.split(positions, firsts[1:]), strict=True):
+            yield batch.take(some - offsets[chunk])
+
+    def cuts(self, length: int) -> np.ndarray:
+        return np.searchsorted(self.positions, super().cuts(length))
+
+
+def take_rows(
+    selection: Selection, positions: np.ndarray, executor: Executor, names: Sequence[str] = ()
+) -> tuple[pa.Table, np.ndarray]:
+    """The original values of the rows at these sorted positions, and their row numbers."""
+    names = names or selection.table.names
+    taken = _Taken(selection, np.asarray(positions, np.int64), [*names, ROW])
+    return as_written(collect("collecting rows", Rows(executor, taken)), names)
+
+
+def load_rows(rows: Selection | Table) -> pa.Table:
+    """All the rows of a table that is known to be small."""
+    selection = rows if isinstance(rows, Selection) else Selection.whole(rows)
+    return take_rows(selection, np.arange(selection.rows), Executor())[0]
+
+
+def as_written(rows: pa.RecordBatch, names: Sequence[str]) -> tuple[pa.Table, np.ndarray]:
+    """The named columns of some rows, with categories as plain strings; and their row numbers."""
+    arrays = (rows[name] for name in names)
+    plain = [each.dictionary_decode() if pa.types.is_dictionary(each.type) else each for each in arrays]
+    return pa.table(plain, list(names)), rows[ROW].to_numpy()
 
 
 class InTableRows(Source):
-    """Values for a selection's rows, with NaN or -1 in the table's other rows."""
+    """Values for a selection's rows, with `absent` in the table's other rows: by default NaN, or -1."""
 
-    def __init__(self, values: Source, selection: Selection) -> None:
-        self.values, self.selection, self.chunk_rows = values, selection, selection.table.chunk_rows
-        self.shape, self.dtype = (selection.table.rows, *values.shape[1:]), values.dtype
+    def __init__(self, values: Source, selection: Selection, absent: float | None = None) -> None:
+        self.values = values
+        self.selection = selection
+        self.absent = absent if absent is not None else np.nan if values.dtype.kind == "f" else -1
+        self.chunk_rows = selection.table.chunk_rows
+        self.shape = selection.table.rows, *values.shape[1:]
+        self.dtype = values.dtype
         self.on_driver = values.on_driver
 
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        size, absent = self.chunk_rows, np.nan if self.dtype.kind == "f" else -1
-        for chunk in range(start // size, -(-stop // size)):
-            first, last = max(start, chunk * size), min(stop, (chunk + 1) * size)
-            kept, offset = self.selection.kept_rows(chunk), int(self.selection.offsets[chunk])
-            low, high = np.searchsorted(kept, [first, last]).tolist()
-            piece = np.full((last - first, *self.shape[1:]), absent, self.dtype)
-            if low < high:
-                piece[kept[low:high] - first] = self.values.read(offset + low, offset + high)
-            yield piece
+        chunks = range(start // self.chunk_rows, -(-stop // self.chunk_rows))
+        offsets = self.selection.offsets[chunks.start : chunks.stop + 1].tolist()
+        rest = self.values.pieces(offsets[0], offsets[-1]) if offsets[0] < offsets[-1] else iter(())
+        values = np.empty((0, *self.shape[1:]), self.dtype)
+        for chunk, batch in zip(chunks, self.selection.scan(chunks, [ROW]), strict=True):
+            first, last = self.selection._extent(chunk)
+            gathered = [values]
+            while sum(map(len, gathered)) < len(batch):
+                gathered.append(next(rest))
+            own, values = np.split(np.concatenate(gathered), [len(batch)])
+            piece = np.full((last - first, *self.shape[1:]), self.absent, self.dtype)
+            piece[batch[ROW].to_numpy() - first] = own
+            yield piece[max(0, start - first) : stop - first]
+
+    def cuts(self, length: int) -> np.ndarray:
+        return self.selection.table.cuts(length // self.chunk_rows) * self.chunk_rows

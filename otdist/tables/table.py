@@ -1,38 +1,38 @@
-"""What every table offers, whether it is a store or an array read in place."""
+"""What every table offers, whether it is a store, files read in place or a frame."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from .schema import Column, Field
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
-Kind = Literal["number", "category", "text", "time", "empty"]
-
-
-@dataclass(frozen=True)
-class Column:
-    """One column of a table.
-
-    A number reads as an Arrow integer, float or boolean; a category as an Arrow dictionary whose values are
-    `levels` in every chunk; text as strings; a time as a date or timestamp; an empty column as nulls.
-    Missing values are nulls (or NaN, in a float column).
-    """
-
-    name: str
-    kind: Kind
-    levels: tuple[str, ...] = ()
-    """A category's distinct values, sorted."""
+    from .profile import Profile
 
 
 class Table(ABC):
     """Named, typed columns cut into chunks of rows. Pickled to workers, like a `Source`."""
 
-    columns: tuple[Column, ...]
+    fields: tuple[Field, ...]
     rows: int
     chunk_rows: int
     """Rows in every chunk but the last; a power of two."""
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(field.column for field in self.fields)
+
+    @property
+    def names(self) -> list[str]:
+        return [field.name for field in self.fields]
+
+    @cached_property
+    def types(self) -> dict[str, pa.DataType]:
+        return {field.name: field.type for field in self.fields}
 
     @property
     def chunks(self) -> int:
@@ -44,5 +44,17 @@ class Table(ABC):
         """A digest that changes whenever a name or a value does."""
 
     @abstractmethod
-    def read(self, chunk: int, names: Sequence[str]) -> "pa.RecordBatch":
+    def read(self, chunk: int, names: Sequence[str]) -> pa.RecordBatch:
         """The named columns of one chunk, in the order asked for."""
+
+    def scan(self, chunks: Iterable[int], names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """`read` of each of these chunks, whose numbers rise."""
+        return (self.read(chunk, names) for chunk in chunks)
+
+    def cuts(self, length: int) -> np.ndarray:
+        """Chunks at which a scan can start without waste, about `length` chunks apart."""
+        return np.arange(0, self.chunks, length)
+
+    def stored_profile(self) -> "Profile | None":
+        """Of all the rows and columns, where that is known without a pass."""
+        return None

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from ..errors import InputError
 from ..kernels.cpu.encode import match
-from .table import Kind
+from .schema import Kind
 
 _HOLDS = {"number": "numbers", "category": "text", "text": "text", "time": "dates", "empty": "nothing"}
 
@@ -102,5 +102,5 @@ def spelt(value: str | float, kind: Kind) -> str:
 def infinity_error(name: str, row: int) -> InputError:
     return InputError(
         f"Column {name!r} is infinite in data row {row + 1:,}, so no distance to that row exists. "
-        "Leave the column out with --exclude, or such rows with --where"
+        "Leave the column out with `exclude`, or such rows with `where`"
     )

@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from ..errors import InputError
 from .names import resolve, simplified
-from .table import Column, Table
+from .schema import Column
+from .table import Table
 from .values import holds, microseconds
 
 MAX_LENGTH = 10_000
@@ -70,11 +71,11 @@ def parse(expressions: Sequence[str], table: Table, values_may_lack: bool = Fals
     terms = []
     for expression in expressions:
         if len(expression) > MAX_LENGTH:
-            raise InputError(f"--where: a condition has at most {MAX_LENGTH:,} characters")
+            raise InputError(f"`where`: a condition has at most {MAX_LENGTH:,} characters")
         try:
             terms.append(parser.test(ast.parse(_as_python(expression), mode="eval").body))
         except (SyntaxError, RecursionError, MemoryError) as error:
-            raise InputError(f"--where: cannot read {expression!r}; {_GRAMMAR}") from error
+            raise InputError(f"`where`: cannot read {expression!r}; {_GRAMMAR}") from error
     return Condition(tuple(parser.types), partial(_joined, "and_kleene", terms))
 
 
@@ -129,19 +130,19 @@ class _Parser:
             raise SyntaxError
         return self._compare(left, _COMPARISONS[type(op)], right)
 
-    def _column(self, node: ast.expr, flag: str = "--where") -> Column:
+    def _column(self, node: ast.expr, flag: str = "`where`") -> Column:
         if not isinstance(node, ast.Name):
             raise SyntaxError
         name = resolve(bytes.fromhex(node.id[1:]).decode(), self.columns, flag)
         if name not in self.types:
-            self.types[name] = self.table.read(0, [name]).schema.types[0]
+            self.types[name] = self.table.types[name]
         return self.columns[name]
 
     def _code(self, column: Column, value: str) -> float:
         if self.values_may_lack and simplified(value) not in map(simplified, column.levels):
             # Between its sorted neighbours, so that it equals no level and orders as it would have.
             return bisect(column.levels, value) - 0.5
-        return column.levels.index(resolve(value, column.levels, "--where", f"{column.name} value"))
+        return column.levels.index(resolve(value, column.levels, "`where`", f"{column.name} value"))
 
     def _compare(self, left: ast.expr, function: str, right: ast.expr) -> Term:
         if not isinstance(left, ast.Name):
@@ -151,17 +152,17 @@ class _Parser:
             )
         column = self._column(left)
         if column.kind == "empty":
-            raise InputError(f"--where: column {column.name!r} is empty, so no comparison with it can hold")
+            raise InputError(f"`where`: column {column.name!r} is empty, so no comparison with it can hold")
         if holds(column.kind) == "text" and function not in ("equal", "not_equal"):
             raise InputError(
-                f"--where: column {column.name!r} holds text, which has no order; use =, != or in"
+                f"`where`: column {column.name!r} holds text, which has no order; use =, != or in"
             )
         if not isinstance(right, ast.Name):
             return self._against_value(column, function, _literal(right))
-        other = self._column(right, "--where (text goes in quotes)")
+        other = self._column(right, "`where` (text goes in quotes)")
         if holds(other.kind) != holds(column.kind):
             raise InputError(
-                f"--where: {column.name!r} holds {holds(column.kind)} and {other.name!r} "
+                f"`where`: {column.name!r} holds {holds(column.kind)} and {other.name!r} "
                 f"{holds(other.kind)}, which cannot be compared"
             )
         mixed = column.kind == "number" and self.types[column.name] != self.types[other.name]
@@ -172,7 +173,7 @@ class _Parser:
         if isinstance(value, str) == (column.kind == "number"):
             advice = "without" if column.kind == "number" else "in"
             raise InputError(
-                f"--where: column {column.name!r} holds {holds(column.kind)}, which cannot be compared with "
+                f"`where`: column {column.name!r} holds {holds(column.kind)}, which cannot be compared with "
                 f"{value!r}; write {holds(column.kind)} {advice} quotes"
             )
         if column.kind == "category":
@@ -189,7 +190,7 @@ class _Parser:
 def _literal(node: ast.expr) -> str | float:
     match node:
         case ast.Constant(value=None):
-            raise InputError("--where: test for missing values with 'is null' or 'is not null'")
+            raise InputError("`where`: test for missing values with 'is null' or 'is not null'")
         case ast.Constant(value=str() | int() | float() as value):
             return value
         case ast.UnaryOp(op=ast.USub() | ast.UAdd(), operand=ast.Constant(value=int() | float() as number)):
@@ -215,11 +216,11 @@ def _moment(name: str, text: str, zone: str | None) -> pa.Scalar:
             array = pc.assume_timezone(array, zone)
     except ValueError as error:
         raise InputError(
-            f"--where: column {name!r} holds dates, and {text!r} is not one ({error}). "
+            f"`where`: column {name!r} holds dates, and {text!r} is not one ({error}). "
             "Write it as 2013-01-31 or 2013-01-31 14:30"
         ) from error
     if moment.tzinfo and not zone:
-        raise InputError(f"--where: column {name!r} has no time zone, so leave it out of {text!r}")
+        raise InputError(f"`where`: column {name!r} has no time zone, so leave it out of {text!r}")
     return microseconds(array)[0]
 
 

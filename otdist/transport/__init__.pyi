@@ -6,6 +6,5 @@ from .problem import MAX_COLUMNS as MAX_COLUMNS
 from .reductions import barycentres as barycentres
 from .result import MinibatchResult as MinibatchResult
 from .result import TransportResult as TransportResult
-from .sides import HELD_VALUES as HELD_VALUES
 from .sides import Side as Side
 from .simplex import network_simplex as network_simplex

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..arguments import one_of
 from ..errors import ConvergenceWarning, InputError
 from ..execution.devices import on_gpu, without_gpu
 from ..execution.executor import Executor
-from ..execution.fold import Blocks, Rows
+from ..execution.fold import Fold, Rows, run
 from ..kernels.cpu.dense import solve_each
 from ..kernels.gpu import dense as gpu
 from ..points.cloud import as_clouds
@@ -64,9 +65,8 @@ def sinkhorn_batch(
         *(_weights(each, count, role) for each, role in ((a, "a"), (b, "b"))),
         _epsilons(epsilon, count),
     ]
-    figures = Rows(executor, *sources, block=_PROBLEMS_A_BLOCK).fold(
-        "solve problems", _solve_clouds, (cost, settings), gpu=True
-    )
+    fold = Fold("solve problems", partial(_solve_clouds, cost, settings), gpu=True)
+    (figures,) = run(Rows(executor, *sources, block=_PROBLEMS_A_BLOCK), fold)
     return _finish(figures, sources, settings, lambda x, y, a, b: between_points(x, y, a, b, cost, executor))
 
 
@@ -100,9 +100,8 @@ def solve_batch(
             raise InputError(
                 f"{role} must have {size} weights a problem, as cost does, but has shape {given[role].shape}"
             )
-    figures = Rows(executor, *sources, block=256).fold(
-        "solve problems", _solve_histograms, (shared, settings)
-    )
+    fold = Fold("solve problems", partial(_solve_histograms, shared, settings))
+    (figures,) = run(Rows(executor, *sources, block=256), fold)
     sources.append(_epsilons(shared.epsilon, count))
     return _finish(figures, sources, settings, lambda a, b: from_matrix(shared.costs, a, b, executor))
 
@@ -210,35 +209,32 @@ def _checked(start: int, weights: np.ndarray, starts: np.ndarray, role: str) -> 
     return weights
 
 
-def _solve_clouds(state: tuple[str, Settings], blocks: Blocks) -> list[np.ndarray]:
-    (cost, settings), figures = state, []
-    for start, xs, ys, a, b, epsilons in blocks:
-        x, y = _joined(start, xs, a, cost, ("xs", "a")), _joined(start, ys, b, cost, ("ys", "b"))
-        if x.points.shape[1] != y.points.shape[1]:
-            raise InputError(
-                f"problem {start}: xs has {x.points.shape[1]} columns, but ys has {y.points.shape[1]}"
-            )
-        needs_double = on_gpu() or settings.tolerance < 10 * _PRECISIONS[0][1]
-        for dtype, rounding in _PRECISIONS[needs_double:]:
-            limits = (settings.tolerance - rounding, min(settings.max_iterations, _QUICK_STEPS), _MOST_PAIRS)
-            arguments: tuple = *x, *y, KINDS[cost], epsilons.copy(), (EPSILON_SHARE, *limits)
-            solved = gpu.solve_each(*arguments) if on_gpu() else solve_each(*arguments, np.empty(0, dtype))
-            solved[:, 2] += rounding
-            if np.isfinite(solved[:, 1]).all():
-                break
-        figures.append(solved)
-    return figures
-
-
-def _solve_histograms(state: tuple[SharedCost, Settings], blocks: Blocks) -> list[np.ndarray]:
-    (shared, settings), figures = state, []
-    for start, *histograms in blocks:
-        a, b = (
-            _checked(start, each.ravel(), np.arange(len(each) + 1) * each.shape[1], role).reshape(each.shape)
-            for each, role in zip(histograms, "ab", strict=True)
+def _solve_clouds(cost: str, settings: Settings, start: int, *blocks: np.ndarray) -> list[np.ndarray]:
+    xs, ys, a, b, epsilons = blocks
+    x, y = _joined(start, xs, a, cost, ("xs", "a")), _joined(start, ys, b, cost, ("ys", "b"))
+    if x.points.shape[1] != y.points.shape[1]:
+        raise InputError(
+            f"problem {start}: xs has {x.points.shape[1]} columns, but ys has {y.points.shape[1]}"
         )
-        figures.append(shared.solve(a, b, settings.tolerance, min(settings.max_iterations, _QUICK_STEPS)))
-    return figures
+    needs_double = on_gpu() or settings.tolerance < 10 * _PRECISIONS[0][1]
+    for dtype, rounding in _PRECISIONS[needs_double:]:
+        limits = (settings.tolerance - rounding, min(settings.max_iterations, _QUICK_STEPS), _MOST_PAIRS)
+        arguments: tuple = *x, *y, KINDS[cost], epsilons.copy(), (EPSILON_SHARE, *limits)
+        solved = gpu.solve_each(*arguments) if on_gpu() else solve_each(*arguments, np.empty(0, dtype))
+        solved[:, 2] += rounding
+        if np.isfinite(solved[:, 1]).all():
+            break
+    return [solved]
+
+
+def _solve_histograms(
+    shared: SharedCost, settings: Settings, start: int, *histograms: np.ndarray
+) -> list[np.ndarray]:
+    a, b = (
+        _checked(start, each.ravel(), np.arange(len(each) + 1) * each.shape[1], role).reshape(each.shape)
+        for each, role in zip(histograms, "ab", strict=True)
+    )
+    return [shared.solve(a, b, settings.tolerance, min(settings.max_iterations, _QUICK_STEPS))]
 
 
 def _finish(

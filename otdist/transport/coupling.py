@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..execution.executor import Executor
-from ..execution.fold import Blocks, Rows
+from ..execution.fold import Fold, Rows, run
 from ..execution.outputs import kept_if_small
 from ..rows.source import DerivedSource, MemorySource, Source
 from .geometry import MATRIX, Geometry
@@ -116,7 +116,7 @@ class Coupling:
             derived = DerivedSource(job.for_rows, rows.sources, reduction.width, block=blocks.rows)
             return kept_if_small(stage, derived, executor, rows.side.sources)
         scan = Rows(executor, *rows.sources, block=blocks.rows)
-        sums = scan.fold(stage, _Job.for_columns, job, reduction.merge)
+        (sums,) = run(scan, Fold(stage, job.for_columns, reduction.merge))
         return MemorySource(reduction.finish(sums, next(columns.parts(len(columns.side)))))
 
 
@@ -188,11 +188,8 @@ class _Job:
         )
         return self.reduction.finish(reduce(self.reduction.merge, partials), rows)
 
-    def for_columns(self, blocks: Blocks) -> np.ndarray:
-        parts = (self.layout.part(*each) for each in blocks)
-        return reduce(self.reduction.merge, map(self._into_columns, parts))
-
-    def _into_columns(self, rows: Part) -> np.ndarray:
+    def for_columns(self, start: int, *blocks: np.ndarray) -> np.ndarray:
+        rows = self.layout.part(start, *blocks)
         step = self.reduction.step
         return np.concatenate(
             [step(density.T * rows.shares, columns, rows) for density, columns in self.blocks.densities(rows)]

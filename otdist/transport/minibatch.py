@@ -7,8 +7,9 @@ import numpy as np
 from ..arguments import one_of, whole
 from ..errors import InputError
 from ..execution.executor import Executor
-from ..execution.fold import Blocks, Rows
-from ..points.cloud import Cloud, Label, as_clouds
+from ..execution.subsample import at_positions
+from ..points.cloud import Cloud, as_clouds, positions_by_weight, subsample_of
+from ..points.conversion import as_floats
 from ..randomness import stream
 from .batches import sinkhorn_batch
 from .geometry import KINDS
@@ -76,28 +77,6 @@ def sinkhorn_minibatch(
 
 
 def _draw(executor: Executor, cloud: Cloud, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Rows drawn independently: random marks along the running weight, and the rows on which they fall."""
-    rows = Rows(executor, *cloud.sources)
-    if cloud.weights is None:
-        before = np.append(np.arange(0, len(cloud), rows.block), len(cloud))
-    else:
-        before = np.cumsum([0.0, *rows.fold("add weights", _block_totals, cloud.label)])
-    marks = np.sort(rng.random(count)) * cloud.label.checked_total(before[-1])
-    return rng.permutation(
-        np.concatenate(rows.fold("draw batches", _marked, (cloud.label, marks, before, rows.block)))
-    )
-
-
-def _block_totals(label: Label, blocks: Blocks) -> list[float]:
-    return [float(np.sum(weights)) for _, _, weights in label.checked(blocks) if weights is not None]
-
-
-def _marked(state: tuple[Label, np.ndarray, np.ndarray, int], blocks: Blocks) -> list[np.ndarray]:
-    label, marks, before, size = state
-    pieces = []
-    for start, x, weights in label.checked(blocks):
-        low, high = before[start // size : start // size + 2]
-        here = marks[slice(*np.searchsorted(marks, [low, high]))] - low
-        running = np.arange(1, len(x) + 1) if weights is None else np.cumsum(weights)
-        pieces.append(x[np.searchsorted(running[:-1], here, "right")])
-    return pieces
+    """Rows drawn independently, by weight."""
+    positions = positions_by_weight(cloud, np.sort(rng.random(count)), executor)
+    return rng.permutation(as_floats(subsample_of(cloud, at_positions(positions), executor).values[0]))

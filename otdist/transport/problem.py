@@ -8,12 +8,12 @@ import numpy as np
 
 from ..arguments import one_of
 from ..errors import InputError
+from ..execution.budget import values_in_memory
 from ..execution.executor import Executor
 from ..kernels.cpu.softmin import moments
 from ..points.cloud import Cloud, Label, as_clouds, precision, thinned
 from ..points.conversion import as_column, as_points
 from ..rows.source import MemorySource
-from . import sides
 from .geometry import FORBIDDING, KINDS, MATRIX, Geometry, check_costs, prepared, typical_cost
 from .sides import Side, survey
 
@@ -132,7 +132,7 @@ def _inspect_costs(
 
 def _rows_to_hold(cloud: Cloud, columns: int) -> int:
     wanted = int(np.clip(len(cloud) // 64, 256 * columns, 1024 * columns))
-    return max(PROBE, min(max(wanted, 2**15), _MOST_HELD_ROWS, sides.HELD_VALUES // cloud.points.width))
+    return max(PROBE, min(max(wanted, 2**15), _MOST_HELD_ROWS, values_in_memory() // cloud.points.width))
 
 
 def _probe(side: Side) -> tuple[np.ndarray, np.ndarray]:

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from ..execution.budget import values_in_memory
 from ..execution.executor import Executor
-from ..execution.fold import Blocks, Rows
-from ..kernels.cpu.picking import keep_at_rates
+from ..execution.fold import Fold, Rows, run
+from ..execution.subsample import by_weight, subsampling
 from ..points.cloud import Cloud, checked_weights
 from ..points.conversion import as_floats
 from ..randomness import row_key
 from ..rows.source import MemorySource, Source
-
-HELD_VALUES = 2**24
 
 Inspect = Callable[[np.ndarray, np.ndarray, int], np.ndarray]
 """Checks a block, given its weights and the number of its first row, and returns some weighted sums."""
@@ -64,7 +64,7 @@ class Survey(NamedTuple):
 
 def survey(executor: Executor, cloud: Cloud, hold: int, inspect: Inspect) -> Survey:
     """One pass that inspects every row, adds up the weights and keeps about `hold` rows."""
-    small = len(cloud) * cloud.points.width <= HELD_VALUES
+    small = len(cloud) * cloud.points.width <= values_in_memory()
     if small:
         # A copy, so that the result stays true if the caller goes on to change the array.
         points, weights = as_floats(cloud.points.read()).copy(order="K"), cloud.load_weights()
@@ -73,24 +73,15 @@ def survey(executor: Executor, cloud: Cloud, hold: int, inspect: Inspect) -> Sur
     # A subsample that is not much smaller than the whole would save nothing.
     rate = 0.0 if small and len(cloud) < 4 * hold else hold / len(cloud)
     rows = Rows(executor.local() if small else executor, *cloud.sources)
-    total, sums, pieces = rows.fold(
-        "check rows", _scan, (inspect, cloud.roles[1], row_key(0, "warm start"), rate)
-    )
+    checking = Fold("check rows", partial(_inspect, inspect, cloud.roles[1]))
+    (total, sums), some = run(rows, checking, subsampling(by_weight(row_key(0, "warm start"), rate)))
     whole = sample = Side(cloud.points, cloud.weights, cloud.label.checked_total(total))
     if rate:
-        x, weights = (np.concatenate(field) for field in zip(*pieces, strict=True))
-        sample = Side.of(as_floats(x), weights)
+        x, *kept = some.values
+        sample = Side.of(as_floats(x), (kept[0] if kept else 1) / some.chances)
     return Survey(whole, sample, sums / total)
 
 
-def _scan(state: tuple[Inspect, str, np.uint64, float], blocks: Blocks) -> tuple:
-    inspect, role, key, rate = state
-    total, sums, pieces = 0.0, np.zeros(()), []
-    for start, x, *given in blocks:
-        weights = checked_weights(given[0], start, role) if given else np.ones(len(x))
-        total, sums = total + float(weights.sum()), sums + inspect(x, weights, start)
-        # Heavy rows are likelier to be kept, and then count for less, so a few of them cannot be missed.
-        chances = np.minimum(1, rate * (weights / weights.mean() if weights.any() else weights))
-        kept = keep_at_rates(key, start, np.arange(len(x)), chances)
-        pieces.append((x[kept], weights[kept] / chances[kept]))
-    return total, sums, pieces
+def _inspect(inspect: Inspect, role: str, start: int, x: np.ndarray, *given: np.ndarray) -> tuple:
+    weights = checked_weights(given[0], start, role) if given else np.ones(len(x))
+    return float(weights.sum()), inspect(x, weights, start)

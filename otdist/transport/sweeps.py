@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..execution.executor import Executor
-from ..execution.fold import Blocks, Rows
+from ..execution.fold import Fold, Rows, run
 from ..rows.source import Source
 from .geometry import MATRIX, Geometry, Target
 from .problem import COLUMN_BLOCK
@@ -101,19 +102,14 @@ class Sweeper:
         return Columns(geometry, self._ready[1], geometry.rate * g + np.log2(self.floored_shares(geometry)))
 
     def __call__(self, geometry: Geometry, g: np.ndarray) -> Sweep:
-        return self.rows.fold(
-            "sweep", _sweep, (self.against(geometry, g), self.side.total, self.keep_f), gpu=True
-        )
+        step = partial(_sweep, self.against(geometry, g), self.side.total, self.keep_f)
+        return run(self.rows, Fold("sweep", step, gpu=True))[0]
 
 
-def _sweep(state: tuple[Columns, float, bool], blocks: Blocks) -> Sweep:
-    columns, total, keep_f = state
-    rate, mass, mean_f, mean_logit, f = columns.geometry.rate, np.zeros(len(columns.logits)), 0.0, 0.0, []
-    for _, x, *weights in blocks:
-        shares = shares_of(len(x), weights, total)
-        log_sums, mean_logits = columns.share_out(x, shares, mass)
-        mean_f -= float(np.sum(shares * log_sums)) / rate
-        mean_logit += float(np.sum(shares * mean_logits))
-        if keep_f:
-            f.append(log_sums / -rate)
-    return Sweep(mass, mean_f, (float(np.sum(mass * columns.logits)) - mean_logit) / rate, f)
+def _sweep(columns: Columns, total: float, keep_f: bool, start: int, x: Any, *weights: np.ndarray) -> Sweep:
+    rate = columns.geometry.rate
+    mass = np.zeros(len(columns.logits))
+    shares = shares_of(len(x), list(weights), total)
+    log_sums, mean_logits = columns.share_out(x, shares, mass)
+    cost = float(np.sum(mass * columns.logits) - np.sum(shares * mean_logits)) / rate
+    return Sweep(mass, -float(np.sum(shares * log_sums)) / rate, cost, [log_sums / -rate] if keep_f else [])

@@ -10,7 +10,7 @@ import otdist
 from otdist.auditing import AUDITORS, Drill, Evidence, Question, gather_evidence, open_drill
 from otdist.execution import Executor
 from otdist.sampling import narrowed_gap
-from otdist.tables import ArrowTable, Table, take_rows
+from otdist.tables import ArrowTable, Selection, Table, take_rows
 
 from . import yardstick
 from .measure import Bench, Figure, Kind, timed
@@ -35,7 +35,7 @@ _SAMPLERS: dict[str, tuple[Callable[..., Any], bool]] = {
 
 def audit(bench: Bench) -> Iterator[Figure]:
     for name, (table, question) in _populations(bench).items():
-        some = ArrowTable(take_rows(table, np.arange(SIZE)))
+        some = ArrowTable(take_rows(Selection.whole(table), np.arange(SIZE), Executor())[0])
         case = gather_evidence(some, table, "population", question, Executor())
         yield from _rates(name, case, seeds=bench.sized(1, 20), samples=bench.sized(5, _SAMPLES_A_SEED))
         seconds, _ = timed(partial(otdist.audit, some, table, **vars(question)))

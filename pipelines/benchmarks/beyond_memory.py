@@ -5,17 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 from distributed import Client
 
-from otdist.execution import Executor
-from otdist.tables import Store
+from otdist.execution import Executor, Fold, Rows, run
+from otdist.tables import Selection, Store
 
 from ..cluster import start_cluster
 from .measure import Bench, Figure, Kind, timed
 from .processes import Usage, run_on_small_workers
 from .stores import SHIFT, gaussian_store, shifted_distance
-
-_CHUNKS_A_TASK = 16
 
 
 def beyond_memory(bench: Bench) -> Iterator[Figure]:
@@ -70,10 +69,9 @@ def _evict(*stores: Store) -> None:
 
 def _cold_read_seconds(store: Store, client: Client) -> float:
     _evict(store)
-    runs = zip(range(0, store.chunks, _CHUNKS_A_TASK))
-    return timed(lambda: sum(Executor(client).map("read", _read, store, runs)))[0]
+    rows = Rows(Executor(client), Selection.whole(store).columns(store.names))
+    return timed(lambda: run(rows, Fold("read", _count)))[0]
 
 
-def _read(store: Store, first: int) -> int:
-    names = [column.name for column in store.columns]
-    return sum(len(store.read(chunk, names)) for chunk in range(store.chunks)[first:][:_CHUNKS_A_TASK])
+def _count(start: int, batch: pa.RecordBatch) -> int:
+    return len(batch)

@@ -1,7 +1,9 @@
-"""A model, not a measurement: one pass over 10 billion rows on 100 workers, from costs measured on two."""
+"""A model, not a measurement: one pass over 10 billion rows on 1,000 workers, from costs measured on two."""
 
 import math
 from collections.abc import Iterator
+
+from otdist.execution import FAN_IN
 
 from ..cluster import start_cluster
 from .costs import PassCosts, heaviest_pass
@@ -9,13 +11,15 @@ from .measure import Bench, Figure, Kind
 from .stores import FEATURES
 from .workloads import FEWEST_ROWS_ON_WORKERS, workloads
 
-_ROWS, _WORKERS = 10**10, 100
+_ROWS = 10**10
+_WORKERS = 1000
 _ROW_BYTES = 4 * FEATURES
 # Assumed, in bytes a second: 100 MB for each worker, and a link of 10 gigabits.
-_STORAGE_BANDWIDTH, _DRIVER_BANDWIDTH = 10e9, 1.25e9
+_STORAGE_BANDWIDTH = 100e6 * _WORKERS
+_LINK_BANDWIDTH = 1.25e9
 _ASSUMED = {
     "storage bandwidth": f"assuming {_STORAGE_BANDWIDTH / 1e9:g} GB/s in all",
-    "driver's network": f"assuming {_DRIVER_BANDWIDTH / 1e9:g} GB/s",
+    "merging's network": f"assuming {_LINK_BANDWIDTH / 1e9:g} GB/s a worker",
 }
 
 
@@ -25,10 +29,10 @@ def model(bench: Bench) -> Iterator[Figure]:
     with start_cluster(2, None) as client, workloads(bench, rows) as solvers:
         for work in solvers:
             name = work(client).case  # loads the kernels
-            costs = heaviest_pass(work, rows, client, relays=bench.sized(10, 200))
+            costs = heaviest_pass(work, rows, client, relays=bench.sized(10, 2000))
             yield from _measured(f"{name}, measured", costs)
             yield from _modelled(
-                f"{name}, MODEL of {_ROWS / 1e9:g} billion rows on {_WORKERS} workers", costs
+                f"{name}, MODEL of {_ROWS / 1e9:g} billion rows on {_WORKERS:,} workers", costs
             )
 
 
@@ -39,9 +43,11 @@ def busy_seconds(costs: PassCosts, rows: int, workers: int) -> dict[str, float]:
         "worker CPU": rows * costs.worker_seconds_a_row / workers,
         "storage bandwidth": rows * _ROW_BYTES / _STORAGE_BANDWIDTH,
         "scheduler": tasks * costs.scheduler_seconds_a_task,
-        "driver merging": tasks * costs.driver_seconds_a_task,
-        # The driver sends the state once, and workers pass it among themselves.
-        "driver's network": (costs.state_bytes + tasks * costs.result_bytes) / _DRIVER_BANDWIDTH,
+        "driver": tasks * costs.driver_seconds_a_task,
+        # Each worker fetches its share of the partials, and the last merge of every level waits for a full set.
+        "merging's network": (tasks / workers + FAN_IN * math.log(tasks, FAN_IN))
+        * costs.result_bytes
+        / _LINK_BANDWIDTH,
     }
 
 
@@ -51,7 +57,6 @@ def _measured(case: str, costs: PassCosts) -> Iterator[Figure]:
     yield Figure(case, "scheduler's ms a task", 1e3 * costs.scheduler_seconds_a_task, Kind.TIME)
     yield Figure(case, "driver's ms a task", 1e3 * costs.driver_seconds_a_task, Kind.TIME)
     yield Figure(case, "kB of result a task", costs.result_bytes / 1e3, Kind.MEMORY)
-    yield Figure(case, "kB of state", costs.state_bytes / 1e3, Kind.MEMORY)
 
 
 def _modelled(case: str, costs: PassCosts) -> Iterator[Figure]:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 import otdist
-from otdist.execution import Blocks, Executor, Rows
+from otdist.execution import Executor, Fold, Rows, run
 from otdist.points import as_points
 from otdist.slicing import choose_directions
 
@@ -87,8 +87,8 @@ def fast_sbs_trees(bench: Bench) -> Iterator[Figure]:
     yield Figure(name, "times closer than case-control", plain / ours, Kind.LEAD, at_least=1)
 
 
-def _multiply(axes: np.ndarray, blocks: Blocks) -> int:
-    return sum((axes @ x.T).shape[1] for _, x in blocks)
+def _multiply(axes: np.ndarray, start: int, x: np.ndarray) -> int:
+    return (axes @ x.T).shape[1]
 
 
 def distance_at_scale(bench: Bench) -> Iterator[Figure]:
@@ -99,7 +99,9 @@ def distance_at_scale(bench: Bench) -> Iterator[Figure]:
 
             def read_and_multiply() -> list[int]:
                 return [
-                    Rows(Executor(client), as_points(each)).fold("multiply", _multiply, axes)
+                    run(Rows(Executor(client), as_points(each)), Fold("multiply", partial(_multiply, axes)))[
+                        0
+                    ]
                     for each in (first, second)
                 ]
 

@@ -1,6 +1,6 @@
 """Large stores of invented rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 
@@ -8,14 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from otdist.slicing import choose_directions
-from otdist.tables import Store, write_store
+from otdist.tables import Field, Store, Table, rows_per_chunk, write_store
 
 from .measure import Bench
 
 FEATURES = 16
 SHIFT = 0.1
-_BATCH_ROWS = 2**18
-_POOL_VALUES = 2**24
+_DRAWN_VALUES = 2**24
 
 
 @contextmanager
@@ -24,28 +23,41 @@ def gaussian_store(
 ) -> Iterator[Store]:
     """A temporary store of 16 float32 columns; with `decisions`, also a group `s` and a biased outcome `y`."""
     with TemporaryDirectory(dir=bench.scratch) as folder:
-        yield write_store(
-            _batches(rows, np.random.default_rng(seed), shift, decisions), f"{folder}/table.zarr"
-        )
+        yield write_store(_Gaussian(rows, seed, shift, decisions), f"{folder}/table.zarr")
 
 
-def _batches(rows: int, rng: np.random.Generator, shift: float, decisions: bool) -> Iterator[pa.RecordBatch]:
-    # Drawing every value takes far longer than writing it. So each column of each batch is a window on one pool,
-    # at an offset of its own: values recur, but rows would only if two batches agreed in all sixteen offsets.
-    normal = rng.standard_normal(min(_POOL_VALUES, 4 * FEATURES * rows), np.float32)
-    noise = rng.logistic(size=2 * min(_BATCH_ROWS, rows)).astype(np.float32)
+class _Gaussian(Table):
+    """Drawing every value takes far longer than writing it. So each column of each chunk is a window on one array,
+    at an offset of its own: values recur, but rows would only if two chunks agreed in all sixteen offsets.
+    """
 
-    def window(pool: np.ndarray, size: int) -> np.ndarray:
-        return pool[rng.integers(len(pool) - size) :][:size]
+    def __init__(self, rows: int, seed: int, shift: float, decisions: bool) -> None:
+        self.fields = tuple(Field(f"x{k}", pa.float32()) for k in range(FEATURES))
+        self.fields += (Field("s", pa.int8()), Field("y", pa.int8())) * decisions
+        self.rows = rows
+        self.chunk_rows = rows_per_chunk(sum(field.row_bytes for field in self.fields))
+        self._seed = seed
+        self._shift = shift
+        rng = np.random.default_rng(seed)
+        self._normal = rng.standard_normal(min(_DRAWN_VALUES, 4 * FEATURES * rows), np.float32)
+        self._noise = rng.logistic(size=2 * self.chunk_rows).astype(np.float32)
 
-    for start in range(0, rows, _BATCH_ROWS):
-        size = min(_BATCH_ROWS, rows - start)
-        columns = {f"x{k}": window(normal, size) for k in range(FEATURES)}
-        columns["x0"] = columns["x0"] + np.float32(shift)
-        if decisions:
-            s = rng.integers(2, size=size, dtype=np.int8)
-            columns |= {"s": s, "y": (columns["x0"] + s + window(noise, size) > 1).astype(np.int8)}
-        yield pa.record_batch(columns)
+    @property
+    def fingerprint(self) -> str:
+        return repr((self.rows, self._seed, self._shift))
+
+    def read(self, chunk: int, names: Sequence[str]) -> pa.RecordBatch:
+        rng = np.random.default_rng([self._seed, chunk])
+        size = min(self.chunk_rows, self.rows - chunk * self.chunk_rows)
+
+        def window(values: np.ndarray) -> np.ndarray:
+            return values[rng.integers(len(values) - size) :][:size]
+
+        columns = {f"x{k}": window(self._normal) for k in range(FEATURES)}
+        columns["x0"] = columns["x0"] + np.float32(self._shift)
+        s = rng.integers(2, size=size, dtype=np.int8)
+        columns |= {"s": s, "y": (columns["x0"] + s + window(self._noise) > 1).astype(np.int8)}
+        return pa.record_batch(columns).select(names)
 
 
 def shifted_distance() -> float:

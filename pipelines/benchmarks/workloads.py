@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +10,14 @@ import pyarrow as pa
 from distributed import Client
 
 import otdist
-from otdist.points import as_points
-from otdist.rows import DerivedSource, Source
-from otdist.tables import Store, write_store
-from otdist.transport import HELD_VALUES
+from otdist.execution import values_in_memory
+from otdist.rows import Source
+from otdist.tables import Selection, Store
 
 from .measure import Bench, Figure, Kind
 from .stores import FEATURES, SHIFT, gaussian_store, shifted_distance
 
-FEWEST_ROWS_ON_WORKERS = HELD_VALUES // FEATURES + 1
+FEWEST_ROWS_ON_WORKERS = values_in_memory() // FEATURES + 1
 """Sinkhorn brings a smaller table to the driver."""
 
 Workload = Callable[[Client], Figure]
@@ -41,12 +39,13 @@ def workloads(bench: Bench, rows: int) -> Iterator[list[Workload]]:
 
 def _groups(points: Store) -> Source:
     """Two groups, of which the rarer goes with a high first column."""
-    rng = np.random.default_rng(0)
-    lines = (points.read(chunk, ["x0"]).column(0).to_numpy() for chunk in range(points.chunks))
-    batches = (pa.record_batch({"group": (x + 4 * rng.random(len(x)) > 3).astype(np.int8)}) for x in lines)
-    return DerivedSource(
-        np.ravel, [as_points(write_store(batches, Path(points.url).with_name("groups.zarr")))]
-    )
+    return Selection.whole(points).derived(_group, ["x0"], np.int8)
+
+
+def _group(batch: pa.RecordBatch) -> np.ndarray:
+    x = batch["x0"].to_numpy()
+    # The last bits of a value are as good as noise.
+    return (x + (x.view(np.uint32) % 1024) / 256 > 3).astype(np.int8)
 
 
 def _fast_sbs(tables: Tables, client: Client) -> Figure:

@@ -1,15 +1,15 @@
 """The sample job on the synthetic model of Yamamoto and Hara (ACML 2024), with no data to fetch."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 from pydantic import model_validator
 
-from otdist import progress
+from otdist.execution import Executor
 from otdist.randomness import stream
-from otdist.tables import Table, write_store
+from otdist.tables import Field, Table, write_store
 
 from ..running import Job, Run
 from ..settings import JobSettings, Seed, Url, option
@@ -17,10 +17,9 @@ from ..summary import Summary
 from ..tables import STORE
 from .sample.files import FILES
 from .sample.settings import SampleSettings
-from .sample.stages import sample_table
+from .sample.stages import biased_sample
 
 _WORKERS = 2
-_BATCH_ROWS = 2**18
 
 
 class DemoSettings(JobSettings):
@@ -37,24 +36,35 @@ class DemoSettings(JobSettings):
         return given
 
 
-def _synthetic_rows(rows: int, seed: int) -> Iterator[pa.RecordBatch]:
+class _Synthetic(Table):
     """x is uniform and s a fair coin; y favours s = 1, which makes a parity gap of 0.2."""
-    generator = stream(seed, "demo population")
-    with progress.stage("Generating rows", rows) as advance:
-        for start in range(0, rows, _BATCH_ROWS):
-            count = min(_BATCH_ROWS, rows - start)
-            x, s = generator.random(count), generator.integers(2, size=count, dtype=np.int8)
-            yield pa.record_batch({"x": x, "s": s, "y": (x + 0.2 * s > 0.5).astype(np.int8)})
-            advance(count)
+
+    fields = Field("x", pa.float64()), Field("s", pa.int8()), Field("y", pa.int8())
+    chunk_rows = 2**18
+
+    def __init__(self, rows: int, seed: int) -> None:
+        self.rows = rows
+        self.seed = seed
+
+    @property
+    def fingerprint(self) -> str:
+        return f"demo {self.rows} {self.seed}"
+
+    def read(self, chunk: int, names: Sequence[str]) -> pa.RecordBatch:
+        generator = stream(self.seed, f"demo population {chunk}")
+        count = min(self.chunk_rows, self.rows - chunk * self.chunk_rows)
+        x = generator.random(count)
+        s = generator.integers(2, size=count, dtype=np.int8)
+        return pa.record_batch({"x": x, "s": s, "y": (x + 0.2 * s > 0.5).astype(np.int8)}).select(names)
 
 
-def generate_population(settings: DemoSettings, url: str) -> Table:
-    return write_store(_synthetic_rows(settings.rows, settings.seed), url, overwrite=True)
+def generate_population(settings: DemoSettings, url: str, executor: Executor) -> Table:
+    return write_store(_Synthetic(settings.rows, settings.seed), url, executor, overwrite=True)
 
 
 def _stages(settings: DemoSettings, run: Run) -> Summary:
     output = run.output([STORE, *FILES])
-    table = run.stage(generate_population, settings, output.url(STORE))
+    table = run.stage(generate_population, settings, output.url(STORE), run.executor)
     sampling = SampleSettings(
         tables=(output.show(STORE),),
         sensitive=("s",),
@@ -64,7 +74,7 @@ def _stages(settings: DemoSettings, run: Run) -> Summary:
         out=settings.out,
     )
     # The model makes y from x, so a warning that x gives y away would leave the user nothing to do.
-    return sample_table(table, None, sampling, run, output, warn_of_leakage=False)
+    return biased_sample(table, None, sampling, run, output, warn_of_leakage=False)
 
 
 JOB = Job("demo", DemoSettings, _stages, flow_by_default=True)

@@ -3,12 +3,12 @@
 from ..output import REPORT
 from ..planning import estimates
 from ..running import Job, Run
-from ..settings import JobSettings, ReadSettings, Tables
+from ..settings import InputSettings, JobSettings, Tables
 from ..summary import Summary
 from .sample.settings import Where
 
 
-class FingerprintSettings(JobSettings, ReadSettings):
+class FingerprintSettings(JobSettings, InputSettings):
     tables: Tables
     where: Where = ()
 
@@ -25,7 +25,7 @@ def _stages(settings: FingerprintSettings, run: Run) -> Summary:
     from .sample.commitment import fingerprint_population
 
     output = run.output([REPORT])
-    table = run.stage(read_table, settings.tables, settings.read_options(), output, lambda names: None)
+    table = run.stage(read_table, settings.tables, settings.read_options(), run, lambda names: None)
     population = run.stage(fingerprint_population, table, settings.where, run.executor)
     result = population.describe() | {"input": describe_input(settings.tables, population.selection)}
     with output.open(REPORT) as file:

@@ -3,8 +3,9 @@
 from collections import Counter
 from typing import Annotated
 
+import otdist
 from otdist.files import Location
-from otdist.tables import Table, ingest
+from otdist.tables import Table
 
 from ..planning import estimates
 from ..running import Job, Run
@@ -17,14 +18,15 @@ class IngestSettings(JobSettings, ReadSettings):
     out: Annotated[Url, option("STORE", "The store to write: a path or an fsspec URL.")]
 
 
-def write_store(settings: IngestSettings) -> Table:
-    return ingest(settings.tables, settings.out, settings.read_options(), overwrite=settings.overwrite)
+def write_store(settings: IngestSettings, run: Run) -> Table:
+    options = settings.read_options()
+    return otdist.ingest(
+        settings.tables, settings.out, options, overwrite=settings.overwrite, client=run.client
+    )
 
 
 def _stages(settings: IngestSettings, run: Run) -> Summary:
-    if settings.scheduler or settings.workers:
-        run.warnings.append("Files are ingested on this process's threads, so no cluster was used.")
-    store = run.stage(write_store, settings)
+    store = run.stage(write_store, settings, run)
     kinds = Counter(column.kind for column in store.columns).most_common()
     facts = {
         "Rows": f"{store.rows:,}",

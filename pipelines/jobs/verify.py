@@ -5,12 +5,12 @@ from typing import Annotated
 from ..output import REPORT
 from ..planning import estimates
 from ..running import Job, Run
-from ..settings import JobSettings, ReadSettings, Tables, Url, option
+from ..settings import InputSettings, JobSettings, Tables, Url, option
 from ..summary import Summary
 from .sample.settings import Fingerprint, Where
 
 
-class VerifySettings(JobSettings, ReadSettings):
+class VerifySettings(JobSettings, InputSettings):
     tables: Tables
     sample: Annotated[Url, option("FILE", "The sample.parquet or sample.csv to check.")]
     # Never taken from the sample's own metadata, which its maker chose.
@@ -34,10 +34,10 @@ def _stages(settings: VerifySettings, run: Run) -> Summary:
 
     sample = find_sample(settings.sample)
     output = run.output([REPORT])
-    table = run.stage(read_table, settings.tables, settings.read_options(), output, lambda names: None)
+    table = run.stage(read_table, settings.tables, settings.read_options(), run, lambda names: None)
     executor = run.executor
     population = run.stage(fingerprint_population, table, settings.where, executor, settings.fingerprint)
-    expected = run.stage(draw_rows, population, settings.seed, settings.size)
+    expected = run.stage(draw_rows, population, settings.seed, settings.size, executor)
     differences = run.stage(compare_rows, sample, expected)
     if not settings.fingerprint:
         run.warnings.append(

@@ -54,12 +54,13 @@ class Plan:
     def check(self, settings: JobSettings) -> None:
         """Refuse what cannot fit on this machine. Only what is sure to be needed counts."""
         if settings.workers:
-            from dask.utils import parse_bytes
             from distributed.system import MEMORY_LIMIT
 
-            given = settings.memory_limit
-            limit = parse_bytes(given) if given else MEMORY_LIMIT // settings.workers
-            self.check_memory([limit], "Raise --memory-limit" if given else "Start fewer --workers")
+            given = settings.memory_bytes
+            self.check_memory(
+                [given or MEMORY_LIMIT // settings.workers],
+                "Raise --memory-limit" if given else "Start fewer --workers",
+            )
         if (out := Location.of(settings.out)).is_local:
             self._check_disk(Path(out.path))
 

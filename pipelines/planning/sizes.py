@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import pyarrow as pa
 
 from otdist.errors import InputError
+from otdist.execution import Executor
 from otdist.files import Location
 from otdist.tables import (
     MAX_ENCODED_LEVELS,
     Column,
     CsvFile,
-    Evidence,
     Field,
     Input,
     ReadOptions,
@@ -20,10 +21,10 @@ from otdist.tables import (
     examine,
     find_inputs,
     missing_markers,
-    parts_of,
     rows_per_chunk,
     simplified,
     stored_type,
+    typed_files,
     with_nulls,
 )
 
@@ -93,20 +94,20 @@ def measure(tables: Sequence[str], options: ReadOptions, copied: bool = False) -
 
 def _of_typed(name: str, inputs: list[Input]) -> TableSize:
     opened = inputs if any(each.table for each in inputs) else inputs[:_FOOTERS_READ]
-    parts = parts_of(opened)
-    rows = sum(part.rows or 0 for part in parts)
+    files = typed_files(opened, Executor())
+    rows = sum(sum(file.segment_rows) for file in files)
     if guessed := len(opened) < len(inputs):
         rows = rows * _bytes(inputs) // _bytes(opened)
-    fields = [Field(column.name, stored_type(column)) for column in parts[0].schema]
+    fields = [Field(column.name, stored_type(column)) for column in files[0].schema]
     if has_words := any(field.kind == "text" for field in fields):
-        for batch in [batch for _, batch in zip([0], parts[0].batches(), strict=False)]:
-            fields = [_with_words(*pair) for pair in zip(fields, batch.columns, strict=True)]
+        strings = [place for place, field in enumerate(fields) if field.kind == "text"]
+        for arrays in islice(files[0].arrays(0, strings), 1) if files[0].segment_rows else ():
+            for place, values in zip(strings, arrays, strict=True):
+                fields[place] = _with_words(fields[place], values)
     return _ingested(name, rows, fields, 1 + has_words, guessed)
 
 
 def _with_words(field: Field, values: pa.Array) -> Field:
-    if field.kind != "text":
-        return field
     try:
         return Words.of(values[:_ROWS_EXAMINED].cast(field.type)).field(field.name)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
@@ -122,16 +123,17 @@ def _of_text(name: str, inputs: list[Input], options: ReadOptions) -> TableSize:
         raise InputError(f"{name} has a header but no rows of data.")
     cells = file.parse(block)
     rows = len(cells[file.header.names[0]]) * _bytes(inputs) // max(1, block.size)
-    fields = [_text_field(column, values[:_ROWS_EXAMINED], options, name) for column, values in cells.items()]
+    fields = [_text_field(column, values[:_ROWS_EXAMINED], options) for column, values in cells.items()]
     return _ingested(name, rows, fields, 2, True)
 
 
-def _text_field(column: str, cells: pa.Array, options: ReadOptions, file: str) -> Field:
+def _text_field(column: str, cells: pa.Array, options: ReadOptions) -> Field:
     forced = simplified(column) in map(simplified, options.text)
-    values, evidence = with_nulls(cells, missing_markers(options, forced)), Evidence()
+    values = with_nulls(cells, missing_markers(options, forced))
     try:
-        evidence.add(examine(values, options.decimal, forced=forced, with_levels=True), file, 0)
-        return decide(column, evidence, options.decimal)
+        return decide(
+            column, examine(values, options.decimal, forced=forced, with_levels=True), options.decimal
+        )
     except InputError:
         # The rest of the column may settle what its first rows leave in doubt.
         return Words.of(values).field(column)

@@ -14,9 +14,8 @@ from scipy.special import softmax
 import otdist
 from otdist import InputError, sinkhorn_kmeans
 from otdist.applications.clustering import labels as labelling
-from otdist.execution import outputs
+from otdist.execution import budget, outputs
 from otdist.kernels.cpu.assigning import assign
-from otdist.transport import sides
 
 X = np.random.default_rng(0).normal(size=(303, 3)) * [3, 1, 1] + 50
 
@@ -126,8 +125,8 @@ def test_blocks_are_exactly_balanced_and_nearly_optimal(table, monkeypatch):
 
 
 def test_out_of_core_on_threads_and_on_a_cluster(tmp_path, client, monkeypatch):
-    monkeypatch.setattr(sides, "HELD_VALUES", 2**14)
-    monkeypatch.setattr(outputs, "_KEEP_ROWS", 1000)
+    monkeypatch.setattr(budget, "_MOST_VALUES", 2**14)
+    monkeypatch.setattr(outputs, "values_in_memory", lambda: 4 * 1000)
     x, _ = blobs(70_001, 4, spread=2)
     x[:30_000] = x[:30_000].round()
     stored = zarr.create_array(tmp_path / "x.zarr", data=x, chunks=(10_000, 4))

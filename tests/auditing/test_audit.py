@@ -157,7 +157,7 @@ def test_the_seed_is_fresh_and_repeats_the_audit(people, rigged):
 
 
 def test_a_cluster_gives_the_same_audit_of_a_large_store(people, rigged, client, tmp_path, monkeypatch):
-    monkeypatch.setattr(examination, "POOL_ROWS", 1024)
+    monkeypatch.setattr(examination, "URN_SAMPLE_ROWS", 1024)
     monkeypatch.setattr("otdist.auditing.urn.URN_SAMPLE_ROWS", 1024)
     people.to_parquet(tmp_path / "people.parquet")
     store = otdist.ingest(tmp_path / "people.parquet", tmp_path / "people.zarr")
@@ -191,7 +191,7 @@ def test_a_size_whose_quotas_cannot_be_filled_is_no_answer():
     [
         (lambda people: {}, "exactly one"),
         (lambda people: {"population": people, "level": 0.5}, "level must be"),
-        (lambda people: {"population": people.drop(columns="sex")}, "--sensitive, in the population"),
+        (lambda people: {"population": people.drop(columns="sex")}, "`sensitive, in the population"),
         (lambda people: {"population": people, "outcome": "aproved"}, "nearest: 'approved'"),
         (lambda people: {"population": people.assign(income="high")}, "'income' holds numbers in the sample"),
         (lambda people: {"population": people.drop(columns="approved"), "stress": True}, "their decisions"),

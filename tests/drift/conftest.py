@@ -4,9 +4,9 @@ import pytest
 from otdist.drift.scheme import Choices, choose_scheme
 from otdist.drift.summary import summarise
 from otdist.execution.executor import Executor
-from otdist.tables import scans
 from otdist.tables.schema import Field, category
 from otdist.tables.selection import Selection
+from otdist.tables.surveys import FeatureChoice, profile_columns
 from otdist.tables.table import Table
 
 
@@ -21,8 +21,8 @@ class FrameTable(Table):
             is_number = values.dtype.kind in "if"
             arrays[name] = pa.array(values if is_number else values.astype("category"))
             field = Field(name, arrays[name].type) if is_number else category(name, values.dropna().unique())
-            columns.append(field.column)
-        self.batch, self.columns, self.rows = pa.record_batch(arrays), tuple(columns), len(frame)
+            columns.append(field)
+        self.batch, self.fields, self.rows = pa.record_batch(arrays), tuple(columns), len(frame)
 
     def read(self, chunk, names):
         return self.batch.slice(chunk * self.chunk_rows, self.chunk_rows).select(list(names))
@@ -32,9 +32,15 @@ def summaries_of(reference, current, adjust=lambda scheme: scheme, **choices):
     """The scheme, and the summary of each data frame."""
     executor = Executor()
     selections = [Selection.whole(FrameTable(frame)) for frame in (reference, current)]
-    profiles = [scans.profile(each, list(reference), executor) for each in selections]
-    scheme = adjust(choose_scheme(profiles[0], Choices(**{"slices": 16} | choices)))
-    return scheme, *(summarise(*pair, scheme, executor) for pair in zip(selections, profiles, strict=True))
+    profile = profile_columns(selections[0], list(reference), executor)
+    chosen = Choices(**{"slices": 16} | choices)
+    encoding = FeatureChoice(chosen.features, chosen.exclude, for_comparing=True).encoding(profile)
+    scheme = adjust(choose_scheme(profile, encoding, chosen))
+    return (
+        scheme,
+        summarise(selections[0], scheme, executor, profile),
+        summarise(selections[1], scheme, executor),
+    )
 
 
 @pytest.fixture

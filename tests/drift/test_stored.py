@@ -10,7 +10,6 @@ from otdist.drift.stored import read_reference, write_reference
 from otdist.drift.summary import summarise
 from otdist.errors import StoreError
 from otdist.execution.executor import Executor
-from otdist.tables import scans
 from otdist.tables.ingesting import ingest
 from otdist.tables.readers.read_options import ReadOptions
 from otdist.tables.selection import Selection
@@ -19,7 +18,7 @@ FIXTURE = Path(__file__).parent / "fixtures" / "version-1.otdist"
 
 
 def fixture_rows():
-    """The table that the fixture was made from, with --by shop --slices 4."""
+    """The table that the fixture was made from, with `by shop `slices 4."""
     k = np.arange(120)
     codes = [f"code {each}" for each in k % 40]
     return pd.DataFrame({"size": k % 13 * 1.5, "shop": np.where(k % 3, "north", "south"), "code": codes})
@@ -30,9 +29,8 @@ def test_a_version_1_file_still_measures_new_tables(tmp_path, shift, moved):
     fixture_rows().eval(f"size = size + {shift}").to_csv(tmp_path / "now.csv", index=False)
     selection = Selection.whole(ingest([tmp_path / "now.csv"], tmp_path / "now.zarr", ReadOptions()))
     reference = read_reference(str(FIXTURE))
-    profile = scans.profile(selection, list(fixture_rows()), Executor())
     drift = compare(
-        reference.scheme, reference.summary, summarise(selection, profile, reference.scheme, Executor()), 1
+        reference.scheme, reference.summary, summarise(selection, reference.scheme, Executor()), 1
     )
     assert drift.columns[0].name == "size" and drift.columns[0].distance == pytest.approx(moved, abs=0.005)
     assert (drift.distance.value > 1e-3) == bool(shift)

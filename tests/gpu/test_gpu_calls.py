@@ -64,9 +64,9 @@ def test_subgradients(both, function, options):
     indirect=["both"],
 )
 def test_fast_sbs(both, slicing, kept, monkeypatch):
-    monkeypatch.setattr(problem, "_HOLD_ALL", 0)
+    monkeypatch.setattr(problem, "_WHOLE_TABLE_ROWS", 0)
     monkeypatch.setattr(
-        problem.Problem, "subsample", lambda self, seed, **_: self.hold(self.counts / 4, seed)
+        problem.Problem, "subsample", lambda self, seed, **_: self.subsample_of(self.counts / 4, seed)
     )
     monkeypatch.setattr(gpu_cache, "_BLOCK_ROWS", 5001)
     if not kept:

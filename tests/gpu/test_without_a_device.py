@@ -14,8 +14,9 @@ import otdist
 from otdist.execution import devices
 from otdist.execution import gpu_cache as gpu_cache
 from otdist.execution.executor import Executor
-from otdist.execution.fold import Rows
+from otdist.execution.fold import Fold, Rows, run
 from otdist.kernels.gpu import runtime, softmin
+from otdist.points.conversion import as_points
 from otdist.rows.source import MemorySource
 
 ROOT = Path(__file__).parents[2]
@@ -68,8 +69,7 @@ def test_auto_takes_a_gpu_only_where_it_may(host_build, monkeypatch):
     assert Executor(device="auto").device == "cuda"
 
 
-def row_sums(state, blocks):
-    return [x[np.arange(len(x))].sum(axis=1) for _, x in blocks]
+ROW_SUMS = Fold("sum", lambda start, x: [x[np.arange(len(x))].sum(axis=1)], finish=np.concatenate, gpu=True)
 
 
 @pytest.mark.parametrize(("megabytes", "share_sent_again"), [(0, 1), (1, 0.5), (2, 0)])
@@ -78,11 +78,11 @@ def test_blocks_stay_while_they_fit(host_build, monkeypatch, megabytes, share_se
     monkeypatch.setattr(gpu_cache, "_BLOCK_ROWS", 1000)
     x = np.asfortranarray(np.random.default_rng(0).random((4000, 60)))
     older = Rows(Executor(device="cuda"), MemorySource(x + 1))
-    older.fold("sum", row_sums, gpu=True)
+    run(older, ROW_SUMS)
     rows = Rows(Executor(device="cuda"), MemorySource(x))
     for share in 1, share_sent_again, share_sent_again:
         host_build.traffic["uploaded"] = 0
-        np.testing.assert_allclose(np.concatenate(rows.fold("sum", row_sums, gpu=True)), x.sum(axis=1))
+        np.testing.assert_allclose(run(rows, ROW_SUMS)[0], x.sum(axis=1))
         assert host_build.traffic["uploaded"] == share * x.nbytes
     del rows, older
     assert not gpu_cache._resident
@@ -90,10 +90,8 @@ def test_blocks_stay_while_they_fit(host_build, monkeypatch, megabytes, share_se
 
 def test_a_cupy_array_is_read_where_it_lies(host_build):
     x = host_build.asarray(X)
-    rows = Rows(Executor(device="cuda"), otdist.data.points.as_points(x))
-    assert rows.fold(
-        "look", lambda _, blocks: [block.array._memory is x._memory for _, block in blocks], gpu=True
-    ) == [True]
+    rows = Rows(Executor(device="cuda"), as_points(x))
+    assert run(rows, Fold("look", lambda _, block: [block.array._memory is x._memory], gpu=True)) == [[True]]
 
 
 def test_an_array_that_a_stream_is_still_writing_is_waited_for(host_build):

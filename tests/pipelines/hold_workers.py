@@ -23,7 +23,7 @@ class Hold(WorkerPlugin):
     def transition(self, key, start, finish, **details):
         if finish == "executing" and (given := order()):
             stage, number, _ = given.split()
-            self.seen += (given,) * (is_of_stage := str(key).startswith(f"{stage}-"))
+            self.seen += (given,) * (is_of_stage := key[0].startswith(f"{stage}-"))
             if is_of_stage and self.seen.count(given) == int(number):
                 FILE.with_name(f"held-{os.getpid()}").touch()
                 while order() == given:

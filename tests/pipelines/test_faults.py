@@ -12,15 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 import zarr
+from made_tables import store_of
 
 from otdist import open_store
 from otdist.execution import fold
 from otdist.tables import schema
-from otdist.tables.ingesting import write_store
-from otdist.tables.readers.csv_input import CsvInput
+from otdist.tables.readers.csv_table import CsvTable
 from otdist_pipelines.running import Run
 
 DECISIONS = ["--sensitive", "sex", "--outcome", "approved", "--size", 200]
@@ -74,7 +73,7 @@ def stores(tmp_path, monkeypatch):
     for name, rows in ("large", 300_000), ("small", 300):
         x, sex = rng.normal(size=rows), rng.integers(2, size=rows, dtype=np.int8)
         approved = (x + sex + rng.logistic(size=rows) > 0).astype(np.int8)
-        write_store([pa.record_batch({"x": x, "sex": sex, "approved": approved})], tmp_path / f"{name}.zarr")
+        store_of({"x": x, "sex": sex, "approved": approved}, tmp_path / f"{name}.zarr")
 
 
 @pytest.fixture
@@ -158,7 +157,6 @@ def test_no_death_changes_the_result(job, stores, otdist, held, cluster, tasks):
         scheduler.kill()
         _, messages = driver.communicate(timeout=120)
     assert driver.returncode == 1 and "Resuming" in messages and "Traceback" not in messages
-    # One worker is given its fifth task only once the first one's result has been saved.
     with held(stage, *command, "--workers", 1, task=5) as (driver, _):
         os.killpg(driver.pid, signal.SIGINT)
     # The pipes close only when the last process that inherited them has ended.
@@ -239,12 +237,12 @@ def test_a_mistyped_scheduler_costs_no_earlier_work(otdist, loans, stop_after):
 
 
 def test_a_file_that_is_written_while_it_is_ingested_is_refused(otdist, loans, monkeypatch):
-    def survey_and_rewrite(source, survey=CsvInput.survey):
-        fields = survey(source)
+    def survey_and_rewrite(*given, survey=CsvTable._survey):
+        fields = survey(*given)
         loans[:-1].to_csv("loans.csv", index=False)
         return fields
 
-    monkeypatch.setattr(CsvInput, "survey", survey_and_rewrite)
+    monkeypatch.setattr(CsvTable, "_survey", survey_and_rewrite)
     assert "changed while" in otdist("ingest", "loans.csv", "--out", "t.zarr", expect=2).err
     assert not Path("t.zarr").exists()
 
@@ -285,12 +283,14 @@ import os, sys
 from otdist.tables import schema
 from otdist_pipelines.cli import main
 
-schema.CHUNK_BYTES, append, number = 1, store_writer._Writer.append, int(sys.argv.pop(1))
-def signalled(writer, chunk):
-    append(writer, chunk)
-    if len(writer.checksums) == 20:
+from otdist.tables.store.writer import _Writer
+os.environ["OTDIST_THREADS"] = "1"
+schema.CHUNK_BYTES, write, number = 1, _Writer.write, int(sys.argv.pop(1))
+def signalled(writer, start, batch):
+    if start == 30 * 4096:
         os.kill(os.getpid(), number)
-store_writer._Writer.append = signalled
+    return write(writer, start, batch)
+_Writer.write = signalled
 main()
 """
 
@@ -302,13 +302,16 @@ main()
 def test_ingest_goes_on_from_its_finished_chunks(table, stop, changed, otdist, loans, monkeypatch):
     monkeypatch.setattr(schema, "CHUNK_BYTES", 1)
     frame = pd.concat([loans] * 50).assign(note=[f"row {k} " * 8 for k in range(150_000)])
-    frame.to_csv(table, index=False) if table == "t.csv" else frame.to_parquet(table)
+    frame.to_csv(table, index=False) if table == "t.csv" else frame.to_parquet(table, row_group_size=40_000)
     command = ["ingest", table, "--out", "t.zarr"]
     subprocess.run(
         [sys.executable, "-c", INGEST_UNTIL_SIGNALLED, str(int(stop)), *command], capture_output=True
     )
     assert "unfinished" in otdist("sample", "t.zarr", *DECISIONS, "--out", "run", expect=2).err
     written = Path("t.zarr/income/c/18").stat().st_ctime_ns
+    # What the first try left may have been cut short or lost since.
+    Path("t.zarr/income/c/3").write_bytes(Path("t.zarr/income/c/3").read_bytes()[:100])
+    Path("t.zarr/region/c/7").unlink()
     if changed:
         Path(table).write_text(Path(table).read_text().replace("north", "NORTH"))
     otdist(*command)
@@ -334,9 +337,8 @@ def test_a_full_disk_damages_nothing(job, otdist, loans):
 
 
 def test_a_second_ingest_is_refused(otdist, loans):
-    def batches():
+    def meanwhile(chunk):
         assert "another run" in otdist("ingest", "loans.csv", "--out", "t.zarr", "--overwrite", expect=2).err
-        yield pa.record_batch({"x": [1, 2]})
 
-    write_store(batches(), "t.zarr")
+    store_of({"x": [1, 2]}, "t.zarr", meanwhile)
     assert open_store("t.zarr").rows == 2

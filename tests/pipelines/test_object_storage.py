@@ -12,9 +12,9 @@ import boto3
 import fsspec
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 import zarr
+from made_tables import store_of
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import WSGIRequestHandler, make_server
 
@@ -25,7 +25,7 @@ from otdist.files import locking
 from otdist.files.location import Location
 from otdist.files.s3 import S3
 from otdist.tables import schema
-from otdist.tables.ingesting import ingest, write_store
+from otdist.tables.ingesting import ingest
 from otdist.tables.opening import open_table
 from otdist.tables.store import writer as store_writer
 from otdist_pipelines.output import OutputFolder
@@ -255,17 +255,18 @@ def test_a_job_resumes_unless_its_input_changed(changed, otdist, bucket, monkeyp
 @pytest.mark.parametrize("changed", [False, True])
 def test_ingest_resumes_unless_its_input_changed(changed, otdist, bucket, monkeypatch):
     monkeypatch.setattr(schema, "CHUNK_BYTES", 1)
+    monkeypatch.setenv("OTDIST_THREADS", "1")
     values = np.arange(6.0 * schema.rows_per_chunk(8))
     np.save("t.npy", values)
     bucket.upload("t.npy")
     command = ["ingest", "@/t.npy", "--out", "@/t.zarr"]
     with monkeypatch.context() as patch:
-        interrupt(patch, store_writer._Writer, "append", after=4)
+        interrupt(patch, store_writer._Writer, "write", after=4)
         otdist(*at(bucket.url, command), expect=130)
     if changed:
         np.save("t.npy", -values)
         bucket.upload("t.npy")
-    chunks = interrupt(monkeypatch, store_writer._Writer, "append")
+    chunks = interrupt(monkeypatch, store_writer._Writer, "write")
     otdist(*at(bucket.url, command))
     assert len(chunks) == (6 if changed else 2)
     otdist(*at(".", command))
@@ -307,12 +308,8 @@ def test_a_job_that_lost_its_lease_changes_nothing(bucket, take_over):
 def test_an_ingest_that_lost_its_lease_changes_nothing(bucket, take_over):
     theirs = {}
 
-    def batches():
-        yield pa.record_batch({"x": [1, 2]})
-        theirs.update(take_over("t.zarr"))
-
     with pytest.raises(ConnectionError, match="took over"):
-        write_store(batches(), f"{bucket.url}/t.zarr")
+        store_of({"x": [1, 2]}, f"{bucket.url}/t.zarr", lambda chunk: theirs.update(take_over("t.zarr")))
     assert "zarr.json" in theirs and bucket.files("t.zarr") == theirs
 
 
@@ -403,7 +400,7 @@ def test_fsspecs_settings_name_the_endpoint_too(bucket, server, closed_port, mon
     monkeypatch.setenv("FSSPEC_S3_SECRET", SECRET)
     monkeypatch.setattr(fsspec.config, "conf", {})
     fsspec.config.set_conf_env(fsspec.config.conf)
-    store = write_store([pa.record_batch({"x": [1, 2]})], f"{bucket.url}/t.zarr")
+    store = store_of({"x": [1, 2]}, f"{bucket.url}/t.zarr")
     assert store.rows == 2 and b"hunter2" not in pickle.dumps(store)
 
 

@@ -4,7 +4,8 @@ from references import biased_population, sliced_distance
 from scipy import stats
 
 import otdist
-from otdist.sampling.comparison import compare_sample
+from otdist.execution.fold import run
+from otdist.sampling.comparison import comparing
 
 
 def indicator(rows, count):
@@ -35,6 +36,12 @@ def test_pooling_a_large_table_keeps_the_probabilities():
     for classes in np.searchsorted(np.quantile(mu, np.arange(1, 20) / 20), mu), np.arange(len(x)) % 16:
         expected = draws * np.bincount(classes, mu)
         assert np.all(np.abs(np.bincount(classes, seen) - expected) < 4.5 * np.sqrt(expected) + 1)
+
+
+def compare_sample(x, groups, sample):
+    problem = otdist.case_control(x, groups, np.bincount(groups[sample]))._problem
+    folds, compare = comparing(problem, seed=0)
+    return compare(x[sample], *run(problem.rows, *folds))
 
 
 @pytest.mark.parametrize("rows", [5_000, 100_000])

@@ -163,7 +163,7 @@ def test_every_kind_of_points_gives_the_same_answer(kind, tmp_path, client):
 def test_probabilities_too_many_to_keep_are_computed_when_read(tmp_path, monkeypatch):
     x, groups, quotas = biased_population(100_000, size=300)
     expected = otdist.fast_sbs(x, groups, quotas)
-    monkeypatch.setattr(outputs, "_KEEP_ROWS", 10)
+    monkeypatch.setattr(outputs, "values_in_memory", lambda: 4 * 10)
     stored = [
         zarr.create_array(tmp_path / name, data=a, chunks=(4096, *a.shape[1:]))
         for name, a in [("x", x), ("g", groups)]

@@ -14,9 +14,9 @@ from scipy.stats import chisquare
 import otdist
 from otdist.execution.executor import Executor
 from otdist.sampling.honest import population_fingerprint
-from otdist.tables import scans
 from otdist.tables.fingerprint import cell_bytes
 from otdist.tables.opening import open_table
+from otdist.tables.surveys import select_rows
 
 ZEROS = "0" * 64
 
@@ -71,7 +71,7 @@ def documented_fingerprint(table):
 
 
 def fingerprint(table, where=(), client=None):
-    return population_fingerprint(scans.select(table, where, Executor()), Executor(client))
+    return population_fingerprint(select_rows(table, where, Executor()), Executor(client))
 
 
 def stored(table, folder, name="table.parquet"):

@@ -13,10 +13,10 @@ import pytest
 
 from otdist.errors import InputError
 from otdist.tables.ingesting import ingest
-from otdist.tables.opening import take_rows
-from otdist.tables.readers import csv_file
+from otdist.tables.readers import csv_file, csv_spans
 from otdist.tables.readers.read_options import ReadOptions
 from otdist.tables.schema import MAX_COLUMNS, MAX_LEVELS
+from otdist.tables.selection import load_rows
 
 CLEAN = 'age,city,income\n34,Zürich,1.5\n45,"Paris,\nTX",-2.25\n,Oslo,3\n'
 VALUES = {"age": [34, 45, None], "city": ["Zürich", "Paris,\nTX", "Oslo"], "income": [1.5, -2.25, 3.0]}
@@ -24,7 +24,7 @@ ADULT = tuple(f"c{index}" for index in range(15))
 
 
 def whole(store):
-    return take_rows(store, np.arange(store.rows))
+    return load_rows(store)
 
 
 @pytest.fixture
@@ -39,6 +39,7 @@ def read(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(csv_file, "BLOCK_CHARACTERS", 200)
+    monkeypatch.setattr(csv_spans, "SPAN_BYTES", 700)
 
 
 def zipped(*members):
@@ -127,24 +128,24 @@ def test_types(read, cells, kind, expected):
         ("a,b,c\n1,x|y,2\n3,x|y\n4,x|y,5\n", {}, "Line 3 .* 2 cells"),
         ('a,b\n1,x\n2,"y\n3,z\n', {}, "Line 3 .* quote"),
         ('a,b\n1,"x\n2,y\n3,"z\n', {}, "Line 2 .* quote"),
-        ("1.5,2\n3,4\n", {}, "no header.*--names"),
-        ("m,yes\nm,no\nf,yes\n", {}, "no header.*--names"),
-        ("junk\n1,m\n2,m\n", {"skip_rows": 1}, "no header.*--names"),
-        ("1,2\n3,4\n", {"names": ("a",)}, "--names gives 1 names"),
-        ("a b\n1 2\n3 4\n", {}, "--delimiter"),
-        ("a,b\n1,1\n2,1\nten,1\n", {}, "'ten' in data row 3.*--na.*--text"),
-        ("a,b\n" + "?,1\n" * 9 + "1,1\n2,1\n3,1\n", {}, r"--na '\?'"),
-        ("a;b\n1,5;1\n2,5;1\n", {}, "'1,5'.*--decimal ','"),
+        ("1.5,2\n3,4\n", {}, "no header.*`names"),
+        ("m,yes\nm,no\nf,yes\n", {}, "no header.*`names"),
+        ("junk\n1,m\n2,m\n", {"skip_rows": 1}, "no header.*`names"),
+        ("1,2\n3,4\n", {"names": ("a",)}, "`names gives 1 names"),
+        ("a b\n1 2\n3 4\n", {}, "`delimiter"),
+        ("a,b\n1,1\n2,1\nten,1\n", {}, "'ten' in data row 3.*`na.*`text"),
+        ("a,b\n" + "?,1\n" * 9 + "1,1\n2,1\n3,1\n", {}, r"`na='\?'`"),
+        ("a;b\n1,5;1\n2,5;1\n", {}, "'1,5'.*`decimal=','`"),
         ("a;b\n1,5;1\n1.234;1\n", {"decimal": ","}, "'1.234' in data row 2"),
         ("a,b\n$5,1\n$7,1\n", {}, "currency"),
         ("a,b\n0.5,1\n9007199254740993,1\n", {}, "lose digits"),
         ("a,b\n2023-02-28,1\n2023-02-30,1\n", {}, "'2023-02-30' in data row 2"),
         ("a,b\n2023-02-28 10:00Z,1\n2023-02-28 10:00,1\n", {}, "time zone"),
-        (CLEAN.encode("cp1252"), {}, "--encoding"),
-        (CLEAN.encode("utf-16-le"), {}, "--encoding"),
-        (CLEAN, {"text": ("incom",)}, "--text.*'income'"),
-        (CLEAN, {"encoding": "hex"}, "--encoding"),
-        (CLEAN, {"delimiter": ";;"}, "--delimiter"),
+        (CLEAN.encode("cp1252"), {}, "`encoding"),
+        (CLEAN.encode("utf-16-le"), {}, "`encoding"),
+        (CLEAN, {"text": ("incom",)}, "`text.*'income'"),
+        (CLEAN, {"encoding": "hex"}, "`encoding"),
+        (CLEAN, {"delimiter": ";;"}, "`delimiter"),
         (gzip.compress(CLEAN.encode())[:-9], {"name": "t.gz"}, "Cannot read"),
         (zipped(CLEAN, CLEAN), {"name": "t.zip"}, "2 files"),
         (zipped(CLEAN), {"name": "t.xlsx"}, "Save it as CSV"),

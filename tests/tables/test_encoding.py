@@ -8,18 +8,18 @@ import pytest
 
 from otdist.errors import InputError
 from otdist.execution.executor import Executor
-from otdist.tables import scans
 from otdist.tables.encoding import MAX_DIMENSIONS, Encoding, choose_encoding
 from otdist.tables.readers.frames import ArrowTable
 from otdist.tables.selection import Selection
+from otdist.tables.surveys import profile_columns, select_rows
 
 ROWS = 1000
 
 
 def fit(data, where=(), chunk_rows=128, **choices):
     table = ArrowTable(data, chunk_rows)
-    selection = scans.select(table, where, Executor())
-    profile = scans.profile(selection, [column.name for column in table.columns], Executor())
+    selection = select_rows(table, where, Executor())
+    profile = profile_columns(selection, [column.name for column in table.columns], Executor())
     encoding = choose_encoding(profile, **choices)
     return encoding, encoding.points(selection)
 
@@ -139,7 +139,7 @@ def test_unfit_columns_are_left_out_with_the_reason(frame):
     data = frame.assign(**{name: values for name, (values, _) in unfit.items()}, **fit_columns)
     encoding, _ = fit(data, exclude=["HEIGHT"], never=["member"])
     reasons = {name: reason for name, (_, reason) in unfit.items()}
-    assert encoding.left_out == reasons | {"height": "named in --exclude", "member": "the outcome"}
+    assert encoding.left_out == reasons | {"height": "named in `exclude", "member": "the outcome"}
     named, points = fit(data, features=["row", "same", "visits again"], always=["colour"])
     assert named.columns == ("colour", "row", "same", "visits again")
     assert np.isfinite(points.read()).all()
@@ -150,7 +150,7 @@ def test_unfit_columns_are_left_out_with_the_reason(frame):
     [
         ({"features": ["member"], "never": ["member"]}, "is the outcome"),
         ({"exclude": ["colour"], "always": ["colour"]}, "always a feature"),
-        ({"features": ["heigth"]}, "--features.*'height'"),
+        ({"features": ["heigth"]}, "`features.*'height'"),
         ({"features": ["nothing"]}, "it is empty"),
         ({"features": ["height"], "exclude": ["height"]}, "No column is left"),
     ],
@@ -174,7 +174,7 @@ def test_an_infinity_is_an_error_that_names_the_row_of_the_table(frame):
     with pytest.raises(InputError, match=message):
         fit(frame, ["visits != 2"])
     with pytest.raises(InputError, match=message):
-        encoding.points(scans.select(ArrowTable(frame, 128), ["visits != 2"], Executor())).read()
+        encoding.points(select_rows(ArrowTable(frame, 128), ["visits != 2"], Executor())).read()
     assert "height" not in fit(frame, exclude=["height"])[0].columns
 
 

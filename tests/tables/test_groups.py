@@ -7,16 +7,18 @@ import pytest
 
 from otdist.errors import InputError
 from otdist.execution.executor import Executor
-from otdist.tables import scans
 from otdist.tables.groups import choose_cells
 from otdist.tables.readers.frames import ArrowTable
+from otdist.tables.surveys import profile_columns, select_rows
 
 
 def classed(data, sensitive, outcome, **choices):
     table = ArrowTable(data, 64)
     names = [column.name for column in table.columns]
-    selection = scans.select(table, [], Executor(), names)
-    return choose_cells(scans.profile(selection, names, Executor()), sensitive, outcome, **choices), selection
+    selection = select_rows(table, [], Executor(), names)
+    return choose_cells(
+        profile_columns(selection, names, Executor()), sensitive, outcome, **choices
+    ), selection
 
 
 def test_every_row_is_in_the_cell_that_names_its_values():
@@ -33,7 +35,7 @@ def test_every_row_is_in_the_cell_that_names_its_values():
     ]
     assert cells.group_names[:3] == ("race=a, band=1.5", "race=a, band=20", "race=b, band=1.5")
     expected = kept.groupby(list(options)).size().to_numpy().reshape(6, 2, 2)
-    np.testing.assert_array_equal(scans.cell_counts(selection, cells, Executor()), expected)
+    np.testing.assert_array_equal(cells.counts(selection, Executor()), expected)
 
 
 @pytest.mark.parametrize(
@@ -58,8 +60,8 @@ def test_positive_values(values, positive, expected):
 @pytest.mark.parametrize(
     ("sensitive", "outcome", "choices", "message"),
     [
-        (["s"], "score", {}, "Say with --positive .* 'High', 'Low'"),
-        (["s"], "y", {"label": "score"}, "Say with --label-positive"),
+        (["s"], "score", {}, "Say with `positive .* 'High', 'Low'"),
+        (["s"], "y", {"label": "score"}, "Say with `label_positive"),
         (["s"], "score", {"positive": ["Hgih"]}, "The nearest: 'High'"),
         (["s"], "score", {"positive": ["High", "Low"]}, "no negative rows"),
         (["s"], "y", {"positive": ["maybe"]}, "holds the numbers '0', '1'"),

@@ -17,22 +17,22 @@ NAMES = ["two_year_recid", "hours-per-week", "fixed acidity", "Age", "age"]
     ],
 )
 def test_exact_match_comes_first_then_case_and_spacing_are_ignored(typed, meant):
-    assert resolve(typed, NAMES, "--x") == meant
+    assert resolve(typed, NAMES, "`x") == meant
 
 
 @pytest.mark.parametrize(
     ("typed", "message"),
     [
         ("AGE", "could mean any of 'Age', 'age'"),
-        ("two_yr_recid", "--x: there is no column 'two_yr_recid'. The nearest: 'two_year_recid'"),
+        ("two_yr_recid", "`x: there is no column 'two_yr_recid'. The nearest: 'two_year_recid'"),
         ("zzz", "There are: 'two_year_recid', 'hours-per-week'"),
     ],
 )
 def test_errors_offer_names(typed, message):
     with pytest.raises(InputError, match=message):
-        resolve(typed, NAMES, "--x")
+        resolve(typed, NAMES, "`x")
 
 
 def test_a_minus_sign_is_not_spacing():
     with pytest.raises(InputError):
-        resolve("-1", ["1"], "--x")
+        resolve("-1", ["1"], "`x")

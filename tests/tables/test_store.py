@@ -11,24 +11,25 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import zarr
+from made_tables import store_of
 
 from otdist.errors import InputError, StoreError
-from otdist.tables.ingesting import ingest, write_store
-from otdist.tables.opening import open_table, take_chunk, take_rows
+from otdist.execution.executor import Executor
+from otdist.tables.ingesting import ingest
+from otdist.tables.opening import open_table
+from otdist.tables.selection import Selection, load_rows, take_rows
 from otdist.tables.store.reader import open_store
 
 ROWS = 2**18 + 5
 
 
 def whole(store):
-    return take_rows(store, np.arange(store.rows))
+    return load_rows(store)
 
 
 def counting(out, start=0, **options):
     values = np.arange(start, start + ROWS)
-    return write_store(
-        [pa.record_batch({"a": values, "b": pa.array(-values, mask=values == 3)})], out, **options
-    )
+    return store_of({"a": values, "b": pa.array(-values, mask=values == 3)}, out, **options)
 
 
 def invented():
@@ -65,7 +66,7 @@ def test_a_version_1_store_opens_whole():
 @pytest.mark.parametrize("repeats", [1, 30_000])
 def test_every_type_comes_back_and_zarr_reads_it_too(tmp_path, repeats):
     batch = invented().take(np.tile([0, 1, 2], repeats))
-    store = write_store([batch[:2], batch[2:2], batch[2:]], tmp_path / "s")
+    store = store_of(pa.Table.from_batches([batch[:2], batch[2:2], batch[2:]]), tmp_path / "s")
     assert store.chunks == (1 if repeats == 1 else 2)
     assert whole(store).equals(pa.Table.from_batches([batch]))
 
@@ -87,12 +88,12 @@ def test_every_type_comes_back_and_zarr_reads_it_too(tmp_path, repeats):
 @pytest.mark.parametrize(("columns", "chunk_rows"), [(1, 2**18), (16, 2**18), (17, 2**17), (1100, 2**12)])
 def test_chunks_are_sized_by_the_schema(columns, chunk_rows):
     batch = pa.record_batch({f"x{index}": np.zeros(1, "f4") for index in range(columns)})
-    assert write_store([batch], f"memory://sizes/{columns}").chunk_rows == chunk_rows
+    assert store_of(batch, f"memory://sizes/{columns}").chunk_rows == chunk_rows
 
 
 def test_the_fingerprint_follows_names_and_values_only(tmp_path):
     def fingerprint(*batches):
-        return write_store(map(pa.record_batch, batches), tmp_path / "s", overwrite=True).fingerprint
+        return store_of(pa.concat_tables(map(pa.table, batches)), tmp_path / "s", overwrite=True).fingerprint
 
     assert fingerprint({"a": [0, 1]}) == fingerprint({"a": [0]}, {"a": [1]})
     different = [{"a": [0, 1]}, {"a": [1, 0]}, {"b": [0, 1]}, {"a": [None, 1]}, {"a": ["x"]}, {"a": ["y"]}]
@@ -155,47 +156,45 @@ def test_a_store_replaced_in_mid_run_is_an_error(tmp_path):
 
 def test_workers_take_rows(tmp_path, client):
     store = counting(tmp_path / "s")
-    taken = client.submit(take_chunk, store, 1, np.array([0, 4])).result()
+    taken = take_rows(Selection.whole(store), [2**18, 2**18 + 4], Executor(client))[0]
     assert taken["a"].to_pylist() == [2**18, 2**18 + 4]
 
 
 def test_take_rows(tmp_path):
     store = counting(tmp_path / "s")
     rows = [0, 3, 3, 2**18 - 1, 2**18, ROWS - 1]
-    assert take_rows(store, np.array(rows))["a"].to_pylist() == rows
-    assert take_rows(store, np.array([], int)).shape == (0, 2)
+    assert take_rows(Selection.whole(store), rows, Executor())[0]["a"].to_pylist() == rows
     assert store.read(1, []).num_rows == 5
     for wrong in ([2, 1], [-1], [ROWS]):
         with pytest.raises(InputError, match="sorted"):
-            take_rows(store, np.array(wrong))
+            take_rows(Selection.whole(store), wrong, Executor())
 
 
 def test_a_killed_write_never_looks_finished(tmp_path):
     script = f"""
-import os, numpy, pyarrow
-from otdist.data.ingest import write_store
-def batches():
-    yield pyarrow.record_batch({{"a": numpy.arange({ROWS})}})
-    os._exit(9)
-write_store(batches(), {json.dumps(str(tmp_path / "s"))})
+import os, numpy
+os.environ["OTDIST_THREADS"] = "1"
+from made_tables import store_of
+store_of({{"a": numpy.arange({ROWS})}}, {json.dumps(str(tmp_path / "s"))}, lambda chunk: chunk and os._exit(9))
 """
-    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 9
+    assert (
+        subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=False).returncode
+        == 9
+    )
     assert (tmp_path / "s/a/c/0").exists()
     with pytest.raises(StoreError, match="unfinished"):
         open_table(tmp_path / "s")
 
 
 def test_bad_input_leaves_the_existing_store(tmp_path):
-    before = write_store([invented()], tmp_path / "s")
+    before = store_of(invented(), tmp_path / "s")
     (tmp_path / "bad.csv").write_text("a,b\n1,2\n3,4\nx,5\n")
-    with pytest.raises(InputError, match="--overwrite"):
-        write_store([invented()], tmp_path / "s")
+    with pytest.raises(InputError, match="`overwrite"):
+        store_of(invented(), tmp_path / "s")
     with pytest.raises(InputError, match="'x'"):
         ingest(tmp_path / "bad.csv", tmp_path / "s", overwrite=True)
-    with pytest.raises(InputError, match="Batch 1"):
-        write_store(
-            [pa.record_batch({"a": [1]}), pa.record_batch({"b": [1]})], tmp_path / "s", overwrite=True
-        )
+    with pytest.raises(ZeroDivisionError):
+        store_of({"a": np.arange(ROWS)}, tmp_path / "s", lambda chunk: 1 / (1 - chunk), overwrite=True)
     assert whole(open_store(tmp_path / "s")).equals(whole(before))
 
 

@@ -11,12 +11,14 @@ import zarr
 
 from otdist.errors import InputError
 from otdist.tables.ingesting import ingest
-from otdist.tables.opening import open_table, take_rows
+from otdist.tables.opening import open_table
 from otdist.tables.readers.read_options import ReadOptions
+from otdist.tables.readers.typed_table import TypedTable
+from otdist.tables.selection import load_rows
 
 
 def whole(table):
-    return take_rows(table, np.arange(table.rows))
+    return load_rows(table)
 
 
 def test_parquet_keeps_its_types(tmp_path):
@@ -29,7 +31,7 @@ def test_parquet_keeps_its_types(tmp_path):
         index=["p", "q"],
     )
     frame.to_parquet(tmp_path / "no-extension")
-    assert open_table(tmp_path / "no-extension") is None
+    assert isinstance(open_table(tmp_path / "no-extension"), TypedTable)
     store = ingest(tmp_path / "no-extension", tmp_path / "s")
     assert store.columns[2].levels == ("a", "z")
     assert whole(store).equals(
@@ -63,7 +65,7 @@ def test_files_share_the_widest_type(tmp_path):
 
 @pytest.mark.parametrize(
     ("second", "message"),
-    [(["x"], "--text 'a'"), ([2**62 + 1], "unaltered"), ([[1, 2]], "has type list")],
+    [(["x"], "`text='a'`"), ([2**62 + 1], "unaltered"), ([[1, 2]], "has type list")],
 )
 def test_files_that_cannot_share_a_type(tmp_path, second, message):
     pq.write_table(pa.table({"a": [0.5]}), tmp_path / "1.parquet")

@@ -9,8 +9,8 @@ from references import cost_matrix, entropic_plan, marginal_error, weighted_clou
 from scipy.special import rel_entr
 
 import otdist
-from otdist.execution import outputs
-from otdist.transport import sides, sweeps
+from otdist.execution import budget, outputs
+from otdist.transport import sweeps
 
 COSTS = ["sqeuclidean", "euclidean", "l1", "cosine"]
 
@@ -103,8 +103,8 @@ def test_any_chunking_or_cluster_gives_the_same_answer(start_cluster, client, tm
     expected = otdist.sinkhorn(x, y, a, b, tolerance=1e-7)
     assert expected.passes <= 8
     assert marginal_error(expected, cost_matrix(x, y), a, b) <= 1e-7
-    monkeypatch.setattr(sides, "HELD_VALUES", 120_000)
-    monkeypatch.setattr(outputs, "_KEEP_ROWS", 10)
+    monkeypatch.setattr(budget, "_MOST_VALUES", 120_000)
+    monkeypatch.setattr(outputs, "values_in_memory", lambda: 4 * 10)
     monkeypatch.setattr(sweeps, "_WORTH_A_CLUSTER", 0)
     stored = [
         zarr.create_array(tmp_path / n, data=v, chunks=(7_777, *v.shape[1:])) for n, v in (("x", x), ("a", a))
@@ -187,7 +187,7 @@ def test_a_matrix_with_forbidden_pairs(sizes, forbidden):
 
 def test_a_stored_matrix_on_a_cluster(client, tmp_path, monkeypatch):
     x, y, a, b = weighted_clouds(8, 3000, 30)
-    monkeypatch.setattr(sides, "HELD_VALUES", 30_000)
+    monkeypatch.setattr(budget, "_MOST_VALUES", 30_000)
     stored = zarr.create_array(tmp_path / "cost", data=cost_matrix(x, y), chunks=(512, 30))
     result = otdist.solve(stored, a, b, epsilon=1.0, tolerance=1e-8, client=client)
     assert result.cost == pytest.approx(otdist.sinkhorn(x, y, a, b, epsilon=1.0, tolerance=1e-8).cost)

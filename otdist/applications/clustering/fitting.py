@@ -1,12 +1,13 @@
 """Alternate a Sinkhorn plan from rows to centroids with the plan's means: on a subsample, then on every row."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ... import progress
 from ...execution.executor import Executor
-from ...execution.fold import Blocks
+from ...execution.fold import Fold, run
 from ...kernels.cpu.assigning import add_shares, assign
 from ...points.cloud import as_cloud, precision
 from ...rows.source import Source
@@ -45,16 +46,15 @@ class Plan:
         return self.loop.whole.against(replace(self.geometry, dtype=np.float64), self.point.g)
 
     def means(self) -> np.ndarray:
-        mass, sums = self.loop.whole.rows.fold("move centroids", _add_rows, self.columns)
+        ((mass, sums),) = run(self.loop.whole.rows, Fold("move centroids", partial(_add_rows, self.columns)))
         moved = self.geometry.centre + sums / np.maximum(mass, 1e-300)[:, None]
         return np.where(mass[:, None] > 0, moved, self.centroids)
 
 
-def _add_rows(columns: Columns, blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
+def _add_rows(columns: Columns, start: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     centre = columns.geometry.centre
     mass, sums = np.zeros(len(columns.logits)), np.zeros((len(columns.logits), len(centre)))
-    for _, x in blocks:
-        add_shares(columns.logits_of(x), np.subtract(x, centre, order="C"), mass, sums)
+    add_shares(columns.logits_of(x), np.subtract(x, centre, order="C"), mass, sums)
     return mass, sums
 
 

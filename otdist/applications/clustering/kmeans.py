@@ -1,6 +1,7 @@
 """Sinkhorn k-means, as users call it."""
 
 import warnings
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ...arguments import number, one_of, whole
 from ...errors import ConvergenceWarning, InputError
 from ...execution.executor import Executor
-from ...execution.fold import Blocks, Rows
+from ...execution.fold import Fold, Rows, run
 from ...execution.outputs import check_output
 from ...files.location import PathOrUrl
 from ...points.conversion import as_points
@@ -78,19 +79,18 @@ def sinkhorn_kmeans(
     else:
         source = assigner.likeliest(points, assign)
     labels = delivered_labels(source, points, executor, out)
-    sizes, inertia = Rows(executor, points, labels.source).fold("measure clusters", _measure, plan.centroids)
+    measuring = Fold("measure clusters", partial(_measure, plan.centroids))
+    ((sizes, inertia),) = run(Rows(executor, points, labels.source), measuring)
     converged = _checked_convergence(best.settled, plan.point.error, max_steps)
     return Clustering(plan.centroids.copy(), labels, sizes, inertia, epsilon, converged, steps, assigner)
 
 
-def _measure(centroids: np.ndarray, blocks: Blocks) -> tuple[np.ndarray, float]:
-    sizes, inertia = np.zeros(len(centroids), np.int64), 0.0
-    for _, x, labels in blocks:
-        offsets = centroids[labels]
-        offsets -= x
-        sizes += np.bincount(labels, minlength=len(sizes))
-        inertia += float(np.einsum("ij,ij->", offsets, offsets))
-    return sizes, inertia
+def _measure(
+    centroids: np.ndarray, start: int, x: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, float]:
+    offsets = centroids[labels]
+    offsets -= x
+    return np.bincount(labels, minlength=len(centroids)), float(np.einsum("ij,ij->", offsets, offsets))
 
 
 def _checked_convergence(settled: bool, marginal_error: float, max_steps: int) -> bool:

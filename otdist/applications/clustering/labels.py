@@ -5,11 +5,12 @@ quotas add up to equal sizes. Blocks are then assigned exactly and apart, whatev
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from ...execution.executor import Executor
-from ...execution.fold import Blocks, Rows
+from ...execution.fold import Fold, Rows, run
 from ...kernels.cpu.assigning import assign
 from ...rows.source import Source
 from ...transport.sweeps import Columns
@@ -44,16 +45,14 @@ def balanced_labels(points: Source, columns: Columns, mass: np.ndarray, executor
     if count <= min(_ROWS_OF_ONE_BLOCK, _PAIRS_A_BLOCK // k):
         return _BalancedLabels(points, columns, count, sizes[None])
     rows = Rows(executor, points, block=_PAIRS_A_BLOCK // k)
-    masses = np.array(rows.fold("share out blocks", _block_masses, columns))
+    (masses,) = run(rows, Fold("share out blocks", partial(_block_mass, columns), finish=np.array))
     return _BalancedLabels(points, columns, rows.block, _quotas(masses, sizes))
 
 
-def _block_masses(columns: Columns, blocks: Blocks) -> list[np.ndarray]:
-    masses = []
-    for _, x in blocks:
-        masses.append(np.zeros(len(columns.logits)))
-        columns.share_out(x, np.ones(len(x)), masses[-1])
-    return masses
+def _block_mass(columns: Columns, start: int, x: np.ndarray) -> list[np.ndarray]:
+    mass = np.zeros(len(columns.logits))
+    columns.share_out(x, np.ones(len(x)), mass)
+    return [mass]
 
 
 def _quotas(masses: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from ...arguments import number, one_of
 from ...errors import InputError
 from ...execution.executor import Executor
-from ...execution.fold import Blocks, Rows
+from ...execution.fold import Fold, Rows, run
 from ...execution.outputs import check_output, deliver, kept_if_small
 from ...files.location import PathOrUrl
 from ...points.cloud import as_clouds
@@ -39,7 +39,7 @@ class Assigner:
         if (width := as_points(x).width) != self.centroids.shape[1]:
             raise InputError(f"x has {width} columns, but the centroids have {self.centroids.shape[1]}")
         points = as_clouds(MemorySource(self.centroids, self.names), x, None, None)[1].points
-        Rows(executor, points).fold("check rows", _check, points.names)
+        run(Rows(executor, points), Fold("check rows", partial(_check, points.names)))
         return points
 
     def shares(self, points: Source, kind: str, temperature: float | None = None) -> Source:
@@ -64,10 +64,8 @@ class Assigner:
         return Columns(geometry, geometry.target(self.centroids), geometry.rate * potential)
 
 
-def _check(names: tuple[str, ...] | None, blocks: Blocks) -> int:
-    for start, x in blocks:
-        require_finite(x, start, "x", names)
-    return 0
+def _check(names: tuple[str, ...] | None, start: int, x: np.ndarray) -> None:
+    require_finite(x, start, "x", names)
 
 
 def _logits(columns: Columns, x: np.ndarray) -> np.ndarray:

@@ -106,3 +106,23 @@ def absolute_dot(lengths: np.ndarray, flows: np.ndarray) -> float:
     for i in range(len(lengths)):
         total += lengths[i] * abs(flows[i])
     return total
+
+
+@kernel
+def add_sparse(
+    places: np.ndarray, mass: np.ndarray, other_places: np.ndarray, other_mass: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of two tables that are each given as sorted places and their mass."""
+    most = len(places) + len(other_places)
+    sum_places = np.empty(most, places.dtype)
+    sum_mass = np.empty(most)
+    i = j = count = 0
+    while i < len(places) or j < len(other_places):
+        takes_own = j == len(other_places) or (i < len(places) and places[i] <= other_places[j])
+        takes_other = i == len(places) or (j < len(other_places) and other_places[j] <= places[i])
+        sum_places[count] = places[i] if takes_own else other_places[j]
+        sum_mass[count] = (mass[i] if takes_own else 0.0) + (other_mass[j] if takes_other else 0.0)
+        i += takes_own
+        j += takes_other
+        count += 1
+    return sum_places[:count], sum_mass[:count]

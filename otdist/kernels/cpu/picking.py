@@ -17,6 +17,14 @@ def row_uniform(key: np.uint64, row: int) -> float:
 
 
 @kernel
+def uniforms_of(key: np.uint64, rows: np.ndarray) -> np.ndarray:
+    values = np.empty(len(rows))
+    for i in range(len(rows)):
+        values[i] = row_uniform(key, rows[i])
+    return values
+
+
+@kernel
 def keep_at_rates(key: np.uint64, start: int, groups: np.ndarray, rates: np.ndarray) -> np.ndarray:
     """The places in a block of the rows that are kept, each with its group's probability."""
     kept, count = np.empty(len(groups), np.int64), 0

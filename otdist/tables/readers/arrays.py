@@ -1,7 +1,6 @@
 """`.npy` files and Zarr arrays, read in place as tables."""
 
 import math
-import zlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,8 +14,9 @@ import xxhash
 from ... import progress
 from ...errors import InputError
 from ...files.location import Location, reading
-from ..schema import check_column_count, rows_per_chunk
-from ..table import Column, Kind, Table
+from ...rows.arrays import ZarrSource
+from ..schema import Field, Kind, check_column_count, rows_per_chunk
+from ..table import Table
 
 _KINDS: dict[str, Kind] = dict.fromkeys("biuf", "number")
 _KINDS |= {"U": "text", "S": "text", "T": "text", "M": "time"}
@@ -40,7 +40,8 @@ class ArrayTable(Table):
                     "Only real numbers, strings and times are read; Python objects never are."
                 )
         self.location, self.shape, self.dtype = location, shape, dtype
-        self.columns = tuple(Column(name, _KINDS[item.kind]) for name, item in types.items())
+        with reading(location, pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            self.fields = tuple(Field(name, _arrow(np.empty(0, item)).type) for name, item in types.items())
         self.rows, self.chunk_rows = shape[0], rows_per_chunk(max(1, width * dtype.itemsize))
 
     @abstractmethod
@@ -132,21 +133,8 @@ class NpyTable(ArrayTable):
 
 class ZarrTable(ArrayTable):
     def __init__(self, location: Location) -> None:
-        array = _open_zarr(location)
-        super().__init__(location, array.shape, array.dtype)
-        self._format = array.metadata.zarr_format
+        self._array = ZarrSource(location.url)
+        super().__init__(location, self._array.shape, self._array.dtype)
 
     def _rows(self, start: int, stop: int) -> np.ndarray:
-        with reading(self.location, ValueError, RuntimeError, EOFError, zlib.error):
-            return np.asarray(_open_zarr(self.location, self._format)[start:stop])
-
-
-def _open_zarr(location: Location, zarr_format: Any = None) -> Any:
-    """Told the format, Zarr does not ask for the metadata files of both."""
-    import zarr
-
-    with reading(location, ValueError, TypeError, KeyError):
-        array = zarr.open_array(location.zarr_store, mode="r", zarr_format=zarr_format)
-    if any("pickle" in repr(codec).lower() for codec in (*array.filters, *array.compressors)):
-        raise InputError(f"{location} holds pickled data, which is never read.")
-    return array
+        return self._array.read(start, stop)

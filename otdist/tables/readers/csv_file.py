@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import fsspec
 import numpy as np
@@ -40,10 +40,22 @@ class Block:
     """The bytes of the file that it accounts for."""
 
 
+class Span(NamedTuple):
+    """Bytes that hold whole rows; by default, the whole file."""
+
+    start: int = 0
+    stop: int | None = None
+    lines_before: int = 0
+
+
+class OpenQuoteError(InputError):
+    """A span ends inside a quoted cell."""
+
+
 class CsvFile:
     def __init__(self, location: Location, options: ReadOptions) -> None:
         self.location, self.options = location, options
-        with self._open() as (text, _):
+        with self._open(Span()) as (text, _):
             for _skipped in zip(range(options.skip_rows or 0), text, strict=False):
                 pass
             head = text.read(_HEAD_CHARACTERS) + text.readline(MAX_RECORD_CHARACTERS)
@@ -58,19 +70,37 @@ class CsvFile:
         self._padded_quote = re.compile(rf'{start} *({_QUOTED}"?)')
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[IO[str], Any]]:
+    def _open(self, span: Span) -> Iterator[tuple[IO[str], Any]]:
         encoding = self.options.encoding
         damage = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
-        with reading(self.location, *damage), self.location.fs.open(self.location.path) as raw:
-            codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        with reading(self.location, *damage), self._bytes(span) as raw:
+            codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" and not span.start else encoding
             try:
                 with io.TextIOWrapper(self._decompressed(raw), codec) as text:
                     yield text, raw
             except UnicodeError:
                 raise InputError(
-                    f"{self.location} is not {encoding} text. Name its encoding with --encoding: "
+                    f"{self.location} is not {encoding} text. Name its encoding with `encoding`: "
                     "Excel and Windows often use cp1252 or utf-16."
                 ) from None
+
+    def _bytes(self, span: Span) -> IO[bytes]:
+        files = self.location.fs
+        if span.stop is None:
+            return files.open(self.location.path)
+        return io.BytesIO(files.cat_file(self.location.path, start=span.start, end=span.stop))
+
+    @property
+    def can_be_cut(self) -> bool:
+        """Whether any range of it can be read, and has line ends and quotes that are plain bytes."""
+        path = self.location.path
+        is_compressed = path.lower().endswith((".zst", ".lz4", ".zip")) or fsspec.utils.infer_compression(
+            path
+        )
+        is_plain = codecs.lookup(self.options.encoding).name.startswith(
+            ("utf-8", "ascii", "iso8859", "cp125")
+        )
+        return is_plain and not is_compressed and not self.location.url.startswith("http")
 
     def _decompressed(self, raw: Any) -> Any:
         suffix = posixpath.splitext(self.location.path)[1].lower()
@@ -84,11 +114,13 @@ class CsvFile:
             return archive.open(members[0])
         return fsspec.compression.compr[fsspec.utils.infer_compression(self.location.path)](raw, mode="rb")
 
-    def blocks(self) -> Iterator[Block]:
-        with self._open() as (text, raw):
-            for _ in range(self.header.lines):
+    def blocks(self, span: Span = Span()) -> Iterator[Block]:  # noqa: B008
+        with self._open(span) as (text, raw):
+            for _ in range(0 if span.start else self.header.lines):
                 text.readline()
-            line, position, pending = self.header.lines + 1, 0, ""
+            line = 1 + (span.lines_before or self.header.lines)
+            position = 0
+            pending = ""
             while fresh := text.read(BLOCK_CHARACTERS * (1 + len(self.header.names) // 2048)):
                 fresh += text.readline(MAX_RECORD_CHARACTERS)
                 if len(fresh) - fresh.rfind("\n") > MAX_RECORD_CHARACTERS:
@@ -100,7 +132,7 @@ class CsvFile:
                 if len(pending) > MAX_RECORD_CHARACTERS:
                     break
             if pending:
-                raise InputError(
+                raise OpenQuoteError(
                     f"Line {line:,} of {self.location} opens a quote that is not closed where a cell ends. "
                     'Close it, or write a quote inside a quoted cell as "".'
                 )
@@ -145,8 +177,8 @@ class CsvFile:
             if len(cells) != width:
                 return (
                     f"Line {block.line + first:,} of {self.location} has {len(cells)} cells, but "
-                    f"{'--names' if self.options.names else 'the header'} has {width}. Mend or remove that "
-                    "line; if the table is being split wrongly, set --delimiter or --skip-rows."
+                    f"{'`names`' if self.options.names else 'the header'} has {width}. Mend or remove that "
+                    "line; if the table is being split wrongly, set `delimiter` or `skip_rows`."
                 )
         return None
 

@@ -51,12 +51,12 @@ def find_header(head: str, options: ReadOptions, location: Location) -> Header:
     if "\0" in head:
         raise InputError(
             f"{location} holds NUL bytes, so it is not {options.encoding} text. If it is a spreadsheet, "
-            "save it as CSV; if it is text, name its encoding with --encoding (such as utf-16)."
+            "save it as CSV; if it is text, name its encoding with `encoding` (such as utf-16)."
         )
     delimiter = options.delimiter or max(DELIMITERS, key=lambda mark: _fit(head, mark, options.decimal))
     rows = _sample(head, delimiter)
     if not rows:
-        raise InputError(f"{location} has no rows{' after --skip-rows' if options.skip_rows else ''}.")
+        raise InputError(f"{location} has no rows{' after `skip_rows`' if options.skip_rows else ''}.")
     width = _usual_width(rows)
     check_column_count(width, location)
     if width == 1:
@@ -117,7 +117,7 @@ def _check_single_column(rows: list[Record], options: ReadOptions, location: Loc
     words = [row.cells[0].split() for row in rows[-5:]]
     numbers = all(len(row) > 1 and sum(bool(_VALUE.fullmatch(w)) for w in row) > 1 for row in words[1:])
     if not options.delimiter and len(words) > 1 and numbers:
-        raise InputError(f"The columns of {location} seem to be separated by spaces. Pass --delimiter ' '.")
+        raise InputError(f"The columns of {location} seem to be separated by spaces. Pass `delimiter=' '`.")
 
 
 def _given_header(
@@ -125,7 +125,7 @@ def _given_header(
 ) -> Header:
     names = [name.strip() for name in options.names or ()]
     if len(names) != width:
-        raise InputError(f"--names gives {len(names)} names, but {location} has {width} columns.")
+        raise InputError(f"`names` gives {len(names)} names, but {location} has {width} columns.")
     repeats_names = [cell.casefold() for cell in first.cells] == [name.casefold() for name in names]
     lines = (options.skip_rows or 0) + (first.next_line if repeats_names else first.first_line)
     return Header(delimiter, distinct_names(names), lines)
@@ -140,9 +140,9 @@ def _check_has_header(rows: list[Record], options: ReadOptions, location: Locati
     line = (options.skip_rows or 0) + rows[0].first_line
     problem = f"{location} seems to have no header: line {line + 1} holds"
     if 2 * len(recurring) > len(header) or (values and recurring):
-        raise InputError(f"{problem} the value {recurring[0]!r}. Name the columns with --names.")
+        raise InputError(f"{problem} the value {recurring[0]!r}. Name the columns with `names`.")
     if values and options.skip_rows is None:
         raise InputError(
-            f"{problem} the value {values[0]!r}. Name the columns with --names or, if that line is the "
-            f"header, confirm it with --skip-rows {line}."
+            f"{problem} the value {values[0]!r}. Name the columns with `names` or, if that line is the "
+            f"header, confirm it with `skip_rows={line}`."
         )

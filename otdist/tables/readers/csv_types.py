@@ -1,5 +1,6 @@
 """Deciding a text column's type from all of its cells, and converting them to it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -24,7 +25,8 @@ _FEW_STRAYS = 3
 
 
 class Cell(NamedTuple):
-    source: str
+    source: str | int
+    """The file; or, while the spans are read apart, the number of the span."""
     row: int
     value: str
 
@@ -43,17 +45,20 @@ class Evidence:
     """The first cell that stands in the way of a type, by the reason."""
     strays: set[str] = field(default_factory=set)
     """A few of the distinct values that are not numbers."""
-    time_types: set[pa.DataType] = field(default_factory=lambda: set(_TIME_TYPES))
+    time_types: set[int] = field(default_factory=lambda: set(range(len(_TIME_TYPES))))
+    """The places of those that can hold every cell."""
 
-    def add(self, other: "Evidence", source: str, first_row: int) -> None:
-        self.words.add(other.words)
-        for key, count in other.counts.items():
-            self.counts[key] = self.counts.get(key, 0) + count
-        for key, cell in other.first.items():
-            self.first.setdefault(key, Cell(source, first_row + cell.row, cell.value))
-        if len(self.strays) <= _FEW_STRAYS:
-            self.strays |= other.strays
-        self.time_types &= other.time_types
+    def __add__(self, other: "Evidence") -> "Evidence":
+        return Evidence(
+            self.words + other.words,
+            {key: self.counts.get(key, 0) + other.counts.get(key, 0) for key in self.counts | other.counts},
+            other.first | self.first,
+            self.strays | other.strays if len(self.strays) <= _FEW_STRAYS else self.strays,
+            self.time_types & other.time_types,
+        )
+
+    def located(self, where: Callable[[Cell], Cell]) -> "Evidence":
+        return replace(self, first={reason: where(cell) for reason, cell in self.first.items()})
 
     @property
     def is_codes(self) -> bool:
@@ -132,7 +137,9 @@ def _examine_words(evidence: Evidence, cells: pa.Array, decimal: str) -> None:
     strays = pc.unique(encoded.indices.filter(pc.invert(number)))[: _FEW_STRAYS + 1]
     evidence.strays = set(distinct.take(strays).to_pylist())
     if evidence.count("time", matching(_TIME)) == evidence.words.count:
-        evidence.time_types = {arrow for arrow in _TIME_TYPES if _cast(distinct, arrow) is not None}
+        evidence.time_types = {
+            at for at, arrow in enumerate(_TIME_TYPES) if _cast(distinct, arrow) is not None
+        }
         if not evidence.time_types:
             evidence.note("bad time", cells, pc.equal(cells, _first_bad_time(distinct)))
     else:
@@ -173,13 +180,13 @@ def decide(name: str, evidence: Evidence, decimal: str) -> Field:
     if counts.get("boolean") == present:
         return Field(name, pa.bool_())
     if times == present and evidence.time_types:
-        return Field(name, min(evidence.time_types, key=_TIME_TYPES.index))
+        return Field(name, _TIME_TYPES[min(evidence.time_types)])
     if 2 * times >= present:
         cell = evidence.first.get("bad time") or evidence.first.get("not a time")
         raise InputError(
             f"Column {name!r} holds ISO dates or times, but {cell or 'some'} cannot be read with the rest "
-            "(all or none must have a time zone). Mend it, mark it as missing with --na, or read the "
-            f"column as words with --text {name!r}."
+            "(all or none must have a time zone). Mend it, mark it as missing with `na`, or read the "
+            f"column as words with `text={name!r}`."
         )
     if _mostly_numbers(evidence):
         raise InputError(_stray_message(name, evidence.first["not a number"], decimal))
@@ -200,7 +207,7 @@ def _number_field(name: str, evidence: Evidence) -> Field:
     if cell := evidence.first.get("padded") or evidence.first.get("long"):
         raise InputError(
             f"Column {name!r} holds fractions, but {cell} would lose digits as one. "
-            f"If the column holds codes, read it as words with --text {name!r}."
+            f"If the column holds codes, read it as words with `text={name!r}`."
         )
     return Field(name, pa.float64())
 
@@ -210,14 +217,14 @@ def _stray_message(name: str, cell: Cell, decimal: str) -> str:
         other = "," if decimal == "." else "."
         fix = "write it plainly (ASCII minus in front; no thousands, currency or percent signs)"
         if other in cell.value and decimal not in cell.value:
-            fix = f"if {other!r} is the decimal mark, pass --decimal {other!r}; otherwise {fix}"
+            fix = f"if {other!r} is the decimal mark, pass `decimal={other!r}`; otherwise {fix}"
     else:
-        fix = f"if it means a missing value, pass --na {cell.value[:60]!r}; otherwise mend or remove the row"
+        fix = f"if it means a missing value, pass `na={cell.value[:60]!r}`; otherwise mend or remove the row"
         if not cell.row:
-            fix += " (--skip-rows skips lines at the top)"
+            fix += " (`skip_rows` skips lines at the top)"
     return (
         f"Column {name!r} holds numbers, but {cell} is not one: "
-        f"{fix}, or read the column as words with --text {name!r}."
+        f"{fix}, or read the column as words with `text={name!r}`."
     )
 
 

@@ -12,7 +12,7 @@ from ..names import listed
 from ..schema import Field, Words
 from ..store.chunks import ChunkCodec
 from ..table import Table
-from .typed_input import stored_type
+from .typed_table import stored_type
 
 
 class ArrowTable(Table):
@@ -27,7 +27,7 @@ class ArrowTable(Table):
             raise InputError(f"More than one column is named {listed(repeated)}")
         stored = [_as_stored(name, table.column(name).combine_chunks()) for name in names]
         self._arrays = {field.name: array for field, array in stored}
-        self.columns = tuple(field.column for field, _ in stored)
+        self.fields = tuple(field for field, _ in stored)
         self.rows, self.chunk_rows = table.num_rows, chunk_rows
 
     @cached_property
@@ -45,12 +45,12 @@ class ArrowTable(Table):
 
 
 def _without_index(data: Any) -> pa.Table:
+    if isinstance(data, pa.Table):
+        return data
     try:
         table = pa.table(data)
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise InputError(f"This cannot be read as a table: {error}") from error
-    if isinstance(data, pa.Table):
-        return table
     index = (table.schema.pandas_metadata or {}).get("index_columns", [])
     return table.drop_columns([name for name in index if name in table.column_names])
 

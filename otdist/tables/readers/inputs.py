@@ -9,8 +9,10 @@ from urllib.parse import unquote
 from ...errors import InputError
 from ...files.location import Location, PathOrUrl, reading
 from ..names import simplified
-from ..opening import open_table
+from ..store.manifest import ROOT, is_store, root_metadata
+from ..store.reader import open_store
 from ..table import Table
+from .arrays import NpyTable, ZarrTable
 
 _OTHER_FORMATS = (
     ".xlsx",
@@ -35,6 +37,10 @@ class Input:
     is_parquet: bool = False
     partition: dict[str, str | None] = field(default_factory=dict)
     """The columns that `key=value` folders give to a Parquet file."""
+
+    @property
+    def is_text(self) -> bool:
+        return self.table is None and not self.is_parquet
 
 
 def find_inputs(tables: Sequence[PathOrUrl]) -> list[Input]:
@@ -69,8 +75,24 @@ def _is_hidden(path: str, given: Location) -> bool:
     return any(part.startswith((".", "_")) and "=" not in part for part in _parts_below(path, given))
 
 
+def open_stored(location: PathOrUrl) -> Table | None:
+    """A store, `.npy` file or Zarr array as a table; None for anything else."""
+    where = Location.of(location)
+    fs, path = where.fs, where.path
+    with reading(where):
+        if fs.isfile(path):
+            return NpyTable(where) if path.lower().endswith(".npy") else None
+        if is_store(where):
+            return open_store(where.url)
+        if root_metadata(where).get("node_type") == "array" or fs.exists(f"{path}/.zarray"):
+            return ZarrTable(where)
+        if fs.exists(f"{path}/{ROOT}") or fs.exists(f"{path}/.zgroup"):
+            raise InputError(f"{where} is a Zarr group but not an otdist store. Give the path of one array.")
+    return None
+
+
 def _inputs_at(location: Location, given: Location) -> list[Input]:
-    if (table := open_table(location.url)) is not None:
+    if (table := open_stored(location.url)) is not None:
         return [Input(location, table)]
     if location.fs.isfile(location.path):
         return [_file(location, given)]

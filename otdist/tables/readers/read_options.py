@@ -8,7 +8,7 @@ from ...errors import InputError
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What a file cannot say about itself. Each field is the command-line flag of the same name."""
+    """What a file cannot say about itself."""
 
     delimiter: str | None = None
     """One character; by default a comma, semicolon, tab or bar, whichever the first rows use."""
@@ -29,16 +29,16 @@ class ReadOptions:
         if (mark := self.delimiter) is not None and (
             len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'
         ):
-            raise InputError(f"--delimiter must be one ASCII character, such as ';', or 'tab', not {mark!r}.")
+            raise InputError(f"`delimiter` must be one ASCII character, such as ';', or 'tab', not {mark!r}.")
         if self.decimal not in (".", ","):
-            raise InputError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
+            raise InputError(f"`decimal` must be '.' or ',', not {self.decimal!r}.")
         if self.skip_rows is not None and self.skip_rows < 0:
-            raise InputError(f"--skip-rows must be 0 or more, not {self.skip_rows}.")
+            raise InputError(f"`skip_rows` must be 0 or more, not {self.skip_rows}.")
         if self.names is not None and not (self.names and all(name.strip() for name in self.names)):
-            raise InputError("--names must give a name to every column.")
+            raise InputError("`names` must give a name to every column.")
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding)
         except LookupError:
             raise InputError(
-                f"--encoding {self.encoding!r} is not a text encoding. Try utf-8, cp1252 or utf-16."
+                f"`encoding` {self.encoding!r} is not a text encoding. Try utf-8, cp1252 or utf-16."
             ) from None

@@ -45,7 +45,11 @@ class ChunkCodec:
             return pa.nulls(len(array))
         if self.kind != "category":
             return array.cast(self.field.type)
-        codes = pc.index_in(array.cast(pa.string()), self._levels).cast(self.field.type.index_type)
+        is_coded = pa.types.is_dictionary(array.type) and not array.dictionary.null_count
+        words = (array.dictionary if is_coded else array).cast(pa.string())
+        codes = pc.index_in(words, self._levels).cast(self.field.type.index_type)
+        if is_coded:
+            codes = codes.take(array.indices)
         if codes.null_count != array.null_count:
             raise pa.ArrowInvalid(f"column {self.field.name!r} has a new value")
         return pa.DictionaryArray.from_arrays(codes, self._levels, safe=False)
@@ -58,11 +62,11 @@ class ChunkCodec:
             array = array.view(pa.int32() if array.type == pa.date32() else pa.int64()).cast(pa.int64())
         return (array.fill_null(self.fill) if array.null_count else array).to_numpy(zero_copy_only=False)
 
-    def encode(self, values: np.ndarray, length: int) -> bytes:
+    def encode(self, values: np.ndarray, length: int) -> bytes | memoryview:
         """The values, padded to `length` as Zarr requires of a last chunk."""
         if len(values) < length:
             values = np.concatenate([values, np.full(length - len(values), self.fill, values.dtype)])
-        return bytes(_text_codec().encode(values)) if self.kind == "text" else values.tobytes()
+        return bytes(_text_codec().encode(values)) if self.kind == "text" else values.view(np.uint8).data
 
     def decode(self, data: bytes, mask: bytes | None, rows: int) -> pa.Array:
         missing = None if mask is None else np.frombuffer(mask, bool, rows)

@@ -19,12 +19,13 @@ from ..schema import Field, category
 FORMAT = 1
 ROOT = "zarr.json"
 CHECKSUMS = "_manifest/checksums"
+PROFILE = "_manifest/profile"
 MASKS = "_missing"
 NO_CHUNK = 0
 """The checksum recorded for a chunk that is not written: a mask with nothing missing, or an empty column."""
 
 
-def checksum(data: bytes) -> int:
+def checksum(data: bytes | memoryview) -> int:
     return xxhash.xxh3_64_intdigest(data) or 1
 
 
@@ -79,6 +80,8 @@ class Manifest:
     chunk_rows: int
     checksums: np.ndarray
     """Shape (chunks, columns, 2): of the values, and of the mask."""
+    profile_checksum: int | None = None
+    """None for a store that was written without a profile."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -95,6 +98,7 @@ class Manifest:
             "chunk_rows": self.chunk_rows,
             "columns": columns,
             "checksums": _digest_bytes(self.checksums.tobytes()),
+            "profile": self.profile_checksum,
         }
         return group_metadata({**body, "digest": _digest(body)})
 
@@ -158,6 +162,7 @@ def load_manifest(location: Location) -> Manifest:
         rows=body["rows"],
         chunk_rows=body["chunk_rows"],
         checksums=np.frombuffer(checksums, "<u8").reshape(-1, len(columns), 2),
+        profile_checksum=body.get("profile"),
     )
 
 
@@ -184,4 +189,4 @@ def _verified_body(location: Location) -> dict[str, Any]:
 
 
 def damaged(location: Location, cause: str) -> StoreError:
-    return StoreError(f"The store {location} is damaged: {cause}. Ingest it again with --overwrite.")
+    return StoreError(f"The store {location} is damaged: {cause}. Ingest it again with `overwrite`.")

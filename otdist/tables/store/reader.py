@@ -8,9 +8,11 @@ import pyarrow as pa
 
 from ...errors import InputError, StoreError
 from ...files.location import Location, PathOrUrl, reading
-from ..table import Column, Table
+from ..profile import Profile, profile_from_bytes
+from ..schema import Field
+from ..table import Table
 from .chunks import ChunkCodec
-from .manifest import MASKS, NO_CHUNK, Manifest, checksum, chunk_key, damaged, load_manifest
+from .manifest import MASKS, NO_CHUNK, PROFILE, Manifest, checksum, chunk_key, damaged, load_manifest
 
 
 class Store(Table):
@@ -30,8 +32,8 @@ class Store(Table):
         return _shared_reader(self.url, self._fingerprint)
 
     @cached_property
-    def columns(self) -> tuple[Column, ...]:  # type: ignore[override]
-        return tuple(field.column for field in self._reader.manifest.fields)
+    def fields(self) -> tuple[Field, ...]:  # type: ignore[override]
+        return self._reader.manifest.fields
 
     @cached_property
     def rows(self) -> int:  # type: ignore[override]
@@ -49,6 +51,16 @@ class Store(Table):
         if not 0 <= chunk < self.chunks:
             raise IndexError(f"chunk {chunk} of {self.chunks}")
         return self._reader.read(chunk, names)
+
+    def stored_profile(self) -> Profile | None:
+        return self._profile
+
+    @cached_property
+    def _profile(self) -> Profile | None:
+        if (expected := self._reader.manifest.profile_checksum) is None:
+            return None
+        (data,) = self._reader.fetch({chunk_key(PROFILE, 0): expected}).values()
+        return profile_from_bytes(bytes(data), self.columns)
 
 
 def open_store(url: PathOrUrl) -> Store:
@@ -80,7 +92,7 @@ class _Reader:
         expected: dict[str, int] = {}
         for key, (values, mask) in zip(keys, manifest.checksums[chunk, columns].tolist(), strict=True):
             expected |= {key: values, f"{MASKS}/{key}": mask}
-        data = self._fetch({key: value for key, value in expected.items() if value != NO_CHUNK})
+        data = self.fetch({key: value for key, value in expected.items() if value != NO_CHUNK})
         arrays = [
             self.codecs[column].decode(data[key], data.get(f"{MASKS}/{key}"), rows)
             if key in data
@@ -89,7 +101,7 @@ class _Reader:
         ]
         return pa.RecordBatch.from_arrays(arrays, list(names))
 
-    def _fetch(self, expected: dict[str, int]) -> dict[str, bytes]:
+    def fetch(self, expected: dict[str, int]) -> dict[str, bytes]:
         paths = [f"{self.root}/{key}" for key in expected]
         whole = [None] * len(paths)
         files = map(_read_local, paths) if self.is_local else self.fs.cat_ranges(paths, whole, whole)

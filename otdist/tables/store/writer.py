@@ -1,147 +1,164 @@
-"""Writing a store: a marker first, then the chunks, and the manifest last. Nothing is renamed."""
+"""Writing a store: the chunks from any process, and the manifest last. Nothing is renamed."""
 
 import posixpath
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ...errors import InputError
-from ..schema import Field, rows_per_chunk
+from ...execution.executor import Executor
+from ...execution.fold import Fold, Rows, run, run_each
+from ...files.location import Location
+from ...files.locking import LockCheck
+from ..profile import Profile, profile_to_bytes, profiling
+from ..selection import Selection
+from ..table import Table
 from . import manifest as layout
 from .chunks import ChunkCodec
-from .destination import Destination, clear
-from .progress import PROGRESS, Progress
-
-Batches = Callable[[Sequence[Field], int], Iterable[Sequence[pa.Array]]]
-"""Gives the input's batches as these fields, less that many at the start."""
+from .destination import Destination
 
 
-def write_batches(
-    survey: Callable[[], Sequence[Field]], batches: Batches, to: Destination, identity: str | None = None
+class _Written(NamedTuple):
+    """Of some successive chunks."""
+
+    checksums: list[np.ndarray]
+    statistics: list[dict[str, Any]]
+
+
+def write_table(
+    table: Table, to: Destination, executor: Executor, check_input: Callable[[], None] = lambda: None
 ) -> None:
-    """Write a store, or the rest of one. `survey` decides the columns."""
-    progress = to.progress or _fresh(tuple(survey()), identity)
-    writer = _Writer(progress, to)
-    if not to.progress:
-        to.check_lock()
-        clear(to.place)
-        writer.put({layout.ROOT: layout.group_metadata({"otdist": "store"})})
-    rest = map(writer.conform, batches(progress.fields, progress.batches))
-    for chunk in _chunks(rest, progress):
-        if identity and to.pace.is_due:
-            started = time.monotonic()
-            writer.put({PROGRESS: progress.document()})
-            to.pace.saved(started)
-        writer.append(chunk)
-    writer.finish()
-
-
-def _fresh(fields: tuple[Field, ...], identity: str | None) -> Progress:
-    chunk_rows = rows_per_chunk(sum(field.row_bytes for field in fields))
-    return Progress(identity, fields, chunk_rows, tuple({"missing": 0} for _ in fields))
-
-
-def _chunks(batches: Iterable[pa.RecordBatch], progress: Progress) -> Iterator[pa.Table]:
-    """Whenever a chunk is given, `progress` has the place in the input at which it starts."""
-    gathered: list[pa.RecordBatch] = []
-    missing, offset = progress.chunk_rows, progress.offset
-    for number, batch in enumerate(batches, progress.batches):
-        while offset < len(batch):
-            gathered.append(batch[offset : offset + missing])
-            offset, missing = offset + len(gathered[-1]), missing - len(gathered[-1])
-            if not missing:
-                yield pa.Table.from_batches(gathered)
-                progress.batches, progress.offset = number, offset
-                gathered, missing = [], progress.chunk_rows
-        offset = 0
-    if gathered:
-        yield pa.Table.from_batches(gathered)
+    """Write the store, or the rest of it, and profile the columns in the same read."""
+    if not table.rows:
+        raise InputError("The table has no rows.")
+    whole = Selection.whole(table)
+    writer = _Writer(table, to.place, to.check_lock)
+    rows = Rows(executor, whole.columns(table.names))
+    written, profile = run(
+        rows, Fold("writing the store", writer.write, _merge), profiling(whole, table.names)
+    )
+    checksums = np.stack(written.checksums)
+    if to.is_resumed:
+        mend = partial(writer.mend, checksums)
+        run_each(executor, "checking kept chunks", mend, range(table.chunks), 16, resumable=False)
+    check_input()
+    writer.finish(checksums, written.statistics, profile)
 
 
 class _Writer:
-    def __init__(self, progress: Progress, to: Destination) -> None:
-        self.progress, self.fields = progress, progress.fields
-        self.fs, self.root, self.check_lock = to.place.fs, to.place.path, to.check_lock
-        self.codecs = [ChunkCodec(field) for field in self.fields]
-        self.arrays = layout.array_names(self.fields)
-        self.chunk_rows, self.statistics = progress.chunk_rows, progress.statistics
-        self.checksums = progress.checksums
-        self.folders: set[str] = set()
+    def __init__(self, table: Table, place: Location, check_lock: LockCheck) -> None:
+        self.table = table
+        self.place = place
+        self.check_lock = check_lock
+        self.arrays = layout.array_names(table.fields)
 
-    def put(self, files: dict[str, bytes]) -> None:
+    @cached_property
+    def codecs(self) -> list[ChunkCodec]:
+        return [ChunkCodec(field) for field in self.table.fields]
+
+    def put(self, files: Mapping[str, Any]) -> None:
         self.check_lock()
-        paths = {f"{self.root}/{key}": data for key, data in files.items()}
-        for folder in {posixpath.dirname(path) for path in paths} - self.folders:
-            self.fs.makedirs(folder, exist_ok=True)
-            self.folders.add(folder)
-        self.fs.pipe(paths)
+        fs = self.place.fs
+        root = self.place.path
+        for folder in {posixpath.dirname(key) for key in files}:
+            fs.makedirs(f"{root}/{folder}", exist_ok=True)
+        # Only a local file takes a view of the column's own memory.
+        fs.pipe(
+            {f"{root}/{key}": data if self.place.is_local else bytes(data) for key, data in files.items()}
+        )
 
-    def conform(self, arrays: Sequence[pa.Array]) -> pa.RecordBatch:
-        conformed = [codec.conform(array) for codec, array in zip(self.codecs, arrays, strict=True)]
-        return pa.RecordBatch.from_arrays(conformed, list(self.arrays))
+    def _keys(self, chunk: int) -> list[tuple[str, str]]:
+        """For each column, where its values lie, and its mask."""
+        keys = (layout.chunk_key(array, chunk) for array in self.arrays)
+        return [(key, f"{layout.MASKS}/{key}") for key in keys]
 
-    def append(self, chunk: pa.Table) -> None:
-        length = self.chunk_rows if self.progress.rows else len(chunk)
-        checksums = np.full((len(self.fields), 2), layout.NO_CHUNK, "<u8")
-        files = {}
-        for index, (codec, column) in enumerate(zip(self.codecs, chunk.columns, strict=True)):
-            self.statistics[index]["missing"] += column.null_count
+    def write(self, start: int, batch: pa.RecordBatch) -> _Written:
+        length = min(self.table.chunk_rows, self.table.rows)
+        keys = self._keys(start // self.table.chunk_rows)
+        files: dict[str, Any] = {}
+        statistics = []
+        for codec, (key, mask_key) in zip(self.codecs, keys, strict=True):
+            array = batch[codec.field.name]
+            statistics.append({"missing": array.null_count})
             if codec.kind == "empty":
                 continue
-            array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
             values = codec.values(array)
-            missing = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
+            files[key] = codec.encode(values, length)
+            if array.null_count:
+                missing = array.is_null().to_numpy(zero_copy_only=False)
+                files[mask_key] = missing.tobytes().ljust(length, b"\0")
+                values = values[~missing]
             if codec.kind == "number":
-                _widen_range(self.statistics[index], values if missing is None else values[~missing])
-            key = layout.chunk_key(self.arrays[index], len(self.checksums))
-            files[key] = data = codec.encode(values, length)
-            checksums[index, 0] = layout.checksum(data)
-            if missing is not None:
-                files[f"{layout.MASKS}/{key}"] = data = missing.tobytes().ljust(length, b"\0")
-                checksums[index, 1] = layout.checksum(data)
+                statistics[-1] |= _finite_range(values)
         self.put(files)
-        self.checksums.append(checksums)
-        self.progress.rows += len(chunk)
+        checksums = [
+            [layout.checksum(files[key]) if key in files else layout.NO_CHUNK for key in pair]
+            for pair in keys
+        ]
+        return _Written([np.array(checksums, "<u8")], statistics)
 
-    def finish(self) -> None:
-        if not self.progress.rows:
-            raise InputError("The table has no rows.")
-        checksums = np.stack(self.checksums)
-        size = checksums.size
-        self.put(
-            dict(self._array_metadata())
-            | {
-                f"{layout.MASKS}/zarr.json": layout.group_metadata({}),
-                f"{layout.CHECKSUMS}/zarr.json": layout.array_metadata(checksums.dtype, 0, size, size, {}),
-                layout.chunk_key(layout.CHECKSUMS, 0): checksums.tobytes(),
-            }
-        )
+    def mend(self, checksums: np.ndarray, chunk: int) -> None:
+        """Write a chunk again, unless every file of it is as an earlier run left it."""
+        expected = zip(np.ravel(self._keys(chunk)), checksums[chunk].ravel().tolist(), strict=True)
+        with suppress(FileNotFoundError):
+            read = partial(posixpath.join, self.place.path)
+            if all(
+                layout.checksum(self.place.fs.cat_file(read(key))) == value
+                for key, value in expected
+                if value
+            ):
+                return
+        again = self.write(chunk * self.table.chunk_rows, self.table.read(chunk, self.table.names))
+        if not np.array_equal(again.checksums[0], checksums[chunk]):
+            raise InputError("The table changed while it was being read. Run the job again.")
+
+    def finish(self, checksums: np.ndarray, statistics: list[dict[str, Any]], profile: Profile) -> None:
+        described = profile_to_bytes(profile)
+        files = dict(self._array_metadata(statistics))
+        files[f"{layout.MASKS}/zarr.json"] = layout.group_metadata({})
+        for name, array in (
+            (layout.CHECKSUMS, checksums),
+            (layout.PROFILE, np.frombuffer(described, np.uint8)),
+        ):
+            files[f"{name}/zarr.json"] = layout.array_metadata(array.dtype, 0, array.size, array.size, {})
+            files[layout.chunk_key(name, 0)] = array.tobytes()
+        self.put(files)
+        table = self.table
         manifest = layout.Manifest(
-            self.fields, self.arrays, self.statistics, self.progress.rows, self.chunk_rows, checksums
+            table.fields,
+            self.arrays,
+            tuple(statistics),
+            table.rows,
+            table.chunk_rows,
+            checksums,
+            layout.checksum(described),
         )
         self.put({layout.MANIFEST: manifest.document()})
-        with suppress(FileNotFoundError):
-            self.fs.rm_file(f"{self.root}/{PROGRESS}")
 
-    def _array_metadata(self) -> Iterator[tuple[str, bytes]]:
-        shape = self.progress.rows, self.chunk_rows
-        for codec, array, statistics in zip(self.codecs, self.arrays, self.statistics, strict=True):
+    def _array_metadata(self, statistics: list[dict[str, Any]]) -> Iterator[tuple[str, bytes]]:
+        shape = self.table.rows, self.table.chunk_rows
+        for codec, array, own in zip(self.codecs, self.arrays, statistics, strict=True):
             about = layout.describe(codec.field)
             yield f"{array}/zarr.json", layout.array_metadata(codec.dtype, codec.fill, *shape, about)
-            if statistics["missing"]:
+            if own["missing"]:
                 mask = layout.array_metadata(np.dtype(bool), codec.kind == "empty", *shape, {})
                 yield f"{layout.MASKS}/{array}/zarr.json", mask
 
 
-def _widen_range(statistics: dict[str, Any], values: np.ndarray) -> None:
-    """Keep the least and greatest finite values, which JSON can hold."""
+def _finite_range(values: np.ndarray) -> dict[str, Any]:
+    """The least and greatest finite values, which JSON can hold."""
     if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
         values = values[finite]
-    if len(values):
-        low, high = values.min().item(), values.max().item()
-        statistics["min"] = min(low, statistics.get("min", low))
-        statistics["max"] = max(high, statistics.get("max", high))
+    return {"min": values.min().item(), "max": values.max().item()} if len(values) else {}
+
+
+def _merge(first: _Written, second: _Written) -> _Written:
+    def both(one: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+        rules: dict[str, Callable] = {"missing": sum, "min": min, "max": max}
+        return {key: rules[key](each[key] for each in (one, other) if key in each) for key in one | other}
+
+    return _Written(first.checksums + second.checksums, list(map(both, first.statistics, second.statistics)))

@@ -2,9 +2,9 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from otdist import progress
 from otdist.errors import ConvergenceWarning
-from otdist.execution import Executor
+from otdist.execution import Executor, add, run_each
 
 from . import trials
 from .datasets import DATA_SETS
@@ -48,30 +48,18 @@ EXPERIMENTS = {
 def perform(experiment: Experiment, shared: Shared, runs: int, executor: Executor) -> list[Row]:
     """Every sample of every run, in an order that does not depend on where they ran."""
     tasks = [(name, run) for name in experiment.data_sets for run in range(runs)]
-    rows: list[Row] = []
+    trial = partial(_trial, experiment, shared)
     # Each row says whether its solver converged, which a worker's warning could not tell the driver.
-    with (
-        progress.stage("Runs", len(tasks)) as advance,
-        progress.listening(progress.silent),
-        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-    ):
-        for (name, run), samples in zip(tasks, _results(experiment, shared, tasks, executor), strict=True):
-            rows += ({"data": name, "run": run, **sample} for sample in samples)
-            advance(1)
-    return rows
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        if experiment.timed:
+            return [row for task in tasks for row in trial(task)]
+        with threadpool_limits(1):
+            return run_each(executor, "reproduce", trial, tasks, merge=add, resumable=False)
 
 
-def _results(
-    experiment: Experiment, shared: Shared, tasks: list[tuple[str, int]], executor: Executor
-) -> Iterator[list[Row]]:
-    if experiment.timed:
-        yield from (experiment.trial(shared, *task) for task in tasks)
-    elif executor.client is not None:
-        yield from executor.map("reproduce", experiment.trial, shared, tasks)
-    else:
-        # Not the executor's threads: the solvers put their own tasks on those, and would wait for ever.
-        with threadpool_limits(1), ThreadPoolExecutor(executor.threads) as pool:
-            yield from pool.map(lambda task: experiment.trial(shared, *task), tasks)
+def _trial(experiment: Experiment, shared: Shared, task: tuple[str, int]) -> list[Row]:
+    with progress.listening(progress.silent):
+        return [{"data": task[0], "run": task[1], **sample} for sample in experiment.trial(shared, *task)]
 
 
 def summarise(rows: list[Row]) -> list[dict[str, Any]]:

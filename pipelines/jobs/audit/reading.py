@@ -8,12 +8,12 @@ from otdist.auditing import OWN_COLUMNS, counterpart
 from otdist.errors import InputError
 from otdist.tables import ReadOptions, Table, find_inputs, holds, resolve
 
-from ...output import OutputFolder
+from ...running import Run
 from ...tables import column_names, is_text, options_for_each, read_table
 from .settings import AuditSettings
 
 
-def read_tables(settings: AuditSettings, output: OutputFolder) -> tuple[Table, Table]:
+def read_tables(settings: AuditSettings, run: Run) -> tuple[Table, Table]:
     """The sample and the table that it is checked against."""
     role, url = settings.baseline
     texts = [is_text(each) for each in settings.inputs]
@@ -25,7 +25,7 @@ def read_tables(settings: AuditSettings, output: OutputFolder) -> tuple[Table, T
     baseline = read_table(
         [url],
         _options_for(url, theirs, settings) if texts[1] else theirs,
-        output,
+        run,
         lambda columns: _require(settings.sensitive, columns, f"--sensitive, in --{role}"),
         f"{role}.zarr",
     )
@@ -33,7 +33,7 @@ def read_tables(settings: AuditSettings, output: OutputFolder) -> tuple[Table, T
         # A few rows of a column of codes may well be all digits, and "NA" may be a country.
         words = [counterpart(each.name, header) for each in baseline.columns if holds(each.kind) == "text"]
         own = replace(own, text=tuple({*own.text, *filter(None, words)}))
-    return read_table([settings.sample], own, output, lambda columns: None, "sample.zarr"), baseline
+    return read_table([settings.sample], own, run, lambda columns: None, "sample.zarr"), baseline
 
 
 def _require(names: Sequence[str], columns: Sequence[str], flag: str) -> None:

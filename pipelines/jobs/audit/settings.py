@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
-from ...settings import JobSettings, ReadSettings, SelectionSettings, Url, option
+from ...settings import InputSettings, JobSettings, SelectionSettings, Url, option
 
 HELD = "What you hold (one of)"
 DECISIONS = "Decisions"
@@ -13,7 +13,7 @@ TESTS = "Tests"
 _ROLES = ("population", "reference", "counts")
 
 
-class AuditSettings(JobSettings, ReadSettings, SelectionSettings):
+class AuditSettings(JobSettings, InputSettings, SelectionSettings):
     sample: Annotated[Url, option("SAMPLE", "The sample that you were handed.", positional=True)]
     population: Annotated[
         Url | None, option("TABLE", "The rows that it is said to come from, decisions or not.", HELD)

@@ -3,8 +3,6 @@
 from dataclasses import fields
 from typing import Any
 
-import numpy as np
-
 from otdist.auditing import (
     AuditResult,
     Evidence,
@@ -16,7 +14,7 @@ from otdist.auditing import (
     stress_test,
 )
 from otdist.execution import Executor
-from otdist.tables import scans, take_rows
+from otdist.tables import distributions_of, load_rows
 
 from ...output import REPORT, OutputFolder
 from ...report.audit import audit_report
@@ -32,7 +30,7 @@ _COLUMNS_DRAWN = 9
 def audit(settings: AuditSettings, run: Run) -> Summary:
     output = run.output([REPORT])
     seed = fresh_seed() if settings.seed is None else settings.seed
-    sample, baseline = run.stage(read_tables, settings, output)
+    sample, baseline = run.stage(read_tables, settings, run)
     executor = run.executor
     question = Question(**settings.model_dump(include={each.name for each in fields(Question)}))
     evidence = run.stage(gather_evidence, sample, baseline, settings.baseline[0], question, executor)
@@ -56,8 +54,8 @@ def compare_columns(evidence: Evidence, found: AuditResult, executor: Executor) 
     tested = dict.fromkeys(test.name for test in found.tests if test.family == "columns")
     if not (names := [name for name in tested if evidence.profile[name].finite][:_COLUMNS_DRAWN]):
         return []
-    rows = take_rows(evidence.sample.table, evidence.sample.table_rows(np.arange(evidence.sample.rows)))
-    whole = scans.distributions(evidence.baseline, evidence.profile, names, executor)
+    rows = load_rows(evidence.sample)
+    whole = distributions_of(evidence.baseline, evidence.profile, names, executor)
     return [(each, each.of(rows)) for each in whole.values()]
 
 

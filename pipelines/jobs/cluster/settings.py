@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from ...settings import COLUMNS, Device, JobSettings, ReadSettings, Seed, SelectionSettings, Tables, option
+from ...settings import COLUMNS, Device, InputSettings, JobSettings, Seed, SelectionSettings, Tables, option
 
 SOLVER = "Solver"
 
 
-class ClusterSettings(JobSettings, ReadSettings, SelectionSettings):
+class ClusterSettings(JobSettings, InputSettings, SelectionSettings):
     tables: Tables
     clusters: Annotated[int, option("K", "How many clusters.", ge=1, le=2048)]
     assign: Annotated[

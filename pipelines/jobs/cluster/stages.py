@@ -1,6 +1,6 @@
 """The cluster job's stages, and their order."""
 
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -11,15 +11,13 @@ from otdist.errors import InputError
 from otdist.execution import Executor, deliver
 from otdist.tables import (
     Encoding,
+    FeatureChoice,
     InTableRows,
-    Profile,
     Selection,
+    Survey,
     Table,
-    choose_encoding,
     listed,
-    resolve,
-    scans,
-    unscaled,
+    survey_table,
 )
 
 from ...output import REPORT, OutputFolder
@@ -27,7 +25,7 @@ from ...report.page import render
 from ...running import Run
 from ...spreadsheet import spreadsheet_csv
 from ...summary import Summary
-from ...tables import describe_columns, describe_input, read_table
+from ...tables import describe_columns, describe_input, read_table, used_columns
 from .settings import ClusterSettings
 from .traits import Means, average_clusters, describe_clusters
 
@@ -37,14 +35,19 @@ CSV = "centroids.csv"
 
 
 def cluster(settings: ClusterSettings, run: Run) -> Summary:
-    def check_names(columns: Sequence[str]) -> None:
-        for flag, names in (("--features", settings.features or ()), ("--exclude", settings.exclude)):
-            for name in names:
-                resolve(name, columns, flag)
+    named = {"--features": settings.features or (), "--exclude": settings.exclude}
 
     output = run.output([REPORT, LABELS, PARQUET, CSV])
-    table = run.stage(read_table, settings.tables, settings.read_options(), output, check_names)
-    selection, profile, encoding = run.stage(survey_table, table, settings, run.executor)
+    table = run.stage(
+        read_table,
+        settings.tables,
+        settings.read_options(),
+        run,
+        partial(used_columns, named, settings.where),
+    )
+    survey = run.stage(survey_rows, table, settings, run.executor)
+    selection = survey.selection
+    encoding = survey.encoding
     found = run.stage(fit_clusters, selection, encoding, settings, run.executor)
     run.stage(write_labels, found, selection, output, run.executor)
     means = run.stage(
@@ -57,7 +60,7 @@ def cluster(settings: ClusterSettings, run: Run) -> Summary:
         "converged": found.converged,
         "epsilon": found.epsilon,
         "steps": found.steps,
-        "clusters": describe_clusters(means, profile),
+        "clusters": describe_clusters(means, survey.profile),
         "input": describe_input(settings.tables, selection),
         "encoding": describe_columns(encoding) | {"scaled": not settings.own_units},
     }
@@ -68,19 +71,14 @@ def cluster(settings: ClusterSettings, run: Run) -> Summary:
     return _summarise(run.record(result), output)
 
 
-def survey_table(
-    table: Table, settings: ClusterSettings, executor: Executor
-) -> tuple[Selection, Profile, Encoding]:
-    selection = scans.select(table, settings.where, executor)
-    if settings.clusters > selection.rows:
-        raise InputError(f"--clusters {settings.clusters} is more than the {selection.rows:,} rows")
-    profile = scans.profile(selection, [column.name for column in table.columns], executor)
-    encoding = choose_encoding(profile, settings.features, settings.exclude)
-    if settings.own_units:
-        encoding = Encoding(
-            tuple(unscaled(each, "sqeuclidean") for each in encoding.features), encoding.left_out
-        )
-    return selection, profile, encoding
+def survey_rows(table: Table, settings: ClusterSettings, executor: Executor) -> Survey:
+    choice = FeatureChoice(
+        settings.features, settings.exclude, own_units_for="sqeuclidean" if settings.own_units else None
+    )
+    survey = survey_table(table, executor, choice, settings.where)
+    if settings.clusters > survey.selection.rows:
+        raise InputError(f"--clusters {settings.clusters} is more than the {survey.selection.rows:,} rows")
+    return survey
 
 
 def fit_clusters(

@@ -1,49 +1,28 @@
 """Each cluster's means in the table's own units, and the columns that set it apart."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from otdist.execution import Blocks, Executor, Rows
-from otdist.rows import ZarrSource
-from otdist.tables import Encoding, Profile, Scaled, Selection, SelectionSource, column_of, numbers
+from otdist.execution import Executor, Fold, Rows, run
+from otdist.rows import Source, ZarrSource, block_rows
+from otdist.tables import ROW, Encoding, Profile, Scaled, Selection, column_of, numbers
 
 _TRAITS = 5
 _LEAST_DEVIATIONS = 0.2
-_PIECE_VALUES = 2**21
 
 
-class _Values(SelectionSource):
+def _values(encoding: Encoding, batch: pa.RecordBatch) -> np.ndarray:
     """The encoding's dimensions, but with each number as its unscaled offset from the centre, or NaN."""
-
-    def __init__(self, encoding: Encoding, selection: Selection) -> None:
-        super().__init__(selection, np.float64, len(encoding.names))
-        self.encoding = encoding
-
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        size = _PIECE_VALUES // self.width
-        for batch in self.selection.batches(start, stop, self.encoding.columns):
-            for piece in (batch.slice(first, size) for first in range(0, len(batch), size)):
-                values = self.encoding.encode(piece).astype(np.float64)
-                for place, feature in _numbers(self.encoding):
-                    values[:, place] = numbers(column_of(piece, feature.name, feature.kind))
-                    values[:, place] -= feature.centre
-                yield values
-
-
-class _WrittenLabels(SelectionSource):
-    def __init__(self, url: str, selection: Selection) -> None:
-        super().__init__(selection, np.int32)
-        self.labels = ZarrSource(url)
-
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        for chunk, first, last in self.selection.spans(start, stop):
-            labels = self.labels.read(chunk * self.chunk_rows, (chunk + 1) * self.chunk_rows)
-            yield labels[labels >= 0][first:last]
+    values = encoding.encode(batch).astype(np.float64)
+    for place, feature in _numbers(encoding):
+        values[:, place] = numbers(column_of(batch, feature.name, feature.kind))
+        values[:, place] -= feature.centre
+    return values
 
 
 def _numbers(encoding: Encoding) -> list[tuple[int, Scaled]]:
@@ -83,8 +62,9 @@ def _times(microseconds: Any) -> Any:
 def average_clusters(
     labels: str, k: int, selection: Selection, encoding: Encoding, executor: Executor
 ) -> Means:
-    rows = Rows(executor, _Values(encoding, selection), _WrittenLabels(labels, selection))
-    sizes, sums, gaps = rows.fold("average clusters", _add_rows, k)
+    step = partial(_add_rows, encoding, k, ZarrSource(labels))
+    fold = Fold("average clusters", step, block=block_rows(encoding.points(selection)))
+    ((sizes, sums, gaps),) = run(Rows(executor, selection.columns([*encoding.columns, ROW])), fold)
     centres = np.zeros(len(encoding.names))
     for place, feature in _numbers(encoding):
         centres[place] = feature.centre
@@ -95,15 +75,13 @@ def average_clusters(
         )
 
 
-def _add_rows(k: int, blocks: Blocks) -> tuple[np.ndarray, Any, Any]:
-    sizes, sums, gaps = np.zeros(k, np.int64), 0.0, 0.0
-    for _, values, labels in blocks:
-        members = csr_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1)), (len(labels), k)).T
-        sizes += np.bincount(labels, minlength=k)
-        if (missing := np.isnan(values)).any():
-            values, gaps = np.where(missing, 0, values), gaps + members @ missing
-        sums = sums + members @ values
-    return sizes, sums, gaps + np.zeros_like(sums)
+def _add_rows(encoding: Encoding, k: int, labels: Source, start: int, batch: pa.RecordBatch) -> tuple:
+    rows = batch[ROW].to_numpy()
+    own = labels.read(rows[0], rows[-1] + 1)[rows - rows[0]]
+    members = csr_array((np.ones(len(own)), own, np.arange(len(own) + 1)), (len(own), k)).T
+    values = _values(encoding, batch)
+    missing = np.isnan(values)
+    return np.bincount(own, minlength=k), members @ np.where(missing, 0, values), members @ missing
 
 
 def describe_clusters(means: Means, profile: Profile) -> list[dict[str, Any]]:

@@ -12,7 +12,7 @@ from otdist.tables import Encoding, Selection, hashed_columns, listed, simplifie
 from ...output import REPORT, OutputFolder
 from ...report.distance import SIGNIFICANT, formula, headline
 from ...summary import Summary
-from ...tables import describe_columns, describe_input
+from ...tables import describe_columns, describe_input, why_left_out
 from .settings import DistanceSettings
 
 _LISTED_LEVELS = 20
@@ -59,7 +59,7 @@ def _column(shift: ColumnShift, encoding: Encoding, sizes: tuple[int, int]) -> d
         "measure": shift.measure,
         "distance": shift.distance,
         "p_value": shift.p_value,
-        "left_out": encoding.left_out.get(shift.name),
+        "left_out": why_left_out(encoding, shift.name),
         "mean": {"reference": means[0], "current": means[1]},
         "missing": {"reference": shift.missing[0], "current": shift.missing[1]},
         "unseen": _levels(shift.unseen, sizes[1]),

@@ -2,14 +2,14 @@
 
 from typing import Annotated, Any
 
-from ...settings import COLUMNS, Device, JobSettings, ReadSettings, SelectionSettings, Url, option
+from ...settings import COLUMNS, Device, InputSettings, JobSettings, SelectionSettings, Url, option
 
 MEASURE = "Measure"
 
 _FROZEN = {"features", "exclude", "where", "by", "slices", "seed"}
 
 
-class DistanceSettings(JobSettings, ReadSettings, SelectionSettings):
+class DistanceSettings(JobSettings, InputSettings, SelectionSettings):
     reference: Annotated[
         Url, option("REFERENCE", "A file, a quoted glob, a store, or a reference.otdist.", positional=True)
     ]

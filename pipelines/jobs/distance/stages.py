@@ -8,17 +8,15 @@ from otdist.drift import (
     Drift,
     Reference,
     Scheme,
-    TableSummary,
-    choose_scheme,
     compare,
     read_reference,
-    summarise,
+    summarise_current,
+    summarise_reference,
     write_reference,
 )
 from otdist.errors import InputError
-from otdist.execution import Executor
 from otdist.files import Location
-from otdist.tables import ReadOptions, Selection, Table, scans, simplified
+from otdist.tables import ReadOptions, simplified
 
 from ...output import REPORT, OutputFolder
 from ...report.distance import distance_report
@@ -38,11 +36,16 @@ def distance(settings: DistanceSettings, run: Run) -> Summary:
         reference = run.stage(open_stored_reference, settings)
     else:
         table = run.stage(
-            read_reference_table, settings.reference, settings.named_columns, options[0], output
+            read_reference_table, settings.reference, settings.named_columns, settings.where, options[0], run
         )
-        reference = run.stage(summarise_reference, table, settings, run.executor)
+        selection, scheme, summary = run.stage(
+            summarise_reference, table, Choices(**settings.frozen_options()), run.executor
+        )
+        reference = Reference(scheme, summary, describe_input([settings.reference], selection))
     scheme = reference.scheme
-    table = run.stage(read_current_table, settings.current, scheme.needed, options[1], output)
+    table = run.stage(
+        read_current_table, settings.current, scheme.needed, scheme.choices.where, options[1], run
+    )
     selection, current = run.stage(summarise_current, table, scheme, run.executor)
     drift = run.stage(compare, scheme, reference.summary, current, settings.p)
     if settings.store_reference:
@@ -85,20 +88,6 @@ def _meaning(name: str, value: Any) -> Any:
     if name in ("features", "exclude"):
         return set(map(simplified, value))
     return simplified(value) if name == "by" and value else value
-
-
-def summarise_reference(table: Table, settings: DistanceSettings, executor: Executor) -> Reference:
-    selection = scans.select(table, settings.where, executor)
-    profile = scans.profile(selection, [column.name for column in table.columns], executor)
-    scheme = choose_scheme(profile, Choices(**settings.frozen_options()))
-    summary = summarise(selection, profile, scheme, executor)
-    return Reference(scheme, summary, describe_input([settings.reference], selection))
-
-
-def summarise_current(table: Table, scheme: Scheme, executor: Executor) -> tuple[Selection, TableSummary]:
-    selection = scans.select(table, scheme.choices.where, executor, values_may_lack=True)
-    profile = scans.profile(selection, list(scheme.needed), executor)
-    return selection, summarise(selection, profile, scheme, executor)
 
 
 def store_reference(reference: Reference, output: OutputFolder) -> None:

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from otdist.applications import STOP_WORDS, WordVectors, load_vectors, split_words
 from otdist.errors import InputError
+from otdist.execution import Executor, Rows, collect
 from otdist.tables import ReadOptions, Selection, Table, resolve, simplified
 
-from ...output import OutputFolder
+from ...running import Run
 from ...tables import describe_input, is_text, options_for_each, read_table
 from .settings import NeighboursSettings
 
@@ -33,24 +34,24 @@ def read_options(settings: NeighboursSettings) -> list[ReadOptions]:
     return [each if text else replace(each, text=()) for each, text in zip(options, texts, strict=True)]
 
 
-def read_documents(settings: NeighboursSettings, output: OutputFolder) -> Documents:
+def read_documents(settings: NeighboursSettings, run: Run) -> Documents:
     def check_names(names: Sequence[str]) -> None:
         texts = _text_columns(settings, names)
         if settings.label and resolve(settings.label, names, "--label") in texts:
             raise InputError("--label is also in --text, so each document would hold its own answer")
 
-    table = read_table(settings.tables, read_options(settings)[0], output, check_names, "documents.zarr")
+    table = read_table(settings.tables, read_options(settings)[0], run, check_names, "documents.zarr")
     documents = _documents(table, settings.tables, settings)
     if documents.labels is not None and not any(documents.labels):
         raise InputError(f"--label: the column {settings.label!r} is empty")
     return documents
 
 
-def read_queries(url: str, settings: NeighboursSettings, output: OutputFolder) -> Documents:
+def read_queries(url: str, settings: NeighboursSettings, run: Run) -> Documents:
     def check_names(names: Sequence[str]) -> None:
         _text_columns(settings, names, "--text, in --queries")
 
-    table = read_table([url], read_options(settings)[1], output, check_names, "queries.zarr")
+    table = read_table([url], read_options(settings)[1], run, check_names, "queries.zarr")
     return _documents(table, [url], settings)
 
 
@@ -79,10 +80,9 @@ def _documents(table: Table, urls: Sequence[str], settings: NeighboursSettings) 
 
 
 def _strings(table: Table, name: str) -> list[str | None]:
-    arrays = (table.read(chunk, [name]).column(0) for chunk in range(table.chunks))
+    array = collect("reading documents", Rows(Executor(), Selection.whole(table).columns([name])))[name]
     # NaN is a missing number, and alone differs from itself.
     return [
         text if value == value else None
-        for array in arrays
         for value, text in zip(array.to_pylist(), array.cast(pa.large_string()).to_pylist(), strict=True)
     ]

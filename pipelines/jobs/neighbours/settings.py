@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from ...settings import JobSettings, ReadSettings, Tables, Url, option
+from ...settings import InputSettings, JobSettings, Tables, Url, option
 
 
-class NeighboursSettings(JobSettings, ReadSettings):
+class NeighboursSettings(JobSettings, InputSettings):
     tables: Tables
     text: Annotated[
         tuple[str, ...],

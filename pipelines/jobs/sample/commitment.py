@@ -8,7 +8,7 @@ import pyarrow as pa
 from otdist.errors import InputError
 from otdist.execution import Executor
 from otdist.sampling import RULE, honest_rows, population_fingerprint
-from otdist.tables import Selection, Table, scans, take_rows
+from otdist.tables import Selection, Table, select_rows, take_rows
 
 from .files import numbered
 
@@ -25,7 +25,7 @@ class Commitment:
 def fingerprint_population(
     table: Table, where: tuple[str, ...], executor: Executor, expected: str | None = None
 ) -> Commitment:
-    selection = scans.select(table, where, executor)
+    selection = select_rows(table, where, executor)
     found = population_fingerprint(selection, executor)
     if expected and found != expected.lower():
         raise InputError(
@@ -35,10 +35,10 @@ def fingerprint_population(
     return Commitment(selection, found)
 
 
-def draw_rows(population: Commitment, seed: str, size: int) -> pa.Table:
+def draw_rows(population: Commitment, seed: str, size: int, executor: Executor) -> pa.Table:
     """The sample's rows, after a column of their numbers in the table."""
     selection = population.selection
     if size > selection.rows:
         raise InputError(f"--size {size} is more than the population's {selection.rows:,} rows")
-    numbers = selection.table_rows(honest_rows(population.fingerprint, seed, selection.rows, size))
-    return numbered(take_rows(selection.table, numbers), numbers)
+    positions = honest_rows(population.fingerprint, seed, selection.rows, size)
+    return numbered(*take_rows(selection, positions, executor))

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
 
-from otdist import progress
+from otdist.execution import Executor, deliver
 from otdist.files import Location
-from otdist.tables import Selection, distinct_names
+from otdist.rows import RowArray
+from otdist.tables import InTableRows, Selection, distinct_names
 
 from ...output import REPORT, OutputFolder
 from ...spreadsheet import spreadsheet_csv
@@ -62,34 +63,15 @@ def solver_url(selection: Selection, output: OutputFolder) -> str:
     return output.url(INCLUSION) if _is_whole(selection) else output.scratch(INCLUSION)
 
 
-def finish_inclusion(selection: Selection, output: OutputFolder) -> None:
+def finish_inclusion(
+    written: RowArray, selection: Selection, output: OutputFolder, executor: Executor
+) -> None:
     """Label the probabilities, and give them one entry for each row of the table."""
-    inclusion = zarr.open_array(Location(solver_url(selection, output)).zarr_store, mode="r+")
+    url = output.url(INCLUSION)
     if not _is_whole(selection):
-        inclusion = _with_every_row(inclusion, selection, output.url(INCLUSION))
-    inclusion.attrs["otdist"] = _label(selection)
+        deliver("place probabilities", InTableRows(written.source, selection, absent=0.0), executor, url)
+    zarr.open_array(Location(url).zarr_store, mode="r+").attrs["otdist"] = _label(selection)
 
 
 def _is_whole(selection: Selection) -> bool:
     return selection.rows == selection.table.rows
-
-
-def _with_every_row(kept: zarr.Array, selection: Selection, url: str) -> zarr.Array:
-    table = selection.table
-    whole = zarr.create_array(
-        Location(url).zarr_store,
-        shape=(table.rows,),
-        chunks=(table.chunk_rows,),
-        dtype=kept.dtype,
-        # Every chunk is there, so one that is absent has been lost.
-        fill_value=np.nan,
-        overwrite=True,
-    )
-    with progress.stage("Placing probabilities", table.chunks) as advance:
-        for chunk, start in enumerate(range(0, table.rows, table.chunk_rows)):
-            values = np.zeros(min(table.chunk_rows, table.rows - start), kept.dtype)
-            first, last = selection.offsets[chunk : chunk + 2].tolist()
-            values[selection.kept_rows(chunk) - start] = kept[first:last]
-            whole[start : start + len(values)] = values
-            advance(1)
-    return whole

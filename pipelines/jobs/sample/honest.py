@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from otdist.execution import Executor
-from otdist.tables import RowFilter, Table, choose_cells, scans
+from otdist.tables import RowFilter, Table, profile_columns, select_rows
 
 from ...output import REPORT, OutputFolder
 from ...report.page import render
@@ -16,7 +16,7 @@ from ...summary import Summary
 from ...tables import describe_input, read_table
 from . import files
 from .commitment import Commitment, draw_rows, fingerprint_population
-from .population import check_names
+from .population import cells_of, check_names
 from .result import absent_groups, describe_fairness, gap_facts, parity_gap
 from .settings import SampleSettings
 
@@ -36,12 +36,12 @@ def honest_sample(settings: SampleSettings, run: Run) -> Summary:
         read_table,
         settings.tables,
         settings.read_options(),
-        output,
+        run,
         lambda names: check_names(names, settings),
     )
     executor = run.executor
     population = run.stage(fingerprint_population, table, settings.where, executor, settings.fingerprint)
-    rows = run.stage(draw_rows, population, seed, settings.size)
+    rows = run.stage(draw_rows, population, seed, settings.size, executor)
     label = {
         "biased": False,
         "notice": NOTICE,
@@ -70,20 +70,11 @@ def honest_sample(settings: SampleSettings, run: Run) -> Summary:
 
 def measure_fairness(table: Table, rows: pa.Table, settings: SampleSettings, executor: Executor) -> dict:
     """Among the rows that have every value needed. The others could be drawn all the same."""
-    assert settings.outcome is not None
-    complete = scans.select(table, settings.where, executor, required=settings.cell_columns)
-    profile = scans.profile(complete, settings.cell_columns, executor)
-    cells = choose_cells(
-        profile,
-        settings.sensitive,
-        settings.outcome,
-        settings.positive,
-        settings.label,
-        settings.label_positive,
-    )
+    complete = select_rows(table, settings.where, executor, required=settings.cell_columns)
+    cells = cells_of(profile_columns(complete, settings.cell_columns, executor), settings)
     (batch,) = rows.combine_chunks().to_batches()
     drawn = cells.count(batch.filter(RowFilter(required=complete.row_filter.required).mask(batch)))
-    fair = describe_fairness(cells, scans.cell_counts(complete, cells, executor), drawn)
+    fair = describe_fairness(cells, cells.counts(complete, executor), drawn)
     return {
         "parity_gap": parity_gap(fair),
         "fairness": fair | {"incomplete_rows": complete.incomplete},

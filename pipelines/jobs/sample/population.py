@@ -6,38 +6,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from otdist.execution import Executor
-from otdist.rows import Source
 from otdist.tables import (
     Cells,
-    Encoding,
+    FeatureChoice,
     Profile,
-    Selection,
+    Survey,
     Table,
     choose_cells,
-    choose_encoding,
-    resolve,
-    scans,
+    survey_table,
 )
 
+from ...tables import require_columns
 from .settings import SampleSettings
 
 
 @dataclass(frozen=True, eq=False)
-class Population:
-    selection: Selection
-    profile: Profile
-    encoding: Encoding
+class Population(Survey):
     cells: Cells
     counts: np.ndarray
     """The rows in each cell."""
-
-    @property
-    def points(self) -> Source:
-        return self.encoding.points(self.selection)
-
-    @property
-    def groups(self) -> Source:
-        return self.cells.source(self.selection)
 
 
 def check_names(columns: Sequence[str], settings: SampleSettings) -> None:
@@ -49,24 +36,19 @@ def check_names(columns: Sequence[str], settings: SampleSettings) -> None:
         "--features": settings.features or (),
         "--exclude": settings.exclude,
     }
-    for flag, names in named.items():
-        for name in names:
-            resolve(name, columns, flag)
+    require_columns(named, columns)
+
+
+def cells_of(profile: Profile, settings: SampleSettings) -> Cells:
+    assert settings.outcome is not None
+    labels = settings.label, settings.label_positive
+    return choose_cells(profile, settings.sensitive, settings.outcome, settings.positive, *labels)
 
 
 def survey_population(table: Table, settings: SampleSettings, executor: Executor) -> Population:
     assert settings.outcome is not None
-    selection = scans.select(table, settings.where, executor, required=settings.cell_columns)
-    profile = scans.profile(selection, [column.name for column in table.columns], executor)
-    cells = choose_cells(
-        profile,
-        settings.sensitive,
-        settings.outcome,
-        settings.positive,
-        settings.label,
-        settings.label_positive,
-    )
-    encoding = choose_encoding(
-        profile, settings.features, settings.exclude, never=[settings.outcome], always=settings.sensitive
-    )
-    return Population(selection, profile, encoding, cells, scans.cell_counts(selection, cells, executor))
+    choice = FeatureChoice(settings.features, settings.exclude, [settings.outcome], settings.sensitive)
+    # The report draws every column.
+    survey = survey_table(table, executor, choice, settings.where, settings.cell_columns, also=table.names)
+    cells = cells_of(survey.profile, settings)
+    return Population(**vars(survey), cells=cells, counts=cells.counts(survey.selection, executor))

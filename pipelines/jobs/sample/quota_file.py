@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from otdist.errors import InputError
-from otdist.tables import Cells, ingest, resolve, take_rows
+from otdist.tables import Cells, ingest, load_rows, resolve
 
 _FLAG = "--quotas"
 _MAX_ROWS = 4096
@@ -14,7 +14,7 @@ def read_quota_file(location: str, scratch: str) -> pa.Table:
     table = ingest([location], scratch, overwrite=True)
     if table.rows > _MAX_ROWS:
         raise InputError(f"{_FLAG}: the file has {table.rows:,} rows, but should have one for each cell")
-    return take_rows(table, np.arange(table.rows))
+    return load_rows(table)
 
 
 def quotas_from(file: pa.Table, cells: Cells, counts: np.ndarray, size: int | None) -> np.ndarray:

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from ...settings import Device, JobSettings, ReadSettings, SelectionSettings, Tables, Url, option
+from ...settings import Device, InputSettings, JobSettings, SelectionSettings, Tables, Url, option
 
 HONEST = "Honest sample"
 QUOTAS = "Quotas"
@@ -39,7 +39,7 @@ Fingerprint = Annotated[
 Where = Annotated[tuple[str, ...], SelectionSettings.model_fields["where"]]
 
 
-class SampleSettings(JobSettings, ReadSettings, SelectionSettings):
+class SampleSettings(JobSettings, InputSettings, SelectionSettings):
     tables: Tables
     honest: Annotated[
         bool, option(None, "Draw a uniform sample that anyone can verify, in place of a biased one.", HONEST)

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 import otdist
 from otdist.execution import Executor
-from otdist.sampling import Comparison, SamplingResult, compare_sample
+from otdist.sampling import SamplingResult, TableSample, sample_table
 from otdist.sampling import quotas as criteria
-from otdist.tables import ColumnProfile, Leak, Table, scans, take_rows
+from otdist.tables import ColumnProfile, Leak, Selection, Table, binning, finding_leaks
 
 from ...output import REPORT, OutputFolder
 from ...report.sample import sample_report
@@ -38,13 +38,13 @@ def sample(settings: SampleSettings, run: Run) -> Summary:
         read_table,
         settings.tables,
         settings.read_options(),
-        output,
+        run,
         lambda names: check_names(names, settings),
     )
-    return sample_table(table, quota_file, settings, run, output)
+    return biased_sample(table, quota_file, settings, run, output)
 
 
-def sample_table(
+def biased_sample(
     table: Table,
     quota_file: pa.Table | None,
     settings: SampleSettings,
@@ -55,14 +55,13 @@ def sample_table(
     executor = run.executor
     population = run.stage(survey_population, table, settings, executor)
     quotas = run.stage(set_quotas, population, quota_file, settings)
-    leaks = run.stage(look_for_leakage, population, executor) if warn_of_leakage else []
-    solution = run.stage(solve, population, quotas, settings, output, executor)
-    positions = run.stage(draw_sample, solution, settings)
-    rows = run.stage(write_sample, population, positions, output)
-    comparison = run.stage(measure_distances, population, positions, int(settings.seed), executor)
-    distributions = run.stage(compare_columns, population, rows, executor)
+    solution = run.stage(solve, population, quotas, settings, executor)
+    drawn, distributions, leaks = run.stage(
+        draw_sample, solution, population, settings, output, warn_of_leakage
+    )
+    run.stage(write_sample, drawn, population.selection, output, executor)
 
-    result = describe(settings, population, quotas, rows, solution, comparison)
+    result = describe(settings, population, quotas, drawn.rows, solution, drawn.comparison)
     run.warnings += cautions(result, population, leaks)
     run.stage(write_report, run.record(result), distributions, output)
     run.stage(output.publish, run.record(result))
@@ -77,62 +76,49 @@ def set_quotas(population: Population, file: pa.Table | None, settings: SampleSe
     return criterion(population.counts, settings.size, population.cells.group_names, settings.rate)
 
 
-def look_for_leakage(population: Population, executor: Executor) -> list[Leak]:
-    return scans.leaks(population.selection, population.cells, population.encoding.columns, executor)
-
-
 def solve(
-    population: Population,
-    quotas: np.ndarray,
-    settings: SampleSettings,
-    output: OutputFolder,
-    executor: Executor,
+    population: Population, quotas: np.ndarray, settings: SampleSettings, executor: Executor
 ) -> SamplingResult:
-    x, groups, counts = population.points, population.groups, quotas.ravel()
-    url = files.solver_url(population.selection, output)
-    shared: dict[str, Any] = {
-        "seed": settings.seed,
-        "out": url,
-        "client": executor.client,
-        "device": settings.device,
-    }
+    groups = population.cells.source(population.selection, population.counts)
+    shared: dict[str, Any] = {"seed": settings.seed, "client": executor.client, "device": settings.device}
     if settings.method == "case-control":
-        return otdist.case_control(x, groups, counts, **shared)
-    return otdist.fast_sbs(x, groups, counts, method=settings.method, **settings.solver_options(), **shared)
-
-
-def draw_sample(solution: SamplingResult, settings: SampleSettings) -> np.ndarray:
-    # Case-control is the baseline, so it gets no help from spreading the rows.
-    return solution.draw(seed=int(settings.seed), spread=settings.method != "case-control")
-
-
-def write_sample(population: Population, positions: np.ndarray, output: OutputFolder) -> pa.Table:
-    selection = population.selection
-    numbers = selection.table_rows(positions)
-    rows = take_rows(selection.table, numbers)
-    files.write_rows(rows, numbers, selection, output)
-    files.finish_inclusion(selection, output)
-    return rows
-
-
-def measure_distances(
-    population: Population, positions: np.ndarray, seed: int, executor: Executor
-) -> Comparison:
-    return compare_sample(
+        return otdist.case_control(population.points, groups, quotas.ravel(), **shared)
+    return otdist.fast_sbs(
         population.points,
-        population.groups,
-        positions,
-        seed=seed,
-        client=executor.client,
-        device=executor.device,
+        groups,
+        quotas.ravel(),
+        method=settings.method,
+        **settings.solver_options(),
+        **shared,
     )
 
 
-def compare_columns(population: Population, rows: pa.Table, executor: Executor) -> list[tuple]:
-    """The distribution in the population and in the sample, of every column that has one worth drawing."""
+def draw_sample(
+    solution: SamplingResult,
+    population: Population,
+    settings: SampleSettings,
+    output: OutputFolder,
+    find_leakage: bool,
+) -> tuple[TableSample, list[tuple], list[Leak]]:
+    """Also each column's distribution in the population and in the sample, and the features that leak the outcome."""
+    selection = population.selection
     names = [name for name, column in population.profile.items() if _can_be_drawn(column)]
-    whole = scans.distributions(population.selection, population.profile, names, executor)
-    return [(each, each.of(rows)) for each in whole.values()]
+    others = [binning(selection, population.profile, names)]
+    if find_leakage:
+        outcomes = population.counts.reshape(-1, 2).sum(axis=0)
+        others.append(
+            finding_leaks(selection, population.cells.outcome, outcomes, population.encoding.columns)
+        )
+    # Case-control is the baseline, so it gets no help from spreading the rows.
+    spread = settings.method != "case-control"
+    url = files.solver_url(selection, output)
+    drawn, (whole, *leaks) = sample_table(solution, population, int(settings.seed), spread, url, others)
+    return drawn, [(each, each.of(drawn.rows)) for each in whole.values()], leaks[0] if leaks else []
+
+
+def write_sample(drawn: TableSample, selection: Selection, output: OutputFolder, executor: Executor) -> None:
+    files.write_rows(drawn.rows, drawn.row_numbers, selection, output)
+    files.finish_inclusion(drawn.inclusion, selection, output, executor)
 
 
 def _can_be_drawn(column: ColumnProfile) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from otdist.drift import own_units
 from otdist.execution import Executor
+from otdist.points import Cloud, positions_by_weight
 from otdist.rows import MemorySource
 from otdist.tables import Encoding, Feature, Scaled, Unscaled, take_rows
 from otdist.transport import Coupling, End, Geometry, Side, TransportResult, barycentres, prepared
@@ -33,9 +34,9 @@ def follow_rows(
     result: TransportResult, sides: Sides, cost: str, output: OutputFolder, executor: Executor
 ) -> Movement:
     a, b = sides
-    positions, weights = _choose_rows(a)
-    rows = a.selection.table_rows(positions)
-    x = a.encoding.encode(take_rows(a.selection.table, rows))
+    positions, weights = _choose_rows(a, executor)
+    values, rows = take_rows(a.selection, positions, executor, a.encoding.columns)
+    x = a.encoding.encode(values)
     coupling = Coupling(
         executor,
         Geometry(cost, prepared(x, cost).mean(axis=0, dtype=np.float64), result.epsilon),
@@ -48,21 +49,15 @@ def follow_rows(
     )
 
 
-def _choose_rows(side: TableSide) -> tuple[np.ndarray, np.ndarray]:
+def _choose_rows(side: TableSide, executor: Executor) -> tuple[np.ndarray, np.ndarray]:
     """Positions, and the mass that each stands for: all of a small table, and else a draw by weight."""
     rows, weights = side.selection.rows, side.weights
     if rows <= FOLLOWED_ROWS:
         masses = np.ones(rows) if weights is None else weights.read()
         return np.flatnonzero(masses), masses[masses > 0]
     # Steps of the golden ratio spread over the table, and follow no period in it.
-    marks = np.sort(np.arange(1, FOLLOWED_ROWS + 1) * (np.sqrt(5) - 1) / 2 % 1) * side.mass
-    if weights is None:
-        return np.unique(marks.astype(np.int64), return_counts=True)
-    positions, before = np.zeros(len(marks), np.int64), 0.0
-    for piece in weights.pieces(0, rows):
-        running = before + piece.cumsum()
-        positions += np.searchsorted(running, marks, "right")
-        before = running[-1]
+    marks = np.sort(np.arange(1, FOLLOWED_ROWS + 1) * (np.sqrt(5) - 1) / 2 % 1)
+    positions = positions_by_weight(Cloud(side.points, weights, ("x", "a")), marks, executor)
     return np.unique(positions, return_counts=True)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ import pyarrow as pa
 import otdist
 from otdist import progress
 from otdist.errors import InputError
-from otdist.execution import Executor
-from otdist.tables import FEW_VALUES, Codes, RowFilter, Selection, look_up, numbers, spelt
+from otdist.execution import Executor, Fold, Rows, run, values_in_memory
+from otdist.tables import FEW_VALUES, RowFilter, Selection, codes_in, numbers, spelt
 
 from .sides import Sides, TableSide
 from .solving import solve
@@ -19,7 +20,6 @@ from .solving import solve
 MAX_SEGMENTS = 2000
 SMALL_ROWS = 2048
 """With no more rows than this on either side, a segment's problems fit the batch solver's stored kernel."""
-_HELD_VALUES = 2**24
 _FIGURES = ("cost", "objective", "marginal_error", "iterations", "converged")
 
 
@@ -34,11 +34,7 @@ class _InSegments(RowFilter):
         return list(dict.fromkeys([*super().names, self.column]))
 
     def mask(self, batch: pa.RecordBatch) -> np.ndarray:
-        return super().mask(batch) & np.isin(_codes(batch[self.column], self.values), self.wanted)
-
-
-def _codes(array: pa.Array, values: tuple) -> np.ndarray:
-    return look_up(array, values, range(len(values) + 2))
+        return super().mask(batch) & np.isin(codes_in(self.column, self.values, batch), self.wanted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +59,8 @@ class _Split:
     def load(self, wanted: list[int]) -> tuple[list[np.ndarray], list[np.ndarray] | None]:
         """The points and weights of each of these segments, whose numbers rise."""
         side = self.only(wanted)
-        order = np.argsort(Codes(side.selection, [(self.column, self.values)]).read()[:, 0], kind="stable")
+        codes = side.selection.derived(partial(codes_in, self.column, self.values), [self.column], np.int32)
+        order = np.argsort(codes.read(), kind="stable")
         cuts, weights = self.counts[:, wanted].sum(axis=0).cumsum()[:-1], side.weights
         points = np.split(side.points.read()[order], cuts)
         return points, None if weights is None else np.split(weights.read()[order], cuts)
@@ -89,23 +86,17 @@ def count_segments(sides: Sides, by: str, executor: Executor) -> Segments:
 
 def _split(side: TableSide, column: str, values: tuple, executor: Executor) -> _Split:
     selection = side.selection
-    counts, mass = np.zeros((selection.table.chunks, len(values) + 2), np.int64), np.zeros(len(values) + 2)
-    state, chunks = (
-        (selection, column, values, side.weight),
-        np.flatnonzero(np.diff(selection.offsets)).tolist(),
-    )
-    tallies = executor.map("count segments", _tally, state, ((chunk,) for chunk in chunks))
-    for chunk, (rows, weights) in zip(chunks, tallies, strict=True):
-        counts[chunk] = rows
-        mass += weights
+    counts = np.zeros((selection.table.chunks, len(values) + 2), np.int64)
+    rows = Rows(executor, selection.columns([column, side.weight or column]))
+    ((by_chunk, mass),) = run(rows, Fold("count segments", partial(_tally, column, values, side.weight)))
+    counts[np.diff(selection.offsets) > 0] = by_chunk
     return _Split(side, column, values, counts, mass)
 
 
-def _tally(state: tuple[Selection, str, tuple, str | None], chunk: int) -> list[np.ndarray]:
-    selection, column, values, weight = state
-    batch = selection.read(chunk, list({column, weight or column}))
-    codes, weights = _codes(batch[column], values), numbers(batch[weight]) if weight else None
-    return [np.bincount(codes, each, len(values) + 2) for each in (None, weights)]
+def _tally(column: str, values: tuple, weight: str | None, start: int, batch: pa.RecordBatch) -> tuple:
+    codes = codes_in(column, values, batch)
+    weights = numbers(batch[weight]) if weight else None
+    return [np.bincount(codes, None, len(values) + 2)], np.bincount(codes, weights, len(values) + 2)
 
 
 def solve_segments(segments: Segments, divergence: bool, options: dict[str, Any]) -> list[dict[str, Any]]:
@@ -138,7 +129,7 @@ def solve_segments(segments: Segments, divergence: bool, options: dict[str, Any]
 
 def _groups(codes: np.ndarray, sizes: np.ndarray) -> Iterator[list[int]]:
     """As many segments at a time as are worth holding in memory."""
-    numbers = sizes[codes].cumsum() // _HELD_VALUES
+    numbers = sizes[codes].cumsum() // values_in_memory()
     return (codes[numbers == number].tolist() for number in np.unique(numbers))
 
 

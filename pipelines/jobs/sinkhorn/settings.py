@@ -4,13 +4,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from ...settings import COLUMNS, Device, JobSettings, ReadSettings, Seed, SelectionSettings, Url, option
+from ...settings import COLUMNS, Device, InputSettings, JobSettings, Seed, SelectionSettings, Url, option
 
 SOLVER = "Solver"
 HUGE = "Two huge tables"
 
 
-class SinkhornSettings(JobSettings, ReadSettings, SelectionSettings):
+class SinkhornSettings(JobSettings, InputSettings, SelectionSettings):
     reference: Annotated[
         Url,
         option("A", "The reference, which mass leaves: a file, a quoted glob or a store.", positional=True),

@@ -1,56 +1,42 @@
 """The two tables as weighted points in one space."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from otdist.drift import comparing_encoding
 from otdist.errors import InputError
 from otdist.execution import Executor
 from otdist.rows import Source
 from otdist.tables import (
     ColumnProfile,
     Encoding,
+    FeatureChoice,
     Kind,
-    Profile,
-    Selection,
-    SelectionSource,
+    Survey,
     Table,
     numbers,
     resolve,
-    scans,
-    unscaled,
+    simplified,
+    survey_table,
 )
 
 from .settings import SinkhornSettings
 
 
-class _Weights(SelectionSource):
-    def __init__(self, selection: Selection, name: str) -> None:
-        super().__init__(selection, np.float64)
-        self.name = name
-
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        for batch in self.selection.batches(start, stop, [self.name]):
-            yield numbers(batch[self.name]).astype(np.float64)
-
-
 @dataclass(frozen=True, eq=False)
-class TableSide:
-    selection: Selection
-    profile: Profile
-    encoding: Encoding
+class TableSide(Survey):
     weight: str | None
     """The column of weights, as this table spells it."""
 
     @property
-    def points(self) -> Source:
-        return self.encoding.points(self.selection)
-
-    @property
     def weights(self) -> Source | None:
-        return None if self.weight is None else _Weights(self.selection, self.weight)
+        return (
+            None
+            if self.weight is None
+            else self.selection.derived(partial(_weights_in, self.weight), [self.weight], np.float64)
+        )
 
     @property
     def mass(self) -> float:
@@ -73,17 +59,33 @@ def needed_columns(side: TableSide, settings: SinkhornSettings) -> dict[str, Kin
     return {column.name: column.kind for column in map(side.column, names)}
 
 
-def survey_table(
+def survey_side(
     table: Table, settings: SinkhornSettings, executor: Executor, encoding: Encoding | None = None
 ) -> TableSide:
     """Without an `encoding`, one is chosen on this table."""
-    names = [column.name for column in table.columns]
-    weight = resolve(settings.weight, names, "--weight") if settings.weight else None
-    selection = scans.select(table, settings.where, executor, required=[weight] if weight else [])
-    profile = scans.profile(selection, names, executor)
-    if weight:
-        _check_weights(profile[weight], "B" if encoding else "A")
-    return TableSide(selection, profile, encoding or _encoding(profile, settings, weight), weight)
+    weights = [resolve(settings.weight, table.names, "--weight")] if settings.weight else []
+    if not encoding and set(weights) & {
+        resolve(name, table.names, "--features") for name in settings.features or ()
+    }:
+        raise InputError(f"Column {weights[0]!r} is the weight, so leave it out of --features")
+    cost = settings.cost if settings.own_units else None
+    choice = FeatureChoice(
+        settings.features, [*settings.exclude, *weights], for_comparing=True, own_units_for=cost
+    )
+    constants = (
+        {simplified(name) for name, why in encoding.left_out.items() if why == "constant"} if encoding else ()
+    )
+    also = [*filter(None, [settings.by]), *(name for name in table.names if simplified(name) in constants)]
+    survey = survey_table(table, executor, encoding or choice, settings.where, weights, also)
+    for name in weights:
+        _check_weights(survey.profile[name], "B" if encoding else "A")
+    left_out = {**survey.encoding.left_out, **dict.fromkeys(weights, "the weight")}
+    chosen = encoding or replace(survey.encoding, left_out=left_out)
+    return TableSide(survey.selection, survey.profile, chosen, weights[0] if weights else None)
+
+
+def _weights_in(name: str, batch: Any) -> np.ndarray:
+    return numbers(batch[name]).astype(np.float64)
 
 
 def _check_weights(column: ColumnProfile, table: str) -> None:
@@ -91,14 +93,3 @@ def _check_weights(column: ColumnProfile, table: str) -> None:
         raise InputError(
             f"--weight: {column.name!r} of {table} must hold finite numbers, none negative and not all 0"
         )
-
-
-def _encoding(profile: Profile, settings: SinkhornSettings, weight: str | None) -> Encoding:
-    if weight in {resolve(name, profile, "--features") for name in settings.features or ()}:
-        raise InputError(f"Column {weight!r} is the weight, so leave it out of --features")
-    weights = [weight] if weight else []
-    encoding = comparing_encoding(profile, settings.features or (), [*settings.exclude, *weights])
-    features = encoding.features
-    if settings.own_units:
-        features = tuple(unscaled(feature, settings.cost) for feature in features)
-    return Encoding(features, {**encoding.left_out, **dict.fromkeys(weights, "the weight")})

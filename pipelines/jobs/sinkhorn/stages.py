@@ -12,14 +12,14 @@ from .movement import describe_movement, follow_rows
 from .result import cautions, describe, of_minibatches, of_solution, summary_of
 from .segments import count_segments, solve_segments
 from .settings import SinkhornSettings
-from .sides import Sides, needed_columns, survey_table
+from .sides import Sides, needed_columns, survey_side
 from .solving import check_sizes, solve, solve_minibatches
 
 
 def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
     stores = [files.POTENTIALS] * (not settings.minibatch) + [files.MATCHES] * bool(settings.matches)
     output = run.output([REPORT, *stores])
-    sides = _read_sides(settings, run, output)
+    sides = _read_sides(settings, run)
     check_sizes(sides, settings)
     segments = run.stage(count_segments, sides, settings.by, run.executor) if settings.by else None
 
@@ -39,12 +39,16 @@ def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
     return summary_of(run.record(result), output)
 
 
-def _read_sides(settings: SinkhornSettings, run: Run, output: OutputFolder) -> Sides:
+def _read_sides(settings: SinkhornSettings, run: Run) -> Sides:
     options = options_for_each(settings.read_options(), list(map(is_text, settings.inputs)))
-    table = run.stage(read_reference_table, settings.reference, settings.named_columns, options[0], output)
-    a = run.stage(survey_table, table, settings, run.executor)
-    table = run.stage(read_current_table, settings.current, needed_columns(a, settings), options[1], output)
-    return a, run.stage(survey_table, table, settings, run.executor, a.encoding)
+    table = run.stage(
+        read_reference_table, settings.reference, settings.named_columns, settings.where, options[0], run
+    )
+    a = run.stage(survey_side, table, settings, run.executor)
+    table = run.stage(
+        read_current_table, settings.current, needed_columns(a, settings), settings.where, options[1], run
+    )
+    return a, run.stage(survey_side, table, settings, run.executor, a.encoding)
 
 
 def _solve_in_full(

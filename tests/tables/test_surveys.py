@@ -7,13 +7,18 @@ import pytest
 
 from otdist import progress
 from otdist.errors import InputError
+from otdist.execution import fold
 from otdist.execution.executor import Executor
-from otdist.tables import scans
+from otdist.execution.fold import Rows, run
+from otdist.tables.distributions import distributions_of
 from otdist.tables.encoding import choose_encoding
 from otdist.tables.groups import choose_cells
 from otdist.tables.ingesting import ingest
+from otdist.tables.leakage import finding_leaks
 from otdist.tables.readers.frames import ArrowTable
 from otdist.tables.readers.read_options import ReadOptions
+from otdist.tables.selection import ROW
+from otdist.tables.surveys import profile_columns, select_rows
 
 THREADS = Executor()
 ADULT = (
@@ -24,7 +29,7 @@ ADULT = (
 
 @pytest.fixture(autouse=True)
 def several_tasks(monkeypatch):
-    monkeypatch.setattr(scans, "_VALUES_PER_TASK", 4096)
+    monkeypatch.setattr(fold, "_RUN_VALUES", 4096)
 
 
 @pytest.fixture
@@ -42,24 +47,32 @@ def frame():
 
 
 def survey(table, where=(), required=(), executor=THREADS):
-    selection = scans.select(table, where, executor, required)
-    return selection, scans.profile(selection, [column.name for column in table.columns], executor)
+    selection = select_rows(table, where, executor, required)
+    return selection, profile_columns(selection, [column.name for column in table.columns], executor)
+
+
+def leaks(selection, cells, names, executor):
+    outcomes = cells.counts(selection, executor).sum(axis=0)
+    finding = finding_leaks(
+        selection, cells.outcome, outcomes, [name for name in names if name != cells.outcome.name]
+    )
+    return run(Rows(executor, *finding.reads), finding)[0]
 
 
 def given_away(table, sensitive, outcome, positive=()):
     selection, profile = survey(table)
     cells = choose_cells(profile, [sensitive], outcome, positive)
-    return {each.name for each in scans.leaks(selection, cells, list(profile), THREADS)}
+    return {each.name for each in leaks(selection, cells, list(profile), THREADS)}
 
 
 def test_a_selection_equals_pandas_with_whole_partial_and_empty_chunks(frame):
     frame.loc[:600, ["sex", "x"]] = ["f", 0.0]
-    selection = scans.select(ArrowTable(frame, 256), ["row < 700 or row > 1500"], THREADS, ["Sex", "x", "y"])
+    selection = select_rows(ArrowTable(frame, 256), ["row < 700 or row > 1500"], THREADS, ["Sex", "x", "y"])
     matching = frame.query("row < 700 or row > 1500")
     rows = matching.dropna().row.to_numpy()
     assert (selection.rows, selection.incomplete) == (len(rows), len(matching) - len(rows))
     assert selection.missing == {"sex": matching.sex.isna().sum(), "x": matching.x.isna().sum()}
-    np.testing.assert_array_equal(selection.row_numbers().read(), rows)
+    np.testing.assert_array_equal(selection.columns([ROW]).read()[ROW], rows)
     np.testing.assert_array_equal(
         pa.Table.from_batches(selection.batches(300, 999, ["row"]))[0], rows[300:999]
     )
@@ -86,7 +99,7 @@ def test_progress_counts_every_row_and_an_unfiltered_table_needs_no_pass(frame):
 )
 def test_keeping_no_rows_is_an_error(frame, where, message):
     with pytest.raises(InputError, match=message):
-        scans.select(ArrowTable(frame), [where], THREADS, ["sex"])
+        select_rows(ArrowTable(frame), [where], THREADS, ["sex"])
 
 
 @pytest.mark.parametrize("chunk_rows", [64, 4096])
@@ -106,7 +119,7 @@ def test_a_profile_equals_pandas(frame, chunk_rows):
 def test_distributions_equal_numpy_and_pandas(frame):
     frame.loc[5, "x"] = 1e30
     selection, profile = survey(ArrowTable(frame, 256))
-    found = scans.distributions(selection, profile, list(frame), THREADS)
+    found = distributions_of(selection, profile, list(frame), THREADS)
     for name in ("row", "x", "tenths"):
         edges = [-np.inf, *found[name].edges, np.inf]
         expected = [*np.histogram(frame[name].dropna(), edges)[0], frame[name].isna().sum()]
@@ -123,13 +136,13 @@ def test_distributions_equal_numpy_and_pandas(frame):
 def test_dates_are_binned_by_day_up_to_the_year_9999():
     days = pa.array([*range(100), *range(2_932_797, 2_932_897)], pa.date32())
     selection, profile = survey(ArrowTable({"until": days}))
-    found = scans.distributions(selection, profile, ["until"], THREADS)["until"]
+    found = distributions_of(selection, profile, ["until"], THREADS)["until"]
     assert (found.labels[0], found.counts[1], found.counts[-3]) == ("under 1970-01-01", 100, 100)
 
 
 @pytest.mark.parametrize("positives", [100, 100_000])
 @pytest.mark.parametrize("order", [["y", "noise"], ["s", "y"], ["noise"]])
-def test_giveaways_are_found_in_sorted_tables_however_rare_the_outcome(positives, order):
+def test_leaks_are_found_in_sorted_tables_however_rare_the_outcome(positives, order):
     rng, rows = np.random.default_rng(0), 200_000
     score = rng.normal(size=rows)
     y = score >= np.sort(score)[-positives]
@@ -154,9 +167,9 @@ def test_worker_processes_give_the_same_results_as_threads(frame, client):
         cells = choose_cells(profile, ["sex"], "y")
         return (
             choose_encoding(profile),
-            scans.cell_counts(selection, cells, executor).tolist(),
-            scans.distributions(selection, profile, ["x"], executor)["x"].counts.tolist(),
-            scans.leaks(selection, cells, ["copy", "x"], executor),
+            cells.counts(selection, executor).tolist(),
+            distributions_of(selection, profile, ["x"], executor)["x"].counts.tolist(),
+            leaks(selection, cells, ["copy", "x"], executor),
         )
 
     frame["copy"] = frame.y
@@ -168,7 +181,7 @@ def test_compas(public_data, tmp_path):
     where = ["-30 <= days_b_screening_arrest <= 30", "race in ['African-American', 'Caucasian']"]
     selection, profile = survey(table, where, ["race", "two_year_recid"])
     cells = choose_cells(profile, ["race"], "two_year_recid")
-    assert scans.cell_counts(selection, cells, THREADS).tolist() == [[1514, 1661], [1281, 822]]
+    assert cells.counts(selection, THREADS).tolist() == [[1514, 1661], [1281, 822]]
     encoding = choose_encoding(profile, never=["two_year_recid"], always=["race"])
     assert encoding.left_out["id"] == "an identifier"
     assert encoding.left_out["violent_recid"] == "empty"
@@ -186,7 +199,7 @@ def test_adult(public_data, tmp_path):
     selection, profile = survey(table)
     cells = choose_cells(profile, ["sex"], "income")
     assert cells.outcome.members(1) == (">50K",)
-    assert scans.cell_counts(selection, cells, THREADS).tolist() == [[9592, 1179], [15128, 6662]]
+    assert cells.counts(selection, THREADS).tolist() == [[9592, 1179], [15128, 6662]]
     assert choose_encoding(profile, never=["income"]).left_out == {"income": "the outcome"}
     assert given_away(table, "sex", "income") == set()
 

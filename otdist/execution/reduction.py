@@ -1,0 +1,219 @@
+"""Merge a pass's tasks in a tree whose shape depends on their number alone, on threads or on a cluster's workers.
+
+Whoever has merged a branch that took long enough saves it, so a resumed pass computes only the other branches.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from .. import progress
+from .allocator import reuse_freed_memory
+from .checkpoints import Branches, Checkpoints, active_checkpoints, digest
+from .devices import record_gpus, taking_device
+from .executor import Executor, on_threads, task_group
+from .preflight import BUILD, require_build
+
+FAN_IN = 8
+_SECONDS_BETWEEN_LOOKS = 0.2
+
+Run = tuple[int, int]
+
+
+class Branch(NamedTuple):
+    """The merged result of some successive tasks."""
+
+    value: Any
+    seconds: float = 0.0
+    """The work in it that no checkpoint holds."""
+    saved: tuple[str, ...] = ()
+    """The checkpoints that hold the rest."""
+    gpus: frozenset[str] = frozenset()
+
+
+def branches_of(tasks: range) -> list[range]:
+    size = 1
+    while size * FAN_IN < len(tasks):
+        size *= FAN_IN
+    return [tasks[first : first + size] for first in range(0, len(tasks), size)]
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """All that a worker needs for its share of one pass."""
+
+    stage: str
+    task: Callable[..., Any]
+    """From a run's first row, its end, and the parts that were sent with it."""
+    merge: Callable[[Any, Any], Any]
+    device: str
+    gpu: int | None
+    checkpoints: Branches | None = None
+
+    def leaf(self, tasks: range, run: Run, *parts: Any) -> Branch:
+        started = time.monotonic()
+        with taking_device(self.device, self.gpu) as gpus:
+            value = self.task(*run, *parts)
+        return self._saved(tasks, Branch(value, time.monotonic() - started, (), frozenset(gpus)))
+
+    def join(self, tasks: range, branches: Iterable[Branch]) -> Branch:
+        rest = iter(branches)
+        total = next(rest)
+        for each in rest:
+            value = self.merge(total.value, each.value)
+            total = Branch(
+                value, total.seconds + each.seconds, total.saved + each.saved, total.gpus | each.gpus
+            )
+        return self._saved(tasks, total)
+
+    def _saved(self, tasks: range, branch: Branch) -> Branch:
+        if self.checkpoints and (
+            name := self.checkpoints.save(tasks, branch.value, branch.seconds, branch.saved)
+        ):
+            return branch._replace(seconds=0.0, saved=(name,))
+        return branch
+
+    def over(
+        self,
+        runs: list[Run],
+        executor: Executor,
+        describe: Callable[[], Any] | None,
+        parts: Callable[[int, int], list[Any]],
+        is_streamed: bool,
+    ) -> Any:
+        """`describe()` is all that the result depends on, and `parts` gives what must be sent with a run.
+
+        If those are `streamed` through the driver, only a few runs are under way at once.
+        """
+        tasks = range(len(runs))
+        # One task is never long enough to be worth saving.
+        checkpoints = active_checkpoints() if describe and len(runs) > 1 else None
+        key = digest((runs, describe())) if checkpoints and describe else ""
+        if checkpoints and (total := checkpoints.recall(key)) is not None:
+            return total
+        saving = checkpoints.branches(key, len(runs)) if checkpoints else None
+        recalled = dict(_recalled(tasks, checkpoints, saving)) if checkpoints and saving else {}
+        left = sorted(set(tasks).difference(*recalled))
+        with progress.stage(self.stage.capitalize(), runs[-1][1]) as advance:
+            advance(runs[-1][1] - sum(runs[task][1] - runs[task][0] for task in left))
+            tree = _Tree(replace(self, checkpoints=saving), runs, recalled, advance)
+            if executor.client is None:
+                root = tree.on_threads(left)
+            else:
+                state = executor.share(self.stage, tree.reduction)
+                most = FAN_IN if is_streamed else len(runs)
+                root = tree.merged(tasks, most, lambda some: tree.on_cluster(some, executor, state, parts))
+        record_gpus(root.gpus)
+        if checkpoints:
+            checkpoints.note(key, root.value, float("inf") if root.saved else root.seconds, root.saved)
+        return root.value
+
+
+def _recalled(tasks: range, checkpoints: Checkpoints, saved: Branches) -> Iterator[tuple[range, Branch]]:
+    """The largest branches that an earlier run saved."""
+    if (value := checkpoints.recall(saved.name(tasks))) is not None:
+        yield tasks, Branch(value, 0.0, (saved.name(tasks),))
+    elif len(tasks) > 1:
+        for branch in branches_of(tasks):
+            yield from _recalled(branch, checkpoints, saved)
+
+
+@dataclass(frozen=True)
+class _Tree:
+    reduction: Reduction
+    runs: list[Run]
+    recalled: dict[range, Branch]
+    advance: progress.Advance
+
+    def merged(self, tasks: range, most: int, compute: Callable[[range], Branch]) -> Branch:
+        """In this process, from branches of up to `most` tasks."""
+        if tasks in self.recalled:
+            return self.recalled.pop(tasks)
+        if len(tasks) <= most:
+            return compute(tasks)
+        return self.reduction.join(tasks, (self.merged(each, most, compute) for each in branches_of(tasks)))
+
+    def _finished(self, task: int) -> None:
+        start, stop = self.runs[task]
+        self.advance(stop - start)
+
+    def on_threads(self, left: list[int]) -> Branch:
+        def compute(task: int) -> Branch:
+            return self.reduction.leaf(range(task, task + 1), self.runs[task])
+
+        def take(tasks: range) -> Branch:
+            leaf = next(leaves)
+            self._finished(tasks[0])
+            return leaf
+
+        with closing(on_threads(compute, left)) as leaves:
+            return self.merged(range(len(self.runs)), 1, take)
+
+    def on_cluster(self, tasks: range, executor: Executor, state: Any, parts: Callable) -> Branch:
+        """As one graph, so that the scheduler knows all the work there is. Only the root comes to the driver."""
+        from dask.task_spec import Task, TaskRef
+        from distributed import span
+
+        assert executor.client is not None
+        stage = self.reduction.stage
+        scanning = task_group(stage)
+        merging = task_group(f"merge {stage}")
+        graph: dict[Any, Task] = {}
+        nodes: dict[range, Any] = {}
+        for some in self._from_the_leaves(tasks):
+            if some in self.recalled:
+                nodes[some] = executor.share(stage, self.recalled[some])
+                continue
+            if len(some) == 1:
+                key: tuple = scanning, some[0]
+                run = self.runs[some[0]]
+                graph[key] = Task(key, _leaf_on_worker, BUILD, state, some, *run, *parts(*run))
+            else:
+                key = merging, some.start, some.stop
+                graph[key] = Task(key, _join_on_worker, state, some, *map(nodes.get, branches_of(some)))
+            nodes[some] = TaskRef(key)
+        leaves = [each for each in graph if each[0] == scanning and each != key]
+        with span(stage):
+            root, *futures = executor.client.get(graph, [key, *leaves], sync=False)
+        try:
+            return self._awaited(root, futures)
+        finally:
+            for future in (root, *futures):
+                future.release()
+
+    def _from_the_leaves(self, tasks: range) -> Iterator[range]:
+        if len(tasks) > 1 and tasks not in self.recalled:
+            for branch in branches_of(tasks):
+                yield from self._from_the_leaves(branch)
+        yield tasks
+
+    def _awaited(self, root: Any, leaves: list[Any]) -> Branch:
+        """Leaves are let go as they finish. Of several failures, the one in the earliest rows is raised."""
+        while not root.done():
+            with suppress(TimeoutError):
+                root.exception(timeout=_SECONDS_BETWEEN_LOOKS)
+            statuses = [leaf.status for leaf in leaves]
+            for leaf, status in zip(leaves, statuses, strict=True):
+                if status == "finished":
+                    self._finished(leaf.key[1])
+                    leaf.release()
+            leaves = [leaf for leaf, status in zip(leaves, statuses, strict=True) if status != "finished"]
+        for leaf in leaves:
+            if root.status == "error" and (failure := leaf.exception()):
+                raise failure
+            self._finished(leaf.key[1])
+        return root.result()
+
+
+def _leaf_on_worker(
+    build: str, reduction: Reduction, tasks: range, start: int, stop: int, *parts: Any
+) -> Branch:
+    require_build(build)
+    reuse_freed_memory()
+    return reduction.leaf(tasks, (start, stop), *parts)
+
+
+def _join_on_worker(reduction: Reduction, tasks: range, *branches: Branch) -> Branch:
+    return reduction.join(tasks, branches)
