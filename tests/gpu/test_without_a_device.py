@@ -46,7 +46,9 @@ def test_every_kernel_compiles(file, architecture):
             runtime.source(file, **defines).encode(), b"kernels.cu", 0, [], []
         )
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        nvrtc.nvrtcGetProgramLog(program, log := b" " * nvrtc.nvrtcGetProgramLogSize(program)[1])
+        # NVRTC writes into this. Python shares its one-byte `bytes`, and an empty log is one byte long.
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
         assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
         assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
         nvrtc.nvrtcDestroyProgram(program)
