@@ -2,25 +2,15 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import InputError
+from .redaction import holds_credentials, without_secrets
 
 PathOrUrl = str | os.PathLike[str]
-
-# A password may hold a slash, as AWS's secret keys do, but a port is no password.
-_USER = re.compile(r"(?<=://)([^/]*|[^/:@\[]*:(?!\d+/|:)[^@]*)@")
-_QUERY = re.compile(r"\?.*=.*")
-_SIGNATURE = re.compile(r"[?&](X-Amz-)?Signature=", re.IGNORECASE)
-
-
-def without_secrets(url: str) -> str:
-    """Without a password or a signed query."""
-    return _QUERY.sub("", _USER.sub("", url)) if "://" in url else url
 
 
 @dataclass(frozen=True)
@@ -43,19 +33,19 @@ class Location:
             if self.url.startswith(("http://", "https://")) and "::" not in self.url:
                 from .web import Web
 
-                return Web(), self.url
+                return Web(self.url), self.url
             return self._resolve_s3() if self.is_s3 else fsspec.core.url_to_fs(self.url)
         except (ImportError, ValueError) as error:
             raise InputError(f"Cannot open {self}: {error}") from None
 
     def _resolve_s3(self) -> tuple[Any, str]:
-        if _USER.search(self.url) or _SIGNATURE.search(self.url):
+        if holds_credentials(self.url):
             raise ValueError("S3 takes its credentials from the environment, not from the URL")
         try:
             from .s3 import S3
         except ImportError:
             raise ImportError("S3 needs s3fs. Install otdist with its `s3` extra") from None
-        return S3(), S3._strip_protocol(self.url)
+        return S3(), self.url.partition("://")[2]
 
     @property
     def is_s3(self) -> bool:
@@ -64,12 +54,7 @@ class Location:
     @property
     def zarr_store(self) -> Any:
         """What to give Zarr, which from a URL would make a file system of its own."""
-        if not self.is_s3:
-            return self.url
-        from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
-        from zarr.storage import FsspecStore
-
-        return FsspecStore(AsyncFileSystemWrapper(self.fs, asynchronous=True), path=self.path)
+        return self.fs.zarr_store(self.path) if self.is_s3 else self.url
 
     @property
     def fs(self) -> Any:

@@ -1,56 +1,39 @@
-"""fsspec's HTTP, changed so that an outage is not taken for a file that is not there."""
+"""Files on an HTTP server."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
 from typing import Any
 
 import aiohttp
 from fsspec.implementations.http import HTTPFileSystem
 
-from .location import without_secrets
+from .redaction import without_secrets
+from .remote import Remote
 
 _PASSING_STATUSES = 408, 429
 
 
-@contextmanager
-def _plain_errors(url: str) -> Iterator[None]:
-    """Raise `ConnectionError` for what may pass. aiohttp's own messages repeat a signed query."""
-    shown = without_secrets(url)
-    try:
-        yield
-    except (aiohttp.ClientError, FileNotFoundError, TimeoutError) as error:
+class Web(Remote):
+    # A question mark begins the query.
+    wildcard = re.compile(r"[*[]")
+
+    def __init__(self, url: str) -> None:
+        super().__init__(HTTPFileSystem())
+        self._server = f"The server of {without_secrets(url)}"
+
+    def translate(self, error: Exception) -> Exception:
+        """aiohttp's own messages repeat a signed query."""
         cause = error.__cause__ if isinstance(error, FileNotFoundError) else error
         if isinstance(cause, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | TimeoutError):
-            raise ConnectionError(f"The server of {shown} does not answer ({type(cause).__name__})") from None
+            return ConnectionError(f"{self._server} does not answer ({type(cause).__name__})")
         if not isinstance(cause, aiohttp.ClientResponseError):
-            raise
-        kind = (
-            ConnectionError if cause.status >= 500 or cause.status in _PASSING_STATUSES else FileNotFoundError
-        )
-        raise kind(f"The server of {shown} answered {cause.status} {cause.message}") from None
+            return error
+        passing = cause.status >= 500 or cause.status in _PASSING_STATUSES
+        kind = ConnectionError if passing else FileNotFoundError
+        return kind(f"{self._server} answered {cause.status} {cause.message}")
 
-
-class Web(HTTPFileSystem):
-    async def _info(self, url: str, **options: Any) -> Any:
-        with _plain_errors(url):
-            return await super()._info(url, **options)
-
-    async def _exists(self, path: str, **options: Any) -> bool:
+    def find(self, url: str, detail: bool = False) -> Any:
+        """Many servers refuse to list a folder whose files they serve."""
         try:
-            await self._info(path, **options)
+            return self._translating(self.files.find)(url, detail=detail)
         except FileNotFoundError:
-            return False
-        return True
-
-    async def _ls_real(self, url: str, *arguments: Any, **options: Any) -> Any:
-        with _plain_errors(url):
-            return await super()._ls_real(url, *arguments, **options)
-
-    async def _cat_file(self, url: str, *arguments: Any, **options: Any) -> bytes:
-        with _plain_errors(url):
-            return await super()._cat_file(url, *arguments, **options)
-
-    def _open(self, path: str, *arguments: Any, **options: Any) -> Any:
-        file = super()._open(path, *arguments, **options)
-        file.read = _plain_errors(path)(file.read)
-        return file
+            return {} if detail else []

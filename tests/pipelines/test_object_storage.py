@@ -16,6 +16,7 @@ import pyarrow as pa
 import pytest
 import zarr
 from moto.server import DomainDispatcherApplication, create_backend_app
+from s3fs import S3FileSystem
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 import otdist as library
@@ -114,7 +115,7 @@ def bucket(server, monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
     monkeypatch.setenv("OTDIST_CHECKPOINT_SECONDS", "0")
     monkeypatch.setattr(server, "failing", None)
-    S3.clear_instance_cache()
+    S3FileSystem.clear_instance_cache()
     return Bucket(server.client)
 
 
@@ -387,6 +388,35 @@ def test_an_outage_in_mid_read_is_no_fault_of_the_input(table, failing, bucket, 
     server.failing = f"GET /{bucket.name}{failing}"
     with pytest.raises(ConnectionError):
         ingest(f"{bucket.url}/{table}", "t.zarr")
+
+
+@pytest.mark.parametrize("pattern", ["*", "a*/*.csv", "?/[bc]/*", "**/*.csv", "a/**/t.*", "none/*"])
+def test_a_glob_matches_what_it_matches_on_disk(pattern, bucket):
+    for name in "t.csv", "a/t.csv", "a/b/t.csv", "a/b/t.txt", "ab/t.csv", "b/c/t.csv":
+        Path("root", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("root", name).write_text("x")
+    bucket.upload("root")
+    remote = Location(f"{bucket.url}/root/{pattern}")
+    local = Location.of(f"root/{pattern}")
+    expected = [f"{bucket.name}/{os.path.relpath(path)}" for path in local.fs.glob(local.path)]
+    assert remote.fs.glob(remote.path) == expected
+
+
+def test_reads_that_follow_on_take_few_requests(bucket, server):
+    data = np.random.default_rng(0).bytes(2**22)
+    bucket.put("t", data)
+    server.seen.clear()
+    location = Location(f"{bucket.url}/t")
+    with location.fs.open(location.path) as file:
+        assert b"".join(iter(lambda: file.read(2**13), b"")) == data
+    assert len(server.seen) < 10
+
+
+def test_an_outage_in_mid_write_is_an_outage(bucket, server):
+    server.failing = "PUT"
+    location = Location(f"{bucket.url}/t")
+    with pytest.raises(ConnectionError, match="S3 failed"), location.fs.open(location.path, "wb") as file:
+        file.write(b"a")
 
 
 def test_a_signed_url_is_read_and_never_repeated(otdist, bucket, tables):

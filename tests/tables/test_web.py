@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from otdist.errors import InputError
+from otdist.files import Location
 from otdist.tables.ingesting import ingest
 
 
@@ -65,6 +66,22 @@ def test_a_server_that_is_down_is_an_outage(tmp_path):
     with socket.socket() as deaf, pytest.raises(ConnectionError, match="does not answer"):
         deaf.bind(("127.0.0.1", 0))
         ingest(f"http://127.0.0.1:{deaf.getsockname()[1]}/t.csv", tmp_path / "t.zarr")
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_folder_that_may_not_be_listed_is_empty(status, server):
+    server.answers = 0
+    server.failure = status
+    folder = Location(f"{server.url}/t.zarr")
+    assert folder.fs.find(folder.path, detail=True) == {}
+
+
+def test_a_failed_range_is_an_outage_without_the_query(server):
+    server.answers = 0
+    server.failure = 503
+    file = Location(f"{server.url}/t.csv?token=hunter2")
+    (failure,) = file.fs.cat_ranges([file.path], [0], [1])
+    assert isinstance(failure, ConnectionError) and "hunter2" not in str(failure)
 
 
 @pytest.mark.parametrize("status", [403, 404])
