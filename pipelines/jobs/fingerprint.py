@@ -1,7 +1,8 @@
 """The fingerprint by which a population's owner commits to it, before the auditor names a seed."""
 
 from ..output import REPORT
-from ..planning import estimates
+from ..planning.estimates import measure, plan_for
+from ..planning.plan import Plan
 from ..running import Job, Run
 from ..settings import JobSettings, ReadSettings, Tables
 from ..summary import Summary
@@ -39,4 +40,9 @@ def _stages(settings: FingerprintSettings, run: Run) -> Summary:
     return Summary("Fingerprinted the population", facts, tuple(run.warnings))
 
 
-JOB = Job("fingerprint", FingerprintSettings, _stages, estimate=estimates.fingerprint)
+def _estimate(settings: FingerprintSettings) -> Plan:
+    passes = 1 + bool(settings.where)
+    return plan_for([measure(settings.tables, settings.read_options())], (passes, passes), kernels=0)
+
+
+JOB = Job("fingerprint", FingerprintSettings, _stages, estimate=_estimate)

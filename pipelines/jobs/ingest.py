@@ -6,7 +6,8 @@ from typing import Annotated
 from otdist.files import Location
 from otdist.tables import Table, ingest
 
-from ..planning import estimates
+from ..planning.estimates import CHUNK_COPIES, INGESTING, measure
+from ..planning.plan import Plan
 from ..running import Job, Run
 from ..settings import JobSettings, ReadSettings, Tables, Url, option
 from ..summary import Summary
@@ -34,4 +35,9 @@ def _stages(settings: IngestSettings, run: Run) -> Summary:
     return Summary(f"Wrote the store {Location(settings.out)}", facts, tuple(run.warnings))
 
 
-JOB = Job("ingest", IngestSettings, _stages, estimate=estimates.ingest)
+def _estimate(settings: IngestSettings) -> Plan:
+    table = measure(settings.tables, settings.read_options(), copied=True)
+    return Plan((table,), (0, 0), None, INGESTING + CHUNK_COPIES * table.chunk_bytes)
+
+
+JOB = Job("ingest", IngestSettings, _stages, estimate=_estimate)

@@ -3,7 +3,8 @@
 from typing import Annotated
 
 from ..output import REPORT
-from ..planning import estimates
+from ..planning.estimates import drawn_bytes, measure, plan_for
+from ..planning.plan import Plan
 from ..running import Job, Run
 from ..settings import JobSettings, ReadSettings, Tables, Url, option
 from ..summary import Summary
@@ -61,4 +62,9 @@ def _stages(settings: VerifySettings, run: Run) -> Summary:
     return Summary(title, facts, tuple(run.warnings), "\n".join(differences) or None)
 
 
-JOB = Job("verify", VerifySettings, _stages, estimate=estimates.verify)
+def _estimate(settings: VerifySettings) -> Plan:
+    table, passes = measure(settings.tables, settings.read_options()), 2 + bool(settings.where)
+    return plan_for([table], (passes, passes), driver=drawn_bytes(table, settings.size), kernels=0)
+
+
+JOB = Job("verify", VerifySettings, _stages, estimate=_estimate)

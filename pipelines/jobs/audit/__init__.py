@@ -1,6 +1,7 @@
 """Test whether a sample could have been drawn at random."""
 
-from ...planning import estimates
+from ...planning.estimates import HELD_VALUES, drawn_bytes, measure_either_way, plan_for
+from ...planning.plan import Plan
 from ...running import Job, Run
 from ...summary import Summary
 from .settings import AuditSettings
@@ -13,4 +14,14 @@ def _stages(settings: AuditSettings, run: Run) -> Summary:
     return audit(settings, run)
 
 
-JOB = Job("audit", AuditSettings, _stages, estimate=estimates.audit)
+def _estimate(settings: AuditSettings) -> Plan:
+    tables = [measure_either_way(url, settings.read_options()) for url in settings.inputs]
+    drawn, baseline = tables
+    subsample = 16 * min(
+        baseline.rows * baseline.dimensions(settings.features, settings.exclude), HELD_VALUES
+    )
+    passes = (2, 3) if settings.counts else (6, 12)
+    return plan_for(tables, passes, driver=subsample + drawn_bytes(drawn, drawn.rows))
+
+
+JOB = Job("audit", AuditSettings, _stages, estimate=_estimate)

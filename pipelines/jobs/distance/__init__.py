@@ -1,6 +1,9 @@
 """How far a table has moved from a reference, and what moved."""
 
-from ...planning import estimates
+from otdist.files import Location
+
+from ...planning.estimates import measure, plan_for
+from ...planning.plan import MB, Plan
 from ...running import Job, Run
 from ...summary import Summary
 from .settings import DistanceSettings
@@ -13,4 +16,14 @@ def _stages(settings: DistanceSettings, run: Run) -> Summary:
     return distance(settings, run)
 
 
-JOB = Job("distance", DistanceSettings, _stages, estimate=estimates.distance)
+def _estimate(settings: DistanceSettings) -> Plan:
+    stored = str(Location(settings.reference)).endswith(".otdist")
+    tables = [measure([url], settings.read_options()) for url in settings.inputs[stored:]]
+    width = tables[0].dimensions(settings.features, settings.exclude)
+    # Two halves of about 10,000 cells a direction, in float64.
+    histogram = min(160_000 * ((settings.slices or 128) + width) * (4 if settings.by else 1), 128 * MB)
+    passes = 2 + bool(settings.where)
+    return plan_for(tables, (passes, passes), worker=histogram, driver=4 * histogram)
+
+
+JOB = Job("distance", DistanceSettings, _stages, estimate=_estimate)

@@ -1,6 +1,9 @@
 """Each document's nearest by the Word Mover's Distance, and the label that they vote for."""
 
-from ...planning import estimates
+from dataclasses import replace
+
+from ...planning.estimates import measure, plan_for
+from ...planning.plan import Plan
 from ...running import Job, Run
 from ...summary import Summary
 from .settings import NeighboursSettings
@@ -13,4 +16,15 @@ def _stages(settings: NeighboursSettings, run: Run) -> Summary:
     return neighbours(settings, run)
 
 
-JOB = Job("neighbours", NeighboursSettings, _stages, estimate=estimates.neighbours)
+def _estimate(settings: NeighboursSettings) -> Plan:
+    given = [settings.tables, *([[settings.queries]] if settings.queries else [])]
+    tables = [measure(urls, replace(settings.read_options(), text=())) for urls in given]
+    text, found = sum(table.rows * table.row_bytes for table in tables), 32 * settings.k * tables[-1].rows
+    # Heaps' law for the vocabulary, at 384 dimensions in float64 and float32, and a row of costs.
+    vectors = int(25 * (text / 6) ** 0.5) * 5400
+    return plan_for(
+        tables, (1, 1), worker=2 * text + vectors, driver=12 * text + 2 * vectors + 4 * found, written=found
+    )
+
+
+JOB = Job("neighbours", NeighboursSettings, _stages, estimate=_estimate)
