@@ -18,9 +18,9 @@ from otdist.execution import thread_count
 
 from ..benchmarks.measure import Bench, Figure
 from ..benchmarks.regressions import ACCEPTED, FEWEST_RUNS, REGRESSED, Row, by_series, judge, series_of
+from ..benchmarks.report import benchmark_report
 from ..benchmarks.suites import SUITES, Outcome, run_suite
 from ..output import REPORT
-from ..report.benchmark import benchmark_report
 from ..report.page import figure
 from ..running import Job, Run
 from ..settings import JobSettings, Url, option

@@ -1,7 +1,7 @@
 """The report of a nearest-document search."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -14,16 +14,22 @@ if TYPE_CHECKING:
 
     from otdist.applications import Neighbours
 
-    from ..jobs.neighbours.reading import Documents
-
 _EXAMPLES, _NEIGHBOURS_SHOWN = 6, 3
+
+
+class Documents(Protocol):
+    @property
+    def openings(self) -> list[str]: ...
+
+    @property
+    def labels(self) -> list[str | None] | None: ...
 
 
 def write_report(
     result: dict[str, Any],
     found: "Neighbours",
-    documents: "Documents",
-    queries: "Documents",
+    documents: Documents,
+    queries: Documents,
     output: OutputFolder,
 ) -> None:
     answered = np.flatnonzero(found.rows[:, 0] >= 0)
@@ -37,7 +43,7 @@ def write_report(
         file.write(render("neighbours.html", result=result, examples=examples, histogram=histogram))
 
 
-def _line(side: "Documents", row: int) -> dict[str, Any]:
+def _line(side: Documents, row: int) -> dict[str, Any]:
     return {
         "row": int(row),
         "opening": side.openings[row],
@@ -45,7 +51,7 @@ def _line(side: "Documents", row: int) -> dict[str, Any]:
     }
 
 
-def _neighbours(found: "Neighbours", documents: "Documents", query: int) -> list[dict[str, Any]]:
+def _neighbours(found: "Neighbours", documents: Documents, query: int) -> list[dict[str, Any]]:
     pairs = zip(found.rows[query, :_NEIGHBOURS_SHOWN], found.distances[query], strict=False)
     return [_line(documents, row) | {"distance": distance} for row, distance in pairs]
 

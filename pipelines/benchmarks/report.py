@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from ..benchmarks.regressions import Row, series_of
-from .page import render
+from ..report.page import render
+from .regressions import Row, series_of
 
 _RUNS_SHOWN = 60
 _WIDTH, _HEIGHT = 200, 30
