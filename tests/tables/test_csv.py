@@ -131,7 +131,7 @@ def test_types(read, cells, kind, expected):
         ("1.5,2\n3,4\n", {}, "no header.*`names"),
         ("m,yes\nm,no\nf,yes\n", {}, "no header.*`names"),
         ("junk\n1,m\n2,m\n", {"skip_rows": 1}, "no header.*`names"),
-        ("1,2\n3,4\n", {"names": ("a",)}, "`names gives 1 names"),
+        ("1,2\n3,4\n", {"names": ("a",)}, "`names` gives 1 names"),
         ("a b\n1 2\n3 4\n", {}, "`delimiter"),
         ("a,b\n1,1\n2,1\nten,1\n", {}, "'ten' in data row 3.*`na.*`text"),
         ("a,b\n" + "?,1\n" * 9 + "1,1\n2,1\n3,1\n", {}, r"`na='\?'`"),

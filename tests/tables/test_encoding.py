@@ -139,7 +139,7 @@ def test_unfit_columns_are_left_out_with_the_reason(frame):
     data = frame.assign(**{name: values for name, (values, _) in unfit.items()}, **fit_columns)
     encoding, _ = fit(data, exclude=["HEIGHT"], never=["member"])
     reasons = {name: reason for name, (_, reason) in unfit.items()}
-    assert encoding.left_out == reasons | {"height": "named in `exclude", "member": "the outcome"}
+    assert encoding.left_out == reasons | {"height": "named in `exclude`", "member": "the outcome"}
     named, points = fit(data, features=["row", "same", "visits again"], always=["colour"])
     assert named.columns == ("colour", "row", "same", "visits again")
     assert np.isfinite(points.read()).all()

@@ -60,7 +60,7 @@ def test_positive_values(values, positive, expected):
 @pytest.mark.parametrize(
     ("sensitive", "outcome", "choices", "message"),
     [
-        (["s"], "score", {}, "Say with `positive .* 'High', 'Low'"),
+        (["s"], "score", {}, "Say with `positive` .* 'High', 'Low'"),
         (["s"], "y", {"label": "score"}, "Say with `label_positive"),
         (["s"], "score", {"positive": ["Hgih"]}, "The nearest: 'High'"),
         (["s"], "score", {"positive": ["High", "Low"]}, "no negative rows"),

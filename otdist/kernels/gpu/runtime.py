@@ -12,7 +12,7 @@ Array = Any
 """A CuPy array."""
 
 THREADS = 256
-OPTIONS = ("`std`=c++17",)
+OPTIONS = ("--std=c++17",)
 _MOST_BLOCKS = 4096
 _TYPES: dict[str, type] = {
     "float": np.float32,
