@@ -1,5 +1,7 @@
 """The otdist command."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -17,6 +19,7 @@ from .serve import serve
 FAILED = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class _LazyJobs(TyperGroup):
@@ -58,6 +61,9 @@ def main() -> None:
     # POT would spend seconds loading each of these that is installed, in this process and in its workers.
     for library in "PYTORCH", "JAX", "TENSORFLOW", "CUPY":
         os.environ.setdefault(f"POT_BACKEND_DISABLE_{library}", "1")
+    # Importing and compiling make many objects that last, and Python would search them all again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="otdist")
     except (InputError, OSError) as error:

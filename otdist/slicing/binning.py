@@ -14,7 +14,9 @@ from .fine import FineCells
 
 def fine_histogram(executor: Executor, cloud: Cloud, cells: FineCells) -> np.ndarray:
     """(slices + 1, cells), with the cloud's own weights."""
-    fold = cells.counting("count cells", partial(_count_fine, cells, cloud.label))
+    fold = cells.counting(
+        "count cells", partial(_count_fine, cells, cloud.label), weighted=cloud.weights is not None
+    )
     histogram = run(Rows(executor, *cloud.sources), fold)[0][:, 0]
     cloud.label.checked_total(histogram[0].sum())
     return histogram

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..execution.devices import on_gpu
 from ..execution.fold import Fold
 from ..kernels.cpu.cells import add_sparse, scatter
-from ..kernels.cpu.fine import LEVELS, fine_cells
+from ..kernels.cpu.fine import LEVELS, count_sparse, fine_cells
 from ..kernels.cpu.line import power_mean
 from ..kernels.gpu import placing, tables
 from ..kernels.gpu.block import DeviceBlock
@@ -24,6 +25,8 @@ from .projections import Frame, middle_and_spread
 RESOLUTION = 512
 _FLOAT32_ERROR = 2.0**-24
 _FARTHEST = 1e30
+# Only long blocks repay compiling another kernel.
+_FEWEST_SPARSE_ROWS = 2**13
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,20 +69,36 @@ class FineCells:
         """An empty histogram (slices + 1, labels, cells), which counts each label's rows apart."""
         return np.zeros((len(self.middles), labels, self.size))
 
-    def counting(self, name: str, step: Callable, labels: int = 1, **options: Any) -> Fold:
+    def _no_rows(self, labels: int) -> np.ndarray:
+        """Small counters stay in the cache, and one task has too few rows to overflow them."""
+        return np.zeros((len(self.middles), labels, self.size), np.float64 if on_gpu() else np.uint32)
+
+    def counting(
+        self, name: str, step: Callable, labels: int = 1, weighted: bool = False, **options: Any
+    ) -> Fold:
         """The fold whose `step(histogram, start, *blocks)` counts rows into `zeros(labels)`."""
         finish = partial(SparseHistogram.dense, shape=(len(self.middles), labels, self.size))
-        zeros = partial(self.zeros, labels)
+        zeros = partial(self.zeros if weighted else self._no_rows, labels)
         return Fold(name, step, finish=finish, zeros=zeros, pack=SparseHistogram.of, gpu=True, **options)
+
+    @cached_property
+    def _arguments(self) -> tuple:
+        axes = self.directions.astype(np.float32)
+        return self.frame.centre, 1 / self.frame.unit, axes, self.middles, 1 / self.reaches, self.resolution
 
     def cells(self, x: np.ndarray | DeviceBlock, labels: np.ndarray | None = None) -> Any:
         """(slices + 1, at least n): each row's label times `size`, plus its cell. They lie where `x` does."""
-        frame, axes = self.frame, self.directions.astype(np.float32)
-        arguments = (frame.centre, 1 / frame.unit, axes, self.middles, 1 / self.reaches, self.resolution)
         if isinstance(x, DeviceBlock):
-            return placing.fine_cells(x, *arguments, labels)
-        offsets = np.zeros(len(x), np.float32) if labels is None else labels.astype(np.float32) * self.size
-        return fine_cells(as_floats(x), *arguments, offsets)
+            return placing.fine_cells(x, *self._arguments, labels)
+        return fine_cells(as_floats(x), *self._arguments, self._offsets(x, labels, np.float32))
+
+    def _offsets(self, x: np.ndarray, labels: np.ndarray | None, dtype: type) -> np.ndarray:
+        return np.zeros(len(x), dtype) if labels is None else labels.astype(dtype) * dtype(self.size)
+
+    def _is_sparse(self, x: np.ndarray) -> bool:
+        """Whether `count_sparse` can count these rows, and is the quicker."""
+        is_worthwhile = len(x) >= _FEWEST_SPARSE_ROWS and len(self.directions) >= 64 and self.size < 2**16
+        return is_worthwhile and np.mean(x[:32] != self.frame.centre) < 0.45
 
     def count(
         self,
@@ -89,11 +108,13 @@ class FineCells:
         labels: np.ndarray | None = None,
     ) -> None:
         """Add finite rows to the histogram `into`."""
-        cells, table = self.cells(x, labels), into.reshape(len(into), -1)
+        table = into.reshape(len(into), -1)
         if isinstance(x, DeviceBlock):
-            tables.scatter(cells, weights, table)
+            tables.scatter(self.cells(x, labels), weights, table)
+        elif into.dtype == np.uint32 and self._is_sparse(x):
+            count_sparse(as_floats(x), *self._arguments, self._offsets(x, labels, np.uint32), table)
         else:
-            scatter(cells, np.ones(len(x)) if weights is None else weights, table)
+            scatter(self.cells(x, labels), np.ones(len(x), into.dtype) if weights is None else weights, table)
 
     def place(self, x: np.ndarray | DeviceBlock) -> Placement:
         """Rows at their cells' centres, for comparing two weightings of them."""

@@ -113,7 +113,8 @@ class Words:
         """`strings` may be dictionary-encoded."""
         count = len(strings) - strings.null_count
         if pa.types.is_dictionary(strings.type):
-            uses = np.bincount(strings.indices.drop_null().to_numpy(), minlength=len(strings.dictionary))
+            indices = strings.indices.drop_null() if strings.null_count else strings.indices
+            uses = np.bincount(indices.to_numpy(), minlength=len(strings.dictionary))
             size = int(uses @ pc.binary_length(strings.dictionary).to_numpy())
             return cls(
                 cls.of(strings.dictionary.filter(uses > 0), with_levels=with_levels).levels, count, size

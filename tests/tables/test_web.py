@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from otdist.errors import InputError
-from otdist.files import Location
+from otdist.files.location import Location
 from otdist.tables.ingesting import ingest
 
 

@@ -5,10 +5,18 @@ from typing import Any
 import numpy as np
 
 from .compiled import inline, kernel
-from .simd import absolute, filled, lanes, load, maximum, minimum, multiply_add, store
+from .simd import absolute, lanes, load_like, maximum, minimum, multiply_add, store, wide
 
 # Rows a tile. A power of two would map every column of a tile to the same lines of the cache.
 TILE = 240
+
+
+@inline
+def aligned_zeros(lines: int, length: int, like: np.ndarray) -> np.ndarray:
+    """It starts on a cache line, since a wide load that straddles two takes twice as long."""
+    flat = np.zeros(lines * length + 16, like.dtype)
+    first = -np.int64(flat.ctypes.data) % 64 // flat.itemsize
+    return flat[first : first + lines * length].reshape((lines, length))
 
 
 @inline
@@ -23,16 +31,18 @@ def fill_tile(
 
 
 @inline
-def dots(tile: np.ndarray, i: int, axes: np.ndarray, first: int) -> tuple:
+def dots(tile: np.ndarray, i: int, axes: np.ndarray, first: int, zero: Any) -> tuple:
     """Three vectors of rows from `i`, times four axes from `first`: as many sums as there are registers for.
 
     The last axis repeats past the end.
     """
-    width, last = lanes(tile), len(axes) - 1
+    width, last = lanes(zero), len(axes) - 1
     s0, s1, s2, s3 = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
-    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = filled(tile, 0)
+    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = zero
     for k in range(len(tile)):
-        a, b, c = load(tile, (k, i)), load(tile, (k, i + width)), load(tile, (k, i + 2 * width))
+        a = load_like(tile, (k, i), zero)
+        b = load_like(tile, (k, i + width), zero)
+        c = load_like(tile, (k, i + 2 * width), zero)
         a0, b0, c0 = _add_products(a, b, c, axes[np.uint64(s0), k], a0, b0, c0)
         a1, b1, c1 = _add_products(a, b, c, axes[np.uint64(s1), k], a1, b1, c1)
         a2, b2, c2 = _add_products(a, b, c, axes[np.uint64(s2), k], a2, b2, c2)
@@ -55,9 +65,9 @@ def store_three(array: np.ndarray, line: int, i: int, width: int, vectors: tuple
 @inline
 def project_four(tile: np.ndarray, count: int, axes: np.ndarray, first: int, z: np.ndarray) -> None:
     """z[j] = axes[first + j] . tile, for four axes."""
-    width = lanes(tile)
+    width = lanes(wide(tile))
     for i in range(0, count, 3 * width):
-        z0, z1, z2, z3 = dots(tile, i, axes, first)
+        z0, z1, z2, z3 = dots(tile, i, axes, first, wide(tile))
         store_three(z, 0, i, width, z0)
         store_three(z, 1, i, width, z1)
         store_three(z, 2, i, width, z2)
@@ -67,7 +77,8 @@ def project_four(tile: np.ndarray, count: int, axes: np.ndarray, first: int, z: 
 @kernel
 def project(x: np.ndarray, centre: np.ndarray, scale: float, axes: np.ndarray, out: np.ndarray) -> None:
     """out[s, i] = axes[s] . (x[i] - centre) * scale, in the precision of `axes`."""
-    tile, z = np.zeros((x.shape[1], TILE), axes.dtype), np.empty((4, TILE), axes.dtype)
+    tile = aligned_zeros(x.shape[1], TILE, axes)
+    z = aligned_zeros(4, TILE, axes)
     for start in range(0, len(x), TILE):
         count = min(TILE, len(x) - start)
         fill_tile(x, start, count, centre, scale, tile)
@@ -83,10 +94,10 @@ def project(x: np.ndarray, centre: np.ndarray, scale: float, axes: np.ndarray, o
 def _bin_four(
     z: np.ndarray, count: int, limits: np.ndarray, cells: np.ndarray, start: int, outside: np.ndarray
 ) -> None:
-    for i in range(0, count, lanes(z)):
-        beyond = load(outside, start + i)
+    for i in range(0, count, lanes(wide(z))):
+        beyond = load_like(outside, start + i, wide(z))
         for j in range(4):
-            position = load(z, (j, i))
+            position = load_like(z, (j, i), wide(z))
             inside = minimum(maximum(position, limits[np.uint64(j), 0]), limits[np.uint64(j), 1])
             store(
                 cells,
@@ -114,7 +125,8 @@ def locate(
     n, slices = len(x), len(axes)
     padded = slices + -slices % 4
     cells, outside = np.empty((padded, n + 16), np.uint16), np.zeros(n + 16, axes.dtype)
-    tile, z = np.zeros((x.shape[1], TILE), axes.dtype), np.empty((4, TILE), axes.dtype)
+    tile = aligned_zeros(x.shape[1], TILE, axes)
+    z = aligned_zeros(4, TILE, axes)
     limits = np.zeros((padded, 3), axes.dtype)
     limits[slices:, 0], limits[slices:, 1] = -1e38, 1e38
     for s in range(slices):

@@ -1,8 +1,8 @@
 """Explicit SIMD vectors for numba.
 
 LLVM vectorises neither `exp` nor a matrix product's outer loop, so the kernels spell out their vectors. A vector
-holds 32 bytes of float32 or float64, and LLVM lowers it to whatever the processor has. Loads and stores are
-unchecked: callers pad their buffers to whole vectors.
+holds 32 bytes of float32 or float64, unless it is `wide`, and LLVM lowers it to whatever the processor has.
+Loads and stores are unchecked: callers pad their buffers to whole vectors.
 """
 
 import operator
@@ -10,21 +10,29 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, overload, register_model
 
 VECTOR_BYTES = 32
+_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+WIDE_BYTES = (
+    64 if "+avx512f" in (get_host_cpu_features() if _FEATURES is None else _FEATURES) else VECTOR_BYTES
+)
+"""For kernels that never add across lanes, and so give the same bits at any width."""
 _LANE = ir.IntType(32)
 # Kernels call an intrinsic with values, where numba's own annotations expect their types.
 intrinsic: Callable[[Callable], Callable] = extending.intrinsic
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: types.Float) -> None:
-        self.dtype, self.lanes = dtype, 8 * VECTOR_BYTES // dtype.bitwidth
-        super().__init__(f"Vector({dtype})")
+    def __init__(self, dtype: types.Float, size: int = VECTOR_BYTES) -> None:
+        self.dtype = dtype
+        self.lanes = 8 * size // dtype.bitwidth
+        super().__init__(f"Vector({dtype}, {self.lanes})")
 
 
 @register_model(Vector)
@@ -67,23 +75,39 @@ def _llvm(builder: Any, name: str, *values: Any) -> Any:
 
 
 @intrinsic
-def lanes(typing: Any, array: Any) -> Any:
-    """How many of `array`'s items make a vector; a constant to the compiler."""
-    count = Vector(array.dtype).lanes
-    return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
+def lanes(typing: Any, items: Any) -> Any:
+    """How many items a vector has, or how many of an array's make one; a constant to the compiler."""
+    count = (items if isinstance(items, Vector) else Vector(items.dtype)).lanes
+    return types.intp(items), lambda context, *_: context.get_constant(types.intp, count)
+
+
+def _loader(kind: Vector) -> Callable:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(
+            _address(context, builder, signature, arguments, context.get_value_type(kind)), align=1
+        )
+
+    return generate
 
 
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     """The vector that starts at `index` of a C-ordered array."""
     kind = Vector(array.dtype)
+    return (kind(array, index), _loader(kind)) if array.layout == "C" else None
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(
-            _address(context, builder, signature, arguments, context.get_value_type(kind)), align=1
-        )
 
-    return (kind(array, index), generate) if array.layout == "C" else None
+@intrinsic
+def load_like(typing: Any, array: Any, index: Any, like: Any) -> Any:
+    """The same, as wide as the vector `like`."""
+    return (like(array, index, like), _loader(like)) if array.layout == "C" else None
+
+
+@intrinsic
+def wide(typing: Any, array: Any) -> Any:
+    """Zeros of `array`'s type, in the widest vector that this processor has."""
+    kind = Vector(array.dtype, WIDE_BYTES)
+    return kind(array), lambda context, *_: ir.Constant(context.get_value_type(kind), None)
 
 
 @intrinsic

@@ -67,7 +67,7 @@ def _fill_strip(tile: np.ndarray, kind: int, y: np.ndarray, bias: np.ndarray, st
     tops = (filled(tile, _FORBIDDEN), filled(tile, _FORBIDDEN), filled(tile, _FORBIDDEN))
     if kind == DOT:
         for j in range(0, len(y), 4):
-            z0, z1, z2, z3 = dots(tile, 0, y, j)
+            z0, z1, z2, z3 = dots(tile, 0, y, j, filled(tile, 0))
             tops = _keep(strip, j, _plus(z0, bias[j]), tops)
             tops = _keep(strip, j + 1, _plus(z1, bias[j + 1]), tops)
             tops = _keep(strip, j + 2, _plus(z2, bias[j + 2]), tops)

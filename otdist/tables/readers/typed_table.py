@@ -129,7 +129,10 @@ TypedFile = ParquetFile | _StoredFile
 def typed_files(inputs: Sequence[Input], executor: Executor) -> list[TypedFile]:
     values = [pair for item in inputs for pair in item.partition.items() if pair[1] is not None]
     words = {key for key, value in values if not re.fullmatch(r"0|-?[1-9]\d{0,17}", value or "")}
-    return run_each(executor, "opening files", partial(_typed_file, words), inputs, 64, resumable=False)
+    open_one = partial(_typed_file, words)
+    if len(inputs) == 1:
+        return [open_one(inputs[0])]
+    return run_each(executor, "opening files", open_one, inputs, 64, resumable=False)
 
 
 def _typed_file(word_keys: set[str], item: Input) -> TypedFile:

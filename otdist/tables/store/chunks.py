@@ -49,7 +49,9 @@ class ChunkCodec:
         words = (array.dictionary if is_coded else array).cast(pa.string())
         codes = pc.index_in(words, self._levels).cast(self.field.type.index_type)
         if is_coded:
-            codes = codes.take(array.indices)
+            codes = (
+                codes.take(array.indices) if array.null_count or codes.null_count else _recoded(array, codes)
+            )
         if codes.null_count != array.null_count:
             raise pa.ArrowInvalid(f"column {self.field.name!r} has a new value")
         return pa.DictionaryArray.from_arrays(codes, self._levels, safe=False)
@@ -79,6 +81,11 @@ class ChunkCodec:
         if self.kind == "category":
             return pa.DictionaryArray.from_buffers(self.field.type, rows, buffers, self._levels)
         return pa.Array.from_buffers(self.field.type, rows, buffers)
+
+
+def _recoded(array: pa.DictionaryArray, codes: pa.Array) -> pa.Array:
+    """NumPy does this several times as fast as Arrow."""
+    return pa.array(codes.to_numpy().take(array.indices.to_numpy(), mode="clip"))
 
 
 def _text_codec() -> Any:
