@@ -178,7 +178,7 @@ def _naming_flags(job: Job) -> Iterator[None]:
 
 
 def execute(job: Job, settings: JobSettings, run_stage: StageRunner = _directly) -> Summary:
-    with _naming_flags(job):
+    with _naming_flags(job), memory_limit(settings.memory_bytes):
         return _execute(job, settings, run_stage)
 
 
@@ -191,19 +191,23 @@ def _execute(job: Job, settings: JobSettings, run_stage: StageRunner) -> Summary
     plan = None
     # The job itself says best what is wrong with a table that cannot be measured.
     with suppress(InputError, OSError):
-        plan = job.estimate(settings) if job.estimate else None
+        plan = _plan(job, settings)
     if plan:
         plan.check(settings)
     if isinstance(settings.performance_report, str):
         check_path(settings.performance_report, settings)
-    with _span(f"otdist {job.name}", settings), memory_limit(settings.memory_bytes), ExitStack() as closing:
+    with _span(f"otdist {job.name}", settings), ExitStack() as closing:
         return job.stages(settings, Run(job, settings, run_stage, closing, plan))
 
 
+def _plan(job: Job, settings: JobSettings) -> Plan | None:
+    plan = job.estimate(settings) if job.estimate else None
+    return plan.without_stores() if plan and getattr(settings, "no_store", False) else plan
+
+
 def _dry_run(job: Job, settings: JobSettings) -> Summary:
-    if job.estimate is None:
+    if (plan := _plan(job, settings)) is None:
         raise InputError(f"{job.name} has no dry run")
-    plan = job.estimate(settings)
     plan.check(settings)
     return plan.describe(job.name)
 

@@ -35,7 +35,7 @@ def beyond_memory(bench: Bench) -> Iterator[Figure]:
         _evict(big)
         job = ["sample", big.url, "--sensitive", "s", "--outcome", "y", "--size", "2000"]
         usage, result = run_on_small_workers(bench, *job)
-        yield from _costs(case := f"sample, {rows:,} rows", usage, read_big)
+        yield from _costs(case := f"sample, {rows:,} rows", usage, read_big, 6)
         closer = result["solver"]["case_control"] / result["solver"]["held_out"]
         yield Figure(case, "times closer than case-control", closer, Kind.LEAD, at_least=1)
 
@@ -48,9 +48,9 @@ def beyond_memory(bench: Bench) -> Iterator[Figure]:
         yield Figure(case, "over the closed form", share, Kind.AGREEMENT, at_least=0.9, at_most=1.1)
 
 
-def _costs(case: str, usage: Usage, reading: float) -> Iterator[Figure]:
+def _costs(case: str, usage: Usage, reading: float, most: float | None = None) -> Iterator[Figure]:
     yield Figure(case, "seconds, start-up included", usage.seconds, Kind.TIME)
-    yield Figure(case, "time over one cold read", usage.seconds / reading, Kind.OVERHEAD)
+    yield Figure(case, "time over one cold read", usage.seconds / reading, Kind.OVERHEAD, at_most=most)
     yield Figure(case, "driver's peak MB", usage.driver_megabytes, Kind.MEMORY, at_most=1000)
     yield Figure(case, "worker's peak MB", usage.worker_megabytes, Kind.MEMORY, at_most=768)
 

@@ -15,10 +15,10 @@ _ROWS = 10**10
 _WORKERS = 1000
 _ROW_BYTES = 4 * FEATURES
 # Assumed, in bytes a second: 100 MB for each worker, and a link of 10 gigabits.
-_STORAGE_BANDWIDTH = 100e6 * _WORKERS
+_STORAGE_BANDWIDTH = 100e6
 _LINK_BANDWIDTH = 1.25e9
 _ASSUMED = {
-    "storage bandwidth": f"assuming {_STORAGE_BANDWIDTH / 1e9:g} GB/s in all",
+    "storage bandwidth": f"assuming {_STORAGE_BANDWIDTH / 1e6:g} MB/s a worker",
     "merging's network": f"assuming {_LINK_BANDWIDTH / 1e9:g} GB/s a worker",
 }
 
@@ -41,7 +41,7 @@ def busy_seconds(costs: PassCosts, rows: int, workers: int) -> dict[str, float]:
     tasks = math.ceil(rows / costs.task_rows)
     return {
         "worker CPU": rows * costs.worker_seconds_a_row / workers,
-        "storage bandwidth": rows * _ROW_BYTES / _STORAGE_BANDWIDTH,
+        "storage bandwidth": rows * _ROW_BYTES / (workers * _STORAGE_BANDWIDTH),
         "scheduler": tasks * costs.scheduler_seconds_a_task,
         "driver": tasks * costs.driver_seconds_a_task,
         # Each worker fetches its share of the partials, and the last merge of every level waits for a full set.

@@ -29,7 +29,7 @@ def scaling(bench: Bench) -> Iterator[Figure]:
         case = accuracy.case
         yield Figure(case, "seconds on one worker", one, Kind.TIME, note=f"{rows:,} rows")
         yield Figure(case, "seconds on two workers", two, Kind.TIME)
-        yield Figure(case, "times faster on two workers", one / two, Kind.LEAD, at_least=1.7)
+        yield Figure(case, "times faster on two workers", one / two, Kind.LEAD, at_least=1.8)
         growth = f"growth in time for {_GROWTH} times the rows"
         yield Figure(case, growth, two / short, Kind.OVERHEAD, at_most=1.1 * _GROWTH)
         yield accuracy

@@ -40,6 +40,7 @@ SUITES = {
     "cluster-at-scale": Suite(".clustering", (), (0.1, 1, 1)),
     "documents": Suite(".documents", ("gensim", "pandas", "sklearn")),
     "solvers": Suite(".solvers"),
+    "commands": Suite(".commands", (), (0.1, 6, 6)),
     "scaling": Suite(".scaling", (), (0.1, 7, 14)),
     "beyond-memory": Suite(".beyond_memory", (), (0.1, 4, 43)),
     "model": Suite(".model", (), (0.1, 2, 2)),

@@ -1,11 +1,10 @@
 """Tables into a store that any job can read in place."""
 
 from collections import Counter
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import otdist
 from otdist.files import Location
-from otdist.tables import Table
 
 from ..planning.estimates import CHUNK_COPIES, INGESTING, measure
 from ..planning.plan import Plan
@@ -19,7 +18,11 @@ class IngestSettings(JobSettings, ReadSettings):
     out: Annotated[Url, option("STORE", "The store to write: a path or an fsspec URL.")]
 
 
-def write_store(settings: IngestSettings, run: Run) -> Table:
+if TYPE_CHECKING:
+    from otdist.tables import Table
+
+
+def write_store(settings: IngestSettings, run: Run) -> "Table":
     options = settings.read_options()
     return otdist.ingest(
         settings.tables, settings.out, options, overwrite=settings.overwrite, client=run.client
@@ -39,7 +42,8 @@ def _stages(settings: IngestSettings, run: Run) -> Summary:
 
 def _estimate(settings: IngestSettings) -> Plan:
     table = measure(settings.tables, settings.read_options(), copied=True)
-    return Plan((table,), (0, 0), None, INGESTING + CHUNK_COPIES * table.chunk_bytes)
+    memory = INGESTING + CHUNK_COPIES * table.chunk_bytes
+    return Plan((table,), (0, 0), memory, memory)
 
 
 JOB = Job("ingest", IngestSettings, _stages, estimate=_estimate)

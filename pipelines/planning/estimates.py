@@ -20,8 +20,6 @@ _KERNELS = 160 * MB
 INGESTING = 250 * MB
 CHUNK_COPIES = 6
 _REPORT = MB
-# The most feature values that a solver brings to the driver.
-HELD_VALUES = 2**24
 
 
 def plan_for(

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,8 +27,7 @@ class Plan:
     tables: tuple["TableSize", ...]
     passes: tuple[int, int]
     """The fewest and the most that are usual over the largest table, once it is a store."""
-    worker_memory: int | None
-    """None if the job uses no workers."""
+    worker_memory: int
     driver_memory: int
     written: int = 0
     """Beside the stores that the tables are ingested into."""
@@ -37,15 +36,23 @@ class Plan:
     def disk(self) -> int:
         return self.written + sum(table.disk for table in self.tables)
 
+    def without_stores(self) -> "Plan":
+        """With Parquet read in place."""
+        tables = (
+            replace(each, is_read_in_place=True, ingest_passes=0) if each.is_parquet else each
+            for each in self.tables
+        )
+        return replace(self, tables=tuple(tables))
+
     def describe(self, job: str) -> Summary:
         fewest, most = self.passes
         passes = [f"{count} to ingest" for count in [max(t.ingest_passes for t in self.tables)] if count]
         if most:
-            passes.append(f"{fewest if fewest == most else f'{fewest} to {most}'} over the stored rows")
+            passes.append(f"{fewest if fewest == most else f'{fewest} to {most}'} over the rows")
         facts = {
             "Rows": "; ".join(table.describe() for table in self.tables),
             "Passes": ", then ".join(passes),
-            "Memory a worker": f"about {size(self.worker_memory)}" if self.worker_memory else "none is used",
+            "Memory a worker": f"about {size(self.worker_memory)}",
             "Memory, driver": f"about {size(self.driver_memory)}",
             "Disk": f"about {size(self.disk)}",
         }
@@ -68,7 +75,7 @@ class Plan:
         """Refuse workers of which none could hold a chunk. A limit of 0 or None is no limit."""
         most = max((limit or float("inf") for limit in limits), default=float("inf"))
         least = _BARE_WORKER + max(table.chunk_bytes for table in self.tables)
-        if self.worker_memory and most < least:
+        if most < least:
             raise InputError(
                 f"This job needs about {size(self.worker_memory)} of memory a worker, and they have "
                 f"{size(most)}. {remedy}"

@@ -1,7 +1,7 @@
 """How large a table is, from its metadata and its first rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import pyarrow as pa
@@ -42,7 +42,9 @@ class TableSize:
     ingest_passes: int = 0
     rows_are_guessed: bool = False
     in_place: Location | None = None
-    """Where workers read it, if it is not ingested."""
+    """Where workers read it, if it is a store or an array."""
+    is_parquet: bool = False
+    is_read_in_place: bool = False
 
     @property
     def is_guessed(self) -> bool:
@@ -52,7 +54,7 @@ class TableSize:
 
     @property
     def disk(self) -> int:
-        return 0 if self.in_place else self.rows * self.row_bytes
+        return 0 if self.in_place or self.is_read_in_place else self.rows * self.row_bytes
 
     @property
     def chunk_bytes(self) -> int:
@@ -88,7 +90,8 @@ def measure(tables: Sequence[str], options: ReadOptions, copied: bool = False) -
         row_bytes = max(1, batch.nbytes // len(batch))
         return TableSize(name, first.table.rows, columns, row_bytes, in_place=first.location)
     if first.table or first.is_parquet:
-        return _of_typed(name, [each for each in inputs if each.table or each.is_parquet])
+        size = _of_typed(name, [each for each in inputs if not each.is_text])
+        return replace(size, is_parquet=all(each.is_parquet for each in inputs))
     return _of_text(name, inputs, options)
 
 

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from otdist.kernels.cpu import cells, inclusion, projection, simd
 from otdist.kernels.cpu.exponential import exp2
+from otdist.slicing.fine import FineCells
 
 
 @pytest.mark.parametrize(("dtype", "limit", "error"), [(np.float32, 100, 3e-7), (np.float64, 900, 1e-14)])
@@ -66,3 +67,22 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
         subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
         == "[[1. 2. 3.]]\n"
     )
+
+
+@pytest.mark.parametrize(("slices", "levels", "order"), [(64, 9, "F"), (147, 70, "C"), (301, 20, "F")])
+def test_leaving_out_one_hot_zeros_counts_the_very_same_cells(slices, levels, order):
+    rng = np.random.default_rng(slices)
+    rows = 2**13 + 5
+    parts = [
+        rng.standard_cauchy((rows, 2)),
+        np.eye(2)[np.arange(rows) % 2],
+        np.eye(levels)[rng.integers(levels, size=rows)],
+    ]
+    x = np.array(np.hstack(parts), np.float32, order=order)
+    cells = FineCells.around(x, rng.normal(size=(slices, x.shape[1])), 64)
+    labels = rng.integers(3, size=rows)
+    counted = np.zeros(cells.zeros(3).shape, np.uint32)
+    assert cells._is_sparse(x)
+    cells.count(x, counted, labels=labels)
+    expected = [np.bincount(line[:rows], minlength=3 * cells.size) for line in cells.cells(x, labels)]
+    np.testing.assert_array_equal(counted.reshape(len(counted), -1), expected)

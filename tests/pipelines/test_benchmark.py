@@ -71,9 +71,16 @@ def test_invented_rows_are_distinct_and_uncorrelated(tmp_path):
 
 
 def test_the_model_agrees_with_a_sum_by_hand():
-    costs = PassCosts("sweep", 10**6, 1e-6, 0.002, 0.005, 1.25e6, 1_250_000_000)
-    expected = {"worker CPU": 100, "storage bandwidth": 64, "scheduler": 20, "driver merging": 50}
-    assert busy_seconds(costs, 10**10, 100) == pytest.approx(expected | {"driver's network": 11})
+    costs = PassCosts("sweep", 10**6, 1e-6, 0.002, 0.005, 1.25e6)
+    # 4,096 tasks merge in four levels of eight, and each of 512 workers fetches eight partials besides.
+    expected = {
+        "worker CPU": 8,
+        "storage bandwidth": 5.12,
+        "scheduler": 8.192,
+        "driver": 20.48,
+        "merging's network": 0.04,
+    }
+    assert busy_seconds(costs, 4096 * 10**6, 512) == pytest.approx(expected)
 
 
 @pytest.fixture

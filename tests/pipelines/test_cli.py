@@ -51,7 +51,7 @@ def test_every_setting_is_a_documented_option(otdist, name):
         (["--criterion", "equalised-odds"], "--label"),
         (["--fresh-slices"], "--method paper"),
         (["--method", "case-control", "--slices", "4"], "--slices"),
-        (["--memory-limit", "2GB"], "--workers"),
+        (["--memory-limit", "2MB"], "at least 256MB"),
         (["--workers", "1", "--memory-limit", "2"], "unit"),
         (["--workers", "1", "--scheduler", "tcp://127.0.0.1:8786"], "leave out --workers"),
         (["--out", "loans.csv"], "input"),

@@ -20,6 +20,7 @@ import pyarrow.csv
 
 from ...errors import InputError
 from ...files.location import Location, reading
+from .csv_cells import may_end_with, may_start_with
 from .csv_header import find_header, records
 from .read_options import ReadOptions
 
@@ -120,18 +121,20 @@ class CsvFile:
                 text.readline()
             line = 1 + (span.lines_before or self.header.lines)
             position = 0
-            pending = ""
+            whole = pending = ""
             while fresh := text.read(BLOCK_CHARACTERS * (1 + len(self.header.names) // 2048)):
                 fresh += text.readline(MAX_RECORD_CHARACTERS)
                 if len(fresh) - fresh.rfind("\n") > MAX_RECORD_CHARACTERS:
                     raise InputError(f"{self.location} has a line over the limit of 16 million characters.")
+                line += whole.count("\n")
                 whole, pending = self._cut(pending + fresh + ("" if fresh.endswith("\n") else "\n"))
                 if whole:
                     yield Block(whole, line, raw.tell() - position)
-                    line, position = line + whole.count("\n"), raw.tell()
+                    position = raw.tell()
                 if len(pending) > MAX_RECORD_CHARACTERS:
                     break
             if pending:
+                line += whole.count("\n")
                 raise OpenQuoteError(
                     f"Line {line:,} of {self.location} opens a quote that is not closed where a cell ends. "
                     'Close it, or write a quote inside a quoted cell as "".'
@@ -165,11 +168,7 @@ class CsvFile:
         except pa.ArrowInvalid as error:
             raise InputError(self._ragged(block) or f"Cannot read {self.location}: {error}") from None
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
-        if not block.text.isascii():
-            columns = [pc.utf8_trim(column, SPACES) for column in columns]
-        elif " " in block.text or '"' in block.text or "\t" in block.text:
-            columns = [pc.ascii_trim(column, " \t\n") for column in columns]
-        return dict(zip(names, _without_blank_rows(columns), strict=True))
+        return dict(zip(names, _without_blank_rows(list(map(_trimmed, columns))), strict=True))
 
     def _ragged(self, block: Block) -> str | None:
         width = len(self.header.names)
@@ -181,6 +180,13 @@ class CsvFile:
                     "line; if the table is being split wrongly, set `delimiter` or `skip_rows`."
                 )
         return None
+
+
+def _trimmed(cells: pa.Array) -> pa.Array:
+    # Seeing that there is nothing to trim is far quicker than trimming.
+    if may_start_with(cells, SPACES) or may_end_with(cells, SPACES):
+        return pc.utf8_trim(cells, SPACES)
+    return cells
 
 
 def _without_blank_rows(columns: list[pa.Array]) -> list[pa.Array]:

@@ -15,7 +15,8 @@ from ...execution.fold import run_each
 from ...files.location import Location, reading
 from .csv_file import CsvFile, Span
 
-SPAN_BYTES = 2**22
+# With the end of its last row, it is usually one block.
+SPAN_BYTES = 2**22 - 2**16
 _LONGEST_SPAN = 16
 _SEARCHED_BYTES = 2**16
 _QUOTE = ord('"')

@@ -1,6 +1,6 @@
 """Deciding a text column's type from all of its cells, and converting them to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from ...errors import InputError
 from ..schema import Field, Words
+from .csv_cells import may_start_with
 from .read_options import ReadOptions
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
@@ -82,13 +83,16 @@ class Evidence:
         return self.counts[key]
 
 
-def missing_markers(options: ReadOptions, forced: bool) -> pa.Array:
+def missing_markers(options: ReadOptions, forced: bool) -> list[str]:
     """In a column forced to be words, NA may well be Namibia."""
-    return pa.array(["", *(marker.strip() for marker in options.na), *(() if forced else MISSING)])
+    return ["", *(marker.strip() for marker in options.na), *(() if forced else MISSING)]
 
 
-def with_nulls(cells: pa.Array, markers: pa.Array) -> pa.Array:
-    missing = pc.is_in(cells, markers)
+def with_nulls(cells: pa.Array, markers: Sequence[str]) -> pa.Array:
+    if may_start_with(cells, markers):
+        missing = pc.is_in(cells, pa.array(markers))
+    else:
+        missing = pc.invert(pc.binary_length(cells).cast(pa.bool_()))
     return pc.if_else(missing, None, cells) if missing.true_count else cells
 
 
@@ -96,9 +100,7 @@ def examine(cells: pa.Array, decimal: str, *, forced: bool, with_levels: bool) -
     if forced or cells.null_count == len(cells):
         return Evidence(Words.of(cells, with_levels=with_levels))
     if (numbers := _cast(_with_point(cells, decimal), pa.float64())) is None:
-        evidence = Evidence(Words.of(cells, with_levels=with_levels))
-        _examine_words(evidence, cells, decimal)
-        return evidence
+        return _examine_times(cells, with_levels) or _examine_words(cells, decimal, with_levels)
     # Listing the distinct numbers of every column would take most of the time and memory.
     evidence = Evidence(replace(Words.of(cells, with_levels=False), levels=set()))
     evidence.counts = dict.fromkeys(("number", "unlisted"), evidence.words.count)
@@ -107,7 +109,7 @@ def examine(cells: pa.Array, decimal: str, *, forced: bool, with_levels: bool) -
 
 
 def _examine_integers(evidence: Evidence, cells: pa.Array, numbers: pa.Array) -> None:
-    digits = pc.ascii_ltrim(cells, "+-")
+    digits = pc.ascii_ltrim(cells, "+-") if may_start_with(cells, "+-") else cells
     whole = pc.ascii_is_decimal(digits)
     if not evidence.count("integer", whole):
         return
@@ -122,8 +124,25 @@ def _examine_integers(evidence: Evidence, cells: pa.Array, numbers: pa.Array) ->
         evidence.note("long", cells, pc.and_(long, precise))
 
 
-def _examine_words(evidence: Evidence, cells: pa.Array, decimal: str) -> None:
+def _examine_times(cells: pa.Array, with_levels: bool) -> Evidence | None:
+    """None unless every cell looks like a time. Such cells seldom repeat, so listing them first would not pay."""
+    if not all(
+        pc.all(pc.match_substring_regex(part, _TIME), min_count=0).as_py() for part in (cells[:16], cells)
+    ):
+        return None
+    evidence = Evidence(Words.of(cells, with_levels=with_levels))
+    evidence.counts["time"] = evidence.words.count
+    evidence.note("not a number", cells, cells.is_valid())
+    evidence.strays = set(pc.unique(cells.drop_null()[:1024])[: _FEW_STRAYS + 1].to_pylist())
+    evidence.time_types = {at for at, arrow in enumerate(_TIME_TYPES) if _cast(cells, arrow) is not None}
+    if not evidence.time_types:
+        evidence.note("bad time", cells, pc.equal(cells, _first_bad_time(cells)))
+    return evidence
+
+
+def _examine_words(cells: pa.Array, decimal: str, with_levels: bool) -> Evidence:
     encoded = cells.dictionary_encode()
+    evidence = Evidence(Words.of(encoded, with_levels=with_levels))
     distinct = encoded.dictionary
 
     def matching(pattern: str, values: pa.Array = distinct) -> pa.Array:
@@ -136,14 +155,10 @@ def _examine_words(evidence: Evidence, cells: pa.Array, decimal: str) -> None:
     evidence.note("not a number", cells, pc.invert(number))
     strays = pc.unique(encoded.indices.filter(pc.invert(number)))[: _FEW_STRAYS + 1]
     evidence.strays = set(distinct.take(strays).to_pylist())
-    if evidence.count("time", matching(_TIME)) == evidence.words.count:
-        evidence.time_types = {
-            at for at, arrow in enumerate(_TIME_TYPES) if _cast(distinct, arrow) is not None
-        }
-        if not evidence.time_types:
-            evidence.note("bad time", cells, pc.equal(cells, _first_bad_time(distinct)))
-    else:
-        evidence.note("not a time", cells, pc.invert(matching(_TIME)))
+    time = matching(_TIME)
+    evidence.count("time", time)
+    evidence.note("not a time", cells, pc.invert(time))
+    return evidence
 
 
 def _first_bad_time(values: pa.Array) -> pa.Scalar:
@@ -231,7 +246,7 @@ def _stray_message(name: str, cell: Cell, decimal: str) -> str:
 def convert(cells: pa.Array, target: Field, decimal: str) -> pa.Array:
     """Numbers and times in their type; words stay strings."""
     if target.type == pa.int64():
-        return pc.ascii_ltrim(cells, "+").cast(target.type)
+        return (pc.ascii_ltrim(cells, "+") if may_start_with(cells, "+") else cells).cast(target.type)
     if target.type == pa.float64():
         return _with_point(cells, decimal).cast(target.type)
     return cells.cast(target.type) if target.kind in ("number", "time") else cells

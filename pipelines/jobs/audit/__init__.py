@@ -1,6 +1,8 @@
 """Test whether a sample could have been drawn at random."""
 
-from ...planning.estimates import HELD_VALUES, drawn_bytes, measure_either_way, plan_for
+from otdist.execution import values_in_memory
+
+from ...planning.estimates import drawn_bytes, measure_either_way, plan_for
 from ...planning.plan import Plan
 from ...running import Job, Run
 from ...summary import Summary
@@ -18,9 +20,9 @@ def _estimate(settings: AuditSettings) -> Plan:
     tables = [measure_either_way(url, settings.read_options()) for url in settings.inputs]
     drawn, baseline = tables
     subsample = 16 * min(
-        baseline.rows * baseline.dimensions(settings.features, settings.exclude), HELD_VALUES
+        baseline.rows * baseline.dimensions(settings.features, settings.exclude), values_in_memory()
     )
-    passes = (2, 3) if settings.counts else (6, 12)
+    passes = (1, 3) if settings.counts else (4, 10)
     return plan_for(tables, passes, driver=subsample + drawn_bytes(drawn, drawn.rows))
 
 

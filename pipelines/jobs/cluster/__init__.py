@@ -1,6 +1,8 @@
 """Split a table's rows into clusters of equal size, and say what distinguishes each."""
 
-from ...planning.estimates import HELD_VALUES, measure, plan_for
+from otdist.execution import values_in_memory
+
+from ...planning.estimates import measure, plan_for
 from ...planning.plan import Plan
 from ...running import Job, Run
 from ...summary import Summary
@@ -18,13 +20,13 @@ def _estimate(settings: ClusterSettings) -> Plan:
     table = measure(settings.tables, settings.read_options())
     values = table.rows * table.dimensions(settings.features, settings.exclude)
     # A table that the driver can hold is read once for the whole fit.
-    fewest, most = (3, 3) if values <= HELD_VALUES else (12, 25)
+    fewest, most = (3, 3) if values <= values_in_memory() else (12, 25)
     filtering, scores = bool(settings.where), 16 * min(table.rows * settings.clusters, 2**22)
     return plan_for(
         [table],
-        (fewest + filtering, most + filtering),
+        (fewest - 1 + filtering, most + filtering),
         worker=scores,
-        driver=scores + 8 * min(values, HELD_VALUES),
+        driver=scores + 8 * min(values, values_in_memory()),
         written=4 * table.rows,
     )
 

@@ -22,8 +22,8 @@ def _estimate(settings: DistanceSettings) -> Plan:
     width = tables[0].dimensions(settings.features, settings.exclude)
     # Two halves of about 10,000 cells a direction, in float64.
     histogram = min(160_000 * ((settings.slices or 128) + width) * (4 if settings.by else 1), 128 * MB)
-    passes = 2 + bool(settings.where)
-    return plan_for(tables, (passes, passes), worker=histogram, driver=4 * histogram)
+    passes = 1 + bool(settings.where)
+    return plan_for(tables, (passes, passes + 1), worker=histogram, driver=4 * histogram)
 
 
 JOB = Job("distance", DistanceSettings, _stages, estimate=_estimate)

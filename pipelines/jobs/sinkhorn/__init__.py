@@ -1,6 +1,8 @@
 """The entropic transport plan between two tables, and where its mass moves."""
 
-from ...planning.estimates import HELD_VALUES, measure, plan_for
+from otdist.execution import values_in_memory
+
+from ...planning.estimates import measure, plan_for
 from ...planning.plan import Plan
 from ...running import Job, Run
 from ...summary import Summary
@@ -21,16 +23,16 @@ def _estimate(settings: SinkhornSettings) -> Plan:
     surveys = 1 + bool(settings.where or settings.weight) + bool(settings.by)
     if settings.minibatch:
         batches = 16 * settings.minibatch * (settings.batches or 64) * width
-        return plan_for(tables, (surveys + 1, surveys + 2), driver=batches)
+        return plan_for(tables, (surveys, surveys + 3), driver=batches)
     # A subsample gives a warm start only to a side that is much the larger.
     fewest, most = (2, 6) if more >= max(2**17, 1024 * fewer) else (5, 200)
     others, problems = surveys + 2 + 2 * bool(settings.matches), 1 + bool(settings.by) + settings.divergence
-    smaller_side = 8 * min(fewer * width, HELD_VALUES) + 64 * fewer
+    smaller_side = 8 * min(fewer * width, values_in_memory()) + 64 * fewer
     return plan_for(
         tables,
-        (others + fewest * problems, others + most * problems),
+        (others - 1 + fewest * problems, others + most * problems),
         worker=smaller_side,
-        driver=smaller_side + 8 * min(more * width, HELD_VALUES),
+        driver=smaller_side + 8 * min(more * width, values_in_memory()),
         written=8 * (fewer + more) + 16 * (settings.matches or 0) * tables[0].rows,
     )
 
