@@ -52,17 +52,25 @@ def match(values: np.ndarray, known: np.ndarray, places: np.ndarray) -> np.ndarr
 
 @kernel
 def histogram(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Counts below evenly spaced `edges`, from each edge up to the next, from the last one on, and of NaN."""
-    last = len(edges)
-    counts = np.zeros(last + 2, np.int64)
-    low, high = edges[0], edges[-1]
-    per_unit = (last - 1) / (high - low)
-    for i in range(len(values)):
-        value = np.float64(values[i])
-        if low <= value < high:
-            guess = min(int((value - low) * per_unit), last - 2)
-            # Rounding can put a value that lies on an edge one bin out.
-            counts[guess + (value >= edges[guess]) + (value >= edges[guess + 1])] += 1
-        else:
-            counts[0 if value < low else last if value >= high else last + 1] += 1
+    """Counts below a few `edges`, from each edge up to the next, from the last one on, and of NaN.
+
+    Comparing every value with every edge runs in vectors, and is quicker than finding each value's bin.
+    """
+    counts = np.zeros(len(edges) + 2, np.int64)
+    tile = np.empty(1024)
+    for start in range(0, len(values), len(tile)):
+        some = values[start : start + len(tile)]
+        reaching = 0
+        for i in range(len(some)):
+            tile[i] = some[i]
+            reaching += tile[i] == tile[i]
+        counts[-1] += len(some) - reaching
+        for k in range(len(edges)):
+            edge = edges[k]
+            beyond = 0
+            for i in range(len(some)):
+                beyond += tile[i] >= edge
+            counts[k] += reaching - beyond
+            reaching = beyond
+        counts[-2] += reaching
     return counts
