@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,22 @@ _GLIMPSES = 8
 
 @dataclass(frozen=True)
 class Cloud:
+    """Points, or the rows of a cost matrix, with their weights."""
+
     points: Source
-    weights: Source | None
+    weights: Source | None = None
     """None if they are equal. They need not add up to 1."""
-    roles: tuple[str, str]
+    roles: tuple[str, str] = ("x", "a")
     """What the caller calls the points and the weights."""
+    total: float = 0.0
+    """What the weights add up to, or the number of rows if they are equal. It is 0 until the cloud is checked."""
+
+    @classmethod
+    def of(cls, x: np.ndarray, weights: np.ndarray | None = None) -> "Cloud":
+        """From arrays that need no checking."""
+        if weights is None:
+            return cls(MemorySource(x), total=len(x))
+        return cls(MemorySource(x), MemorySource(weights), total=float(weights.sum()))
 
     def __len__(self) -> int:
         return len(self.points)
@@ -36,24 +48,32 @@ class Cloud:
         return all(isinstance(source, MemorySource) for source in self.sources)
 
     @property
-    def label(self) -> "Label":
-        return Label(self.roles, self.points.names)
+    def is_checked(self) -> bool:
+        return self.total > 0
+
+    @property
+    def validator(self) -> "Validator":
+        return Validator(self.roles, self.points.names)
 
     def load(self) -> tuple[np.ndarray, np.ndarray | None]:
         """All the points and weights, checked."""
-        return self.label.checked(0, self.points.read())[0], self.load_weights()
+        return self.validator.checked(0, self.points.read())[0], self.load_weights()
 
     def load_weights(self) -> np.ndarray | None:
         if self.weights is None:
             return None
-        weights = checked_weights(self.weights.read(), 0, self.roles[1])
+        if self.is_checked:
+            return np.ascontiguousarray(self.weights.read(), np.float64)
+        weights = self.validator.checked_weights(0, self.weights.read())
         # A power of two rescales counts without rounding them, and keeps their sum finite.
-        return np.ldexp(weights, -np.frexp(self.label.checked_total(weights.max()))[1])
+        return np.ldexp(weights, -np.frexp(self.validator.checked_total(weights.max()))[1])
 
     def shares(self) -> np.ndarray:
         """All the weights, normalised."""
         weights = self.load_weights()
-        return np.full(len(self), 1 / len(self)) if weights is None else weights / weights.sum()
+        return (
+            np.full(len(self), 1 / len(self)) if weights is None else weights / (self.total or weights.sum())
+        )
 
     def glimpse(self, rows: int) -> np.ndarray:
         """About `rows` of the points from a few places, for a small share of the cost of a pass."""
@@ -75,18 +95,27 @@ class Cloud:
 
 
 @dataclass(frozen=True)
-class Label:
-    """What a worker needs to check a cloud's blocks, and to name what is wrong."""
+class Validator:
+    """Checks a cloud's blocks and names what is wrong. A worker is sent this, since the cloud may hold every row."""
 
     roles: tuple[str, str]
     names: tuple[str, ...] | None
 
-    def check(self, x: Any, start: int) -> None:
+    def check_points(self, start: int, x: Any) -> None:
         require_finite(x, start, self.roles[0], self.names)
 
+    def checked_weights(self, start: int, weights: np.ndarray) -> np.ndarray:
+        role = self.roles[1]
+        require_finite(weights, start, role)
+        if weights.min() < 0:
+            raise InputError(
+                f"the weights {role} have a negative value in row {start + np.argmax(weights < 0)}"
+            )
+        return np.ascontiguousarray(weights, np.float64)
+
     def checked(self, start: int, x: Any, weights: np.ndarray | None = None) -> tuple[Any, np.ndarray | None]:
-        self.check(x, start)
-        return as_floats(x), None if weights is None else checked_weights(weights, start, self.roles[1])
+        self.check_points(start, x)
+        return as_floats(x), None if weights is None else self.checked_weights(start, weights)
 
     def checked_total(self, total: float) -> float:
         if not 0 < total < np.inf:
@@ -94,16 +123,17 @@ class Label:
         return float(total)
 
 
-def checked_weights(weights: np.ndarray, start: int, role: str) -> np.ndarray:
-    require_finite(weights, start, role)
-    if weights.min() < 0:
-        raise InputError(f"the weights {role} have a negative value in row {start + np.argmax(weights < 0)}")
-    return np.ascontiguousarray(weights, np.float64)
+def block_shares(total: float, x: Any, weights: np.ndarray | None = None) -> np.ndarray:
+    """The normalised weights of a block of a cloud's sources."""
+    return np.full(len(x), 1 / total) if weights is None else weights.astype(np.float64) / total
+
+
+def weighted(points: Source, a: Any, roles: tuple[str, str]) -> Cloud:
+    return Cloud(points, None if a is None else as_column(a, len(points), roles[1]), roles)
 
 
 def as_cloud(x: Any, a: Any, roles: tuple[str, str] = ("x", "a")) -> Cloud:
-    points = as_points(x, roles[0])
-    return Cloud(points, None if a is None else as_column(a, len(points), roles[1]), roles)
+    return weighted(as_points(x, roles[0]), a, roles)
 
 
 def as_clouds(x: Any, y: Any, a: Any, b: Any) -> tuple[Cloud, Cloud]:
@@ -146,18 +176,29 @@ def _reordered(points: Source, names: tuple[str, ...]) -> Source:
     return derived
 
 
+def weighing(cloud: Cloud, stage: str = "add weights") -> Fold:
+    """Checks the weights, which are the last source read. Gives their sum before each block, and lastly in all."""
+
+    def running_totals(sums: list[float]) -> list[float]:
+        totals = list(accumulate(sums, initial=0.0))
+        cloud.validator.checked_total(totals[-1])
+        return totals
+
+    return Fold(stage, partial(_weigh, cloud.validator, cloud.weights is None), finish=running_totals)
+
+
+def _weigh(validator: Validator, are_equal: bool, start: int, *blocks: np.ndarray) -> list[float]:
+    return [len(blocks[-1]) if are_equal else float(validator.checked_weights(start, blocks[-1]).sum())]
+
+
 def positions_by_weight(cloud: Cloud, marks: np.ndarray, executor: Executor) -> np.ndarray:
     """The rows on which sorted `marks` from 0 to 1 fall, when the weights are laid end to end."""
     if cloud.weights is None:
         return (marks * len(cloud)).astype(np.int64)
     rows = Rows(executor, cloud.weights)
-    before = np.cumsum([0.0, *run(rows, Fold("add weights", partial(_total, cloud.roles[1])))[0]])
-    step = partial(_marked, marks * cloud.label.checked_total(before[-1]), before, rows.block)
+    before = np.array(run(rows, weighing(cloud))[0])
+    step = partial(_marked, marks * before[-1], before, rows.block)
     return run(rows, Fold("draw by weight", step, finish=np.concatenate))[0]
-
-
-def _total(role: str, start: int, weights: np.ndarray) -> list[float]:
-    return [float(checked_weights(weights, start, role).sum())]
 
 
 def _marked(
@@ -171,10 +212,12 @@ def _marked(
 def subsample_of(cloud: Cloud, choose: Chooser, executor: Executor) -> Subsample:
     """Some of the points, and of their weights, in a pass that checks them all."""
     return run(
-        Rows(executor, *cloud.sources), subsampling(partial(_checking, cloud.label, choose), gpu=True)
+        Rows(executor, *cloud.sources), subsampling(partial(_checking, cloud.validator, choose), gpu=True)
     )[0]
 
 
-def _checking(label: Label, choose: Chooser, start: int, *blocks: Any) -> tuple[np.ndarray, np.ndarray]:
-    label.checked(start, *blocks)
+def _checking(
+    validator: Validator, choose: Chooser, start: int, *blocks: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    validator.checked(start, *blocks)
     return choose(start, *blocks)

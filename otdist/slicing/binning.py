@@ -7,31 +7,33 @@ import numpy as np
 
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
-from ..points.cloud import Cloud, Label
+from ..points.cloud import Cloud, Validator
 from .cells import Slices
 from .fine import FineCells
 
 
 def fine_histogram(executor: Executor, cloud: Cloud, cells: FineCells) -> np.ndarray:
     """(slices + 1, cells), with the cloud's own weights."""
-    fold = cells.counting("count cells", partial(_count_fine, cells, cloud.label))
+    fold = cells.counting("count cells", partial(_count_fine, cells, cloud.validator))
     histogram = run(Rows(executor, *cloud.sources), fold)[0][:, 0]
-    cloud.label.checked_total(histogram[0].sum())
+    cloud.validator.checked_total(histogram[0].sum())
     return histogram
 
 
-def _count_fine(cells: FineCells, label: Label, histogram: np.ndarray, start: int, *blocks: Any) -> None:
-    x, weights = label.checked(start, *blocks)
+def _count_fine(
+    cells: FineCells, validator: Validator, histogram: np.ndarray, start: int, *blocks: Any
+) -> None:
+    x, weights = validator.checked(start, *blocks)
     cells.count(x, histogram, weights)
 
 
 def histogram_of_shares(executor: Executor, cloud: Cloud, slices: Slices) -> np.ndarray:
     """(slices, cells), with normalised weights."""
-    fold = Fold("count cells", partial(_count, slices, cloud.label), zeros=slices.edges.zeros, gpu=True)
+    fold = Fold("count cells", partial(_count, slices, cloud.validator), zeros=slices.edges.zeros, gpu=True)
     (histogram,) = run(Rows(executor, *cloud.sources), fold)
-    return histogram / cloud.label.checked_total(histogram[0].sum())
+    return histogram / cloud.validator.checked_total(histogram[0].sum())
 
 
-def _count(slices: Slices, label: Label, histogram: np.ndarray, start: int, *blocks: Any) -> None:
-    x, weights = label.checked(start, *blocks)
+def _count(slices: Slices, validator: Validator, histogram: np.ndarray, start: int, *blocks: Any) -> None:
+    x, weights = validator.checked(start, *blocks)
     slices.place(x).histogram(weights, into=histogram)

@@ -6,21 +6,16 @@ from ..execution.gpu_cache import block_length, device_blocks
 from ..kernels.gpu import line
 from ..kernels.gpu.runtime import upload
 from ..points.cloud import Cloud
-from ..rows.source import MemorySource
 from .projections import Frame, representable
 
 
-def _on_device(cloud: Cloud | tuple, frame: Frame, dtype: np.dtype) -> line.Points:
-    """The cloud may be loaded and checked already."""
-    points, weights = (
-        (cloud.points, cloud.load_weights())
-        if isinstance(cloud, Cloud)
-        else (MemorySource(cloud[0]), cloud[1])
-    )
-    size, lines = block_length(points), []
-    for number, x in enumerate(device_blocks(points, 0, len(points), size)):
-        if isinstance(cloud, Cloud):
-            cloud.label.check(x, number * size)
+def _on_device(cloud: Cloud, frame: Frame, dtype: np.dtype) -> line.Points:
+    weights = cloud.load_weights()
+    size = block_length(cloud.points)
+    lines = []
+    for number, x in enumerate(device_blocks(cloud.points, 0, len(cloud), size)):
+        if not cloud.is_checked:
+            cloud.validator.check_points(number * size, x)
         lines.append(x.framed(frame.centre, 1 / frame.unit, dtype))
     return line.Points(lines, None if weights is None else upload(weights, np.float64))
 

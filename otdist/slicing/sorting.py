@@ -23,29 +23,28 @@ SORTED_ROWS = 2**22
 """The most rows, of both clouds together, for which a slice fits a small worker."""
 
 
-def _projections(
-    cloud: Cloud | tuple[np.ndarray, np.ndarray | None], frame: Frame, axes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Positions (slices, n) and weights of a cloud, which is loaded already or is read block by block."""
-    if not isinstance(cloud, Cloud):
-        return frame.project(cloud[0], axes), cloud[1]
+def _projections(cloud: Cloud, frame: Frame, axes: np.ndarray) -> np.ndarray:
+    """Positions (slices, n) of a cloud, which is loaded already or is read and checked block by block."""
+    if cloud.is_checked:
+        return frame.project(cloud.points.read(), axes)
     size, z = block_rows(cloud.points), np.empty((len(axes), len(cloud)), axes.dtype)
     blocks = zip(range(0, len(cloud), size), cloud.points.blocks(0, len(cloud), size), strict=True)
     for start, x in blocks:
-        cloud.label.check(x, start)
+        cloud.validator.check_points(start, x)
         z[:, start : start + len(x)] = frame.project(x, axes)
-    return z, cloud.load_weights()
+    return z
 
 
-def _by_content(x: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+def _by_content(cloud: Cloud) -> Cloud:
     """Ties on a slice go by row number, so number the rows in an order that their values decide."""
+    x, weights = cloud.load()
     order = np.lexsort(x.T)
-    return x[order], None if weights is None else weights[order]
+    return Cloud.of(x[order], None if weights is None else weights[order])
 
 
 def prepared_for_sorting(
     executor: Executor, *clouds: Cloud, for_plans: bool = False
-) -> tuple[list, Frame, type]:
+) -> tuple[list[Cloud], Frame, type]:
     """The clouds as tasks take them, their frame, and the precision to project in.
 
     Rows in memory go to each worker once; rows in a store are read by each task. `for_plans` loads the rows, and sees
@@ -54,10 +53,11 @@ def prepared_for_sorting(
     frame = Frame.around(np.concatenate([cloud.glimpse(256) for cloud in clouds]))
     is_own_gpu = executor.client is None and executor.device == "cuda"
 
-    def prepared(cloud: Cloud) -> Any:
+    def prepared(cloud: Cloud) -> Cloud:
         if for_plans:
-            return _by_content(*cloud.load())
-        return cloud.load() if any(source.on_driver for source in cloud.sources) and not is_own_gpu else cloud
+            return _by_content(cloud)
+        is_sent = any(source.on_driver for source in cloud.sources) and not is_own_gpu
+        return Cloud.of(*cloud.load()) if is_sent else cloud
 
     # One column is not rounded by projecting, so it should not be rounded by centring either.
     dtype = np.float64 if for_plans or clouds[0].points.width == 1 else precision(*clouds)
@@ -66,7 +66,7 @@ def prepared_for_sorting(
 
 def over_slices(
     executor: Executor,
-    prepared: tuple[list, Frame, type],
+    prepared: tuple[list[Cloud], Frame, type],
     task: Callable,
     setting: Any,
     directions: np.ndarray,
@@ -77,8 +77,8 @@ def over_slices(
     Each task reads every row, so there are as few as will keep the threads busy, or else `tasks` at least.
     """
     clouds, frame, dtype = prepared
-    rows = sum(len(cloud if isinstance(cloud, Cloud) else cloud[0]) for cloud in clouds)
-    if rows > SORTED_ROWS and not any(isinstance(cloud, Cloud) for cloud in clouds):
+    rows = sum(map(len, clouds))
+    if rows > SORTED_ROWS and all(cloud.is_checked for cloud in clouds):
         # They fit this process, but a slice of them need not fit a worker.
         executor = executor.local()
     tasks = 1 if rows * len(directions) < _WORTH_TASKS else tasks or executor.threads
@@ -94,9 +94,9 @@ def over_slices(
 
 
 def _lines(
-    clouds: list, frame: Frame, axes: np.ndarray, with_order: bool = False
+    clouds: list[Cloud], frame: Frame, axes: np.ndarray, with_order: bool = False
 ) -> Iterator[tuple[Line, Line]]:
-    (x, a), (y, b) = (_projections(cloud, frame, axes) for cloud in clouds)
+    (x, a), (y, b) = ((_projections(cloud, frame, axes), cloud.load_weights()) for cloud in clouds)
     for first, second in zip(x, y, strict=True):
         lines = Line.sorting(first, a, with_order), Line.sorting(second, b, with_order)
         representable(np.array([line.values[[0, -1]] for line in lines]))
@@ -112,11 +112,12 @@ def sliced_task(state: tuple, axes: np.ndarray) -> list[float]:
 
 def projected_task(state: tuple, axes: np.ndarray) -> list[float]:
     clouds, frame, p = state
+    first, second = (cloud.points.read() for cloud in clouds)
     distances = []
     for x, y in _lines(clouds, frame, axes, with_order=True):
         places, mass = couple(x, y)
         places, mass = places[:, mass > 0], mass[mass > 0]
-        gaps = distances_between(clouds[0][0], clouds[1][0], x.rows(places[0]), y.rows(places[1]), frame.unit)
+        gaps = distances_between(first, second, x.rows(places[0]), y.rows(places[1]), frame.unit)
         distances.append(power_mean(gaps, mass, p) * frame.unit)
     return distances
 
@@ -126,6 +127,6 @@ def subgradient_task(state: tuple, axes: np.ndarray) -> tuple[float, np.ndarray]
         return gpu_sorting.subgradient_task(state, axes)
     (cloud,), frame, surplus = state
     rows, distance = np.column_stack([surplus, np.zeros(len(surplus))]), 0.0
-    for z in _projections(cloud, frame, axes)[0]:
+    for z in _projections(cloud, frame, axes):
         distance += add_subgradient(*ordering(z), rows)
     return distance * frame.unit, representable(rows[:, 1]) * frame.unit

@@ -12,8 +12,7 @@ from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
 from ..execution.outputs import check_output, deliver, kept_if_small
 from ..files.location import PathOrUrl
-from ..points.cloud import Cloud, Label, as_cloud, checked_weights
-from ..points.conversion import as_column
+from ..points.cloud import Cloud, Validator, as_cloud, weighing, weighted
 from ..randomness import stream
 from ..rows.row_array import RowArray
 from ..rows.source import DerivedSource, MemorySource, Source
@@ -100,7 +99,7 @@ def tree_sliced_subgradient(
 
 def _weightings(x: Any, a: Any, b: Any) -> tuple[Cloud, Cloud]:
     first = as_cloud(x, a)
-    return first, Cloud(first.points, None if b is None else as_column(b, len(first), "b"), ("x", "b"))
+    return first, weighted(first.points, b, ("x", "b"))
 
 
 def _support(first: Cloud, second: Cloud) -> Cloud:
@@ -122,12 +121,12 @@ def _by_cells(
 ) -> Subgradient:
     weights = [cloud.weights for cloud in (first, second) if cloud.weights is not None]
     totals = [
-        None if cloud.weights is None else cloud.label.checked_total(_total(executor, cloud))
+        None if cloud.weights is None else run(Rows(executor, cloud.weights), weighing(cloud))[0][-1]
         for cloud in (first, second)
     ]
     surplus = DerivedSource(partial(_surplus, totals, len(first)), weights or [first.points])
     rows = Rows(executor, first.points, surplus)
-    step = partial(_count, slices, first.label)
+    step = partial(_count, slices, first.validator)
     ((histogram, sums),) = run(rows, Fold("count cells", step, zeros=partial(_zeros, slices), gpu=True))
     leaf_cost, moved = sums.tolist()
     edges = slices.edges
@@ -139,15 +138,6 @@ def _by_cells(
         kept_if_small("gradient", gradient, executor, [first.points, *weights]), executor, out
     )
     return Subgradient(edges.distance(histogram) + leaf_cost, delivered, bound)
-
-
-def _total(executor: Executor, cloud: Cloud) -> float:
-    assert cloud.weights is not None
-    return run(Rows(executor, cloud.weights), Fold("add weights", partial(_sum, cloud.roles[1])))[0]
-
-
-def _sum(role: str, start: int, weights: np.ndarray) -> float:
-    return float(checked_weights(weights, start, role).sum())
 
 
 def _surplus(totals: list[float | None], rows: int, *weights: np.ndarray) -> np.ndarray:
@@ -163,9 +153,11 @@ def _zeros(slices: Slices) -> tuple[np.ndarray, np.ndarray]:
     return slices.edges.zeros(), np.zeros(2)
 
 
-def _count(slices: Slices, label: Label, total: tuple, start: int, x: Any, surplus: np.ndarray) -> None:
+def _count(
+    slices: Slices, validator: Validator, total: tuple, start: int, x: Any, surplus: np.ndarray
+) -> None:
     histogram, sums = total
-    label.check(x, start)
+    validator.check_points(start, x)
     placed = slices.place(x)
     placed.histogram(surplus, into=histogram)
     sums += placed.leaf_cost(surplus), np.abs(surplus).sum()

@@ -1,10 +1,9 @@
 from .coupling import Coupling as Coupling
-from .coupling import End as End
+from .coupling import Marginal as Marginal
 from .geometry import Geometry as Geometry
 from .geometry import prepared as prepared
 from .problem import MAX_COLUMNS as MAX_COLUMNS
 from .reductions import barycentres as barycentres
 from .result import MinibatchResult as MinibatchResult
 from .result import TransportResult as TransportResult
-from .sides import Side as Side
 from .simplex import network_simplex as network_simplex

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..points.cloud import block_shares
 from .geometry import Geometry
 from .sweeps import Sweep, Sweeper
 
@@ -56,9 +57,9 @@ class SemiDual:
     @property
     def newton_price(self) -> float:
         """About how many sweeps a few dozen Newton steps cost; infinite if the plan is too large for them."""
-        rows, columns = len(self.sweeper.side), len(self.target)
+        rows, columns = len(self.sweeper.cloud), len(self.target)
         affordable = columns <= _NEWTON_COLUMNS and rows * columns**2 <= _NEWTON_WORK
-        return min(40 + columns / 2, 500) if affordable and self.sweeper.side.points.on_driver else np.inf
+        return min(40 + columns / 2, 500) if affordable and self.sweeper.cloud.points.on_driver else np.inf
 
 
 def anderson(dual: SemiDual, point: Point) -> Iterator[Point]:
@@ -118,13 +119,13 @@ def _blas(columns: int) -> AbstractContextManager:
 
 def _hessian(dual: SemiDual, point: Point) -> np.ndarray:
     """Epsilon times minus the Hessian: the Laplacian of the graph in which columns are linked by shared rows."""
-    side, links = dual.sweeper.side, np.zeros((len(point.g),) * 2)
+    cloud, links = dual.sweeper.cloud, np.zeros((len(point.g),) * 2)
     size, columns = max(64, 2**20 // len(point.g)), dual.sweeper.against(dual.geometry, point.g)
-    for start in range(0, len(side), size):
-        logits = columns.logits_of(side.points.read(start, start + size))
+    for x, *weights in zip(*(source.blocks(0, len(cloud), size) for source in cloud.sources), strict=True):
+        logits = columns.logits_of(x)
         # Products of shares much smaller than this would be subnormal, and very slow.
         plan = np.exp2(np.maximum(logits - logits.max(axis=1, keepdims=True), -300))
-        plan *= (np.sqrt(side.shares(start, start + size)) / plan.sum(axis=1))[:, None]
+        plan *= (np.sqrt(block_shares(cloud.total, x, *weights)) / plan.sum(axis=1))[:, None]
         links += plan.T @ plan
     np.fill_diagonal(links, 0)
     return np.diag(links.sum(axis=1)) - links

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -163,17 +163,11 @@ def _epsilons(given: Any, count: int) -> Source:
     return MemorySource(np.broadcast_to(values, count))
 
 
-class _Joined(NamedTuple):
-    """One side of several problems, end to end."""
-
-    points: np.ndarray
-    weights: np.ndarray
-    starts: np.ndarray
-
-
 def _joined(
     start: int, clouds: np.ndarray, weights: np.ndarray, cost: str, roles: tuple[str, str]
-) -> _Joined:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One side of several problems as the kernels take it: points and weights end to end, and where each starts."""
+
     def refuse(problem: Any, what: str) -> InputError:
         return InputError(f"problem {start + problem}: {what}")
 
@@ -196,7 +190,7 @@ def _joined(
         if weights[0] is None
         else _checked(start, np.concatenate(weights), starts, roles[1])
     )
-    return _Joined(prepared(points, cost), shares, starts)
+    return prepared(points, cost), shares, starts
 
 
 def _checked(start: int, weights: np.ndarray, starts: np.ndarray, role: str) -> np.ndarray:
@@ -212,10 +206,8 @@ def _checked(start: int, weights: np.ndarray, starts: np.ndarray, role: str) -> 
 def _solve_clouds(cost: str, settings: Settings, start: int, *blocks: np.ndarray) -> list[np.ndarray]:
     xs, ys, a, b, epsilons = blocks
     x, y = _joined(start, xs, a, cost, ("xs", "a")), _joined(start, ys, b, cost, ("ys", "b"))
-    if x.points.shape[1] != y.points.shape[1]:
-        raise InputError(
-            f"problem {start}: xs has {x.points.shape[1]} columns, but ys has {y.points.shape[1]}"
-        )
+    if x[0].shape[1] != y[0].shape[1]:
+        raise InputError(f"problem {start}: xs has {x[0].shape[1]} columns, but ys has {y[0].shape[1]}")
     needs_double = on_gpu() or settings.tolerance < 10 * _PRECISIONS[0][1]
     for dtype, rounding in _PRECISIONS[needs_double:]:
         limits = (settings.tolerance - rounding, min(settings.max_iterations, _QUICK_STEPS), _MOST_PAIRS)

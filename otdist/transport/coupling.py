@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +10,15 @@ import numpy as np
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
 from ..execution.outputs import kept_if_small
+from ..points.cloud import Cloud, block_shares
 from ..rows.source import DerivedSource, MemorySource, Source
 from .geometry import MATRIX, Geometry
-from .sides import Side, shares_of
 
 _PAIRS = 2**20
 _MOST_COLUMNS = 2**12
 
 
-class Part(NamedTuple):
+class Block(NamedTuple):
     """Some successive points of one side."""
 
     start: int
@@ -32,45 +32,38 @@ class Part(NamedTuple):
 class Reduction:
     """What to make of the plan's rows, each scaled to add up to 1."""
 
-    step: Callable[[np.ndarray, Part, Part], np.ndarray]
+    step: Callable[[np.ndarray, Block, Block], np.ndarray]
     """From a block of those rows, the points whose rows they are, and the points that they go to."""
-    finish: Callable[[np.ndarray, Part], np.ndarray]
+    finish: Callable[[np.ndarray, Block], np.ndarray]
     width: int | None
     merge: Callable[[np.ndarray, np.ndarray], np.ndarray] = np.add
 
 
 @dataclass(frozen=True)
-class End:
+class Marginal:
     """One side of a solved problem, with values on its points if a reduction needs any."""
 
-    side: Side
+    cloud: Cloud
     potential: Source
     values: Source | None = None
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        return (self.potential, *self.side.sources, *([] if self.values is None else [self.values]))
+        return (self.potential, *self.cloud.sources, *([] if self.values is None else [self.values]))
 
     @property
-    def layout(self) -> "Layout":
-        return Layout(self.side.total, self.values is not None)
+    def as_block(self) -> Callable[..., Block]:
+        """Takes a first row's number and a block of each source. It holds no rows, so workers can be sent it."""
+        return partial(_as_block, self.cloud.total, self.values is not None)
 
-    def parts(self, size: int) -> Iterator[Part]:
-        streams = (source.blocks(0, len(self.side), size) for source in self.sources)
-        return (
-            self.layout.part(*each) for each in zip(range(0, len(self.side), size), *streams, strict=True)
-        )
+    def blocks(self, size: int) -> Iterator[Block]:
+        streams = (source.blocks(0, len(self.cloud), size) for source in self.sources)
+        return map(self.as_block, range(0, len(self.cloud), size), *streams)
 
 
-class Layout(NamedTuple):
-    """How to read blocks of an end's sources."""
-
-    total: float
-    has_values: bool
-
-    def part(self, start: int, potential: np.ndarray, points: np.ndarray, *rest: np.ndarray) -> Part:
-        weights, values = (list(rest[:-1]), rest[-1]) if self.has_values else (list(rest), None)
-        return Part(start, points, potential, shares_of(len(points), weights, self.total), values)
+def _as_block(total: float, has_values: bool, start: int, potential: np.ndarray, *rest: np.ndarray) -> Block:
+    shares = block_shares(total, *(rest[:-1] if has_values else rest))
+    return Block(start, rest[0], potential, shares, rest[-1] if has_values else None)
 
 
 @dataclass(frozen=True)
@@ -79,8 +72,8 @@ class Coupling:
 
     executor: Executor
     geometry: Geometry
-    own: End
-    other: End
+    own: Marginal
+    other: Marginal
     own_are_rows: bool
 
     @property
@@ -93,8 +86,8 @@ class Coupling:
     def dense(self) -> np.ndarray:
         if not self.own_are_rows:
             return self.transposed().dense().T
-        plan, blocks = np.empty((len(self.own.side), len(self.other.side))), self._blocks_of(self.other)
-        for rows in self.own.parts(blocks.rows):
+        plan, blocks = np.empty((len(self.own.cloud), len(self.other.cloud))), self._blocks_of(self.other)
+        for rows in self.own.blocks(blocks.rows):
             for density, columns in blocks.densities(rows):
                 place = np.s_[
                     rows.start : rows.start + len(density), columns.start : columns.start + density.shape[1]
@@ -102,8 +95,8 @@ class Coupling:
                 plan[place] = density * columns.shares * rows.shares[:, None]
         return plan
 
-    def _blocks_of(self, columns: End) -> "_PlanBlocks":
-        size = len(columns.side) if self.geometry.cost == MATRIX else min(len(columns.side), _MOST_COLUMNS)
+    def _blocks_of(self, columns: Marginal) -> "_PlanBlocks":
+        size = len(columns.cloud) if self.geometry.cost == MATRIX else min(len(columns.cloud), _MOST_COLUMNS)
         return _PlanBlocks(replace(self.geometry, dtype=np.float64), columns, size, max(64, _PAIRS // size))
 
     def reduce(self, stage: str, reduction: Reduction, values: Source | None = None) -> Source:
@@ -111,17 +104,19 @@ class Coupling:
         other, executor = replace(self.other, values=values), self.executor.or_local()
         rows, columns = (self.own, other) if self.own_are_rows else (other, self.own)
         blocks = self._blocks_of(columns)
-        job = _Job(blocks, reduction, rows.layout)
+        given = blocks, reduction, rows.as_block
         if self.own_are_rows:
-            derived = DerivedSource(job.for_rows, rows.sources, reduction.width, block=blocks.rows)
-            return kept_if_small(stage, derived, executor, rows.side.sources)
+            derived = DerivedSource(
+                partial(_reduce_rows, *given), rows.sources, reduction.width, block=blocks.rows
+            )
+            return kept_if_small(stage, derived, executor, rows.cloud.sources)
         scan = Rows(executor, *rows.sources, block=blocks.rows)
-        (sums,) = run(scan, Fold(stage, job.for_columns, reduction.merge))
-        return MemorySource(reduction.finish(sums, next(columns.parts(len(columns.side)))))
+        (sums,) = run(scan, Fold(stage, partial(_reduce_columns, *given), reduction.merge))
+        return MemorySource(reduction.finish(sums, next(columns.blocks(len(columns.cloud)))))
 
 
 @dataclass(frozen=True, eq=False)
-class HeldCoupling:
+class ExplicitCoupling:
     """A plan on a cost matrix that is itself in memory, as a NumPy array or a SciPy sparse one."""
 
     plan: Any
@@ -135,62 +130,60 @@ class HeldCoupling:
     def is_sparse(self) -> bool:
         return not isinstance(self.plan, np.ndarray)
 
-    def transposed(self) -> "HeldCoupling":
-        return HeldCoupling(self.plan.T)
+    def transposed(self) -> "ExplicitCoupling":
+        return ExplicitCoupling(self.plan.T)
 
     def dense(self) -> np.ndarray:
         return self.plan.toarray() if self.is_sparse else self.plan.copy()
 
     def reduce(self, stage: str, reduction: Reduction, values: Source | None = None) -> Source:
         plan = self.plan.tocsr() if self.is_sparse else self.plan
-        other = _bare_part(0, plan.sum(axis=0), None if values is None else values.read())
+        other = _bare_block(0, plan.sum(axis=0), None if values is None else values.read())
         size, results = max(1, _PAIRS // plan.shape[1]), []
         for start in range(0, plan.shape[0], size):
-            rows = HeldCoupling(plan[start : start + size]).dense()
-            own = _bare_part(start, rows.sum(axis=1), None)
+            rows = ExplicitCoupling(plan[start : start + size]).dense()
+            own = _bare_block(start, rows.sum(axis=1), None)
             rows /= np.where(own.shares > 0, own.shares, 1)[:, None]
             results.append(reduction.finish(reduction.step(rows, own, other), own))
         return MemorySource(np.concatenate(results))
 
 
-def _bare_part(start: int, shares: np.ndarray, values: np.ndarray | None) -> Part:
-    return Part(start, np.empty((len(shares), 0)), np.zeros(len(shares)), shares, values)
+def _bare_block(start: int, shares: np.ndarray, values: np.ndarray | None) -> Block:
+    return Block(start, np.empty((len(shares), 0)), np.zeros(len(shares)), shares, values)
 
 
 @dataclass(frozen=True)
 class _PlanBlocks:
     geometry: Geometry
-    columns: End
+    columns: Marginal
     size: int
     rows: int
     """How many rows to take at once."""
 
-    def densities(self, rows: Part) -> Iterator[tuple[np.ndarray, Part]]:
+    def densities(self, rows: Block) -> Iterator[tuple[np.ndarray, Block]]:
         """exp((f + g - C) / epsilon) for some rows against each block of columns."""
         rate = self.geometry.rate
-        for columns in self.columns.parts(self.size):
+        for columns in self.columns.blocks(self.size):
             target = self.geometry.target(columns.points).shifted(rate * columns.potential, np.float64)
             logits = self.geometry.logits(rows.points, target)
             logits += rate * rows.potential[:, None]
             yield np.exp2(np.minimum(logits, 1000, out=logits), out=logits), columns
 
 
-@dataclass(frozen=True)
-class _Job:
-    blocks: _PlanBlocks
-    reduction: Reduction
-    layout: Layout
+def _reduce_rows(
+    plan: _PlanBlocks, reduction: Reduction, as_block: Callable, *blocks: np.ndarray
+) -> np.ndarray:
+    rows = as_block(0, *blocks)
+    partials = (
+        reduction.step(density * columns.shares, rows, columns) for density, columns in plan.densities(rows)
+    )
+    return reduction.finish(reduce(reduction.merge, partials), rows)
 
-    def for_rows(self, *blocks: np.ndarray) -> np.ndarray:
-        rows, step = self.layout.part(0, *blocks), self.reduction.step
-        partials = (
-            step(density * columns.shares, rows, columns) for density, columns in self.blocks.densities(rows)
-        )
-        return self.reduction.finish(reduce(self.reduction.merge, partials), rows)
 
-    def for_columns(self, start: int, *blocks: np.ndarray) -> np.ndarray:
-        rows = self.layout.part(start, *blocks)
-        step = self.reduction.step
-        return np.concatenate(
-            [step(density.T * rows.shares, columns, rows) for density, columns in self.blocks.densities(rows)]
-        )
+def _reduce_columns(
+    plan: _PlanBlocks, reduction: Reduction, as_block: Callable, start: int, *blocks: np.ndarray
+) -> np.ndarray:
+    rows = as_block(start, *blocks)
+    return np.concatenate(
+        [reduction.step(density.T * rows.shares, columns, rows) for density, columns in plan.densities(rows)]
+    )

@@ -9,11 +9,11 @@ from scipy.sparse import coo_array, csr_array
 
 from ..errors import InputError
 from ..kernels.cpu.simd import VECTOR_BYTES
-from ..points.cloud import Cloud, thinned
-from ..points.conversion import as_column, as_points
+from ..points.cloud import thinned, weighted
+from ..points.conversion import as_points
 from ..rows.row_array import RowArray
 from ..rows.source import MemorySource
-from .coupling import HeldCoupling
+from .coupling import ExplicitCoupling
 from .geometry import FORBIDDING, check_costs, typical_cost
 from .problem import PROBE, all_forbidden
 from .result import Iteration, TransportResult
@@ -124,8 +124,7 @@ def read_matrix(cost: Any, a: Any, b: Any, work: str) -> Matrix:
 
 
 def shares_for(weights: Any, count: int, role: str) -> np.ndarray:
-    column = None if weights is None else as_column(weights, count, role)
-    return Cloud(MemorySource(np.empty((count, 0))), column, ("cost", role)).shares()
+    return weighted(MemorySource(np.empty((count, 0))), weights, ("cost", role)).shares()
 
 
 class Held:
@@ -167,7 +166,7 @@ class Held:
             passes=len(steps.history),
             epsilon=epsilon,
             history=tuple(steps.history),
-            _coupling=HeldCoupling(plan),
+            _coupling=ExplicitCoupling(plan),
         )
 
     def whole_plan(self, plan: Any) -> Any:

@@ -1,5 +1,6 @@
 """A checked transport problem, turned so that its larger side is the one that is streamed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,17 +11,19 @@ from ..arguments import one_of
 from ..errors import InputError
 from ..execution.budget import values_in_memory
 from ..execution.executor import Executor
+from ..execution.fold import Fold, Rows, run
+from ..execution.subsample import by_weight, subsampling
 from ..kernels.cpu.softmin import moments
-from ..points.cloud import Cloud, Label, as_clouds, precision, thinned
-from ..points.conversion import as_column, as_points
+from ..points.cloud import Cloud, Validator, as_clouds, block_shares, precision, thinned, weighing, weighted
+from ..points.conversion import as_floats, as_points
+from ..randomness import row_key
 from ..rows.source import MemorySource
 from .geometry import FORBIDDING, KINDS, MATRIX, Geometry, check_costs, prepared, typical_cost
-from .sides import Side, survey
 
 MAX_COLUMNS = 2**22
 """The most points on the smaller side, whose potential the driver holds."""
 COLUMN_BLOCK = 2**14
-_MOST_HELD_ROWS = 1_000_000
+_MOST_SAMPLE_ROWS = 1_000_000
 PROBE = 256
 
 
@@ -38,9 +41,9 @@ class Scale(NamedTuple):
 class Problem:
     executor: Executor
     geometry: Geometry
-    rows: Side
-    sample: Side
-    columns: Side
+    rows: Cloud
+    sample: Cloud
+    columns: Cloud
     turned: bool
     """Whether the rows are the caller's y."""
     scale: Scale
@@ -61,8 +64,10 @@ def between_points(x: Any, y: Any, a: Any, b: Any, cost: str, executor: Executor
     # Any point among the data will do as the origin of the sums.
     origin = np.zeros(small.points.width) if cost == "cosine" else np.median(small.glimpse(PROBE), axis=0)
     columns, rows = (
-        survey(executor, cloud, hold, partial(_inspect_points, cloud.label, cost, origin.astype(np.float64)))
-        for cloud, hold in ((small, PROBE), (large, _rows_to_hold(large, len(small))))
+        _first_pass(
+            executor, cloud, size, partial(_inspect_points, cloud.validator, cost, origin.astype(np.float64))
+        )
+        for cloud, size in ((small, PROBE), (large, _sample_size(large, len(small))))
     )
     geometry = Geometry(cost, origin + columns.means[1:])
     with np.errstate(over="ignore", invalid="ignore"):
@@ -79,16 +84,16 @@ def between_points(x: Any, y: Any, a: Any, b: Any, cost: str, executor: Executor
 
 
 def _inspect_points(
-    label: Label, cost: str, origin: np.ndarray, x: np.ndarray, weights: np.ndarray, start: int
+    validator: Validator, cost: str, origin: np.ndarray, x: np.ndarray, weights: np.ndarray, start: int
 ) -> np.ndarray:
-    label.check(x, start)
+    validator.check_points(start, x)
     return moments(prepared(x, cost), weights, origin)
 
 
 def from_matrix(cost: Any, a: Any, b: Any, executor: Executor) -> Problem:
     matrix = as_points(cost, "cost", limit=None)
     clouds = [
-        Cloud(points, None if weights is None else as_column(weights, len(points), role), ("cost", role))
+        weighted(points, weights, ("cost", role))
         for points, weights, role in ((matrix, a, "a"), (MemorySource(np.empty((matrix.width, 0))), b, "b"))
     ]
     if turned := isinstance(matrix, MemorySource) and matrix.width > len(matrix):
@@ -99,9 +104,11 @@ def from_matrix(cost: Any, a: Any, b: Any, executor: Executor) -> Problem:
             for cloud, side in zip(clouds[::-1], flipped, strict=True)
         ]
     large, small = clouds
-    columns = Side.of(small.points.read(), small.load_weights())
+    columns = Cloud.of(small.points.read(), small.load_weights())
     shares = columns.shares()
-    rows = survey(executor, large, _rows_to_hold(large, len(small)), partial(_inspect_costs, shares, turned))
+    rows = _first_pass(
+        executor, large, _sample_size(large, len(small)), partial(_inspect_costs, shares, turned)
+    )
     if (unreached := np.flatnonzero((shares > 0) & (rows.means[2:] == 0))).size:
         raise all_forbidden("row" if turned else "column", unreached[0])
     costs, weights = _probe(rows.sample)
@@ -130,15 +137,52 @@ def _inspect_costs(
     ]
 
 
-def _rows_to_hold(cloud: Cloud, columns: int) -> int:
+class _FirstPass(NamedTuple):
+    whole: Cloud
+    sample: Cloud
+    """In memory. It is `whole` itself, if that is small."""
+    means: np.ndarray
+    """Of what the inspection summed."""
+
+
+def _first_pass(executor: Executor, cloud: Cloud, size: int, inspect: Callable) -> _FirstPass:
+    """Inspect every row, add up the weights and keep about `size` rows.
+
+    `inspect(block, weights, start)` checks a block, and returns some weighted sums.
+    """
+    small = len(cloud) * cloud.points.width <= values_in_memory()
+    if small:
+        # A copy, so that the result stays true if the caller goes on to change the array.
+        cloud = Cloud.of(as_floats(cloud.points.read()).copy(order="K"), cloud.load_weights())
+    # A subsample that is not much smaller than the whole would save nothing.
+    rate = 0.0 if small and len(cloud) < 4 * size else size / len(cloud)
+    totals, sums, some = run(
+        Rows(executor.local() if small else executor, *cloud.sources),
+        # It goes first, so that the others meet only weights that it has checked.
+        weighing(cloud, "check rows"),
+        Fold("inspect rows", partial(_inspect, inspect)),
+        subsampling(by_weight(row_key(0, "warm start"), rate)),
+    )
+    whole = sample = replace(cloud, total=totals[-1])
+    if rate:
+        x, *kept = some.values
+        sample = Cloud.of(as_floats(x), (kept[0] if kept else 1) / some.chances)
+    return _FirstPass(whole, sample, sums / whole.total)
+
+
+def _inspect(inspect: Callable, start: int, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
+    return inspect(x, block_shares(1, x, *weights), start)
+
+
+def _sample_size(cloud: Cloud, columns: int) -> int:
     wanted = int(np.clip(len(cloud) // 64, 256 * columns, 1024 * columns))
-    return max(PROBE, min(max(wanted, 2**15), _MOST_HELD_ROWS, values_in_memory() // cloud.points.width))
+    return max(PROBE, min(max(wanted, 2**15), _MOST_SAMPLE_ROWS, values_in_memory() // cloud.points.width))
 
 
-def _probe(side: Side) -> tuple[np.ndarray, np.ndarray]:
-    shares = side.shares()
+def _probe(cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
+    shares = cloud.shares()
     rows = thinned(np.flatnonzero(shares), PROBE)
-    return side.points.read()[rows], shares[rows]
+    return cloud.points.read()[rows], shares[rows]
 
 
 def all_forbidden(line: str, number: int) -> InputError:

@@ -4,15 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from .coupling import Part, Reduction
+from .coupling import Block, Reduction
 from .geometry import unit_vectors
 
 
-def _weighted(sums: np.ndarray, own: Part) -> np.ndarray:
+def _weighted(sums: np.ndarray, own: Block) -> np.ndarray:
     return (sums.T * own.shares).T
 
 
-def _product(rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+def _product(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
     return rows @ other.values
 
 
@@ -20,13 +20,13 @@ def product(width: int | None) -> Reduction:
     return Reduction(_product, _weighted, width)
 
 
-def _moments(rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+def _moments(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
     """Each row's mass, and its sum of displacements. Offsets from a nearby point keep distant data's digits."""
     mass, origin = rows.sum(axis=1, keepdims=True), other.points[0].astype(np.float64)
     return np.hstack([mass, rows @ (other.points - origin) + mass * (origin - own.points)])
 
 
-def _mean(sums: np.ndarray, own: Part) -> np.ndarray:
+def _mean(sums: np.ndarray, own: Block) -> np.ndarray:
     return own.points + sums[:, 1:] / np.maximum(sums[:, :1], 1e-300)
 
 
@@ -34,11 +34,11 @@ def barycentres(width: int) -> Reduction:
     return Reduction(_moments, _mean, width)
 
 
-def _squared_slope(rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+def _squared_slope(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
     return -2 * _moments(rows, own, other)[:, 1:]
 
 
-def _euclidean_slope(rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+def _euclidean_slope(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
     from scipy.spatial.distance import cdist
 
     distances = cdist(own.points, other.points)
@@ -47,12 +47,12 @@ def _euclidean_slope(rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
     ]
 
 
-def _l1_slope(rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+def _l1_slope(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
     pairs = zip(own.points.T.astype(np.float64), other.points.T, strict=True)
     return np.column_stack([np.sum(rows * np.sign(x[:, None] - y), axis=1) for x, y in pairs])
 
 
-def _cosine_slope(rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+def _cosine_slope(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
     x, pull = unit_vectors(own.points), rows @ unit_vectors(other.points)
     return (x * np.sum(x * pull, axis=1, keepdims=True) - pull) / np.sum(
         x * own.points, axis=1, keepdims=True
@@ -83,7 +83,7 @@ def _top(count: int, shares: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return np.hstack([best, np.take_along_axis(numbers, places, axis=1)])
 
 
-def _top_of_block(count: int, rows: np.ndarray, own: Part, other: Part) -> np.ndarray:
+def _top_of_block(count: int, rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
     return _top(count, rows, np.broadcast_to(other.start + np.arange(rows.shape[1]), rows.shape))
 
 
@@ -93,7 +93,7 @@ def _top_of_both(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarra
     )
 
 
-def _unchanged(sums: np.ndarray, own: Part) -> np.ndarray:
+def _unchanged(sums: np.ndarray, own: Block) -> np.ndarray:
     return sums
 
 

@@ -14,7 +14,7 @@ from ..points.conversion import as_rows, require_finite
 from ..rows.row_array import RowArray
 from ..rows.source import DerivedSource, MemorySource, Source
 from . import reductions
-from .coupling import Coupling, HeldCoupling, Reduction
+from .coupling import Coupling, ExplicitCoupling, Reduction
 from .geometry import MATRIX
 
 MAX_MATCHES = 256
@@ -40,7 +40,7 @@ class Matches(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TransportResult:
-    """A plan P. Sinkhorn's is held as its potentials: P[i, j] = a[i] b[j] exp((f[i] + g[j] - C[i, j]) / epsilon).
+    """A plan P. Sinkhorn's is kept as its potentials: P[i, j] = a[i] b[j] exp((f[i] + g[j] - C[i, j]) / epsilon).
 
     Methods that give a result for each point of x take `out=`, a new Zarr array to write it to.
     """
@@ -61,7 +61,7 @@ class TransportResult:
     """Sweeps over all rows of the larger side."""
     epsilon: float
     history: tuple[Iteration, ...] = field(repr=False)
-    _coupling: Coupling | HeldCoupling = field(repr=False)
+    _coupling: Coupling | ExplicitCoupling = field(repr=False)
 
     def transposed(self) -> "TransportResult":
         """The same plan from y to x, whose methods give a result for each point of y."""
@@ -71,7 +71,7 @@ class TransportResult:
         """P itself, as an (n, m) array, or as a SciPy sparse array. Refused if it would not fit in memory."""
         import psutil
 
-        if sparse and isinstance(self._coupling, HeldCoupling) and self._coupling.is_sparse:
+        if sparse and isinstance(self._coupling, ExplicitCoupling) and self._coupling.is_sparse:
             return self._coupling.plan.tocsr(copy=True)
         rows, columns = len(self.f), len(self.g)
         needed, free = 8 * rows * columns, psutil.virtual_memory().available
@@ -118,9 +118,9 @@ class TransportResult:
         )
 
     def _width(self) -> int:
-        if isinstance(self._coupling, HeldCoupling) or self._coupling.cost == MATRIX:
+        if isinstance(self._coupling, ExplicitCoupling) or self._coupling.cost == MATRIX:
             raise InputError("this needs points, and the problem was given as a cost matrix")
-        return self._coupling.own.side.points.width
+        return self._coupling.own.cloud.points.width
 
     def _read(
         self, stage: str, reduction: Reduction, out: PathOrUrl | None, values: Source | None = None

@@ -18,7 +18,7 @@ from ..rows.row_array import RowArray
 from ..rows.source import DerivedSource, MemorySource
 from .ascent import Point
 from .constrained import within_kl
-from .coupling import Coupling, End
+from .coupling import Coupling, Marginal
 from .geometry import EPSILON_SHARE, MATRIX, Geometry
 from .loop import Loop, log
 from .problem import COLUMN_BLOCK, Problem, between_points
@@ -196,9 +196,9 @@ def _result(loop: Loop, geometry: Geometry, point: Point, out: PathOrUrl | None)
         deliver("write potentials", each, problem.executor, within(out, name))
         for each, name in zip((f, g), names, strict=True)
     ]
-    ends = (
-        End(problem.rows, precise if sweep.f and geometry.dtype == np.float32 else written[0].source),
-        End(problem.columns, g),
+    marginals = (
+        Marginal(problem.rows, precise if sweep.f and geometry.dtype == np.float32 else written[0].source),
+        Marginal(problem.columns, g),
     )
     result = TransportResult(
         sweep.cost,
@@ -211,6 +211,6 @@ def _result(loop: Loop, geometry: Geometry, point: Point, out: PathOrUrl | None)
         passes=loop.whole.rows.passes,
         epsilon=geometry.epsilon,
         history=tuple(Iteration(*each) for each in loop.history),
-        _coupling=Coupling(problem.executor, geometry, *ends, own_are_rows=True),
+        _coupling=Coupling(problem.executor, geometry, *marginals, own_are_rows=True),
     )
     return result.transposed() if problem.turned else result

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
+from ..points.cloud import Cloud, block_shares
 from ..rows.source import Source
 from .geometry import MATRIX, Geometry, Target
 from .problem import COLUMN_BLOCK
-from .sides import Side, shares_of
 
 _PAIRS_A_BLOCK = 2**21
 _PAIRS_A_RUN = 2**31
@@ -76,8 +76,8 @@ class Columns:
 class Sweeper:
     """Sweeps one side's rows against the columns, and counts how often."""
 
-    def __init__(self, executor: Executor, rows: Side, columns: Side, keep_f: bool = False) -> None:
-        self.side, self.columns, self.keep_f, self.shares = rows, columns, keep_f, columns.shares()
+    def __init__(self, executor: Executor, rows: Cloud, columns: Cloud, keep_f: bool = False) -> None:
+        self.cloud, self.columns, self.keep_f, self.shares = rows, columns, keep_f, columns.shares()
         pairs = len(rows) * len(columns)
         self.rows = Rows(
             executor if pairs >= _WORTH_A_CLUSTER or not rows.points.on_driver else executor.local(),
@@ -102,14 +102,14 @@ class Sweeper:
         return Columns(geometry, self._ready[1], geometry.rate * g + np.log2(self.floored_shares(geometry)))
 
     def __call__(self, geometry: Geometry, g: np.ndarray) -> Sweep:
-        step = partial(_sweep, self.against(geometry, g), self.side.total, self.keep_f)
+        step = partial(_sweep, self.against(geometry, g), self.cloud.total, self.keep_f)
         return run(self.rows, Fold("sweep", step, gpu=True))[0]
 
 
 def _sweep(columns: Columns, total: float, keep_f: bool, start: int, x: Any, *weights: np.ndarray) -> Sweep:
     rate = columns.geometry.rate
     mass = np.zeros(len(columns.logits))
-    shares = shares_of(len(x), list(weights), total)
+    shares = block_shares(total, x, *weights)
     log_sums, mean_logits = columns.share_out(x, shares, mass)
     cost = float(np.sum(mass * columns.logits) - np.sum(shares * mean_logits)) / rate
     return Sweep(mass, -float(np.sum(shares * log_sums)) / rate, cost, [log_sums / -rate] if keep_f else [])

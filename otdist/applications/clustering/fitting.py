@@ -9,13 +9,12 @@ from ... import progress
 from ...execution.executor import Executor
 from ...execution.fold import Fold, run
 from ...kernels.cpu.assigning import add_shares, assign
-from ...points.cloud import as_cloud, precision
+from ...points.cloud import Cloud, as_cloud, precision
 from ...rows.source import Source
 from ...transport.ascent import Point
 from ...transport.geometry import Geometry
 from ...transport.loop import Loop
 from ...transport.problem import Problem, between_points
-from ...transport.sides import Side
 from ...transport.sweeps import Columns
 from .labels import equal_sizes
 from .seeding import seed_centroids
@@ -76,7 +75,7 @@ class Fitter:
         stand_ins = np.resize(cloud.glimpse(k), (k, points.width)).astype(precision(cloud))
         self.whole, self.k = between_points(points, stand_ins, None, None, "sqeuclidean", executor), k
         self.is_sampled = self.whole.sample is not self.whole.rows
-        sample = Side.of(self.whole.sample.points.read(), None)
+        sample = Cloud.of(self.whole.sample.points.read())
         self.sample = replace(self.whole, executor=executor.local(), rows=sample, sample=sample)
 
     def seeds(self, rng: np.random.Generator) -> tuple[np.ndarray, float]:
@@ -104,7 +103,7 @@ class Fitter:
 
 
 def _solve(problem: Problem, centroids: np.ndarray, g: np.ndarray, epsilon: float, tolerance: float) -> Plan:
-    problem, rows, k = replace(problem, columns=Side.of(centroids, None)), len(problem.rows), len(centroids)
+    problem, rows, k = replace(problem, columns=Cloud.of(centroids)), len(problem.rows), len(centroids)
 
     def sweeps_from(g: np.ndarray, most: int) -> Plan:
         loop = Loop(problem, tolerance, most)

@@ -10,7 +10,7 @@ from otdist.execution import Executor
 from otdist.points import Cloud, positions_by_weight
 from otdist.rows import MemorySource
 from otdist.tables import Encoding, Feature, Scaled, Unscaled, take_rows
-from otdist.transport import Coupling, End, Geometry, Side, TransportResult, barycentres, prepared
+from otdist.transport import Coupling, Geometry, Marginal, TransportResult, barycentres, prepared
 
 from ...output import OutputFolder
 from .files import read_f
@@ -40,8 +40,8 @@ def follow_rows(
     coupling = Coupling(
         executor,
         Geometry(cost, prepared(x, cost).mean(axis=0, dtype=np.float64), result.epsilon),
-        End(Side.of(x, None), MemorySource(read_f(rows, output))),
-        End(Side(b.points, b.weights, b.mass), result.g.source),
+        Marginal(Cloud.of(x), MemorySource(read_f(rows, output))),
+        Marginal(Cloud(b.points, b.weights, total=b.mass), result.g.source),
         own_are_rows=False,
     )
     return Movement(
