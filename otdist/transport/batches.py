@@ -17,11 +17,11 @@ from ..kernels.gpu import dense as gpu
 from ..points.cloud import as_clouds
 from ..points.conversion import as_array, as_source
 from ..rows.source import MemorySource, Source
-from .geometry import EPSILON_SHARE, KINDS, prepared
+from .geometry import EPSILON_SHARE, KINDS, default_epsilon, prepared
 from .problem import Problem, between_points, from_matrix
 from .result import BatchResult
 from .shared_cost import SharedCost
-from .sinkhorn import MAX_ITERATIONS, Settings, default_epsilon
+from .sinkhorn import MAX_ITERATIONS, Settings
 
 if TYPE_CHECKING:
     from distributed import Client

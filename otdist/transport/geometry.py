@@ -91,6 +91,10 @@ class Geometry:
         return out
 
 
+def default_epsilon(mean_cost: float) -> float:
+    return EPSILON_SHARE * mean_cost if mean_cost > 0 else 1.0
+
+
 def prepared(x: np.ndarray, cost: str) -> np.ndarray:
     """Points as the kernels take them. The cosine cost is a squared distance between points of length 1/sqrt(2)."""
     return unit_vectors(x) * _COSINE_LENGTH if cost == "cosine" else as_floats(x)

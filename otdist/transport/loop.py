@@ -10,13 +10,13 @@ import numpy as np
 from .. import progress
 from ..errors import InputError
 from ..execution.outputs import keeps_rows
+from ..kernels.cpu.annealing import early_stages
 from .ascent import Point, SemiDual, anderson, newton
 from .geometry import EPSILON_SHARE, FLAT, Geometry
 from .problem import Problem
+from .result import Iteration
 from .sweeps import Sweeper
 
-_STAGE_FACTOR = 4.0
-_STAGE_TOLERANCE = 1e-2
 _POOR_START = 0.3
 # With fewer rows than this for each column, a subsample predicts too little to be worth solving.
 _ROWS_A_COLUMN = 16
@@ -41,7 +41,7 @@ class Loop:
             Sweeper(problem.executor.local(), problem.sample, problem.columns) if useful else self.whole
         )
         self.iterations = 0
-        self.history: list[tuple[int, float, float, bool]] = []
+        self.history: list[Iteration] = []
         self._needs_newton, self._next_report = False, time.monotonic() + _SECONDS_A_REPORT
         self._advance: Callable[[int], None] = lambda sweeps: None
 
@@ -79,10 +79,10 @@ class Loop:
             return geometry, self._ascend(dual, start, goal)
 
     def _lower_epsilon(self, epsilon: float) -> np.ndarray:
-        g, ratio = np.zeros(len(self.problem.columns)), EPSILON_SHARE * self.problem.scale.typical / epsilon
-        tolerance = max(self.tolerance, _STAGE_TOLERANCE)
-        for stage in range(int(np.log(max(ratio / 2, 1)) / np.log(_STAGE_FACTOR)), 0, -1):
-            dual = self.dual(self.coarse, self.geometry(epsilon * _STAGE_FACTOR**stage, tolerance))
+        g = np.zeros(len(self.problem.columns))
+        first = EPSILON_SHARE * self.problem.scale.typical
+        for larger, tolerance in early_stages(first, epsilon, self.tolerance):
+            dual = self.dual(self.coarse, self.geometry(larger, tolerance))
             if self.iterations >= self.max_iterations - 1:
                 break
             # Mass that a stage leaves misplaced costs more to move at each smaller epsilon.
@@ -119,7 +119,9 @@ class Loop:
         if not np.isfinite(point.value + point.error):
             raise InputError("the costs overflow at this epsilon; rescale the points or raise epsilon")
         self.iterations += 1
-        self.history.append((self.iterations, dual.geometry.epsilon, point.error, dual.sweeper is self.whole))
+        self.history.append(
+            Iteration(self.iterations, dual.geometry.epsilon, point.error, dual.sweeper is self.whole)
+        )
         self._advance(1)
         if time.monotonic() > self._next_report:
             self._next_report = time.monotonic() + _SECONDS_A_REPORT

@@ -12,10 +12,10 @@ from ..points.cloud import Cloud, as_clouds, positions_by_weight, subsample_of
 from ..points.conversion import as_floats
 from ..randomness import stream
 from .batches import sinkhorn_batch
-from .geometry import KINDS
+from .geometry import KINDS, default_epsilon
 from .problem import between_points
 from .result import MinibatchResult
-from .sinkhorn import MAX_ITERATIONS, Settings, default_epsilon
+from .sinkhorn import MAX_ITERATIONS, Settings
 
 if TYPE_CHECKING:
     from distributed import Client

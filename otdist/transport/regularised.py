@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import kl_div
 
+from ..kernels.cpu.annealing import early_stages
 from ..kernels.cpu.exponential import LOG2_E
 from ..kernels.cpu.plans import dense_sums
 from .geometry import EPSILON_SHARE
@@ -14,8 +15,6 @@ from .held import Matrix, Solution, Steps, c_transform
 from .lbfgs import Slope
 
 NOISE = 2e-15
-_STAGE_FACTOR = 4.0
-_STAGE_TOLERANCE = 1e-2
 # The kernels' exponential stops just short of this, even for a forbidden pair.
 _NO_MASS = 2.0**-890
 # A step in proportion to a smaller weight would throw its potential far away, unnoticed by the value.
@@ -146,11 +145,9 @@ Solver = Callable[[Any, np.ndarray, float, Steps], Solution]
 
 
 def in_stages(solver: Solver, dual: Dual, tolerance: float, steps: Steps) -> Solution:
-    """Lower epsilon from its default, since every solver crawls at a small one unless it starts nearby."""
-    problem, g = dual.problem, np.zeros(dual.columns)
-    ratio = dual.default_epsilon(problem) / dual.epsilon
-    for stage in range(int(np.log(max(ratio / 2, 1)) / np.log(_STAGE_FACTOR)), 0, -1):
+    """Lower epsilon from its default."""
+    g = np.zeros(dual.columns)
+    for epsilon, looser in early_stages(dual.default_epsilon(dual.problem), dual.epsilon, tolerance):
         if steps.left:
-            easier = type(dual)(problem, dual.epsilon * _STAGE_FACTOR**stage)
-            g = solver(easier, g, max(tolerance, _STAGE_TOLERANCE), steps).g
+            g = solver(type(dual)(dual.problem, epsilon), g, looser, steps).g
     return solver(dual, g, tolerance, steps)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from ..errors import InputError
-from .geometry import FLAT, FORBIDDING, check_costs, typical_cost
-from .sinkhorn import default_epsilon
+from .geometry import FLAT, FORBIDDING, check_costs, default_epsilon, typical_cost
 
 # Scalings within e**+-REACH cannot lift a kernel entry below e**-FLOOR to any weight, so such entries can be 0.
 _REACH, _FLOOR = 150.0, 400.0

@@ -19,10 +19,10 @@ from ..rows.source import DerivedSource, MemorySource
 from .ascent import Point
 from .constrained import within_kl
 from .coupling import Coupling, Marginal
-from .geometry import EPSILON_SHARE, MATRIX, Geometry
+from .geometry import MATRIX, Geometry, default_epsilon
 from .loop import Loop, log
 from .problem import COLUMN_BLOCK, Problem, between_points
-from .result import Divergence, Iteration, TransportResult
+from .result import Divergence, TransportResult
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -107,10 +107,6 @@ def warned(result: TransportResult) -> TransportResult:
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return result
-
-
-def default_epsilon(mean_cost: float) -> float:
-    return EPSILON_SHARE * mean_cost if mean_cost > 0 else 1.0
 
 
 class Settings:
@@ -210,7 +206,7 @@ def _result(loop: Loop, geometry: Geometry, point: Point, out: PathOrUrl | None)
         iterations=loop.iterations,
         passes=loop.whole.rows.passes,
         epsilon=geometry.epsilon,
-        history=tuple(Iteration(*each) for each in loop.history),
+        history=tuple(loop.history),
         _coupling=Coupling(problem.executor, geometry, *marginals, own_are_rows=True),
     )
     return result.transposed() if problem.turned else result

@@ -6,6 +6,7 @@ absorbed into the potential, and the kernel is then built again, so nothing unde
 
 import numpy as np
 
+from .annealing import STAGE_FACTOR, STAGE_TOLERANCE, stage_count
 from .compiled import inline, kernel, summing
 from .exponential import LOG2_E, exp2
 from .simd import filled, lanes, load, multiply_add, store
@@ -13,7 +14,8 @@ from .softmin import EUCLIDEAN, MANHATTAN
 
 _PAD = 32
 _ABSORB_AT = 12.0
-_STAGE_TOLERANCE = 1e-2
+
+_stage_count = inline(stage_count)
 
 
 @inline
@@ -127,8 +129,8 @@ def _solve(
         np.zeros_like(rows[0]),
     )
     logs, f, g = np.zeros((3, rows.shape[1]), like.dtype), np.zeros(n), np.zeros(m)
-    stage = int(np.log(max(share * mean_cost / epsilon / 2, 1.0)) / np.log(4))
-    iterations, age, stale, error, rate = 0, 0, True, np.inf, LOG2_E / (epsilon * 4.0**stage)
+    stage = _stage_count(share * mean_cost, epsilon)
+    iterations, age, stale, error, rate = 0, 0, True, np.inf, LOG2_E / (epsilon * STAGE_FACTOR**stage)
     while True:
         if stale:
             _build(costs, g + np.log2(b) / rate, rate, f, rows, columns)
@@ -142,7 +144,7 @@ def _solve(
         _combine(rows, u, n, received)
         error, agreement, size = _step(b, w, received, logs, age / (age + 3))
         iterations, age = iterations + 1, age + 1 if agreement > 0 else 0
-        done = error <= (max(tolerance, _STAGE_TOLERANCE) if stage else tolerance)
+        done = error <= (max(tolerance, STAGE_TOLERANCE) if stage else tolerance)
         if (done and not stage) or iterations >= max_iterations:
             break
         stale = done or size > 0
@@ -151,7 +153,7 @@ def _solve(
                 g[j] += logs[0, j] / rate
                 logs[0, j], logs[1, j] = 0.0, 0.0 if done else logs[1, j] - logs[0, j]
         if done:
-            stage, age, rate = stage - 1, 0, 4 * rate
+            stage, age, rate = stage - 1, 0, STAGE_FACTOR * rate
     objective = 0.0
     for i in range(n):
         objective += a[i] * (f[i] + np.log2(u[i] / a[i]) / rate) if u[i] > 0 else 0.0
