@@ -35,18 +35,18 @@ from .slicing.tree_distances import tree_sliced_wasserstein as tree_sliced_wasse
 from .tables.ingesting import ingest as ingest
 from .tables.readers.read_options import ReadOptions as ReadOptions
 from .tables.store.reader import open_store as open_store
-from .transport.approximate import approximate_ot as approximate_ot
-from .transport.batches import sinkhorn_batch as sinkhorn_batch
-from .transport.batches import solve_batch as solve_batch
-from .transport.minibatch import sinkhorn_minibatch as sinkhorn_minibatch
-from .transport.result import BatchResult as BatchResult
-from .transport.result import CertifiedResult as CertifiedResult
-from .transport.result import Divergence as Divergence
-from .transport.result import MinibatchResult as MinibatchResult
-from .transport.result import TransportResult as TransportResult
-from .transport.rounding import round_plan as round_plan
-from .transport.sinkhorn import sinkhorn as sinkhorn
-from .transport.sinkhorn import sinkhorn_divergence as sinkhorn_divergence
-from .transport.solvers import solve as solve
+from .transport.batches.api import sinkhorn_batch as sinkhorn_batch
+from .transport.batches.api import solve_batch as solve_batch
+from .transport.batches.minibatch import sinkhorn_minibatch as sinkhorn_minibatch
+from .transport.batches.result import BatchResult as BatchResult
+from .transport.batches.result import MinibatchResult as MinibatchResult
+from .transport.matrix.api import solve as solve
+from .transport.matrix.approximate import approximate_ot as approximate_ot
+from .transport.matrix.rounding import round_plan as round_plan
+from .transport.plan.result import CertifiedResult as CertifiedResult
+from .transport.plan.result import Divergence as Divergence
+from .transport.plan.result import TransportResult as TransportResult
+from .transport.sinkhorn.api import sinkhorn as sinkhorn
+from .transport.sinkhorn.api import sinkhorn_divergence as sinkhorn_divergence
 
 __version__: str

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..kernels.cpu.documents import distances, surplus
-from ..transport.simplex import network_simplex, power_of_two
+from ..transport.matrix.simplex import network_simplex, power_of_two
 
 MAX_DISTINCT_WORDS = 5000
 

@@ -12,8 +12,8 @@ from ..arguments import whole
 from ..errors import InputError
 from ..points.cloud import thinned
 from ..points.conversion import as_array
-from ..transport.result import TransportResult
-from ..transport.solvers import solve
+from ..transport.matrix.api import solve
+from ..transport.plan.result import TransportResult
 
 MAX_PIXELS = 2**26
 MAX_COLOURS = 256

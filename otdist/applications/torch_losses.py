@@ -14,8 +14,8 @@ from ..points.cloud import as_clouds
 from ..randomness import stream
 from ..slicing.directions import choose_directions
 from ..slicing.distances import MAX_SLICES
-from ..transport.result import TransportResult
-from ..transport.sinkhorn import MAX_ITERATIONS, sinkhorn
+from ..transport.plan.result import TransportResult
+from ..transport.sinkhorn.api import MAX_ITERATIONS, sinkhorn
 from .torch_tensors import as_numpy, as_tensor, floating, seed_or_fresh
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.cpu.pricing import cheapest_pairs, pair_costs
-from ..transport.simplex import Arcs, Flow, network_simplex, power_of_two
+from ..transport.matrix.simplex import Arcs, Flow, network_simplex, power_of_two
 
 # Arcs for each node: at the start, added in a round, and kept between rounds.
 _FIRST_ARCS, _NEW_ARCS, _KEPT_ARCS = 6, 8, 10

@@ -1,4 +1,7 @@
-"""Entropic optimal transport."""
+"""Optimal transport's solvers.
+
+Imports point down this list: `matrix` and `batches`, `sinkhorn`, `plan`, `geometry`.
+"""
 
 import lazy_loader
 

@@ -16,7 +16,7 @@ from otdist.execution.packing import Packed, unpack
 from otdist.files.location import Location
 from otdist.rows.source import MemorySource
 from otdist.tables.schema import Column
-from otdist.transport.sweeps import Sweep
+from otdist.transport.sinkhorn.sweeps import Sweep
 
 
 @pytest.fixture

@@ -162,7 +162,7 @@ def test_a_run_that_stops_short_says_so_first(sinkhorn, result):
 
 
 def test_the_estimate_of_time_is_shown(sinkhorn, monkeypatch):
-    monkeypatch.setattr("otdist.transport.sinkhorn._WORTH_AN_ESTIMATE", 1)
+    monkeypatch.setattr("otdist.transport.sinkhorn.api._WORTH_AN_ESTIMATE", 1)
     assert sinkhorn().err.count("pairs will take about") == 1
 
 

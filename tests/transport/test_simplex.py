@@ -3,8 +3,8 @@ import pytest
 from scipy.optimize import linprog
 
 from otdist import InputError
-from otdist.transport import simplex
-from otdist.transport.simplex import Arcs, network_simplex
+from otdist.transport.matrix import simplex
+from otdist.transport.matrix.simplex import Arcs, network_simplex
 
 
 def problem(seed):

@@ -10,7 +10,7 @@ from scipy.special import rel_entr
 
 import otdist
 from otdist.execution import budget, outputs
-from otdist.transport import sweeps
+from otdist.transport.sinkhorn import sweeps
 
 COSTS = ["sqeuclidean", "euclidean", "l1", "cosine"]
 

@@ -11,11 +11,11 @@ from ...execution.fold import Fold, run
 from ...kernels.cpu.assigning import add_shares, assign
 from ...points.cloud import Cloud, as_cloud, precision
 from ...rows.source import Source
-from ...transport.ascent import Point
 from ...transport.geometry import Geometry
-from ...transport.loop import Loop
-from ...transport.problem import Problem, between_points
-from ...transport.sweeps import Columns
+from ...transport.sinkhorn.ascent import Point
+from ...transport.sinkhorn.loop import Loop
+from ...transport.sinkhorn.problem import Problem, between_points
+from ...transport.sinkhorn.sweeps import Columns
 from .labels import equal_sizes
 from .seeding import seed_centroids
 

@@ -13,7 +13,7 @@ from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
 from ...kernels.cpu.assigning import assign
 from ...rows.source import Source
-from ...transport.sweeps import Columns
+from ...transport.sinkhorn.sweeps import Columns
 
 _PAIRS_A_BLOCK = 2**22
 _ROWS_OF_ONE_BLOCK = 2**16

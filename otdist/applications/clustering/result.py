@@ -17,7 +17,7 @@ from ...points.conversion import as_floats, as_points, require_finite
 from ...rows.row_array import RowArray
 from ...rows.source import DerivedSource, MemorySource, Source
 from ...transport.geometry import Geometry
-from ...transport.sweeps import Columns
+from ...transport.sinkhorn.sweeps import Columns
 
 if TYPE_CHECKING:
     from distributed import Client

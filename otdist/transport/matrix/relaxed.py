@@ -10,9 +10,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import kl_div
 
-from .geometry import EPSILON_SHARE
-from .held import Matrix, Solution, Steps, c_transform
+from ..geometry import EPSILON_SHARE
 from .lbfgs import minimise
+from .problem import Matrix, Solution, Steps, c_transform
 from .regularised import Squared
 from .smooth import Demand, SemiDual
 

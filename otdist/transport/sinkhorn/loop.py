@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import progress
-from ..errors import InputError
-from ..execution.outputs import keeps_rows
-from ..kernels.cpu.annealing import early_stages
+from ... import progress
+from ...errors import InputError
+from ...execution.outputs import keeps_rows
+from ...kernels.cpu.annealing import early_stages
+from ..geometry import EPSILON_SHARE, FLAT, Geometry
+from ..plan.result import Iteration
 from .ascent import Point, SemiDual, anderson, newton
-from .geometry import EPSILON_SHARE, FLAT, Geometry
 from .problem import Problem
-from .result import Iteration
 from .sweeps import Sweeper
 
 _POOR_START = 0.3

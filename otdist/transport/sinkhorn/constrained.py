@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..geometry import Geometry
 from .ascent import Point
-from .geometry import Geometry
 from .loop import Loop
 
 _FACTOR = 4.0

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import kl_div
 
-from ..kernels.cpu.annealing import early_stages
-from ..kernels.cpu.exponential import LOG2_E
-from ..kernels.cpu.plans import dense_sums
-from .geometry import EPSILON_SHARE
-from .held import Matrix, Solution, Steps, c_transform
+from ...kernels.cpu.annealing import early_stages
+from ...kernels.cpu.exponential import LOG2_E
+from ...kernels.cpu.plans import dense_sums
+from ..geometry import EPSILON_SHARE
 from .lbfgs import Slope
+from .problem import Matrix, Solution, Steps, c_transform
 
 NOISE = 2e-15
 # The kernels' exponential stops just short of this, even for a forbidden pair.

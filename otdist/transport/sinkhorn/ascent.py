@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..points.cloud import block_shares
-from .geometry import Geometry
+from ...points.cloud import block_shares
+from ..geometry import Geometry
 from .sweeps import Sweep, Sweeper
 
 _MEMORY = 8

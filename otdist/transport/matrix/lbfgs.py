@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.cpu.quasi_newton import direction, remember
-from .held import Steps
+from ...kernels.cpu.quasi_newton import direction, remember
+from .problem import Steps
 
 _MEMORY = 10
 _MOST_TRIALS = 60

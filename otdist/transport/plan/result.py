@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arguments import whole
-from ..errors import InputError
-from ..execution.outputs import check_output, deliver, within
-from ..files.location import PathOrUrl
-from ..points.conversion import as_rows, require_finite
-from ..rows.row_array import RowArray
-from ..rows.source import DerivedSource, MemorySource, Source
+from ...arguments import whole
+from ...errors import InputError
+from ...execution.outputs import check_output, deliver, within
+from ...files.location import PathOrUrl
+from ...points.conversion import as_rows, require_finite
+from ...rows.row_array import RowArray
+from ...rows.source import DerivedSource, MemorySource, Source
+from ..geometry import MATRIX
 from . import reductions
-from .coupling import Coupling, ExplicitCoupling, Reduction
-from .geometry import MATRIX
+from .coupling import Coupling, ExplicitCoupling, PlanReduction
 
 MAX_MATCHES = 256
 
@@ -123,7 +123,7 @@ class TransportResult:
         return self._coupling.own.cloud.points.width
 
     def _read(
-        self, stage: str, reduction: Reduction, out: PathOrUrl | None, values: Source | None = None
+        self, stage: str, reduction: PlanReduction, out: PathOrUrl | None, values: Source | None = None
     ) -> RowArray:
         check_output(out)
         return self._deliver(self._coupling.reduce(stage, reduction, values), out)
@@ -160,37 +160,3 @@ class Divergence:
 
     def __float__(self) -> float:
         return self.value
-
-
-@dataclass(frozen=True, eq=False)
-class BatchResult:
-    """One entry for each problem, with the meanings that `TransportResult` gives them."""
-
-    cost: np.ndarray
-    objective: np.ndarray
-    converged: np.ndarray
-    marginal_error: np.ndarray
-    iterations: np.ndarray
-    epsilon: np.ndarray
-
-    def __repr__(self) -> str:
-        counts = f"{len(self.cost):,} problems, {self.converged.sum():,} converged"
-        return f"BatchResult({counts}, mean cost {self.cost.mean():.6g})"
-
-
-@dataclass(frozen=True, eq=False)
-class MinibatchResult:
-    """Means over random pairs of batches. They are biased: see `bias`."""
-
-    cost: float
-    objective: float
-    standard_error: float
-    """Of `cost`, from the choice of batches. It does not cover the bias."""
-    epsilon: float
-    converged: bool
-    batch_size: int
-    batches: BatchResult = field(repr=False)
-    bias: str = (
-        "Transport between small batches costs more on average than between the whole tables, even between a table "
-        "and itself. More batches do not reduce this bias; larger batches do."
-    )

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arguments import one_of
-from ..errors import ConvergenceWarning, InputError
-from ..execution.devices import on_gpu, without_gpu
-from ..execution.executor import Executor
-from ..execution.fold import Fold, Rows, run
-from ..kernels.cpu.dense import solve_each
-from ..kernels.gpu import dense as gpu
-from ..points.cloud import as_clouds
-from ..points.conversion import as_array, as_source
-from ..rows.source import MemorySource, Source
-from .geometry import EPSILON_SHARE, KINDS, default_epsilon, prepared
-from .problem import Problem, between_points, from_matrix
+from ...arguments import one_of
+from ...errors import ConvergenceWarning, InputError
+from ...execution.devices import on_gpu, without_gpu
+from ...execution.executor import Executor
+from ...execution.fold import Fold, Rows, run
+from ...kernels.cpu.dense import solve_each
+from ...kernels.gpu import dense as gpu
+from ...points.cloud import as_clouds
+from ...points.conversion import as_array, as_source
+from ...rows.source import MemorySource, Source
+from ..geometry import EPSILON_SHARE, KINDS, default_epsilon, prepared
+from ..sinkhorn.api import MAX_ITERATIONS, Settings
+from ..sinkhorn.problem import Problem, between_points, from_matrix
 from .result import BatchResult
 from .shared_cost import SharedCost
-from .sinkhorn import MAX_ITERATIONS, Settings
 
 if TYPE_CHECKING:
     from distributed import Client

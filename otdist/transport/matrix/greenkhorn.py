@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..kernels.cpu.greedy import greedy_updates
-from .held import Solution, Steps
+from ...kernels.cpu.greedy import greedy_updates
+from .problem import Solution, Steps
 from .regularised import Entropy
 
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..execution.executor import Executor
-from ..execution.fold import Fold, Rows, run
-from ..execution.outputs import kept_if_small
-from ..points.cloud import Cloud, block_shares
-from ..rows.source import DerivedSource, MemorySource, Source
-from .geometry import MATRIX, Geometry
+from ...execution.executor import Executor
+from ...execution.fold import Fold, Rows, run
+from ...execution.outputs import kept_if_small
+from ...points.cloud import Cloud, block_shares
+from ...rows.source import DerivedSource, MemorySource, Source
+from ..geometry import MATRIX, Geometry
 
 _PAIRS = 2**20
 _MOST_COLUMNS = 2**12
@@ -29,7 +29,7 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reduction:
+class PlanReduction:
     """What to make of the plan's rows, each scaled to add up to 1."""
 
     step: Callable[[np.ndarray, Block, Block], np.ndarray]
@@ -99,7 +99,7 @@ class Coupling:
         size = len(columns.cloud) if self.geometry.cost == MATRIX else min(len(columns.cloud), _MOST_COLUMNS)
         return _PlanBlocks(replace(self.geometry, dtype=np.float64), columns, size, max(64, _PAIRS // size))
 
-    def reduce(self, stage: str, reduction: Reduction, values: Source | None = None) -> Source:
+    def reduce(self, stage: str, reduction: PlanReduction, values: Source | None = None) -> Source:
         """One result for each of the own points, from `values` on the other side's."""
         other, executor = replace(self.other, values=values), self.executor.or_local()
         rows, columns = (self.own, other) if self.own_are_rows else (other, self.own)
@@ -136,7 +136,7 @@ class ExplicitCoupling:
     def dense(self) -> np.ndarray:
         return self.plan.toarray() if self.is_sparse else self.plan.copy()
 
-    def reduce(self, stage: str, reduction: Reduction, values: Source | None = None) -> Source:
+    def reduce(self, stage: str, reduction: PlanReduction, values: Source | None = None) -> Source:
         plan = self.plan.tocsr() if self.is_sparse else self.plan
         other = _bare_block(0, plan.sum(axis=0), None if values is None else values.read())
         size, results = max(1, _PAIRS // plan.shape[1]), []
@@ -171,7 +171,7 @@ class _PlanBlocks:
 
 
 def _reduce_rows(
-    plan: _PlanBlocks, reduction: Reduction, as_block: Callable, *blocks: np.ndarray
+    plan: _PlanBlocks, reduction: PlanReduction, as_block: Callable, *blocks: np.ndarray
 ) -> np.ndarray:
     rows = as_block(0, *blocks)
     partials = (
@@ -181,7 +181,7 @@ def _reduce_rows(
 
 
 def _reduce_columns(
-    plan: _PlanBlocks, reduction: Reduction, as_block: Callable, start: int, *blocks: np.ndarray
+    plan: _PlanBlocks, reduction: PlanReduction, as_block: Callable, start: int, *blocks: np.ndarray
 ) -> np.ndarray:
     rows = as_block(start, *blocks)
     return np.concatenate(

@@ -4,18 +4,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arguments import one_of, whole
-from ..errors import InputError
-from ..execution.executor import Executor
-from ..execution.subsample import at_positions
-from ..points.cloud import Cloud, as_clouds, positions_by_weight, subsample_of
-from ..points.conversion import as_floats
-from ..randomness import stream
-from .batches import sinkhorn_batch
-from .geometry import KINDS, default_epsilon
-from .problem import between_points
+from ...arguments import one_of, whole
+from ...errors import InputError
+from ...execution.executor import Executor
+from ...execution.subsample import at_positions
+from ...points.cloud import Cloud, as_clouds, positions_by_weight, subsample_of
+from ...points.conversion import as_floats
+from ...randomness import stream
+from ..geometry import KINDS, default_epsilon
+from ..sinkhorn.api import MAX_ITERATIONS, Settings
+from ..sinkhorn.problem import between_points
+from .api import sinkhorn_batch
 from .result import MinibatchResult
-from .sinkhorn import MAX_ITERATIONS, Settings
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..errors import InputError
-from .held import Matrix, Solution
+from ...errors import InputError
+from .problem import Matrix, Solution
 from .simplex import network_simplex
 
 # Groups of weights that balance on paper differ by this much, as a share of all the mass, in float64 and float32.

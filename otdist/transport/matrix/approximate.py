@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments import number, one_of, whole
-from ..errors import ConvergenceWarning
-from ..execution.executor import Executor
+from ...arguments import number, one_of, whole
+from ...errors import ConvergenceWarning
+from ...execution.executor import Executor
+from ..plan.result import CertifiedResult
+from ..sinkhorn.api import MAX_ITERATIONS, Settings
+from ..sinkhorn.problem import from_matrix
 from .apdagd import apdagd
 from .greenkhorn import greenkhorn
-from .held import Held, Matrix, Solution, Steps, c_transform, read_matrix
-from .problem import from_matrix
+from .problem import Matrix, Presolve, Solution, Steps, c_transform, read_matrix
 from .regularised import Entropy, Solver
-from .result import CertifiedResult
 from .rounding import rounded
-from .sinkhorn import MAX_ITERATIONS, Settings
 
 _LEAST_EPSILON = 1e-12
 
@@ -57,9 +57,9 @@ def approximate_ot(
         number("accuracy", accuracy, strictly=True),
     )
     steps = Steps(whole("max_iterations", max_iterations))
-    held = Held(read_matrix(cost, a, b, "approximate_ot"))
-    solved, gap, epsilon = _tighten(solver, held.reduced, accuracy, steps)
-    result = held.result(solved, steps, epsilon, 0.0, gap <= accuracy)
+    presolve = Presolve(read_matrix(cost, a, b, "approximate_ot"))
+    solved, gap, epsilon = _tighten(solver, presolve.reduced, accuracy, steps)
+    result = presolve.result(solved, steps, epsilon, 0.0, gap <= accuracy)
     if not result.converged:
         message = (
             f"approximate_ot stopped after {result.iterations:,} steps, with a feasible plan that is proved only "

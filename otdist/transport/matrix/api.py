@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arguments import one_of
-from ..errors import ConvergenceWarning, InputError
-from ..execution.devices import DEVICES, without_gpu
-from ..execution.executor import Executor
-from ..files.location import PathOrUrl
+from ...arguments import one_of
+from ...errors import ConvergenceWarning, InputError
+from ...execution.devices import DEVICES, without_gpu
+from ...execution.executor import Executor
+from ...files.location import PathOrUrl
+from ..geometry import FLAT
+from ..plan.result import TransportResult
+from ..sinkhorn.api import CHECK_PAIRS, MAX_ITERATIONS, Settings, warned
+from ..sinkhorn.problem import from_matrix
 from .apdagd import apdagd
 from .approximate import sinkhorn_in_memory
 from .exact import exact
-from .geometry import FLAT
 from .greenkhorn import greenkhorn
-from .held import Held, Matrix, Steps, read_matrix
-from .problem import from_matrix
+from .problem import Matrix, Presolve, Steps, read_matrix
 from .regularised import Entropy, Solver, Squared, in_stages
 from .relaxed import Penalty, default_gamma, semi_relaxed
-from .result import TransportResult
-from .sinkhorn import CHECK_PAIRS, MAX_ITERATIONS, Settings, warned
 from .smooth import smooth_dual, smooth_semi_dual
 
 if TYPE_CHECKING:
@@ -118,21 +118,21 @@ def _refuse(method: str, **options: Any) -> None:
 
 
 def _exact(given: Matrix, settings: Settings) -> TransportResult:
-    held = Held(given)
-    solved = exact(held.reduced)
-    converged = held.reduced.marginal_error(solved.plan) <= settings.tolerance
-    return held.result(solved, Steps(0), 0.0, 0.0, converged)
+    presolve = Presolve(given)
+    solved = exact(presolve.reduced)
+    converged = presolve.reduced.marginal_error(solved.plan) <= settings.tolerance
+    return presolve.result(solved, Steps(0), 0.0, 0.0, converged)
 
 
 def _regularised(given: Matrix, method: str, regulariser: str, settings: Settings) -> TransportResult:
-    held, steps, solver = Held(given), Steps(settings.max_iterations), _SOLVERS[method]
+    presolve, steps, solver = Presolve(given), Steps(settings.max_iterations), _SOLVERS[method]
     kind = Entropy if regulariser == "entropy" else Squared
     epsilon = settings.epsilon or kind.default_epsilon(given)
-    if epsilon < max(1e-15 * held.reduced.typical, 1e-290):
+    if epsilon < max(1e-15 * presolve.reduced.typical, 1e-290):
         raise InputError(f"epsilon {epsilon:g} is lost in the rounding of costs of about {given.scale:.3g}")
     # The semi-dual keeps the sums of the caller's columns, and the kernels work by rows.
     turned = method == "smooth-semi-dual"
-    problem = held.reduced.transposed() if turned else held.reduced
+    problem = presolve.reduced.transposed() if turned else presolve.reduced
     # Past this, the entropic plan is a x b, and a larger epsilon only adds rounding errors.
     flat = FLAT * problem.costs.max() if kind is Entropy else 0
     dual = kind(problem, min(epsilon, flat or epsilon))
@@ -140,14 +140,14 @@ def _regularised(given: Matrix, method: str, regulariser: str, settings: Setting
     solver = sinkhorn_in_memory if turned and kind is Entropy else solver
     solved = in_stages(solver, dual, _AIM * settings.tolerance, steps)
     penalty = dual.penalty(solved.plan)
-    result = held.result(solved.transposed() if turned else solved, steps, epsilon, penalty, False)
+    result = presolve.result(solved.transposed() if turned else solved, steps, epsilon, penalty, False)
     return replace(result, converged=result.marginal_error <= settings.tolerance)
 
 
 def _relaxed(given: Matrix, is_kl: bool, settings: Settings) -> TransportResult:
     # Under the squared penalty, a row without weight may still take mass.
-    held, steps = Held(given, shift_rows=False, every_row=not is_kl), Steps(settings.max_iterations)
-    gamma = settings.epsilon or default_gamma(held.reduced.scale, len(held.rows), is_kl)
-    penalty = Penalty(held.reduced.a, gamma, is_kl)
-    solved, converged = semi_relaxed(held.reduced.transposed(), penalty, settings.tolerance, steps)
-    return held.result(solved.transposed(), steps, gamma, penalty(solved.plan.sum(axis=0)), converged)
+    presolve, steps = Presolve(given, shift_rows=False, every_row=not is_kl), Steps(settings.max_iterations)
+    gamma = settings.epsilon or default_gamma(presolve.reduced.scale, len(presolve.rows), is_kl)
+    penalty = Penalty(presolve.reduced.a, gamma, is_kl)
+    solved, converged = semi_relaxed(presolve.reduced.transposed(), penalty, settings.tolerance, steps)
+    return presolve.result(solved.transposed(), steps, gamma, penalty(solved.plan.sum(axis=0)), converged)

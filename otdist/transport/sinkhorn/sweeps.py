@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..execution.executor import Executor
-from ..execution.fold import Fold, Rows, run
-from ..points.cloud import Cloud, block_shares
-from ..rows.source import Source
-from .geometry import MATRIX, Geometry, Target
+from ...execution.executor import Executor
+from ...execution.fold import Fold, Rows, run
+from ...points.cloud import Cloud, block_shares
+from ...rows.source import Source
+from ..geometry import MATRIX, Geometry, Target
 from .problem import COLUMN_BLOCK
 
 _PAIRS_A_BLOCK = 2**21

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
+from ...errors import InputError
 
 _MAX_PIVOTS = 2**40
 _INFEASIBLE, _OPTIMAL = 0, 1

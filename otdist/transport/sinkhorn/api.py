@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arguments import number, whole
-from ..errors import ConvergenceWarning, InputError
-from ..execution.executor import Executor
-from ..execution.outputs import check_output, deliver, within
-from ..files.location import PathOrUrl
-from ..points.conversion import as_column, require_finite
-from ..rows.row_array import RowArray
-from ..rows.source import DerivedSource, MemorySource
+from ...arguments import number, whole
+from ...errors import ConvergenceWarning, InputError
+from ...execution.executor import Executor
+from ...execution.outputs import check_output, deliver, within
+from ...files.location import PathOrUrl
+from ...points.conversion import as_column, require_finite
+from ...rows.row_array import RowArray
+from ...rows.source import DerivedSource, MemorySource
+from ..geometry import MATRIX, Geometry, default_epsilon
+from ..plan.coupling import Coupling, Marginal
+from ..plan.result import Divergence, TransportResult
 from .ascent import Point
 from .constrained import within_kl
-from .coupling import Coupling, Marginal
-from .geometry import MATRIX, Geometry, default_epsilon
 from .loop import Loop, log
 from .problem import COLUMN_BLOCK, Problem, between_points
-from .result import Divergence, TransportResult
 
 if TYPE_CHECKING:
     from distributed import Client

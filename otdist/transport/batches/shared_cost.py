@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..errors import InputError
-from .geometry import FLAT, FORBIDDING, check_costs, default_epsilon, typical_cost
+from ...errors import InputError
+from ..geometry import FLAT, FORBIDDING, check_costs, default_epsilon, typical_cost
 
 # Scalings within e**+-REACH cannot lift a kernel entry below e**-FLOOR to any weight, so such entries can be 0.
 _REACH, _FLOOR = 150.0, 400.0

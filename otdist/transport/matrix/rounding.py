@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from ..errors import InputError
-from ..points.conversion import as_points, require_finite
+from ...errors import InputError
+from ...points.conversion import as_points, require_finite
 from .exact import exact
-from .held import Held, Matrix, check_room, read_matrix, shares_for
+from .problem import Matrix, Presolve, check_room, read_matrix, shares_for
 
 # Mass that costs this many times the usual has gone to pairs that are meant to be forbidden.
 _TOO_DEAR = 100
@@ -68,5 +68,5 @@ def _spread(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def _routed(costs: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    held = Held(Matrix(costs, rows / rows.sum(), columns / columns.sum()))
-    return rows.sum() * held.whole_plan(exact(held.reduced).plan).toarray()
+    presolve = Presolve(Matrix(costs, rows / rows.sum(), columns / columns.sum()))
+    return rows.sum() * presolve.whole_plan(exact(presolve.reduced).plan).toarray()

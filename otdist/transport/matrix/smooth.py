@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..kernels.cpu.plans import fill_rows, largest_rise, list_pairs, listed_sums
-from .held import Solution, Steps, c_transform
+from ...kernels.cpu.plans import fill_rows, largest_rise, list_pairs, listed_sums
 from .lbfgs import Slope, minimise
+from .problem import Solution, Steps, c_transform
 from .regularised import NOISE, Dual, Squared
 
 # Pairs of the matrix that can be screened in the time of one visit to a listed pair.

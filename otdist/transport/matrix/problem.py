@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from ..errors import InputError
-from ..kernels.cpu.simd import VECTOR_BYTES
-from ..points.cloud import thinned, weighted
-from ..points.conversion import as_points
-from ..rows.row_array import RowArray
-from ..rows.source import MemorySource
-from .coupling import ExplicitCoupling
-from .geometry import FORBIDDING, check_costs, typical_cost
-from .problem import PROBE, all_forbidden
-from .result import Iteration, TransportResult
+from ...errors import InputError
+from ...kernels.cpu.simd import VECTOR_BYTES
+from ...points.cloud import thinned, weighted
+from ...points.conversion import as_points
+from ...rows.row_array import RowArray
+from ...rows.source import MemorySource
+from ..geometry import FORBIDDING, check_costs, typical_cost
+from ..plan.coupling import ExplicitCoupling
+from ..plan.result import Iteration, TransportResult
+from ..sinkhorn.problem import PROBE, all_forbidden
 
 # The matrix as given and as reduced, a plan or a kernel with its transpose, and temporaries.
 _BYTES_A_PAIR = 64
@@ -127,7 +127,7 @@ def shares_for(weights: Any, count: int, role: str) -> np.ndarray:
     return weighted(MemorySource(np.empty((count, 0))), weights, ("cost", role)).shares()
 
 
-class Held:
+class Presolve:
     """A problem as `given`, and `reduced` to its points with weight and to a least cost of 0 in each row and column.
 
     Where the rows' weights do not bind, `shift_rows` is false, and rows without weight may matter too.

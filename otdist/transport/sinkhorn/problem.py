@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arguments import one_of
-from ..errors import InputError
-from ..execution.budget import values_in_memory
-from ..execution.executor import Executor
-from ..execution.fold import Fold, Rows, run
-from ..execution.subsample import by_weight, subsampling
-from ..kernels.cpu.softmin import moments
-from ..points.cloud import Cloud, Validator, as_clouds, block_shares, precision, thinned, weighing, weighted
-from ..points.conversion import as_floats, as_points
-from ..randomness import row_key
-from ..rows.source import MemorySource
-from .geometry import FORBIDDING, KINDS, MATRIX, Geometry, check_costs, prepared, typical_cost
+from ...arguments import one_of
+from ...errors import InputError
+from ...execution.budget import values_in_memory
+from ...execution.executor import Executor
+from ...execution.fold import Fold, Rows, run
+from ...execution.subsample import by_weight, subsampling
+from ...kernels.cpu.softmin import moments
+from ...points.cloud import Cloud, Validator, as_clouds, block_shares, precision, thinned, weighing, weighted
+from ...points.conversion import as_floats, as_points
+from ...randomness import row_key
+from ...rows.source import MemorySource
+from ..geometry import FORBIDDING, KINDS, MATRIX, Geometry, check_costs, prepared, typical_cost
 
 MAX_COLUMNS = 2**22
 """The most points on the smaller side, whose potential the driver holds."""

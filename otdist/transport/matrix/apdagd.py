@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .held import Solution, Steps
 from .lbfgs import Slope
+from .problem import Solution, Steps
 from .regularised import Dual
 
 # The average forgets its first plans only as 1 / steps^2. Starting it afresh makes the convergence linear.

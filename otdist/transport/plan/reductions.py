@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from .coupling import Block, Reduction
-from .geometry import unit_vectors
+from ..geometry import unit_vectors
+from .coupling import Block, PlanReduction
 
 
 def _weighted(sums: np.ndarray, own: Block) -> np.ndarray:
@@ -16,8 +16,8 @@ def _product(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
     return rows @ other.values
 
 
-def product(width: int | None) -> Reduction:
-    return Reduction(_product, _weighted, width)
+def product(width: int | None) -> PlanReduction:
+    return PlanReduction(_product, _weighted, width)
 
 
 def _moments(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
@@ -30,8 +30,8 @@ def _mean(sums: np.ndarray, own: Block) -> np.ndarray:
     return own.points + sums[:, 1:] / np.maximum(sums[:, :1], 1e-300)
 
 
-def barycentres(width: int) -> Reduction:
-    return Reduction(_moments, _mean, width)
+def barycentres(width: int) -> PlanReduction:
+    return PlanReduction(_moments, _mean, width)
 
 
 def _squared_slope(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
@@ -59,14 +59,14 @@ def _cosine_slope(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
     )
 
 
-def gradient(cost: str, width: int) -> Reduction:
+def gradient(cost: str, width: int) -> PlanReduction:
     slopes = {
         "sqeuclidean": _squared_slope,
         "euclidean": _euclidean_slope,
         "l1": _l1_slope,
         "cosine": _cosine_slope,
     }
-    return Reduction(slopes[cost], _weighted, width)
+    return PlanReduction(slopes[cost], _weighted, width)
 
 
 def _top(count: int, shares: np.ndarray, numbers: np.ndarray) -> np.ndarray:
@@ -97,5 +97,5 @@ def _unchanged(sums: np.ndarray, own: Block) -> np.ndarray:
     return sums
 
 
-def best_matches(count: int) -> Reduction:
-    return Reduction(partial(_top_of_block, count), _unchanged, 2 * count, partial(_top_of_both, count))
+def best_matches(count: int) -> PlanReduction:
+    return PlanReduction(partial(_top_of_block, count), _unchanged, 2 * count, partial(_top_of_both, count))

@@ -1,0 +1,1 @@
+"""Many small entropic problems at once."""

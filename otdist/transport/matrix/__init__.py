@@ -1,0 +1,1 @@
+"""Solvers of a given cost matrix, which they keep whole in memory."""

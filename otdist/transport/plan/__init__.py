@@ -1,0 +1,1 @@
+"""A solved plan, and what can be read off it."""
