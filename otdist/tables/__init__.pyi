@@ -4,9 +4,7 @@ from .distributions import distributions_of as distributions_of
 from .encoding import Encoding as Encoding
 from .features import MAX_ENCODED_LEVELS as MAX_ENCODED_LEVELS
 from .features import REACH as REACH
-from .features import Feature as Feature
 from .features import Scaled as Scaled
-from .features import Unscaled as Unscaled
 from .fingerprint import cell_bytes as cell_bytes
 from .groups import Cells as Cells
 from .groups import choose_cells as choose_cells
@@ -16,12 +14,10 @@ from .ingesting import write_store as write_store
 from .leakage import Leak as Leak
 from .leakage import finding_leaks as finding_leaks
 from .matching import check_kinds as check_kinds
-from .matching import codes_in as codes_in
 from .matching import own_names as own_names
 from .names import listed as listed
 from .names import resolve as resolve
 from .names import simplified as simplified
-from .profile import FEW_VALUES as FEW_VALUES
 from .profile import ColumnProfile as ColumnProfile
 from .profile import Profile as Profile
 from .readers.arrays import ZarrTable as ZarrTable
@@ -44,7 +40,6 @@ from .schema import Kind as Kind
 from .schema import Words as Words
 from .schema import distinct_names as distinct_names
 from .schema import rows_per_chunk as rows_per_chunk
-from .selection import ROW as ROW
 from .selection import InTableRows as InTableRows
 from .selection import RowFilter as RowFilter
 from .selection import Selection as Selection
@@ -58,8 +53,6 @@ from .surveys import profile_columns as profile_columns
 from .surveys import select_rows as select_rows
 from .surveys import survey_table as survey_table
 from .table import Table as Table
-from .values import column_of as column_of
 from .values import holds as holds
 from .values import kind_of as kind_of
-from .values import numbers as numbers
 from .values import spelt as spelt

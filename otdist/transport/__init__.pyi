@@ -1,9 +1,5 @@
 from .batches.result import MinibatchResult as MinibatchResult
 from .geometry import Geometry as Geometry
-from .geometry import prepared as prepared
 from .matrix.simplex import network_simplex as network_simplex
-from .plan.coupling import Coupling as Coupling
-from .plan.coupling import Marginal as Marginal
-from .plan.reductions import barycentres as barycentres
 from .plan.result import TransportResult as TransportResult
 from .sinkhorn.problem import MAX_COLUMNS as MAX_COLUMNS

@@ -1,10 +1,10 @@
 """The sinkhorn job's report."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from otdist.applications import Movement
 from otdist.points import thinned
 from otdist.transport import MinibatchResult, TransportResult
 
@@ -69,10 +69,10 @@ def batches_chart(result: MinibatchResult) -> str:
     return chart(draw, height=2.8)
 
 
-def movement_chart(starts: np.ndarray, ends: np.ndarray, shares: np.ndarray, names: Sequence[str]) -> str:
+def movement_chart(movement: Movement) -> str:
     """Arrows in the plane that holds most of the squared movement."""
-    plane, labels = _main_axes((ends - starts) * np.sqrt(shares)[:, None], names)
-    tails, heads = (thinned(points, _ARROWS) @ plane for points in (starts, ends))
+    plane, labels = _main_axes(movement)
+    tails, heads = (thinned(points, _ARROWS) @ plane for points in (movement.starts, movement.ends))
     if len(labels) == 1:
         tails, heads = (np.column_stack([line, np.argsort(tails[:, 0]).argsort()]) for line in (tails, heads))
         labels.append("Rows, in order")
@@ -94,11 +94,13 @@ def movement_chart(starts: np.ndarray, ends: np.ndarray, shares: np.ndarray, nam
     return chart(draw, height=5.5)
 
 
-def _main_axes(steps: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+def _main_axes(movement: Movement) -> tuple[np.ndarray, list[str]]:
+    names = movement.encoding.names
     if len(names) <= 2:
         return np.eye(len(names)), [f"{name}, as encoded" for name in names]
-    _, sizes, directions = np.linalg.svd(steps, full_matrices=False)
-    parts, plane, labels = sizes**2 / (np.sum(sizes**2) or 1), [], []
+    directions, parts = movement.principal_axes()
+    plane = []
+    labels = []
     for part, direction in zip(parts[:2], directions, strict=False):
         heaviest = np.argsort(-np.abs(direction))[:_TERMS]
         plane.append(direction * np.sign(direction[heaviest[0]]))

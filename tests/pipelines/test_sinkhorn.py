@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import rel_entr
 
 from otdist import ingest
-from otdist_pipelines.jobs.sinkhorn import movement, segments
+from otdist.applications import movement, segments
 
 METRICS = {"sqeuclidean": "sqeuclidean", "euclidean": "euclidean", "l1": "cityblock", "cosine": "cosine"}
 LEVELS = ["east", "north", "south"]

@@ -6,13 +6,15 @@ from typing import Any
 import pyarrow.parquet as pq
 
 import otdist
-from otdist.applications import Clustering
+from otdist.applications import Clustering, ClusterMeans, average_clusters, cluster_traits
 from otdist.errors import InputError
 from otdist.execution import Executor, deliver
+from otdist.rows import ZarrSource
 from otdist.tables import (
     Encoding,
     FeatureChoice,
     InTableRows,
+    Profile,
     Selection,
     Survey,
     Table,
@@ -27,7 +29,6 @@ from ...spreadsheet import spreadsheet_csv
 from ...summary import Summary
 from ...tables import describe_columns, describe_input, read_table, used_columns
 from .settings import ClusterSettings
-from .traits import Means, average_clusters, describe_clusters
 
 LABELS = "labels.zarr"
 PARQUET = "centroids.parquet"
@@ -51,7 +52,7 @@ def cluster(settings: ClusterSettings, run: Run) -> Summary:
     found = run.stage(fit_clusters, selection, encoding, settings, run.executor)
     run.stage(write_labels, found, selection, output, run.executor)
     means = run.stage(
-        average_clusters, output.url(LABELS), settings.clusters, selection, encoding, run.executor
+        average_clusters, ZarrSource(output.url(LABELS)), settings.clusters, selection, encoding, run.executor
     )
     run.stage(write_centroids, means, output)
 
@@ -60,7 +61,7 @@ def cluster(settings: ClusterSettings, run: Run) -> Summary:
         "converged": found.converged,
         "epsilon": found.epsilon,
         "steps": found.steps,
-        "clusters": describe_clusters(means, survey.profile),
+        "clusters": _describe_clusters(means, survey.profile),
         "input": describe_input(settings.tables, selection),
         "encoding": describe_columns(encoding) | {"scaled": not settings.own_units},
     }
@@ -101,7 +102,7 @@ def write_labels(found: Clustering, selection: Selection, output: OutputFolder, 
     )
 
 
-def write_centroids(means: Means, output: OutputFolder) -> None:
+def write_centroids(means: ClusterMeans, output: OutputFolder) -> None:
     table = means.table()
     with output.open(PARQUET) as file:
         pq.write_table(table, file)
@@ -112,6 +113,13 @@ def write_centroids(means: Means, output: OutputFolder) -> None:
 def write_report(result: dict[str, Any], output: OutputFolder) -> None:
     with output.open(REPORT) as file:
         file.write(render("cluster.html", result=result, headline=_headline(result)))
+
+
+def _describe_clusters(means: ClusterMeans, profile: Profile) -> list[dict[str, Any]]:
+    return [
+        {"cluster": cluster, "rows": int(means.sizes[cluster]), "traits": [each._asdict() for each in traits]}
+        for cluster, traits in enumerate(cluster_traits(means, profile))
+    ]
 
 
 def _headline(result: dict[str, Any]) -> str:

@@ -1,7 +1,11 @@
 """What the sinkhorn job says about its work: result.json's own keys, the warnings and the summary."""
 
+from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
+from otdist.applications import Flows, Movement, Segment, TableTransport
 from otdist.tables import ColumnProfile, hashed_columns, listed, simplified
 from otdist.transport import MinibatchResult
 
@@ -11,12 +15,13 @@ from ...summary import Summary
 from ...tables import describe_columns, describe_input
 from .settings import SinkhornSettings
 from .sides import Sides
-from .solving import Solution
 
 _SHARE_WORTH_A_WARNING = 0.01
+_LISTED_FLOWS = 8
+_LEAST_FLOW = 0.0005
 
 
-def of_solution(solution: Solution) -> dict[str, Any]:
+def of_solution(solution: TableTransport) -> dict[str, Any]:
     result = solution.result
     return {
         "cost": float(result.cost),
@@ -28,6 +33,27 @@ def of_solution(solution: Solution) -> dict[str, Any]:
         "iterations": result.iterations,
         "minibatch": None,
     }
+
+
+def of_movement(movement: Movement) -> dict[str, Any]:
+    return {
+        "followed_rows": len(movement.shares),
+        "numbers": [each._asdict() for each in movement.shifts()],
+        "categories": list(map(_of_flows, movement.flows())),
+    }
+
+
+def _of_flows(flows: Flows) -> dict[str, Any]:
+    name, levels, shares = flows
+    largest = zip(
+        *np.unravel_index(np.argsort(-shares, axis=None)[:_LISTED_FLOWS], shares.shape), strict=True
+    )
+    shown = [
+        {"from": levels[i], "to": levels[j], "share": float(shares[i, j])}
+        for i, j in largest
+        if shares[i, j] >= _LEAST_FLOW
+    ]
+    return {"name": name, "changed": float(shares.sum()), "flows": shown}
 
 
 def of_minibatches(result: MinibatchResult) -> dict[str, Any]:
@@ -50,14 +76,14 @@ def of_minibatches(result: MinibatchResult) -> dict[str, Any]:
 
 
 def describe(
-    settings: SinkhornSettings, sides: Sides, whole: dict[str, Any], segments: list[dict[str, Any]]
+    settings: SinkhornSettings, sides: Sides, whole: dict[str, Any], segments: list[Segment]
 ) -> dict[str, Any]:
     a, b = sides
     columns = {"hashed": hashed_columns(a.encoding), "scaled": not settings.own_units}
     return whole | {
-        "converged": whole["converged"] and all(each["converged"] is not False for each in segments),
+        "converged": whole["converged"] and all(each.converged is not False for each in segments),
         "by": a.column(settings.by).name if settings.by else None,
-        "segments": segments,
+        "segments": list(map(asdict, segments)),
         "reference": describe_input([settings.reference], a.selection),
         "current": describe_input([settings.current], b.selection),
         "encoding": describe_columns(a.encoding) | columns,

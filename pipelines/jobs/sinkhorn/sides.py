@@ -1,22 +1,16 @@
-"""The two tables as weighted points in one space."""
+"""Survey the two tables as the settings ask."""
 
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
-import numpy as np
-
+from otdist.applications import WeightedTable
 from otdist.errors import InputError
 from otdist.execution import Executor
-from otdist.rows import Source
 from otdist.tables import (
     ColumnProfile,
     Encoding,
     FeatureChoice,
     Kind,
-    Survey,
     Table,
-    numbers,
     resolve,
     simplified,
     survey_table,
@@ -24,44 +18,17 @@ from otdist.tables import (
 
 from .settings import SinkhornSettings
 
-
-@dataclass(frozen=True, eq=False)
-class TableSide(Survey):
-    weight: str | None
-    """The column of weights, as this table spells it."""
-
-    @property
-    def weights(self) -> Source | None:
-        return (
-            None
-            if self.weight is None
-            else self.selection.derived(partial(_weights_in, self.weight), [self.weight], np.float64)
-        )
-
-    @property
-    def mass(self) -> float:
-        return self.selection.rows * (1 if self.weight is None else self.profile[self.weight].mean)
-
-    def column(self, name: str) -> ColumnProfile:
-        return self.profile[resolve(name, self.profile, "The table")]
+Sides = tuple[WeightedTable, WeightedTable]
 
 
-Sides = tuple[TableSide, TableSide]
-
-
-def arguments(a: TableSide, b: TableSide) -> tuple[Source, Source, Source | None, Source | None]:
-    """As the solvers take them."""
-    return a.points, b.points, a.weights, b.weights
-
-
-def needed_columns(side: TableSide, settings: SinkhornSettings) -> dict[str, Kind]:
+def needed_columns(side: WeightedTable, settings: SinkhornSettings) -> dict[str, Kind]:
     names = [*side.encoding.columns, *filter(None, [settings.weight, settings.by])]
     return {column.name: column.kind for column in map(side.column, names)}
 
 
 def survey_side(
     table: Table, settings: SinkhornSettings, executor: Executor, encoding: Encoding | None = None
-) -> TableSide:
+) -> WeightedTable:
     """Without an `encoding`, one is chosen on this table."""
     weights = [resolve(settings.weight, table.names, "--weight")] if settings.weight else []
     if not encoding and set(weights) & {
@@ -81,11 +48,7 @@ def survey_side(
         _check_weights(survey.profile[name], "B" if encoding else "A")
     left_out = {**survey.encoding.left_out, **dict.fromkeys(weights, "the weight")}
     chosen = encoding or replace(survey.encoding, left_out=left_out)
-    return TableSide(survey.selection, survey.profile, chosen, weights[0] if weights else None)
-
-
-def _weights_in(name: str, batch: Any) -> np.ndarray:
-    return numbers(batch[name]).astype(np.float64)
+    return WeightedTable(survey.selection, survey.profile, chosen, weights[0] if weights else None)
 
 
 def _check_weights(column: ColumnProfile, table: str) -> None:

@@ -1,28 +1,20 @@
-"""Solve the problem between the whole tables."""
+"""The stages that solve, with the library's estimates of time shown."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import otdist
+from otdist.applications import Segment, Segments, TableTransport, solve_tables
 from otdist.errors import InputError
-from otdist.transport import MAX_COLUMNS, MinibatchResult, TransportResult
+from otdist.transport import MAX_COLUMNS, MinibatchResult
 
 from ...running import log
 from .settings import SinkhornSettings
-from .sides import Sides, arguments
+from .sides import Sides
 
 _BATCHES = 64
-
-
-@dataclass(frozen=True, eq=False)
-class Solution:
-    result: TransportResult
-    converged: bool
-    """With a divergence, this covers each table's problem with itself too."""
-    divergence: float | None = None
 
 
 class _Relay(logging.Handler):
@@ -56,19 +48,28 @@ def check_sizes(sides: Sides, settings: SinkhornSettings) -> None:
         raise InputError(f"--matches {settings.matches} is more than the {rows:,} rows of B")
 
 
-def solve(sides: Sides, divergence: bool, options: dict[str, Any]) -> Solution:
+def solve(sides: Sides, divergence: bool, options: dict[str, Any]) -> TableTransport:
     with showing_estimates():
-        if divergence:
-            found = otdist.sinkhorn_divergence(*arguments(*sides), **options)
-            return Solution(found.between, found.converged, found.value)
-        result = otdist.sinkhorn(*arguments(*sides), **options)
-    return Solution(result, result.converged)
+        return solve_tables(*sides, divergence, **options)
+
+
+def solve_segments(segments: Segments, divergence: bool, options: dict[str, Any]) -> list[Segment]:
+    with showing_estimates():
+        return segments.solve(divergence, **options)
 
 
 def solve_minibatches(sides: Sides, settings: SinkhornSettings, options: dict[str, Any]) -> MinibatchResult:
     assert settings.minibatch is not None
+    a, b = sides
     batches = settings.batches or _BATCHES
     with showing_estimates():
         return otdist.sinkhorn_minibatch(
-            *arguments(*sides), batch_size=settings.minibatch, batches=batches, seed=settings.seed, **options
+            a.points,
+            b.points,
+            a.weights,
+            b.weights,
+            batch_size=settings.minibatch,
+            batches=batches,
+            seed=settings.seed,
+            **options,
         )

@@ -1,6 +1,9 @@
 """The sinkhorn job's stages, and their order."""
 
+from functools import partial
 from typing import Any
+
+from otdist.applications import count_segments, follow_rows
 
 from ...output import REPORT, OutputFolder
 from ...report.sinkhorn import batches_chart, convergence_chart, movement_chart, sinkhorn_report
@@ -8,12 +11,10 @@ from ...running import Run
 from ...summary import Summary
 from ...tables import is_text, options_for_each, read_current_table, read_reference_table
 from . import files
-from .movement import describe_movement, follow_rows
-from .result import cautions, describe, of_minibatches, of_solution, summary_of
-from .segments import count_segments, solve_segments
+from .result import cautions, describe, of_minibatches, of_movement, of_solution, summary_of
 from .settings import SinkhornSettings
 from .sides import Sides, needed_columns, survey_side
-from .solving import check_sizes, solve, solve_minibatches
+from .solving import check_sizes, solve, solve_minibatches, solve_segments
 
 
 def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
@@ -56,16 +57,17 @@ def _solve_in_full(
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """Writes the stores, and returns the figures and the charts."""
     solution, executor = run.stage(solve, sides, settings.divergence, options), run.executor
-    result, encoding = solution.result, sides[0].encoding
+    result = solution.result
     run.stage(files.write_potentials, result, sides, output, executor)
     if settings.matches:
         run.stage(files.write_matches, result, sides, settings.matches, output, executor)
-    movement = run.stage(follow_rows, result, sides, settings.cost, output, executor)
+    read_f = partial(files.read_f, output=output)
+    movement = run.stage(follow_rows, result, *sides, settings.cost, read_f, executor)
     charts = {
         "convergence": convergence_chart(result, settings.tolerance),
-        "movement": movement_chart(movement.starts, movement.ends, movement.shares, encoding.names),
+        "movement": movement_chart(movement),
     }
-    return of_solution(solution) | {"movement": describe_movement(movement, encoding)}, charts
+    return of_solution(solution) | {"movement": of_movement(movement)}, charts
 
 
 def write_report(result: dict[str, Any], charts: dict[str, str], output: OutputFolder) -> None:

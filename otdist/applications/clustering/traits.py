@@ -2,15 +2,20 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from otdist.execution import Executor, Fold, Rows, run
-from otdist.rows import Source, ZarrSource, block_rows
-from otdist.tables import ROW, Encoding, Profile, Scaled, Selection, column_of, numbers
+from ...execution.executor import Executor
+from ...execution.fold import Fold, Rows, run
+from ...rows.source import Source, block_rows
+from ...tables.encoding import Encoding
+from ...tables.features import Scaled
+from ...tables.profile import Profile
+from ...tables.selection import ROW, Selection
+from ...tables.values import column_of, numbers
 
 _TRAITS = 5
 _LEAST_DEVIATIONS = 0.2
@@ -34,7 +39,7 @@ def _numbers(encoding: Encoding) -> list[tuple[int, Scaled]]:
 
 
 @dataclass(frozen=True, eq=False)
-class Means:
+class ClusterMeans:
     """For each dimension of the encoding: a number's mean where it is present, or a level's share."""
 
     encoding: Encoding
@@ -60,9 +65,10 @@ def _times(microseconds: Any) -> Any:
 
 
 def average_clusters(
-    labels: str, k: int, selection: Selection, encoding: Encoding, executor: Executor
-) -> Means:
-    step = partial(_add_rows, encoding, k, ZarrSource(labels))
+    labels: Source, k: int, selection: Selection, encoding: Encoding, executor: Executor
+) -> ClusterMeans:
+    """`labels` has an entry for each row of the table, selected or not."""
+    step = partial(_add_rows, encoding, k, labels)
     fold = Fold("average clusters", step, block=block_rows(encoding.points(selection)))
     ((sizes, sums, gaps),) = run(Rows(executor, selection.columns([*encoding.columns, ROW])), fold)
     centres = np.zeros(len(encoding.names))
@@ -70,7 +76,7 @@ def average_clusters(
         centres[place] = feature.centre
     counts = sizes[:, None] - gaps
     with np.errstate(invalid="ignore"):
-        return Means(
+        return ClusterMeans(
             encoding, sizes, centres + sums / counts, centres + sums.sum(axis=0) / counts.sum(axis=0)
         )
 
@@ -84,7 +90,17 @@ def _add_rows(encoding: Encoding, k: int, labels: Source, start: int, batch: pa.
     return np.bincount(own, minlength=k), members @ np.where(missing, 0, values), members @ missing
 
 
-def describe_clusters(means: Means, profile: Profile) -> list[dict[str, Any]]:
+class Trait(NamedTuple):
+    name: str
+    kind: str
+    """A column's kind, or "share" for a level."""
+    mean: float | str
+    """A time is spelt out."""
+    overall: float | str
+    deviations: float
+
+
+def cluster_traits(means: ClusterMeans, profile: Profile) -> list[list[Trait]]:
     """A cluster's traits are the dimensions whose means lie furthest from the table's, in standard deviations."""
     encoding, kinds = means.encoding, ["share"] * len(means.overall)
     spreads = np.sqrt(np.abs(means.overall.clip(0, 1) * (1 - means.overall.clip(0, 1))))
@@ -92,23 +108,15 @@ def describe_clusters(means: Means, profile: Profile) -> list[dict[str, Any]]:
         kinds[place], spreads[place] = feature.kind, profile[feature.name].std
     deviations = np.nan_to_num((means.clusters - means.overall) / np.where(spreads > 0, spreads, np.inf))
 
-    def trait(cluster: int, at: int) -> dict[str, Any]:
-        shown = (lambda value: str(_times(value))) if kinds[at] == "time" else float
-        return {
-            "name": encoding.names[at],
-            "kind": kinds[at],
-            "mean": shown(means.clusters[cluster, at]),
-            "overall": shown(means.overall[at]),
-            "deviations": float(deviations[cluster, at]),
-        }
+    def trait(cluster: int, at: int) -> Trait:
+        mean, overall = (
+            str(_times(value)) if kinds[at] == "time" else float(value)
+            for value in (means.clusters[cluster, at], means.overall[at])
+        )
+        return Trait(encoding.names[at], kinds[at], mean, overall, float(deviations[cluster, at]))
 
     return [
-        {
-            "cluster": cluster,
-            "rows": int(size),
-            "traits": [trait(cluster, at) for at in _leading(line, encoding)],
-        }
-        for cluster, (size, line) in enumerate(zip(means.sizes, deviations, strict=True))
+        [trait(cluster, at) for at in _leading(line, encoding)] for cluster, line in enumerate(deviations)
     ]
 
 
