@@ -153,7 +153,9 @@ def _first_pass(executor: Executor, cloud: Cloud, size: int, inspect: Callable) 
     small = len(cloud) * cloud.points.width <= values_in_memory()
     if small:
         # A copy, so that the result stays true if the caller goes on to change the array.
-        cloud = Cloud.of(as_floats(cloud.points.read()).copy(order="K"), cloud.load_weights())
+        points = MemorySource(as_floats(cloud.points.read()).copy(order="K"), cloud.points.names)
+        weights = cloud.load_weights()
+        cloud = replace(cloud, points=points, weights=None if weights is None else MemorySource(weights))
     # A subsample that is not much smaller than the whole would save nothing.
     rate = 0.0 if small and len(cloud) < 4 * size else size / len(cloud)
     totals, sums, some = run(
