@@ -1,10 +1,5 @@
-from .coupling import Coupling as Coupling
-from .coupling import End as End
+from .batches.result import MinibatchResult as MinibatchResult
 from .geometry import Geometry as Geometry
-from .geometry import prepared as prepared
-from .problem import MAX_COLUMNS as MAX_COLUMNS
-from .reductions import barycentres as barycentres
-from .result import MinibatchResult as MinibatchResult
-from .result import TransportResult as TransportResult
-from .sides import Side as Side
-from .simplex import network_simplex as network_simplex
+from .matrix.simplex import network_simplex as network_simplex
+from .plan.result import TransportResult as TransportResult
+from .sinkhorn.problem import MAX_COLUMNS as MAX_COLUMNS

@@ -1,0 +1,128 @@
+"""Each cluster's means in the table's own units, and the columns that set it apart."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
+
+from ...execution.executor import Executor
+from ...execution.fold import Fold, Rows, run
+from ...rows.source import Source, block_rows
+from ...tables.encoding import Encoding
+from ...tables.features import Scaled
+from ...tables.profile import Profile
+from ...tables.selection import ROW, Selection
+from ...tables.values import column_of, numbers
+
+_TRAITS = 5
+_LEAST_DEVIATIONS = 0.2
+
+
+def _values(encoding: Encoding, batch: pa.RecordBatch) -> np.ndarray:
+    """The encoding's dimensions, but with each number as its unscaled offset from the centre, or NaN."""
+    values = encoding.encode(batch).astype(np.float64)
+    for place, feature in _numbers(encoding):
+        values[:, place] = numbers(column_of(batch, feature.name, feature.kind))
+        values[:, place] -= feature.centre
+    return values
+
+
+def _numbers(encoding: Encoding) -> list[tuple[int, Scaled]]:
+    """Each number or time, after the place of its value among the dimensions."""
+    places = np.cumsum([0, *(len(feature.dimensions) for feature in encoding.features)]).tolist()
+    return [
+        (at, each) for at, each in zip(places, encoding.features, strict=False) if isinstance(each, Scaled)
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterMeans:
+    """For each dimension of the encoding: a number's mean where it is present, or a level's share."""
+
+    encoding: Encoding
+    sizes: np.ndarray
+    clusters: np.ndarray
+    overall: np.ndarray
+
+    def table(self) -> pa.Table:
+        """A row for each cluster. The first two columns give way to a feature that has their name."""
+        times = [at for at, feature in _numbers(self.encoding) if feature.kind == "time"]
+        names, columns = list(self.encoding.names), [np.arange(len(self.sizes)), self.sizes]
+        for own in ("rows", "cluster"):
+            while own in names:
+                own += "_"
+            names.insert(0, own)
+        for at, line in enumerate(self.clusters.T):
+            columns.append(pa.array(_times(line) if at in times else line, from_pandas=True))
+        return pa.table(columns, names)
+
+
+def _times(microseconds: Any) -> Any:
+    return np.round(microseconds).astype("datetime64[us]")
+
+
+def average_clusters(
+    labels: Source, k: int, selection: Selection, encoding: Encoding, executor: Executor
+) -> ClusterMeans:
+    """`labels` has an entry for each row of the table, selected or not."""
+    step = partial(_add_rows, encoding, k, labels)
+    fold = Fold("average clusters", step, block=block_rows(encoding.points(selection)))
+    ((sizes, sums, gaps),) = run(Rows(executor, selection.columns([*encoding.columns, ROW])), fold)
+    centres = np.zeros(len(encoding.names))
+    for place, feature in _numbers(encoding):
+        centres[place] = feature.centre
+    counts = sizes[:, None] - gaps
+    with np.errstate(invalid="ignore"):
+        return ClusterMeans(
+            encoding, sizes, centres + sums / counts, centres + sums.sum(axis=0) / counts.sum(axis=0)
+        )
+
+
+def _add_rows(encoding: Encoding, k: int, labels: Source, start: int, batch: pa.RecordBatch) -> tuple:
+    rows = batch[ROW].to_numpy()
+    own = labels.read(rows[0], rows[-1] + 1)[rows - rows[0]]
+    members = csr_array((np.ones(len(own)), own, np.arange(len(own) + 1)), (len(own), k)).T
+    values = _values(encoding, batch)
+    missing = np.isnan(values)
+    return np.bincount(own, minlength=k), members @ np.where(missing, 0, values), members @ missing
+
+
+class Trait(NamedTuple):
+    name: str
+    kind: str
+    """A column's kind, or "share" for a level."""
+    mean: float | str
+    """A time is spelt out."""
+    overall: float | str
+    deviations: float
+
+
+def cluster_traits(means: ClusterMeans, profile: Profile) -> list[list[Trait]]:
+    """A cluster's traits are the dimensions whose means lie furthest from the table's, in standard deviations."""
+    encoding, kinds = means.encoding, ["share"] * len(means.overall)
+    spreads = np.sqrt(np.abs(means.overall.clip(0, 1) * (1 - means.overall.clip(0, 1))))
+    for place, feature in _numbers(encoding):
+        kinds[place], spreads[place] = feature.kind, profile[feature.name].std
+    deviations = np.nan_to_num((means.clusters - means.overall) / np.where(spreads > 0, spreads, np.inf))
+
+    def trait(cluster: int, at: int) -> Trait:
+        mean, overall = (
+            str(_times(value)) if kinds[at] == "time" else float(value)
+            for value in (means.clusters[cluster, at], means.overall[at])
+        )
+        return Trait(encoding.names[at], kinds[at], mean, overall, float(deviations[cluster, at]))
+
+    return [
+        [trait(cluster, at) for at in _leading(line, encoding)] for cluster, line in enumerate(deviations)
+    ]
+
+
+def _leading(deviations: np.ndarray, encoding: Encoding) -> list[int]:
+    """One dimension a column. Of a category it is the level that is most in excess, which says more than a lack."""
+    values, best = {place for place, _ in _numbers(encoding)}, dict[str, tuple[float, int]]()
+    for at, (column, deviation) in enumerate(zip(encoding.origins, deviations.tolist(), strict=True)):
+        best[column] = max(best.get(column, (0.0, at)), (abs(deviation) if at in values else deviation, at))
+    return [at for size, at in sorted(best.values(), reverse=True)[:_TRAITS] if size >= _LEAST_DEVIATIONS]

@@ -1,0 +1,82 @@
+"""Sinkhorn on random batches, for two sides that are both too large to sweep."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...arguments import one_of, whole
+from ...errors import InputError
+from ...execution.executor import Executor
+from ...execution.subsample import at_positions
+from ...points.cloud import Cloud, as_clouds, positions_by_weight, subsample_of
+from ...points.conversion import as_floats
+from ...randomness import stream
+from ..geometry import KINDS, default_epsilon
+from ..sinkhorn.api import MAX_ITERATIONS, Settings
+from ..sinkhorn.problem import between_points
+from .api import sinkhorn_batch
+from .result import MinibatchResult
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_MOST_VALUES = 2**26
+
+
+def sinkhorn_minibatch(
+    x: Any,
+    y: Any,
+    a: Any = None,
+    b: Any = None,
+    *,
+    batch_size: int = 1024,
+    batches: int = 64,
+    epsilon: float | None = None,
+    cost: str = "sqeuclidean",
+    tolerance: float = 1e-4,
+    max_iterations: int = MAX_ITERATIONS,
+    seed: int = 0,
+    client: "Client | None" = None,
+    device: str = "cpu",
+) -> MinibatchResult:
+    """The mean of `sinkhorn` over `batches` pairs of `batch_size` rows, drawn by weight and with replacement.
+
+    This is a biased estimate: batches cost more to transport than the whole tables do. Compare it only with
+    figures at the same batch size and epsilon. Other arguments are as for `sinkhorn`.
+    """
+    one_of("cost", cost, KINDS)
+    settings, executor = Settings(epsilon, tolerance, max_iterations), Executor(client, device)
+    clouds, shape = as_clouds(x, y, a, b), (whole("batches", batches, 2), whole("batch_size", batch_size))
+    if (values := batches * batch_size * clouds[0].points.width) > _MOST_VALUES:
+        raise InputError(f"these batches hold {values:,} values a side, and the limit is {_MOST_VALUES:,}")
+    drawn = [
+        _draw(executor, cloud, batches * batch_size, stream(seed, f"batches of {cloud.roles[0]}"))
+        for cloud in clouds
+    ]
+    some = between_points(drawn[0][: 2**16], drawn[1][: 2**16], None, None, cost, executor.local())
+    epsilon = settings.epsilon or default_epsilon(some.scale.typical)
+    options: dict[str, Any] = {
+        "tolerance": tolerance,
+        "max_iterations": max_iterations,
+        "client": client,
+        "device": device,
+    }
+    solved = sinkhorn_batch(
+        *(each.reshape(*shape, -1) for each in drawn), epsilon=epsilon, cost=cost, **options
+    )
+    spread, converged = float(solved.cost.std(ddof=1) / np.sqrt(batches)), bool(solved.converged.all())
+    return MinibatchResult(
+        float(solved.cost.mean()),
+        float(solved.objective.mean()),
+        spread,
+        epsilon,
+        converged,
+        batch_size,
+        solved,
+    )
+
+
+def _draw(executor: Executor, cloud: Cloud, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Rows drawn independently, by weight."""
+    positions = positions_by_weight(cloud, np.sort(rng.random(count)), executor)
+    return rng.permutation(as_floats(subsample_of(cloud, at_positions(positions), executor).values[0]))

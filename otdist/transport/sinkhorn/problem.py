@@ -1,0 +1,191 @@
+"""A checked transport problem, turned so that its larger side is the one that is streamed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...arguments import one_of
+from ...errors import InputError
+from ...execution.budget import values_in_memory
+from ...execution.executor import Executor
+from ...execution.fold import Fold, Rows, run
+from ...execution.subsample import by_weight, subsampling
+from ...kernels.cpu.softmin import moments
+from ...points.cloud import Cloud, Validator, as_clouds, block_shares, precision, thinned, weighing, weighted
+from ...points.conversion import as_floats, as_points
+from ...randomness import row_key
+from ...rows.source import MemorySource
+from ..geometry import FORBIDDING, KINDS, MATRIX, Geometry, check_costs, prepared, typical_cost
+
+MAX_COLUMNS = 2**22
+"""The most points on the smaller side, whose potential the driver holds."""
+COLUMN_BLOCK = 2**14
+_MOST_SAMPLE_ROWS = 1_000_000
+PROBE = 256
+
+
+class Scale(NamedTuple):
+    """How large the costs are."""
+
+    typical: float
+    """Their mean, which sets the default epsilon."""
+    carried: float
+    """About the mean size of those that the plan may use, outliers included. Rounding errors grow with it."""
+    mean_at_most: float
+
+
+@dataclass(frozen=True)
+class Problem:
+    executor: Executor
+    geometry: Geometry
+    rows: Cloud
+    sample: Cloud
+    columns: Cloud
+    turned: bool
+    """Whether the rows are the caller's y."""
+    scale: Scale
+    single: bool
+    """Whether all the points are float32."""
+
+
+def between_points(x: Any, y: Any, a: Any, b: Any, cost: str, executor: Executor) -> Problem:
+    one_of("cost", cost, KINDS)
+    clouds = as_clouds(x, y, a, b)
+    turned = len(clouds[1]) > len(clouds[0])
+    large, small = clouds[::-1] if turned else clouds
+    if len(small) > MAX_COLUMNS:
+        raise InputError(
+            f"both sides have over {MAX_COLUMNS:,} points, so one sweep would visit {len(large) * len(small):.1e} "
+            "pairs; use sinkhorn_minibatch, or reduce one side"
+        )
+    # Any point among the data will do as the origin of the sums.
+    origin = np.zeros(small.points.width) if cost == "cosine" else np.median(small.glimpse(PROBE), axis=0)
+    columns, rows = (
+        _first_pass(
+            executor, cloud, size, partial(_inspect_points, cloud.validator, cost, origin.astype(np.float64))
+        )
+        for cloud, size in ((small, PROBE), (large, _sample_size(large, len(small))))
+    )
+    geometry = Geometry(cost, origin + columns.means[1:])
+    with np.errstate(over="ignore", invalid="ignore"):
+        squared = float(rows.means[0] + columns.means[0] - 2 * np.sum(rows.means[1:] * columns.means[1:]))
+    if not np.isfinite(squared):
+        raise InputError("the costs overflow; rescale the points")
+    typical = most = max(squared, 0.0)
+    if cost in ("euclidean", "l1"):
+        most = float(np.sqrt(most * (len(origin) if cost == "l1" else 1)))
+        (x, a), (y, b) = _probe(rows.sample), _probe(columns.sample)
+        typical = float(np.average(-geometry.logits(x, geometry.target(y)), weights=np.outer(a, b)))
+    scale, single = Scale(typical, most, most), precision(*clouds) == np.float32
+    return Problem(executor, geometry, rows.whole, rows.sample, columns.whole, turned, scale, single)
+
+
+def _inspect_points(
+    validator: Validator, cost: str, origin: np.ndarray, x: np.ndarray, weights: np.ndarray, start: int
+) -> np.ndarray:
+    validator.check_points(start, x)
+    return moments(prepared(x, cost), weights, origin)
+
+
+def from_matrix(cost: Any, a: Any, b: Any, executor: Executor) -> Problem:
+    matrix = as_points(cost, "cost", limit=None)
+    clouds = [
+        weighted(points, weights, ("cost", role))
+        for points, weights, role in ((matrix, a, "a"), (MemorySource(np.empty((matrix.width, 0))), b, "b"))
+    ]
+    if turned := isinstance(matrix, MemorySource) and matrix.width > len(matrix):
+        check_costs(matrix.read(), 0)
+        flipped = (np.ascontiguousarray(matrix.read().T), np.empty((len(matrix), 0)))
+        clouds = [
+            replace(cloud, points=MemorySource(side))
+            for cloud, side in zip(clouds[::-1], flipped, strict=True)
+        ]
+    large, small = clouds
+    columns = Cloud.of(small.points.read(), small.load_weights())
+    shares = columns.shares()
+    rows = _first_pass(
+        executor, large, _sample_size(large, len(small)), partial(_inspect_costs, shares, turned)
+    )
+    if (unreached := np.flatnonzero((shares > 0) & (rows.means[2:] == 0))).size:
+        raise all_forbidden("row" if turned else "column", unreached[0])
+    costs, weights = _probe(rows.sample)
+    typical = typical_cost(costs.astype(np.float64), np.outer(weights, shares))
+    scale, geometry = (
+        Scale(typical, typical + rows.means[0], rows.means[1]),
+        Geometry(MATRIX, np.zeros(len(small))),
+    )
+    return Problem(executor, geometry, rows.whole, rows.sample, columns, turned, scale, False)
+
+
+def _inspect_costs(
+    shares: np.ndarray, turned: bool, costs: np.ndarray, weights: np.ndarray, start: int
+) -> np.ndarray:
+    """Weighted sums of each row's least cost and mean cost in size, and of the pairs open to each column."""
+    check_costs(costs, start)
+    rows, costs = np.flatnonzero(weights), costs[weights > 0].astype(np.float64, copy=False)
+    allowed = (costs < FORBIDDING) & (shares > 0)
+    if (stuck := rows[~allowed.any(axis=1)]).size:
+        raise all_forbidden("column" if turned else "row", start + stuck[0])
+    least = np.abs(costs.min(axis=1, where=allowed, initial=np.inf))
+    return np.r_[
+        weights[rows] @ least,
+        weights[rows] @ np.abs(np.where(allowed, costs, 0)) @ shares,
+        weights[rows] @ allowed,
+    ]
+
+
+class _FirstPass(NamedTuple):
+    whole: Cloud
+    sample: Cloud
+    """In memory. It is `whole` itself, if that is small."""
+    means: np.ndarray
+    """Of what the inspection summed."""
+
+
+def _first_pass(executor: Executor, cloud: Cloud, size: int, inspect: Callable) -> _FirstPass:
+    """Inspect every row, add up the weights and keep about `size` rows.
+
+    `inspect(block, weights, start)` checks a block, and returns some weighted sums.
+    """
+    small = len(cloud) * cloud.points.width <= values_in_memory()
+    if small:
+        # A copy, so that the result stays true if the caller goes on to change the array.
+        points = MemorySource(as_floats(cloud.points.read()).copy(order="K"), cloud.points.names)
+        weights = cloud.load_weights()
+        cloud = replace(cloud, points=points, weights=None if weights is None else MemorySource(weights))
+    # A subsample that is not much smaller than the whole would save nothing.
+    rate = 0.0 if small and len(cloud) < 4 * size else size / len(cloud)
+    totals, sums, some = run(
+        Rows(executor.local() if small else executor, *cloud.sources),
+        # It goes first, so that the others meet only weights that it has checked.
+        weighing(cloud, "check rows"),
+        Fold("inspect rows", partial(_inspect, inspect)),
+        subsampling(by_weight(row_key(0, "warm start"), rate)),
+    )
+    whole = sample = replace(cloud, total=totals[-1])
+    if rate:
+        x, *kept = some.values
+        sample = Cloud.of(as_floats(x), (kept[0] if kept else 1) / some.chances)
+    return _FirstPass(whole, sample, sums / whole.total)
+
+
+def _inspect(inspect: Callable, start: int, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
+    return inspect(x, block_shares(1, x, *weights), start)
+
+
+def _sample_size(cloud: Cloud, columns: int) -> int:
+    wanted = int(np.clip(len(cloud) // 64, 256 * columns, 1024 * columns))
+    return max(PROBE, min(max(wanted, 2**15), _MOST_SAMPLE_ROWS, values_in_memory() // cloud.points.width))
+
+
+def _probe(cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
+    shares = cloud.shares()
+    rows = thinned(np.flatnonzero(shares), PROBE)
+    return cloud.points.read()[rows], shares[rows]
+
+
+def all_forbidden(line: str, number: int) -> InputError:
+    return InputError(f"{line} {number} of cost has weight, but every pair that could carry it is forbidden")
