@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..kernels.cpu.tallying import sum_by_bin
 from ..slicing.fine import FineCells
 from .summary import Segment
 
 PERMUTATIONS = 999
 _EDGES = 24
-_SLICES_AT_ONCE = 16
 _FEWEST_BEYOND_AN_EDGE = 20
 _MOST_FOR_HYPERGEOMETRIC = 10**9
 _ROUNDING = 1e-9
@@ -59,20 +59,19 @@ def sliced_trial(
     places = cells.cells(pooled)[:slices, : len(pooled)]
     edges = np.sort(places, axis=1)[:, ((np.arange(_EDGES) + 0.5) / _EDGES * len(pooled)).astype(int)]
     gaps = _shares_up_to(first, edges) - _shares_up_to(second, edges)
-    dealt = rng.permuted(np.tile(np.arange(len(pooled)) < kept[0], (PERMUTATIONS, 1)), axis=1).astype(
-        np.float32
-    )
+    dealt = rng.permuted(np.tile(np.arange(len(pooled)) < kept[0], (PERMUTATIONS, 1)), axis=1)
+    by_row = np.ascontiguousarray(dealt.T).view(np.uint8)
     # A subsample cannot tell how a handful of rows beyond an edge would vary.
     fewest = 1 if np.array_equal(sizes, kept) else _FEWEST_BEYOND_AN_EDGE
-    observed, permuted = 0.0, np.zeros(PERMUTATIONS)
-    for start in range(0, slices, _SLICES_AT_ONCE):
-        some = slice(start, start + _SLICES_AT_ONCE)
-        below = (places[some, None, :] <= edges[some, :, None]).reshape(-1, len(pooled))
-        totals = below.sum(axis=1)
+    observed = 0.0
+    permuted = np.zeros(PERMUTATIONS)
+    for line, own_edges, own_gaps in zip(places, edges, gaps, strict=True):
+        bins = np.searchsorted(own_edges, line)
+        totals = np.bincount(bins, minlength=_EDGES + 1).cumsum()[:-1]
         used = np.minimum(totals, len(pooled) - totals) >= fewest
-        to_first = (dealt @ below[used].astype(np.float32).T).astype(np.float64)
-        permuted += np.sum((to_first / kept[0] - (totals[used] - to_first) / kept[1]) ** 2, axis=1)
-        observed += np.sum(gaps[some].ravel()[used] ** 2)
+        to_first = sum_by_bin(bins, by_row, _EDGES + 1).cumsum(axis=0)[:-1][used]
+        permuted += np.sum((to_first / kept[0] - (totals[used, None] - to_first) / kept[1]) ** 2, axis=0)
+        observed += np.sum(own_gaps[used] ** 2)
     return Trial(observed, permuted * np.sum(1 / sizes) / np.sum(1 / kept))
 
 

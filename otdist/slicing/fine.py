@@ -82,7 +82,7 @@ class FineCells:
         return Fold(name, step, finish=finish, zeros=zeros, pack=SparseHistogram.of, gpu=True, **options)
 
     @cached_property
-    def _arguments(self) -> tuple:
+    def _arguments(self) -> tuple[np.ndarray, float, np.ndarray, np.ndarray, np.ndarray, int]:
         axes = self.directions.astype(np.float32)
         return self.frame.centre, 1 / self.frame.unit, axes, self.middles, 1 / self.reaches, self.resolution
 

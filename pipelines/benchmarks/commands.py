@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from shutil import rmtree
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -78,7 +78,7 @@ def commands(bench: Bench) -> Iterator[Figure]:
 def _orders(rows: int, seed: int) -> pa.Table:
     """Measurements, prices, counts, categories, a biased decision and a time. Tables of two seeds differ slightly."""
     rng = np.random.default_rng(seed)
-    columns = {f"measure{k}": rng.normal(0.01 * seed, 1, rows) for k in range(4)}
+    columns: dict[str, Any] = {f"measure{k}": rng.normal(0.01 * seed, 1, rows) for k in range(4)}
     for k in range(4):
         columns[f"price{k}"] = pa.array(
             rng.lognormal(3, 1, rows).round(2), mask=rng.random(rows) < 0.05 * (k == 3)

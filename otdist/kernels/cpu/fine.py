@@ -138,11 +138,12 @@ def _place_row(
         for word in range(len(used)):
             bits = used[word, i]
             while bits:
-                k = np.uint64(64 * word) + np.uint64(trailing_zeros(bits))
+                k = np.uint64(64 * word) + np.uint64(trailing_zeros(bits))  # type: ignore[call-arg]
                 bits &= bits - np.uint64(1)
-                first = _add_three(lines, k, s, tile[k, i], first)
-                second = _add_three(lines, k, s + three, tile[k, i], second)
-                third = _add_three(lines, k, s + 2 * three, tile[k, i], third)
+                value = tile[k, np.uint64(i)]
+                first = _add_three(lines, k, s, value, first)
+                second = _add_three(lines, k, s + three, value, second)
+                third = _add_three(lines, k, s + 2 * three, value, third)
         _write_three(first, lines, s, resolution, cells, row)
         _write_three(second, lines, s + three, resolution, cells, row)
         _write_three(third, lines, s + 2 * three, resolution, cells, row)

@@ -16,6 +16,18 @@ def count_rows(cells: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
 
 
 @kernel
+def sum_by_bin(bins: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
+    """For each of `size` bins, the sum of the rows of small whole numbers that lie in it."""
+    sums = np.zeros((size, rows.shape[1]), np.int32)
+    for i in range(len(bins)):
+        total = sums[bins[i]]
+        row = rows[i]
+        for k in range(len(row)):
+            total[k] += row[k]
+    return sums
+
+
+@kernel
 def hash_words(offsets: np.ndarray, text: np.ndarray) -> np.ndarray:
     """FNV-1a of each stretch of `text` between successive offsets."""
     hashes = np.empty(len(offsets) - 1, np.uint64)
