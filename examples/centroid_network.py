@@ -11,7 +11,8 @@ import otdist
 from otdist.torch import sinkhorn_operator
 
 SLACK = 3
-WAYS, SHOTS = 10, 6
+WAYS = 10
+SHOTS = 6
 
 
 def by_class(digits):
@@ -74,7 +75,8 @@ def accuracy(embed, episodes):
 def run(steps=1000, episodes=50, seed=0):
     torch.manual_seed(seed)
     # It stays in training mode, so that each episode is normalised by its own statistics.
-    network, unseen = make_network(), by_class(range(5, 10))
+    network = make_network()
+    unseen = by_class(range(5, 10))
     tests = [episode(unseen, 5, 20) for _ in range(episodes)]
     figures = {"pixels": accuracy(nn.Flatten(), tests), "untrained": accuracy(network, tests)}
     train(network, with_turns_and_mirrors(by_class(range(5))), steps)

@@ -17,7 +17,8 @@ def sorted_numbers(length):
 
 
 def digit_tiles(grid):
-    images, side = torch.tensor(load_digits().images / 16, dtype=torch.float32), 8 // grid
+    images = torch.tensor(load_digits().images / 16, dtype=torch.float32)
+    side = 8 // grid
     tiles = images.unfold(1, side, side).unfold(2, side, side)
     return tiles.reshape(len(images), grid**2, side**2).split(1400)
 

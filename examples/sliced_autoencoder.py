@@ -35,7 +35,8 @@ def train(encoder, decoder, images, directions, steps):
 @torch.no_grad()
 def judge(encoder, decoder, images, directions):
     """The error of reconstruction, the codes' distance from the prior, and the noise in one step's estimate of it."""
-    codes, prior = encoder(images), np.random.default_rng(0).normal(size=(2000, LATENT))
+    codes = encoder(images)
+    prior = np.random.default_rng(0).normal(size=(2000, LATENT))
     sample = torch.from_numpy(prior[: len(codes)])
     estimates = [sliced_wasserstein(codes, sample, slices=SLICES, directions=directions) for _ in range(100)]
     return (
@@ -49,14 +50,16 @@ def run(directions, steps=1000, seed=0):
     """The figures on unseen digits. One seed gives every kind the same first weights, batches and priors."""
     torch.manual_seed(seed)
     training, test = torch.tensor(load_digits().data / 16, dtype=torch.float32).split(1400)
-    encoder, decoder = perceptron(64, LATENT), perceptron(LATENT, 64)
+    encoder = perceptron(64, LATENT)
+    decoder = perceptron(LATENT, 64)
     train(encoder, decoder, training, directions, steps)
     return judge(encoder, decoder, test, directions)
 
 
 def report(name, directions, **settings):
     figures = np.array([run(directions, seed=seed, **settings) for seed in range(5)])
-    means, errors = figures.mean(axis=0), figures.std(axis=0, ddof=1) / len(figures) ** 0.5
+    means = figures.mean(axis=0)
+    errors = figures.std(axis=0, ddof=1) / len(figures) ** 0.5
     print(
         f"{name:12}"
         + "".join(f"{mean:12.4f} +- {error:.4f}" for mean, error in zip(means, errors, strict=True))

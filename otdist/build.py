@@ -10,7 +10,8 @@ VERSION = "0.1.0"
 @cache
 def build_digest() -> str:
     """Of the library's source, whatever its line ends."""
-    root, digest = Path(__file__).parent, hashlib.sha256()
+    root = Path(__file__).parent
+    digest = hashlib.sha256()
     for path in sorted(
         (*root.rglob("*.py"), *root.rglob("*.pyi"), *root.rglob("*.cu"), *root.rglob("*.cuh")),
         key=Path.as_posix,

@@ -17,7 +17,8 @@ DASK_REPORT = "dask-report.html"
 
 
 def check_path(url: str, settings: JobSettings) -> None:
-    file, folder = Location.of(url), Location.of(settings.out)
+    file = Location.of(url)
+    folder = Location.of(settings.out)
     if folder.at(f"{folder.path}/{REPORT}").holds(file):
         raise InputError(f"--performance-report: {REPORT} is the job's own report, so choose another name")
     if file.fs.exists(file.path) and not settings.overwrite:
@@ -35,7 +36,8 @@ class Recording:
 
     def save(self, settings: JobSettings, output: OutputFolder) -> str:
         """Write the report, and say where it will be."""
-        client, url = self._client, settings.performance_report
+        client = self._client
+        url = settings.performance_report
         code = settings.model_dump_json(indent=2)
         page = client.sync(
             client.scheduler.performance_report, **self._since, code=code, mode="inline"

@@ -151,7 +151,8 @@ def __getattr__(name: str) -> Flow:
 
 
 def _due(timezone: str, at: datetime | None) -> datetime:
-    zone, moment = ZoneInfo(timezone), at or flow_run.scheduled_start_time
+    zone = ZoneInfo(timezone)
+    moment = at or flow_run.scheduled_start_time
     return datetime.fromtimestamp(moment.timestamp(), zone) if moment.tzinfo else moment.replace(tzinfo=zone)
 
 

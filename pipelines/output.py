@@ -25,7 +25,8 @@ class OutputFolder:
     def __init__(self, location: str, inputs: Sequence[str], overwrite: bool) -> None:
         self._shown = str(Location(location)).rstrip("/")
         self._location = Location.of(location)
-        self._files, self._root = self._location.fs, self._location.path
+        self._files = self._location.fs
+        self._root = self._location.path
         self._inputs = [match for each in inputs for match in _matches(Location.of(each))]
         self._overwrite = overwrite
         self._written: list[str] = []

@@ -49,7 +49,8 @@ def _pixels(image: Image.Image, location: Location) -> np.ndarray:
 
 
 def png(pixels: np.ndarray, longest_side: int | None = None) -> bytes:
-    image, file = Image.fromarray(pixels), io.BytesIO()
+    image = Image.fromarray(pixels)
+    file = io.BytesIO()
     if longest_side:
         image.thumbnail((longest_side, longest_side))
     image.save(file, "PNG")

@@ -59,7 +59,10 @@ class Run:
         closing: ExitStack,
         plan: Plan | None = None,
     ) -> None:
-        self._job, self.settings, self._run_stage, self._closing = job, settings, run_stage, closing
+        self._job = job
+        self.settings = settings
+        self._run_stage = run_stage
+        self._closing = closing
         self._plan = plan
         self._output: OutputFolder | None = None
         self._recording: Recording | None = None

@@ -79,7 +79,8 @@ def settings_at(job: str, given: dict[str, Any], moment: datetime) -> JobSetting
     if job not in JOBS:
         raise Mistakes([(("job",), unknown("job", job, JOBS))])
     model = load(job).settings
-    values, found = {}, list[tuple[Place, str]]()
+    values = {}
+    found = list[tuple[Place, str]]()
     for name, value in given.items():
         try:
             if name not in model.model_fields:

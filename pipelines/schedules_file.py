@@ -102,7 +102,8 @@ def _plain(node: yaml.Node, place: Place, lines: dict[Place, int]) -> Any:
     mapping: dict[str, Any] = {}
     for key, value in node.value:
         here = (*place, key.value if isinstance(key, yaml.ScalarNode) else "?")
-        earlier, lines[here] = lines.get(here), key.start_mark.line + 1
+        earlier = lines.get(here)
+        lines[here] = key.start_mark.line + 1
         if earlier:
             raise Mistakes([(here, f"already given on line {earlier}")])
         is_nothing = isinstance(value, yaml.ScalarNode) and not value.style and value.value in _NOTHING

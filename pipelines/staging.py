@@ -44,7 +44,8 @@ def staging(folder: Location, identity: str | None, shown: str, check_lock: Lock
 
 def take_back(folder: Location, result: str) -> list[str]:
     """After a run was stopped while it moved its files out: drop the rest, and name those that it was moving."""
-    files, staged = folder.fs, f"{folder.path}/{result}"
+    files = folder.fs
+    staged = f"{folder.path}/{result}"
     try:
         names = json.loads(files.cat_file(staged))["files"]
     except (FileNotFoundError, ValueError):

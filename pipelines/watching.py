@@ -22,7 +22,8 @@ class Watch:
     """Has `check` look at each worker once, and closes the client when the run cannot go on."""
 
     def __init__(self, client: Client, check: Callable[[list[str]], None]) -> None:
-        self._client, self._check = client, check
+        self._client = client
+        self._check = check
         self._address = client.scheduler.address
         self._known: set[str] = set()
         self._last_able = time.monotonic()

@@ -1,6 +1,7 @@
 """No import circles. Imports inside functions or under TYPE_CHECKING count too."""
 
 import ast
+import re
 from collections import defaultdict
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
@@ -74,3 +75,12 @@ def test_no_circle_between_packages(imports):
 def test_no_circle_between_the_modules_of_files(imports):
     assert "otdist.files.s3" in imports["otdist.files.location"]
     assert_no_circle(imports, "otdist.files", own_module)
+
+
+def test_the_pipelines_import_only_what_the_packages_export():
+    sources = (
+        path.read_text(encoding="utf-8") for path in (Path(__file__).parents[1] / "pipelines").rglob("*.py")
+    )
+    assert not [
+        found for source in sources for found in re.findall(r"(?:from|import) otdist\.\w+\.\w+", source)
+    ]

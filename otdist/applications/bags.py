@@ -59,7 +59,9 @@ class Vocabulary:
         self.points /= self.unit
 
     def bags(self, documents: Sequence[Counter[str]], name: str) -> Bags:
-        starts, words, counts = [0], list[int](), list[int]()
+        starts = [0]
+        words = list[int]()
+        counts = list[int]()
         for row, document in enumerate(documents):
             known = sorted(word for word in document if word in self.numbers)
             if len(known) > MAX_DISTINCT_WORDS:

@@ -49,14 +49,17 @@ def recolour(source: Any, palette: Any, *, colours: int = MAX_COLOURS, **solver:
             to 1. The method is "exact" unless one is given.
     """
     colours = whole("colours", colours, most=MAX_COLOURS)
-    source, palette = _as_picture(source, "source"), _as_picture(palette, "palette")
-    own, wanted = _quantised(source, colours, "source"), _quantised(palette, colours, "palette")
+    source = _as_picture(source, "source")
+    palette = _as_picture(palette, "palette")
+    own = _quantised(source, colours, "source")
+    wanted = _quantised(palette, colours, "palette")
     costs = cdist(own.colours, wanted.colours, "sqeuclidean")
     solver.setdefault("method", "exact")
     transport = solve(costs, own.shares, wanted.shares, **solver)
     plan = transport.plan()
     # A solver that relaxes a marginal may give a colour no mass. It then goes to the nearest.
-    mass, nearest = plan.sum(axis=1, keepdims=True), wanted.colours[costs.argmin(axis=1)]
+    mass = plan.sum(axis=1, keepdims=True)
+    nearest = wanted.colours[costs.argmin(axis=1)]
     targets = np.divide(plan @ wanted.colours, mass, out=nearest, where=mass > 0)
     image = source.copy()
     image[..., :3] = _moved(source[..., :3], own.colours, targets - own.colours)
@@ -96,9 +99,11 @@ def _quantised(picture: np.ndarray, count: int, role: str) -> Palette:
 def _moved(pixels: np.ndarray, anchors: np.ndarray, moves: np.ndarray) -> np.ndarray:
     """Each pixel blends the moves of the anchors near it, since the nearest's alone would leave bands."""
     codes = pixels[..., 0].astype(np.int32) << 16 | pixels[..., 1].astype(np.int32) << 8 | pixels[..., 2]
-    present, table = np.zeros(2**24, bool), np.zeros((2**24, 3), np.uint8)
+    present = np.zeros(2**24, bool)
+    table = np.zeros((2**24, 3), np.uint8)
     present[codes] = True
-    distinct, tree = np.flatnonzero(present), KDTree(anchors)
+    distinct = np.flatnonzero(present)
+    tree = KDTree(anchors)
     for some in np.split(distinct, range(_COLOURS_AT_ONCE, len(distinct), _COLOURS_AT_ONCE)):
         colours = (some[:, None] >> np.array([16, 8, 0]) & 255) / 255
         distances, near = tree.query(colours, range(1, min(_NEIGHBOURS, len(anchors)) + 1))

@@ -45,7 +45,8 @@ class Neighbours:
 
         `labels` has one for each document. None and NaN do not vote, and a query without a vote gets None.
         """
-        k, listed = self.rows.shape[1] if k is None else whole("k", k, 1, self.rows.shape[1]), list(labels)
+        k = self.rows.shape[1] if k is None else whole("k", k, 1, self.rows.shape[1])
+        listed = list(labels)
         if len(listed) != self._documents:
             raise InputError(f"there are {self._documents:,} documents, but {len(listed):,} labels")
         votes = ((listed[row] for row in rows if row >= 0) for rows in self.rows[:, :k].tolist())
@@ -65,7 +66,8 @@ def word_movers_distance(words: Iterable[str], other_words: Iterable[str], vecto
     """
     documents = {"words": words, "other_words": other_words}
     counted = {name: count_words(document, name) for name, document in documents.items()}
-    vocabulary, bags = Vocabulary(counted.values(), vectors), []
+    vocabulary = Vocabulary(counted.values(), vectors)
+    bags = []
     for name, document in counted.items():
         bags.append(vocabulary.bags([document], name).bag(0))
         if not len(bags[-1].words):
@@ -87,14 +89,16 @@ def nearest_documents(
 
     Documents and queries are lists of words. Without queries, each document is one, and is not its own neighbour.
     """
-    k, executor = whole("k", k), Executor(client, without_gpu(device, "nearest_documents"))
+    k = whole("k", k)
+    executor = Executor(client, without_gpu(device, "nearest_documents"))
     counted = _count_each(documents, "documents")
     asked = [] if queries is None else _count_each(queries, "queries")
     vocabulary = Vocabulary([*counted, *asked], vectors)
     bags = vocabulary.bags(counted, "document {}")
     query_bags = bags if queries is None else vocabulary.bags(asked, "query {}")
     lengths = np.diff(bags.starts)
-    usable, live = np.flatnonzero(lengths), np.flatnonzero(np.diff(query_bags.starts))
+    usable = np.flatnonzero(lengths)
+    live = np.flatnonzero(np.diff(query_bags.starts))
     if k > (candidates := len(usable) - (queries is None)):
         raise InputError(
             f"k is {k}, but a query has only {candidates} documents with a known word to choose from"
@@ -107,7 +111,8 @@ def nearest_documents(
     with threadpool_limits(1, "blas"):
         found = run_each(executor, "search", partial(_search, state), numbers, _QUERIES_A_TASK, merge=add)
     shape = len(query_bags.starts) - 1, k
-    rows, distances = np.full(shape, -1), np.full(shape, np.nan)
+    rows = np.full(shape, -1)
+    distances = np.full(shape, np.nan)
     rows[live] = usable[np.concatenate(found.documents)]
     distances[live] = np.concatenate(found.distances) * vocabulary.unit
     empty = np.flatnonzero(lengths == 0)

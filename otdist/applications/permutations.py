@@ -137,7 +137,8 @@ def _logits(scores: np.ndarray, temperature: float) -> np.ndarray:
 def _soft(scores: np.ndarray, temperature: float, tolerance: float, max_iterations: int) -> np.ndarray:
     limits = number("tolerance", tolerance, strictly=True), whole("max_iterations", max_iterations)
     logits = _logits(scores, number("temperature", temperature, strictly=True))
-    plans, errors = np.empty_like(logits), np.empty(len(logits))
+    plans = np.empty_like(logits)
+    errors = np.empty(len(logits))
     if len(logits):
         split_over_threads(
             lambda part: balance(logits[part], *limits, plans[part], errors[part]),

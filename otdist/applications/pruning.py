@@ -40,7 +40,9 @@ class Search:
     """The search for one query."""
 
     def __init__(self, corpus: Corpus, query: Bag, k: int) -> None:
-        self._corpus, self._query, self._k = corpus, query, k
+        self._corpus = corpus
+        self._query = query
+        self._k = k
         self._floors = corpus.centred @ corpus.centred[query.words].T
         self._nearest = to_floors(self._floors, corpus.norms, corpus.norms[query.words])
         self.found: list[tuple[float, int]] = []
@@ -60,7 +62,8 @@ class Search:
 
     def quick_bounds(self) -> np.ndarray:
         """For every document, the larger of the relaxations and the distance between centroids."""
-        corpus, (words, counts) = self._corpus, self._query
+        corpus = self._corpus
+        words, counts = self._query
         gaps = corpus.centroids - (counts @ corpus.centred[words] / counts.sum()).astype(np.float32)
         width = gaps.shape[1]
         rounding = (width + 16) * 2.0**-22 * np.sqrt(width)

@@ -36,8 +36,11 @@ def sliced_wasserstein(
     that are given get no gradient.
     """
     x, y, a, b = _checked(x, y, a, b)
-    p, slices, width = number("p", p, 1), whole("slices", slices, most=MAX_SLICES), x.shape[1]
-    rng, dtype = stream(seed_or_fresh(seed), "sliced distance"), x.dtype
+    p = number("p", p, 1)
+    slices = whole("slices", slices, most=MAX_SLICES)
+    width = x.shape[1]
+    rng = stream(seed_or_fresh(seed), "sliced distance")
+    dtype = x.dtype
     x, y = (each.to(torch.promote_types(dtype, torch.float32)) for each in (x, y))
     axes = x.new_tensor(choose_directions(as_numpy(directions), 1 if width == 1 else slices, width, rng))
     # Projecting from a point among the data keeps distant data's digits.
@@ -78,7 +81,8 @@ def _checked(x: Tensor, y: Tensor, a: Any, b: Any) -> tuple[Tensor, Tensor, Tens
     for cloud in as_clouds(*map(as_numpy, (x, y, a, b))):
         cloud.load()
     dtype = torch.promote_types(x.dtype, y.dtype)
-    x, y = x.to(dtype), y.to(dtype)
+    x = x.to(dtype)
+    y = y.to(dtype)
     a, b = (
         None if each is None else as_tensor(name, each).to(x.device, torch.float64).flatten()
         for name, each in (("a", a), ("b", b))

@@ -60,7 +60,8 @@ class _Operator(torch.autograd.Function):
         tolerance: float,
         max_iterations: int,
     ) -> Tensor:
-        shifted, ctx.temperature = as_numpy(scores).astype(np.float64) + shift, temperature
+        shifted = as_numpy(scores).astype(np.float64) + shift
+        ctx.temperature = temperature
         ctx.plan = permutations.sinkhorn_operator(
             shifted, temperature=temperature, tolerance=tolerance, max_iterations=max_iterations
         )
@@ -75,7 +76,8 @@ class _Operator(torch.autograd.Function):
 
 def _through_balancing(plan: np.ndarray, upstream: np.ndarray) -> np.ndarray:
     """The gradient in the logits: plan * (upstream - u - v), with the u and v that make every line sum to 0."""
-    links, diagonal = plan.mT @ plan, np.eye(plan.shape[-1])
+    links = plan.mT @ plan
+    diagonal = np.eye(plan.shape[-1])
     links *= 1 - diagonal
     laplacian = diagonal * (links.sum(axis=-1, keepdims=True) + _RIDGE) - links
     v = np.linalg.solve(laplacian, _through_softmax(plan, upstream).sum(axis=-2)[..., None])

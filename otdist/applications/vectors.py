@@ -96,7 +96,8 @@ def _fields(line: str) -> list[str]:
 def _entry(number: int, line: str, width: int) -> tuple[str, np.ndarray]:
     fields = _fields(line)
     # A few of GloVe's words hold spaces.
-    word, values = fields[:-width], fields[-width:]
+    word = fields[:-width]
+    values = fields[-width:]
     if not word or (len(word) > 1 and re.fullmatch(r"[-+]?\.?\d[\d.eE+-]*", word[-1])):
         raise ValueError(f"line {number:,} has {len(fields) - 1} values after its word, and not {width}")
     try:
@@ -109,12 +110,15 @@ def _binary(file: IO[bytes], wanted: Container[str] | None) -> Entries:
     if not (header := _HEADER.fullmatch(file.readline(100).decode("latin-1"))):
         raise ValueError("word2vec's binary format starts with the numbers of words and of dimensions")
     count, width = map(int, header.groups())
-    block, start, size = b"", 0, 4 * width
+    block = b""
+    start = 0
+    size = 4 * width
     for done in range(count):
         while (space := block.find(b" ", start)) < 0 or space + size >= len(block):
             if len(block) - start > _BLOCK + size or not (more := file.read(_BLOCK)):
                 raise ValueError(f"it ends or is damaged after {done:,} of its {count:,} words")
-            block, start = block[start:] + more, 0
+            block = block[start:] + more
+            start = 0
         # The original tool cuts long words short, even in mid-character.
         word = block[start:space].lstrip(b"\n").decode(errors="replace")
         if not done and re.fullmatch(rb"[-+.\deE\s]{8,}", block[space : space + size]):

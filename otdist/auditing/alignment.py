@@ -41,7 +41,8 @@ def aligned(sample: Table, baseline: Table, ignored: Sequence[str], role: str) -
         )
     if not sample.rows:
         raise InputError("The sample has no rows")
-    rows, own = load_rows(sample), {each.name: each for each in sample.columns}
+    rows = load_rows(sample)
+    own = {each.name: each for each in sample.columns}
     arrays = {name: rows.column(name).combine_chunks() for name in own}
     for column in baseline.columns:
         if column.name in ignored or (name := counterpart(column.name, list(own))) is None:
@@ -63,7 +64,8 @@ def _respelt(array: pa.Array, column: Column, dtype: pa.DataType) -> pa.Array:
         return array
     levels = plain_words(pa.array(column.levels, pa.string())).to_pylist()
     known = {plain.casefold(): level for plain, level in zip(levels, column.levels, strict=True) if plain}
-    coded, exact = array.cast(pa.string()).dictionary_encode(), set(column.levels)
+    coded = array.cast(pa.string()).dictionary_encode()
+    exact = set(column.levels)
     words = zip(coded.dictionary.to_pylist(), plain_words(coded.dictionary).to_pylist(), strict=True)
     spelt = [
         word if word in exact else known.get(plain.casefold(), word if plain else None)
@@ -74,12 +76,15 @@ def _respelt(array: pa.Array, column: Column, dtype: pa.DataType) -> pa.Array:
 
 def with_lost_levels(sample: Table, baseline: Selection, profile: Profile) -> tuple[Table, list[str]]:
     """Put back a level such as None or NA that saving left blank. Also the columns in which blanks are ambiguous."""
-    rows, ambiguous = load_rows(sample), []
+    rows = load_rows(sample)
+    ambiguous = []
     for name, column in profile.items():
         if column.kind != "category" or not rows[name].null_count:
             continue
-        words, levels = rows[name].cast(pa.string()), list(column.counts or ())
-        plain, present = plain_words(pa.array(levels, pa.string())).to_pylist(), words.unique().to_pylist()
+        words = rows[name].cast(pa.string())
+        levels = list(column.counts or ())
+        plain = plain_words(pa.array(levels, pa.string())).to_pylist()
+        present = words.unique().to_pylist()
         lost = [level for level, word in zip(levels, plain, strict=True) if not word and level not in present]
         if len(lost) == 1 and not column.missing and name not in baseline.missing:
             rows = rows.set_column(rows.column_names.index(name), name, words.fill_null(lost[0]))

@@ -60,7 +60,8 @@ def audit(
     roles = [role for role, table in given.items() if table is not None]
     if len(roles) != 1:
         raise InputError("give exactly one of population, reference and counts")
-    level, seed = checked_level(level), fresh_seed() if seed is None else whole("seed", seed, 0)
+    level = checked_level(level)
+    seed = fresh_seed() if seed is None else whole("seed", seed, 0)
     sizes = [] if isinstance(stress, bool) else [whole("a size in stress", size) for size in stress]
     if len(sizes) > MOST_SIZES:
         raise InputError(f"stress takes at most {MOST_SIZES} sizes")
@@ -74,7 +75,8 @@ def audit(
         _words(exclude),
         _words(where),
     )
-    executor, stressed = Executor(client), stress is True or bool(sizes)
+    executor = Executor(client)
+    stressed = stress is True or bool(sizes)
     evidence = gather_evidence(
         _as_table(sample, executor.local()),
         _as_table(given[roles[0]], executor),

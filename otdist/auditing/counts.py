@@ -12,7 +12,8 @@ class CountTests:
     """For samples of `size` rows from an urn with these counts, by [group], [group, outcome] or with a label."""
 
     def __init__(self, urn: np.ndarray, size: int, draws: int, rng: np.random.Generator) -> None:
-        self.urn, self.size = urn, size
+        self.urn = urn
+        self.size = size
         if urn.sum() < _MOST_FOR_HYPERGEOMETRIC:
             honest = rng.multivariate_hypergeometric(urn.ravel(), size, draws)
         else:
@@ -61,7 +62,8 @@ def _share_of_gap(urn: np.ndarray, samples: np.ndarray) -> np.ndarray:
     This is the slope of the sample's rates on the urn's, weighted by rows. Unlike the highest rate less the
     lowest, it is not swayed by a group of three people.
     """
-    excess, rows = _excess_rates(urn), samples.sum(axis=2)
+    excess = _excess_rates(urn)
+    rows = samples.sum(axis=2)
     centred = excess - (rows @ excess / np.maximum(rows.sum(axis=1), 1))[:, None]
     spread = np.sum(rows * centred**2, axis=1)
     # A sample with a single group shows no gap at all.

@@ -53,7 +53,8 @@ def checked_level(level: float) -> float:
 
 
 def examine(evidence: Evidence, level: float, seed: int, executor: Executor) -> AuditResult:
-    membership, tests = None, []
+    membership = None
+    tests = []
     if evidence.role == "population":
         names = [name for name, column in evidence.profile.items() if column.kind != "empty"]
         membership = _look_up(evidence, names, executor)
@@ -101,13 +102,16 @@ def _strength(test: AuditTest) -> tuple[float, float]:
 
 
 def _random_tests(evidence: Evidence, draws: int, seed: int, executor: Executor) -> list[AuditTest]:
-    size, counts = evidence.sample.rows, evidence.urn_counts
+    size = evidence.sample.rows
+    counts = evidence.urn_counts
     by_count = CountTests(counts, size, 5 * draws + 4, stream(seed, "audit counts")).test(
         evidence.sample_counts
     )
     if evidence.encoding is None:
         return by_count
-    rng, encoding, groups = stream(seed, "audit features"), evidence.encoding, evidence.groups
+    rng = stream(seed, "audit features")
+    encoding = evidence.encoding
+    groups = evidence.groups
     parts = [(encoding.points(rows), groups.source(rows)) for rows in (evidence.sample, *evidence.urn)]
     stand_in = sample_urn(parts[1:], URN_SAMPLE_ROWS, rng, executor)
     layout = Layout(stand_in.x, encoding, counts.reshape(len(counts), -1).sum(axis=1), rng)

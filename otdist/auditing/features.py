@@ -37,7 +37,9 @@ class FeatureTests:
         draws: int,
         rng: np.random.Generator,
     ) -> None:
-        self.layout, self.size, self._shares = layout, size, urn / stand_in.urn_rows
+        self.layout = layout
+        self.size = size
+        self._shares = urn / stand_in.urn_rows
         self._drawn = size if stand_in.is_whole else min(size, len(stand_in.x) // 4)
         rarest = 0 if stand_in.is_whole else _LEAST_IN_THE_STAND_IN / len(stand_in.x)
         *sliced, columns = layout.split(self._shares)
@@ -67,7 +69,8 @@ class FeatureTests:
     def test(self, histogram: np.ndarray) -> list[AuditTest]:
         own = self._statistics(histogram / self.size, self._shares)
         values = np.column_stack([own, self._honest])
-        distances, columns = values[: len(DISTANCES)], values[len(DISTANCES) :] * self.size
+        distances = values[: len(DISTANCES)]
+        columns = values[len(DISTANCES) :] * self.size
         by_column = [
             large(name, each, group) for (name, group), each in zip(self._names, columns, strict=True)
         ]

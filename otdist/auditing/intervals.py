@@ -41,8 +41,10 @@ def _wilson(counts: np.ndarray, misses: float) -> tuple[np.ndarray, np.ndarray, 
     counts = counts[counts.sum(axis=1) > 0]
     rows = counts.sum(axis=1)
     z = NormalDist().inv_cdf(1 - misses / max(2, len(rows) * (len(rows) - 1)))
-    rates, pull = counts[:, 1] / rows, z * z / rows
-    middle, reach = rates + pull / 2, np.sqrt(pull * (rates * (1 - rates) + pull / 4))
+    rates = counts[:, 1] / rows
+    pull = z * z / rows
+    middle = rates + pull / 2
+    reach = np.sqrt(pull * (rates * (1 - rates) + pull / 4))
     return (
         rates,
         ((middle - reach) / (1 + pull)).clip(0, rates),
@@ -54,7 +56,8 @@ def _gap(counts: np.ndarray, misses: float) -> tuple[float, float]:
     rates, low, high = _wilson(counts, misses)
     if len(rates) < 2:
         return 0.0, 1.0
-    pairs, differences = ~np.eye(len(rates), dtype=bool), rates[:, None] - rates
+    pairs = ~np.eye(len(rates), dtype=bool)
+    differences = rates[:, None] - rates
     least = differences - np.hypot((rates - low)[:, None], high - rates)
     most = differences + np.hypot((high - rates)[:, None], rates - low)
     return max(0.0, float(least[pairs].max())), min(1.0, float(most[pairs].max()))
@@ -64,8 +67,10 @@ def _ratio(counts: np.ndarray) -> tuple[float, float]:
     rates, low, high = _wilson(counts, _MISSES)
     if len(rates) < 2:
         return 0.0, 1.0
-    pairs, products = ~np.eye(len(rates), dtype=bool), np.outer(rates, rates)
-    above, below = (low * (2 * rates - low))[:, None], high * (2 * rates - high)
+    pairs = ~np.eye(len(rates), dtype=bool)
+    products = np.outer(rates, rates)
+    above = (low * (2 * rates - low))[:, None]
+    below = high * (2 * rates - high)
     root = products + np.sqrt(np.maximum(products**2 - above * below, 0))
     least = (above / np.maximum(root, 1e-300))[pairs]
     # The upper limit of one rate over another is one over the lower limit of the reverse.

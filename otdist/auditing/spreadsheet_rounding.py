@@ -9,7 +9,8 @@ import pyarrow as pa
 from ..tables.selection import Selection
 from ..tables.values import numbers
 
-_FEWEST_DIGITS, _MOST_DIGITS = 6, 10
+_FEWEST_DIGITS = 6
+_MOST_DIGITS = 10
 
 
 @dataclass(frozen=True, eq=False)

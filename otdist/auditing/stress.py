@@ -81,7 +81,10 @@ class Drill:
         level: float,
         rng: np.random.Generator,
     ) -> None:
-        self.x, self.level, self._rng, self._names = stand_in.x, level, rng, evidence.cells.group_names
+        self.x = stand_in.x
+        self.level = level
+        self._rng = rng
+        self._names = evidence.cells.group_names
         shape = evidence.cells.shape
         groups = stand_in.labels // np.prod(shape[1:], dtype=int)
         self.cells = 2 * groups + stand_in.labels % 2
@@ -93,7 +96,8 @@ class Drill:
         self._layout.count(stand_in.x, groups, self._urn)
 
     def calibrate(self, size: int) -> None:
-        draws, rng = draws_for(self.level), self._rng
+        draws = draws_for(self.level)
+        rng = self._rng
         self._features = FeatureTests(self._layout, self._stand_in, self._urn, size, self._names, draws, rng)
         self._counts = [CountTests(urn, size, draws, rng) for urn in (self.counts, self.counts.sum(axis=1))]
 
@@ -119,7 +123,8 @@ def check_can_stress(evidence: Evidence) -> Encoding:
 
 
 def open_drill(evidence: Evidence, level: float, seed: int, executor: Executor) -> Drill:
-    encoding, rng = check_can_stress(evidence), stream(seed, "stress")
+    encoding = check_can_stress(evidence)
+    rng = stream(seed, "stress")
     part = encoding.points(evidence.baseline), evidence.cells.source(evidence.baseline)
     return Drill(evidence, sample_urn([part], _STAND_IN_ROWS, rng, executor), encoding, level, rng)
 
@@ -129,7 +134,8 @@ def stress_test(
 ) -> Stress:
     """`sizes` may be empty, for a few around the sample's."""
     drill = open_drill(evidence, level, seed, executor)
-    rows, gap = len(drill.x), fairness(drill.counts).parity.gap
+    rows = len(drill.x)
+    gap = fairness(drill.counts).parity.gap
     # In a stand-in, a large sample would be easier to catch than it is in the population.
     largest = rows // 2 if evidence.role == "population" and rows == evidence.baseline.rows else rows // 4
     if beyond := [size for size in sizes if not _FEWEST_ROWS <= size <= largest]:

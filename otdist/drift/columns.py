@@ -47,7 +47,9 @@ class ColumnShift:
 def rank_columns(
     scheme: Scheme, tables: tuple[TableSummary, TableSummary], p: float, rng: np.random.Generator
 ) -> list[ColumnShift]:
-    axes, shifts, trials = scheme.axes, [], []
+    axes = scheme.axes
+    shifts = []
+    trials = []
     missing_cells = scheme.cells.cells(np.zeros((1, len(scheme.encoding.names)), np.float32))[:, 0]
     for column in scheme.columns:
         missing = np.array([table.tallies[column.name].missing for table in tables])
@@ -103,7 +105,8 @@ def _borders(scheme: Scheme, place: int) -> np.ndarray:
 def _by_wasserstein(
     shift: ColumnShift, feature: Scaled, counts: np.ndarray, borders: np.ndarray, p: float
 ) -> ColumnShift:
-    centres, occupied = (borders[1:] + borders[:-1]) / 2, counts.any(axis=0)
+    centres = (borders[1:] + borders[:-1]) / 2
+    occupied = counts.any(axis=0)
     moved = 0.0
     if counts[1].any():
         first, second = (Line.binned(centres, mass.astype(np.float64)) for mass in counts)

@@ -48,7 +48,9 @@ class Drift:
 
 
 def compare(scheme: Scheme, reference: TableSummary, current: TableSummary, p: float) -> Drift:
-    first, second, choices = reference.segment(), current.segment(), scheme.choices
+    first = reference.segment()
+    second = current.segment()
+    choices = scheme.choices
     distance, by_direction = _measure(scheme, first.histogram, second.histogram, p)
     trial = sliced_trial(first, second, scheme.cells, choices.slices, stream(choices.seed, "drift test"))
     search = stream(choices.seed, "drift search")
@@ -69,7 +71,8 @@ def _measure(
 ) -> tuple[SlicedDistance, np.ndarray]:
     """The distance over the random directions, and W_p on every direction."""
     values, bounds = scheme.cells.distances(first, second, p)
-    slices, block = scheme.choices.slices, block_size(DIRECTIONS, len(scheme.encoding.names))
+    slices = scheme.choices.slices
+    block = block_size(DIRECTIONS, len(scheme.encoding.names))
     return SlicedDistance.over(values[:slices], p, block, bounds[:slices]), values
 
 

@@ -62,7 +62,8 @@ def _signed(v: np.ndarray) -> np.ndarray:
 
 def _widest_change(x: np.ndarray, y: np.ndarray, v: np.ndarray) -> np.ndarray:
     """Power iteration on the difference of second moments, which random slices barely see in many dimensions."""
-    x, y = x.astype(np.float64), y.astype(np.float64)
+    x = x.astype(np.float64)
+    y = y.astype(np.float64)
     for _ in range(_STEPS):
         v = _unit(x @ v @ x / len(x) - y @ v @ y / len(y))
     return v
@@ -84,7 +85,8 @@ def _climb(x: np.ndarray, y: np.ndarray, v: np.ndarray) -> np.ndarray:
 
 def _simplified(x: np.ndarray, y: np.ndarray, v: np.ndarray) -> np.ndarray:
     """The fewest of the largest weights that keep nearly all of the distance."""
-    wanted, ranks = _NEARLY * _distance(x @ v, y @ v, 2), np.argsort(np.argsort(-np.abs(v)))
+    wanted = _NEARLY * _distance(x @ v, y @ v, 2)
+    ranks = np.argsort(np.argsort(-np.abs(v)))
     for count in np.unique(np.geomspace(1, len(v), _STEPS).round()):
         short = _unit(np.where(ranks < count, v, 0))
         if _distance(x @ short, y @ short, 2) >= wanted:

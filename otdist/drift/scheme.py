@@ -88,7 +88,8 @@ def choose_scheme(profile: Profile, encoding: Encoding, choices: Choices) -> Sch
 
 
 def _watched(column: ColumnProfile, encoding: Encoding) -> Watched:
-    counts, is_feature = column.counts, column.name in encoding.columns
+    counts = column.counts
+    is_feature = column.name in encoding.columns
     by_value = column.kind == "category" if is_feature else counts is not None and len(counts) == 1
     return Watched(column.name, column.kind, tuple(counts or ()) if by_value or not column.count else None)
 
@@ -122,7 +123,8 @@ def _resolution(directions: int, segments: int) -> int:
 
 def _stand_in_rows(encoding: Encoding, profile: Profile) -> np.ndarray:
     """Rows with each column's own distribution over the whole table, which is enough to lay out cells."""
-    rng, parts = stream(0, "drift cells"), []
+    rng = stream(0, "drift cells")
+    parts = []
     for feature in encoding.features:
         parts.append(np.empty((len(feature.dimensions), _STAND_IN_ROWS), np.float32))
         feature.write(feature.prepare(_stand_in_values(feature, profile[feature.name], rng)), parts[-1])

@@ -54,7 +54,8 @@ def sliced_trial(
     The observed value uses all rows. The gaps' covariance under the null is that of one row times 1/n + 1/m, so
     permutations of the subsamples stand for those of the tables once rescaled, and are those if nothing was left out.
     """
-    sizes, kept = np.array([first.rows, second.rows]), np.array([len(first.subsample), len(second.subsample)])
+    sizes = np.array([first.rows, second.rows])
+    kept = np.array([len(first.subsample), len(second.subsample)])
     pooled = np.concatenate([first.subsample, second.subsample])
     places = cells.cells(pooled)[:slices, : len(pooled)]
     edges = np.sort(places, axis=1)[:, ((np.arange(_EDGES) + 0.5) / _EDGES * len(pooled)).astype(int)]
@@ -84,7 +85,8 @@ def counts_trial(first: np.ndarray, second: np.ndarray, ordered: bool, rng: np.r
 
     Permuting rows makes the counts hypergeometric, so the test is exact and needs no rows.
     """
-    pooled, size = first + second, int(first.sum())
+    pooled = first + second
+    size = int(first.sum())
     total = int(pooled.sum())
     if total < _MOST_FOR_HYPERGEOMETRIC:
         dealt = rng.multivariate_hypergeometric(pooled, size, PERMUTATIONS) - pooled * (size / total)
@@ -92,9 +94,11 @@ def counts_trial(first: np.ndarray, second: np.ndarray, ordered: bool, rng: np.r
         # Beyond NumPy's limit, drawing both tables with replacement has the same limiting distribution.
         one, other = (rng.multinomial(n, pooled / total, PERMUTATIONS) for n in (size, total - size))
         dealt = one - (one + other) * (size / total)
-    excess, weights = np.vstack([first - pooled * (size / total), dealt]), np.ones(len(pooled))
+    excess = np.vstack([first - pooled * (size / total), dealt])
+    weights = np.ones(len(pooled))
     if ordered:
-        excess[:, :-1], pooled[:-1] = excess[:, :-1].cumsum(axis=1), pooled[:-1].cumsum()
+        excess[:, :-1] = excess[:, :-1].cumsum(axis=1)
+        pooled[:-1] = pooled[:-1].cumsum()
         weights[:-1] /= max(1, len(pooled) - 1)
     variances = pooled / total * (1 - pooled / total if ordered else 1)
     values = excess**2 @ np.divide(weights, variances, out=np.zeros(len(pooled)), where=variances > 0)

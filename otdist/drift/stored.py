@@ -32,7 +32,9 @@ class Reference:
 
 
 def write_reference(reference: Reference, file: IO[bytes]) -> None:
-    scheme, summary, cells = reference.scheme, reference.summary, reference.scheme.cells
+    scheme = reference.scheme
+    summary = reference.summary
+    cells = reference.scheme.cells
     header = {
         "format_version": FORMAT_VERSION,
         "origin": reference.origin,
@@ -96,7 +98,9 @@ def _reference(header: dict[str, Any], arrays: Any) -> Reference:
 
 def _check_agreement(scheme: Scheme, summary: TableSummary) -> None:
     """A member that was replaced has a sound checksum of its own."""
-    cells, width, kept = scheme.cells, len(scheme.encoding.names), len(summary.kept)
+    cells = scheme.cells
+    width = len(scheme.encoding.names)
+    kept = len(summary.kept)
     directions = scheme.choices.slices + len(scheme.axes)
     if not (
         cells.directions.shape == (directions, width)

@@ -92,7 +92,8 @@ class Executor:
     """Where tasks run: on `client`'s cluster, or on threads if there is none."""
 
     def __init__(self, client: "Client | None" = None, device: str = "cpu") -> None:
-        self.client, self.device = client, one_of("device", device, DEVICES)
+        self.client = client
+        self.device = one_of("device", device, DEVICES)
         if client is None:
             self.device = "cuda" if takes_gpu(device) else "cpu"
         else:

@@ -16,7 +16,8 @@ from ..kernels.gpu.runtime import cupy, current_gpu, properties
 from ..rows.arrays import CupySource
 from ..rows.source import DerivedSource, Source
 
-_BLOCK_ROWS, _BLOCK_VALUES = 2**22, 2**26
+_BLOCK_ROWS = 2**22
+_BLOCK_VALUES = 2**26
 _BYTES_A_BLOCK_ROW = 2**13
 """What a row's cells and copies may take while it is worked on."""
 
@@ -74,7 +75,8 @@ def device_blocks(
     arriving = next(arrivals, None)
     while arriving:
         # The next block sets out before this one is handed over, so it travels while this one is worked on.
-        block, arriving = arriving(), next(arrivals, None)
+        block = arriving()
+        arriving = next(arrivals, None)
         yield block
 
 
@@ -85,7 +87,8 @@ def _fetch(source: Source, key: Key) -> Callable[[], DeviceBlock]:
             _resident[key] = kept
             return lambda: kept
     staged, by_column = _pinned(source, key[1], key[2])
-    cuda, array = cupy().cuda, cupy().empty(staged.shape, staged.dtype)
+    cuda = cupy().cuda
+    array = cupy().empty(staged.shape, staged.dtype)
     stream = cuda.Stream(non_blocking=True)
     # The pool may have handed out memory that kernels which are still queued will read.
     stream.wait_event(cuda.get_current_stream().record())
@@ -95,7 +98,8 @@ def _fetch(source: Source, key: Key) -> Callable[[], DeviceBlock]:
 
 class _Arrival:
     def __init__(self, block: DeviceBlock, key: Key, stream: Any, staged: np.ndarray) -> None:
-        self.block, self.key = block, key
+        self.block = block
+        self.key = key
         # Both ends of the copy must outlive it, even if the task is abandoned.
         self._wait = weakref.finalize(self, lambda *buffers: stream.synchronize(), block, staged)
 
@@ -108,10 +112,13 @@ class _Arrival:
 
 def _pinned(source: Source, start: int, stop: int) -> tuple[np.ndarray, bool]:
     """The rows in page-locked memory, and whether they are transposed there, as a store's columns are."""
-    staged, at, by_column = None, 0, False
+    staged = None
+    at = 0
+    by_column = False
     for piece in source.pieces(start, stop):
         if staged is None:
-            by_column, shape = piece.strides[0] < piece.strides[1], (stop - start, source.width)
+            by_column = piece.strides[0] < piece.strides[1]
+            shape = (stop - start, source.width)
             dtype = np.float32 if source.dtype == np.float32 else np.float64
             staged = import_module("cupyx").empty_pinned(shape[::-1] if by_column else shape, dtype)
         (staged.T if by_column else staged)[at : at + len(piece)] = piece
@@ -150,7 +157,9 @@ def accelerated(source: Source) -> Source:
 
 class _OnGpu(Source):
     def __init__(self, derived: DerivedSource) -> None:
-        self.derived, self.shape, self.dtype = derived, derived.shape, derived.dtype
+        self.derived = derived
+        self.shape = derived.shape
+        self.dtype = derived.dtype
 
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         points, *others = self.derived.inputs

@@ -125,7 +125,9 @@ def _attempt(url: str, values: Source) -> tuple[str, bool]:
     """A name for this array's life, and whether that starts now. Checkpoints of another life do not apply to it."""
     if not (checkpoints := active_checkpoints()):
         return "", True
-    key, content, place = digest(url), digest(values), Location(url)
+    key = digest(url)
+    content = digest(values)
+    place = Location(url)
     noted = checkpoints.recall(key)
     if noted and noted[0] == content and place.fs.exists(f"{place.path}/zarr.json"):
         return noted[1], False

@@ -23,7 +23,8 @@ class Packed:
         self.size = sum(array.nbytes for array in self._arrays)
 
     def __bytes__(self) -> bytes:
-        file, structure = io.BytesIO(), np.frombuffer(json.dumps(self._structure).encode(), np.uint8)
+        file = io.BytesIO()
+        structure = np.frombuffer(json.dumps(self._structure).encode(), np.uint8)
         np.savez(file, *self._arrays, structure=structure)
         return file.getvalue()
 

@@ -73,8 +73,11 @@ class _Lease:
     """A file that its holder keeps rewriting. Others watch whether it changes, so no clocks need agree."""
 
     def __init__(self, folder: Location) -> None:
-        self.folder, self.files, self.path = folder, folder.fs, f"{folder.path}/{LOCK}"
-        self.holder, self.released = uuid.uuid4().hex.encode(), threading.Event()
+        self.folder = folder
+        self.files = folder.fs
+        self.path = f"{folder.path}/{LOCK}"
+        self.holder = uuid.uuid4().hex.encode()
+        self.released = threading.Event()
 
     @contextmanager
     def holding(self) -> Iterator[LockCheck]:

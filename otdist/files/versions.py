@@ -40,7 +40,8 @@ def write_stamp(location: Location) -> str:
 
 
 def _version(location: Location, stamp: Callable[[dict[str, Any]], str]) -> Any:
-    files, path = location.fs, location.path
+    files = location.fs
+    path = location.path
     files.invalidate_cache()
     with reading(location):
         if files.isfile(path):

@@ -86,7 +86,8 @@ class Cloud:
         elif isinstance(self.points, MemorySource):
             x = thinned(self.points.array, rows)
         else:
-            step, count = -(-len(self) // _GLIMPSES), max(1, rows // _GLIMPSES)
+            step = -(-len(self) // _GLIMPSES)
+            count = max(1, rows // _GLIMPSES)
             x = np.concatenate(
                 [self.points.read(at, at + min(step, count)) for at in range(0, len(self), step)]
             )
@@ -138,8 +139,10 @@ def as_cloud(x: Any, a: Any, roles: tuple[str, str] = ("x", "a")) -> Cloud:
 
 def as_clouds(x: Any, y: Any, a: Any, b: Any) -> tuple[Cloud, Cloud]:
     """Two clouds in one space. Columns are matched by name where both have names, and else by place."""
-    first, second = as_cloud(x, a), as_cloud(y, b, ("y", "b"))
-    names, others = first.points.names, second.points.names
+    first = as_cloud(x, a)
+    second = as_cloud(y, b, ("y", "b"))
+    names = first.points.names
+    others = second.points.names
     if names and others and names != others:
         if set(names) != set(others):
             only = [

@@ -99,7 +99,8 @@ def require_finite(block: Any, start: int, role: str, names: tuple[str, ...] | N
     if isinstance(block, DeviceBlock):
         if (first := block.first_not_finite()) is None:
             return
-        block, start = block[[first]], start + first
+        block = block[[first]]
+        start = start + first
     finite = np.isfinite(block)
     if finite.all():
         return
@@ -159,7 +160,8 @@ def _from_frame(frame: Any, role: str) -> Source:
     names = list(getattr(frame, "column_names", frame.columns))
     if len(set(names)) < len(names):
         raise InputError(f"{role} repeats a column name")
-    columns, words = [], []
+    columns = []
+    words = []
     for name in names:
         try:
             columns.append(as_array(frame[name], role))

@@ -19,7 +19,10 @@ class ArraySource(Source):
     on_driver = True
 
     def __init__(self, array: Any, chunk_rows: int) -> None:
-        self.array, self.shape, self.dtype, self.chunk_rows = array, array.shape, array.dtype, chunk_rows
+        self.array = array
+        self.shape = array.shape
+        self.dtype = array.dtype
+        self.chunk_rows = chunk_rows
 
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         return self._pieces_of(self.array, start, stop)

@@ -15,7 +15,10 @@ class RowArray(NDArrayOperatorsMixin):
     """
 
     def __init__(self, source: Source) -> None:
-        self.source, self.shape, self.dtype, self.ndim = source, source.shape, source.dtype, len(source.shape)
+        self.source = source
+        self.shape = source.shape
+        self.dtype = source.dtype
+        self.ndim = len(source.shape)
 
     def __len__(self) -> int:
         return len(self.source)

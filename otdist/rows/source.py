@@ -105,7 +105,10 @@ class MemorySource(Source):
     on_driver = True
 
     def __init__(self, array: np.ndarray, names: tuple[str, ...] | None = None) -> None:
-        self.array, self.shape, self.dtype, self.names = array, array.shape, array.dtype, names
+        self.array = array
+        self.shape = array.shape
+        self.dtype = array.dtype
+        self.names = names
 
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         yield self.array[start:stop]
@@ -127,7 +130,9 @@ class DerivedSource(Source):
         block: int = _BLOCK_ROWS,
         gpu: bool = False,
     ) -> None:
-        self.function, self.inputs, self.gpu = function, inputs, gpu
+        self.function = function
+        self.inputs = inputs
+        self.gpu = gpu
         self.shape = (len(inputs[0]),) if width is None else (len(inputs[0]), width)
         self.dtype = np.dtype(dtype)
         self.block = min(block, block_rows(*inputs))

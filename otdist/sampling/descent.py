@@ -35,9 +35,12 @@ class Descent:
     """Drives a `Fit`, and records its history."""
 
     def __init__(self, fit: Fit, held_out: HeldOutSlices, max_steps: int) -> None:
-        self.fit, self.held_out, self.max_steps = fit, held_out, max_steps
+        self.fit = fit
+        self.held_out = held_out
+        self.max_steps = max_steps
         self.history: list[Check] = []
-        self.duals, self._bound = fit.duals.copy(), -np.inf
+        self.duals = fit.duals.copy()
+        self._bound = -np.inf
 
     @property
     def exhausted(self) -> bool:
@@ -99,4 +102,5 @@ class Descent:
         potential = fit.placed.look_up(fit.placed.edges.potentials(duals))
         bound, _ = bound_on_subsample(fit.problem, fit.subsample, potential, fit.placed.leaf)
         if bound > self._bound:
-            self.duals, self._bound = duals.copy(), bound
+            self.duals = duals.copy()
+            self._bound = bound

@@ -1,6 +1,6 @@
 """Draw rows with given probabilities and exact quotas, in one pass.
 
-The pass pools the rows' mass into a few dozen candidates for each row wanted. The driver then samples each
+The pass merges the rows' mass into a few dozen candidates for each row wanted. The driver then samples each
 group's candidates systematically, along a k-d order if the draw is to be spread.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 from ..execution.budget import values_in_memory
 from ..execution.fold import Fold
 from ..execution.subsample import end_to_end, taken
-from ..kernels.cpu.picking import kd_order, pool_mass
+from ..kernels.cpu.picking import kd_order, merge_mass
 from ..randomness import row_key, stream
 from ..rows.source import Source, joined
 from ..slicing.directions import choose_directions
@@ -65,7 +65,7 @@ def _candidates(
     *others: Any,
 ) -> list[tuple]:
     groups = as_groups(groups)
-    mass = pool_mass(key, start, groups, group_count, mu, most)
+    mass = merge_mass(key, start, groups, group_count, mu, most)
     kept = np.flatnonzero(mass != 0)
     rest = [taken(block, kept) for block in others]
     if axes is not None:

@@ -74,7 +74,8 @@ def exact_sbs(
     if not best.converged:
         message = "rounding kept exact SBS from proving its answer optimal; put the columns on one scale"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    mu, held_out = np.empty(problem.population), HeldOutSlices(problem, subsample, seed)
+    mu = np.empty(problem.population)
+    held_out = HeldOutSlices(problem, subsample, seed)
     mu[subsample.rows] = best.mu
     distances = held_out.on_subsample(best.mu), held_out.on_subsample(problem.rates[subsample.groups])
     solution = Solution(
@@ -104,9 +105,11 @@ def _solve_part(
 
 def _subsamples(subsample: StratifiedSample, count: int, size: int, seed: int) -> Iterator[np.ndarray]:
     """Each group's share of `size` rows, rounded up. No row comes again until all of its group have come."""
-    rng, visits = stream(seed, "bootstrap"), np.zeros(len(subsample.rows))
+    rng = stream(seed, "bootstrap")
+    visits = np.zeros(len(subsample.rows))
     for _ in range(count):
-        turns, parts = visits + rng.random(len(visits)), []
+        turns = visits + rng.random(len(visits))
+        parts = []
         for members in subsample.members:
             if share := -(-size * (members.stop - members.start) // len(visits)):
                 parts.append(members.start + np.argpartition(turns[members], share - 1)[:share])

@@ -13,10 +13,13 @@ from ..kernels.cpu.pricing import cheapest_pairs, pair_costs
 from ..transport.matrix.simplex import Arcs, Flow, network_simplex, power_of_two
 
 # Arcs for each node: at the start, added in a round, and kept between rounds.
-_FIRST_ARCS, _NEW_ARCS, _KEPT_ARCS = 6, 8, 10
+_FIRST_ARCS = 6
+_NEW_ARCS = 8
+_KEPT_ARCS = 10
 _DEAR = 64
 # Shares of the cost: a saving not worth another round, and the widest gap to the bound that counts as optimal.
-_NEGLIGIBLE, _CERTIFIED = 1e-9, 1e-6
+_NEGLIGIBLE = 1e-9
+_CERTIFIED = 1e-6
 _CRUMB = 1e-14
 """A flow below this share of all mass is the rounding of a subsample's weights."""
 
@@ -43,10 +46,13 @@ def optimal_inclusion(
 
 def _optimise(network: "_Network") -> tuple[Flow, float, int]:
     """The optimal flow, a cost that no flow goes below, and the number of simplex runs."""
-    arcs, best, rounds = network.first_arcs(), np.inf, 0
+    arcs = network.first_arcs()
+    best = np.inf
+    rounds = 0
     while True:
         offered = network.with_costs(arcs)
-        flow, rounds = network.solve(offered), rounds + 1
+        flow = network.solve(offered)
+        rounds = rounds + 1
         if not flow.cost:
             return flow, 0.0, rounds
         reduced = offered.costs - flow.f[offered.sources] - flow.g[offered.sinks]
@@ -54,7 +60,8 @@ def _optimise(network: "_Network") -> tuple[Flow, float, int]:
         margin = 2 * max(0.0, -reduced.min()) + _NEGLIGIBLE * flow.cost / network.supply.sum()
         wanted, bound = network.price(flow, margin)
         wanted = np.setdiff1d(_union(wanted), arcs, assume_unique=True)
-        progressed, best = flow.cost < best * (1 - _NEGLIGIBLE), min(best, flow.cost)
+        progressed = flow.cost < best * (1 - _NEGLIGIBLE)
+        best = min(best, flow.cost)
         if not len(wanted) and (_is_certified(flow, bound) or not progressed):
             return flow, min(bound, flow.cost), rounds
         # Dropping arcs only after progress keeps the rounds from cycling.
@@ -77,7 +84,8 @@ class _Network:
         _, firsts, sink_of = np.unique(whole_rows, return_index=True, return_inverse=True)
         pairs, self.source_of = np.unique(sink_of * len(counts) + groups, return_inverse=True)
         self.homes, self.groups = np.divmod(pairs, len(counts))
-        self.y, self.squared = x[firsts], squared
+        self.y = x[firsts]
+        self.squared = squared
         self.x = self.y[self.homes]
         # Masses are counted in Nths of a row. For a whole table they are then whole numbers, and add up exactly.
         weights = counts[groups] / np.bincount(groups)[groups]
@@ -104,7 +112,9 @@ class _Network:
         every = Arcs(*map(np.concatenate, zip(arcs, free, strict=True)))
         flow = network_simplex(self.supply, np.r_[self.demand, self.held_back], every)
         moves = (flow.sinks < len(self.y)) & (flow.amounts > _CRUMB * self.supply.sum())
-        sources, sinks, amounts = flow.sources[moves], flow.sinks[moves], flow.amounts[moves]
+        sources = flow.sources[moves]
+        sinks = flow.sinks[moves]
+        amounts = flow.amounts[moves]
         cost = np.sum(amounts * pair_costs(self.x, self.y, self.squared, sources, sinks))
         return Flow(sources, sinks, amounts, float(cost), flow.f, flow.g)
 
@@ -135,7 +145,8 @@ class _Network:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each node's `count` arcs of least reduced cost below `ceiling`, and a floor to each source's."""
         n, m = self.floors.shape
-        values, partners = np.full((n + m, count), ceiling), np.full((n + m, count), -1)
+        values = np.full((n + m, count), ceiling)
+        partners = np.full((n + m, count), -1)
         cheapest_pairs(self.x, self.y, self.squared, self.floors, f, g, values, partners)
         arcs = np.r_[np.arange(n)[:, None] * m + partners[:n], partners[n:] * m + np.arange(m)[:, None]]
         return arcs[partners >= 0], values[:n, 0]
@@ -143,8 +154,10 @@ class _Network:
     def _skeleton(self) -> np.ndarray:
         """Arcs that can carry the case-control sample, matched in order along the widest column."""
         along = self.y[:, np.argmax(self.y.var(axis=0))]
-        sources, sinks = np.argsort(along[self.homes], kind="stable"), np.argsort(along, kind="stable")
-        sent, taken = np.cumsum((self.supply * self.rates)[sources])[:-1], np.cumsum(self.demand[sinks])[:-1]
+        sources = np.argsort(along[self.homes], kind="stable")
+        sinks = np.argsort(along, kind="stable")
+        sent = np.cumsum((self.supply * self.rates)[sources])[:-1]
+        taken = np.cumsum(self.demand[sinks])[:-1]
         # A staircase from the first pair to the last, which steps to the next source or sink as each runs out.
         is_source = np.r_[False, np.argsort(np.r_[sent, taken], kind="stable") < len(sent)]
         return sources[np.cumsum(is_source)] * len(self.y) + sinks[np.cumsum(~is_source) - 1]
@@ -158,8 +171,10 @@ def _union(*arcs: np.ndarray) -> np.ndarray:
 
 def _cost_floors(x: np.ndarray, y: np.ndarray, squared: bool) -> np.ndarray:
     """Every pair's cost from a float32 matrix product, less the most that rounding can have added."""
-    centre, single = np.median(y, axis=0), np.finfo(np.float32)
-    x, y = x - centre, y - centre
+    centre = np.median(y, axis=0)
+    single = np.finfo(np.float32)
+    x = x - centre
+    y = y - centre
     shrink = 1 - 2 * (x.shape[1] + 8) * float(single.eps)
     left = np.c_[-2 * x, shrink * (x**2).sum(axis=1) - single.tiny / single.eps, np.ones(len(x))]
     right = np.c_[y, np.ones(len(y)), shrink * (y**2).sum(axis=1)]

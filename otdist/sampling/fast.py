@@ -87,7 +87,9 @@ def fast_sbs(
     check_output(out)
     device = without_gpu(device, "method='paper'") if method == "paper" else device
     problem = Problem(x, groups, quotas, Executor(client, device))
-    width, rng, published = problem.x.width, stream(seed, "fitted slices"), method == "paper"
+    width = problem.x.width
+    rng = stream(seed, "fitted slices")
+    published = method == "paper"
     slicer: Slicer
     if slicing == "projections":
         kind = ("independent" if published else "spread") if directions is None else directions
@@ -156,7 +158,8 @@ def _primal_dual(
 def _as_published(
     problem: Problem, slicer: Slicer, threshold: float | None, max_steps: int | None, fresh: bool, seed: int
 ) -> Solution:
-    rng, width = stream(seed, "order of slices"), problem.x.width
+    rng = stream(seed, "order of slices")
+    width = problem.x.width
     if problem.population > (most := paper.MAX_VALUES // (width + slicer.count)):
         raise InputError(
             f"method='paper' holds every row, and takes at most {most:,} rows of {width} columns "

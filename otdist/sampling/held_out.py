@@ -24,7 +24,8 @@ class HeldOutSlices:
     """The held-out directions of one seed, with the subsample placed on them."""
 
     def __init__(self, problem: Problem, subsample: StratifiedSample, seed: int) -> None:
-        self.problem, self.subsample = problem, subsample
+        self.problem = problem
+        self.subsample = subsample
         directions = choose_directions("spread", HELD_OUT_SLICES, problem.x.width, stream(seed, "held out"))
         self.cells = FineCells.around(subsample.x, directions, RESOLUTION)
         self.placed: Placement = (
@@ -40,7 +41,8 @@ class HeldOutSlices:
 
     def sampling_error(self, mu: np.ndarray) -> float:
         """About how far the whole table would be if the subsample were at distance 0."""
-        weights, edges = self.subsample.weights, self.placed.edges
+        weights = self.subsample.weights
+        edges = self.placed.edges
         if not (variances := weights * (weights - 1) * self.problem.surplus(mu) ** 2).any():
             return 0.0
         below = edges.flows(self.placed.histogram(variances))

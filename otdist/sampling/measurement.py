@@ -28,11 +28,13 @@ class Rescaling:
     """
 
     def __init__(self, problem: Problem, tallied: np.ndarray) -> None:
-        (totals, resting), self.rate = tallied, problem.rate
+        totals, resting = tallied
+        self.rate = problem.rate
         room = problem.quotas - resting * self.rate
         self.spare = (room > 0) & (room < problem.counts - resting)
         spared = np.where(self.spare, resting, 0)
-        count, mass = problem.counts - spared, totals - spared * self.rate
+        count = problem.counts - spared
+        mass = totals - spared * self.rate
         target = problem.quotas - spared * self.rate
         # Shrink the probabilities if they are too large, and else what they lack of 1.
         shrink = mass > target
@@ -82,8 +84,11 @@ class _Sums(NamedTuple):
 
 
 def measure(descent: Descent, slices: Slices, snapshot: Snapshot, with_baseline: bool = False) -> Measurement:
-    fit, unseen, problem = descent.fit, descent.held_out, descent.fit.problem
-    rates, keep = problem.rates if with_baseline else None, keeps_rows(problem.rows.sources)
+    fit = descent.fit
+    unseen = descent.held_out
+    problem = descent.fit.problem
+    rates = problem.rates if with_baseline else None
+    keep = keeps_rows(problem.rows.sources)
     request = _Request(slices, unseen.cells, snapshot.iterate, problem.size, problem.population, rates, keep)
     (sums,) = run(problem.rows, _measuring("solver pass", request))
     rescaling = Rescaling(problem, sums.tallied)

@@ -34,16 +34,20 @@ def solve_as_published(
     The step size is 1 / (3 K sqrt(step)), as in the authors' code. That suits standardised features, so it
     is adjusted for points on a very different scale.
     """
-    groups, quotas = subsample.groups.astype(np.intp), problem.quotas
+    groups = subsample.groups.astype(np.intp)
+    quotas = problem.quotas
     mu = problem.rates[groups]
-    mean, weight, row_quotas = mu.copy(), 0.0, quotas[groups]
+    mean = mu.copy()
+    weight = 0.0
+    row_quotas = quotas[groups]
     unit = Frame.around(subsample.x).unit
     row_quotas = row_quotas * (np.clip(unit, 0.25, 4) / unit)
 
     def check(step: int, mu: np.ndarray) -> Check:
         return Check(step, objective(problem.surplus(mu)), held_out.on_subsample(mu))
 
-    history, converged = [check(0, mu)], False
+    history = [check(0, mu)]
+    converged = False
     with progress.stage("Fit") as advance:
         while not converged and (step := history[-1].step) < max_steps:
             for step in range(step + 1, min(max(2 * step, 25), max_steps) + 1):  # noqa: B020
@@ -60,7 +64,8 @@ def solve_as_published(
     capped = np.concatenate(
         [_capped(mean[rows], quota) for rows, quota in zip(subsample.members, quotas, strict=True)]
     )
-    inclusion, final = np.empty(len(mu)), check(history[-1].step, capped)
+    inclusion = np.empty(len(mu))
+    final = check(history[-1].step, capped)
     inclusion[subsample.rows] = capped
     return Solution(
         MemorySource(inclusion),

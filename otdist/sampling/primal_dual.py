@@ -47,8 +47,12 @@ class Fit:
     """The state of the solver on a subsample, which may be the whole table."""
 
     def __init__(self, problem: Problem, subsample: StratifiedSample, placed: Placement) -> None:
-        self.problem, self.subsample, self.placed = problem, subsample, placed
-        self.steps, self.age, self.potentials = 0, 0.0, placed.edges.zeros()
+        self.problem = problem
+        self.subsample = subsample
+        self.placed = placed
+        self.steps = 0
+        self.age = 0.0
+        self.potentials = placed.edges.zeros()
         self.mu = problem.rates[subsample.groups]
         self.targets = problem.quotas.astype(np.float64)
         self.free = np.flatnonzero((problem.quotas > 0) & (problem.quotas < problem.counts))
@@ -56,7 +60,8 @@ class Fit:
         self.neutral = float(np.clip(_logit(np.float64(problem.rate)), -50, 50))
         self._tables = np.zeros((4, *self.potentials.shape))
         self._gain, self._correction, self._last_flow, self.duals = self._tables
-        self._moved, self._step_size = 0.0, 0.0
+        self._moved = 0.0
+        self._step_size = 0.0
         self._choose_step_sizes()
 
     @property
@@ -77,10 +82,8 @@ class Fit:
         return Iterate(self.potentials.copy(), self.offsets.copy(), self.neutral, self.age)
 
     def _choose_step_sizes(self) -> None:
-        edges, spread = (
-            self.placed.edges,
-            self.placed.spread(self.subsample.weights / self.problem.population),
-        )
+        edges = self.placed.edges
+        spread = self.placed.spread(self.subsample.weights / self.problem.population)
         self._last_flow[:] = self.flows()
         extent, distance = (np.sum(edges.lengths * part) for part in (spread, np.abs(self._last_flow)))
         if len(self.free) and distance > 1e-12 * extent > 0:
@@ -91,9 +94,12 @@ class Fit:
 
     def step(self) -> float:
         """Take one step, and return the objective from before it."""
-        placed, slices, rows = self.placed, len(self.placed.edges), len(self.mu)
+        placed = self.placed
+        slices = len(self.placed.edges)
+        rows = len(self.mu)
         self.steps += 1
-        surplus, figures = self.surplus(), np.empty((2, slices))
+        surplus = self.surplus()
+        figures = np.empty((2, slices))
         momentum = 1 - _FRICTION / (self.steps + _FRICTION + 1)
         tables = (placed.edges.lengths, placed.edges.parents, self._tables, self.potentials)
         sizes = (momentum, _EXTRAPOLATION, self._step_size / slices)
@@ -117,7 +123,8 @@ class Fit:
             self._step_size *= min(growth, limit / max(load, 1e-9))
 
     def _find_probabilities(self) -> None:
-        placed, potential = self.placed, np.zeros(len(self.mu))
+        placed = self.placed
+        potential = np.zeros(len(self.mu))
 
         def look_up(part: slice) -> None:
             gather(placed.cells, part.start, self.potentials, potential[part])
@@ -144,10 +151,12 @@ class Fit:
         """
         self._correction[:] = self.placed.edges.flows(histogram - self.placed.histogram(self.surplus(mu)))
         own = np.bincount(self.subsample.groups, self.subsample.weights * mu, len(totals))
-        quotas, counts = self.problem.quotas, self.problem.counts
+        quotas = self.problem.quotas
+        counts = self.problem.counts
         self.targets = np.clip(quotas + own - totals, quotas / 2, (quotas + counts) / 2)
         self._find_probabilities()
-        self._last_flow[:], self._moved = self.flows(), 0.0
+        self._last_flow[:] = self.flows()
+        self._moved = 0.0
 
 
 def _logit(rates: np.ndarray | np.float64) -> np.ndarray:

@@ -44,7 +44,8 @@ class Problem:
     """Points, their groups and one quota a group."""
 
     def __init__(self, x: Any, groups: Any, quotas: Any, executor: Executor) -> None:
-        self.executor, self.x = executor, as_points(x)
+        self.executor = executor
+        self.x = as_points(x)
         self.groups = as_column(groups, len(self.x), "groups")
         self.quotas = _checked_quotas(quotas)
         counts = self.groups.value_counts
@@ -53,7 +54,8 @@ class Problem:
                 Rows(executor, self.groups), Fold("count groups", partial(_count, len(self.quotas)))
             )
         self.counts: np.ndarray = counts
-        self.size, self.population = int(self.quotas.sum()), len(self.x)
+        self.size = int(self.quotas.sum())
+        self.population = len(self.x)
         for group in np.flatnonzero(self.quotas > self.counts)[:1]:
             fits = np.min(self.counts[self.quotas > 0] / self.quotas[self.quotas > 0])
             raise InputError(

@@ -70,7 +70,8 @@ def _by_label(
     counts: np.ndarray, false_rates: np.ndarray | float, rate: float | None, size: int, groups: Sequence[str]
 ) -> np.ndarray:
     rates = np.empty((len(counts), 2))
-    rates[:, 0], rates[:, 1] = false_rates, _rate(counts[:, 1], rate)
+    rates[:, 0] = false_rates
+    rates[:, 1] = _rate(counts[:, 1], rate)
     strata = [f"{group} with a {label} label" for group in groups for label in ("negative", "positive")]
     return _quotas(counts.reshape(-1, 2), rates.ravel(), size, strata).reshape(counts.shape)
 
@@ -120,7 +121,8 @@ def _rounded(targets: np.ndarray, counts: np.ndarray, rates: np.ndarray, size: i
     ):
         following: dict[int, tuple[float, tuple]] = {}
         for pair in product(range(least[0], most[0] + 1), range(least[1], most[1] + 1)):
-            cost, extra = _cost(pair, float(target), float(rate), size), sum(pair) - sum(least)
+            cost = _cost(pair, float(target), float(rate), size)
+            extra = sum(pair) - sum(least)
             for given, (total, pairs) in best.items():
                 if given + extra <= spare and total + cost < following.get(given + extra, (np.inf,))[0]:
                     following[given + extra] = (total + cost, (*pairs, pair))

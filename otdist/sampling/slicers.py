@@ -19,7 +19,9 @@ def default_slices(dimensions: int) -> int:
 
 class Projections:
     def __init__(self, directions: Any, slices: int, width: int, rng: np.random.Generator) -> None:
-        self.kind, self.rng, self.axes = directions, rng, choose_directions(directions, slices, width, rng)
+        self.kind = directions
+        self.rng = rng
+        self.axes = choose_directions(directions, slices, width, rng)
         self.count = len(self.axes)
 
     def cut(self, x: np.ndarray, exactly: bool) -> tuple[Slices | None, Placement]:
@@ -38,7 +40,9 @@ class Projections:
 
 class Trees:
     def __init__(self, shape: TreeShape, rng: np.random.Generator) -> None:
-        self.shape, self.rng, self.count = shape, rng, shape.trees
+        self.shape = shape
+        self.rng = rng
+        self.count = shape.trees
 
     def cut(self, x: np.ndarray, exactly: bool) -> tuple[Slices | None, Placement]:
         forest = self._grow(x, self.shape)

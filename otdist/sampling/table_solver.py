@@ -16,7 +16,9 @@ _STEPS_A_PASS = 15
 
 def solve_in_memory(descent: Descent, tolerance: float | None, slices: Slices | None) -> Solution:
     """Solve a table that is held whole. Without `slices`, its cells are exact."""
-    fit, problem, subsample = descent.fit, descent.fit.problem, descent.fit.subsample
+    fit = descent.fit
+    problem = descent.fit.problem
+    subsample = descent.fit.subsample
     best, converged = descent.until_stalled() if tolerance is None else descent.until_certified(tolerance)
     mu = np.empty(problem.population)
     mu[subsample.rows] = Rescaling(
@@ -55,7 +57,8 @@ def solve_by_passes(descent: Descent, tolerance: float | None, slices: Slices) -
             break
         steps = _STEPS_A_PASS if tolerance is None else max(_STEPS_A_PASS, fit.steps // 4)
         snapshot = descent.corrected(snapshot, latest.estimate, steps)
-        latest, earlier = measure(descent, slices, snapshot), best
+        latest = measure(descent, slices, snapshot)
+        earlier = best
         best = min(best, latest, key=lambda each: each.held_out if tolerance is None else each.objective)
         if tolerance is None and latest.held_out > (1 - WORTHWHILE) * earlier.held_out:
             converged = True
@@ -73,7 +76,9 @@ def solve_by_passes(descent: Descent, tolerance: float | None, slices: Slices) -
 
 
 def _lower_bound(descent: Descent, slices: Slices | None) -> float:
-    problem, subsample, placed = descent.fit.problem, descent.fit.subsample, descent.fit.placed
+    problem = descent.fit.problem
+    subsample = descent.fit.subsample
+    placed = descent.fit.placed
     table = placed.edges.potentials(descent.duals)
     if slices is None:
         # Exact cells need no interpolation, but their leaf edges only bound the distance from above.

@@ -29,7 +29,9 @@ def _hadamard(slices: int, dimensions: int, rng: np.random.Generator) -> np.ndar
     """Rows of products of three Hadamard and random sign matrices, cut back from a power of two."""
     if dimensions < _FEWEST_FOR_HADAMARD:
         return _orthogonal(slices, dimensions, rng)
-    size, blocks, missing = block_size("hadamard", dimensions), [], slices
+    size = block_size("hadamard", dimensions)
+    blocks = []
+    missing = slices
     while missing:
         rows = np.zeros((min(missing, size), size))
         rows[np.arange(len(rows)), rng.permutation(size)[: len(rows)]] = 1

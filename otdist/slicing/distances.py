@@ -71,7 +71,9 @@ def sliced_wasserstein(
         client: A Dask client. Without one, the work runs on threads.
         device: "cpu", "cuda" or "auto".
     """
-    clouds, executor, p = as_clouds(x, y, a, b), Executor(client, device), number("p", p, 1)
+    clouds = as_clouds(x, y, a, b)
+    executor = Executor(client, device)
+    p = number("p", p, 1)
     measure = _measure(executor, clouds, p, method)
     return _over_directions(
         measure, clouds[0].points.width, p, slices, directions, standard_error, max_slices, seed
@@ -96,7 +98,8 @@ def projected_wasserstein(
     The true W_p lies between the sliced distance and this one (Rowland et al., AISTATS 2019). Both clouds are
     held in memory.
     """
-    clouds, p = as_clouds(x, y, a, b), number("p", p, 1)
+    clouds = as_clouds(x, y, a, b)
+    p = number("p", p, 1)
     executor = Executor(client, without_gpu(device, "projected_wasserstein"))
     _require_loadable("projected_wasserstein", *clouds)
     measure = partial(
@@ -121,11 +124,9 @@ def wasserstein_1d(
     The result is a float with an `error_bound`, which is 0 unless cells were used. Other arguments are as for
     `sliced_wasserstein`.
     """
-    clouds, executor, p = (
-        as_clouds(as_line(x, "x"), as_line(y, "y"), a, b),
-        Executor(client, device),
-        number("p", p, 1),
-    )
+    clouds = as_clouds(as_line(x, "x"), as_line(y, "y"), a, b)
+    executor = Executor(client, device)
+    p = number("p", p, 1)
     if sorts(clouds, method) and executor.device == "cpu" and all(cloud.in_memory for cloud in clouds):
         return BoundedFloat(line_distance(_line(clouds[0]), _line(clouds[1]), p))
     (value,), (bound,) = _measure(executor, clouds, p, method)(np.ones((1, 1)))
@@ -140,7 +141,8 @@ def potentials_1d(x: Any, y: Any, a: Any = None, b: Any = None, *, p: float = 1)
     This is Algorithm 2 of Yamamoto and Hara (ACML 2024). `f` is a subgradient of W_p**p in the normalised `a`,
     and `g` in `b`.
     """
-    clouds, p = as_clouds(as_line(x, "x"), as_line(y, "y"), a, b), number("p", p, 1)
+    clouds = as_clouds(as_line(x, "x"), as_line(y, "y"), a, b)
+    p = number("p", p, 1)
     _require_loadable("potentials_1d", *clouds)
     lines = [_line(cloud, with_order=True) for cloud in clouds]
     places, mass = couple(*lines)
@@ -148,10 +150,8 @@ def potentials_1d(x: Any, y: Any, a: Any = None, b: Any = None, *, p: float = 1)
         costs = np.abs(lines[0].values[places[0]] - lines[1].values[places[1]]) ** p
     if not np.isfinite(costs.sum()):
         raise InputError(f"|x - y|**{p:g} overflows; rescale the values or lower p")
-    in_order, potentials = (
-        [np.empty(len(cloud)) for cloud in clouds],
-        [np.empty(len(cloud)) for cloud in clouds],
-    )
+    in_order = [np.empty(len(cloud)) for cloud in clouds]
+    potentials = [np.empty(len(cloud)) for cloud in clouds]
     walk_potentials(places, costs, int(mass.argmax()), *in_order)
     for line, values, potential in zip(lines, in_order, potentials, strict=True):
         potential[line.order] = values
@@ -214,8 +214,10 @@ def _over_directions(
     most: int,
     seed: int,
 ) -> SlicedDistance:
-    slices, most = whole("slices", slices, most=MAX_SLICES), whole("max_slices", most, most=MAX_SLICES)
-    rng, drawn = stream(seed, "sliced distance"), isinstance(directions, str)
+    slices = whole("slices", slices, most=MAX_SLICES)
+    most = whole("max_slices", most, most=MAX_SLICES)
+    rng = stream(seed, "sliced distance")
+    drawn = isinstance(directions, str)
     block = block_size(directions, width)
     if wanted is not None:
         wanted = number("standard_error", wanted, strictly=True)

@@ -142,7 +142,8 @@ class FineCells:
         for s in range(len(self.directions)):
             borders = self.borders(s)
             # The kernel's float32 arithmetic can put a row a hair beyond its cell.
-            centres, moves = (borders[1:] + borders[:-1]) / 2, 0.51 * np.diff(borders)
+            centres = (borders[1:] + borders[:-1]) / 2
+            moves = 0.51 * np.diff(borders)
             lines = [Line.binned(centres, histogram[s]) for histogram in (first, second)]
             values[s] = line_distance(lines[0], lines[1], p)
             bounds[s] = rounding + sum(_mean(moves, histogram[s], p) for histogram in (first, second))

@@ -12,7 +12,9 @@ def ordering(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     NumPy sorts integers with vector instructions, several times as fast as it finds an order.
     """
-    bits, order, ordered = len(z).bit_length(), np.empty(len(z), np.int64), np.empty_like(z)
+    bits = len(z).bit_length()
+    order = np.empty(len(z), np.int64)
+    ordered = np.empty_like(z)
     kernels.pack_keys(z, bits, order)
     order.sort()
     if kernels.unpack_keys(order, bits, z, ordered):
@@ -74,7 +76,8 @@ class Line(NamedTuple):
 def couple(x: Line, y: Line) -> tuple[np.ndarray, np.ndarray]:
     """The optimal plan: pairs of places in the two lines, as (2, pairs), and the mass of each."""
     pairs = len(x.values) + len(y.values) - 1
-    places, mass = np.empty((2, pairs), np.uint32), np.empty(pairs)
+    places = np.empty((2, pairs), np.uint32)
+    mass = np.empty(pairs)
     kernels.couple(x.running_shares(), y.running_shares(), places, mass)
     return places, mass
 

@@ -54,13 +54,12 @@ def bulk_range(ordered: np.ndarray, widen: float) -> tuple[np.ndarray, np.ndarra
 
     A wild value would otherwise claim all the cells, and its long edge would set the solver's step size.
     """
-    n, (middle, spread) = ordered.shape[1], middle_and_spread(ordered)
+    n = ordered.shape[1]
+    middle, spread = middle_and_spread(ordered)
     rarest = max(n // 1000, min(2, n // 20))
     # Far more than a thousandth of the rows may be wild: a code such as 99999 for "unknown".
-    low, high = (
-        np.maximum(ordered[:, rarest], middle - 40 * spread),
-        np.minimum(ordered[:, -1 - rarest], middle + 40 * spread),
-    )
+    low = np.maximum(ordered[:, rarest], middle - 40 * spread)
+    high = np.minimum(ordered[:, -1 - rarest], middle + 40 * spread)
     margin = np.where(high > low, widen * (high - low), np.inf)
     return np.maximum(low - margin, ordered[:, 0] - margin / 8), np.minimum(
         high + margin, ordered[:, -1] + margin / 8
@@ -71,7 +70,9 @@ class Grid(Slices):
     """Even bins on each direction. A row beyond them hangs from the last bin by a leaf edge."""
 
     def __init__(self, sample: np.ndarray, directions: np.ndarray, bins: int = 1024) -> None:
-        self.frame, self.directions, self.bins = Frame.around(sample), directions, bins
+        self.frame = Frame.around(sample)
+        self.directions = directions
+        self.bins = bins
         self.axes = directions.astype(np.float32)
         ordered = np.sort(self.frame.project(thinned(sample, _RANGE_ROWS), self.axes), axis=1)
         low, high = bulk_range(representable(ordered), 0.5)
@@ -95,7 +96,9 @@ class Grid(Slices):
 
     def certify(self, x: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # Interpolated, the potential is 1-Lipschitz on the whole line, so the bins cost the bound nothing.
-        potential, low, high = np.zeros(len(x)), self.low.astype(np.float64), self.high.astype(np.float64)
+        potential = np.zeros(len(x))
+        low = self.low.astype(np.float64)
+        high = self.high.astype(np.float64)
         for first in range(0, len(table), 32):
             part = slice(first, first + 32)
             potential += interpolate(
@@ -108,7 +111,8 @@ def ranked(x: np.ndarray, directions: np.ndarray, widen: float = np.inf) -> Plac
     """Give each row its own cell, at its exact place; rows beyond `bulk_range` hang from its end."""
     frame = Frame.around(x)
     cells = np.empty((len(directions), len(x)), np.uint16 if len(x) <= 2**16 else np.uint32)
-    lengths, outside = np.zeros(cells.shape), np.zeros(cells.shape if widen < np.inf else (1, len(x)))
+    lengths = np.zeros(cells.shape)
+    outside = np.zeros(cells.shape if widen < np.inf else (1, len(x)))
 
     def rank(part: slice) -> None:
         z = frame.project(x, directions[part])
@@ -118,7 +122,8 @@ def ranked(x: np.ndarray, directions: np.ndarray, widen: float = np.inf) -> Plac
             ranks[order] = np.arange(len(x))
         if widen < np.inf:
             low, high = (end[:, None] for end in bulk_range(ordered, widen))
-            outside[part], ordered = np.abs(z - z.clip(low, high)), ordered.clip(low, high)
+            outside[part] = np.abs(z - z.clip(low, high))
+            ordered = ordered.clip(low, high)
         lengths[part, :-1] = np.diff(ordered, axis=1) * frame.unit
 
     split_over_threads(rank, len(directions), 30 * cells.size)

@@ -27,7 +27,8 @@ def _projections(cloud: Cloud, frame: Frame, axes: np.ndarray) -> np.ndarray:
     """Positions (slices, n) of a cloud, which is loaded already or is read and checked block by block."""
     if cloud.is_checked:
         return frame.project(cloud.points.read(), axes)
-    size, z = block_rows(cloud.points), np.empty((len(axes), len(cloud)), axes.dtype)
+    size = block_rows(cloud.points)
+    z = np.empty((len(axes), len(cloud)), axes.dtype)
     blocks = zip(range(0, len(cloud), size), cloud.points.blocks(0, len(cloud), size), strict=True)
     for start, x in blocks:
         cloud.validator.check_points(start, x)
@@ -116,7 +117,8 @@ def projected_task(state: tuple, axes: np.ndarray) -> list[float]:
     distances = []
     for x, y in _lines(clouds, frame, axes, with_order=True):
         places, mass = couple(x, y)
-        places, mass = places[:, mass > 0], mass[mass > 0]
+        places = places[:, mass > 0]
+        mass = mass[mass > 0]
         gaps = distances_between(first, second, x.rows(places[0]), y.rows(places[1]), frame.unit)
         distances.append(power_mean(gaps, mass, p) * frame.unit)
     return distances
@@ -126,7 +128,8 @@ def subgradient_task(state: tuple, axes: np.ndarray) -> tuple[float, np.ndarray]
     if on_gpu():
         return gpu_sorting.subgradient_task(state, axes)
     (cloud,), frame, surplus = state
-    rows, distance = np.column_stack([surplus, np.zeros(len(surplus))]), 0.0
+    rows = np.column_stack([surplus, np.zeros(len(surplus))])
+    distance = 0.0
     for z in _projections(cloud, frame, axes):
         distance += add_subgradient(*ordering(z), rows)
     return distance * frame.unit, representable(rows[:, 1]) * frame.unit

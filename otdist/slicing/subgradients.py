@@ -53,7 +53,8 @@ def sliced_subgradient(
     """
     check_output(out)
     first, second = _weightings(x, a, b)
-    executor, width = Executor(client, device), first.points.width
+    executor = Executor(client, device)
+    width = first.points.width
     exact = sorts((first,), method)
     slices = whole("slices", slices, most=MAX_SLICES if exact else _MOST_BINNED_SLICES)
     axes = choose_directions(directions, 1 if width == 1 else slices, width, stream(seed, "sliced distance"))
@@ -87,10 +88,12 @@ def tree_sliced_subgradient(
     arguments it shares, each row is a leaf, joined to its last cluster by an edge as long as their distance.
     """
     check_output(out)
-    (first, second), executor = _weightings(x, a, b), Executor(client, device)
+    first, second = _weightings(x, a, b)
+    executor = Executor(client, device)
     if np.ndim(trees):
         without_gpu(device, "A linkage")
-        placed, surplus = from_linkage(trees, len(first)), first.shares() - second.shares()
+        placed = from_linkage(trees, len(first))
+        surplus = first.shares() - second.shares()
         gradient = _delivered(MemorySource(placed.subgradient(surplus)), executor, out)
         return Subgradient(placed.distance(surplus), gradient, 0.0)
     forest = grow_forest(executor, [_support(first, second)], TreeShape(trees, depth, children, kind), seed)

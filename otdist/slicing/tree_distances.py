@@ -49,7 +49,8 @@ def tree_sliced_wasserstein(
         client: A Dask client. Without one, the work runs on threads, with the same result.
         device: "cpu", "cuda" or "auto".
     """
-    (first, second), executor = as_clouds(x, y, a, b), Executor(client, device)
+    first, second = as_clouds(x, y, a, b)
+    executor = Executor(client, device)
     if np.ndim(trees):
         without_gpu(device, "A linkage")
         placed = from_linkage(trees, len(first) + len(second))
@@ -61,7 +62,8 @@ def tree_sliced_wasserstein(
 
 
 def grow_forest(executor: Executor, clouds: list[Cloud], shape: TreeShape, seed: int) -> Forest:
-    rows, key = shape.most_rows(clouds[0].points.width) // len(clouds), row_key(seed, "tree rows")
+    rows = shape.most_rows(clouds[0].points.width) // len(clouds)
+    key = row_key(seed, "tree rows")
     found = [subsample_of(cloud, at_rates(key, rows / len(cloud)), executor).values for cloud in clouds]
     samples = [as_floats(x[weights[0] > 0] if weights else x) for x, *weights in found]
     # Weight that lies on a few rows of a large table can escape the subsample.

@@ -71,7 +71,8 @@ class Forest(Slices):
         # A quadtree's cube covers the bulk: around a wild row too, all its levels would go by with the rest unparted.
         ordered = np.sort(thinned(x, 4096).T, axis=1)
         low, high = bulk_range(ordered, 0.5)
-        low, high = np.maximum(low, ordered[:, 0]), np.minimum(high, ordered[:, -1])
+        low = np.maximum(low, ordered[:, 0])
+        high = np.minimum(high, ordered[:, -1])
         extent = float(np.max(high - low))
         side = 2 * extent if shape.kind == "quadtree" else 0.0
         plans = [
@@ -89,7 +90,8 @@ class Forest(Slices):
         ]
         # Cells count back from the root, which is last, so that each comes before its parent.
         size = max(len(tree.parents) for tree in self.trees)
-        lengths, parents = np.zeros((shape.trees, size)), np.full((shape.trees, size), size - 1, np.uint32)
+        lengths = np.zeros((shape.trees, size))
+        parents = np.full((shape.trees, size), size - 1, np.uint32)
         for tree, length, parent in zip(self.trees, lengths[:, ::-1], parents[:, ::-1], strict=True):
             length[: len(tree.parents)] = (
                 np.linalg.norm(tree.means - tree.means[tree.parents], axis=1) * self.frame.unit
@@ -107,7 +109,8 @@ class Forest(Slices):
                 self.edges, *gpu.route(x, self.frame.centre, self.frame.unit, self.trees, size - 1)
             )
         x = self._framed(x)
-        cells, leaf = np.empty((len(self.trees), len(x)), np.uint32), np.zeros(len(x))
+        cells = np.empty((len(self.trees), len(x)), np.uint32)
+        leaf = np.zeros(len(x))
         for tree, line in zip(self.trees, cells, strict=True):
             route(x, tree.children, tree.centres, tree.means, size - 1, line, leaf)
         return Placement(self.edges, cells, representable(leaf) * (self.frame.unit / len(self.trees)))
@@ -130,7 +133,8 @@ def from_linkage(linkage: Any, rows: int) -> Placement:
         joins_each_once and np.all(made > merges[:, :2].T) and np.all(np.isfinite(merges) & (merges >= 0))
     ):
         raise InputError("the linkage is not one that scipy.cluster.hierarchy.linkage could have made")
-    parents, heights = np.full(2 * rows - 1, 2 * rows - 2, np.uint32), np.r_[np.zeros(rows), merges[:, 2]]
+    parents = np.full(2 * rows - 1, 2 * rows - 2, np.uint32)
+    heights = np.r_[np.zeros(rows), merges[:, 2]]
     parents[merges[:, :2].T.astype(np.intp)] = made
     edges = Edges(np.abs(heights[parents] - heights)[None] / 2, parents[None])
     return Placement(edges, np.arange(rows, dtype=np.uint32)[None], np.zeros(rows))

@@ -69,11 +69,13 @@ def empty_distribution(profile: ColumnProfile) -> Distribution:
 
 def _edges(profile: ColumnProfile) -> np.ndarray:
     """Round, evenly spaced edges over the column's range, less any tail that would squeeze the rest."""
-    low, high = profile.minimum, profile.maximum
+    low = profile.minimum
+    high = profile.maximum
     if len(distinct := np.unique(profile.sample)) > 3:
         # Quantiles of the distinct values, so that a column which is mostly zeros keeps its range.
         trimmed = math.ceil(len(distinct) / 100)
-        inner_low, inner_high = float(distinct[trimmed]), float(distinct[-1 - trimmed])
+        inner_low = float(distinct[trimmed])
+        inner_high = float(distinct[-1 - trimmed])
         margin = inner_high - inner_low
         low = low if low >= inner_low - margin else inner_low
         high = high if high <= inner_high + margin else inner_high

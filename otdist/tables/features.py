@@ -142,7 +142,8 @@ def why_unhelpful(profile: ColumnProfile) -> str | None:
 
 def _numbers_rows(profile: ColumnProfile) -> bool:
     """Whole numbers that are named as keys are, or that never repeat and either rise or fill their range."""
-    sample, distinct = profile.sample, len(np.unique(profile.sample))
+    sample = profile.sample
+    distinct = len(np.unique(profile.sample))
     if distinct < _ROWS_TO_TELL or np.any(sample % 1):
         return False
     if _IDENTIFIER.search(profile.name) and (distinct == len(sample) or profile.name.lower().endswith("id")):

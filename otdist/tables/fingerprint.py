@@ -68,7 +68,8 @@ def _text_bytes(array: pa.Array) -> pa.Array:
 def _number_bytes(array: pa.Array) -> pa.Array:
     cells = np.empty(len(array), [("tag", "u1"), ("value", "<f8")])
     # Adding zero turns -0.0 into 0.0.
-    cells["tag"], cells["value"] = _NUMBER, numbers(array) + np.float64(0)
+    cells["tag"] = _NUMBER
+    cells["value"] = numbers(array) + np.float64(0)
     if array.type in (pa.int64(), pa.uint64()):
         whole = array.fill_null(0).to_numpy()
         large = (whole > _EXACT_IN_A_FLOAT) | (whole < -_EXACT_IN_A_FLOAT)
@@ -84,7 +85,8 @@ def _time_bytes(array: pa.Array) -> pa.Array:
     seconds, rest = np.divmod(array.cast(pa.int64()).fill_null(0).to_numpy(), ticks)
     cells = np.empty(len(array), [("tag", "u1"), ("seconds", "<i8"), ("nanoseconds", "<u4")])
     cells["tag"] = _ZONED_TIME if array.type.tz else _TIME
-    cells["seconds"], cells["nanoseconds"] = seconds, rest * (10**9 // ticks)
+    cells["seconds"] = seconds
+    cells["nanoseconds"] = rest * (10**9 // ticks)
     return _as_binary(cells, is_missing(array))
 
 

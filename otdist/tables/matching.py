@@ -14,7 +14,8 @@ from .values import holds, look_up
 def own_names(needed: Mapping[str, Kind], available: Sequence[str]) -> dict[str, str]:
     """Each needed column as another table spells it."""
     wanted = list(needed)
-    present, expected = set(map(simplified, available)), set(map(simplified, wanted))
+    present = set(map(simplified, available))
+    expected = set(map(simplified, wanted))
     if lacking := [name for name in wanted if simplified(name) not in present]:
         spare = [name for name in available if simplified(name) not in expected]
         raise InputError(

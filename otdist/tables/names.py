@@ -27,7 +27,8 @@ def resolve(name: str, available: Iterable[str], flag: str, what: str = "column"
     names = list(available)
     if name in names:
         return name
-    wanted, simple = simplified(name), {each: simplified(each) for each in names}
+    wanted = simplified(name)
+    simple = {each: simplified(each) for each in names}
     matches = [each for each in names if simple[each] == wanted]
     if len(matches) == 1:
         return matches[0]

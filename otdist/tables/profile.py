@@ -127,11 +127,15 @@ def _profile_array(column: Column, array: pa.Array, sampled: np.ndarray, rows: n
 def _profile_numbers(
     column: Column, values: np.ndarray, sampled: np.ndarray, rows: np.ndarray
 ) -> ColumnProfile:
-    sample, digest = values[sampled], xxhash.xxh3_128()
-    size, total, infinite = len(values), values.sum(), rows[:0]
+    sample = values[sampled]
+    digest = xxhash.xxh3_128()
+    size = len(values)
+    total = values.sum()
+    infinite = rows[:0]
     if not np.isfinite(total):
         finite = np.isfinite(values)
-        infinite, values = rows[np.isinf(values)], values[finite]
+        infinite = rows[np.isinf(values)]
+        values = values[finite]
         total = values.sum()
         digest.update(finite.data)
     digest.update(values.data)

@@ -91,7 +91,8 @@ def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
     taken = set(names)
     result: dict[str, None] = {}
     for name in names:
-        candidate, repeat = name, 0
+        candidate = name
+        repeat = 0
         while candidate in result or (repeat and candidate in taken):
             repeat += 1
             candidate = f"{name}.{repeat}"

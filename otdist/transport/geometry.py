@@ -67,7 +67,8 @@ class Geometry:
         return float(np.sqrt(2 * self.rate)) if self.kind == softmin.DOT else self.rate
 
     def target(self, y: np.ndarray) -> Target:
-        count, padded = len(y), len(y) + -len(y) % 4
+        count = len(y)
+        padded = len(y) + -len(y) % 4
         scaled: np.ndarray = np.zeros((padded, y.shape[1]), self.dtype)
         bias = np.where(np.arange(padded) < count, 0, -np.inf)
         if self.cost != MATRIX:
@@ -120,7 +121,8 @@ def check_costs(block: np.ndarray, start: int) -> None:
 def typical_cost(costs: np.ndarray, weights: np.ndarray) -> float:
     """The weighted mean size of some costs, less those so huge that they must be meant to forbid their pairs."""
     usable = (weights > 0) & (np.abs(costs) < FORBIDDING)
-    sizes, weights = np.abs(costs[usable]), weights[usable]
+    sizes = np.abs(costs[usable])
+    weights = weights[usable]
     if not (positive := np.unique(sizes[sizes > 0])).size:
         return 0.0
     # Such costs stand clear of the others. So do the others of a rounding error, of which a row has one or so.

@@ -59,7 +59,8 @@ def _populations(bench: Bench) -> dict[str, tuple[Table, Question]]:
 
 def _rates(name: str, case: Evidence, seeds: int, samples: int) -> Iterator[Figure]:
     """Each seed gives the audit fresh directions, trees and honest samples. Each sampler is fitted once."""
-    drill, rng = open_drill(case, _LEVEL, 0, Executor()), np.random.default_rng(0)
+    drill = open_drill(case, _LEVEL, 0, Executor())
+    rng = np.random.default_rng(0)
     quotas = narrowed_gap(drill.counts, SIZE, 1.0)
     assert quotas is not None
     fits = {each: solve(drill.x, drill.cells, quotas.ravel()) for each, (solve, _) in _SAMPLERS.items()}
@@ -72,7 +73,8 @@ def _rates(name: str, case: Evidence, seeds: int, samples: int) -> Iterator[Figu
             caught[each] += _rigged(drill, fit, _SAMPLERS[each][1], samples // 5, rng)
     for each, verdicts in caught.items():
         for auditor, rate in zip(AUDITORS, np.mean(verdicts, axis=0), strict=True):
-            which, measure = f"{name}, {each}", f"share detected, {auditor.replace('_', ' ')}"
+            which = f"{name}, {each}"
+            measure = f"share detected, {auditor.replace('_', ' ')}"
             if each == "honest":
                 yield Figure(which, measure, rate, Kind.ERROR, at_most=0.07)
             else:

@@ -24,8 +24,10 @@ def beyond_memory(bench: Bench) -> Iterator[Figure]:
         gaussian_store(bench, rows, decisions=True) as big,
         gaussian_store(bench, rows // 10, 1, SHIFT, decisions=True) as small,
     ):
-        case, size = f"{rows:,} rows", sum(file.stat().st_size for file in _files(big))
-        share, least = size / psutil.virtual_memory().total, 1 if bench.size == "large" else None
+        case = f"{rows:,} rows"
+        size = sum(file.stat().st_size for file in _files(big))
+        share = size / psutil.virtual_memory().total
+        least = 1 if bench.size == "large" else None
         yield Figure(case, "size over memory", share, Kind.CONTEXT, least, note=f"{size / 1e9:.3g} GB")
         with start_cluster(2, "768MB") as client:
             _cold_read_seconds(small, client)  # loads the reader on both workers

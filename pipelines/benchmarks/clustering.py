@@ -16,7 +16,8 @@ def clustering(bench: Bench) -> Iterator[Figure]:
     """One start each, and sizes that are exactly equal."""
     from k_means_constrained import KMeansConstrained
 
-    rng, (n, width, k) = np.random.default_rng(0), bench.sized((300, 5, 5), (20_000, 50, 50))
+    rng = np.random.default_rng(0)
+    n, width, k = bench.sized((300, 5, 5), (20_000, 50, 50))
     noise = rng.standard_normal((n, width))
     blobs = noise + rng.uniform(-10, 10, (k, width))[rng.permutation(n) % k]
     for case, x in (("blobs", blobs), ("Gaussian", noise)):

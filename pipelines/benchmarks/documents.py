@@ -48,9 +48,11 @@ def _bbcsport(path: str) -> _Corpus:
 
 def _invented(count: int, length: int, width: int) -> _Corpus:
     """Five topics, each with words of its own amid common ones, at Zipf's frequencies."""
-    rng, size = np.random.default_rng(0), 10 * length
+    rng = np.random.default_rng(0)
+    size = 10 * length
     points = rng.normal(size=(6, size, width)) + 0.5 * rng.normal(size=(6, 1, width))
-    labels, odds = rng.integers(5, size=count), 1 / np.arange(3, size + 3)
+    labels = rng.integers(5, size=count)
+    odds = 1 / np.arange(3, size + 3)
     ranks = rng.choice(size, (count, length), p=odds / odds.sum())
     numbers = np.where(rng.random((count, length)) < 0.2, labels[:, None], 5) * size + ranks
     vectors = {f"w{n}": point for n, point in enumerate(points.reshape(-1, width))}
@@ -63,7 +65,8 @@ def _split(count: int, seed: int) -> list[np.ndarray]:
 
 def _errors(corpus: _Corpus, target: float | None) -> Iterator[Figure]:
     """The percentage of test rows classified wrongly, over the splits."""
-    texts, labels = corpus.documents, corpus.labels
+    texts = corpus.documents
+    labels = corpus.labels
     splits = [_split(len(texts), seed) for seed in range(_SPLITS)]
     distances = _deep_enough(corpus, [train for train, _ in splits])
     methods = {
@@ -72,7 +75,9 @@ def _errors(corpus: _Corpus, target: float | None) -> Iterator[Figure]:
         "TF-IDF, cosine": lambda train: _tf_idf_distances(texts, train, "l2"),
     }
     for method, measure in methods.items():
-        errors, unrepeated, chosen = [], [], []
+        errors = []
+        unrepeated = []
+        chosen = []
         for train, test in splits:
             k, wrong = _classify(measure(train), labels, np.sort(train), test)
             is_new = distances[np.ix_(test, train)].min(axis=1) > 0
@@ -92,16 +97,20 @@ def _deep_enough(corpus: _Corpus, trains: list[np.ndarray]) -> np.ndarray:
 
     A distance depends on its pair alone, so one search serves every split.
     """
-    count, most = len(corpus.documents), max(_CHOICES_OF_K)
+    count = len(corpus.documents)
+    most = max(_CHOICES_OF_K)
     matrix = np.full((count, count), np.inf)
-    short, depth = np.arange(count), 2 * most + 1
+    short = np.arange(count)
+    depth = 2 * most + 1
     while len(short):
-        depth, queries = min(depth, count), [corpus.documents[row] for row in short]
+        depth = min(depth, count)
+        queries = [corpus.documents[row] for row in short]
         found = otdist.nearest_documents(corpus.documents, corpus.vectors, queries=queries, k=depth)
         matrix[short[:, None], found.rows] = found.distances
         np.fill_diagonal(matrix, np.inf)
         voters = np.min([np.isfinite(matrix[:, train]).sum(axis=1) for train in trains], axis=0)
-        short, depth = np.flatnonzero(voters < most), depth + most // 2
+        short = np.flatnonzero(voters < most)
+        depth = depth + most // 2
     return matrix
 
 
@@ -143,7 +152,8 @@ def _speed(corpus: _Corpus, queries: int, peer_queries: int) -> Iterator[Figure]
                 for query in test[:peer_queries]
             ]
         )
-    ours, peers = seconds / queries, peer_seconds / peer_queries
+    ours = seconds / queries
+    peers = peer_seconds / peer_queries
     case = f"{corpus.name}, {_TIMED_K} nearest of {len(train)}, one thread"
     yield Figure(case, "seconds a query", ours, Kind.TIME)
     yield Figure(case, "seconds a query, gensim", peers, Kind.TIME)

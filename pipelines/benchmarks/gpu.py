@@ -25,7 +25,10 @@ class Stage:
     """PyTorch's side of the device, and the clock. Both libraries queue their work on the default stream."""
 
     def __init__(self, torch: Any, device: str, shrink: int = 1) -> None:
-        self.torch, self.device, self.shrink, self.rng = torch, device, shrink, np.random.default_rng(0)
+        self.torch = torch
+        self.device = device
+        self.shrink = shrink
+        self.rng = np.random.default_rng(0)
 
     def normal(self, rows: int, columns: int) -> Any:
         return self.torch.randn(rows // self.shrink, columns, device=self.device)
@@ -65,7 +68,9 @@ def fast_sbs_pass(stage: Stage) -> Iterator[str]:
 
 
 def sliced_distance(stage: Stage) -> Iterator[str]:
-    torch, x, y = stage.torch, stage.normal(10_000_000, 16), stage.normal(10_000_000, 16) + 0.1
+    torch = stage.torch
+    x = stage.normal(10_000_000, 16)
+    y = stage.normal(10_000_000, 16) + 0.1
     directions = choose_directions("orthogonal", 128, 16, stage.rng)
     axes = torch.as_tensor(directions, dtype=x.dtype, device=stage.device)
 
@@ -79,8 +84,12 @@ def sliced_distance(stage: Stage) -> Iterator[str]:
 
 
 def sinkhorn_sweep(stage: Stage) -> Iterator[str]:
-    torch, x, y, epsilon = stage.torch, stage.normal(50_000, 64), stage.normal(50_000, 64), 6.4
-    geometry, block = Geometry("sqeuclidean", np.zeros(64), epsilon, np.float32), DeviceBlock(stage.shared(x))
+    torch = stage.torch
+    x = stage.normal(50_000, 64)
+    y = stage.normal(50_000, 64)
+    epsilon = 6.4
+    geometry = Geometry("sqeuclidean", np.zeros(64), epsilon, np.float32)
+    block = DeviceBlock(stage.shared(x))
     target = geometry.target(y.cpu().numpy()).shifted(np.zeros(len(y)), np.float32)
 
     def log_sums(own: Any, other: Any, bias: Any) -> Any:

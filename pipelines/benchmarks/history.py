@@ -43,7 +43,8 @@ SCHEMA = pa.schema(
 class History:
     def __init__(self, url: str) -> None:
         self._location = Location.of(url)
-        self._files, self._path = self._location.fs, self._location.path
+        self._files = self._location.fs
+        self._path = self._location.path
 
     def check(self) -> None:
         """Refuse a history that could not be appended to, before the suites have taken their hours."""

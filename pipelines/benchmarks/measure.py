@@ -43,7 +43,8 @@ class Kind(Enum):
     """Computed from measured costs, and not itself measured."""
 
     def __init__(self, family: str, better: str | None) -> None:
-        self.family, self.better = family, better
+        self.family = family
+        self.better = better
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,8 @@ def watch(name: str, module: str, *arguments: str) -> Usage:
                     with suppress(psutil.NoSuchProcess):
                         children.update(process.children(recursive=True))
                 own, *others = map(_resident_bytes, (process, *children))
-                driver, worker = max(driver, own), max([worker, *others])
+                driver = max(driver, own)
+                worker = max([worker, *others])
                 total = max(total, own + sum(others))
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
             seconds = time.perf_counter() - start

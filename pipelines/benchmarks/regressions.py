@@ -7,7 +7,9 @@ from typing import Any
 
 Row = dict[str, Any]
 
-PASSED, REGRESSED, ACCEPTED = "passed", "regressed", "accepted"
+PASSED = "passed"
+REGRESSED = "regressed"
+ACCEPTED = "accepted"
 FEWEST_RUNS = 3
 _RUNS_A_MEDIAN = 7
 

@@ -6,7 +6,8 @@ from ..report.page import render
 from .regressions import Row, series_of
 
 _RUNS_SHOWN = 60
-_WIDTH, _HEIGHT = 200, 30
+_WIDTH = 200
+_HEIGHT = 30
 
 
 class Point(NamedTuple):
@@ -33,12 +34,14 @@ def benchmark_report(result: dict[str, Any], rows: list[Row], earlier: dict[tupl
 
 
 def _trend(series: list[Row], places: dict[Any, float]) -> Trend | None:
-    shown, baseline = [row for row in series if row["time"] in places], series[-1]["baseline"]
+    shown = [row for row in series if row["time"] in places]
+    baseline = series[-1]["baseline"]
     if len(shown) < 2:
         return None
     values = [row["value"] for row in shown]
     # From zero, or else every chart's noise would fill it and look like news.
-    bottom, top = min(0, *values), max(0, baseline or 0, *values)
+    bottom = min(0, *values)
+    top = max(0, baseline or 0, *values)
 
     def height(value: float) -> float:
         return round(_HEIGHT * (1 - (value - bottom) / (top - bottom or 1)), 1)

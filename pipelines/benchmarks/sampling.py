@@ -80,7 +80,8 @@ def sample_at_scale(bench: Bench) -> Iterator[Figure]:
                 run_on_small_workers(bench, *job)  # compiles the kernels
             usage, result = run_on_small_workers(bench, *job)
         usages.append(usage)
-        case, distances = f"{rows:,} rows", result["solver"]
+        case = f"{rows:,} rows"
+        distances = result["solver"]
         yield Figure(case, "seconds, whole job", usage.seconds, Kind.TIME)
         yield Figure(case, "seconds, solver", result["seconds"]["solve"], Kind.TIME)
         yield Figure(

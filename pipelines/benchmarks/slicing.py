@@ -22,9 +22,11 @@ from .stores import FEATURES, SHIFT, gaussian_store, shifted_distance
 def sliced(bench: Bench) -> Iterator[Figure]:
     import ot
 
-    rng, rows = np.random.default_rng(0), bench.sized(2_000, 200_000)
+    rng = np.random.default_rng(0)
+    rows = bench.sized(2_000, 200_000)
     x, y = rng.standard_normal((2, rows, 16), np.float32)
-    y, axes = y + np.float32(0.2), choose_directions("independent", 50, 16, rng).astype(np.float32)
+    y = y + np.float32(0.2)
+    axes = choose_directions("independent", 50, 16, rng).astype(np.float32)
     a, b = (rng.dirichlet(np.ones(size)).astype(np.float32) for size in (rows, 3 * rows // 4))
     cases = {"equal sizes": ((x, y), 40), "weighted and unequal": ((x, y[: len(b)], a, b), 15)}
     for case, (clouds, target) in cases.items():
@@ -44,10 +46,8 @@ def subgradient(bench: Bench) -> Iterator[Figure]:
 
     rng = np.random.default_rng(0)
     for rows in bench.sized([1_000], [1_000, 10_000, 100_000]):
-        x, a = (
-            rng.standard_normal((rows, 8), np.float32),
-            rng.dirichlet(np.full(rows, 2.0)).astype(np.float32),
-        )
+        x = rng.standard_normal((rows, 8), np.float32)
+        a = rng.dirichlet(np.full(rows, 2.0)).astype(np.float32)
         for slices in bench.sized([10], [10, 50, 100]):
             axes = choose_directions("independent", slices, 8, rng).astype(np.float32)
 
@@ -56,13 +56,12 @@ def subgradient(bench: Bench) -> Iterator[Figure]:
                     x, x, a, jax.numpy.full_like(a, 1 / len(a)), p=1, projections=axes.T
                 )
 
-            peer, arrays = (
-                jax.jit(jax.value_and_grad(distance)),
-                [jax.numpy.asarray(each) for each in (a, x, axes)],
-            )
+            peer = jax.jit(jax.value_and_grad(distance))
+            arrays = [jax.numpy.asarray(each) for each in (a, x, axes)]
             their_time, (_, theirs) = warm(lambda: jax.block_until_ready(peer(*arrays)), 1)  # noqa: B023
             our_time, ours = warm(partial(otdist.sliced_subgradient, x, a, directions=axes), 9)
-            case, target = f"{rows:,} rows, {slices} slices", 50 if (rows, slices) == (100_000, 100) else None
+            case = f"{rows:,} rows, {slices} slices"
+            target = 50 if (rows, slices) == (100_000, 100) else None
             yield Figure(
                 case, "times faster than POT with JAX", their_time / our_time, Kind.LEAD, at_least=target
             )
@@ -93,7 +92,8 @@ def _multiply(axes: np.ndarray, start: int, x: np.ndarray) -> int:
 
 def distance_at_scale(bench: Bench) -> Iterator[Figure]:
     rows = bench.sized(100_000, 50_000_000, 250_000_000)
-    axes, case = np.ones((128, FEATURES), np.float32), f"2 x {rows:,} rows"
+    axes = np.ones((128, FEATURES), np.float32)
+    case = f"2 x {rows:,} rows"
     with gaussian_store(bench, rows) as first, gaussian_store(bench, rows, seed=1, shift=SHIFT) as second:
         with start_cluster(2, "768MB") as client:
 

@@ -38,7 +38,8 @@ _CURVES = [
 def palettes(colours: int) -> Problem:
     """The costs and weights of a colour transfer: a dark palette and an even one, in the unit cube."""
     rng = np.random.default_rng(0)
-    (dark, even), (a, b) = rng.random((2, colours, 3)), 0.1 + rng.random((2, colours))
+    dark, even = rng.random((2, colours, 3))
+    a, b = 0.1 + rng.random((2, colours))
     return cdist(dark**2, even, "sqeuclidean"), a / a.sum(), b / b.sum()
 
 
@@ -59,7 +60,8 @@ def _greenkhorn(problem: Problem, steps: int) -> Iterator[Figure]:
     costs, a, b = problem
     ours = partial(otdist.solve, *problem, method="greenkhorn", tolerance=1e-15, max_iterations=steps)
     seconds, result = warm(ours, 3)
-    updates, case = result.iterations * sum(costs.shape), f"Greenkhorn, n = {len(a):,}"
+    updates = result.iterations * sum(costs.shape)
+    case = f"Greenkhorn, n = {len(a):,}"
     theirs, _ = timed(partial(ot.bregman.greenkhorn, a, b, costs, result.epsilon, updates, stopThr=0), 3)
     yield Figure(case, "microseconds an update", 1e6 * seconds / updates, Kind.TIME)
     yield Figure(case, "times faster than POT an update", theirs / seconds, Kind.LEAD, at_least=5)
@@ -90,7 +92,8 @@ def _smooth(problem: Problem, method: str, gamma: float) -> Iterator[Figure]:
 
 def _certified(problem: Problem) -> Iterator[Figure]:
     seconds, best = warm(partial(otdist.solve, *problem, method="exact"), 1)
-    size, accuracy = f"n = {len(problem[1]):,}", 0.05 * best.cost
+    size = f"n = {len(problem[1]):,}"
+    accuracy = 0.05 * best.cost
     yield Figure(f"exact, {size}", "seconds", seconds, Kind.TIME)
     for method in ("sinkhorn", "greenkhorn", "apdagd"):
         seconds, result = warm(partial(otdist.approximate_ot, *problem, accuracy=accuracy, method=method), 1)
@@ -102,19 +105,22 @@ def _certified(problem: Problem) -> Iterator[Figure]:
 
 
 def _processor_time(work: Callable[[], Any]) -> tuple[float, Any]:
-    start, result = time.process_time(), work()
+    start = time.process_time()
+    result = work()
     return time.process_time() - start, result
 
 
 def _draw_errors(problem: Problem, axes: "Axes") -> None:
     """Each point is a whole solve, and a curve divides epsilon by 3 at a time. Rounding makes the plans comparable."""
-    (costs, a, b), solve = problem, partial(otdist.solve, *problem, tolerance=TOLERANCE)
+    costs, a, b = problem
+    solve = partial(otdist.solve, *problem, tolerance=TOLERANCE)
     solve(method="exact")  # imports POT
     seconds, best = _processor_time(partial(solve, method="exact"))
     axes.axvline(seconds, color="black", linestyle=":", label="exact")
     for method, regulariser in _CURVES:
         # Finding the default also compiles the method.
-        points, epsilon = [], 3 * solve(method=method, regulariser=regulariser).epsilon
+        points = []
+        epsilon = 3 * solve(method=method, regulariser=regulariser).epsilon
         for power in range(5):
             work = partial(solve, method=method, regulariser=regulariser, epsilon=epsilon / 3**power)
             seconds, result = _processor_time(work)

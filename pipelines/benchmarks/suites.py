@@ -54,7 +54,8 @@ class Outcome(NamedTuple):
 
 
 def run_suite(name: str, bench: Bench) -> Outcome:
-    memory, failures = [], []
+    memory = []
+    failures = []
     with TemporaryDirectory(dir=bench.scratch) as scratch:
         (listing := Path(scratch, _FIGURES)).touch()
         try:

@@ -50,11 +50,14 @@ def _ott(x: np.ndarray, y: np.ndarray, epsilon: float) -> Callable[[], Any]:
 
 
 def sinkhorn(bench: Bench) -> Iterator[Figure]:
-    rng, (n, m) = np.random.default_rng(0), bench.sized((300, 100), (10_000, 2_000))
+    rng = np.random.default_rng(0)
+    n, m = bench.sized((300, 100), (10_000, 2_000))
     for width in bench.sized([16], [16, 3, 128]):
         x, y = (rng.standard_normal((size, width), np.float32) for size in (n, m))
-        costs, case = cdist(x, y, "sqeuclidean"), f"d = {width}"
-        epsilon, main = 0.01 * float(costs.mean()), width == 16
+        costs = cdist(x, y, "sqeuclidean")
+        case = f"d = {width}"
+        epsilon = 0.01 * float(costs.mean())
+        main = width == 16
         seconds, ours = warm(partial(otdist.sinkhorn, x, y, epsilon=epsilon, tolerance=TOLERANCE), 5)
         yield Figure(case, "seconds", seconds, Kind.TIME)
         yield Figure(case, "sweeps", ours.iterations, Kind.COUNT)
@@ -95,8 +98,10 @@ def sinkhorn_batch(bench: Bench) -> Iterator[Figure]:
     import ot
 
     xs, ys = np.random.default_rng(0).standard_normal((2, bench.sized(10, 1000), 64, 8), np.float32)
-    epsilon, case = 0.05 * 16, "epsilon = 5% of the mean cost"
-    even, threshold = np.full(64, 1 / 64), TOLERANCE / 8 * np.sqrt(np.pi / 2)
+    epsilon = 0.05 * 16
+    case = "epsilon = 5% of the mean cost"
+    even = np.full(64, 1 / 64)
+    threshold = TOLERANCE / 8 * np.sqrt(np.pi / 2)
 
     def loop(dtype: type) -> np.ndarray:
         solve = partial(ot.sinkhorn2, even.astype(dtype), even.astype(dtype), reg=epsilon, stopThr=threshold)
@@ -127,10 +132,8 @@ def sinkhorn_batch(bench: Bench) -> Iterator[Figure]:
 
 
 def sinkhorn_at_scale(bench: Bench) -> Iterator[Figure]:
-    rows, y = (
-        bench.sized(300_000, 50_000_000, 500_000_000),
-        np.random.default_rng(1).standard_normal((256, FEATURES), np.float32),
-    )
+    rows = bench.sized(300_000, 50_000_000, 500_000_000)
+    y = np.random.default_rng(1).standard_normal((256, FEATURES), np.float32)
     solve = partial(otdist.sinkhorn, y=y, epsilon=0.01 * 2 * FEATURES, tolerance=1e-3)
     with gaussian_store(bench, rows) as store, start_cluster(2, "768MB") as client:
         solve(np.asfortranarray(y))  # compiles the kernels

@@ -64,7 +64,8 @@ def compas(data: Path, seed: int = 0) -> Workload:
 
 def adult(data: Path, seed: int = 0, rows: int = 20_000) -> Workload:
     """Adult; past its 48,842 rows, resampled with a little noise on the numeric columns."""
-    records, rng = read_adult(data), np.random.default_rng(seed)
+    records = read_adult(data)
+    rng = np.random.default_rng(seed)
     available = len(records.outcome)
     records = records.take(rng.choice(available, rows, replace=rows > available))
     if rows > available:
@@ -76,7 +77,8 @@ def adult(data: Path, seed: int = 0, rows: int = 20_000) -> Workload:
 def synthetic(seed: int = 0, rows: int = 20_000) -> Workload:
     """Twelve skewed, correlated features, for machines without the public data."""
     rng = np.random.default_rng(seed)
-    sensitive, hidden = rng.random(rows) < 0.6, rng.normal(size=(rows, 12)) + rng.normal(size=(rows, 1)) / 2
+    sensitive = rng.random(rows) < 0.6
+    hidden = rng.normal(size=(rows, 12)) + rng.normal(size=(rows, 1)) / 2
     outcome = hidden[:, 0] + hidden[:, 11] + sensitive + 2 * rng.normal(size=rows) > 2.5
     features = np.c_[np.exp(hidden[:, :6] / 2), hidden[:, 6:] > 0.5]
     return workload(Records(features, sensitive, outcome), 2000, 0.2, 0.1)
@@ -89,13 +91,16 @@ def case_control(w: Workload) -> np.ndarray:
 def paper_fastsbs(w: Workload, seed: int = 0, slices: int = 10) -> np.ndarray:
     """Algorithm 1 of Yamamoto and Hara with fixed slices and the settings of their code, in plain NumPy."""
     rng = np.random.default_rng(seed)
-    total, mu = w.quotas.sum(), case_control(w)
+    total = w.quotas.sum()
+    mu = case_control(w)
     lines = []
     for u in rng.normal(size=(slices, w.x.shape[1])):
         z = w.x @ (u / np.linalg.norm(u))
         order = np.argsort(z)
         lines.append((order, np.diff(z[order])))
-    mean, weight, g = mu.copy(), 0.0, np.empty_like(mu)
+    mean = mu.copy()
+    weight = 0.0
+    g = np.empty_like(mu)
     for step in range(1, 30_001):
         order, gaps = lines[rng.integers(slices)]
         surplus = np.cumsum(mu[order] - total / len(mu))[:-1]

@@ -101,7 +101,8 @@ def _stages(settings: BenchmarkSettings, run: Run) -> Summary:
     history = History(settings.history) if settings.history else None
     if history:
         history.check()
-    earlier, context = by_series(history.rows() if history else []), _context(settings)
+    earlier = by_series(history.rows() if history else [])
+    context = _context(settings)
 
     outcomes = {name: run.stage(_as_stage(name), bench) for name in settings.suites}
     rows = [context | _describe(name, each) for name in outcomes for each in outcomes[name].figures]

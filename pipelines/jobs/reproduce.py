@@ -76,7 +76,8 @@ def _experiment(
     from ..benchmarks.paper.experiments import EXPERIMENTS, perform, summarise
 
     experiment = EXPERIMENTS[name]
-    runs, executor = settings.runs or experiment.runs, Executor(None if experiment.timed else run.client)
+    runs = settings.runs or experiment.runs
+    executor = Executor(None if experiment.timed else run.client)
 
     def stage() -> list["Row"]:
         return perform(experiment, shared, runs, executor)
@@ -117,7 +118,8 @@ def _stages(settings: ReproduceSettings, run: Run) -> Summary:
         raise InputError(f"this needs {' and '.join(missing)}: install otdist with its `reproduce` extra")
     output = run.output([REPORT, RUNS, *(f"{name}.svg" for name in settings.experiments)])
     shared, fingerprints = run.stage(read_data, settings)
-    rows, experiments = [], {}
+    rows = []
+    experiments = {}
     for name in settings.experiments:
         samples, experiments[name] = _experiment(name, settings, shared, run)
         rows += samples

@@ -63,7 +63,8 @@ def _stages(settings: VerifySettings, run: Run) -> Summary:
 
 
 def _estimate(settings: VerifySettings) -> Plan:
-    table, passes = measure(settings.tables, settings.read_options()), 2 + bool(settings.where)
+    table = measure(settings.tables, settings.read_options())
+    passes = 2 + bool(settings.where)
     return plan_for([table], (passes, passes), driver=drawn_bytes(table, settings.size), kernels=0)
 
 

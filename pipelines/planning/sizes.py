@@ -62,7 +62,8 @@ class TableSize:
 
     def dimensions(self, features: Sequence[str] | None, exclude: Sequence[str]) -> int:
         """About how many numbers a row is encoded as."""
-        wanted, unwanted = set(map(simplified, features or ())), set(map(simplified, exclude))
+        wanted = set(map(simplified, features or ()))
+        unwanted = set(map(simplified, exclude))
         used = (
             column
             for column in self.columns

@@ -63,7 +63,8 @@ def _levels(bars: list[Bar]) -> list[Bar]:
 
 
 def _axis_ends(distribution: Distribution, first: int, last: int) -> tuple[str, str]:
-    labels, edges = distribution.labels, distribution.edges
+    labels = distribution.labels
+    edges = distribution.edges
     if edges is None:
         return labels[first], labels[last]
     low = spelt(float(edges[first - 1]), distribution.kind) if first else labels[first]

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
     from otdist.applications import Neighbours
 
-_EXAMPLES, _NEIGHBOURS_SHOWN = 6, 3
+_EXAMPLES = 6
+_NEIGHBOURS_SHOWN = 3
 
 
 class Documents(Protocol):
@@ -57,7 +58,8 @@ def _neighbours(found: "Neighbours", documents: Documents, query: int) -> list[d
 
 
 def _draw_distances(distances: np.ndarray, axes: "Axes") -> None:
-    edges, k = np.linspace(0, distances.max() or 1, 51).tolist(), distances.shape[1]
+    edges = np.linspace(0, distances.max() or 1, 51).tolist()
+    k = distances.shape[1]
     if k > 1:
         axes.hist(distances[:, -1], edges, color=POPULATION, alpha=0.6, label=f"neighbour {k}")
     axes.hist(distances[:, 0], edges, color=OTHER, alpha=0.8, label="nearest neighbour")

@@ -76,8 +76,10 @@ def plot(name: str, experiment: dict[str, Any]) -> bytes:
 
 
 def _draw(name: str, experiment: dict[str, Any], whole: "Axes") -> None:
-    varies, data_sets = experiment["varies"], _by("data", experiment["figures"])
-    measures, figure = _measures(name, varies), whole.figure
+    varies = experiment["varies"]
+    data_sets = _by("data", experiment["figures"])
+    measures = _measures(name, varies)
+    figure = whole.figure
     whole.remove()
     grid = figure.subplots(len(data_sets), len(measures), squeeze=False, gridspec_kw={"hspace": 0.08})
     for row, (data, figures) in zip(grid, data_sets.items(), strict=True):
@@ -94,9 +96,12 @@ def _draw_panel(axes: "Axes", figures: Figures, measure: str, varies: str) -> No
     settings = sorted({each["setting"] for each in figures} - {None})
     for method, cases in _by("method", shown).items():
         label, colour, line = _METHODS[method]
-        places, marker = [case["setting"] for case in cases], "o"
+        places = [case["setting"] for case in cases]
+        marker = "o"
         if places == [None]:
-            places, cases, marker = [settings[0], settings[-1]], cases * 2, ""
+            places = [settings[0], settings[-1]]
+            cases = cases * 2
+            marker = ""
         means = np.array([case[measure]["mean"] for case in cases])
         errors = np.array([case[measure]["standard_error"] or 0 for case in cases])
         axes.plot(places, means, color=colour, linestyle=line, marker=marker, markersize=3, label=label)

@@ -33,7 +33,8 @@ def sinkhorn_report(result: dict[str, Any], charts: dict[str, str]) -> bytes:
 
 def convergence_chart(result: TransportResult, tolerance: float) -> str:
     sweeps, epsilons, errors, on_all_rows = map(np.array, zip(*result.history, strict=True))
-    errors, final = np.maximum(errors, _LEAST_ERROR), np.isclose(epsilons / result.epsilon, 1)
+    errors = np.maximum(errors, _LEAST_ERROR)
+    final = np.isclose(epsilons / result.epsilon, 1)
     kinds = [
         (~final, "at a larger epsilon", POPULATION),
         (final & ~on_all_rows, "on a subsample", OTHER),

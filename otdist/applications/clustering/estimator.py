@@ -31,8 +31,14 @@ class SinkhornKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
         random_state: Any = 0,
         device: str = "cpu",
     ) -> None:
-        self.n_clusters, self.assign, self.epsilon, self.n_init = n_clusters, assign, epsilon, n_init
-        self.tol, self.max_iter, self.random_state, self.device = tol, max_iter, random_state, device
+        self.n_clusters = n_clusters
+        self.assign = assign
+        self.epsilon = epsilon
+        self.n_init = n_init
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.device = device
 
     def fit(self, X: Any, y: Any = None) -> Self:
         state = self.random_state
@@ -49,8 +55,11 @@ class SinkhornKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
             max_steps=self.max_iter,
             device=self.device,
         )
-        self.cluster_centers_, self.labels_ = result.centroids, np.array(result.labels)
-        self.inertia_, self.n_iter_, self._n_features_out = result.inertia, result.steps, self.n_clusters
+        self.cluster_centers_ = result.centroids
+        self.labels_ = np.array(result.labels)
+        self.inertia_ = result.inertia
+        self.n_iter_ = result.steps
+        self._n_features_out = self.n_clusters
         self._kind = "softmax" if self.assign == "softmax" else "sinkhorn"
         return self
 

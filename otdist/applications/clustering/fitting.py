@@ -52,7 +52,8 @@ class Plan:
 
 def _add_rows(columns: Columns, start: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     centre = columns.geometry.centre
-    mass, sums = np.zeros(len(columns.logits)), np.zeros((len(columns.logits), len(centre)))
+    mass = np.zeros(len(columns.logits))
+    sums = np.zeros((len(columns.logits), len(centre)))
     add_shares(columns.logits_of(x), np.subtract(x, centre, order="C"), mass, sums)
     return mass, sums
 
@@ -73,7 +74,8 @@ class Fitter:
         cloud = as_cloud(points, None)
         # Any points among the data can stand in for the centroids while the rows are checked.
         stand_ins = np.resize(cloud.glimpse(k), (k, points.width)).astype(precision(cloud))
-        self.whole, self.k = between_points(points, stand_ins, None, None, "sqeuclidean", executor), k
+        self.whole = between_points(points, stand_ins, None, None, "sqeuclidean", executor)
+        self.k = k
         self.is_sampled = self.whole.sample is not self.whole.rows
         sample = Cloud.of(self.whole.sample.points.read())
         self.sample = replace(self.whole, executor=executor.local(), rows=sample, sample=sample)
@@ -91,7 +93,8 @@ class Fitter:
 
     def finish(self, fit: Fit, epsilon: float, tolerance: float) -> tuple[Plan, int]:
         """The plan from every row to the final centroids, and the steps taken in all."""
-        steps, g = fit.steps, fit.plan.point.g
+        steps = fit.steps
+        g = fit.plan.point.g
         if self.is_sampled:
             fit = _descend(
                 self.whole, fit.centroids, g, epsilon, _WORTH_MORE_PASSES * tolerance, _STEPS_ON_EVERY_ROW
@@ -103,7 +106,9 @@ class Fitter:
 
 
 def _solve(problem: Problem, centroids: np.ndarray, g: np.ndarray, epsilon: float, tolerance: float) -> Plan:
-    problem, rows, k = replace(problem, columns=Cloud.of(centroids)), len(problem.rows), len(centroids)
+    problem = replace(problem, columns=Cloud.of(centroids))
+    rows = len(problem.rows)
+    k = len(centroids)
 
     def sweeps_from(g: np.ndarray, most: int) -> Plan:
         loop = Loop(problem, tolerance, most)
@@ -129,7 +134,8 @@ def _descend(
     with progress.stage("Centroid steps") as advance:
         for step in range(1, steps + 1):
             plan = _solve(problem, centroids, g, epsilon, allowed)
-            centroids, g = plan.means(), plan.point.g
+            centroids = plan.means()
+            g = plan.point.g
             advance(1)
             # Moving to the means lowers the plan's cost by the mean squared move.
             gain = np.square(centroids - plan.centroids).sum(axis=1).mean()

@@ -55,13 +55,15 @@ def sinkhorn_kmeans(
         client: A Dask client. Without one, the work runs on threads, with the same result.
         device: "cpu", "cuda" or "auto", for the Sinkhorn sweeps.
     """
-    points, rng = as_points(x), stream(seed, "first centroids")
+    points = as_points(x)
+    rng = stream(seed, "first centroids")
     if (k := whole("k", k, most=MAX_CLUSTERS)) > len(points):
         raise InputError(f"k is {k:,}, which is more than the {len(points):,} rows of x")
     one_of("assign", assign, ["balanced", *CONDITIONALS])
     epsilon = None if epsilon is None else number("epsilon", epsilon, strictly=True)
     tolerance = number("tolerance", tolerance, strictly=True)
-    starts, max_steps = whole("starts", starts), whole("max_steps", max_steps)
+    starts = whole("starts", starts)
+    max_steps = whole("max_steps", max_steps)
     check_output(out)
 
     fitter = Fitter(points, k, executor := Executor(client, device))

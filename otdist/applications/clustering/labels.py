@@ -21,9 +21,14 @@ _ROWS_OF_ONE_BLOCK = 2**16
 
 class _BalancedLabels(Source):
     def __init__(self, points: Source, columns: Columns, size: int, quotas: np.ndarray) -> None:
-        self.points, self.columns, self.size, self.quotas = points, columns, size, quotas
-        self.shape, self.dtype = (len(points),), np.dtype(np.int32)
-        self.chunk_rows, self.on_driver = max(size, points.chunk_rows), points.on_driver
+        self.points = points
+        self.columns = columns
+        self.size = size
+        self.quotas = quotas
+        self.shape = (len(points),)
+        self.dtype = np.dtype(np.int32)
+        self.chunk_rows = max(size, points.chunk_rows)
+        self.on_driver = points.on_driver
 
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         starts = range(start - start % self.size, stop, self.size)
@@ -41,7 +46,9 @@ def equal_sizes(rows: int, mass: np.ndarray) -> np.ndarray:
 
 
 def balanced_labels(points: Source, columns: Columns, mass: np.ndarray, executor: Executor) -> Source:
-    count, k, sizes = len(points), len(mass), equal_sizes(len(points), mass)
+    count = len(points)
+    k = len(mass)
+    sizes = equal_sizes(len(points), mass)
     if count <= min(_ROWS_OF_ONE_BLOCK, _PAIRS_A_BLOCK // k):
         return _BalancedLabels(points, columns, count, sizes[None])
     rows = Rows(executor, points, block=_PAIRS_A_BLOCK // k)
@@ -61,7 +68,8 @@ def _quotas(masses: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     A cluster's error so far is made up in proportion to its mass, and so by the blocks that have rows near it.
     """
     masses = np.maximum(masses, 1e-30)
-    to_come, room = masses[::-1].cumsum(axis=0)[::-1], sizes.copy()
+    to_come = masses[::-1].cumsum(axis=0)[::-1]
+    room = sizes.copy()
     quotas = np.zeros(masses.shape, np.int64)
     for quota, mass, rest in zip(quotas, masses, to_come, strict=True):
         wanted = mass * room / np.maximum(rest, 1)

@@ -43,7 +43,8 @@ class Assigner:
         return points
 
     def shares(self, points: Source, kind: str, temperature: float | None = None) -> Source:
-        function, k = partial(_shares, self._columns(kind, temperature)), len(self.centroids)
+        function = partial(_shares, self._columns(kind, temperature))
+        k = len(self.centroids)
         return DerivedSource(function, [points], k, block=self._block)
 
     def likeliest(self, points: Source, kind: str) -> Source:

@@ -14,7 +14,8 @@ def seed_centroids(x: np.ndarray, k: int, rng: np.random.Generator) -> tuple[np.
     chosen = rng.choice(len(x), min(len(x), max(_LEAST_ROWS, _ROWS_A_CLUSTER * k)), replace=False)
     rows = x[chosen].astype(np.float64)
     centred = rows - rows.mean(axis=0)
-    squares, lines = np.einsum("ij,ij->i", centred, centred), np.ascontiguousarray(-2 * centred.T)
+    squares = np.einsum("ij,ij->i", centred, centred)
+    lines = np.ascontiguousarray(-2 * centred.T)
 
     def distances(seeds: np.ndarray) -> np.ndarray:
         found = centred[seeds] @ lines
@@ -22,8 +23,10 @@ def seed_centroids(x: np.ndarray, k: int, rng: np.random.Generator) -> tuple[np.
         found += squares[seeds, None]
         return found
 
-    seeds, trials = np.arange(k), 2 * (2 + int(np.log(k)))
-    nearest, rounding = np.maximum(distances(seeds[:1])[0], 0), 1e-12 * squares
+    seeds = np.arange(k)
+    trials = 2 * (2 + int(np.log(k)))
+    nearest = np.maximum(distances(seeds[:1])[0], 0)
+    rounding = 1e-12 * squares
     for index in range(1, k):
         # With fewer distinct rows than clusters, the other seeds stay the random rows that they are.
         if (nearest <= rounding).all():
@@ -32,6 +35,7 @@ def seed_centroids(x: np.ndarray, k: int, rng: np.random.Generator) -> tuple[np.
         candidates = np.searchsorted(running, rng.random(trials) * running[-1])
         outcomes = np.minimum(distances(candidates), nearest)
         best = outcomes.sum(axis=1).argmin()
-        seeds[index], nearest = candidates[best], np.maximum(outcomes[best], 0)
+        seeds[index] = candidates[best]
+        nearest = np.maximum(outcomes[best], 0)
     apart = nearest[nearest > rounding]
     return rows[seeds], _EPSILON_SHARE * float(np.median(apart)) / x.shape[1] if apart.size else 0.0

@@ -50,7 +50,8 @@ class ClusterMeans:
     def table(self) -> pa.Table:
         """A row for each cluster. The first two columns give way to a feature that has their name."""
         times = [at for at, feature in _numbers(self.encoding) if feature.kind == "time"]
-        names, columns = list(self.encoding.names), [np.arange(len(self.sizes)), self.sizes]
+        names = list(self.encoding.names)
+        columns = [np.arange(len(self.sizes)), self.sizes]
         for own in ("rows", "cluster"):
             while own in names:
                 own += "_"
@@ -102,10 +103,12 @@ class Trait(NamedTuple):
 
 def cluster_traits(means: ClusterMeans, profile: Profile) -> list[list[Trait]]:
     """A cluster's traits are the dimensions whose means lie furthest from the table's, in standard deviations."""
-    encoding, kinds = means.encoding, ["share"] * len(means.overall)
+    encoding = means.encoding
+    kinds = ["share"] * len(means.overall)
     spreads = np.sqrt(np.abs(means.overall.clip(0, 1) * (1 - means.overall.clip(0, 1))))
     for place, feature in _numbers(encoding):
-        kinds[place], spreads[place] = feature.kind, profile[feature.name].std
+        kinds[place] = feature.kind
+        spreads[place] = profile[feature.name].std
     deviations = np.nan_to_num((means.clusters - means.overall) / np.where(spreads > 0, spreads, np.inf))
 
     def trait(cluster: int, at: int) -> Trait:
@@ -122,7 +125,8 @@ def cluster_traits(means: ClusterMeans, profile: Profile) -> list[list[Trait]]:
 
 def _leading(deviations: np.ndarray, encoding: Encoding) -> list[int]:
     """One dimension a column. Of a category it is the level that is most in excess, which says more than a lack."""
-    values, best = {place for place, _ in _numbers(encoding)}, dict[str, tuple[float, int]]()
+    values = {place for place, _ in _numbers(encoding)}
+    best = dict[str, tuple[float, int]]()
     for at, (column, deviation) in enumerate(zip(encoding.origins, deviations.tolist(), strict=True)):
         best[column] = max(best.get(column, (0.0, at)), (abs(deviation) if at in values else deviation, at))
     return [at for size, at in sorted(best.values(), reverse=True)[:_TRAITS] if size >= _LEAST_DEVIATIONS]

@@ -11,17 +11,24 @@ _NEGLIGIBLE = -40.0
 @kernel
 def add_shares(logits: np.ndarray, x: np.ndarray, mass: np.ndarray, sums: np.ndarray) -> None:
     """Share each row among the clusters in proportion to 2**logit, adding to their `mass` and `sums`."""
-    clusters, powers = np.empty(len(mass), np.int64), np.empty(len(mass))
+    clusters = np.empty(len(mass), np.int64)
+    powers = np.empty(len(mass))
     for i in range(len(x)):
-        top, count, total = -np.inf, 0, 0.0
+        top = -np.inf
+        count = 0
+        total = 0.0
         for j in range(len(mass)):
             top = max(top, logits[i, j])
         for j in range(len(mass)):
             if logits[i, j] - top > _NEGLIGIBLE:
-                clusters[count], powers[count] = j, np.exp2(logits[i, j] - top)
-                count, total = count + 1, total + powers[count]
+                clusters[count] = j
+                powers[count] = np.exp2(logits[i, j] - top)
+                total = total + powers[count]
+                count = count + 1
         for place in range(count):
-            share, line, row = powers[place] / total, sums[clusters[place]], x[i]
+            share = powers[place] / total
+            line = sums[clusters[place]]
+            row = x[i]
             mass[clusters[place]] += share
             for k in range(len(line)):
                 line[k] += share * row[k]
@@ -33,7 +40,8 @@ def _offer(scores: np.ndarray, slot: int, cluster: int, losses: np.ndarray, move
     for other in range(len(scores)):
         loss = scores[cluster] - scores[other]
         if loss < losses[other]:
-            losses[other], movers[other] = loss, slot
+            losses[other] = loss
+            movers[other] = slot
 
 
 @inline
@@ -43,12 +51,15 @@ def _withdraw(
     """The row that was in `slot` of a full cluster has been replaced, so find others for the moves it offered."""
     for other in range(len(losses)):
         if movers[other] == slot and other != cluster:
-            before, losses[other], place = losses[other], np.inf, slot
+            before = losses[other]
+            losses[other] = np.inf
+            place = slot
             for _ in range(len(seats)):
                 place = place + 1 if place + 1 < len(seats) else 0
                 loss = scores[seats[place], cluster] - scores[seats[place], other]
                 if loss < losses[other]:
-                    losses[other], movers[other] = loss, place
+                    losses[other] = loss
+                    movers[other] = place
                     # No row that stayed can do better, which spares the search among duplicates.
                     if loss <= before:
                         break
@@ -60,23 +71,28 @@ def _cheapest_chain(
 ) -> int:
     """Dijkstra's search from a new row to a cluster with room, which it returns. Full clusters get dearer."""
     count = len(prices)
-    distances, settled = np.empty(count), np.zeros(count, np.bool_)
+    distances = np.empty(count)
+    settled = np.zeros(count, np.bool_)
     for j in range(count):
-        distances[j], came_from[j] = prices[j] - scores[j], -1
+        distances[j] = prices[j] - scores[j]
+        came_from[j] = -1
     while True:
-        nearest, least = -1, np.inf
+        nearest = -1
+        least = np.inf
         for j in range(count):
             if not settled[j] and (
                 nearest < 0 or distances[j] < least or (distances[j] == least and room[j] > 0)
             ):
-                nearest, least = j, distances[j]
+                nearest = j
+                least = distances[j]
         if room[nearest] > 0:
             break
         settled[nearest] = True
         for j in range(count):
             through = least + losses[nearest, j] + prices[j] - prices[nearest]
             if through < distances[j] and not settled[j]:
-                distances[j], came_from[j] = through, nearest
+                distances[j] = through
+                came_from[j] = nearest
     for j in range(count):
         if settled[j]:
             prices[j] += least - distances[j]
@@ -91,33 +107,43 @@ def assign(scores: np.ndarray, quotas: np.ndarray) -> tuple[np.ndarray, np.ndarr
     between clusters, is quickest if most rows can have their best cluster.
     """
     rows, count = scores.shape
-    labels, seats = np.full(rows, -1, np.int32), np.empty(rows, np.int64)
-    ends, room = np.cumsum(quotas), quotas.copy()
-    losses, movers = np.full((count, count), np.inf), np.full((count, count), -1)
-    prices, came_from = np.zeros(count), np.empty(count, np.int64)
+    labels = np.full(rows, -1, np.int32)
+    seats = np.empty(rows, np.int64)
+    ends = np.cumsum(quotas)
+    room = quotas.copy()
+    losses = np.full((count, count), np.inf)
+    movers = np.full((count, count), -1)
+    prices = np.zeros(count)
+    came_from = np.empty(count, np.int64)
     for i in range(rows):
         best = 0
         for j in range(count):
             if scores[i, j] > scores[i, best]:
                 best = j
         if room[best] > 0:
-            labels[i], seats[ends[best] - room[best]] = best, i
+            labels[i] = best
+            seats[ends[best] - room[best]] = i
             _offer(scores[i], quotas[best] - room[best], best, losses[best], movers[best])
             room[best] -= 1
     for i in range(rows):
         if labels[i] >= 0:
             continue
         cluster = _cheapest_chain(scores[i], losses, prices, room, came_from)
-        slot, was_full = quotas[cluster] - room[cluster], False
+        slot = quotas[cluster] - room[cluster]
+        was_full = False
         room[cluster] -= 1
         # From the chain's end, each cluster takes a row from the one before it, and the first takes the new row.
         while cluster >= 0:
-            giver, own = came_from[cluster], seats[ends[cluster] - quotas[cluster] : ends[cluster]]
+            giver = came_from[cluster]
+            own = seats[ends[cluster] - quotas[cluster] : ends[cluster]]
             vacated = movers[giver, cluster] if giver >= 0 else -1
             row = seats[ends[giver] - quotas[giver] + vacated] if giver >= 0 else i
-            labels[row], own[slot] = cluster, row
+            labels[row] = cluster
+            own[slot] = row
             if was_full:
                 _withdraw(scores, own, slot, cluster, losses[cluster], movers[cluster])
             _offer(scores[row], slot, cluster, losses[cluster], movers[cluster])
-            cluster, slot, was_full = giver, vacated, True
+            cluster = giver
+            slot = vacated
+            was_full = True
     return labels, prices

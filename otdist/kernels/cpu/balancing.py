@@ -21,11 +21,14 @@ def level(scores: np.ndarray, partners: np.ndarray) -> None:
     """
     n = scores.shape[1]
     for k in range(len(scores)):
-        matrix, partner, price = scores[k], partners[k], np.zeros(n)
+        matrix = scores[k]
+        partner = partners[k]
+        price = np.zeros(n)
         for _ in range(n):
             moved = False
             for i in range(n):
-                own, paid = matrix[i, partner[i]], price[partner[i]]
+                own = matrix[i, partner[i]]
+                paid = price[partner[i]]
                 for j in range(n):
                     bid = matrix[i, j] - own + paid
                     moved |= bid > price[j]
@@ -33,7 +36,8 @@ def level(scores: np.ndarray, partners: np.ndarray) -> None:
             if not moved:
                 break
         for i in range(n):
-            own, paid = matrix[i, partner[i]], price[partner[i]]
+            own = matrix[i, partner[i]]
+            paid = price[partner[i]]
             for j in range(n):
                 matrix[i, j] = min(matrix[i, j] - own + paid - price[j], 0.0)
 
@@ -41,10 +45,13 @@ def level(scores: np.ndarray, partners: np.ndarray) -> None:
 @inline
 def _measure(logits: np.ndarray, v: np.ndarray, floor: float, plan: np.ndarray, mass: np.ndarray) -> tuple:
     """Fill the plan and its column sums. Returns the semi-dual's value, and the largest error of a sum."""
-    n, value, error = len(v), 0.0, 0.0
+    n = len(v)
+    value = 0.0
+    error = 0.0
     mass[:] = 0.0
     for i in range(n):
-        top, total = -np.inf, 0.0
+        top = -np.inf
+        total = 0.0
         for j in range(n):
             top = max(top, logits[i, j] + v[j])
         for j in range(n):
@@ -75,7 +82,8 @@ def _sweep(plan: np.ndarray, mass: np.ndarray, sweeps: int, v: np.ndarray) -> No
     scaling = np.ones(n)
     for sweep in range(sweeps):
         for j in range(n):
-            scaling[j], mass[j] = 1 / max(mass[j], 1e-100), 0.0
+            scaling[j] = 1 / max(mass[j], 1e-100)
+            mass[j] = 0.0
         for i in range(n if sweep < sweeps - 1 else 0):
             factor = 1 / _dot(plan[i], scaling, n)
             for j in range(n):
@@ -88,7 +96,9 @@ def _sweep(plan: np.ndarray, mass: np.ndarray, sweeps: int, v: np.ndarray) -> No
 def _newton_step(plan: np.ndarray, mass: np.ndarray, damping: float) -> np.ndarray:
     """Solve (diag(mass) - P'P + damping I) step = 1 - mass, by Cholesky's method."""
     n = len(mass)
-    columns, lower, step = np.empty((n, n)), np.empty((n, n)), np.empty(n)
+    columns = np.empty((n, n))
+    lower = np.empty((n, n))
+    step = np.empty(n)
     for i in range(n):
         for j in range(n):
             columns[j, i] = plan[i, j]
@@ -109,7 +119,9 @@ def _newton_step(plan: np.ndarray, mass: np.ndarray, damping: float) -> np.ndarr
 @inline
 def _balance(logits: np.ndarray, tolerance: float, max_iterations: int, plan: np.ndarray) -> float:
     n = len(logits)
-    v, mass, iterations = np.zeros(n), np.empty(n), 0
+    v = np.zeros(n)
+    mass = np.empty(n)
+    iterations = 0
     value, error = _measure(logits, v, _NEGLIGIBLE_LOGIT, plan, mass)
     # Sweeps crawl near a permutation, so they get about the time that Newton's method would take.
     budget = min(16 + 2 * n, max_iterations)
@@ -120,13 +132,17 @@ def _balance(logits: np.ndarray, tolerance: float, max_iterations: int, plan: np
         iterations += sweeps
     damping = error
     while error > tolerance and iterations < max_iterations and damping < _HOPELESS_DAMPING:
-        trial, noise = _newton_step(plan, mass, damping), 0.0
+        trial = _newton_step(plan, mass, damping)
+        noise = 0.0
         for j in range(n):
             trial[j] += v[j]
             noise += 1e-14 * (1 + abs(v[j]) + abs(value))
         new_value, new_error = _measure(logits, trial, _NEGLIGIBLE_LOGIT, plan, mass)
         if new_value > value + noise or (new_value >= value - noise and new_error < error):
-            v, value, error, damping = trial, new_value, new_error, max(damping / 4, 1e-15)
+            v = trial
+            value = new_value
+            error = new_error
+            damping = max(damping / 4, 1e-15)
         else:
             _measure(logits, v, _NEGLIGIBLE_LOGIT, plan, mass)
             damping *= 8

@@ -13,18 +13,18 @@ from .simd import load_pair
 
 @inline
 def _gather_four(cells: np.ndarray, start: int, table: np.ndarray, s: int, out: np.ndarray) -> None:
-    t0, t1, t2, t3 = table[s], table[s + 1], table[s + 2], table[s + 3]
+    t0 = table[s]
+    t1 = table[s + 1]
+    t2 = table[s + 2]
+    t3 = table[s + 3]
     for pair in range(len(out) // 2):
         i = np.uint64(2 * pair)
-        (a0, b0), (a1, b1) = (
-            load_pair(cells, (s, start + 2 * pair)),
-            load_pair(cells, (s + 1, start + 2 * pair)),
-        )
-        (a2, b2), (a3, b3) = (
-            load_pair(cells, (s + 2, start + 2 * pair)),
-            load_pair(cells, (s + 3, start + 2 * pair)),
-        )
-        first, second = (t0[a0] + t1[a1]) + (t2[a2] + t3[a3]), (t0[b0] + t1[b1]) + (t2[b2] + t3[b3])
+        a0, b0 = load_pair(cells, (s, start + 2 * pair))
+        a1, b1 = load_pair(cells, (s + 1, start + 2 * pair))
+        a2, b2 = load_pair(cells, (s + 2, start + 2 * pair))
+        a3, b3 = load_pair(cells, (s + 3, start + 2 * pair))
+        first = (t0[a0] + t1[a1]) + (t2[a2] + t3[a3])
+        second = (t0[b0] + t1[b1]) + (t2[b2] + t3[b3])
         out[i] += first
         out[i + np.uint64(1)] += second
     if len(out) % 2:
@@ -46,14 +46,21 @@ def gather(cells: np.ndarray, start: int, table: np.ndarray, out: np.ndarray) ->
 @kernel
 def scatter(cells: np.ndarray, mass: np.ndarray, table: np.ndarray) -> None:
     """table[s, cells[s, i]] += mass[i], for every slice and row."""
-    whole, paired = len(table) - len(table) % 4, len(mass) - len(mass) % 2
+    whole = len(table) - len(table) % 4
+    paired = len(mass) - len(mass) % 2
     for s in range(0, whole, 4):
-        t0, t1, t2, t3 = table[s], table[s + 1], table[s + 2], table[s + 3]
+        t0 = table[s]
+        t1 = table[s + 1]
+        t2 = table[s + 2]
+        t3 = table[s + 3]
         for pair in range(paired // 2):
             i = np.uint64(2 * pair)
-            first, second = mass[i], mass[i + np.uint64(1)]
-            (a0, b0), (a1, b1) = load_pair(cells, (s, i)), load_pair(cells, (s + 1, i))
-            (a2, b2), (a3, b3) = load_pair(cells, (s + 2, i)), load_pair(cells, (s + 3, i))
+            first = mass[i]
+            second = mass[i + np.uint64(1)]
+            a0, b0 = load_pair(cells, (s, i))
+            a1, b1 = load_pair(cells, (s + 1, i))
+            a2, b2 = load_pair(cells, (s + 2, i))
+            a3, b3 = load_pair(cells, (s + 3, i))
             t0[a0] += first
             t1[a1] += first
             t2[a2] += first
@@ -63,7 +70,8 @@ def scatter(cells: np.ndarray, mass: np.ndarray, table: np.ndarray) -> None:
             t2[b2] += second
             t3[b3] += second
     for s in range(len(table)):
-        line, found = table[s], cells[s]
+        line = table[s]
+        found = cells[s]
         for row in range(paired if s < whole else 0, len(mass)):
             line[found[row]] += mass[row]
 
@@ -75,7 +83,8 @@ def sweep_up(table: np.ndarray, parents: np.ndarray | None) -> None:
     A cell's parent comes after it. Without `parents` each slice is a path, and the parent is the next cell.
     """
     for s in range(len(table)):
-        line, below = table[s], 0.0
+        line = table[s]
+        below = 0.0
         for cell in range(len(line) - 1):
             if parents is None:
                 below += line[cell]

@@ -115,22 +115,28 @@ def _solve(
     costs: np.ndarray, a: np.ndarray, b: np.ndarray, settings: tuple, like: np.ndarray, out: np.ndarray
 ) -> None:
     epsilon, share, tolerance, max_iterations = settings
-    (n, m), mean_cost = costs.shape, _mean_cost(costs, a, b)
+    n, m = costs.shape
+    mean_cost = _mean_cost(costs, a, b)
     epsilon = epsilon if epsilon > 0 else share * mean_cost if mean_cost > 0 else 1.0
     if epsilon > (4 if like.itemsize == 4 else 1e7) * mean_cost > 0:
         # Epsilon times the kernel's rounding would swamp the objective.
         return
     # A weight near the kernel's floor could never be met.
     b = np.where(b > 2.0**-60, b, 0.0)
-    rows, columns = np.zeros((n, m + -m % _PAD), like.dtype), np.zeros((m, n + -n % _PAD), like.dtype)
-    u, w, received = (
-        np.zeros(columns.shape[1], like.dtype),
-        np.zeros(rows.shape[1], like.dtype),
-        np.zeros_like(rows[0]),
-    )
-    logs, f, g = np.zeros((3, rows.shape[1]), like.dtype), np.zeros(n), np.zeros(m)
+    rows = np.zeros((n, m + -m % _PAD), like.dtype)
+    columns = np.zeros((m, n + -n % _PAD), like.dtype)
+    u = np.zeros(columns.shape[1], like.dtype)
+    w = np.zeros(rows.shape[1], like.dtype)
+    received = np.zeros_like(rows[0])
+    logs = np.zeros((3, rows.shape[1]), like.dtype)
+    f = np.zeros(n)
+    g = np.zeros(m)
     stage = _stage_count(share * mean_cost, epsilon)
-    iterations, age, stale, error, rate = 0, 0, True, np.inf, LOG2_E / (epsilon * STAGE_FACTOR**stage)
+    iterations = 0
+    age = 0
+    stale = True
+    error = np.inf
+    rate = LOG2_E / (epsilon * STAGE_FACTOR**stage)
     while True:
         if stale:
             _build(costs, g + np.log2(b) / rate, rate, f, rows, columns)
@@ -143,7 +149,8 @@ def _solve(
             u[i] = a[i] / u[i]
         _combine(rows, u, n, received)
         error, agreement, size = _step(b, w, received, logs, age / (age + 3))
-        iterations, age = iterations + 1, age + 1 if agreement > 0 else 0
+        iterations = iterations + 1
+        age = age + 1 if agreement > 0 else 0
         done = error <= (max(tolerance, STAGE_TOLERANCE) if stage else tolerance)
         if (done and not stage) or iterations >= max_iterations:
             break
@@ -151,16 +158,22 @@ def _solve(
         if stale:
             for j in range(m):
                 g[j] += logs[0, j] / rate
-                logs[0, j], logs[1, j] = 0.0, 0.0 if done else logs[1, j] - logs[0, j]
+                logs[1, j] = 0.0 if done else logs[1, j] - logs[0, j]
+                logs[0, j] = 0.0
         if done:
-            stage, age, rate = stage - 1, 0, STAGE_FACTOR * rate
+            stage = stage - 1
+            age = 0
+            rate = STAGE_FACTOR * rate
     objective = 0.0
     for i in range(n):
         objective += a[i] * (f[i] + np.log2(u[i] / a[i]) / rate) if u[i] > 0 else 0.0
     for j in range(m):
         objective += b[j] * (g[j] + logs[2, j] / rate) if b[j] > 0 else 0.0
-    out[0], out[1], out[2] = _plan_cost(costs, rows, u, w), objective, np.inf if stage else error
-    out[3], out[4] = iterations, epsilon
+    out[0] = _plan_cost(costs, rows, u, w)
+    out[1] = objective
+    out[2] = np.inf if stage else error
+    out[3] = iterations
+    out[4] = epsilon
 
 
 @kernel
@@ -185,9 +198,11 @@ def solve_each(
     share, tolerance, max_iterations, most_pairs = settings
     out = np.full((len(epsilons), 5), np.inf)
     for k in range(len(epsilons)):
-        here, there = slice(x_starts[k], x_starts[k + 1]), slice(y_starts[k], y_starts[k + 1])
+        here = slice(x_starts[k], x_starts[k + 1])
+        there = slice(y_starts[k], y_starts[k + 1])
         if len(a[here]) * len(b[there]) <= most_pairs:
-            shares_a, shares_b = a[here] / a[here].sum(), b[there] / b[there].sum()
+            shares_a = a[here] / a[here].sum()
+            shares_b = b[there] / b[there].sum()
             own = (epsilons[k], share, tolerance, max_iterations)
             _solve(_costs(x[here], y[there], kind), shares_a, shares_b, own, like, out[k])
     return out

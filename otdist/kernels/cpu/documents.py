@@ -11,9 +11,11 @@ from .pricing import pair_cost
 
 _EPSILON = 0.012
 """Sinkhorn's regularisation, as a share of the relaxed cost."""
-_ROUNDS, _STEPS = 3, 8
+_ROUNDS = 3
+_STEPS = 8
 # Keeps float32 clear of infinite and subnormal numbers. Any potentials give a true bound, so clipping is safe.
-_TINY, _HUGE = np.float32(1e-12), np.float32(1e12)
+_TINY = np.float32(1e-12)
+_HUGE = np.float32(1e12)
 _ROUNDING = 2.0**-22
 
 
@@ -23,7 +25,8 @@ def surplus(words: np.ndarray, counts: np.ndarray, others: np.ndarray, other_cou
 
     Under a metric, what they share can stay where it is. Whole numbers make that subtraction exact.
     """
-    supply, demand = counts * other_counts.sum(), other_counts * counts.sum()
+    supply = counts * other_counts.sum()
+    demand = other_counts * counts.sum()
     j = 0
     for i in range(len(words)):
         while j < len(others) - 1 and others[j] < words[i]:
@@ -49,7 +52,8 @@ def to_floors(products: np.ndarray, norms: np.ndarray, query_norms: np.ndarray) 
     """Turn inner products into distances in place, and return each row's least."""
     nearest = np.empty(len(products), np.float32)
     for w in range(len(products)):
-        row, norm = products[w], norms[w]
+        row = products[w]
+        norm = norms[w]
         for i in range(len(row)):
             row[i] = np.sqrt(max(norm + query_norms[i] - (row[i] + row[i]), np.float32(0)))
         nearest[w] = _least(row)
@@ -59,7 +63,8 @@ def to_floors(products: np.ndarray, norms: np.ndarray, query_norms: np.ndarray) 
 @inline
 def _least(values: np.ndarray) -> np.float32:
     """Of floats without a sign, which order as their bits do. A minimum of integers vectorises."""
-    bits, least = values.view(np.int32), np.int32(2**31 - 1)
+    bits = values.view(np.int32)
+    least = np.int32(2**31 - 1)
     for i in range(len(bits)):
         least = min(least, bits[i])
     return np.int32(least).view(np.float32)
@@ -69,7 +74,8 @@ def _least(values: np.ndarray) -> np.float32:
 def _lower(least: np.ndarray, costs: np.ndarray, row: int, dual: float) -> None:
     for i in range(len(least)):
         # `min` minds NaN, which is slower.
-        value, old = costs[np.uint64(row), i] - dual, least[i]
+        value = costs[np.uint64(row), i] - dual
+        old = least[i]
         least[i] = value if value < old else old
 
 
@@ -94,14 +100,20 @@ def relaxed_bounds(
 
     The query's words going to their nearest is the other relaxation, and the larger of the two counts.
     """
-    bounds, shares = np.empty(len(starts) - 1), query_counts / query_counts.sum()
-    extra, least = np.empty(len(shares), np.float32), np.empty(len(shares), np.float32)
+    bounds = np.empty(len(starts) - 1)
+    shares = query_counts / query_counts.sum()
+    extra = np.empty(len(shares), np.float32)
+    least = np.empty(len(shares), np.float32)
     for document in range(len(bounds)):
-        extra[:], least[:], paid, length = np.inf, np.inf, 0.0, 0
+        extra[:] = np.inf
+        least[:] = np.inf
+        paid = 0.0
+        length = 0
         for at in range(starts[document], starts[document + 1]):
             _lower(extra, floors, words[at], nearest[words[at]])
             _lower(least, floors, words[at], np.float32(0))
-            paid, length = paid + counts[at] * nearest[words[at]], length + counts[at]
+            paid = paid + counts[at] * nearest[words[at]]
+            length = length + counts[at]
         bounds[document] = max(paid / length + _dot(shares, extra), _dot(shares, least)) * (1 - _ROUNDING)
     return bounds
 
@@ -122,11 +134,13 @@ def dual_bounds(
     for place, document in enumerate(documents):
         own = slice(starts[document], starts[document + 1])
         supply, demand = surplus(words[own], counts[own], query_words, query_counts)
-        rows, columns = np.flatnonzero(supply), np.flatnonzero(demand)
+        rows = np.flatnonzero(supply)
+        columns = np.flatnonzero(demand)
         if len(rows):
             costs = np.empty((len(rows), len(columns)), np.float32)
             for j in range(len(rows)):
-                source, target = floors[words[own.start + rows[j]]], costs[j]
+                source = floors[words[own.start + rows[j]]]
+                target = costs[j]
                 for i in range(len(columns)):
                     target[i] = source[np.uint64(columns[i])]
             unit = 1 / (counts[own].sum() * query_counts.sum())
@@ -137,10 +151,12 @@ def dual_bounds(
 @kernel
 def _ascend(costs: np.ndarray, a: np.ndarray, b: np.ndarray, enough: float) -> float:
     """The best dual value on the way through a few Sinkhorn steps."""
-    f, g = np.empty(len(a), np.float32), np.empty(len(b), np.float32)
+    f = np.empty(len(a), np.float32)
+    g = np.empty(len(b), np.float32)
     for j in range(len(a)):
         f[j] = _least(costs[j])
-    best, gibbs = _feasible_value(costs, a, b, f, g), np.empty_like(costs)
+    best = _feasible_value(costs, a, b, f, g)
+    gibbs = np.empty_like(costs)
     epsilon = _EPSILON * best / a.sum()
     for _ in range(_ROUNDS):
         if best > enough or not epsilon > _TINY:
@@ -171,7 +187,8 @@ def _feasible_value(costs: np.ndarray, a: np.ndarray, b: np.ndarray, f: np.ndarr
 def _raise_rows(costs: np.ndarray, f: np.ndarray, g: np.ndarray) -> None:
     slack = np.empty_like(g)
     for j in range(len(f)):
-        row, dual = costs[j], f[j]
+        row = costs[j]
+        dual = f[j]
         for i in range(len(g)):
             slack[i] = abs(row[i] - dual - g[i])
         f[j] += _least(slack)
@@ -182,7 +199,9 @@ def _fill_gibbs(gibbs: np.ndarray, costs: np.ndarray, f: np.ndarray, g: np.ndarr
     """(1 - x / 16) ** 16 stands in for exp(-x), as it is much quicker."""
     rate = np.float32(1 / (16 * epsilon))
     for j in range(len(f)):
-        row, target, dual = costs[j], gibbs[j], f[j]
+        row = costs[j]
+        target = gibbs[j]
+        dual = f[j]
         for i in range(len(g)):
             value = max(np.float32(1) - rate * (row[i] - dual - g[i]), np.float32(0.25))
             for _ in range(4):
@@ -192,7 +211,9 @@ def _fill_gibbs(gibbs: np.ndarray, costs: np.ndarray, f: np.ndarray, g: np.ndarr
 
 @kernel
 def _row_scaling(gibbs: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    u, v, sums = np.ones_like(a), np.ones_like(b), np.empty_like(b)
+    u = np.ones_like(a)
+    v = np.ones_like(b)
+    sums = np.empty_like(b)
     for _ in range(_STEPS):
         sums[:] = 0
         for j in range(len(a)):

@@ -31,7 +31,8 @@ def standardise(values: np.ndarray, centre: float, factor: float, reach: float, 
 def one_hot(places: np.ndarray, out: np.ndarray) -> None:
     """Set out[k, i] to 1 where places[i] is k, and to 0 elsewhere."""
     for k in range(out.shape[0]):
-        row, place = out[k], np.int32(k)
+        row = out[k]
+        place = np.int32(k)
         for i in range(len(places)):
             row[i] = np.float32(places[i] == place)
 
@@ -40,11 +41,13 @@ def one_hot(places: np.ndarray, out: np.ndarray) -> None:
 def match(values: np.ndarray, known: np.ndarray, places: np.ndarray) -> np.ndarray:
     """For each value, places[k] if it is known[k]; otherwise places[-2], or places[-1] if it is NaN."""
     out = np.empty(len(values), np.int32)
-    other, missing = places[-2], places[-1]
+    other = places[-2]
+    missing = places[-1]
     for i in range(len(values)):
         out[i] = other if values[i] == values[i] else missing
     for k in range(len(known)):
-        value, place = known[k], places[k]
+        value = known[k]
+        place = places[k]
         for i in range(len(values)):
             out[i] = place if values[i] == value else out[i]
     return out

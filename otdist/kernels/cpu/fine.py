@@ -76,7 +76,8 @@ def fine_cells(
     A position t = (z - middle) * density lies in cell resolution * (LEVELS + sign(t) * log2(1 + log2(1 + |t|))),
     rounded down, where log2 is linear between powers of two.
     """
-    n, slices = len(x), len(axes)
+    n = len(x)
+    slices = len(axes)
     cells = np.empty((slices + 1, n + 16), np.uint32)
     tile = aligned_zeros(x.shape[1], TILE, axes)
     z = aligned_zeros(5, TILE, axes)
@@ -153,7 +154,10 @@ def _place_row(
 def _count_cells(cells: np.ndarray, slices: int, offsets: np.ndarray, table: np.ndarray) -> None:
     width = cells.shape[2]
     for s in range(0, slices - 3, 4):
-        t0, t1, t2, t3 = table[s], table[s + 1], table[s + 2], table[s + 3]
+        t0 = table[s]
+        t1 = table[s + 1]
+        t2 = table[s + 2]
+        t3 = table[s + 3]
         group, lane = divmod(s, width)
         for i in range(len(offsets)):
             offset = np.uint64(offsets[i])

@@ -48,11 +48,13 @@ def _worst(
         if start + _BLOCK <= len(targets) and not _may_exceed(targets, scalings, products, start, worst):
             continue
         for k in range(start, min(start + _BLOCK, len(targets))):
-            target, mass = targets[k], scalings[k] * products[k]
+            target = targets[k]
+            mass = scalings[k] * products[k]
             if _headroom(target, mass, worst) > 0:
                 rho = _rho(target, mass)
                 if rho > worst:
-                    place, worst = k, rho
+                    place = k
+                    worst = rho
     return place, worst
 
 
@@ -63,7 +65,8 @@ def _rescale(
     """Give line k its target, and say whether its scaling stayed in range."""
     wanted = target / max(products[k], 1e-300)
     scaling = min(max(wanted, 1 / WIDEST_SCALING), WIDEST_SCALING)
-    change, own[k] = scaling - own[k], scaling
+    change = scaling - own[k]
+    own[k] = scaling
     for j in range(len(line)):
         others[j] += change * line[j]
     return scaling == wanted

@@ -64,8 +64,11 @@ def meet_total(
 ) -> float:
     """Find the offset at which one group's probabilities add up to `target`, and write them to `mu`."""
     n = len(potential)
-    value, slope = np.zeros(n + 4), np.empty(n)
-    below, above, reach = -np.inf, np.inf, 1.0
+    value = np.zeros(n + 4)
+    slope = np.empty(n)
+    below = -np.inf
+    above = np.inf
+    reach = 1.0
     for _ in range(200):
         for i in range(n):
             value[i] = _logit(offset, potential[i], neutral, age * leaf[i])
@@ -152,7 +155,9 @@ def _update_duals(
         pushed = min(max(momentum * dual[e] + gain[e] * (flow + extrapolation * change), -1.0), 1.0)
         distance += lengths[e] * abs(flow)
         answer += lengths[e] * gain[e] * change * change
-        last_flow[e], dual[e], line[e] = flow, pushed, step * lengths[e] * pushed
+        last_flow[e] = flow
+        dual[e] = pushed
+        line[e] = step * lengths[e] * pushed
     return distance, answer
 
 

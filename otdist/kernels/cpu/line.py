@@ -21,7 +21,9 @@ def pack_keys(z: np.ndarray, index_bits: int, keys: np.ndarray) -> None:
 @kernel
 def unpack_keys(keys: np.ndarray, index_bits: int, z: np.ndarray, ordered: np.ndarray) -> bool:
     """Leave only the places in sorted `keys`, and fill `ordered`. False if the lost bits decided some order."""
-    low, is_sorted, last = (1 << index_bits) - 1, True, -np.inf
+    low = (1 << index_bits) - 1
+    is_sorted = True
+    last = -np.inf
     # A float32 leaves 29 bits of a float64 free, so its key still holds all of it.
     whole = z.itemsize == 4 and index_bits <= 29
     for i in range(len(z)):
@@ -41,13 +43,16 @@ def unpack_keys(keys: np.ndarray, index_bits: int, z: np.ndarray, ordered: np.nd
 @kernel
 def running_shares(weights: np.ndarray, order: np.ndarray) -> np.ndarray:
     """The share of the weight up to each place in `order`, summed with compensation for rounding."""
-    shares, total, lost = np.empty(len(order)), 0.0, 0.0
+    shares = np.empty(len(order))
+    total = 0.0
+    lost = 0.0
     # In a loop of their own, many of these scattered loads are in flight at once.
     for i in range(len(order)):
         shares[i] = weights[np.uint64(order[i])]
     for i in range(len(order)):
         weight = shares[i]
-        before, total = total, total + weight
+        before = total
+        total = total + weight
         lost += weight - (total - before)
         shares[i] = total + lost
     last = shares[-1]
@@ -63,16 +68,23 @@ def couple(below_x: np.ndarray, below_y: np.ndarray, places: np.ndarray, mass: n
     Each pair differs from the last in one place, so the pairs form the basis that dual potentials need.
     """
     i = j = np.uint64(0)
-    last_i, last_j, moved = np.uint64(len(below_x) - 1), np.uint64(len(below_y) - 1), 0.0
+    last_i = np.uint64(len(below_x) - 1)
+    last_j = np.uint64(len(below_y) - 1)
+    moved = 0.0
     # Each step waits for the last comparison, which is quicker on the bits: they order as the shares do.
-    bits_x, bits_y = below_x.view(np.int64), below_y.view(np.int64)
+    bits_x = below_x.view(np.int64)
+    bits_y = below_y.view(np.int64)
     for k in range(len(mass)):
-        here, there = below_x[i], below_y[j]
+        here = below_x[i]
+        there = below_y[j]
         reached = min(here, there)
-        places[0, k], places[1, k], mass[k] = i, j, max(reached - moved, 0.0)
+        places[0, k] = i
+        places[1, k] = j
+        mass[k] = max(reached - moved, 0.0)
         moved = max(here, there) if abs(here - there) <= SAME_SHARE * reached else max(moved, reached)
         advance_x = (j == last_j) | ((bits_x[i] <= bits_y[j]) & (i != last_i))
-        i, j = i + np.uint64(advance_x), j + np.uint64(not advance_x)
+        i = i + np.uint64(advance_x)
+        j = j + np.uint64(not advance_x)
 
 
 @summing
@@ -124,7 +136,9 @@ def distances_between(
     """The Euclidean distance of each pair of rows, in that unit."""
     distances = np.empty(len(rows_x))
     for k in range(len(rows_x)):
-        first, second, total = x[rows_x[k]], y[rows_y[k]], 0.0
+        first = x[rows_x[k]]
+        second = y[rows_y[k]]
+        total = 0.0
         for column in range(len(first)):
             total += ((np.float64(first[column]) - second[column]) / unit) ** 2
         distances[k] = np.sqrt(total)
@@ -140,11 +154,13 @@ def add_subgradient(ordered: np.ndarray, order: np.ndarray, rows: np.ndarray) ->
     flow = potential = distance = settled = 0.0
     previous = np.float64(ordered[0])
     for k in range(len(order)):
-        row, gap = np.uint64(order[k]), ordered[k] - previous
+        row = np.uint64(order[k])
+        gap = ordered[k] - previous
         distance += gap * abs(flow)
         potential -= np.copysign(gap, flow) if flow else 0.0
         rows[row, 1] += potential
-        flow, previous = flow + rows[row, 0], np.float64(ordered[k])
+        flow = flow + rows[row, 0]
+        previous = np.float64(ordered[k])
         # Past the last row with a surplus, the flow is only a rounding error.
         settled = distance if rows[row, 0] else settled
     return settled
@@ -156,10 +172,12 @@ def walk_potentials(places: np.ndarray, costs: np.ndarray, anchor: int, f: np.nd
 
     The walk goes outward from the pair `anchor`, so that huge costs in a tail leave the middle its digits.
     """
-    f[places[0, anchor]], g[places[1, anchor]] = 0.0, costs[anchor]
+    f[places[0, anchor]] = 0.0
+    g[places[1, anchor]] = costs[anchor]
     for step, stop in ((1, len(costs)), (-1, -1)):
         for k in range(anchor + step, stop, step):
-            i, j = places[0, k], places[1, k]
+            i = places[0, k]
+            j = places[1, k]
             if i == places[0, k - step]:
                 g[j] = costs[k] - f[i]
             else:

@@ -27,7 +27,8 @@ def uniforms_of(key: np.uint64, rows: np.ndarray) -> np.ndarray:
 @kernel
 def keep_at_rates(key: np.uint64, start: int, groups: np.ndarray, rates: np.ndarray) -> np.ndarray:
     """The places in a block of the rows that are kept, each with its group's probability."""
-    kept, count = np.empty(len(groups), np.int64), 0
+    kept = np.empty(len(groups), np.int64)
+    count = 0
     for i in range(len(groups)):
         kept[count] = i
         count += row_uniform(key, start + i) < rates[groups[i]]
@@ -35,27 +36,29 @@ def keep_at_rates(key: np.uint64, start: int, groups: np.ndarray, rates: np.ndar
 
 
 @kernel
-def pool_mass(
+def merge_mass(
     key: np.uint64, start: int, groups: np.ndarray, group_count: int, mu: np.ndarray, most: float
 ) -> np.ndarray:
-    """Let successive rows of a group pool their mass, up to `most`, and give it all to one of them.
+    """Let successive rows of a group merge their mass, up to `most`, and give it all to one of them.
 
     The winner is chosen in proportion to its mass, so each row's expected mass and each group's total stay the same.
     """
-    pooled, holders = np.zeros(len(mu)), np.full(group_count, -1)
+    merged = np.zeros(len(mu))
+    holders = np.full(group_count, -1)
     for i in range(len(mu)):
         holder = holders[groups[i]]
-        if holder < 0 or pooled[holder] + mu[i] > most:
-            pooled[i] = mu[i]
+        if holder < 0 or merged[holder] + mu[i] > most:
+            merged[i] = mu[i]
             if mu[i] < most:
                 holders[groups[i]] = i
             continue
-        together = pooled[holder] + mu[i]
+        together = merged[holder] + mu[i]
         if row_uniform(key, start + i) * together < mu[i]:
-            pooled[holder], holder = 0.0, i
+            merged[holder] = 0.0
+            holder = i
             holders[groups[i]] = i
-        pooled[holder] = together
-    return pooled
+        merged[holder] = together
+    return merged
 
 
 @kernel
@@ -64,7 +67,8 @@ def kd_order(key: np.uint64, x: np.ndarray, mass: np.ndarray) -> np.ndarray:
 
     Cuts are at the mean of the widest column. At the median, they would fall inside runs of tied rows.
     """
-    order, cuts = np.arange(len(x)), 0
+    order = np.arange(len(x))
+    cuts = 0
     pending = [(0, len(x), 0)]
     while pending:
         start, stop, depth = pending.pop()
@@ -73,7 +77,8 @@ def kd_order(key: np.uint64, x: np.ndarray, mass: np.ndarray) -> np.ndarray:
         if weight < 0.5 or depth > _DEEPEST:
             continue
         # A random sense keeps a systematic draw from taking the same end of every cell.
-        low_first, cut = row_uniform(key, cuts) < 0.5, 0
+        low_first = row_uniform(key, cuts) < 0.5
+        cut = 0
         cuts += 1
         for i in range(len(rows)):
             if (x[rows[i], column] <= mean) == low_first:
@@ -88,9 +93,13 @@ def kd_order(key: np.uint64, x: np.ndarray, mass: np.ndarray) -> np.ndarray:
 @inline
 def _widest(x: np.ndarray, mass: np.ndarray, rows: np.ndarray) -> tuple[int, float, float]:
     """The column of greatest weighted variance among `rows`, its mean, and their mass."""
-    origin, sums, squares, weight = x[rows[0]], np.zeros(x.shape[1]), np.zeros(x.shape[1]), 0.0
+    origin = x[rows[0]]
+    sums = np.zeros(x.shape[1])
+    squares = np.zeros(x.shape[1])
+    weight = 0.0
     for row in rows:
-        share, values = mass[row], x[row]
+        share = mass[row]
+        values = x[row]
         weight += share
         for k in range(len(origin)):
             sums[k] += share * (values[k] - origin[k])

@@ -58,10 +58,12 @@ def list_pairs(
     """List the pairs whose cost is at most `margin` above f + g."""
     count = np.uint64(0)
     for i in range(len(matrix)):
-        row, limit = matrix[i], f[i] + margin
+        row = matrix[i]
+        limit = f[i] + margin
         for j in range(len(row)):
             # Written at once and kept by counting, since a branch here would often be mispredicted.
-            columns[count], costs[count] = j, row[j]
+            columns[count] = j
+            costs[count] = row[j]
             count += np.uint64(row[j] - g[j] <= limit)
         starts[i + 1] = count
 
@@ -85,26 +87,34 @@ def listed_sums(
     counts: np.ndarray,
 ) -> float:
     """Add up max(f + g - cost, 0), and count where it is positive, by rows and then columns. Returns its squares."""
-    squares, column_sums, column_counts = 0.0, sums[len(f) :], counts[len(f) :]
+    squares = 0.0
+    column_sums = sums[len(f) :]
+    column_counts = counts[len(f) :]
     for i in range(len(f)):
-        row, count = 0.0, 0.0
+        row = 0.0
+        count = 0.0
         for k in range(starts[i], starts[i + 1]):
             j = columns[k]
             excess = max(f[i] - (costs[k] - g[j]), 0.0)
             carries = np.float64(excess > 0)
-            row, count, squares = row + excess, count + carries, squares + excess * excess
+            row = row + excess
+            count = count + carries
+            squares = squares + excess * excess
             column_sums[j] += excess
             column_counts[j] += carries
-        sums[i], counts[i] = row, count
+        sums[i] = row
+        counts[i] = count
     return squares
 
 
 @inline
 def _below(columns: np.ndarray, costs: np.ndarray, g: np.ndarray, level: float) -> tuple[int, float]:
-    count, excess = 0, 0.0
+    count = 0
+    excess = 0.0
     for k in range(len(costs)):
         over = level - (costs[k] - g[columns[k]])
-        count, excess = count + (over >= 0), excess + max(over, 0.0)
+        count = count + (over >= 0)
+        excess = excess + max(over, 0.0)
     return count, excess
 
 
@@ -130,14 +140,16 @@ def fill_rows(
     Newton's steps on that convex sum land above the root, and then drop pairs until none is left to drop.
     """
     for i in range(len(f)):
-        own, prices = columns[starts[i] : starts[i + 1]], costs[starts[i] : starts[i + 1]]
+        own = columns[starts[i] : starts[i + 1]]
+        prices = costs[starts[i] : starts[i + 1]]
         count, excess = _below(own, prices, g, f[i])
         if not count:
             f[i] = _least(own, prices, g)
             count, excess = _below(own, prices, g, f[i])
         may_grow = True
         while count:
-            step, before = (wanted[i] - excess) / count, count
+            step = (wanted[i] - excess) / count
+            before = count
             f[i] += step
             count, excess = _below(own, prices, g, f[i])
             lost_digits = abs(step) > 1e3 * (abs(f[i]) + wanted[i])

@@ -31,9 +31,11 @@ def _insert(values: np.ndarray, partners: np.ndarray, line: int, value: float, p
     """Put `value` among a line's sorted values in place of the largest, and return the largest now."""
     place = values.shape[1] - 1
     while place and values[line, place - 1] > value:
-        values[line, place], partners[line, place] = values[line, place - 1], partners[line, place - 1]
+        values[line, place] = values[line, place - 1]
+        partners[line, place] = partners[line, place - 1]
         place -= 1
-    values[line, place], partners[line, place] = value, partner
+    values[line, place] = value
+    partners[line, place] = partner
     return values[line, -1]
 
 
@@ -55,9 +57,12 @@ def cheapest_pairs(
     n, m = floors.shape
     column_worst = values[n:, -1].copy()
     for i in range(n):
-        row_worst, row, dual = values[i, -1], floors[i], f[i]
+        row_worst = values[i, -1]
+        row = floors[i]
+        dual = f[i]
         for run in range(0, m, _RUN):
-            start, stop = np.uint64(run), np.uint64(min(run + _RUN, m))
+            start = np.uint64(run)
+            stop = np.uint64(min(run + _RUN, m))
             hopeful = 0
             for j in range(start, stop):
                 least = row[j] - dual - g[j]

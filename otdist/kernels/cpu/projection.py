@@ -25,7 +25,9 @@ def fill_tile(
 ) -> None:
     """Copy rows into `tile`, one line a column, centring and scaling them before they lose any precision."""
     for k in range(x.shape[1]):
-        column, line, middle = x[start : start + count, k], tile[k], centre[k]
+        column = x[start : start + count, k]
+        line = tile[k]
+        middle = centre[k]
         for i in range(count):
             line[i] = (column[i] - middle) * scale
 
@@ -36,8 +38,12 @@ def dots(tile: np.ndarray, i: int, axes: np.ndarray, first: int, zero: Any) -> t
 
     The last axis repeats past the end.
     """
-    width, last = lanes(zero), len(axes) - 1
-    s0, s1, s2, s3 = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
+    width = lanes(zero)
+    last = len(axes) - 1
+    s0 = first
+    s1 = min(first + 1, last)
+    s2 = min(first + 2, last)
+    s3 = min(first + 3, last)
     a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = zero
     for k in range(len(tile)):
         a = load_like(tile, (k, i), zero)
@@ -122,15 +128,20 @@ def locate(
 
     The cells come as (slices, at least n): lines are padded to whole vectors.
     """
-    n, slices = len(x), len(axes)
+    n = len(x)
+    slices = len(axes)
     padded = slices + -slices % 4
-    cells, outside = np.empty((padded, n + 16), np.uint16), np.zeros(n + 16, axes.dtype)
+    cells = np.empty((padded, n + 16), np.uint16)
+    outside = np.zeros(n + 16, axes.dtype)
     tile = aligned_zeros(x.shape[1], TILE, axes)
     z = aligned_zeros(4, TILE, axes)
     limits = np.zeros((padded, 3), axes.dtype)
-    limits[slices:, 0], limits[slices:, 1] = -1e38, 1e38
+    limits[slices:, 0] = -1e38
+    limits[slices:, 1] = 1e38
     for s in range(slices):
-        limits[s, 0], limits[s, 1], limits[s, 2] = low[s], high[s], (bins - 1) / (high[s] - low[s])
+        limits[s, 0] = low[s]
+        limits[s, 1] = high[s]
+        limits[s, 2] = (bins - 1) / (high[s] - low[s])
     for start in range(0, n, TILE):
         count = min(TILE, n - start)
         fill_tile(x, start, count, centre, scale, tile)
@@ -143,9 +154,12 @@ def locate(
 @kernel
 def interpolate(z: np.ndarray, low: np.ndarray, high: np.ndarray, table: np.ndarray) -> np.ndarray:
     """Sum over slices the values of `table`, given at even steps from `low` to `high`, interpolated at `z`."""
-    out, last = np.zeros(z.shape[1]), table.shape[1] - 1
+    out = np.zeros(z.shape[1])
+    last = table.shape[1] - 1
     for s in range(len(z)):
-        line, bottom, density = table[s], low[s], last / (high[s] - low[s])
+        line = table[s]
+        bottom = low[s]
+        density = last / (high[s] - low[s])
         for i in range(len(out)):
             position = min(max((z[s, i] - bottom) * density, 0.0), last)
             cell = np.uint32(min(position, last - 1))

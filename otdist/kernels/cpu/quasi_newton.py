@@ -30,11 +30,13 @@ def remember(
 ) -> bool:
     """Write a step's move and change of gradient, scaled so that their product is 1. False if it is not positive."""
     for k in range(len(x)):
-        move[k], change[k] = next_x[k] - x[k], next_gradient[k] - gradient[k]
+        move[k] = next_x[k] - x[k]
+        change[k] = next_gradient[k] - gradient[k]
     product = _dot(move, change)
     scale = 1 / np.sqrt(product)
     for k in range(len(x)):
-        move[k], change[k] = scale * move[k], scale * change[k]
+        move[k] = scale * move[k]
+        change[k] = scale * change[k]
     return product > 0
 
 
@@ -43,13 +45,16 @@ def direction(
     gradient: np.ndarray, curvature: np.ndarray, moves: np.ndarray, changes: np.ndarray, steps: int
 ) -> np.ndarray:
     """Nocedal's two loops, from the diagonal `curvature`. Step k is remembered in row k modulo the memory."""
-    way, memory = np.zeros(len(gradient)), len(moves)
+    way = np.zeros(len(gradient))
+    memory = len(moves)
     _add(way, -1.0, gradient)
-    weights, oldest = np.empty(memory), max(0, steps - memory)
+    weights = np.empty(memory)
+    oldest = max(0, steps - memory)
     for step in range(steps - 1, oldest - 1, -1):
         weights[step % memory] = _dot(moves[step % memory], way)
         _add(way, -weights[step % memory], changes[step % memory])
-    scale, last = np.float64(steps == 0), changes[(steps + memory - 1) % memory]
+    scale = np.float64(steps == 0)
+    last = changes[(steps + memory - 1) % memory]
     if steps:
         for k in range(len(way)):
             scale += last[k] * last[k] / curvature[k]

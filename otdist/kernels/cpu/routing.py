@@ -27,13 +27,16 @@ def _farthest_points(
     x: np.ndarray, rows: np.ndarray, first: int, most: int, centres: np.ndarray
 ) -> np.ndarray:
     """Choose up to `most` centres, each the row farthest from those before. Returns each row's nearest."""
-    nearest, distances, chosen = np.zeros(len(rows), np.int64), np.full(len(rows), np.inf), first
+    nearest = np.zeros(len(rows), np.int64)
+    distances = np.full(len(rows), np.inf)
+    chosen = first
     for child in range(most):
         centres[child] = x[rows[chosen]]
         for i in range(len(rows)):
             distance = _squared_distance(x, rows[i], centres, child)
             if distance < distances[i]:
-                nearest[i], distances[i] = child, distance
+                nearest[i] = child
+                distances[i] = distance
         chosen = int(distances.argmax())
         if distances[chosen] == 0:
             break
@@ -47,14 +50,17 @@ def _quadrants(
     """Halve a cube, in up to six columns taken in turn, and keep the occupied parts. Returns each row's part."""
     width = x.shape[1]
     cut = min(width, _QUADTREE_COLUMNS)
-    nearest, child_at, children = np.empty(len(rows), np.int64), np.full(1 << cut, -1), 0
+    nearest = np.empty(len(rows), np.int64)
+    child_at = np.full(1 << cut, -1)
+    children = 0
     for i in range(len(rows)):
         corner = 0
         for bit in range(cut):
             k = (level * cut + bit) % width
             corner |= (x[rows[i], k] > middle[k]) << bit
         if child_at[corner] < 0:
-            child_at[corner], centres[children] = children, middle
+            child_at[corner] = children
+            centres[children] = middle
             for bit in range(cut):
                 quarter = side / 2 ** ((level * cut + bit) // width + 2)
                 centres[children, (level * cut + bit) % width] += quarter if corner >> bit & 1 else -quarter
@@ -72,13 +78,17 @@ def grow(
     With a positive `side` this is the quadtree of that cube about `middle`. Otherwise each node is cut into
     up to `most` children by farthest-point clustering.
     """
-    order, found = np.arange(len(x)), np.empty((max(most, 1 << _QUADTREE_COLUMNS), x.shape[1]))
-    nodes, centres = [(0, 0, len(x), 0)], [middle]
-    children, means = [(0, 0)][:0], [middle][:0]
+    order = np.arange(len(x))
+    found = np.empty((max(most, 1 << _QUADTREE_COLUMNS), x.shape[1]))
+    nodes = [(0, 0, len(x), 0)]
+    centres = [middle]
+    children = [(0, 0)][:0]
+    means = [middle][:0]
     while len(children) < len(nodes):
         node = len(children)
         _, start, stop, level = nodes[node]
-        rows, mean = order[start:stop], np.zeros(x.shape[1])
+        rows = order[start:stop]
+        mean = np.zeros(x.shape[1])
         for row in rows:
             for k in range(len(mean)):
                 mean[k] += x[row, k] / len(rows)
@@ -92,7 +102,8 @@ def grow(
             counts = np.bincount(nearest)
             # Rows that are all equal are one cluster for good, but a smaller cube may yet part a quadrant's.
             if len(counts) > 1 or side > 0:
-                places, unsorted = np.cumsum(counts) - counts, rows.copy()
+                places = np.cumsum(counts) - counts
+                unsorted = rows.copy()
                 for child in range(len(counts)):
                     nodes.append(
                         (node, start + places[child], start + places[child] + counts[child], level + 1)
@@ -102,12 +113,16 @@ def grow(
                     rows[places[nearest[i]]] = unsorted[i]
                     places[nearest[i]] += 1
         children.append((first, len(nodes) - first))
-    lines, table = np.zeros((x.shape[1], len(nodes) + PADDING)), np.empty((len(nodes), x.shape[1]))
+    lines = np.zeros((x.shape[1], len(nodes) + PADDING))
+    table = np.empty((len(nodes), x.shape[1]))
     links = np.empty((len(nodes), 3), np.int32)
     for node in range(len(nodes)):
-        links[node, 0], links[node, 1], links[node, 2] = nodes[node][0], children[node][0], children[node][1]
+        links[node, 0] = nodes[node][0]
+        links[node, 1] = children[node][0]
+        links[node, 2] = children[node][1]
         for k in range(x.shape[1]):
-            lines[k, node], table[node, k] = centres[node][k], means[node][k]
+            lines[k, node] = centres[node][k]
+            table[node, k] = means[node][k]
     return links[:, 0].copy(), links[:, 1:].copy(), lines, table
 
 
@@ -119,12 +134,15 @@ def _nearest_child(
     for at in range(0, count, 2 * width):
         a = b = filled(lines, 0)
         for k in range(len(lines)):
-            u, v = load(lines, (k, first + at)) - x[i, k], load(lines, (k, first + at + width)) - x[i, k]
-            a, b = multiply_add(u, u, a), multiply_add(v, v, b)
+            u = load(lines, (k, first + at)) - x[i, k]
+            v = load(lines, (k, first + at + width)) - x[i, k]
+            a = multiply_add(u, u, a)
+            b = multiply_add(v, v, b)
         store(distances, at, a)
         store(distances, at + width, b)
     # Compared on their bits, which order as they do, the distances need no branch that would be mispredicted.
-    nearest, least = np.int64(0), np.float64(distances[0]).view(np.int64)
+    nearest = np.int64(0)
+    least = np.float64(distances[0]).view(np.int64)
     for child in range(1, count):
         bits = np.float64(distances[child]).view(np.int64)
         nearest += (child - nearest) & ((bits - least) >> 63)
@@ -149,11 +167,13 @@ def route(
     """
     distances = np.empty(children[:, 1].max() + PADDING)
     for start in range(0, len(x), 256):
-        nodes, descending = np.zeros(min(256, len(x) - start), np.uint64), True
+        nodes = np.zeros(min(256, len(x) - start), np.uint64)
+        descending = True
         while descending:
             descending = False
             for i in range(len(nodes)):
-                first, count = children[nodes[i], 0], children[nodes[i], 1]
+                first = children[nodes[i], 0]
+                count = children[nodes[i], 1]
                 if count:
                     nodes[i] = _nearest_child(x, start + i, lines, first, count, distances)
                     descending = True

@@ -113,7 +113,8 @@ def wide(typing: Any, array: Any) -> Any:
 @intrinsic
 def load_pair(typing: Any, array: Any, index: Any) -> Any:
     """Two successive unsigned integers of a C-ordered array, in one load."""
-    bits, pair = array.dtype.bitwidth, types.UniTuple(types.uint64, 2)
+    bits = array.dtype.bitwidth
+    pair = types.UniTuple(types.uint64, 2)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         both = builder.load(_address(context, builder, signature, arguments, ir.IntType(2 * bits)), align=1)
@@ -129,7 +130,8 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write `vector` at `index` of a C-ordered array, truncating it if the array holds integers."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        value, stored = arguments[2], ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
+        value = arguments[2]
+        stored = ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
         if isinstance(array.dtype, types.Integer):
             value = builder.trunc(builder.fptosi(value, ir.VectorType(_LANE, vector.lanes)), stored)
         builder.store(value, _address(context, builder, signature, arguments, stored), align=1)
@@ -211,7 +213,8 @@ def linear_log2(typing: Any, a: Any) -> Any:
 @intrinsic
 def times_power_of_two(typing: Any, a: Any, exponent: Any) -> Any:
     """`a` * 2**k, where the lowest bits of `exponent`'s significand hold k, and the result is a normal number."""
-    bits, significand = a.dtype.bitwidth, 23 if a.dtype.bitwidth == 32 else 52
+    bits = a.dtype.bitwidth
+    significand = 23 if a.dtype.bitwidth == 32 else 52
 
     def emit(builder: Any, value: Any, power: Any) -> Any:
         whole = ir.VectorType(ir.IntType(bits), a.lanes)

@@ -53,11 +53,17 @@ def _minus_distances(tile: np.ndarray, y: np.ndarray, j: int, euclidean: bool) -
     for k in range(len(tile)):
         u, v, w = _plus(_load_three(tile, k), -y[j, k])
         if euclidean:
-            a, b, c = multiply_add(u, u, a), multiply_add(v, v, b), multiply_add(w, w, c)
+            a = multiply_add(u, u, a)
+            b = multiply_add(v, v, b)
+            c = multiply_add(w, w, c)
         else:
-            a, b, c = a + absolute(u), b + absolute(v), c + absolute(w)
+            a = a + absolute(u)
+            b = b + absolute(v)
+            c = c + absolute(w)
     if euclidean:
-        a, b, c = square_root(a), square_root(b), square_root(c)
+        a = square_root(a)
+        b = square_root(b)
+        c = square_root(c)
     return 0.0 - a, 0.0 - b, 0.0 - c
 
 
@@ -75,7 +81,9 @@ def _fill_strip(tile: np.ndarray, kind: int, y: np.ndarray, bias: np.ndarray, st
     elif kind == GIVEN:
         for j in range(len(tile)):
             a, b, c = _load_three(tile, j)
-            a, b, c = bias[j] - a, bias[j] - b, bias[j] - c
+            a = bias[j] - a
+            b = bias[j] - b
+            c = bias[j] - c
             tops = _keep(
                 strip, j, (maximum(a, _FORBIDDEN), maximum(b, _FORBIDDEN), maximum(c, _FORBIDDEN)), tops
             )
@@ -92,12 +100,15 @@ def _exponentiate(strip: np.ndarray, columns: int, sums: np.ndarray) -> None:
     # Runs of columns stay in the first-level cache, and keep float32 sums accurate over thousands of them.
     for first in range(0, columns, 128):
         for i in range(0, strip.shape[1], lanes(strip)):
-            top, mass, moment = load(sums, (0, i)), filled(strip, 0), filled(strip, 0)
+            top = load(sums, (0, i))
+            mass = filled(strip, 0)
+            moment = filled(strip, 0)
             for j in range(first, min(first + 128, columns)):
                 logit = maximum(load(strip, (j, i)) - top, lowest_exponent(strip))
                 power = exp2_within_range(logit)
                 store(strip, (j, i), power)
-                mass, moment = mass + power, multiply_add(power, logit, moment)
+                mass = mass + power
+                moment = multiply_add(power, logit, moment)
             store(sums, (1, i), load(sums, (1, i)) + mass)
             store(sums, (2, i), load(sums, (2, i)) + moment)
 
@@ -126,10 +137,14 @@ def sweep(
 
     Returns each row's log2 of the sum of 2**logit, and the mean logit under its shares. Weights are at most 1.
     """
-    width, columns = lanes(y), len(column_mass)
-    tile, strip = np.empty((x.shape[1], 3 * width), y.dtype), np.empty((len(y), 3 * width), y.dtype)
-    sums, received = np.empty((4, 3 * width), y.dtype), np.zeros((columns, width), y.dtype)
-    log_sums, mean_logits = np.empty(len(x)), np.empty(len(x))
+    width = lanes(y)
+    columns = len(column_mass)
+    tile = np.empty((x.shape[1], 3 * width), y.dtype)
+    strip = np.empty((len(y), 3 * width), y.dtype)
+    sums = np.empty((4, 3 * width), y.dtype)
+    received = np.zeros((columns, width), y.dtype)
+    log_sums = np.empty(len(x))
+    mean_logits = np.empty(len(x))
     for start in range(0, len(x), 3 * width):
         count = min(3 * width, len(x) - start)
         _fill_tile(x, start, count, centre, scale, tile)
@@ -137,8 +152,10 @@ def sweep(
         _exponentiate(strip, columns, sums)
         sums[3] = 0
         for i in range(count):
-            top, mass = sums[0, i] - _row_cost(tile, i, kind), np.float64(sums[1, i])
-            log_sums[start + i], mean_logits[start + i] = top + np.log2(mass), top + sums[2, i] / mass
+            top = sums[0, i] - _row_cost(tile, i, kind)
+            mass = np.float64(sums[1, i])
+            log_sums[start + i] = top + np.log2(mass)
+            mean_logits[start + i] = top + sums[2, i] / mass
             # Lifted clear of subnormal numbers, which are very slow.
             sums[3, i] = weights[start + i] / mass * 2.0**60
         share_a, share_b, share_c = _load_three(sums, 3)
@@ -165,13 +182,15 @@ def logits(
 ) -> None:
     """Write out the logits of a small block, (rows, columns)."""
     rows = 3 * lanes(y)
-    tile, strip = np.empty((x.shape[1], rows), y.dtype), np.empty((len(y), rows), y.dtype)
+    tile = np.empty((x.shape[1], rows), y.dtype)
+    strip = np.empty((len(y), rows), y.dtype)
     for start in range(0, len(x), rows):
         count = min(rows, len(x) - start)
         _fill_tile(x, start, count, centre, scale, tile)
         _fill_strip(tile, kind, y, bias, strip)
         for i in range(count):
-            own, line = _row_cost(tile, i, kind), out[start + i]
+            own = _row_cost(tile, i, kind)
+            line = out[start + i]
             for j in range(len(line)):
                 line[j] = strip[j, i] - own
 
@@ -182,10 +201,14 @@ def moments(x: np.ndarray, weights: np.ndarray, origin: np.ndarray) -> np.ndarra
     sums = np.zeros(1 + len(origin))
     for first in range(0, len(x), 256):
         for k in range(len(origin)):
-            column, some, linear, squared = x[first : first + 256, k], weights[first : first + 256], 0.0, 0.0
+            column = x[first : first + 256, k]
+            some = weights[first : first + 256]
+            linear = 0.0
+            squared = 0.0
             for i in range(len(column)):
                 moved = some[i] * (column[i] - origin[k])
-                linear, squared = linear + moved, squared + moved * (column[i] - origin[k])
+                linear = linear + moved
+                squared = squared + moved * (column[i] - origin[k])
             sums[0] += squared
             sums[1 + k] += linear
     return sums

@@ -42,7 +42,8 @@ def hash_words(offsets: np.ndarray, text: np.ndarray) -> np.ndarray:
 @kernel
 def scramble(values: np.ndarray, column: int) -> np.ndarray:
     """Spread each 64-bit value over all bits, differently for each column (SplitMix64's finaliser)."""
-    mixed, salt = np.empty_like(values), np.uint64(column + 1) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = np.empty_like(values)
+    salt = np.uint64(column + 1) * np.uint64(0x9E3779B97F4A7C15)
     for i in range(len(values)):
         z = values[i] + salt
         z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -11,7 +11,9 @@ class DeviceBlock:
     """Rows (n, d) of float32 or float64, in any layout. Indexing brings the chosen rows to the host."""
 
     def __init__(self, array: Array) -> None:
-        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.array = array
+        self.shape = array.shape
+        self.dtype = array.dtype
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -20,19 +20,19 @@ def solve_each(
     settings: tuple[float, float, int, int],
 ) -> np.ndarray:
     *limits, most_pairs = settings
-    n, m = np.diff(x_starts), np.diff(y_starts)
+    n = np.diff(x_starts)
+    m = np.diff(y_starts)
     problems = np.flatnonzero(n * m <= most_pairs)
     sizes = (3 * n * m + 3 * n + 6 * m)[problems]
-    figures, rounds = (
-        upload(np.full((len(epsilons), 5), np.inf), np.float64),
-        np.cumsum(sizes) // _SCRATCH_VALUES,
-    )
+    figures = upload(np.full((len(epsilons), 5), np.inf), np.float64)
+    rounds = np.cumsum(sizes) // _SCRATCH_VALUES
     sides = [
         upload(each, np.int64 if each.dtype.kind == "i" else np.float64)
         for each in (x, a, x_starts, y, b, y_starts)
     ]
     for number in np.unique(rounds):
-        chosen, ends = problems[rounds == number], np.cumsum(sizes[rounds == number])
+        chosen = problems[rounds == number]
+        ends = np.cumsum(sizes[rounds == number])
         listed = upload(chosen, np.int64), upload(np.append(0, ends[:-1]), np.int64)
         given = *listed, *sides, x.shape[1], kind, upload(epsilons, np.float64), *limits
         scratch = cupy().empty(int(ends[-1]), np.float64)

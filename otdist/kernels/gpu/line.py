@@ -20,11 +20,13 @@ class Points(NamedTuple):
     def projections(self, axes: np.ndarray) -> Iterator[Array]:
         """The positions on each axis in turn."""
         *starts, total = np.cumsum([0, *(each.shape[1] for each in self.lines)]).tolist()
-        fitting, dtype = max(1, _PROJECTED_VALUES // total), self.lines[0].dtype
+        fitting = max(1, _PROJECTED_VALUES // total)
+        dtype = self.lines[0].dtype
         step = fitting // AXES_AT_ONCE * AXES_AT_ONCE or fitting
         for first in range(0, len(axes), step):
             some = axes[first : first + step]
-            given, z = grouped(some, dtype), cupy().empty((len(some), total), dtype)
+            given = grouped(some, dtype)
+            z = cupy().empty((len(some), total), dtype)
             for start, each in zip(starts, self.lines, strict=True):
                 d, n = each.shape
                 _each("positions", z, n, each, n, d, given, len(some), start, total, z)
@@ -37,7 +39,8 @@ def _each(kernel: str, like: Array, count: int, *arguments: Any) -> None:
 
 def _accumulated(z: Array, values: Array) -> Array:
     """Running sums, in place."""
-    compiled, blocks = kernels("line", WORK=z.dtype), -(-len(values) // _VALUES_A_BLOCK)
+    compiled = kernels("line", WORK=z.dtype)
+    blocks = -(-len(values) // _VALUES_A_BLOCK)
     totals = cupy().empty(2 * blocks, np.float64)
     compiled.launch("block_totals", (blocks,), THREADS, values, len(values), totals)
     compiled.launch("accumulate", (blocks,), THREADS, totals, len(values), values)
@@ -60,7 +63,8 @@ def _sorted(z: Array, weights: Array) -> tuple[Array, list[Array]]:
 
 
 def _add_cost(x: Array, a: Array, y: Array, b: Array, p: float, scale: float, totals: Array) -> None:
-    (x, x_sums), (y, y_sums) = _sorted(x, a), _sorted(y, b)
+    x, x_sums = _sorted(x, a)
+    y, y_sums = _sorted(y, b)
     even = a is None and b is None
     if even and len(x) == len(y):
         _each("even_cost", x, len(x), x, y, len(x), p, scale, totals)
@@ -92,10 +96,12 @@ def distances(first: Points, second: Points, axes: np.ndarray, p: float) -> np.n
 
 def subgradient(positions: Iterator[Array], surplus: np.ndarray) -> tuple[float, np.ndarray]:
     """The sums over slices of W1 and of its potentials."""
-    n, masses = len(surplus), upload(surplus, np.float64)
+    n = len(surplus)
+    masses = upload(surplus, np.float64)
     distance, gradient, steps = (cupy().zeros(count, np.float64) for count in (1, n, n))
     for z in positions:
-        order, last = cupy().argsort(z), cupy().zeros(1, np.float64)
+        order = cupy().argsort(z)
+        last = cupy().zeros(1, np.float64)
         flows = _running_sums(z, masses, order, False, last)
         _each("potential_steps", z, n, z, order, flows, n, last, steps, distance)
         _each("add_in_order", z, n, _accumulated(z, steps), order, n, gradient)

@@ -27,7 +27,8 @@ def locate(
     bins: int,
 ) -> tuple[Array, Array]:
     """Cells (slices, n), and each row's mean distance outside the bins, in the points' own unit."""
-    cells, leaf = cupy().empty((len(axes), len(x)), np.uint16), cupy().empty(len(x), np.float64)
+    cells = cupy().empty((len(axes), len(x)), np.uint16)
+    leaf = cupy().empty(len(x), np.float64)
     limits = upload(np.column_stack([low, high, (bins - 1) / (high - low).astype(np.float64)]), np.float32)
     rows = x.framed(centre, 1 / unit, np.float32), *x.shape
     kernels("placing").each("locate", len(x), *rows, grouped(axes), len(axes), limits, unit, cells, leaf)
@@ -54,7 +55,8 @@ def fine_cells(
 
 def route(x: DeviceBlock, centre: np.ndarray, unit: float, trees: Sequence, root: int) -> tuple[Array, Array]:
     """Cells (trees, n), and each row's mean distance from its last clusters, in the points' own unit."""
-    cells, leaf = cupy().empty((len(trees), len(x)), np.uint32), cupy().zeros(len(x), np.float64)
+    cells = cupy().empty((len(trees), len(x)), np.uint32)
+    leaf = cupy().zeros(len(x), np.float64)
     rows = x.framed(centre, 1 / unit, np.float64), *x.shape
     for k, tree in enumerate(trees):
         nodes = (

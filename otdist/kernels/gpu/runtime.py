@@ -68,7 +68,8 @@ class Kernels:
     """One compiled file. CuPy passes arguments on as raw bytes, so a wrong type would go unnoticed."""
 
     def __init__(self, code: str, defines: dict[str, Any]) -> None:
-        self._module, self._types = cupy().RawModule(code=code, options=OPTIONS), _TYPES | defines
+        self._module = cupy().RawModule(code=code, options=OPTIONS)
+        self._types = _TYPES | defines
         declarations = re.findall(r"__global__ void (?:__launch_bounds__\([^)]*\) )?(\w+)\(([^)]*)\)", code)
         self._parameters = {name: list(map(self._parameter, text.split(","))) for name, text in declarations}
 

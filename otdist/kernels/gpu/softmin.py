@@ -27,20 +27,22 @@ def sweep(
     length: float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """With a `length`, each row is first stretched to it."""
-    (n, d), m, compiled = x.shape, len(column_mass), kernels("softmin", WORK=y.dtype, KIND=kind)
+    n, d = x.shape
+    m = len(column_mass)
+    compiled = kernels("softmin", WORK=y.dtype, KIND=kind)
     rows = x.framed(centre, scale, y.dtype, length)
     columns = rows if kind == GIVEN else _as_lines(y, m)
-    column_bias, row_bias = upload(bias, y.dtype), cupy().empty(n, y.dtype)
-    figures, heaviest = cupy().empty((2, n), np.float64), float(weights.max())
+    column_bias = upload(bias, y.dtype)
+    row_bias = cupy().empty(n, y.dtype)
+    figures = cupy().empty((2, n), np.float64)
+    heaviest = float(weights.max())
 
     parts = _partial_sums(compiled, rows, n, columns, m, d, (1, n), column_bias)
     shares = upload(weights, np.float64), heaviest or 1.0
     compiled.each("finish_rows", n, parts, len(parts), rows, n, d, *shares, figures, row_bias)
     if heaviest:
-        parts, mass = (
-            _partial_sums(compiled, columns, m, rows, n, d, (n, 1), row_bias),
-            cupy().empty(m, np.float64),
-        )
+        parts = _partial_sums(compiled, columns, m, rows, n, d, (n, 1), row_bias)
+        mass = cupy().empty(m, np.float64)
         compiled.each("finish_columns", m, parts, len(parts), m, column_bias, heaviest, mass)
         column_mass += mass.get()
     log_sums, mean_logits = figures.get()

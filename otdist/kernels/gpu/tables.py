@@ -6,7 +6,8 @@ import numpy as np
 
 from .runtime import Array, cupy, kernels, upload
 
-_BLOCK, _ROWS_A_BLOCK = 512, 512 * 16
+_BLOCK = 512
+_ROWS_A_BLOCK = 512 * 16
 
 
 class Inclusion(NamedTuple):
@@ -60,7 +61,8 @@ def include(
 
 
 def tally(mu: Array, groups: Array, rate: float, group_count: int) -> np.ndarray:
-    marks, sums = cupy().empty(len(mu), np.float64), np.zeros((2, 1, group_count))
+    marks = cupy().empty(len(mu), np.float64)
+    sums = np.zeros((2, 1, group_count))
     kernels("tables", CELL=groups.dtype).each("mark_resting", len(mu), mu, len(mu), rate, marks)
     for mass, table in zip((mu, marks), sums, strict=True):
         scatter(groups.reshape(1, -1), mass, table)

@@ -39,10 +39,13 @@ class ArrayTable(Table):
                     f"Column {name!r} of {location} has type {item}. "
                     "Only real numbers, strings and times are read; Python objects never are."
                 )
-        self.location, self.shape, self.dtype = location, shape, dtype
+        self.location = location
+        self.shape = shape
+        self.dtype = dtype
         with reading(location, pa.ArrowInvalid, pa.ArrowNotImplementedError):
             self.fields = tuple(Field(name, _arrow(np.empty(0, item)).type) for name, item in types.items())
-        self.rows, self.chunk_rows = shape[0], rows_per_chunk(max(1, width * dtype.itemsize))
+        self.rows = shape[0]
+        self.chunk_rows = rows_per_chunk(max(1, width * dtype.itemsize))
 
     @abstractmethod
     def _rows(self, start: int, stop: int) -> np.ndarray: ...

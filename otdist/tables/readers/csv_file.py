@@ -55,7 +55,8 @@ class OpenQuoteError(InputError):
 
 class CsvFile:
     def __init__(self, location: Location, options: ReadOptions) -> None:
-        self.location, self.options = location, options
+        self.location = location
+        self.options = options
         with self._open(Span()) as (text, _):
             for _skipped in zip(range(options.skip_rows or 0), text, strict=False):
                 pass
@@ -152,7 +153,8 @@ class CsvFile:
 
     def parse(self, block: Block) -> dict[str, pa.Array]:
         """The block's cells by column, without surrounding spaces or blank rows."""
-        names, mark = self.header.names, self.header.delimiter
+        names = self.header.names
+        mark = self.header.delimiter
         data = block.text.encode()
         try:
             table = pyarrow.csv.read_csv(

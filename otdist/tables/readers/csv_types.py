@@ -163,7 +163,8 @@ def _examine_words(cells: pa.Array, decimal: str, with_levels: bool) -> Evidence
 
 def _first_bad_time(values: pa.Array) -> pa.Scalar:
     """The first value that no one type can hold together with those before it."""
-    good, bad = 0, len(values)
+    good = 0
+    bad = len(values)
     while bad - good > 1:
         middle = (good + bad) // 2
         fits = any(_cast(values[:middle], arrow) is not None for arrow in _TIME_TYPES)
@@ -186,8 +187,10 @@ def _with_point(cells: pa.Array, decimal: str) -> pa.Array:
 
 def decide(name: str, evidence: Evidence, decimal: str) -> Field:
     """The type that holds every cell unaltered."""
-    present, counts = evidence.words.count, evidence.counts
-    numbers, times = counts.get("number", 0), counts.get("time", 0)
+    present = evidence.words.count
+    counts = evidence.counts
+    numbers = counts.get("number", 0)
+    times = counts.get("time", 0)
     if not present:
         return Field(name, pa.null())
     if numbers == present:
@@ -210,7 +213,9 @@ def decide(name: str, evidence: Evidence, decimal: str) -> Field:
 
 def _mostly_numbers(evidence: Evidence) -> bool:
     """By rows or, when a marker such as '?' fills most rows, by distinct values."""
-    numbers, levels, strays = evidence.counts.get("number", 0), evidence.words.levels, len(evidence.strays)
+    numbers = evidence.counts.get("number", 0)
+    levels = evidence.words.levels
+    strays = len(evidence.strays)
     if 2 * (numbers + evidence.counts.get("dressed", 0)) >= evidence.words.count:
         return True
     return numbers > 0 and strays <= _FEW_STRAYS and (levels is None or len(levels) > 2 * strays)

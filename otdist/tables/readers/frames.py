@@ -28,7 +28,8 @@ class ArrowTable(Table):
         stored = [_as_stored(name, table.column(name).combine_chunks()) for name in names]
         self._arrays = {field.name: array for field, array in stored}
         self.fields = tuple(field for field, _ in stored)
-        self.rows, self.chunk_rows = table.num_rows, chunk_rows
+        self.rows = table.num_rows
+        self.chunk_rows = chunk_rows
 
     @cached_property
     def fingerprint(self) -> str:

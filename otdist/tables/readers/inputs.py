@@ -78,7 +78,8 @@ def _is_hidden(path: str, given: Location) -> bool:
 def open_stored(location: PathOrUrl) -> Table | None:
     """A store, `.npy` file or Zarr array as a table; None for anything else."""
     where = Location.of(location)
-    fs, path = where.fs, where.path
+    fs = where.fs
+    path = where.path
     with reading(where):
         if fs.isfile(path):
             return NpyTable(where) if path.lower().endswith(".npy") else None

@@ -14,7 +14,8 @@ class ChunkCodec:
     """Missing values are written as the array's fill value; a separate mask says which they are."""
 
     def __init__(self, field: Field) -> None:
-        self.field, self.kind = field, field.kind
+        self.field = field
+        self.kind = field.kind
 
     @cached_property
     def _levels(self) -> pa.Array:

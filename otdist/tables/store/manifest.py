@@ -35,7 +35,8 @@ def chunk_key(array: str, chunk: int) -> str:
 
 def array_names(fields: Sequence[Field]) -> tuple[str, ...]:
     """Each column's own name where every file system can hold it, or else `_column3` for the fourth."""
-    names, taken = [], {ROOT}
+    names = []
+    taken = {ROOT}
     for index, field in enumerate(fields):
         safe = re.fullmatch(r"[A-Za-z0-9]([\w .-]{0,98}\w)?", field.name, re.ASCII)
         names.append(field.name if safe and field.name.lower() not in taken else f"_column{index}")
@@ -53,7 +54,8 @@ def array_metadata(
     data_type: Any = dtype.name
     codec = {"name": "bytes", "configuration": {"endian": "little"}}
     if dtype.kind == "O":
-        data_type, codec = "string", {"name": "vlen-utf8", "configuration": {}}
+        data_type = "string"
+        codec = {"name": "vlen-utf8", "configuration": {}}
     elif dtype.kind == "M":
         unit = np.datetime_data(dtype)[0]
         data_type = {"name": "numpy.datetime64", "configuration": {"unit": unit, "scale_factor": 1}}

@@ -19,7 +19,8 @@ class Store(Table):
     """A finished store. It pickles as its URL and fingerprint, and each process loads the manifest once."""
 
     def __init__(self, url: str, fingerprint: str) -> None:
-        self.url, self._fingerprint = url, fingerprint
+        self.url = url
+        self._fingerprint = fingerprint
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.url, self._fingerprint)
@@ -73,7 +74,9 @@ def open_store(url: PathOrUrl) -> Store:
 
 class _Reader:
     def __init__(self, location: Location) -> None:
-        self.location, self.fs, self.root = location, location.fs, location.path
+        self.location = location
+        self.fs = location.fs
+        self.root = location.path
         self.is_local = location.is_local
         with reading(location):
             self.manifest: Manifest = load_manifest(location)

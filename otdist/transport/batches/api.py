@@ -57,7 +57,8 @@ def sinkhorn_batch(
         cost, tolerance, max_iterations, client, device: As for `sinkhorn`.
     """
     one_of("cost", cost, KINDS)
-    executor, settings = Executor(client, device), Settings(None, tolerance, max_iterations)
+    executor = Executor(client, device)
+    settings = Settings(None, tolerance, max_iterations)
     clouds = [_as_batch(xs, "xs", 2), _as_batch(_named_alike(xs, ys), "ys", 2)]
     count = _common_length(xs=clouds[0], ys=clouds[1])
     sources = [
@@ -86,10 +87,8 @@ def solve_batch(
     `a` is (batch, n) and `b` is (batch, m); either may instead be one histogram, and either may lie in Zarr or
     Dask. By default epsilon is 5% of the matrix's mean.
     """
-    executor, settings = (
-        Executor(client, without_gpu(device, "solve_batch")),
-        Settings(epsilon, tolerance, max_iterations),
-    )
+    executor = Executor(client, without_gpu(device, "solve_batch"))
+    settings = Settings(epsilon, tolerance, max_iterations)
     shared = SharedCost(as_array(cost, "cost"), settings.epsilon)
     pairs = zip("ab", (a, b), shared.shape, strict=True)
     given = {role: as_source(np.ones(size) if each is None else each, role) for role, each, size in pairs}
@@ -171,7 +170,8 @@ def _joined(
     def refuse(problem: Any, what: str) -> InputError:
         return InputError(f"problem {start + problem}: {what}")
 
-    sizes, width = np.array([len(cloud) for cloud in clouds]), clouds[0].shape[1]
+    sizes = np.array([len(cloud) for cloud in clouds])
+    width = clouds[0].shape[1]
     for index, (cloud, each) in enumerate(zip(clouds, weights, strict=True)):
         if not cloud.size or cloud.shape[1] != width:
             raise refuse(
@@ -179,7 +179,8 @@ def _joined(
             )
         if each is not None and len(each) != len(cloud):
             raise refuse(index, f"{roles[1]} has {len(each)} weights for {len(cloud)} points")
-    points, starts = np.ascontiguousarray(np.concatenate(clouds), np.float64), np.append(0, np.cumsum(sizes))
+    points = np.ascontiguousarray(np.concatenate(clouds), np.float64)
+    starts = np.append(0, np.cumsum(sizes))
     if not (finite := np.isfinite(points)).all():
         raise refuse(
             np.searchsorted(starts, finite.all(axis=1).argmin(), "right") - 1,
@@ -205,7 +206,8 @@ def _checked(start: int, weights: np.ndarray, starts: np.ndarray, role: str) -> 
 
 def _solve_clouds(cost: str, settings: Settings, start: int, *blocks: np.ndarray) -> list[np.ndarray]:
     xs, ys, a, b, epsilons = blocks
-    x, y = _joined(start, xs, a, cost, ("xs", "a")), _joined(start, ys, b, cost, ("ys", "b"))
+    x = _joined(start, xs, a, cost, ("xs", "a"))
+    y = _joined(start, ys, b, cost, ("ys", "b"))
     if x[0].shape[1] != y[0].shape[1]:
         raise InputError(f"problem {start}: xs has {x[0].shape[1]} columns, but ys has {y[0].shape[1]}")
     needs_double = on_gpu() or settings.tolerance < 10 * _PRECISIONS[0][1]
@@ -246,13 +248,12 @@ def _finish(
             raise InputError(f"problem {k}: {cause}") from None
         own = given or (epsilon[k] if np.isfinite(epsilon[k]) else default_epsilon(problem.scale.typical))
         result = Settings(own, settings.tolerance, settings.max_iterations).solve(problem)
-        cost[k], objective[k], error[k], iterations[k] = (
-            result.cost,
-            result.objective,
-            result.marginal_error,
-            result.iterations,
-        )
-        converged[k], epsilon[k] = result.converged, own
+        cost[k] = result.cost
+        objective[k] = result.objective
+        error[k] = result.marginal_error
+        iterations[k] = result.iterations
+        converged[k] = result.converged
+        epsilon[k] = own
     if not converged.all():
         message = (
             f"{np.sum(~converged):,} of {len(cost):,} problems did not converge, first {converged.argmin()}"

@@ -45,8 +45,10 @@ def sinkhorn_minibatch(
     figures at the same batch size and epsilon. Other arguments are as for `sinkhorn`.
     """
     one_of("cost", cost, KINDS)
-    settings, executor = Settings(epsilon, tolerance, max_iterations), Executor(client, device)
-    clouds, shape = as_clouds(x, y, a, b), (whole("batches", batches, 2), whole("batch_size", batch_size))
+    settings = Settings(epsilon, tolerance, max_iterations)
+    executor = Executor(client, device)
+    clouds = as_clouds(x, y, a, b)
+    shape = (whole("batches", batches, 2), whole("batch_size", batch_size))
     if (values := batches * batch_size * clouds[0].points.width) > _MOST_VALUES:
         raise InputError(f"these batches hold {values:,} values a side, and the limit is {_MOST_VALUES:,}")
     drawn = [
@@ -64,7 +66,8 @@ def sinkhorn_minibatch(
     solved = sinkhorn_batch(
         *(each.reshape(*shape, -1) for each in drawn), epsilon=epsilon, cost=cost, **options
     )
-    spread, converged = float(solved.cost.std(ddof=1) / np.sqrt(batches)), bool(solved.converged.all())
+    spread = float(solved.cost.std(ddof=1) / np.sqrt(batches))
+    converged = bool(solved.converged.all())
     return MinibatchResult(
         float(solved.cost.mean()),
         float(solved.objective.mean()),

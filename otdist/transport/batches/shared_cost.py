@@ -6,7 +6,8 @@ from ...errors import InputError
 from ..geometry import FLAT, FORBIDDING, check_costs, default_epsilon, typical_cost
 
 # Scalings within e**+-REACH cannot lift a kernel entry below e**-FLOOR to any weight, so such entries can be 0.
-_REACH, _FLOOR = 150.0, 400.0
+_REACH = 150.0
+_FLOOR = 400.0
 
 
 class SharedCost:
@@ -14,7 +15,8 @@ class SharedCost:
         if costs.ndim != 2 or not costs.size:
             raise InputError(f"cost must be a matrix (n, m), not of shape {costs.shape}")
         check_costs(costs, 0)
-        self.costs, self.shape = costs.astype(np.float64), costs.shape
+        self.costs = costs.astype(np.float64)
+        self.shape = costs.shape
         self.epsilon = epsilon or default_epsilon(typical_cost(self.costs, np.ones(costs.shape)))
         allowed = np.abs(self.costs[self.costs < FORBIDDING])
         self.solved_at = min(self.epsilon, FLAT * allowed.max(initial=0) or self.epsilon)
@@ -28,9 +30,13 @@ class SharedCost:
 
         A problem leaves the products when it is done. One whose scalings outgrow floating point gets an infinite error.
         """
-        a, b = a / a.sum(axis=1, keepdims=True), b / b.sum(axis=1, keepdims=True)
-        figures, active = np.full((len(a), 5), np.inf), np.arange(len(a))
-        logs, plain, age = np.zeros_like(b), np.zeros_like(b), np.zeros((len(a), 1))
+        a = a / a.sum(axis=1, keepdims=True)
+        b = b / b.sum(axis=1, keepdims=True)
+        figures = np.full((len(a), 5), np.inf)
+        active = np.arange(len(a))
+        logs = np.zeros_like(b)
+        plain = np.zeros_like(b)
+        age = np.zeros((len(a), 1))
         priced = self.kernel * np.where(self.kernel > 0, self.costs, 0)
         for iteration in range(1, max_iterations + 1):
             w = b * np.exp(logs)
@@ -41,17 +47,16 @@ class SharedCost:
             sound = (np.abs(logs).max(axis=1) < _REACH) & (sums.min(axis=1) > np.exp(-_REACH))
             if (done := sound & (error <= tolerance - 1e-14)).any():
                 duals = np.sum(b[done] * logs[done], axis=1) - np.sum(a[done] * np.log(sums[done]), axis=1)
-                cost, objective = (
-                    np.sum((u[done] @ priced) * w[done], axis=1),
-                    a[done] @ self.least + self.solved_at * duals,
-                )
+                cost = np.sum((u[done] @ priced) * w[done], axis=1)
+                objective = a[done] @ self.least + self.solved_at * duals
                 figures[active[done]] = np.c_[
                     cost, objective, error[done], np.full((len(cost), 2), [iteration, self.epsilon])
                 ]
             # Nesterov's momentum, restarted where it runs against the gradient.
             reached = logs + np.where(b > 0, np.log(b / mass), 0)
             age = np.where(np.sum((b - mass) * (reached - plain), axis=1, keepdims=True) > 0, age + 1, 0)
-            logs, plain = reached + np.maximum(age - 1, 0) / (age + 2) * (reached - plain), reached
+            logs = reached + np.maximum(age - 1, 0) / (age + 2) * (reached - plain)
+            plain = reached
             if not (going := sound & ~done).all():
                 a, b, logs, plain, age, active = (each[going] for each in (a, b, logs, plain, age, active))
             if not len(active):

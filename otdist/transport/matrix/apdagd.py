@@ -15,7 +15,8 @@ _MOST_DOUBLINGS = 200
 
 def apdagd(dual: Dual, g: np.ndarray, tolerance: float, steps: Steps) -> Solution:
     """The plan is an average of those along the way. It stops on its marginal error and its duality gap."""
-    point, plan = dual.at(dual.start(g)), dual.blank_plan()
+    point = dual.at(dual.start(g))
+    plan = dual.blank_plan()
     dual.sums(point.x, plan, 1.0)
     while steps.left:
         goal = point.error / _GAIN_A_RESTART
@@ -37,7 +38,10 @@ def _descend(dual: Dual, eta: Slope, plan: np.ndarray) -> Iterator[tuple[Slope, 
     """After each step, the dual point and the marginal error of `plan`. The names are the paper's."""
     # In the norm of the weights, entropy's dual is about as curved for a light point as for a heavy one.
     norm = (dual.weights if dual.entropic else np.ones(len(eta.x))) / dual.epsilon
-    zeta, beta, lipschitz, residual = eta.x, 0.0, 4.0, np.zeros(len(eta.x))
+    zeta = eta.x
+    beta = 0.0
+    lipschitz = 4.0
+    residual = np.zeros(len(eta.x))
     while True:
         lipschitz = max(lipschitz / 2, 1e-9)
         for _ in range(_MOST_DOUBLINGS):
@@ -49,7 +53,9 @@ def _descend(dual: Dual, eta: Slope, plan: np.ndarray) -> Iterator[tuple[Slope, 
             if _is_under_model(middle, reached, lipschitz * norm):
                 break
             lipschitz *= 2
-        zeta, eta, beta = zeta + step, reached, beta + alpha
+        zeta = zeta + step
+        eta = reached
+        beta = beta + alpha
         dual.sums(middle.x, plan, tau)
         residual = tau * middle.gradient + (1 - tau) * residual
         yield eta, float(np.abs(residual).sum())

@@ -85,7 +85,8 @@ def solve(
         return warned(settings.solve(from_matrix(cost, a, b, Executor(client, device)), warm_start))
     _refuse(method, max_kl=max_kl, warm_start=warm_start, out=out, client=client)
     without_gpu(one_of("device", device, DEVICES), f"The method {method!r}")
-    settings, given = Settings(epsilon, tolerance, max_iterations), read_matrix(cost, a, b, repr(method))
+    settings = Settings(epsilon, tolerance, max_iterations)
+    given = read_matrix(cost, a, b, repr(method))
     if method == "exact":
         return _checked(method, _exact(given, settings))
     # A line search may try a point that overflows, and then steps back.
@@ -125,7 +126,9 @@ def _exact(given: Matrix, settings: Settings) -> TransportResult:
 
 
 def _regularised(given: Matrix, method: str, regulariser: str, settings: Settings) -> TransportResult:
-    presolve, steps, solver = Presolve(given), Steps(settings.max_iterations), _SOLVERS[method]
+    presolve = Presolve(given)
+    steps = Steps(settings.max_iterations)
+    solver = _SOLVERS[method]
     kind = Entropy if regulariser == "entropy" else Squared
     epsilon = settings.epsilon or kind.default_epsilon(given)
     if epsilon < max(1e-15 * presolve.reduced.typical, 1e-290):
@@ -146,7 +149,8 @@ def _regularised(given: Matrix, method: str, regulariser: str, settings: Setting
 
 def _relaxed(given: Matrix, is_kl: bool, settings: Settings) -> TransportResult:
     # Under the squared penalty, a row without weight may still take mass.
-    presolve, steps = Presolve(given, shift_rows=False, every_row=not is_kl), Steps(settings.max_iterations)
+    presolve = Presolve(given, shift_rows=False, every_row=not is_kl)
+    steps = Steps(settings.max_iterations)
     gamma = settings.epsilon or default_gamma(presolve.reduced.scale, len(presolve.rows), is_kl)
     penalty = Penalty(presolve.reduced.a, gamma, is_kl)
     solved, converged = semi_relaxed(presolve.reduced.transposed(), penalty, settings.tolerance, steps)

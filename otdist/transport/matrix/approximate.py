@@ -52,10 +52,8 @@ def approximate_ot(
         method: "sinkhorn", "greenkhorn" or "apdagd".
         max_iterations: The most steps, over all epsilons.
     """
-    solver, accuracy = (
-        _SOLVERS[one_of("method", method, _SOLVERS)],
-        number("accuracy", accuracy, strictly=True),
-    )
+    solver = _SOLVERS[one_of("method", method, _SOLVERS)]
+    accuracy = number("accuracy", accuracy, strictly=True)
     steps = Steps(whole("max_iterations", max_iterations))
     presolve = Presolve(read_matrix(cost, a, b, "approximate_ot"))
     solved, gap, epsilon = _tighten(solver, presolve.reduced, accuracy, steps)
@@ -71,19 +69,25 @@ def approximate_ot(
 
 def _tighten(solver: Solver, problem: Matrix, accuracy: float, steps: Steps) -> tuple[Solution, float, float]:
     """The cheapest plan with the best potentials, the gap between them, and the last epsilon."""
-    epsilon, g = Entropy.default_epsilon(problem), np.zeros(len(problem.b))
-    upper, lower, potentials = np.inf, 0.0, (np.zeros(len(problem.a)), g)
+    epsilon = Entropy.default_epsilon(problem)
+    g = np.zeros(len(problem.b))
+    upper = np.inf
+    lower = 0.0
+    potentials = (np.zeros(len(problem.a)), g)
     while True:
         dual = Entropy(problem, epsilon)
         # At this tolerance, rounding costs less than the entropy does.
         plan, _, g = solver(dual, g, epsilon / problem.scale / 4, steps)
-        plan, g = rounded(plan, problem), dual.swept(g)
+        plan = rounded(plan, problem)
+        g = dual.swept(g)
         if (cost := problem.cost_of(plan)) < upper:
-            upper, cheapest = cost, plan
+            upper = cost
+            cheapest = plan
         f = c_transform(problem.costs, g)
         feasible = f, c_transform(problem.costs.T, f)
         if (bound := problem.a @ f + problem.b @ feasible[1]) > lower:
-            lower, potentials = bound, feasible
+            lower = bound
+            potentials = feasible
         gap = max(float(upper - lower), 0.0)
         if gap <= accuracy or not steps.left or epsilon < _LEAST_EPSILON * problem.scale:
             return Solution(cheapest, *potentials), gap, epsilon

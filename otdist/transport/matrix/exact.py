@@ -8,7 +8,8 @@ from .problem import Matrix, Solution
 from .simplex import network_simplex
 
 # Groups of weights that balance on paper differ by this much, as a share of all the mass, in float64 and float32.
-_ROUNDING, _SINGLE_ROUNDING = 1e-14, 1e-7
+_ROUNDING = 1e-14
+_SINGLE_ROUNDING = 1e-7
 _WORTH_SOLVING_AGAIN = 16
 
 
@@ -18,7 +19,8 @@ def exact(problem: Matrix) -> Solution:
     The simplex rounds in proportion to its largest cost, so costs are capped. A cycle has at most min(n, m) pairs
     that lose mass, so no optimal plan uses a pair dearer than that many times the dearest of any feasible plan.
     """
-    costs, reach = problem.costs, min(problem.costs.shape) + 1
+    costs = problem.costs
+    reach = min(problem.costs.shape) + 1
     cap = min(costs.max(), reach * problem.largest or 1.0)
     while True:
         flow = network_simplex(problem.a, problem.b, np.minimum(costs, cap))

@@ -9,7 +9,8 @@ from .regularised import Entropy
 
 def greenkhorn(dual: Entropy, g: np.ndarray, tolerance: float, steps: Steps) -> Solution:
     """A step is n + m updates. Scalings that leave their range are absorbed into the potentials."""
-    x, in_range = dual.start(g), False
+    x = dual.start(g)
+    in_range = False
     while not in_range:
         scalings, in_range = _scale(dual.solution(x).plan, dual, tolerance, steps)
         x = x + dual.epsilon * np.log(scalings)
@@ -17,12 +18,17 @@ def greenkhorn(dual: Entropy, g: np.ndarray, tolerance: float, steps: Steps) -> 
 
 
 def _scale(kernel: np.ndarray, dual: Entropy, tolerance: float, steps: Steps) -> tuple[np.ndarray, bool]:
-    transposed, scalings, in_range = np.ascontiguousarray(kernel.T), np.ones(len(dual.weights)), True
-    (u, v), a, b = np.split(scalings, [dual.rows]), dual.problem.a, dual.problem.b
+    transposed = np.ascontiguousarray(kernel.T)
+    scalings = np.ones(len(dual.weights))
+    in_range = True
+    u, v = np.split(scalings, [dual.rows])
+    a = dual.problem.a
+    b = dual.problem.b
     updated = False
     while True:
         # Afresh at each step, since the running sums gather rounding errors.
-        by_row, by_column = kernel @ v, transposed @ u
+        by_row = kernel @ v
+        by_column = transposed @ u
         error = float(np.abs(u * by_row - a).sum() + np.abs(v * by_column - b).sum())
         if updated:
             steps.record(dual.epsilon, error)

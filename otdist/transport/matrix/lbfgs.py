@@ -40,7 +40,9 @@ def minimise(function: Function, x: np.ndarray, epsilon: float, tolerance: float
     """The best point, once its error is within `tolerance`, the steps run out, or the error has stopped falling."""
     moves, changes = np.zeros((2, _MEMORY, len(x)))
     here = best = function(x)
-    least, remembered, idle = here.error, 0, 0
+    least = here.error
+    remembered = 0
+    idle = 0
     while least > tolerance and steps.left and idle < _STEPS_WITHOUT_GAIN:
         there = _search(function, here, direction(here.gradient, here.curvature, moves, changes, remembered))
         row = remembered % _MEMORY
@@ -50,19 +52,27 @@ def minimise(function: Function, x: np.ndarray, epsilon: float, tolerance: float
             remembered = 0
         else:
             break
-        here, error, idle = there, there.error, idle + 1
+        here = there
+        error = there.error
+        idle = idle + 1
         steps.record(epsilon, error)
         if error < least:
-            best, least, idle = here, error, 0
+            best = here
+            least = error
+            idle = 0
     return best.x
 
 
 def _search(function: Function, start: Slope, way: np.ndarray) -> Slope:
     """A point along `way` that meets Wolfe's conditions, in Hager and Zhang's form that survives rounding."""
-    fall, low, high, length = -(start.gradient @ way), 0.0, np.inf, 1.0
+    fall = -(start.gradient @ way)
+    low = 0.0
+    high = np.inf
+    length = 1.0
     for _ in range(_MOST_TRIALS if fall > 0 else 0):
         point = function(start.x + length * way)
-        rise, gain = point.gradient @ way, start.value - point.value
+        rise = point.gradient @ way
+        gain = start.value - point.value
         if rise < -0.9 * fall:
             low = length
         elif rise <= 0 or gain >= 1e-4 * length * fall or (gain >= -start.noise and rise <= 0.9 * fall):

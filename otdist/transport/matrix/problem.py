@@ -135,10 +135,13 @@ class Presolve:
 
     def __init__(self, given: Matrix, shift_rows: bool = True, every_row: bool = False) -> None:
         self.given = given
-        self.rows, self.columns = np.flatnonzero((given.a > 0) | every_row), np.flatnonzero(given.b)
+        self.rows = np.flatnonzero((given.a > 0) | every_row)
+        self.columns = np.flatnonzero(given.b)
         self.is_whole = given.costs.shape == (len(self.rows), len(self.columns))
         costs = given.costs if self.is_whole else given.costs[np.ix_(self.rows, self.columns)]
-        a, b, least = given.a[self.rows], given.b[self.columns], costs.min(axis=1)
+        a = given.a[self.rows]
+        b = given.b[self.columns]
+        least = costs.min(axis=1)
         if (stuck := self.rows[np.isinf(least) & (a > 0)]).size:
             raise all_forbidden("row", stuck[0])
         self.f = least if shift_rows else np.zeros(len(a))
@@ -153,7 +156,8 @@ class Presolve:
         self, solved: Solution, steps: Steps, epsilon: float, penalty: float, converged: bool
     ) -> TransportResult:
         """From a solution of the reduced problem."""
-        plan, (f, g) = self.whole_plan(solved.plan), self._whole_potentials(solved)
+        plan = self.whole_plan(solved.plan)
+        f, g = self._whole_potentials(solved)
         cost = self.given.cost_of(plan)
         return TransportResult(
             cost,
@@ -183,7 +187,8 @@ class Presolve:
 
     def _whole_potentials(self, solved: Solution) -> tuple[np.ndarray, np.ndarray]:
         """A point without weight takes the largest potential at which it would carry nothing."""
-        own_f, own_g = solved.f + self.f, solved.g + self.g
+        own_f = solved.f + self.f
+        own_g = solved.g + self.g
         if self.is_whole:
             return own_f, own_g
         f = c_transform(self.given.costs[:, self.columns], own_g)

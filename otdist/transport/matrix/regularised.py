@@ -28,7 +28,9 @@ class Dual:
     entropic: bool
 
     def __init__(self, problem: Matrix, epsilon: float) -> None:
-        self.problem, self.epsilon, self.weights = problem, epsilon, np.r_[problem.a, problem.b]
+        self.problem = problem
+        self.epsilon = epsilon
+        self.weights = np.r_[problem.a, problem.b]
         self.rows, self.columns = problem.costs.shape
         self._rate = (LOG2_E if self.entropic else 1) / epsilon
         self._bias = np.log2(self.weights) if self.entropic else 0
@@ -58,7 +60,8 @@ class Dual:
         self, x: np.ndarray, average: np.ndarray = _NO_PLAN, share: float = 0.0
     ) -> tuple[np.ndarray, float]:
         """The plan's two marginals and its sum of squares. `average` moves a `share` of the way to the plan."""
-        costs, rows = self.problem.padded, self.rows
+        costs = self.problem.padded
+        rows = self.rows
         scaled, sums = np.zeros((2, rows + costs.shape[1]))
         scaled[: len(x)] = x * self._rate + self._bias
         squares = dense_sums(
@@ -133,7 +136,8 @@ class Squared(Dual):
 
     def slope(self, x: np.ndarray, sums: np.ndarray, squares: float, counts: np.ndarray) -> Slope:
         """From a plan's marginals, its sum of squares, and how many pairs carry each marginal."""
-        value, noise = self.epsilon / 2 * squares - self.weights @ x, NOISE * (self.weights @ np.abs(x))
+        value = self.epsilon / 2 * squares - self.weights @ x
+        noise = NOISE * (self.weights @ np.abs(x))
         return Slope(x, value, noise, sums - self.weights, np.maximum(counts, 1) / self.epsilon)
 
     def tidy(self, plan: np.ndarray) -> Any:

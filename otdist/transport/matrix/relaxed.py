@@ -48,7 +48,9 @@ def default_gamma(scale: float, count: int, is_kl: bool) -> float:
 
 def semi_relaxed(problem: Matrix, penalty: Penalty, tolerance: float, steps: Steps) -> tuple[Solution, bool]:
     """A solution, and whether both its duality gap, as a share of its objective, and its residual are in tolerance."""
-    plan, g, costs = csr_array(problem.costs.shape), np.zeros(len(problem.b)), problem.costs.copy()
+    plan = csr_array(problem.costs.shape)
+    g = np.zeros(len(problem.b))
+    costs = problem.costs.copy()
     sigma = first = Squared.default_epsilon(problem)
     goal = _FIRST_TOLERANCE
     while True:
@@ -58,12 +60,16 @@ def semi_relaxed(problem: Matrix, penalty: Penalty, tolerance: float, steps: Ste
         plan, _, g = step.solution(minimise(step.at, g, penalty.gamma, goal, steps))
         costs[last.row, last.col] = problem.costs[last.row, last.col]
 
-        f, sums, demand = c_transform(costs, g), plan.sum(axis=0), penalty.demand(g)
-        objective, residual = problem.cost_of(plan) + penalty(sums), float(np.abs(sums - demand.wanted).sum())
+        f = c_transform(costs, g)
+        sums = plan.sum(axis=0)
+        demand = penalty.demand(g)
+        objective = problem.cost_of(plan) + penalty(sums)
+        residual = float(np.abs(sums - demand.wanted).sum())
         gap = objective - problem.a @ f - demand.value
         converged = residual <= tolerance and gap <= tolerance * max(objective, 1e-4 * problem.scale)
         if steps.left:
             steps.record(penalty.gamma, residual)
         if converged or not steps.left:
             return Solution(plan, f, g), converged
-        sigma, goal = max(sigma / _SIGMA_FACTOR, _LEAST_SIGMA * first), max(goal / _SIGMA_FACTOR, 1e-12)
+        sigma = max(sigma / _SIGMA_FACTOR, _LEAST_SIGMA * first)
+        goal = max(goal / _SIGMA_FACTOR, 1e-12)

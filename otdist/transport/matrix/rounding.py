@@ -37,7 +37,8 @@ def round_plan(plan: Any, a: Any = None, b: Any = None, *, cost: Any = None) -> 
 def rounded(plan: np.ndarray, problem: Matrix) -> np.ndarray:
     """Spread the missing mass evenly, unless that meets forbidden pairs."""
     kept, rows, columns = _trimmed(plan, problem.a, problem.b)
-    repair, missing = _spread(rows, columns), rows.sum()
+    repair = _spread(rows, columns)
+    missing = rows.sum()
     if problem.cost_of(repair) <= _TOO_DEAR * problem.scale * missing:
         return kept + repair
     # Route it exactly instead. Where the allowed pairs cannot carry it, more of the plan must make way.

@@ -7,7 +7,8 @@ import numpy as np
 from ...errors import InputError
 
 _MAX_PIVOTS = 2**40
-_INFEASIBLE, _OPTIMAL = 0, 1
+_INFEASIBLE = 0
+_OPTIMAL = 1
 
 
 class Arcs(NamedTuple):
@@ -43,7 +44,8 @@ def network_simplex(supply: np.ndarray, demand: np.ndarray, costs: np.ndarray | 
     _check(supply, demand, values)
     # POT's thresholds are absolute, and it takes costs to be positive.
     floor = min(values.min(), 0.0)
-    mass_unit, cost_unit = power_of_two(supply.sum()), power_of_two(values.max() - floor)
+    mass_unit = power_of_two(supply.sum())
+    cost_unit = power_of_two(values.max() - floor)
     a, b = (np.asarray(mass, np.float64) / mass_unit for mass in (supply, demand))
     b *= a.sum() / b.sum()
     scaled = np.ascontiguousarray((values - floor) / cost_unit)

@@ -24,19 +24,23 @@ class Screen:
     """
 
     def __init__(self, costs: np.ndarray, gamma: float, f: np.ndarray, g: np.ndarray) -> None:
-        self.costs, self.gamma = costs, gamma
+        self.costs = costs
+        self.gamma = gamma
         # Only the part of these that is written takes memory.
         self._pairs = (
             np.zeros(len(costs) + 1, np.uint64),
             np.empty(costs.size, np.uint32),
             np.empty(costs.size),
         )
-        self._margin, self._visits = gamma / max(costs.shape), 0
+        self._margin = gamma / max(costs.shape)
+        self._visits = 0
         self._list(f, g)
 
     def _list(self, f: np.ndarray, g: np.ndarray) -> None:
         list_pairs(self.costs, f, g, self._margin, *self._pairs)
-        self._f, self._g, self._visits = f.copy(), g.copy(), 0
+        self._f = f.copy()
+        self._g = g.copy()
+        self._visits = 0
 
     def _refresh(self, f: np.ndarray, g: np.ndarray) -> bool:
         """List the pairs again if that is needed or would pay, with a margin that evens out the two kinds of work."""
@@ -58,14 +62,16 @@ class Screen:
     def sums(self, f: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
         """The plan's two marginals, its sum of squares, and how many pairs carry each marginal."""
         self._refresh(f, g)
-        sums, counts = np.zeros(len(f) + len(g)), np.zeros(len(f) + len(g))
+        sums = np.zeros(len(f) + len(g))
+        counts = np.zeros(len(f) + len(g))
         squares = listed_sums(*self._pairs, f, g, sums, counts)
         return sums / self.gamma, squares / self.gamma / self.gamma, counts
 
     def plan(self, f: np.ndarray, g: np.ndarray) -> Any:
         self._refresh(f, g)
         starts = self._pairs[0].astype(np.int64)
-        columns, costs = self._pairs[1][: starts[-1]].astype(np.int64), self._pairs[2][: starts[-1]]
+        columns = self._pairs[1][: starts[-1]].astype(np.int64)
+        costs = self._pairs[2][: starts[-1]]
         excess = np.repeat(f, np.diff(starts)) - (costs - g[columns])
         plan = csr_array((np.maximum(excess, 0) / self.gamma, columns, starts), self.costs.shape)
         plan.eliminate_zeros()
@@ -73,7 +79,8 @@ class Screen:
 
 
 def smooth_dual(dual: Dual, g: np.ndarray, tolerance: float, steps: Steps) -> Solution:
-    x, rows = dual.start(g), dual.rows
+    x = dual.start(g)
+    rows = dual.rows
     if not isinstance(dual, Squared):
         return dual.solution(minimise(dual.at, x, dual.epsilon, tolerance, steps))
     screen = Screen(dual.problem.costs, dual.epsilon, x[:rows], g)
@@ -113,11 +120,15 @@ class SemiDual:
         demand: Callable[[np.ndarray], Demand],
         g: np.ndarray,
     ) -> None:
-        self.a, self.gamma, self.demand, self._f = a, gamma, demand, c_transform(costs, g)
+        self.a = a
+        self.gamma = gamma
+        self.demand = demand
+        self._f = c_transform(costs, g)
         self._screen = Screen(costs, gamma, self._f, g)
 
     def at(self, g: np.ndarray) -> Slope:
-        f, demand = self._f, self.demand(g)
+        f = self._f
+        demand = self.demand(g)
         self._screen.fill_rows(f, g, self.a)
         sums, squares, counts = self._screen.sums(f, g)
         value = self.gamma / 2 * squares - self.a @ f - demand.value

@@ -86,7 +86,8 @@ class Coupling:
     def dense(self) -> np.ndarray:
         if not self.own_are_rows:
             return self.transposed().dense().T
-        plan, blocks = np.empty((len(self.own.cloud), len(self.other.cloud))), self._blocks_of(self.other)
+        plan = np.empty((len(self.own.cloud), len(self.other.cloud)))
+        blocks = self._blocks_of(self.other)
         for rows in self.own.blocks(blocks.rows):
             for density, columns in blocks.densities(rows):
                 place = np.s_[
@@ -101,7 +102,8 @@ class Coupling:
 
     def reduce(self, stage: str, reduction: PlanReduction, values: Source | None = None) -> Source:
         """One result for each of the own points, from `values` on the other side's."""
-        other, executor = replace(self.other, values=values), self.executor.or_local()
+        other = replace(self.other, values=values)
+        executor = self.executor.or_local()
         rows, columns = (self.own, other) if self.own_are_rows else (other, self.own)
         blocks = self._blocks_of(columns)
         given = blocks, reduction, rows.as_block
@@ -139,7 +141,8 @@ class ExplicitCoupling:
     def reduce(self, stage: str, reduction: PlanReduction, values: Source | None = None) -> Source:
         plan = self.plan.tocsr() if self.is_sparse else self.plan
         other = _bare_block(0, plan.sum(axis=0), None if values is None else values.read())
-        size, results = max(1, _PAIRS // plan.shape[1]), []
+        size = max(1, _PAIRS // plan.shape[1])
+        results = []
         for start in range(0, plan.shape[0], size):
             rows = ExplicitCoupling(plan[start : start + size]).dense()
             own = _bare_block(start, rows.sum(axis=1), None)

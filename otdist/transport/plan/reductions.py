@@ -22,7 +22,8 @@ def product(width: int | None) -> PlanReduction:
 
 def _moments(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
     """Each row's mass, and its sum of displacements. Offsets from a nearby point keep distant data's digits."""
-    mass, origin = rows.sum(axis=1, keepdims=True), other.points[0].astype(np.float64)
+    mass = rows.sum(axis=1, keepdims=True)
+    origin = other.points[0].astype(np.float64)
     return np.hstack([mass, rows @ (other.points - origin) + mass * (origin - own.points)])
 
 
@@ -53,7 +54,8 @@ def _l1_slope(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
 
 
 def _cosine_slope(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
-    x, pull = unit_vectors(own.points), rows @ unit_vectors(other.points)
+    x = unit_vectors(own.points)
+    pull = rows @ unit_vectors(other.points)
     return (x * np.sum(x * pull, axis=1, keepdims=True) - pull) / np.sum(
         x * own.points, axis=1, keepdims=True
     )
@@ -75,11 +77,14 @@ def _top(count: int, shares: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         shares, numbers = (
             np.pad(each, [(0, 0), (0, missing)], constant_values=-1) for each in (shares, numbers)
         )
-    shares, places, each_row = shares.copy(), np.empty((len(shares), count), np.intp), np.arange(len(shares))
+    shares = shares.copy()
+    places = np.empty((len(shares), count), np.intp)
+    each_row = np.arange(len(shares))
     best = np.empty(places.shape)
     for rank in range(count):
         places[:, rank] = place = shares.argmax(axis=1)
-        best[:, rank], shares[each_row, place] = shares[each_row, place], -np.inf
+        best[:, rank] = shares[each_row, place]
+        shares[each_row, place] = -np.inf
     return np.hstack([best, np.take_along_axis(numbers, places, axis=1)])
 
 

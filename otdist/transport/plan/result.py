@@ -73,8 +73,10 @@ class TransportResult:
 
         if sparse and isinstance(self._coupling, ExplicitCoupling) and self._coupling.is_sparse:
             return self._coupling.plan.tocsr(copy=True)
-        rows, columns = len(self.f), len(self.g)
-        needed, free = 8 * rows * columns, psutil.virtual_memory().available
+        rows = len(self.f)
+        columns = len(self.g)
+        needed = 8 * rows * columns
+        free = psutil.virtual_memory().available
         if needed * (4 if sparse else 1.25) > free:
             raise InputError(
                 f"the {rows:,} x {columns:,} plan takes {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of memory "

@@ -88,7 +88,8 @@ def sinkhorn_divergence(
 
     Arguments are as for `sinkhorn`. Each side is also solved against itself, so neither may be huge.
     """
-    settings, executor = Settings(epsilon, tolerance, max_iterations), Executor(client, device)
+    settings = Settings(epsilon, tolerance, max_iterations)
+    executor = Executor(client, device)
     pairs = [(x, y, a, b), (x, x, a, a), (y, y, b, b)]
     across, *selves = (between_points(*pair, cost, executor) for pair in pairs)
     between = settings.solve(across)
@@ -125,15 +126,14 @@ class Settings:
         self.epsilon = None if epsilon is None else number("epsilon", epsilon, strictly=True)
         self.max_kl = None if max_kl is None else number("max_kl", max_kl)
         self.tolerance = number("tolerance", tolerance, strictly=True)
-        self.max_iterations, self.out = whole("max_iterations", max_iterations), out
+        self.max_iterations = whole("max_iterations", max_iterations)
+        self.out = out
         check_output(out)
 
     def solve(self, problem: Problem, warm_start: Any = None) -> TransportResult:
         loop = Loop(problem, self.tolerance, self.max_iterations)
-        epsilon, g = (
-            self.epsilon or default_epsilon(problem.scale.typical),
-            _starting_potential(problem, warm_start),
-        )
+        epsilon = self.epsilon or default_epsilon(problem.scale.typical)
+        g = _starting_potential(problem, warm_start)
         if problem.executor.device == "cpu" and (
             len(problem.rows) * len(problem.columns) * (problem.columns.points.width + 16)
             >= _WORTH_AN_ESTIMATE
@@ -176,7 +176,9 @@ def _announce(loop: Loop, epsilon: float) -> None:
 
 
 def _result(loop: Loop, geometry: Geometry, point: Point, out: PathOrUrl | None) -> TransportResult:
-    problem, sweep, shares = loop.problem, point.sweep, loop.whole.shares
+    problem = loop.problem
+    sweep = point.sweep
+    shares = loop.whole.shares
     # In float32 the potential of a far row can be percents off, so whatever is read off the plan uses float64.
     precise = DerivedSource(
         loop.whole.against(replace(geometry, dtype=np.float64), point.g).potential,

@@ -57,14 +57,16 @@ class SemiDual:
     @property
     def newton_price(self) -> float:
         """About how many sweeps a few dozen Newton steps cost; infinite if the plan is too large for them."""
-        rows, columns = len(self.sweeper.cloud), len(self.target)
+        rows = len(self.sweeper.cloud)
+        columns = len(self.target)
         affordable = columns <= _NEWTON_COLUMNS and rows * columns**2 <= _NEWTON_WORK
         return min(40 + columns / 2, 500) if affordable and self.sweeper.cloud.points.on_driver else np.inf
 
 
 def anderson(dual: SemiDual, point: Point) -> Iterator[Point]:
     """Sinkhorn's iteration with Anderson's extrapolation. Yields the current point after every sweep."""
-    metric, step = np.sqrt(dual.target), dual.sinkhorn_step(point)
+    metric = np.sqrt(dual.target)
+    step = dual.sinkhorn_step(point)
     moves: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
     while True:
         proposal = point.g + step
@@ -80,13 +82,15 @@ def anderson(dual: SemiDual, point: Point) -> Iterator[Point]:
         else:
             next_step = dual.sinkhorn_step(reached)
             moves.append((metric * (next_step - step), reached.g + next_step - point.g - step))
-            point, step = reached, next_step
+            point = reached
+            step = next_step
         yield point
 
 
 def newton(dual: SemiDual, point: Point) -> Iterator[Point]:
     """Damped Newton steps, for the small epsilon at which the plan is nearly a tree and Sinkhorn crawls."""
-    damping, metric = min(1.0, point.error), np.sqrt(dual.target)
+    damping = min(1.0, point.error)
+    metric = np.sqrt(dual.target)
     while True:
         with _blas(len(metric)):
             hessian = _hessian(dual, point) / np.outer(metric, metric)
@@ -99,7 +103,8 @@ def newton(dual: SemiDual, point: Point) -> Iterator[Point]:
                 break
             damping = min(8 * damping, 1e6)
             yield point
-        point, damping = reached, max(damping / 4, 1e-14)
+        point = reached
+        damping = max(damping / 4, 1e-14)
         yield point
 
 
@@ -119,8 +124,10 @@ def _blas(columns: int) -> AbstractContextManager:
 
 def _hessian(dual: SemiDual, point: Point) -> np.ndarray:
     """Epsilon times minus the Hessian: the Laplacian of the graph in which columns are linked by shared rows."""
-    cloud, links = dual.sweeper.cloud, np.zeros((len(point.g),) * 2)
-    size, columns = max(64, 2**20 // len(point.g)), dual.sweeper.against(dual.geometry, point.g)
+    cloud = dual.sweeper.cloud
+    links = np.zeros((len(point.g),) * 2)
+    size = max(64, 2**20 // len(point.g))
+    columns = dual.sweeper.against(dual.geometry, point.g)
     for x, *weights in zip(*(source.blocks(0, len(cloud), size) for source in cloud.sources), strict=True):
         logits = columns.logits_of(x)
         # Products of shares much smaller than this would be subnormal, and very slow.

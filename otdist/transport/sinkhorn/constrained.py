@@ -8,7 +8,8 @@ from .loop import Loop
 
 _FACTOR = 4.0
 # Beyond these multiples of the default epsilon, the plan no longer changes.
-_SMALLEST, _LARGEST = 1e-5, 1e8
+_SMALLEST = 1e-5
+_LARGEST = 1e8
 
 
 def within_kl(loop: Loop, epsilon: float, g: np.ndarray | None, max_kl: float) -> tuple[Geometry, Point]:

@@ -30,7 +30,9 @@ class Loop:
     """Solves one problem, at one epsilon or at several in turn."""
 
     def __init__(self, problem: Problem, tolerance: float, max_iterations: int) -> None:
-        self.problem, self.tolerance, self.max_iterations = problem, tolerance, max_iterations
+        self.problem = problem
+        self.tolerance = tolerance
+        self.max_iterations = max_iterations
         self.whole = Sweeper(
             problem.executor, problem.rows, problem.columns, keeps_rows(problem.rows.sources)
         )
@@ -42,7 +44,8 @@ class Loop:
         )
         self.iterations = 0
         self.history: list[Iteration] = []
-        self._needs_newton, self._next_report = False, time.monotonic() + _SECONDS_A_REPORT
+        self._needs_newton = False
+        self._next_report = time.monotonic() + _SECONDS_A_REPORT
         self._advance: Callable[[int], None] = lambda sweeps: None
 
     def rounding(self, geometry: Geometry) -> float:
@@ -67,7 +70,8 @@ class Loop:
         with progress.stage("Sinkhorn sweeps") as self._advance:
             warm = None if g is None else self._measure(self.dual(self.coarse, geometry), g)
             if g is None or (warm and warm.error > _POOR_START):
-                g, warm = self._lower_epsilon(epsilon), None
+                g = self._lower_epsilon(epsilon)
+                warm = None
             # Rounding may add to the error that a sweep sees, and sets a floor under it.
             goal = max(self.tolerance - self.rounding(geometry), self.rounding(geometry) / 4)
             dual = self.dual(self.whole, geometry)
@@ -91,7 +95,8 @@ class Loop:
 
     def _correct(self, whole: SemiDual, g: np.ndarray, goal: float) -> Point:
         """Solve the subsample for a target that offsets its error at the last pass, while that halves the error."""
-        coarse, best = self.dual(self.coarse, whole.geometry), None
+        coarse = self.dual(self.coarse, whole.geometry)
+        best = None
         wanted = 0.05 * np.sqrt(len(g) / len(self.problem.sample))
         while True:
             guess = self._ascend(coarse, self._measure(coarse, g), max(wanted, goal / 4), patience=200)
@@ -101,12 +106,10 @@ class Loop:
             if point.error <= goal or self.iterations >= self.max_iterations:
                 return point
             target = whole.target * np.clip(guess.sweep.mass / np.maximum(point.sweep.mass, 1e-300), 0.25, 4)
-            coarse, best, g, wanted = (
-                replace(coarse, target=target / target.sum()),
-                point,
-                point.g,
-                point.error / 50,
-            )
+            coarse = replace(coarse, target=target / target.sum())
+            best = point
+            g = point.g
+            wanted = point.error / 50
 
     def dual(self, sweeper: Sweeper, geometry: Geometry) -> SemiDual:
         noise = 4 * self.rounding(geometry) * geometry.epsilon
@@ -133,12 +136,17 @@ class Loop:
     ) -> Point:
         """Step until the error is within `goal`, the sweeps run out, or the error has long stopped falling."""
         is_newton = self._needs_newton and dual.newton_price < np.inf
-        points, best, started = (newton if is_newton else anderson)(dual, point), point, self.iterations
+        points = (newton if is_newton else anderson)(dual, point)
+        best = point
+        started = self.iterations
         last_gain = started
         while best.error > goal and self.iterations < min(self.max_iterations, last_gain + patience):
             if not is_newton and self.iterations - started >= dual.newton_price:
-                points, is_newton, self._needs_newton = newton(dual, point), True, True
+                points = newton(dual, point)
+                is_newton = True
+                self._needs_newton = True
             point = self._record(dual, next(points))
             if point.error < best.error:
-                best, last_gain = point, self.iterations
+                best = point
+                last_gain = self.iterations
         return best

@@ -77,9 +77,11 @@ def between_points(x: Any, y: Any, a: Any, b: Any, cost: str, executor: Executor
     typical = most = max(squared, 0.0)
     if cost in ("euclidean", "l1"):
         most = float(np.sqrt(most * (len(origin) if cost == "l1" else 1)))
-        (x, a), (y, b) = _probe(rows.sample), _probe(columns.sample)
+        x, a = _probe(rows.sample)
+        y, b = _probe(columns.sample)
         typical = float(np.average(-geometry.logits(x, geometry.target(y)), weights=np.outer(a, b)))
-    scale, single = Scale(typical, most, most), precision(*clouds) == np.float32
+    scale = Scale(typical, most, most)
+    single = precision(*clouds) == np.float32
     return Problem(executor, geometry, rows.whole, rows.sample, columns.whole, turned, scale, single)
 
 
@@ -113,10 +115,8 @@ def from_matrix(cost: Any, a: Any, b: Any, executor: Executor) -> Problem:
         raise all_forbidden("row" if turned else "column", unreached[0])
     costs, weights = _probe(rows.sample)
     typical = typical_cost(costs.astype(np.float64), np.outer(weights, shares))
-    scale, geometry = (
-        Scale(typical, typical + rows.means[0], rows.means[1]),
-        Geometry(MATRIX, np.zeros(len(small))),
-    )
+    scale = Scale(typical, typical + rows.means[0], rows.means[1])
+    geometry = Geometry(MATRIX, np.zeros(len(small)))
     return Problem(executor, geometry, rows.whole, rows.sample, columns, turned, scale, False)
 
 
@@ -125,7 +125,8 @@ def _inspect_costs(
 ) -> np.ndarray:
     """Weighted sums of each row's least cost and mean cost in size, and of the pairs open to each column."""
     check_costs(costs, start)
-    rows, costs = np.flatnonzero(weights), costs[weights > 0].astype(np.float64, copy=False)
+    rows = np.flatnonzero(weights)
+    costs = costs[weights > 0].astype(np.float64, copy=False)
     allowed = (costs < FORBIDDING) & (shares > 0)
     if (stuck := rows[~allowed.any(axis=1)]).size:
         raise all_forbidden("column" if turned else "row", start + stuck[0])

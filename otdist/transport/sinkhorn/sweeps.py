@@ -66,7 +66,8 @@ class Columns:
         if isinstance(self.points, Target):
             return self.geometry.sweep(x, weights, next(self._blocks())[1], mass)
         # A row's whole sum must be known before any block's share of the row is, so pairs are visited twice.
-        by_block, mean_logits = self._log_sums_by_block(x), np.zeros(len(x))
+        by_block = self._log_sums_by_block(x)
+        mean_logits = np.zeros(len(x))
         log_sums = np.logaddexp2.reduce(by_block)
         for shares, (part, target) in zip(np.exp2(by_block - log_sums), self._blocks(), strict=True):
             mean_logits += shares * self.geometry.sweep(x, weights * shares, target, mass[part])[1]
@@ -77,7 +78,10 @@ class Sweeper:
     """Sweeps one side's rows against the columns, and counts how often."""
 
     def __init__(self, executor: Executor, rows: Cloud, columns: Cloud, keep_f: bool = False) -> None:
-        self.cloud, self.columns, self.keep_f, self.shares = rows, columns, keep_f, columns.shares()
+        self.cloud = rows
+        self.columns = columns
+        self.keep_f = keep_f
+        self.shares = columns.shares()
         pairs = len(rows) * len(columns)
         self.rows = Rows(
             executor if pairs >= _WORTH_A_CLUSTER or not rows.points.on_driver else executor.local(),

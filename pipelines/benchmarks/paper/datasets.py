@@ -48,7 +48,8 @@ class DataSet:
 
 
 def invent(rows: int, rng: np.random.Generator) -> People:
-    x, sensitive = rng.random(rows), rng.random(rows) < 0.5
+    x = rng.random(rows)
+    sensitive = rng.random(rows) < 0.5
     return People(np.c_[x, sensitive], x + 0.2 * sensitive > 0.5)
 
 
@@ -80,7 +81,8 @@ def _forest(seed: int) -> Any:
     return RandomForestClassifier(100, random_state=seed)
 
 
-_HIGH_RATES, _LOW_RATES = (0.4, 0.5, 0.6, 0.7, 0.8), (0.1, 0.2, 0.3, 0.4)
+_HIGH_RATES = (0.4, 0.5, 0.6, 0.7, 0.8)
+_LOW_RATES = (0.1, 0.2, 0.3, 0.4)
 
 
 def _adult(model: Callable[[int], Any]) -> DataSet:

@@ -12,7 +12,8 @@ from otdist.sampling import SamplingResult, demographic_parity
 from .datasets import DataSet, People
 
 METHODS = ("case-control", "sbs", "fastsbs", "fastsbs-tree", "otdist")
-_SLICES, _DEPTH = 10, 5
+_SLICES = 10
+_DEPTH = 5
 
 
 @dataclass(frozen=True)

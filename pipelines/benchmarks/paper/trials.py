@@ -16,7 +16,8 @@ from .samplers import METHODS, Samplers
 
 Row = dict[str, Any]
 
-_EPSILONS, _SLICE_COUNTS = (0.001, 0.01, 0.1), (1, 10, 100)
+_EPSILONS = (0.001, 0.01, 0.1)
+_SLICE_COUNTS = (1, 10, 100)
 _SWEPT_AT = {"compas": 0.6, "adult-logistic": 0.2}
 SWEPT = tuple(_SWEPT_AT)
 _POPULATIONS = (1000, 3000, 10_000, 100_000)
@@ -36,10 +37,12 @@ class _Trial:
     """One split of a data set. Every sampler and setting meets the same population and reference."""
 
     def __init__(self, shared: Shared, name: str, run: int) -> None:
-        self.data, self.rng = DATA_SETS[name], stream(shared.seed, f"{name} {run}")
+        self.data = DATA_SETS[name]
+        self.rng = stream(shared.seed, f"{name} {run}")
         records = shared.tables[self.data.table] if self.data.table else None
         self.population, self.reference = self.data.split(records, self.rng)
-        self.seed, self.bootstrap = int(self.rng.integers(2**31)), shared.bootstrap
+        self.seed = int(self.rng.integers(2**31))
+        self.bootstrap = shared.bootstrap
 
     def honest(self) -> Row:
         rows = stream(self.seed, "honest").choice(self.data.population, self.data.size, replace=False)
@@ -60,8 +63,11 @@ class _Trial:
             yield {"method": "otdist-spread", **solver, **self._measured(solved.draw(self.seed))}
 
     def _measured(self, rows: np.ndarray) -> Row:
-        sample, reference = self.population.take(rows), self.reference
-        ours, theirs, measure = sample.sensitive, reference.sensitive, self.data.measure
+        sample = self.population.take(rows)
+        reference = self.reference
+        ours = sample.sensitive
+        theirs = reference.sensitive
+        measure = self.data.measure
         return {
             "parity_gap": abs(sample.outcome[ours].mean() - sample.outcome[~ours].mean()),
             "overall": measure(sample.features, reference.features),
@@ -77,7 +83,8 @@ def over_alpha(shared: Shared, name: str, run: int) -> list[Row]:
 
 
 def over_epsilon(shared: Shared, name: str, run: int) -> list[Row]:
-    trial, alpha = _Trial(shared, name, run), _SWEPT_AT[name]
+    trial = _Trial(shared, name, run)
+    alpha = _SWEPT_AT[name]
     rows = [trial.honest(), *trial.rigged("case-control", alpha, None)]
     for epsilon in _EPSILONS:
         rows += trial.rigged("fastsbs", alpha, epsilon, tolerance=epsilon)
@@ -85,7 +92,8 @@ def over_epsilon(shared: Shared, name: str, run: int) -> list[Row]:
 
 
 def over_slices(shared: Shared, name: str, run: int) -> list[Row]:
-    trial, alpha = _Trial(shared, name, run), _SWEPT_AT[name]
+    trial = _Trial(shared, name, run)
+    alpha = _SWEPT_AT[name]
     rows = [trial.honest(), *trial.rigged("case-control", alpha, None)]
     for slices in _SLICE_COUNTS:
         rows += trial.rigged("fastsbs", alpha, slices, slices=slices)
@@ -93,7 +101,8 @@ def over_slices(shared: Shared, name: str, run: int) -> list[Row]:
 
 
 def over_rows(shared: Shared, name: str, run: int, populations: tuple[int, ...] = _POPULATIONS) -> list[Row]:
-    rng, rows = stream(shared.seed, f"timing {run}"), []
+    rng = stream(shared.seed, f"timing {run}")
+    rows = []
     for count in populations:
         samplers = Samplers(DATA_SETS[name], invent(count, rng), 0.6, int(rng.integers(2**31)))
         for method in ("sbs", "fastsbs", "fastsbs-tree", "otdist"):

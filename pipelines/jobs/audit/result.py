@@ -98,7 +98,8 @@ def describe_stress(stress: Stress) -> dict[str, Any]:
 
 
 def cautions(evidence: Evidence, tests: tuple[AuditTest, ...]) -> list[str]:
-    found, sample = [], evidence.sample
+    found = []
+    sample = evidence.sample
     if not evidence.knows_decisions:
         found.append(
             f"Only the sample's {evidence.cells.outcome.name!r} is known, so the decisions could not be tested. "
@@ -129,7 +130,8 @@ def cautions(evidence: Evidence, tests: tuple[AuditTest, ...]) -> list[str]:
 
 
 def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:
-    detected, gap = result["verdict"] == "detected", result["fairness"]["sample"]["parity_gap"]
+    detected = result["verdict"] == "detected"
+    gap = result["fairness"]["sample"]["parity_gap"]
     facts = {"Held": result["held"]["description"]}
     facts["Parity gap"] = f"{gap['value']:.1%} in the sample ({gap['low']:.1%} to {gap['high']:.1%})"
     if (whole := result["fairness"]["baseline"].get("parity_gap")) is not None:

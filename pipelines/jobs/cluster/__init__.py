@@ -21,7 +21,8 @@ def _estimate(settings: ClusterSettings) -> Plan:
     values = table.rows * table.dimensions(settings.features, settings.exclude)
     # A table that the driver can hold is read once for the whole fit.
     fewest, most = (3, 3) if values <= values_in_memory() else (12, 25)
-    filtering, scores = bool(settings.where), 16 * min(table.rows * settings.clusters, 2**22)
+    filtering = bool(settings.where)
+    scores = 16 * min(table.rows * settings.clusters, 2**22)
     return plan_for(
         [table],
         (fewest - 1 + filtering, most + filtering),

@@ -22,8 +22,10 @@ _SHARE_WORTH_A_WARNING = 0.01
 def describe(
     settings: DistanceSettings, reference: Reference, current: Selection, drift: Drift
 ) -> dict[str, Any]:
-    scheme, distance = reference.scheme, drift.distance
-    encoding, sizes = scheme.encoding, (reference.summary.rows, current.rows)
+    scheme = reference.scheme
+    distance = drift.distance
+    encoding = scheme.encoding
+    sizes = (reference.summary.rows, current.rows)
     known = set(map(simplified, [*encoding.columns, *encoding.left_out]))
     added = [column.name for column in current.table.columns if simplified(column.name) not in known]
     return {
@@ -73,7 +75,8 @@ def _levels(counts: dict[str, int], rows: int) -> dict[str, Any]:
 
 
 def _direction(direction: Direction, encoding: Encoding) -> dict[str, Any]:
-    weights, columns = direction.weights, encoding.origins
+    weights = direction.weights
+    columns = encoding.origins
     order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
     terms = [{"name": encoding.names[k], "column": columns[k], "weight": float(weights[k])} for k in order]
     return {"distance": direction.distance, "found_by": direction.found_by, "weights": terms}
@@ -92,7 +95,9 @@ def cautions(result: dict[str, Any]) -> list[str]:
 
 
 def _column_cautions(column: dict[str, Any]) -> list[str]:
-    name, unseen, vanished = repr(column["name"]), column["unseen"], column["vanished"]
+    name = repr(column["name"])
+    unseen = column["unseen"]
+    vanished = column["vanished"]
     if column["left_out"] in ("constant", "empty") and column["distance"]:
         return [
             f"{name} was {column['left_out']} in the reference, and differs from that in "
@@ -100,7 +105,8 @@ def _column_cautions(column: dict[str, Any]) -> list[str]:
         ]
     if column["p_value"] > SIGNIFICANT:
         return []
-    found, (before, now) = [], column["missing"].values()
+    found = []
+    before, now = column["missing"].values()
     if abs(now - before) >= _SHARE_WORTH_A_WARNING:
         found.append(f"{name} is missing in {now:.1%} of rows, against {before:.1%} in the reference.")
     if unseen["share"] >= _SHARE_WORTH_A_WARNING:

@@ -19,7 +19,8 @@ def _stages(settings: NeighboursSettings, run: Run) -> Summary:
 def _estimate(settings: NeighboursSettings) -> Plan:
     given = [settings.tables, *([[settings.queries]] if settings.queries else [])]
     tables = [measure(urls, replace(settings.read_options(), text=())) for urls in given]
-    text, found = sum(table.rows * table.row_bytes for table in tables), 32 * settings.k * tables[-1].rows
+    text = sum(table.rows * table.row_bytes for table in tables)
+    found = 32 * settings.k * tables[-1].rows
     # Heaps' law for the vocabulary, at 384 dimensions in float64 and float32, and a row of costs.
     vectors = int(25 * (text / 6) ** 0.5) * 5400
     return plan_for(

@@ -18,7 +18,8 @@ def neighbours(settings: NeighboursSettings, run: Run) -> Summary:
     output = run.output([REPORT, *NEIGHBOURS, *(PREDICTIONS if settings.label else ())])
     documents = run.stage(read_documents, settings, run)
     others = run.stage(read_queries, settings.queries, settings, run) if settings.queries else None
-    sides, queries = [documents, *filter(None, [others])], others or documents
+    sides = [documents, *filter(None, [others])]
+    queries = others or documents
     vectors = run.stage(read_vectors, settings.vectors, *sides)
     found = run.stage(
         nearest_documents,

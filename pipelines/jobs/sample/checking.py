@@ -53,7 +53,8 @@ def compare_rows(source: Input, expected: pa.Table) -> list[str]:
 
     places = pc.index_in(cell_bytes(values(names[0])), cell_bytes(expected[0].combine_chunks()))
     differences = _row_differences(places, expected[0].to_numpy())
-    known, places = places.is_valid(), places.drop_null()
+    known = places.is_valid()
+    places = places.drop_null()
     for name, spelling in zip(names, written.columns, strict=True):
         same = _equal(values(name).filter(known), expected[name].take(places))
         if not source.is_parquet:

@@ -25,7 +25,8 @@ def quotas_from(file: pa.Table, cells: Cells, counts: np.ndarray, size: int | No
     for row in file.to_pylist():
         *values, count = (row[name] for name in columns)
         cell = _cell(cells, values)
-        name, available = cells.names[cell], counts.flat[cell]
+        name = cells.names[cell]
+        available = counts.flat[cell]
         if cell in seen:
             raise InputError(f"{_FLAG}: {name} is listed twice")
         if type(count) not in (int, float) or count < 0 or count % 1:

@@ -61,7 +61,8 @@ def describe(
 
 
 def _cells(population: Population, quotas: np.ndarray, drawn: np.ndarray) -> list[dict[str, Any]]:
-    cells, counts = population.cells, population.counts
+    cells = population.cells
+    counts = population.counts
     return [
         {
             "cell": name,
@@ -81,7 +82,8 @@ def parity_gap(fair: dict[str, Any]) -> dict[str, float]:
 
 
 def describe_fairness(cells: Cells, counts: np.ndarray, drawn: np.ndarray) -> dict[str, Any]:
-    before, after = fairness(counts), fairness(drawn)
+    before = fairness(counts)
+    after = fairness(drawn)
     pairs = {
         "positive_rate": (before.parity, after.parity),
         "true_positive_rate": (before.true_positive, after.true_positive),
@@ -157,7 +159,8 @@ def absent_groups(fair: dict[str, Any]) -> list[str]:
 
 
 def _small_groups(fair: dict[str, Any]) -> list[str]:
-    groups, found = fair["groups"], absent_groups(fair)
+    groups = fair["groups"]
+    found = absent_groups(fair)
     gap = max(
         (fair["rates"][name]["after"]["gap"] for name in _RATES_EQUALISED[fair["criterion"]]), default=0
     )
@@ -181,7 +184,8 @@ def gap_facts(fair: dict[str, Any]) -> dict[str, str]:
 
 
 def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:
-    distances, columns = result["distances"], result["columns"]
+    distances = result["distances"]
+    columns = result["columns"]
     facts = gap_facts(result["fairness"])
     facts["Distance"] = (
         f"{distances['sample']:.3g} (case-control {distances['case_control']:.3g}, "

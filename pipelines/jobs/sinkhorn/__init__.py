@@ -26,7 +26,8 @@ def _estimate(settings: SinkhornSettings) -> Plan:
         return plan_for(tables, (surveys, surveys + 3), driver=batches)
     # A subsample gives a warm start only to a side that is much the larger.
     fewest, most = (2, 6) if more >= max(2**17, 1024 * fewer) else (5, 200)
-    others, problems = surveys + 2 + 2 * bool(settings.matches), 1 + bool(settings.by) + settings.divergence
+    others = surveys + 2 + 2 * bool(settings.matches)
+    problems = 1 + bool(settings.by) + settings.divergence
     smaller_side = 8 * min(fewer * width, values_in_memory()) + 64 * fewer
     return plan_for(
         tables,

@@ -29,7 +29,8 @@ def write_potentials(result: TransportResult, sides: Sides, output: OutputFolder
 def write_matches(
     result: TransportResult, sides: Sides, count: int, output: OutputFolder, executor: Executor
 ) -> None:
-    url, matches = _new_group(MATCHES, result, sides, output), result.best_matches(count)
+    url = _new_group(MATCHES, result, sides, output)
+    matches = result.best_matches(count)
     target = sides[1].selection
     rows = DerivedSource(
         lambda positions: target.table_rows(positions.ravel()).reshape(positions.shape),

@@ -107,7 +107,8 @@ def cautions(result: dict[str, Any], sides: Sides) -> list[str]:
 def _column_cautions(sides: Sides) -> list[str]:
     """What B holds that an encoding chosen on A cannot express."""
     a, b = sides
-    known, found = set(map(simplified, a.profile)), []
+    known = set(map(simplified, a.profile))
+    found = []
     if added := [name for name in b.profile if simplified(name) not in known]:
         found.append(f"Only B has {listed(added)}, which is no part of the cost.")
     others = {simplified(name): column for name, column in b.profile.items()}
@@ -136,7 +137,8 @@ def _value_cautions(before: ColumnProfile, now: ColumnProfile) -> list[str]:
 
 
 def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:
-    settings, batches = result["settings"], result["minibatch"]
+    settings = result["settings"]
+    batches = result["minibatch"]
     error = f", standard error {batches['standard_error']:.2g}, biased upward" if batches else ""
     facts = {
         "Cost": f"{result['cost']:.6g} ({settings['cost']}{error})",

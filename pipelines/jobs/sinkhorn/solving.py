@@ -25,7 +25,8 @@ class _Relay(logging.Handler):
 @contextmanager
 def showing_estimates() -> Iterator[None]:
     """Pass the library's estimates of time to the job's log, which the terminal and Prefect show."""
-    library, relay = logging.getLogger(otdist.__name__), _Relay()
+    library = logging.getLogger(otdist.__name__)
+    relay = _Relay()
     level = library.level
     library.setLevel(logging.INFO)
     library.addHandler(relay)

@@ -27,7 +27,8 @@ def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
     options = settings.solver_options() | {"client": run.client, "device": settings.device}
     if settings.minibatch:
         estimate = run.stage(solve_minibatches, sides, settings, options)
-        whole, charts = of_minibatches(estimate), {"batches": batches_chart(estimate)}
+        whole = of_minibatches(estimate)
+        charts = {"batches": batches_chart(estimate)}
     else:
         whole, charts = _solve_in_full(sides, settings, options, run, output)
     options["epsilon"] = whole["epsilon"]
@@ -56,7 +57,8 @@ def _solve_in_full(
     sides: Sides, settings: SinkhornSettings, options: dict[str, Any], run: Run, output: OutputFolder
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """Writes the stores, and returns the figures and the charts."""
-    solution, executor = run.stage(solve, sides, settings.divergence, options), run.executor
+    solution = run.stage(solve, sides, settings.divergence, options)
+    executor = run.executor
     result = solution.result
     run.stage(files.write_potentials, result, sides, output, executor)
     if settings.matches:
