@@ -26,7 +26,7 @@ def by_series(rows: Iterable[Row]) -> defaultdict[tuple, list[Row]]:
     return series
 
 
-def judge(row: Row, earlier: list[Row], tolerance: float, accept: bool) -> Row:
+def with_verdict(row: Row, earlier: list[Row], tolerance: float, accept: bool) -> Row:
     """The row with its baseline and verdict, which are None unless it is a ratio with enough history."""
     baseline = _baseline(earlier, row["better"]) if row["kind"] == "ratio" else None
     if baseline is None:

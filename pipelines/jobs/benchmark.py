@@ -17,7 +17,7 @@ from otdist.errors import InputError
 from otdist.execution import thread_count
 
 from ..benchmarks.measure import Bench, Figure
-from ..benchmarks.regressions import ACCEPTED, FEWEST_RUNS, REGRESSED, Row, by_series, judge, series_of
+from ..benchmarks.regressions import ACCEPTED, FEWEST_RUNS, REGRESSED, Row, by_series, series_of, with_verdict
 from ..benchmarks.report import benchmark_report
 from ..benchmarks.suites import SUITES, Outcome, run_suite
 from ..output import REPORT
@@ -106,7 +106,7 @@ def _stages(settings: BenchmarkSettings, run: Run) -> Summary:
 
     outcomes = {name: run.stage(_as_stage(name), bench) for name in settings.suites}
     rows = [context | _describe(name, each) for name in outcomes for each in outcomes[name].figures]
-    rows = [judge(row, earlier[series_of(row)], settings.tolerance, settings.accept) for row in rows]
+    rows = [with_verdict(row, earlier[series_of(row)], settings.tolerance, settings.accept) for row in rows]
     failures = [failure for outcome in outcomes.values() for failure in outcome.failures]
     regressions = [_change(row) for row in rows if row["verdict"] == REGRESSED]
     run.warnings += [f"{_name(row)} missed its target" for row in rows if not row["met"]]

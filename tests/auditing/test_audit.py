@@ -191,7 +191,7 @@ def test_a_size_whose_quotas_cannot_be_filled_is_no_answer():
     [
         (lambda people: {}, "exactly one"),
         (lambda people: {"population": people, "level": 0.5}, "level must be"),
-        (lambda people: {"population": people.drop(columns="sex")}, "`sensitive, in the population"),
+        (lambda people: {"population": people.drop(columns="sex")}, "`sensitive`, in the population"),
         (lambda people: {"population": people, "outcome": "aproved"}, "nearest: 'approved'"),
         (lambda people: {"population": people.assign(income="high")}, "'income' holds numbers in the sample"),
         (lambda people: {"population": people.drop(columns="approved"), "stress": True}, "their decisions"),

@@ -11,7 +11,7 @@ from otdist_pipelines.benchmarks.costs import PassCosts
 from otdist_pipelines.benchmarks.history import History
 from otdist_pipelines.benchmarks.measure import Bench, Figure, Kind
 from otdist_pipelines.benchmarks.model import busy_seconds
-from otdist_pipelines.benchmarks.regressions import judge
+from otdist_pipelines.benchmarks.regressions import with_verdict
 from otdist_pipelines.benchmarks.stores import gaussian_store
 from otdist_pipelines.benchmarks.suites import SUITES, Suite
 from otdist_pipelines.jobs.benchmark import BenchmarkSettings
@@ -122,7 +122,7 @@ def test_a_crash_fails_the_run_and_loses_no_figure(night, result):
 def verdicts(values, kind="ratio", better="higher"):
     rows = []
     for value in values:
-        rows.append(judge({"value": value, "kind": kind, "better": better}, rows, 0.6, accept=False))
+        rows.append(with_verdict({"value": value, "kind": kind, "better": better}, rows, 0.6, accept=False))
     return [row["verdict"] for row in rows]
 
 

@@ -25,17 +25,17 @@ def test_tasks_and_spans_are_named_after_the_job_and_its_stages(fingerprint, cli
         ]
 
     assert f"Dask dashboard: {client.dashboard_link}" in fingerprint().err
-    nested = ("otdist fingerprint", "fingerprint_population", "Choosing rows")
-    assert (nested, "Choosing_rows") in client.run_on_scheduler(spans)
+    nested = ("otdist fingerprint", "fingerprint_population", "choosing rows")
+    assert (nested, "choosing_rows") in client.run_on_scheduler(spans)
 
 
 def test_the_performance_report_is_published_with_the_results(fingerprint, result):
     fingerprint("--performance-report")
     page = Path("run/dask-report.html").read_text()
-    assert "Choosing_rows" in page and not re.search(r"<script[^>]* src=", page)
+    assert "choosing_rows" in page and not re.search(r"<script[^>]* src=", page)
     assert "dask-report.html" in result()["files"]
     fingerprint("--overwrite", "--performance-report", "reports/dask.html")
-    assert "Choosing_rows" in Path("reports/dask.html").read_text()
+    assert "choosing_rows" in Path("reports/dask.html").read_text()
     assert not Path("run/dask-report.html").exists()
 
 

@@ -1,5 +1,4 @@
 import json
-import math
 import os
 import resource
 import signal
@@ -40,18 +39,12 @@ def _save_after_every_task(monkeypatch):
     monkeypatch.setenv("OTDIST_CHECKPOINT_SECONDS", "0")
 
 
-class Figure(float):
-    def __eq__(self, other):
-        return math.isclose(self, other, rel_tol=1e-12)
-
-
 def outcome(folder):
     """Everything that a run wrote, but for when and where it ran."""
     files = {
         str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
     }
-    # A kernel that numba has just compiled may add in another order than the same one from its cache.
-    result = json.loads(files.pop("result.json"), parse_float=Figure)
+    result = json.loads(files.pop("result.json"))
     for key in "started", "seconds", "settings":
         del result[key]
     return result, {name: data for name, data in files.items() if not name.endswith((".html", ".otdist"))}
@@ -149,15 +142,15 @@ def test_no_death_changes_the_result(job, stores, otdist, held, cluster, tasks):
     assert outcome("workers") == expected
 
     command = [*command, "--out", "run"]
-    with held(stage, *command, "--scheduler", address) as (driver, _):
+    with held(stage, *command, "--scheduler", address, task=1) as (driver, _):
         assert "another run" in otdist(*command, expect=2).err
         driver.kill()
         driver.communicate()
-    with held(stage, *command, "--scheduler", address) as (driver, _):
+    with held(stage, *command, "--scheduler", address, task=1) as (driver, _):
         scheduler.kill()
         _, messages = driver.communicate(timeout=120)
     assert driver.returncode == 1 and "Resuming" in messages and "Traceback" not in messages
-    with held(stage, *command, "--workers", 1, task=5) as (driver, _):
+    with held(stage, *command, "--workers", 1) as (driver, _):
         os.killpg(driver.pid, signal.SIGINT)
     # The pipes close only when the last process that inherited them has ended.
     _, messages = driver.communicate(timeout=120)
@@ -279,13 +272,14 @@ def test_a_run_that_was_stopped_while_publishing_needs_no_overwrite(sample, monk
 
 
 INGEST_UNTIL_SIGNALLED = """
-import os, sys
+import functools, os, sys
 from otdist.tables import schema
 from otdist_pipelines.cli import main
 
 from otdist.tables.store.writer import _Writer
 os.environ["OTDIST_THREADS"] = "1"
 schema.CHUNK_BYTES, write, number = 1, _Writer.write, int(sys.argv.pop(1))
+@functools.wraps(write)
 def signalled(writer, start, batch):
     if start == 30 * 4096:
         os.kill(os.getpid(), number)

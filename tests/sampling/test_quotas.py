@@ -87,8 +87,8 @@ def test_the_most_groups_there_can_be():
     [
         (demographic_parity, 0, None, "at least 1"),
         (demographic_parity, 41, None, "more rows than there are"),
-        (demographic_parity, 5, 40, "`rate must be from 0 to 1"),
-        (demographic_parity, 5, float("nan"), "`rate must be from 0 to 1"),
+        (demographic_parity, 5, 40, "`rate` must be from 0 to 1"),
+        (demographic_parity, 5, float("nan"), "`rate` must be from 0 to 1"),
         (equal_opportunity, 5, None, "`label"),
         (equalised_odds, 5, None, "`label"),
     ],

@@ -73,5 +73,9 @@ def inline(function: Callable) -> Callable:
 
 
 def summing(function: Callable) -> Callable:
-    """A kernel whose sums the compiler may reorder, and so vectorise."""
-    return kernel(function, fastmath={"reassoc", "nsz"})
+    """A kernel whose sums the compiler may reorder, and so vectorise.
+
+    Callers get their own copy. Otherwise a process could link them to a copy that adds in another order, depending on
+    what it had compiled and what it had loaded.
+    """
+    return kernel(function, fastmath={"reassoc", "nsz"}, forceinline=True)
