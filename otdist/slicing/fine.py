@@ -90,14 +90,14 @@ class FineCells:
         """(slices + 1, at least n): each row's label times `size`, plus its cell. They lie where `x` does."""
         if isinstance(x, DeviceBlock):
             return placing.fine_cells(x, *self._arguments, labels)
-        return fine_cells(as_floats(x), *self._arguments, self._offsets(x, labels, np.float32))
+        return fine_cells(as_floats(x), *self._arguments, self._offsets(x, labels))
 
-    def _offsets(self, x: np.ndarray, labels: np.ndarray | None, dtype: type) -> np.ndarray:
-        return np.zeros(len(x), dtype) if labels is None else labels.astype(dtype) * dtype(self.size)
+    def _offsets(self, x: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+        return np.zeros(len(x), np.float32) if labels is None else labels.astype(np.float32) * self.size
 
     def _is_sparse(self, x: np.ndarray) -> bool:
-        """Whether `count_sparse` can count these rows, and is the quicker."""
-        is_worthwhile = len(x) >= _FEWEST_SPARSE_ROWS and len(self.directions) >= 64 and self.size < 2**16
+        """Whether `count_sparse` is the quicker for these rows."""
+        is_worthwhile = len(x) >= _FEWEST_SPARSE_ROWS and len(self.directions) >= 64
         return is_worthwhile and np.mean(x[:32] != self.frame.centre) < 0.45
 
     def count(
@@ -111,8 +111,8 @@ class FineCells:
         table = into.reshape(len(into), -1)
         if isinstance(x, DeviceBlock):
             tables.scatter(self.cells(x, labels), weights, table)
-        elif into.dtype == np.uint32 and self._is_sparse(x):
-            count_sparse(as_floats(x), *self._arguments, self._offsets(x, labels, np.uint32), table)
+        elif into.dtype == np.uint32 and table.shape[1] <= 2**16 and self._is_sparse(x):
+            count_sparse(as_floats(x), *self._arguments, self._offsets(x, labels), table)
         else:
             scatter(self.cells(x, labels), np.ones(len(x), into.dtype) if weights is None else weights, table)
 

@@ -107,7 +107,7 @@ def _add_three(lines: np.ndarray, k: int, s: int, value: float, sums: tuple) -> 
 
 @inline
 def _write_three(
-    sums: tuple, lines: np.ndarray, s: int, resolution: int, cells: np.ndarray, row: int
+    sums: tuple, lines: np.ndarray, s: int, resolution: int, offset: float, cells: np.ndarray, row: int
 ) -> None:
     zero = wide(lines)
     for j in range(3):
@@ -117,7 +117,7 @@ def _write_three(
         store(
             cells,
             (np.uint64(at) // np.uint64(lanes(zero)), row, 0),
-            _cell(sums[j], middles, densities, resolution),
+            _cell(sums[j], middles, densities, resolution) + offset,
         )
 
 
@@ -128,6 +128,7 @@ def _place_row(
     i: int,
     lines: np.ndarray,
     resolution: int,
+    offset: float,
     cells: np.ndarray,
     row: int,
 ) -> None:
@@ -145,31 +146,38 @@ def _place_row(
                 first = _add_three(lines, k, s, value, first)
                 second = _add_three(lines, k, s + three, value, second)
                 third = _add_three(lines, k, s + 2 * three, value, third)
-        _write_three(first, lines, s, resolution, cells, row)
-        _write_three(second, lines, s + three, resolution, cells, row)
-        _write_three(third, lines, s + 2 * three, resolution, cells, row)
+        _write_three(first, lines, s, resolution, offset, cells, row)
+        _write_three(second, lines, s + three, resolution, offset, cells, row)
+        _write_three(third, lines, s + 2 * three, resolution, offset, cells, row)
 
 
 @inline
-def _count_cells(cells: np.ndarray, slices: int, offsets: np.ndarray, table: np.ndarray) -> None:
+def _count_cells(cells: np.ndarray, slices: int, rows: int, table: np.ndarray) -> None:
+    """As `scatter` does: four slices and two rows at a time."""
     width = cells.shape[2]
-    for s in range(0, slices - 3, 4):
+    whole = slices - slices % 4
+    for s in range(0, whole, 4):
         t0 = table[s]
         t1 = table[s + 1]
         t2 = table[s + 2]
         t3 = table[s + 3]
         group, lane = divmod(s, width)
-        for i in range(len(offsets)):
-            offset = np.uint64(offsets[i])
-            c0, c1 = load_pair(cells, (group, i, lane))
-            c2, c3 = load_pair(cells, (group, i, lane + 2))
-            t0[offset + c0] += 1
-            t1[offset + c1] += 1
-            t2[offset + c2] += 1
-            t3[offset + c3] += 1
-    for s in range(slices - slices % 4, slices):
-        for i in range(len(offsets)):
-            table[s, offsets[i] + cells[s // width, i, s % width]] += 1
+        for pair in range(rows // 2):
+            a0, a1 = load_pair(cells, (group, 2 * pair, lane))
+            a2, a3 = load_pair(cells, (group, 2 * pair, lane + 2))
+            b0, b1 = load_pair(cells, (group, 2 * pair + 1, lane))
+            b2, b3 = load_pair(cells, (group, 2 * pair + 1, lane + 2))
+            t0[a0] += 1
+            t1[a1] += 1
+            t2[a2] += 1
+            t3[a3] += 1
+            t0[b0] += 1
+            t1[b1] += 1
+            t2[b2] += 1
+            t3[b3] += 1
+    for s in range(slices):
+        for i in range(rows - rows % 2 if s < whole else 0, rows):
+            table[s, cells[s // width, i, s % width]] += 1
 
 
 @kernel
@@ -214,6 +222,6 @@ def count_sparse(
         _write_norms(tile, count, z)
         _write_cells(z, 0, count, middles[slices], densities[slices], resolution, by_norm, 0)
         for i in range(count):
-            _place_row(tile, used, i, lines, resolution, cells, start + i)
-            table[slices, offsets[start + i] + by_norm[i]] += 1
-    _count_cells(cells, slices, offsets, table)
+            _place_row(tile, used, i, lines, resolution, offsets[start + i], cells, start + i)
+            table[slices, np.uint32(offsets[start + i]) + by_norm[i]] += 1
+    _count_cells(cells, slices, len(x), table)
