@@ -62,7 +62,7 @@ def read_table(
         return first.table
     no_store = getattr(run.settings, "no_store", False)
     if no_store and all(each.is_parquet for each in inputs):
-        if run.client and (unseen := unseen_by_workers(run.client, [first.location, inputs[-1].location])):
+        if run.client and (unseen := unseen_by_workers(run.client, [each.location for each in inputs])):
             raise InputError(
                 f"The workers cannot see {unseen}, so it cannot be read in place: leave out --no-store"
             )

@@ -85,8 +85,14 @@ def _other_build(theirs: str, ours: str) -> str:
 
 
 def unseen_by_workers(client: "Client", files: Sequence[Location]) -> Location | None:
-    """The first of these files or folders that some worker lacks, or has another of."""
-    for location in dict.fromkeys(files):
+    """The first of these files or folders that some worker lacks, or has another of.
+
+    Workers are told no URL that holds a secret, so they cannot see those either.
+    """
+    if secret := next((each for each in files if str(each) != each.url), None):
+        return secret
+    # Asking about thousands of files would take long, and they seldom lie apart.
+    for location in dict.fromkeys([*files[:2], files[-1]]):
         if set(_ask(client, None, _size, location).values()) - {_size(location)}:
             return location
     return None

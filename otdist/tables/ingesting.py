@@ -51,7 +51,7 @@ def ingest(
     with destination(place, overwrite, locations, identity) as to:
         executor = Executor(client)
         marker = to.place.at(f"{to.place.path}/{ROOT}")
-        if client and (unseen := unseen_by_workers(client, [locations[0], locations[-1], marker])):
+        if client and (unseen := unseen_by_workers(client, [marker, *locations])):
             message = f"The workers cannot see {place if unseen == marker else unseen}, so this process ingested alone."
             warnings.warn(message, LocalWorkWarning, stacklevel=2)
             executor = executor.local()

@@ -65,7 +65,11 @@ class ParquetFile:
         constants = [*[None] * len(self._places), *self._constants.values()]
         # Arrow takes columns by name, and gives all that have it.
         names = list(dict.fromkeys(self._stored_names[place] for place in stored))
-        given = [at for name in names for at, each in enumerate(self._stored_names) if each == name]
+        order = {name: rank for rank, name in enumerate(names)}
+        present = (at for at, name in enumerate(self._stored_names) if name in order)
+        given = {
+            at: rank for rank, at in enumerate(sorted(present, key=lambda at: order[self._stored_names[at]]))
+        }
         with reading(self.location, pa.ArrowException, OSError), _open(self.location) as file:
             if write_stamp(self.location) != self.stamp:
                 raise InputError(f"{self.location} changed while it was being read. Run the job again.")
@@ -87,7 +91,7 @@ class ParquetFile:
             size = min(_BATCH_ROWS, 1 << max(1, most).bit_length() - 1)
             for batch in parquet.iter_batches(size, self._groups[segment], names, use_threads=False):
                 yield [
-                    batch.column(given.index(self._places[column]))
+                    batch.column(given[self._places[column]])
                     if constants[column] is None
                     else pa.repeat(constants[column], len(batch))
                     for column in columns

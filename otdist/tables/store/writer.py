@@ -21,6 +21,9 @@ from . import manifest as layout
 from .chunks import ChunkCodec
 from .destination import Destination
 
+# A profile holds thousands of values a column, and is loaded whole.
+_MOST_PROFILED_COLUMNS = 512
+
 
 class _Written(NamedTuple):
     """Of some successive chunks."""
@@ -38,15 +41,14 @@ def write_table(
     whole = Selection.whole(table)
     writer = _Writer(table, to.place, to.check_lock)
     rows = Rows(executor, whole.columns(table.names))
-    written, profile = run(
-        rows, Fold("writing the store", writer.write, _merge), profiling(whole, table.names)
-    )
+    profiles = [profiling(whole, table.names)] if len(table.fields) <= _MOST_PROFILED_COLUMNS else []
+    written, *profile = run(rows, Fold("writing the store", writer.write, _merge), *profiles)
     checksums = np.stack(written.checksums)
     if to.is_resumed:
         mend = partial(writer.mend, checksums)
         run_each(executor, "checking kept chunks", mend, range(table.chunks), 16, resumable=False)
     check_input()
-    writer.finish(checksums, written.statistics, profile)
+    writer.finish(checksums, written.statistics, *profile)
 
 
 class _Writer:
@@ -116,8 +118,10 @@ class _Writer:
         if not np.array_equal(again.checksums[0], checksums[chunk]):
             raise InputError("The table changed while it was being read. Run the job again.")
 
-    def finish(self, checksums: np.ndarray, statistics: list[dict[str, Any]], profile: Profile) -> None:
-        described = profile_to_bytes(profile)
+    def finish(
+        self, checksums: np.ndarray, statistics: list[dict[str, Any]], profile: Profile | None = None
+    ) -> None:
+        described = profile_to_bytes(profile) if profile else b""
         files = dict(self._array_metadata(statistics))
         files[f"{layout.MASKS}/zarr.json"] = layout.group_metadata({})
         for name, array in (
@@ -135,7 +139,7 @@ class _Writer:
             table.rows,
             table.chunk_rows,
             checksums,
-            layout.checksum(described),
+            layout.checksum(described) if profile else None,
         )
         self.put({layout.MANIFEST: manifest.document()})
 
