@@ -171,3 +171,12 @@ def test_parquet_that_is_rewritten_between_passes_is_refused(tmp_path):
     with pytest.raises(InputError, match="changed while"):
         load_rows(table)
     assert open_table(tmp_path / "t.parquet").fingerprint != table.fingerprint
+
+
+def test_a_wide_store_is_profiled_when_it_is_used(tmp_path):
+    np.save(tmp_path / "x.npy", x := np.random.default_rng(0).normal(size=(20, 600)))
+    store = otdist.ingest(tmp_path / "x.npy", tmp_path / "x.zarr")
+    assert store.stored_profile() is None and not (tmp_path / "x.zarr/_manifest/profile").exists()
+    assert profile_columns(Selection.whole(store), ["x599"], THREADS)["x599"].mean == pytest.approx(
+        x[:, 599].mean()
+    )

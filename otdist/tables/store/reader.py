@@ -1,7 +1,6 @@
 """Reading a store. Chunks are fetched and verified here, since Zarr takes a missing one for zeros."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -53,16 +52,6 @@ class Store(Table):
         if not 0 <= chunk < self.chunks:
             raise IndexError(f"chunk {chunk} of {self.chunks}")
         return self._reader.read(chunk, names)
-
-    def scan(self, chunks: Iterable[int], names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """Each chunk is fetched while the one before is worked on, since a worker may have only one thread."""
-        with ThreadPoolExecutor(1) as fetcher:
-            fetches = (fetcher.submit(self.read, chunk, names) for chunk in chunks)
-            fetch = next(fetches, None)
-            while fetch:
-                batch = fetch.result()
-                fetch = next(fetches, None)
-                yield batch
 
     def stored_profile(self) -> Profile | None:
         return self._profile

@@ -128,6 +128,8 @@ class _Writer:
             (layout.CHECKSUMS, checksums),
             (layout.PROFILE, np.frombuffer(described, np.uint8)),
         ):
+            if not array.size:
+                continue
             files[f"{name}/zarr.json"] = layout.array_metadata(array.dtype, 0, array.size, array.size, {})
             files[layout.chunk_key(name, 0)] = array.tobytes()
         self.put(files)
