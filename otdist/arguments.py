@@ -27,6 +27,16 @@ def number(name: str, value: Any, least: float = 0.0, *, strictly: bool = False)
     return float(value)
 
 
+def require_eager(frame: Any, role: str) -> None:
+    """Refuse a lazy frame, since only its owner knows whether its rows fit in memory."""
+    for method in "collect", "compute":
+        if callable(getattr(type(frame), method, None)):
+            raise InputError(
+                f"{role} is a lazy frame: call .{method}() on it if it fits in memory, or else write it as Parquet "
+                "and give the path"
+            )
+
+
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

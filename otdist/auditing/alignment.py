@@ -1,6 +1,5 @@
 """Bring a sample into memory, spelt as the table that it is checked against."""
 
-import re
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -16,7 +15,6 @@ from ..tables.table import Table
 from ..tables.values import holds
 
 MAX_SAMPLE_VALUES = 2**28
-_INDEX = re.compile(r"column_1|Unnamed: \d+")
 
 
 def counterpart(name: str, available: Sequence[str]) -> str | None:
@@ -25,11 +23,6 @@ def counterpart(name: str, available: Sequence[str]) -> str | None:
         return name
     alike = [each for each in available if simplified(each.lstrip("'")) == simplified(name.lstrip("'"))]
     return alike[0] if len(alike) == 1 else None
-
-
-def unnamed_indexes(names: Sequence[str]) -> list[str]:
-    """Row numbers that were saved without a heading, and that each table may have counted afresh."""
-    return [] if "column_2" in names else [name for name in names if _INDEX.fullmatch(name)]
 
 
 def aligned(sample: Table, baseline: Table, ignored: Sequence[str], role: str) -> Table:

@@ -67,11 +67,11 @@ def audit(
         raise InputError(f"stress takes at most {MOST_SIZES} sizes")
     question = Question(
         _words(sensitive),
-        outcome,
+        str(outcome),
         _words(positive),
-        label,
+        None if label is None else str(label),
         _words(label_positive),
-        _words(features or ()),
+        _words(() if features is None else features),
         _words(exclude),
         _words(where),
     )

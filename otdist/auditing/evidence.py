@@ -15,14 +15,14 @@ from ..tables.encoding import Encoding, choose_encoding
 from ..tables.features import fit_feature
 from ..tables.groups import Cells, choose_cells
 from ..tables.hashing import with_hashed
-from ..tables.names import listed, resolve, simplified
+from ..tables.names import listed, resolve, simplified, unnamed_indexes
 from ..tables.profile import ColumnProfile, Profile, merge
 from ..tables.schema import Column
 from ..tables.selection import Selection, load_rows
 from ..tables.surveys import profile_columns, select_rows
 from ..tables.table import Table
 from ..tables.values import is_missing, numbers
-from .alignment import aligned, counterpart, unnamed_indexes, with_lost_levels
+from .alignment import aligned, counterpart, with_lost_levels
 
 Role = Literal["population", "reference", "counts"]
 

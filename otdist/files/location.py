@@ -30,7 +30,7 @@ class Location:
         import fsspec
 
         try:
-            if self.url.startswith(("http://", "https://")) and "::" not in self.url:
+            if self.is_web:
                 from .web import Web
 
                 return Web(self.url), self.url
@@ -48,13 +48,17 @@ class Location:
         return S3(), self.url.partition("://")[2]
 
     @property
+    def is_web(self) -> bool:
+        return self.url.startswith(("http://", "https://")) and "::" not in self.url
+
+    @property
     def is_s3(self) -> bool:
         return self.url.startswith(("s3://", "s3a://")) and "::" not in self.url
 
     @property
     def zarr_store(self) -> Any:
         """What to give Zarr, which from a URL would make a file system of its own."""
-        return self.fs.zarr_store(self.path) if self.is_s3 else self.url
+        return self.fs.zarr_store(self.path) if self.is_s3 or self.is_web else self.url
 
     @property
     def fs(self) -> Any:

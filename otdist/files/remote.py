@@ -54,6 +54,15 @@ class Remote(ABC):
     def isdir(self, path: str) -> bool:
         return self._type(path) == "directory"
 
+    def zarr_store(self, path: str) -> Any:
+        from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+        from zarr.storage import FsspecStore
+
+        # The asynchronous wrapper does not see what `__getattr__` provides.
+        for name in "cat_file", "find", "info", "ls", "pipe_file", "rm":
+            setattr(self, name, getattr(self, name))
+        return FsspecStore(AsyncFileSystemWrapper(self, asynchronous=True), path=path)
+
     def cat_ranges(self, *arguments: Any, **options: Any) -> list[bytes | Exception]:
         results = self._translating(self.files.cat_ranges)(*arguments, **options)
         return [self.translate(each) if isinstance(each, Exception) else each for each in results]

@@ -66,15 +66,6 @@ class S3(Remote):
         self.copy(paths, [target + path.removeprefix(source) for path in paths])
         self.rm(source, recursive=True)
 
-    def zarr_store(self, path: str) -> Any:
-        from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
-        from zarr.storage import FsspecStore
-
-        # The asynchronous wrapper does not see what `__getattr__` provides.
-        for name in "cat_file", "find", "info", "ls", "pipe_file", "rm":
-            setattr(self, name, getattr(self, name))
-        return FsspecStore(AsyncFileSystemWrapper(self, asynchronous=True), path=path)
-
 
 def _read_ahead(file: Any, length: int | None = -1) -> bytes:
     """Read far ahead only while reads follow on: s3fs would fetch 50 MB for a header or a Parquet page."""

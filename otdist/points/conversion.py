@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..arguments import require_eager
 from ..errors import InputError
 from ..kernels.gpu.block import DeviceBlock
-from ..rows.arrays import ArraySource, CupySource, DaskSource, ZarrSource
+from ..rows.arrays import ArraySource, CupySource, DaskSource, SparseSource, ZarrSource
 from ..rows.source import DerivedSource, MemorySource, Source
 
 # Arrays in memory need no Arrow.
@@ -42,6 +43,10 @@ def _side_by_side(names: list[str], dtype: type, batch: Any) -> np.ndarray:
 def as_points(x: Any, role: str = "x", limit: int | None = MAX_DIMENSIONS) -> Source:
     """`x` as rows of shape (n, d). Whether they are finite is for the first pass to check."""
     source = as_source(x, role)
+    if isinstance(source, SparseSource) and role == "cost":
+        raise InputError(
+            "cost is a sparse matrix, whose gaps may mean 0 or forbidden: make it dense, with 0 or inf there"
+        )
     if len(source.shape) != 2:
         hint = "; for one column, use reshape(-1, 1)" if len(source.shape) == 1 else ""
         raise InputError(f"{role} must have shape (rows, columns), not {source.shape}{hint}")
@@ -129,6 +134,9 @@ def _wrap(x: Any, role: str) -> Source:
     if _is_instance(x, "dask.array", "Array"):
         if np.isnan(x.shape).any():
             raise InputError(f"{role} has chunks of unknown size; call compute_chunk_sizes() on it first")
+        if isinstance(x._meta, np.ma.MaskedArray):
+            # A masked value is a missing one, which the first pass then names by its row.
+            x = x.map_blocks(_masked_as_nan, meta=np.empty((0,) * x.ndim))
         return DaskSource(x, max(1, *x.chunks[0]) if x.ndim else 1)
     if _is_instance(x, "zarr", "Array"):
         if _is_instance(x.store, "zarr.storage", "LocalStore"):
@@ -137,15 +145,24 @@ def _wrap(x: Any, role: str) -> Source:
         return ArraySource(x, x.chunks[0])
     if _is_instance(x, "cupy", "ndarray"):
         return CupySource(x, 1)
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(x):
+        return SparseSource(x.tocsr(), 1)
+    require_eager(x, role)
     if hasattr(x, "columns"):
         return _from_frame(x, role)
     return MemorySource(as_array(x, role))
+
+
+def _masked_as_nan(block: np.ndarray) -> np.ndarray:
+    return np.ma.filled(block.astype(np.float64), np.nan)
 
 
 def as_array(values: Any, role: str) -> np.ndarray:
     """A small argument as a NumPy array of real numbers."""
     if np.ma.is_masked(values):
         raise InputError(f"{role} has masked values; drop or fill them first")
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(values):
+        raise InputError(f"{role} is a sparse matrix, and must be dense here: call .toarray() on it")
     try:
         array = values.get() if _is_instance(values, "cupy", "ndarray") else np.asarray(values)
         array = array.astype(np.float64) if array.dtype == object else array

@@ -40,6 +40,13 @@ class DaskSource(ArraySource):
     """A Dask array. On a cluster its rows go from task to task, not through the driver."""
 
 
+class SparseSource(ArraySource):
+    """A SciPy sparse matrix, made dense a piece at a time."""
+
+    def _to_numpy(self, piece: Any) -> np.ndarray:
+        return piece.toarray()
+
+
 class CupySource(ArraySource):
     """A CuPy array. Kernels on the GPU read it where it lies; other steps fetch a piece at a time."""
 

@@ -22,6 +22,7 @@ from .profile import ColumnProfile as ColumnProfile
 from .profile import Profile as Profile
 from .readers.arrays import ZarrTable as ZarrTable
 from .readers.csv_file import CsvFile as CsvFile
+from .readers.csv_types import MISSING as MISSING
 from .readers.csv_types import decide as decide
 from .readers.csv_types import examine as examine
 from .readers.csv_types import missing_markers as missing_markers

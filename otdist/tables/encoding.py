@@ -13,7 +13,7 @@ import pyarrow as pa
 from ..errors import InputError
 from ..rows.source import Source, block_rows
 from .features import Feature, OneHot, Scaled, fit_feature, why_unhelpful, why_unusable
-from .names import resolve
+from .names import resolve, unnamed_indexes
 from .profile import Profile
 from .selection import Selection
 from .values import column_of, infinity_error
@@ -124,9 +124,12 @@ def _unfit(profile: Profile, names: Sequence[str], originals: Sequence[str]) -> 
         return profile[name].digest, profile[name].column.levels
 
     first_with = {content(name): name for name in originals}
+    indexes = unnamed_indexes(list(profile))
     reasons = {}
     for name in names:
-        if reason := why_unusable(profile[name]) or why_unhelpful(profile[name]):
+        if name in indexes and profile[name].kind == "number" and not np.any(profile[name].sample % 1):
+            reasons[name] = "a frame's index, saved without a name"
+        elif reason := why_unusable(profile[name]) or why_unhelpful(profile[name]):
             reasons[name] = reason
         elif (original := first_with.setdefault(content(name), name)) != name:
             reasons[name] = f"a copy of {original}"

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from ..errors import InputError
 
 _LISTED = 12
+_INDEX = re.compile(r"column_1|Unnamed: \d+")
 # A hyphen between letters is spacing; elsewhere it may be a minus sign.
 _SPACING = re.compile(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])")
 
@@ -38,3 +39,8 @@ def resolve(name: str, available: Iterable[str], flag: str, what: str = "column"
     nearest = [each for key in close for each in names if simple[each] == key]
     hint = f"The nearest: {listed(nearest)}" if nearest else f"There are: {listed(names)}"
     raise InputError(f"{flag}: there is no {what} {name!r}. {hint}")
+
+
+def unnamed_indexes(names: Sequence[str]) -> list[str]:
+    """Row numbers that were saved without a heading, and that each table may have counted afresh."""
+    return [] if "column_2" in names else [name for name in names if _INDEX.fullmatch(name)]

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ POPULATION = "#8b99a8"
 SAMPLE = "#c2410c"
 OTHER = "#2563a8"
 
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _STYLE: Any = {
     "text.parse_math": False,
     "svg.fonttype": "none",
@@ -44,4 +46,5 @@ def chart(draw: Callable[["Axes"], None], height: float) -> str:
         figure = Figure(figsize=(9, height), layout="constrained")
         draw(figure.subplots())
         figure.savefig(image, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+    svg = _NOT_IN_XML.sub("\N{REPLACEMENT CHARACTER}", image.getvalue().decode())
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"

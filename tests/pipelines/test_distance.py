@@ -150,3 +150,27 @@ def test_a_level_that_only_the_reference_has_can_be_filtered_or_is_named(distanc
     outcome = distance(current, "--by", "region", "--features", "income", out="by")
     assert "Only the reference table has rows whose 'region' is" in outcome.err
     assert "'west'" in distance(current, "--where", "region != 'wset'", out="typo", expect=2).err
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_level_that_csv_reads_as_missing_is_named(otdist, loans, result, order):
+    frame = loans.assign(region=loans.region.replace("north", "NA"))
+    frame.to_parquet("t.parquet")
+    frame.to_csv("t.csv", index=False)
+    tables = ["t.parquet", "t.csv"][::order]
+    assert "--text 'region'" in otdist("distance", *tables, "--slices", 8, "--out", "run").err
+    otdist("distance", *tables, "--slices", 8, "--text", "region", "--out", "run", "--overwrite")
+    assert result()["distance"] == 0
+
+
+@pytest.mark.parametrize("saved_twice", [False, True])
+def test_an_unnamed_index_is_not_a_feature(otdist, loans, result, saved_twice):
+    for name, first in ("a.csv", 0), ("b.csv", 9000):
+        loans[["income"]].set_index(
+            first + np.random.default_rng(first).permutation(9000)[: len(loans)]
+        ).to_csv(name)
+        if saved_twice:
+            pd.read_csv(name).to_csv(name)
+    otdist("distance", "a.csv", "b.csv", "--slices", 8, "--out", "run")
+    assert result()["distance"] == 0
+    assert all("index" in each["reason"] for each in result()["encoding"]["left_out"])

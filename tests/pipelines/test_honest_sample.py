@@ -72,7 +72,9 @@ def test_fairness_is_reported_and_changes_no_row(honest, loans, result):
         assert "honest uniform sample" in text and "otdist verify" in text and "biased" not in text
     assert "<b>née" not in report and "primal-dual" not in report
     label = json.loads(pq.read_metadata("run/sample.parquet").metadata[b"otdist"])
-    assert label["biased"] is result()["biased"] is False and label["verify"] == result()["verify"]
+    assert label["biased"] is result()["biased"] is False and label["verify"] == result()["verify"].replace(
+        "run/sample", "sample"
+    )
 
 
 def test_a_group_that_chance_left_out_is_named(honest):

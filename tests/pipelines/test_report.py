@@ -1,3 +1,6 @@
+import base64
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 
@@ -28,3 +31,10 @@ def test_a_histograms_axis_says_where_its_bars_end(counts, ticks, bars):
 
 def test_a_chart_takes_dollar_signs_literally():
     assert chart(lambda axes: axes.set_title(r"$\frac{$"), height=1).startswith("data:image/svg+xml")
+
+
+def test_a_control_character_in_a_name_leaves_a_plot_well_formed():
+    url = chart(lambda axes: axes.set_xlabel("in\x01come"), 2)
+    assert "in\N{REPLACEMENT CHARACTER}come" in "".join(
+        ElementTree.fromstring(base64.b64decode(url.partition(",")[2])).itertext()
+    )

@@ -1,15 +1,18 @@
 import io
 import socket
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from functools import partial
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 
 from otdist.errors import InputError
 from otdist.files.location import Location
+from otdist.rows.arrays import ZarrSource
 from otdist.tables.ingesting import ingest
 
 
@@ -89,3 +92,21 @@ def test_a_refusal_is_bad_input(status, server, tmp_path):
     server.answers, server.failure = 0, status
     with pytest.raises(InputError, match="no file"):
         ingest(f"{server.url}/t.csv", tmp_path / "t.zarr")
+
+
+def test_an_outage_of_a_zarr_array_is_no_fault_of_the_input(tmp_path):
+    zarr.create_array(tmp_path / "x.zarr", data=(x := np.arange(12.0).reshape(6, 2)))
+    failures = []
+
+    class Files(SimpleHTTPRequestHandler):
+        def send_head(self):
+            return self.send_error(failures[0]) if failures else super().send_head()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Files, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        source = ZarrSource(f"http://127.0.0.1:{server.server_port}/x.zarr")
+        np.testing.assert_array_equal(source.read(), x)
+        failures.append(503)
+        with pytest.raises(ConnectionError, match="503"):
+            source.read()
+        server.shutdown()

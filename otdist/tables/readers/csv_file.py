@@ -102,7 +102,7 @@ class CsvFile:
         is_plain = codecs.lookup(self.options.encoding).name.startswith(
             ("utf-8", "ascii", "iso8859", "cp125")
         )
-        return is_plain and not is_compressed and not self.location.url.startswith("http")
+        return is_plain and not is_compressed and not self.location.is_web
 
     def _decompressed(self, raw: Any) -> Any:
         suffix = posixpath.splitext(self.location.path)[1].lower()

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import xxhash
 
+from ...arguments import require_eager
 from ...errors import InputError
 from ..names import listed
 from ..schema import Field, Words
@@ -48,6 +49,7 @@ class ArrowTable(Table):
 def _without_index(data: Any) -> pa.Table:
     if isinstance(data, pa.Table):
         return data
+    require_eager(data, "This")
     try:
         table = pa.table(data)
     except (pa.ArrowException, TypeError, ValueError) as error:
@@ -60,6 +62,9 @@ def _as_stored(name: str, array: pa.Array) -> tuple[Field, pa.Array]:
     """The column as a store would keep it, so that a frame and its file give the same points."""
     dtype = pa.null() if array.null_count == len(array) else stored_type(pa.field(name, array.type))
     try:
+        if pa.types.is_dictionary(array.type):
+            # Arrow cannot take from the string views that Polars uses.
+            array = array.dictionary.cast(dtype).take(array.indices) if dtype != pa.null() else array
         field = Words.of(array.cast(dtype)).field(name) if dtype == pa.large_string() else Field(name, dtype)
         return field, ChunkCodec(field).conform(array)
     except pa.ArrowException as error:

@@ -4,6 +4,7 @@ import glob
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import unquote
 
 from ...errors import InputError
@@ -13,6 +14,7 @@ from ..store.manifest import ROOT, is_store, root_metadata
 from ..store.reader import open_store
 from ..table import Table
 from .arrays import NpyTable, ZarrTable
+from .lakes import live_files
 
 _OTHER_FORMATS = (
     ".xlsx",
@@ -22,11 +24,27 @@ _OTHER_FORMATS = (
     ".jsonl",
     ".ndjson",
     ".npz",
+    ".orc",
     ".pkl",
     ".tar",
     ".tar.gz",
     ".tgz",
 )
+
+
+_PARQUET = ".parquet", ".pq"
+_SIGNATURES = {
+    b"ARROW1\0": "an Arrow IPC or Feather file",
+    b"FEA1\0": "a Feather file",
+    b"\xff\xff\xff\xff": "an Arrow IPC stream",
+    b"Obj\x01": "an Avro file",
+    b"\x89HDF": "an HDF5 file",
+    b"SQLite format 3": "an SQLite database",
+    b"\xd0\xcf\x11\xe0": "an old Excel or Office file",
+    b"%PDF-": "a PDF",
+    b"\x80\x04\x95": "a pickle",
+    b"\x80\x05\x95": "a pickle",
+}
 
 
 @dataclass(frozen=True)
@@ -63,7 +81,21 @@ def _matches(given: Location) -> list[Location]:
     paths = sorted(path for path in given.fs.glob(given.path) if not _is_hidden(path, given))
     if not paths:
         raise InputError(f"Nothing matches {given}.")
-    return [given.at(path) for path in paths]
+    return [given.at(path) for path in _with_content(paths, given)]
+
+
+def _with_content(paths: list[str], given: Location) -> list[str]:
+    """Spark writes a file of no bytes for an empty partition, and S3's tools write one to stand for a folder."""
+    folders = {posixpath.dirname(path) for path in paths}
+    named = [
+        path for path in paths if path.rstrip("/") not in folders and not path.endswith(("/", "_$folder$"))
+    ]
+    # A Parquet file is never empty, so one of no bytes has been cut short.
+    return [path for path in named if path.endswith(_PARQUET) or _has_content(given.fs.info(path))] or paths
+
+
+def _has_content(info: dict[str, Any]) -> bool:
+    return info["type"] != "file" or info["size"] != 0
 
 
 def _parts_below(path: str, given: Location) -> list[str]:
@@ -99,8 +131,10 @@ def _inputs_at(location: Location, given: Location) -> list[Input]:
         return [_file(location, given)]
     if not location.fs.isdir(location.path):
         raise InputError(f"{location} is a pipe or device, and a table is read twice. Save it to a file.")
+    if (live := live_files(location)) is not None:
+        return [Input(file, is_parquet=True, partition=partition) for file, partition in live]
     paths = sorted(path for path in location.fs.find(location.path) if not _is_hidden(path, given))
-    files = [_file(location.at(path), given) for path in paths]
+    files = [_file(location.at(path), given) for path in _with_content(paths, location)]
     if not files:
         raise InputError(f"The folder {location} holds no files.")
     if other := next((file for file in files if not file.is_parquet), None):
@@ -114,9 +148,14 @@ def _inputs_at(location: Location, given: Location) -> list[Input]:
 def _file(location: Location, given: Location) -> Input:
     if location.path.lower().endswith(_OTHER_FORMATS):
         raise InputError(f"{location} is in a format that otdist does not read. Save it as CSV or Parquet.")
-    named = location.path.lower().endswith((".parquet", ".pq"))
-    if not named and location.fs.cat_file(location.path, start=0, end=5) != b"PAR1\x15":
-        return Input(location)
+    if not location.path.lower().endswith(_PARQUET):
+        head = location.fs.cat_file(location.path, start=0, end=16)
+        if kind := next((name for start, name in _SIGNATURES.items() if head.startswith(start)), None):
+            raise InputError(
+                f"{location} is {kind}, a format that otdist does not read. Save it as CSV or Parquet."
+            )
+        if not head.startswith(b"PAR1\x15"):
+            return Input(location)
     pairs = (part.split("=", 1) for part in _parts_below(location.path, given)[:-1] if "=" in part)
     partition = {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
     return Input(location, is_parquet=True, partition=partition)

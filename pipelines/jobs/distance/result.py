@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from otdist.drift import PERMUTATIONS, ColumnShift, Direction, Drift, Reference
-from otdist.tables import Encoding, Selection, hashed_columns, listed, simplified, spelt
+from otdist.tables import MISSING, Encoding, Selection, hashed_columns, listed, simplified, spelt
 
 from ...output import REPORT, OutputFolder
 from ...report.distance import SIGNIFICANT, formula, headline
@@ -109,6 +109,12 @@ def _column_cautions(column: dict[str, Any]) -> list[str]:
     before, now = column["missing"].values()
     if abs(now - before) >= _SHARE_WORTH_A_WARNING:
         found.append(f"{name} is missing in {now:.1%} of rows, against {before:.1%} in the reference.")
+    lost = vanished if now > before else unseen if now < before else {"levels": []}
+    if markers := [level for level in lost["levels"] if level in MISSING]:
+        found.append(
+            f"{name} has the value {listed(markers)} in only one table. In CSV that text is read as missing: "
+            f"if it is a real value, pass --text {name}."
+        )
     if unseen["share"] >= _SHARE_WORTH_A_WARNING:
         gone = f" No row has {listed(vanished['levels'][:4])} any more." if vanished["count"] else ""
         found.append(

@@ -48,9 +48,10 @@ def honest_sample(settings: SampleSettings, run: Run) -> Summary:
         "size": len(rows),
         "seed": seed,
         **population.describe(),
-        "verify": _verify_command(settings, population, output),
+        "verify": _verify_command(settings, population, files.PARQUET),
     }
-    result = label | {
+    result: dict[str, Any] = label | {
+        "verify": _verify_command(settings, population, output.show(files.PARQUET)),
         "row_column": rows.column_names[0],
         "input": describe_input(settings.tables, population.selection),
     }
@@ -86,9 +87,9 @@ def write_report(result: dict[str, Any], output: OutputFolder) -> None:
         file.write(render("honest.html", result=result))
 
 
-def _verify_command(settings: SampleSettings, population: Commitment, output: OutputFolder) -> str:
+def _verify_command(settings: SampleSettings, population: Commitment, sample: str) -> str:
     given = settings.model_dump(mode="json")
-    words = ["otdist", "verify", *given["tables"], "--sample", output.show(files.PARQUET)]
+    words = ["otdist", "verify", *given["tables"], "--sample", sample]
     words += ["--fingerprint", population.fingerprint, "--seed", given["seed"], "--size", str(settings.size)]
     for condition in settings.where:
         words += ["--where", condition]
