@@ -22,6 +22,7 @@ from otdist.tables import (
     TypedTable,
     ZarrTable,
     check_kinds,
+    distinct_names,
     find_inputs,
     open_store,
     own_names,
@@ -126,7 +127,7 @@ def column_names(source: Input, options: ReadOptions) -> Sequence[str]:
     if source.table is not None:
         return source.table.names
     if source.is_parquet:
-        return typed_files([source], Executor())[0].schema.names
+        return distinct_names(typed_files([source], Executor())[0].schema.names)
     return CsvFile(source.location, options).header.names
 
 

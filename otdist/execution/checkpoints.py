@@ -81,13 +81,10 @@ class Checkpoints:
 
     def recall(self, key: str) -> Any:
         """What an earlier run noted; None if it did not, or was killed in the middle of writing."""
-        if key in self._earlier:
-            with suppress(zipfile.BadZipFile, EOFError, ValueError, FileNotFoundError):
-                return unpack(self._files.cat_file(f"{self._root}/{key}"))
-        return None
+        return _load(self._folder, key) if key in self._earlier else None
 
     def branches(self, key: str, tasks: int) -> "Branches":
-        return Branches(self._folder, key, tasks, self.pace.seconds)
+        return Branches(self._folder, key, tasks, self.pace.seconds, self.resumed)
 
     def note(self, key: str, value: Any, seconds: float = float("inf"), replaced: Sequence[str] = ()) -> None:
         """Keep a value that took `seconds` to find, in place of the branches that it was merged from."""
@@ -116,23 +113,56 @@ class Branches:
     key: str
     tasks: int
     least_seconds: float
+    resumed: bool
 
     def name(self, tasks: range) -> str:
         return f"{self.key}-{tasks.start}-{tasks.stop}"
 
     def save(self, tasks: range, value: Any, seconds: float, replaced: Sequence[str]) -> str | None:
         """The name under which the value now stands for those `replaced`, if it was worth saving."""
-        if len(tasks) == self.tasks or seconds < self.least_seconds:
+        name = self.name(tasks)
+        if len(tasks) == self.tasks or not self.write(name, value, seconds):
             return None
+        _remove(self.folder, replaced)
+        return name
+
+    def write(self, name: str, value: Any, seconds: float) -> bool:
+        if seconds < self.least_seconds:
+            return False
         packed = Packed(value)
         if self.least_seconds and _is_quick(packed, seconds):
-            return None
+            return False
         # A task can outlive its run, and must not bring the run's folder back.
         if not self.folder.fs.exists(f"{self.folder.path}/{_IDENTITY}"):
-            return None
-        self.folder.fs.pipe_file(f"{self.folder.path}/{self.name(tasks)}", bytes(packed))
-        _remove(self.folder, replaced)
-        return self.name(tasks)
+            return False
+        self.folder.fs.pipe_file(f"{self.folder.path}/{name}", bytes(packed))
+        return True
+
+
+class Midway:
+    """How far one long task has come."""
+
+    def __init__(self, branches: Branches, tasks: range) -> None:
+        self._branches = branches
+        self._since = time.monotonic()
+        self.name = f"{branches.name(tasks)}-midway"
+        self.exists = False
+
+    def recall(self) -> Any:
+        found = _load(self._branches.folder, self.name) if self._branches.resumed else None
+        self.exists = found is not None
+        return found
+
+    def note(self, value: Any) -> None:
+        if self._branches.write(self.name, value, time.monotonic() - self._since):
+            self.exists = True
+            self._since = time.monotonic()
+
+
+def _load(folder: Location, name: str) -> Any:
+    with suppress(zipfile.BadZipFile, EOFError, ValueError, FileNotFoundError):
+        return unpack(folder.fs.cat_file(f"{folder.path}/{name}"))
+    return None
 
 
 def _is_quick(packed: Packed, seconds: float) -> bool:

@@ -5,9 +5,10 @@ import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextvars import Context, ContextVar
 from functools import cache
-from threading import current_thread
+from threading import Event, current_thread
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..arguments import one_of
@@ -26,6 +27,7 @@ Result = TypeVar("Result")
 _TASKS_AHEAD_PER_THREAD = 2
 _WORTH_A_THREAD = 100_000
 _THREAD_NAME = "otdist-task"
+_abandoned: ContextVar[Event | None] = ContextVar("otdist_abandoned", default=None)
 
 
 def thread_count() -> int:
@@ -48,6 +50,12 @@ def _free_threads() -> int:
     return 1 if current_thread().name.startswith(_THREAD_NAME) else thread_count()
 
 
+def stop_if_abandoned() -> None:
+    """For a long task to call now and then, so that a failure or Ctrl-C need not wait for its end."""
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError
+
+
 def on_threads(function: Callable[[Any], Result], items: Sequence[Any]) -> Generator[Result, None, None]:
     """`map`, a few items ahead of its reader. Nothing of it is still running once it is closed."""
     threads = _free_threads()
@@ -55,14 +63,21 @@ def on_threads(function: Callable[[Any], Result], items: Sequence[Any]) -> Gener
         yield from map(function, items)
         return
     pending: deque[Future] = deque()
+    abandoned = Event()
+
+    def call(item: Any) -> Result:
+        _abandoned.set(abandoned)
+        return function(item)
+
     try:
         for item in items:
-            pending.append(_pool(threads, os.getpid()).submit(function, item))
+            pending.append(_pool(threads, os.getpid()).submit(Context().run, call, item))
             if len(pending) > _TASKS_AHEAD_PER_THREAD * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
+        abandoned.set()
         wait([future for future in pending if not future.cancel()])
 
 

@@ -15,9 +15,9 @@ import numpy as np
 from ..rows.arrays import DaskSource
 from ..rows.scan import scan, substituted, walk
 from ..rows.source import MemorySource, Source, block_rows, in_blocks
-from .checkpoints import digest
+from .checkpoints import Midway, digest
 from .devices import on_gpu
-from .executor import Executor
+from .executor import Executor, stop_if_abandoned
 from .gpu_cache import accelerated, block_length, device_blocks, gains_from_gpu, token_of
 from .reduction import Reduction
 
@@ -135,6 +135,9 @@ def run(rows: Rows, *folds: Fold) -> list[Any]:
         partial(_merge_each, [fold.merge for fold in folds]),
         executor.device if may_use_gpu else "cpu",
         executor.gpu,
+        # A file that cannot be cut is one task, however large.
+        may_be_long=isinstance(rows.sources[0], _Numbers)
+        or not any(fold.block or fold.zeros for fold in bound),
     )
 
     def describe() -> Any:
@@ -209,12 +212,15 @@ class _Work(NamedTuple):
     """What each fold's first source is called on a GPU; None if the fold cannot use one."""
 
 
-def _scan_run(work: _Work, start: int, stop: int, *parts: Any) -> list[Any]:
+def _scan_run(work: _Work, start: int, stop: int, midway: Midway | None, *parts: Any) -> list[Any]:
+    """With `midway`, a run goes on from the row that an earlier try had reached."""
     totals = [fold.zeros() if fold.zeros else None for fold in work.folds]
-    streams = _streams(work, start, stop, parts)
+    reached, totals = (midway and midway.recall()) or (start, totals)
+    streams = _streams(work, reached, stop, parts)
     # The fold whose next block ends first goes next, so that shared pieces do not pile up.
-    turns = [(start + size, index, start) for index, (size, _) in enumerate(streams)]
+    turns = [(reached + size, index, reached) for index, (size, _) in enumerate(streams)]
     while turns:
+        stop_if_abandoned()
         _, index, first = turns.pop(turns.index(min(turns)))
         fold = work.folds[index]
         size, stream = streams[index]
@@ -227,6 +233,8 @@ def _scan_run(work: _Work, start: int, stop: int, *parts: Any) -> list[Any]:
             totals[index] = found if first == start else fold.merge(totals[index], found)
         first += len(blocks[0])
         turns.append((first + size, index, first))
+        if midway and first < stop and all(turn[2] == first for turn in turns):
+            midway.note((first, totals))
     return [fold.pack(total) for fold, total in zip(work.folds, totals, strict=True)]
 
 

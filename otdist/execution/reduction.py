@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .. import progress
 from .allocator import reuse_freed_memory
-from .checkpoints import Branches, Checkpoints, active_checkpoints, digest
+from .checkpoints import Branches, Checkpoints, Midway, active_checkpoints, digest
 from .devices import record_gpus, taking_device
 from .executor import Executor, on_threads, task_group
 from .preflight import BUILD, require_build
@@ -46,17 +46,20 @@ class Reduction:
 
     stage: str
     task: Callable[..., Any]
-    """From a run's first row, its end, and the parts that were sent with it."""
+    """From a run's first row, its end, where to save it midway, and the parts that were sent with it."""
     merge: Callable[[Any, Any], Any]
     device: str
     gpu: int | None
+    may_be_long: bool
     checkpoints: Branches | None = None
 
     def leaf(self, tasks: range, run: Run, *parts: Any) -> Branch:
         started = time.monotonic()
+        midway = Midway(self.checkpoints, tasks) if self.checkpoints and self.may_be_long else None
         with taking_device(self.device, self.gpu) as gpus:
-            value = self.task(*run, *parts)
-        return self._saved(tasks, Branch(value, time.monotonic() - started, (), frozenset(gpus)))
+            value = self.task(*run, midway, *parts)
+        saved = (midway.name,) if midway and midway.exists else ()
+        return self._saved(tasks, Branch(value, time.monotonic() - started, saved, frozenset(gpus)))
 
     def join(self, tasks: range, branches: Iterable[Branch]) -> Branch:
         rest = iter(branches)
@@ -88,8 +91,8 @@ class Reduction:
         If those are `streamed` through the driver, only a few runs are under way at once.
         """
         tasks = range(len(runs))
-        # One task is never long enough to be worth saving.
-        checkpoints = active_checkpoints() if describe and len(runs) > 1 else None
+        # One ordinary task is not worth saving.
+        checkpoints = active_checkpoints() if describe and (len(runs) > 1 or self.may_be_long) else None
         key = digest((runs, describe())) if checkpoints and describe else ""
         if checkpoints and (total := checkpoints.recall(key)) is not None:
             return total

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..execution.budget import values_in_memory
 from ..execution.devices import on_gpu
 from ..execution.executor import Executor
 from ..execution.fold import add, run_each
@@ -48,8 +49,8 @@ def prepared_for_sorting(
 ) -> tuple[list[Cloud], Frame, type]:
     """The clouds as tasks take them, their frame, and the precision to project in.
 
-    Rows in memory go to each worker once; rows in a store are read by each task. `for_plans` loads the rows, and sees
-    to it that equal rows meet each other on every slice.
+    Rows in memory go to each worker once; rows in files are read by each task, unless threads can share one copy.
+    `for_plans` loads the rows, and sees to it that equal rows meet each other on every slice.
     """
     frame = Frame.around(np.concatenate([cloud.glimpse(256) for cloud in clouds]))
     is_own_gpu = executor.client is None and executor.device == "cuda"
@@ -57,8 +58,9 @@ def prepared_for_sorting(
     def prepared(cloud: Cloud) -> Cloud:
         if for_plans:
             return _by_content(cloud)
-        is_sent = any(source.on_driver for source in cloud.sources) and not is_own_gpu
-        return Cloud.of(*cloud.load()) if is_sent else cloud
+        is_sent = any(source.on_driver for source in cloud.sources)
+        fits = executor.client is None and len(cloud) * cloud.points.width <= values_in_memory()
+        return Cloud.of(*cloud.load()) if (is_sent or fits) and not is_own_gpu else cloud
 
     # One column is not rounded by projecting, so it should not be rounded by centring either.
     dtype = np.float64 if for_plans or clouds[0].points.width == 1 else precision(*clouds)

@@ -167,3 +167,18 @@ def test_only_a_small_memory_limit_shrinks_what_is_held():
     for limit, expected in (10**11, usual), (512 * 10**6, usual), (256 * 10**6, 256 * 10**6 // 30):
         with memory_limit(limit):
             assert values_in_memory() == expected
+
+
+def test_a_failure_does_not_wait_for_other_tasks_to_end(monkeypatch):
+    monkeypatch.setenv("OTDIST_THREADS", "2")
+    steps = []
+
+    def step(start, x):
+        time.sleep(0.01)
+        if start == 3:
+            raise InputError("early")
+        steps.append(start)
+
+    with pytest.raises(InputError):
+        run(Rows(Executor(), MemorySource(np.zeros(8000)), block=1), Fold("fail", step))
+    assert len(steps) < 1000

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -114,3 +115,9 @@ def test_arguments_become_flags_but_the_users_text_stays():
     message = "`where`: cannot read '`size` >> 3'; pass `na='?'` or `skip_rows=2`, with the `s3` extra"
     expected = "--where: cannot read '`size` >> 3'; pass --na '?' or --skip-rows 2, with the `s3` extra"
     assert with_flags(message, ["where", "size", "na", "skip_rows"]) == expected
+
+
+def test_a_repeated_name_is_two_columns_in_place_too(otdist, loans, result):
+    pq.write_table(pa.table([loans.income, loans.sex, loans.region], ["x", "b", "b"]), "t.parquet")
+    otdist("distance", "t.parquet", "t.parquet", "--slices", 8, "--out", "run", "--no-store")
+    assert [each["name"] for each in result()["encoding"]["used"]] == ["x", "b", "b.1"]

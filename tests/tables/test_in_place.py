@@ -1,6 +1,7 @@
 """Files that are read where they lie, by any process, and stores that are written from them."""
 
 import csv
+import functools
 import io
 import json
 import subprocess
@@ -26,6 +27,7 @@ from otdist.tables.readers.csv_table import CsvTable
 from otdist.tables.readers.frames import ArrowTable
 from otdist.tables.readers.read_options import ReadOptions
 from otdist.tables.selection import Selection, load_rows, take_rows
+from otdist.tables.store.writer import _Writer
 from otdist.tables.surveys import profile_columns, select_rows
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
@@ -180,3 +182,34 @@ def test_a_wide_store_is_profiled_when_it_is_used(tmp_path):
     assert profile_columns(Selection.whole(store), ["x599"], THREADS)["x599"].mean == pytest.approx(
         x[:, 599].mean()
     )
+
+
+@pytest.mark.parametrize("encoding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_delta_encoded_strings_are_read(tmp_path, encoding):
+    expected = pa.table({"letter": list("abc") * 1000})
+    pq.write_table(expected, tmp_path / "t.parquet", use_dictionary=False, column_encoding=encoding)
+    assert load_rows(open_table(tmp_path / "t.parquet")).equals(expected)
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.parquet"])
+def test_a_file_that_is_one_task_resumes_from_its_finished_chunks(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("OTDIST_CHECKPOINT_SECONDS", "0")
+    monkeypatch.setattr(schema, "CHUNK_BYTES", 1)
+    frame = orders(10 * 4096).to_pandas()
+    frame.to_parquet(tmp_path / name) if "parquet" in name else frame.to_csv(tmp_path / name, index=False)
+    chunks = []
+
+    @functools.wraps(_Writer.write)
+    def write(writer, start, batch, write=_Writer.write):
+        chunks.append(start // 4096)
+        if len(chunks) == 9:
+            raise KeyboardInterrupt
+        return write(writer, start, batch)
+
+    monkeypatch.setattr(_Writer, "write", write)
+    with pytest.raises(KeyboardInterrupt):
+        otdist.ingest(tmp_path / name, tmp_path / "resumed")
+    otdist.ingest(tmp_path / name, tmp_path / "resumed")
+    assert chunks == [*range(9), 8, 9]
+    otdist.ingest(tmp_path / name, tmp_path / "undisturbed")
+    assert subprocess.run(["diff", "-r", tmp_path / "resumed", tmp_path / "undisturbed"]).returncode == 0

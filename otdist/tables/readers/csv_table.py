@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from ...errors import InputError
-from ...execution.executor import Executor
+from ...execution.executor import Executor, stop_if_abandoned
 from ...execution.fold import add, run_each
 from ...files.location import Location
 from ..names import resolve
@@ -104,6 +104,7 @@ class CsvTable(SegmentedTable):
         file = self._files[number]
         markers = {forced: missing_markers(self._options, forced) for forced in (False, True)}
         for block in file.blocks(extent):
+            stop_if_abandoned()
             cells = file.parse(block)
             yield [
                 with_nulls(cells[self._own_names[number][name]], markers[name in self._forced])

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from ...errors import InputError
-from ...execution.executor import Executor
+from ...execution.executor import Executor, stop_if_abandoned
 from ...execution.fold import add, run_each
 from ...files.location import Location, reading
 from ...files.versions import write_stamp
@@ -74,7 +74,8 @@ class ParquetFile:
             if write_stamp(self.location) != self.stamp:
                 raise InputError(f"{self.location} changed while it was being read. Run the job again.")
             footer = _footer(self.location, self.stamp)
-            group = footer.row_group(self._groups[segment][0])
+            groups = list(map(footer.row_group, self._groups[segment]))
+            group = max(groups, key=lambda each: each.num_rows)
             row_bytes = {
                 at: group.column(at).total_uncompressed_size / max(1, group.num_rows) for at in given
             }
@@ -83,7 +84,11 @@ class ParquetFile:
             parquet = pq.ParquetFile(
                 file,
                 metadata=footer,
-                read_dictionary=[at for at, size in row_bytes.items() if size < _CODED_BYTES_A_ROW],
+                read_dictionary=[
+                    at
+                    for at, size in row_bytes.items()
+                    if size < _CODED_BYTES_A_ROW and not _has_deltas(groups, at)
+                ],
                 buffer_size=2**16,
                 pre_buffer=False,
                 page_checksum_verification=True,
@@ -96,6 +101,11 @@ class ParquetFile:
                     else pa.repeat(constants[column], len(batch))
                     for column in columns
                 ]
+
+
+def _has_deltas(groups: Sequence[Any], column: int) -> bool:
+    """Arrow cannot read those encodings as a dictionary."""
+    return any("DELTA" in encoding for group in groups for encoding in group.column(column).encodings)
 
 
 def _open(location: Location) -> Any:
@@ -218,6 +228,7 @@ class TypedTable(SegmentedTable):
         number, own = self._segments[segment]
         file = self._files[number]
         for arrays in file.arrays(own, [self._places[number][field.name] for field in fields]):
+            stop_if_abandoned()
             yield [
                 self._convert(array, field.name, file) for array, field in zip(arrays, fields, strict=True)
             ]
