@@ -1,4 +1,4 @@
-"""The sorter's tasks, for a process that has the GPU."""
+"""The tasks that sort slices, for a process that has the GPU."""
 
 import numpy as np
 
