@@ -23,7 +23,8 @@ def _estimate(settings: DistanceSettings) -> Plan:
     # Two halves of about 10,000 cells a direction, in float64.
     histogram = min(160_000 * ((settings.slices or 128) + width) * (4 if settings.by else 1), 128 * MB)
     passes = 1 + bool(settings.where)
-    return plan_for(tables, (passes, passes + 1), worker=histogram, driver=4 * histogram)
+    # A worker holds another while it merges them.
+    return plan_for(tables, (passes, passes + 1), worker=2 * histogram, driver=4 * histogram)
 
 
 JOB = Job("distance", DistanceSettings, _stages, estimate=_estimate)
