@@ -99,7 +99,7 @@ def _lacks_gpu() -> str | None:
     return (fault := gpu_fault()) and f"cannot use the device 'cuda': {fault}"
 
 
-def _identity(value: Any) -> Any:
+def unchanged(value: Any) -> Any:
     return value
 
 
@@ -136,7 +136,7 @@ class Executor:
         # Unlike scattered data, a task's result is rebuilt when the workers that held it die.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.client.submit(_identity, value, key=(task_group(f"{stage} state"), 0))
+            return self.client.submit(unchanged, value, key=(task_group(f"{stage} state"), 0))
 
 
 def task_group(stage: str) -> str:

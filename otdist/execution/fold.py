@@ -14,10 +14,10 @@ import numpy as np
 
 from ..rows.arrays import DaskSource
 from ..rows.scan import scan, substituted, walk
-from ..rows.source import MemorySource, Source, block_rows, in_blocks
+from ..rows.source import MemorySource, Source, block_rows, in_blocks, power_of_two_up_to
 from .checkpoints import Midway, digest
 from .devices import on_gpu
-from .executor import Executor, stop_if_abandoned
+from .executor import Executor, stop_if_abandoned, unchanged
 from .gpu_cache import accelerated, block_length, device_blocks, gains_from_gpu, token_of
 from .reduction import Reduction
 
@@ -34,10 +34,6 @@ def add(total: Any, partial: Any) -> Any:
     return None if total is None else total + partial
 
 
-def _unchanged(value: Any) -> Any:
-    return value
-
-
 @dataclass(frozen=True, eq=False)
 class Fold:
     """A reduction over rows: `finish` of the `merge` of `step(start, *blocks)` over all blocks, in order.
@@ -49,13 +45,13 @@ class Fold:
     step: Callable[..., Any]
     merge: Callable[[Any, Any], Any] = add
     """It must be associative, and leave its arguments as they are."""
-    finish: Callable[[Any], Any] = _unchanged
+    finish: Callable[[Any], Any] = unchanged
     """It runs on the driver."""
     reads: Sequence[Source] = ()
     """By default, the sources of the rows that it is run on."""
     zeros: Callable[[], Any] | None = None
     """For a partial too large to make for every block. A task makes one, and `step(it, start, *blocks)` adds to it."""
-    pack: Callable[[Any], Any] = _unchanged
+    pack: Callable[[Any], Any] = unchanged
     """Makes a task's partial ready for sending and merging."""
     block: int | None = None
     """The rows in each block, a power of two, if the step depends on it."""
@@ -75,7 +71,7 @@ class Rows:
         self.sources = sources
         self.largest_run = largest_run or _RUN_VALUES
         most = min(block_rows(*sources), block or _RUN_VALUES, self.largest_run)
-        self.block = 1 << (max(1, most).bit_length() - 1)
+        self.block = power_of_two_up_to(most)
         self.passes = 0
         self._sent: dict[tuple[Source, int, int], Any] = {}
 
@@ -122,7 +118,7 @@ def run(rows: Rows, *folds: Fold) -> list[Any]:
     sent = [each for each in walk(reads) if each.on_driver and not each.inputs] if executor.client else []
     stand_ins = {source: _Sent(place, source) for place, source in enumerate(sent)}
     may_use_gpu = any(fold.gpu for fold in folds) or any(map(gains_from_gpu, walk(reads)))
-    steps = [replace(fold, reads=(), finish=_unchanged) for fold in bound]
+    steps = [replace(fold, reads=(), finish=unchanged) for fold in bound]
     work = _Work(
         steps,
         substituted(reads, lambda source: stand_ins.get(source, source)),

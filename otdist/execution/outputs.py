@@ -13,7 +13,7 @@ from ..errors import InputError, StoreError
 from ..files.location import Location, PathOrUrl, writing
 from ..rows.arrays import CupySource, ZarrSource
 from ..rows.row_array import RowArray
-from ..rows.source import MemorySource, Source, block_rows, joined
+from ..rows.source import MemorySource, Source, block_rows, joined, power_of_two_up_to
 from .budget import values_in_memory
 from .checkpoints import active_checkpoints, digest
 from .executor import Executor
@@ -92,7 +92,7 @@ def writing_array(stage: str, values: Source, out: PathOrUrl, **attributes: Any)
     url = os.fspath(out) if "://" in os.fspath(out) else os.path.abspath(out)
     # A chunk is a block, so that each has one writer. Several of them let a small table use several threads.
     most = min(_CHUNK_VALUES // values.width, max(len(values) // 8, block_rows(values)))
-    chunk_rows = 1 << (max(1, most).bit_length() - 1)
+    chunk_rows = power_of_two_up_to(most)
     attempt, is_new = _attempt(url, values)
     if is_new:
         zarr.create_array(

@@ -55,8 +55,13 @@ def _by_weight(key: np.uint64, rate: float, start: int, x: Any, *given: Any) -> 
 
 
 def _at_positions(positions: np.ndarray, start: int, *blocks: Any) -> tuple[np.ndarray, np.ndarray]:
-    kept = positions[slice(*np.searchsorted(positions, [start, start + len(blocks[0])]))] - start
+    kept = offsets_within(positions, start, start + len(blocks[0]))
     return kept, np.ones(len(kept))
+
+
+def offsets_within(values: np.ndarray, start: float, stop: float) -> np.ndarray:
+    """Those of the sorted `values` from `start` up to `stop`, measured from `start`."""
+    return values[slice(*np.searchsorted(values, [start, stop]))] - start
 
 
 def taken(block: Any, places: np.ndarray) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import InputError
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
-from ..execution.subsample import Chooser, Subsample, subsampling
+from ..execution.subsample import Chooser, Subsample, offsets_within, subsampling
 from ..rows.source import DerivedSource, MemorySource, Source
 from .conversion import as_column, as_floats, as_points, require_finite
 
@@ -208,7 +208,7 @@ def _marked(
     marks: np.ndarray, before: np.ndarray, size: int, start: int, weights: np.ndarray
 ) -> list[np.ndarray]:
     low, high = before[start // size : start // size + 2]
-    here = marks[slice(*np.searchsorted(marks, [low, high]))] - low
+    here = offsets_within(marks, low, high)
     return [start + np.searchsorted(np.cumsum(weights, dtype=np.float64)[:-1], here, "right")]
 
 

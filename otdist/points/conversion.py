@@ -145,7 +145,7 @@ def _wrap(x: Any, role: str) -> Source:
         return ArraySource(x, x.chunks[0])
     if _is_instance(x, "cupy", "ndarray"):
         return CupySource(x, 1)
-    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(x):
+    if _is_sparse(x):
         return SparseSource(x.tocsr(), 1)
     require_eager(x, role)
     if hasattr(x, "columns"):
@@ -161,7 +161,7 @@ def as_array(values: Any, role: str) -> np.ndarray:
     """A small argument as a NumPy array of real numbers."""
     if np.ma.is_masked(values):
         raise InputError(f"{role} has masked values; drop or fill them first")
-    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(values):
+    if _is_sparse(values):
         raise InputError(f"{role} is a sparse matrix, and must be dense here: call .toarray() on it")
     try:
         array = values.get() if _is_instance(values, "cupy", "ndarray") else np.asarray(values)
@@ -191,6 +191,10 @@ def _from_frame(frame: Any, role: str) -> Source:
 def _refuse_words(names: list[str], role: str) -> None:
     if names:
         raise InputError(f"{role} has columns that are not numbers: {', '.join(names)}; encode or drop them")
+
+
+def _is_sparse(value: Any) -> bool:
+    return _is_instance(value, "scipy.sparse", "sparray") or _is_instance(value, "scipy.sparse", "spmatrix")
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:

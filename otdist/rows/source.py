@@ -143,6 +143,11 @@ class DerivedSource(Source):
         return map(self.function, *(in_blocks(pieces, block_rows(self)) for pieces in inputs))
 
 
+def power_of_two_up_to(most: int) -> int:
+    """The largest, and at least 1."""
+    return 1 << (max(1, most).bit_length() - 1)
+
+
 def block_rows(*sources: Source) -> int:
     """How many rows a kernel takes at once: a power of two that keeps its buffers in the cache."""
     width = max(source.width for source in sources)

@@ -14,7 +14,7 @@ from ..execution.fold import Fold
 from ..execution.subsample import end_to_end, taken
 from ..kernels.cpu.picking import kd_order, merge_mass
 from ..randomness import row_key, stream
-from ..rows.source import Source, joined
+from ..rows.source import Source
 from ..slicing.directions import choose_directions
 from .problem import Problem, as_groups
 
@@ -46,7 +46,7 @@ def drawing(
     reads = [problem.groups, inclusion, *([problem.x] if spread else []), *([] if carry is None else [carry])]
 
     def finish(pieces: list[tuple]) -> Drawn:
-        positions, groups, mass, *rest = map(joined, zip(*pieces, strict=True))
+        positions, groups, mass, *rest = end_to_end(pieces)[0]
         chosen = np.sort(_choose(problem.quotas, groups, mass, rest[0] if spread else None, rng))
         return Drawn(positions[chosen], None if carry is None else taken(rest[-1], chosen))
 

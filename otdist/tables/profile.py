@@ -14,6 +14,7 @@ import pyarrow as pa
 import xxhash
 
 from ..execution.fold import Fold
+from ..execution.subsample import offsets_within
 from ..randomness import stream
 from .schema import Column, Kind
 from .selection import ROW, Selection
@@ -98,7 +99,7 @@ def profiling(selection: Selection, names: Iterable[str]) -> Fold:
 def _profile_batch(
     columns: list[Column], positions: np.ndarray, start: int, batch: pa.RecordBatch
 ) -> list[ColumnProfile]:
-    sampled = positions[slice(*np.searchsorted(positions, [start, start + len(batch)]))] - start
+    sampled = offsets_within(positions, start, start + len(batch))
     rows = batch[ROW].to_numpy()
     return [_profile_array(column, batch[column.name], sampled, rows) for column in columns]
 

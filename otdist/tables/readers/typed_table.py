@@ -15,6 +15,7 @@ from ...execution.executor import Executor, stop_if_abandoned
 from ...execution.fold import add, run_each
 from ...files.location import Location, reading
 from ...files.versions import write_stamp
+from ...rows.source import power_of_two_up_to
 from ..names import resolve, simplified
 from ..schema import Field, Words, check_column_count, distinct_names
 from ..table import Table
@@ -93,7 +94,7 @@ class ParquetFile:
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
-            size = min(_BATCH_ROWS, 1 << max(1, most).bit_length() - 1)
+            size = min(_BATCH_ROWS, power_of_two_up_to(most))
             for batch in parquet.iter_batches(size, self._groups[segment], names, use_threads=False):
                 yield [
                     batch.column(given[self._places[column]])
