@@ -15,3 +15,7 @@ class ConvergenceWarning(UserWarning):
 
 class LocalWorkWarning(UserWarning):
     """Work that was meant for a cluster ran in the calling process."""
+
+
+class InputWarning(UserWarning):
+    """The input was read, but perhaps not as it was meant."""

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import otdist
 from otdist import progress
-from otdist.errors import ConvergenceWarning, InputError
-from otdist.execution import Executor, memory_limit, recording_gpus, takes_gpu
+from otdist.errors import ConvergenceWarning, InputError, InputWarning
+from otdist.execution import Executor, kept_from_workers, memory_limit, recording_gpus, takes_gpu
+from otdist.files import Location
 
 from .dask_report import DASK_REPORT, Recording, check_path
 from .flags import with_flags
@@ -75,8 +76,13 @@ class Run:
     def client(self) -> "Client | None":
         """The cluster, started on first use so that cheap checks come first; None when on threads."""
         settings = self.settings
+        in_place = [table.in_place for table in self._plan.tables if table.in_place] if self._plan else []
+        secret = next((each for each in (*in_place, Location(settings.out)) if each.holds_secret), None)
+        if secret and (settings.scheduler or settings.workers):
+            self.warn(kept_from_workers(secret))
+            return None
         if settings.scheduler:
-            client = self._join(settings.scheduler)
+            client = self._join(settings.scheduler, in_place)
         elif settings.workers:
             from .cluster import start_cluster
 
@@ -93,12 +99,11 @@ class Run:
         """The cluster or the threads, on the device that the job was asked to use."""
         return Executor(self.client, getattr(self.settings, "device", "cpu"))
 
-    def _join(self, address: str) -> "Client":
+    def _join(self, address: str, in_place: Sequence[Location]) -> "Client":
         from . import visibility
         from .cluster import join_cluster
 
-        tables = self._plan.tables if self._plan else ()
-        needed = [visibility.of_table(table.in_place) for table in tables if table.in_place]
+        needed = list(map(visibility.of_table, in_place))
         if self._output:
             needed.append(self._closing.enter_context(visibility.of_folder(self._output)))
         return self._closing.enter_context(join_cluster(address, needed, self._plan))
@@ -135,6 +140,11 @@ class Run:
         self._seconds[name] = round(self._seconds.get(name, 0) + time.perf_counter() - started, 3)
         return result
 
+    def warn(self, *messages: str) -> None:
+        """Add the library's messages to the warnings, once each."""
+        flagged = (with_flags(message, self._job.settings.model_fields) for message in messages)
+        self.warnings += [message for message in dict.fromkeys(flagged) if message not in self.warnings]
+
     def record(self, figures: dict[str, Any]) -> dict[str, Any]:
         """The contents of result.json: a job's own figures, amid what every job records."""
         packages = {name: version(name) for name in _RECORDED_PACKAGES}
@@ -154,14 +164,15 @@ class Run:
     @contextmanager
     def _recording_warnings(self) -> Iterator[None]:
         with warnings.catch_warnings():
-            warnings.simplefilter("always", ConvergenceWarning)
+            for category in ConvergenceWarning, InputWarning:
+                warnings.simplefilter("always", category)
             show = warnings.showwarning
 
             def keep(message: Warning | str, category: type[Warning], *details: Any) -> None:
                 if category.__module__ != ConvergenceWarning.__module__:
                     show(message, category, *details)
-                elif str(message) not in self.warnings:
-                    self.warnings.append(str(message))
+                else:
+                    self.warn(str(message))
 
             warnings.showwarning = keep  # type: ignore[assignment]
             yield

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 from otdist.files import Location
 from otdist.tables import ReadOptions
 
-READING = "Reading CSV"
+READING = "Reading files"
 COLUMNS = "Columns and rows"
 WHERE_IT_RUNS = "Where it runs"
 
@@ -57,7 +57,7 @@ def is_a_page(url: str) -> bool:
 Url = Annotated[str, Field(min_length=1), PlainSerializer(_without_credentials, when_used="json")]
 Tables = Annotated[
     tuple[Url, ...],
-    option("TABLE", "CSV or Parquet files, globs of them, or one store.", positional=True, min_length=1),
+    option("TABLE", "Files, folders or globs of them, or one store.", positional=True, min_length=1),
 ]
 Seed = Annotated[int, option("N", "The same seed gives the same result on any cluster.", ge=0)]
 Device = Annotated[
@@ -137,7 +137,9 @@ class ReadSettings(BaseModel):
     delimiter: Annotated[
         str | None, option("CHAR", "The separator; found from the file by default.", READING)
     ] = None
-    decimal: Annotated[str | None, option("CHAR", "The decimal mark, if not a point.", READING)] = None
+    decimal: Annotated[
+        str | None, option("CHAR", "The decimal mark, where 1,234 can be read in two ways.", READING)
+    ] = None
     encoding: Annotated[str | None, option("NAME", "The text encoding, if not UTF-8.", READING)] = None
     skip_rows: Annotated[
         int | None, option("N", "Lines above the header; by default, a title.", READING, ge=0)
@@ -152,6 +154,11 @@ class ReadSettings(BaseModel):
     text: Annotated[
         tuple[str, ...] | None, option("COL,...", "Columns to read as words.", READING, commas=True)
     ] = None
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None,
+        option("ORDER", "dmy, mdy or ymd, for dates such as 01/02/2024.", READING),
+    ] = None
+    sheet: Annotated[str | None, option("NAME", "The sheet of a workbook that has several.", READING)] = None
 
     def read_options(self) -> ReadOptions:
         return ReadOptions(**self.model_dump(include=set(ReadSettings.model_fields), exclude_none=True))

@@ -15,12 +15,19 @@ _NEGATIVE_NUMBER = r"^-(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 def spreadsheet_csv(table: pa.Table) -> bytes:
     """The table as UTF-8 CSV, with an apostrophe before any text or name that would start a formula."""
     names = _escaped(pa.array(table.column_names, pa.string())).to_pylist()
-    columns = [_escaped(column) if _is_text(column.type) else column for column in table.columns]
+    columns = [_escaped(column) if _is_text(column.type) else _flat(column) for column in table.columns]
     buffer = io.BytesIO()
     pyarrow.csv.write_csv(pa.Table.from_arrays(columns, names), buffer)
     data = buffer.getvalue()
     # Excel reads UTF-8 as such only after a byte-order mark.
     return data if data.isascii() else codecs.BOM_UTF8 + data
+
+
+def _flat(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A vector as [1,2,3]."""
+    if not pa.types.is_list(column.type):
+        return column
+    return pc.binary_join_element_wise("[", pc.binary_join(column.cast(pa.list_(pa.string())), ","), "]", "")
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -2,33 +2,34 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
-import otdist
 from otdist.errors import InputError, StoreError
-from otdist.execution import Executor, unseen_by_workers
+from otdist.execution import unseen_by_workers
 from otdist.files import Location
 from otdist.tables import (
-    CsvFile,
+    ANY_PURPOSE,
+    Column,
     Encoding,
     Input,
-    Kind,
+    Purpose,
     ReadOptions,
     Selection,
     Table,
-    TypedTable,
     ZarrTable,
     check_kinds,
-    distinct_names,
+    column_names,
     find_inputs,
+    ingest_inputs,
+    open_files,
     open_store,
     own_names,
     resolve,
     simplified,
-    typed_files,
+    warn_about,
 )
 
 from .flags import with_flags
@@ -43,14 +44,34 @@ def read_table(
     run: Run,
     check_names: Callable[[Sequence[str]], Collection[str] | None],
     store: str = STORE,
+    purpose: Purpose = ANY_PURPOSE,
 ) -> Table:
     """Open a store or an array where it lies, and Parquet too with --no-store. Ingest anything else, as `store`.
 
     `check_names` sees the column names first, so that a misspelling does not wait for a large file. It may return
-    the only columns that the job will use.
+    the only columns that the job depends on.
     """
-    first, *others = inputs = find_inputs(tables)
-    used = check_names(column_names(first, options))
+    inputs = find_inputs(tables)
+
+    def unused_among(files: int | None) -> tuple[str, ...]:
+        names = column_names(inputs, options, purpose, files)
+        used = check_names(names)
+        return () if used is None else tuple(name for name in names if name not in used)
+
+    try:
+        unused = unused_among(1)
+    except InputError:
+        if len(inputs) == 1:
+            raise
+        unused = unused_among(None)
+    purpose = replace(purpose, unused=unused)
+    table = _open(inputs, options, purpose, run, store)
+    warn_about(table, purpose)
+    return table
+
+
+def _open(inputs: Sequence[Input], options: ReadOptions, purpose: Purpose, run: Run, store: str) -> Table:
+    first, *others = inputs
     output = run.folder
     if first.table and not others:
         if options != ReadOptions():
@@ -62,17 +83,19 @@ def read_table(
             output.depend_on(first.location)
         return first.table
     no_store = getattr(run.settings, "no_store", False)
-    if no_store and all(each.is_parquet for each in inputs):
+    if no_store and all(each.is_columnar or each.format == "empty" for each in inputs):
         if run.client and (unseen := unseen_by_workers(run.client, [each.location for each in inputs])):
             raise InputError(
                 f"The workers cannot see {unseen}, so it cannot be read in place: leave out --no-store"
             )
-        return TypedTable(inputs, options, run.executor, used)
+        return open_files(inputs, options, purpose, run.executor)
+    purpose = replace(purpose, reads_unused=True)
     url = output.scratch(store) if no_store else output.url(store)
     # In a run's unfinished folder, a finished store can only be this run's from before an interruption.
     with suppress(StoreError):
-        return open_store(url)
-    return otdist.ingest(tables, url, options, overwrite=True, client=run.client)
+        if (kept := open_store(url)).is_literal == (purpose.literal is True):
+            return kept
+    return ingest_inputs(inputs, url, options, purpose, True, run.client)
 
 
 def require_columns(named: Mapping[str, Sequence[str]], columns: Sequence[str]) -> dict[str, list[str]]:
@@ -83,7 +106,7 @@ def require_columns(named: Mapping[str, Sequence[str]], columns: Sequence[str]) 
 def used_columns(
     named: Mapping[str, Sequence[str]], where: Sequence[str], columns: Sequence[str]
 ) -> list[str]:
-    """For a job that writes no rows: the features, and the columns that other flags or conditions name."""
+    """The features, and the columns that other flags or conditions name."""
     found = require_columns(named, columns)
     excluded = found.pop("--exclude")
     features = [name for name in found.pop("--features") or columns if name not in excluded]
@@ -95,21 +118,26 @@ def _mentioned(where: Sequence[str], columns: Sequence[str]) -> list[str]:
 
 
 def read_reference_table(
-    url: str, named: Mapping[str, Sequence[str]], where: Sequence[str], options: ReadOptions, run: Run
+    url: str,
+    named: Mapping[str, Sequence[str]],
+    where: Sequence[str],
+    options: ReadOptions,
+    run: Run,
+    purpose: Purpose,
 ) -> Table:
     """The first of two tables, which must have the columns that each flag has `named`."""
-    return read_table([url], options, run, partial(used_columns, named, where), "reference.zarr")
+    return read_table([url], options, run, partial(used_columns, named, where), "reference.zarr", purpose)
 
 
 def read_current_table(
-    url: str, needed: Mapping[str, Kind], where: Sequence[str], options: ReadOptions, run: Run
+    url: str, needed: Sequence[Column], where: Sequence[str], options: ReadOptions, run: Run, purpose: Purpose
 ) -> Table:
     """The second of two tables, which must have the columns that are `needed` of the first."""
 
     def check_names(columns: Sequence[str]) -> list[str]:
         return [*own_names(needed, columns).values(), *_mentioned(where, columns)]
 
-    table = read_table([url], options, run, check_names, "current.zarr")
+    table = read_table([url], options, run, check_names, "current.zarr", purpose)
     check_kinds(needed, table.columns)
     return table
 
@@ -121,14 +149,6 @@ def is_text(url: str) -> bool:
 def options_for_each(options: ReadOptions, texts: Sequence[bool]) -> list[ReadOptions]:
     """If only some tables are text, the options are for those, so that a CSV can meet a store."""
     return [options if each or not any(texts) else ReadOptions() for each in texts]
-
-
-def column_names(source: Input, options: ReadOptions) -> Sequence[str]:
-    if source.table is not None:
-        return source.table.names
-    if source.is_parquet:
-        return distinct_names(typed_files([source], Executor())[0].schema.names)
-    return CsvFile(source.location, options).header.names
 
 
 def describe_input(tables: Sequence[str], selection: Selection) -> dict[str, Any]:

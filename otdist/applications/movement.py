@@ -13,7 +13,7 @@ from ..execution.outputs import collect
 from ..points.cloud import Cloud, positions_by_weight
 from ..rows.source import MemorySource
 from ..tables.encoding import Encoding
-from ..tables.features import Feature, Scaled, Unscaled
+from ..tables.features import Feature, OneHot, Scaled, Unscaled, Vector
 from ..tables.selection import take_rows
 from ..transport.geometry import Geometry, prepared
 from ..transport.plan.coupling import Coupling, Marginal
@@ -26,7 +26,7 @@ _MICROSECONDS_A_DAY = 86_400e6
 
 
 class Shift(NamedTuple):
-    """How a number moves, in its own units, or a time, in days."""
+    """How a number moves, in its own units, or a time, in days. Of a vector, these are lengths."""
 
     name: str
     kind: str
@@ -56,11 +56,12 @@ class Movement:
     def shifts(self) -> list[Shift]:
         """Largest first."""
         found = [self._shift(each) for each in self.encoding.features if isinstance(each, Scaled)]
+        found += [self._vector_shift(each) for each in self.encoding.features if isinstance(each, Vector)]
         return sorted(found, key=lambda each: -each.typical_encoded)
 
     def flows(self) -> list[Flows]:
         """Largest first."""
-        found = [self._flows(each) for each in self.encoding.features if not isinstance(each, Scaled)]
+        found = [self._flows(each) for each in self.encoding.features if isinstance(each, OneHot)]
         return sorted(found, key=lambda each: -each.shares.sum())
 
     def principal_axes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -78,6 +79,12 @@ class Movement:
             steps = steps / _MICROSECONDS_A_DAY
         means = (float(self.shares @ each) for each in (steps, np.abs(steps), np.abs(encoded)))
         return Shift(feature.name, feature.kind, *means)
+
+    def _vector_shift(self, feature: Vector) -> Shift:
+        starts, ends = (each[:, : feature.width] for each in self._dimensions_of(feature))
+        typical = float(self.shares @ np.linalg.norm(ends - starts, axis=1))
+        mean = float(np.linalg.norm(self.shares @ (ends - starts)))
+        return Shift(feature.name, feature.kind, mean * feature.scale, typical * feature.scale, typical)
 
     def _flows(self, feature: Feature) -> Flows:
         starts, ends = self._dimensions_of(feature)

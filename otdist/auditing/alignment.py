@@ -1,15 +1,20 @@
 """Bring a sample into memory, spelt as the table that it is checked against."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..errors import InputError
+from ..tables.matching import can_compare
 from ..tables.names import simplified
 from ..tables.profile import Profile
 from ..tables.readers.frames import ArrowTable
+from ..tables.readers.read_options import Purpose
 from ..tables.row_digests import plain_words
-from ..tables.schema import Column
+from ..tables.schema import Column, kind_of
 from ..tables.selection import Selection, load_rows
 from ..tables.table import Table
 from ..tables.values import holds
@@ -35,25 +40,44 @@ def aligned(sample: Table, baseline: Table, ignored: Sequence[str], role: str) -
     if not sample.rows:
         raise InputError("The sample has no rows")
     rows = load_rows(sample)
-    own = {each.name: each for each in sample.columns}
+    own = {each.name: each for each in sample.columns if not each.unread}
     arrays = {name: rows.column(name).combine_chunks() for name in own}
     for column in baseline.columns:
         if column.name in ignored or (name := counterpart(column.name, list(own))) is None:
             continue
-        kinds = own.pop(name).kind, column.kind
-        if "empty" not in kinds and holds(kinds[0]) != holds(kinds[1]):
+        found = own.pop(name)
+        if column.kind == "vector" and holds(found.kind) == "text":
+            # CSV holds it as text, so it counts as a column that the sample lacks.
+            del arrays[name]
+            continue
+        if found.width != column.width and found.kind == column.kind:
+            raise InputError(
+                f"Column {name!r} has {found.width} numbers in the sample, but {column.width} in the {role}"
+            )
+        if not can_compare(column, found):
+            kinds = found.kind, column.kind
+            dates = ", `date_order`" * ("time" in kinds)
             raise InputError(
                 f"Column {name!r} holds {holds(kinds[0])} in the sample, but {holds(kinds[1])} in the {role}. "
-                "Read both alike (see `text` and `na`), or use `exclude`"
+                f"Read both alike (see `text`{dates} and `na`), or use `exclude`"
             )
-        arrays[column.name] = _respelt(arrays.pop(name), column, baseline.types[column.name])
-    return ArrowTable(arrays)
+        values = arrays.pop(name)
+        if (column.kind, found.kind) != ("text", "time"):
+            arrays[column.name] = _respelt(values, column, baseline.types[column.name])
+    return _like(baseline, arrays)
+
+
+def _like(baseline: Table, rows: Any) -> Table:
+    coded = [column.name for column in baseline.columns if column.is_coded]
+    # Its words are spelt as the baseline's, whose accents may not be composed.
+    words = tuple(column.name for column in baseline.columns if holds(column.kind) == "text")
+    return ArrowTable(rows, categories=coded, purpose=Purpose(literal=baseline.is_literal or words))
 
 
 def _respelt(array: pa.Array, column: Column, dtype: pa.DataType) -> pa.Array:
     if pa.types.is_float32(dtype) and pa.types.is_floating(array.type):
         return array.cast(dtype)
-    if column.kind != "category":
+    if column.kind != "category" or (column.is_coded and kind_of("", array.type) == "number"):
         return array
     levels = plain_words(pa.array(column.levels, pa.string())).to_pylist()
     known = {plain.casefold(): level for plain, level in zip(levels, column.levels, strict=True) if plain}
@@ -72,7 +96,7 @@ def with_lost_levels(sample: Table, baseline: Selection, profile: Profile) -> tu
     rows = load_rows(sample)
     ambiguous = []
     for name, column in profile.items():
-        if column.kind != "category" or not rows[name].null_count:
+        if column.kind != "category" or column.column.is_coded or not rows[name].null_count:
             continue
         words = rows[name].cast(pa.string())
         levels = list(column.counts or ())
@@ -83,4 +107,17 @@ def with_lost_levels(sample: Table, baseline: Selection, profile: Profile) -> tu
             rows = rows.set_column(rows.column_names.index(name), name, words.fill_null(lost[0]))
         elif lost:
             ambiguous.append(name)
-    return ArrowTable(rows), ambiguous
+    return _like(baseline.table, rows), ambiguous
+
+
+def blanked(sample: Table, numbers: np.ndarray, names: Sequence[str], baseline: Table) -> Table:
+    """With no value in the named columns of these rows."""
+    if not len(numbers):
+        return sample
+    rows = load_rows(sample)
+    chosen = np.isin(np.arange(len(rows)), numbers)
+    columns = {
+        name: pc.if_else(chosen, None, rows[name]) if name in names else rows[name]
+        for name in rows.column_names
+    }
+    return _like(baseline, columns)

@@ -1,6 +1,5 @@
 """The audit, as users call it."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -8,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 from ..arguments import whole
 from ..errors import InputError
 from ..execution.executor import Executor
-from ..tables.opening import open_table
-from ..tables.readers.frames import ArrowTable
-from ..tables.table import Table
+from ..tables.opening import beside, open_table
+from ..tables.readers.read_options import Purpose
 from .evidence import Question, Role, gather_evidence
 from .examination import AuditResult, checked_level, examine, fresh_seed
 from .stress import MOST_SIZES, check_can_stress, stress_test
@@ -40,8 +38,8 @@ def audit(
 ) -> AuditResult:
     """Test whether `sample` could have been drawn at random, without replacement.
 
-    Each table is a data frame, an Arrow table, a dictionary of columns, a store, or the path of a store or of
-    Parquet. Give exactly one of `population`, `reference` and `counts`.
+    Each table is a data frame, an Arrow table, a dictionary of columns, a store, or the path of whatever
+    `ingest` takes. Give exactly one of `population`, `reference` and `counts`.
 
     Args:
         population: The rows that the sample is said to come from, with or without their decisions.
@@ -77,9 +75,11 @@ def audit(
     )
     executor = Executor(client)
     stressed = stress is True or bool(sizes)
+    baseline = given[roles[0]]
+    purpose = Purpose(tuple(question.exclude))
     evidence = gather_evidence(
-        _as_table(sample, executor.local()),
-        _as_table(given[roles[0]], executor),
+        open_table(sample, executor.local(), beside(baseline, purpose)),
+        open_table(baseline, executor, beside(sample, replace(purpose, where=tuple(question.where)))),
         roles[0],
         question,
         executor,
@@ -92,9 +92,3 @@ def audit(
 
 def _words(given: Any) -> list[str]:
     return [str(each) for each in (given if isinstance(given, list | tuple | set) else [given])]
-
-
-def _as_table(given: Any, executor: Executor) -> Table:
-    if isinstance(given, str | os.PathLike):
-        return open_table(given, executor)
-    return given if isinstance(given, Table) else ArrowTable(given)

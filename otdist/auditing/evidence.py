@@ -15,14 +15,15 @@ from ..tables.encoding import Encoding, choose_encoding
 from ..tables.features import fit_feature
 from ..tables.groups import Cells, choose_cells
 from ..tables.hashing import with_hashed
-from ..tables.names import listed, resolve, simplified, unnamed_indexes
+from ..tables.names import listed, resolve, simplified
 from ..tables.profile import ColumnProfile, Profile, merge
-from ..tables.schema import Column
+from ..tables.schema import index_columns
 from ..tables.selection import Selection, load_rows
 from ..tables.surveys import profile_columns, select_rows
 from ..tables.table import Table
 from ..tables.values import is_missing, numbers
-from .alignment import aligned, counterpart, with_lost_levels
+from .alignment import aligned, blanked, counterpart, with_lost_levels
+from .unrecorded import rows_without_record
 
 Role = Literal["population", "reference", "counts"]
 
@@ -82,6 +83,8 @@ class Evidence:
     """Rows of the sample that are tested, but lack a decision or a label and so count in no fairness figure."""
     is_filtered: bool
     """Whether the baseline's condition, if it has one, could be applied to the sample too."""
+    gaps: int = 0
+    """The decisions that the baseline lacks, if it has some."""
 
     @property
     def knows_decisions(self) -> bool:
@@ -108,7 +111,7 @@ def gather_evidence(
     excluded = [resolve(name, [*theirs, *sample.names], "`exclude`") for name in set(question.exclude)]
     ignored = [name for name in theirs if counterpart(name, excluded) or name.startswith(OWN_COLUMNS)]
     named = [*question.sensitive, question.outcome, question.label or "", *(question.features or ())]
-    ignored += [name for name in unnamed_indexes(theirs) if not counterpart(name, named)]
+    ignored += [name for name in index_columns(baseline.columns) if not counterpart(name, named)]
     sample = aligned(sample, baseline, [*ignored, *([COUNT] if role == "counts" else [])], _NOUNS[role])
     question = _resolved(question, sample.names)
     for name in question.sensitive:
@@ -120,15 +123,27 @@ def gather_evidence(
     shared = [name for name in theirs if name in sample.names and name not in (*ignored, *withheld)]
     known = [name for name in decisions if name in shared] if question.outcome in shared else []
 
+    local = executor.local()
     rows = select_rows(baseline, question.where, executor, required=[*question.sensitive, *known])
+    unrecorded = np.empty(0, np.int64)
+    gaps = sum(rows.missing.get(name, 0) for name in known)
+    if gaps:
+        everyone = select_rows(baseline, question.where, executor, required=question.sensitive)
+        claims = _select_sample(sample, rows, question, question.sensitive, local)
+        others = [name for name in shared if name not in known] if role == "population" else None
+        if (found := rows_without_record(claims, everyone, rows, others, known, executor)) is None:
+            shared = [name for name in shared if name not in known]
+            rows = everyone
+            known = []
+        else:
+            unrecorded = found
     profile = profile_columns(rows, shared, executor)
     sample, ambiguous = with_lost_levels(sample, rows, profile)
-    local = executor.local()
-    drawn, decided = (
-        _select_sample(sample, rows, question, [*question.sensitive, *needed], local)
-        for needed in (known, decisions)
+    drawn = _select_sample(
+        blanked(sample, unrecorded, known, baseline), rows, question, [*question.sensitive, *known], local
     )
-    own = profile_columns(drawn, [*question.sensitive, *decisions], local)
+    decided = _select_sample(sample, rows, question, [*question.sensitive, *decisions], local)
+    own = profile_columns(decided if len(unrecorded) else drawn, [*question.sensitive, *decisions], local)
     for name in (*question.sensitive, *known):
         _check_spelling(own[name], profile[name], _NOUNS[role])
     both = {name: _together(column, profile.get(name)) for name, column in own.items()}
@@ -153,9 +168,14 @@ def gather_evidence(
         claimed.counts(decided, local),
         ()
         if role == "counts"
-        else tuple(name for name in theirs if name not in (*shared, *ignored, *_blank(baseline))),
-        drawn.rows - decided.rows,
+        else tuple(
+            name
+            for name in theirs
+            if name not in (*shared, *ignored, *_blank(baseline), *decisions * bool(gaps))
+        ),
+        max(0, drawn.rows - decided.rows),
         not question.where or drawn.row_filter.condition is not None,
+        gaps,
     )
 
 
@@ -185,7 +205,7 @@ def _resolved(question: Question, columns: list[str]) -> Question:
 
 
 def _select_sample(
-    sample: Table, baseline: Selection, question: Question, required: list[str], executor: Executor
+    sample: Table, baseline: Selection, question: Question, required: Sequence[str], executor: Executor
 ) -> Selection:
     """The rows of an honest sample that meet a condition are an honest sample of the rows that meet it."""
     condition = baseline.row_filter.condition
@@ -205,7 +225,7 @@ def _together(own: ColumnProfile, other: ColumnProfile | None) -> ColumnProfile:
     if own.kind != "category":
         return merge(other, own)
     counts = dict(sorted((Counter(own.counts) + Counter(other.counts)).items()))
-    column = Column(own.name, "category", tuple(counts))
+    column = replace(other.column, levels=tuple(counts))
     rows = np.array(list(counts.values()))
     return ColumnProfile(column, int(rows.sum()), own.missing + other.missing, level_counts=rows)
 

@@ -8,7 +8,7 @@ from ..slicing.directions import choose_directions
 from ..slicing.projections import Grid
 from ..slicing.trees import Forest, TreeShape
 from ..tables.encoding import Encoding
-from ..tables.features import Scaled
+from ..tables.features import Feature, OneHot, Vector
 
 MOST_GROUPS = 8
 _SLICES = 128
@@ -38,7 +38,7 @@ class Layout:
         self._places = np.full(len(sizes), len(self.groups), np.uint32)
         self._places[self.groups] = np.arange(len(self.groups))
         self._cuts = [
-            _cuts(part[:, 0]) if isinstance(feature, Scaled) else None
+            None if isinstance(feature, OneHot) else _cuts(_ordered(feature, part)[0])
             for feature, part in zip(encoding.features, self._by_column(x), strict=True)
         ]
         by_column = (len(encoding.features), (len(self.groups) + 1) * _COLUMN_BINS)
@@ -78,14 +78,24 @@ class Layout:
 
     def _place(self, x: np.ndarray, groups: np.ndarray) -> list[np.ndarray]:
         bins = np.empty((len(self._cuts), len(x)), np.uint32)
-        for line, cuts, part in zip(bins, self._cuts, self._by_column(x), strict=True):
+        for line, cuts, feature, part in zip(
+            bins, self._cuts, self.encoding.features, self._by_column(x), strict=True
+        ):
             if cuts is None:
                 line[:] = part @ np.arange(part.shape[1], dtype=np.float32)
             else:
-                # A second dimension marks missing values, which go before all others.
-                line[:] = np.where(part[:, 1:].any(axis=1), 0, 1 + np.searchsorted(cuts, part[:, 0]))
+                values, missing = _ordered(feature, part)
+                # Missing values go before all others.
+                line[:] = np.where(missing, 0, 1 + np.searchsorted(cuts, values))
         bins += self._places[groups] * np.uint32(_COLUMN_BINS)
         return [*(each.place(x).cells for each in self.slices), bins]
+
+
+def _ordered(feature: Feature, part: np.ndarray) -> tuple:
+    """A number, or a vector's distance from its centre; and whether it is missing."""
+    width = part.shape[1] - feature.marks_missing
+    values = np.linalg.norm(part[:, :width], axis=1) if isinstance(feature, Vector) else part[:, 0]
+    return values, part[:, width:].any(axis=1)
 
 
 def _cuts(values: np.ndarray) -> np.ndarray:

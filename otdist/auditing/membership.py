@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
+from ..rows.source import joined
 from ..tables.row_digests import column_digests
 from ..tables.selection import Selection
 
@@ -34,28 +35,52 @@ class Membership:
 def look_up_rows(
     sample: Selection, population: Selection, names: list[str], executor: Executor
 ) -> Membership:
-    schema = pa.schema([(name, population.table.types[name]) for name in names])
-    batches = list(sample.batches(0, sample.rows, names))
-    digests = np.concatenate([_digests(batch, schema).sum(axis=0) for batch in batches])
-    order = np.argsort(digests, kind="stable")
-    distinct, first, copies = np.unique(digests[order], return_index=True, return_counts=True)
-    found = np.zeros(len(distinct), np.int64)
-    rows = Rows(executor, population.columns(names))
-    np.add.at(found, *run(rows, Fold("looking up rows", partial(_match, schema, distinct), _join))[0])
-    available = np.repeat(found, copies)
-    impossible = np.sort(order[np.arange(len(order)) - np.repeat(first, copies) >= available])
-    foreign = np.sort(order[available == 0])
-    some = pa.Table.from_batches(batches).take(foreign[:_ROWS_EXPLAINED]) if len(foreign) else None
+    digests, available = copies_in(population, sample, names, executor)
+    impossible = np.flatnonzero(earlier_copies(digests) >= available)
+    foreign = np.flatnonzero(available == 0)
     return Membership(
         len(foreign),
         len(impossible) - len(foreign),
         tuple(sample.table_rows(impossible[:_EXAMPLES]).tolist()),
-        () if some is None else _altered_columns(some.combine_chunks().to_batches()[0], rows, schema),
+        _altered_columns(sample, foreign[:_ROWS_EXPLAINED], population, names, executor)
+        if len(foreign)
+        else (),
     )
 
 
-def _altered_columns(foreign: pa.RecordBatch, rows: Rows, schema: pa.Schema) -> tuple[tuple[str, int], ...]:
-    columns = _digests(foreign, schema)
+def copies_in(
+    population: Selection, sample: Selection, names: list[str], executor: Executor
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of the sample, a digest of the named columns, and how many rows of the population have it."""
+    schema = _schema(population, names)
+    digests = np.concatenate(
+        [_digests(batch, schema).sum(axis=0) for batch in sample.batches(0, sample.rows, names)]
+    )
+    distinct, places = np.unique(digests, return_inverse=True)
+    found = np.zeros(len(distinct), np.int64)
+    rows = Rows(executor, population.columns(names))
+    np.add.at(found, *run(rows, Fold("looking up rows", partial(_match, schema, distinct), _join))[0])
+    return digests, found[places]
+
+
+def earlier_copies(digests: np.ndarray) -> np.ndarray:
+    """For each, how many before it are the same."""
+    order = np.argsort(digests, kind="stable")
+    counts = np.empty(len(order), np.int64)
+    counts[order] = np.arange(len(order)) - np.searchsorted(digests[order], digests[order])
+    return counts
+
+
+def _schema(population: Selection, names: list[str]) -> pa.Schema:
+    return pa.schema([(name, population.table.types[name]) for name in names])
+
+
+def _altered_columns(
+    sample: Selection, foreign: np.ndarray, population: Selection, names: list[str], executor: Executor
+) -> tuple[tuple[str, int], ...]:
+    schema = _schema(population, names)
+    rows = Rows(executor, population.columns(names))
+    columns = _digests(joined(list(sample.batches(0, sample.rows, names))).take(foreign), schema)
     wanted = np.sort(columns.sum(axis=0) - columns, axis=1)
     (near,) = run(rows, Fold("explaining rows", partial(_near, schema, wanted)))
     counts = np.sum((near > 0) & (near <= _FEW_ALIKE), axis=1).tolist()

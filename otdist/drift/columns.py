@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..slicing.line import Line, line_distance
-from ..tables.features import REACH, Scaled
+from ..tables.features import REACH, Scaled, Vector
 from ..tables.schema import Kind
 from .scheme import Scheme, Watched
-from .significance import Trial, corrected_p_values, counts_trial
+from .significance import Trial, corrected_p_values, counts_trial, sliced_trial
 from .summary import TableSummary
 
 _BINS = 32
@@ -23,7 +23,7 @@ class ColumnShift:
     name: str
     kind: Kind
     measure: str
-    """"wasserstein" in reference scales, "total-variation", or "missing-rate" alone."""
+    """"wasserstein" or "sliced-wasserstein" in reference scales, "total-variation", or "missing-rate" alone."""
     distance: float
     missing: tuple[float, float]
     mean: tuple[float | None, float | None]
@@ -48,12 +48,20 @@ def rank_columns(
     scheme: Scheme, tables: tuple[TableSummary, TableSummary], p: float, rng: np.random.Generator
 ) -> list[ColumnShift]:
     axes = scheme.axes
+    vectors = scheme.vector_slices
     shifts = []
     trials = []
     missing_cells = scheme.cells.cells(np.zeros((1, len(scheme.encoding.names)), np.float32))[:, 0]
     for column in scheme.columns:
         missing = np.array([table.tallies[column.name].missing for table in tables])
         shift = _by_missing_rate(column, tables)
+        if column.name in vectors:
+            slices, vector = vectors[column.name]
+            counts = np.array([table.histogram[slices].sum(axis=(1, 2)) for table in tables], np.int64)
+            counts[:, np.arange(counts.shape[1]), missing_cells[slices]] -= missing[:, None]
+            shifts.append(_by_slices(shift, scheme, slices, vector, counts, p))
+            trials.append(sliced_trial(tables[0].segment(), tables[1].segment(), scheme.cells, slices, rng))
+            continue
         if column.name in axes:
             place, feature = axes[column.name]
             counts = np.array([table.histogram[place].sum(axis=(0, 1)) for table in tables], np.int64)
@@ -117,6 +125,22 @@ def _by_wasserstein(
         distance=moved + shift.distance,
         values=own_units(borders[1:][occupied], feature),
         value_counts=counts[:, occupied],
+    )
+
+
+def _by_slices(
+    shift: ColumnShift, scheme: Scheme, slices: slice, vector: Vector, counts: np.ndarray, p: float
+) -> ColumnShift:
+    """The mean over the slices, each scaled to the spread that a number has. Its values are those of the farthest."""
+    along = Scaled(vector.name, "number", 0.0, 1.0, False)
+    stretch = np.sqrt(vector.width)
+    by_slice = [
+        _by_wasserstein(shift, along, own, stretch * _borders(scheme, place), p)
+        for place, own in enumerate(counts.swapaxes(0, 1), slices.start)
+    ]
+    farthest = max(by_slice, key=lambda each: each.distance)
+    return replace(
+        farthest, measure="sliced-wasserstein", distance=float(np.mean([each.distance for each in by_slice]))
     )
 
 

@@ -52,7 +52,9 @@ def compare(scheme: Scheme, reference: TableSummary, current: TableSummary, p: f
     second = current.segment()
     choices = scheme.choices
     distance, by_direction = _measure(scheme, first.histogram, second.histogram, p)
-    trial = sliced_trial(first, second, scheme.cells, choices.slices, stream(choices.seed, "drift test"))
+    trial = sliced_trial(
+        first, second, scheme.cells, slice(choices.slices), stream(choices.seed, "drift test")
+    )
     search = stream(choices.seed, "drift search")
     return Drift(
         distance,
@@ -91,7 +93,8 @@ def _segments(scheme: Scheme, reference: TableSummary, current: TableSummary, p:
     shared = [(name, first, second) for name, first, second in pairs if first.rows and second.rows]
     rng = stream(scheme.choices.seed, "drift segments")
     trials = [
-        sliced_trial(first, second, scheme.cells, scheme.choices.slices, rng) for _, first, second in shared
+        sliced_trial(first, second, scheme.cells, slice(scheme.choices.slices), rng)
+        for _, first, second in shared
     ]
     found = [
         _segment(scheme, *pair, p, p_value)

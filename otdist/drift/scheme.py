@@ -1,6 +1,7 @@
 """Everything that is frozen on the reference, so that any later table is measured in the same way."""
 
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
@@ -10,15 +11,17 @@ from ..kernels.cpu.fine import LEVELS
 from ..randomness import stream
 from ..slicing.directions import choose_directions
 from ..slicing.fine import RESOLUTION, FineCells
-from ..tables.encoding import Encoding
-from ..tables.features import Feature, Scaled
+from ..tables.encoding import INDEX, Encoding
+from ..tables.features import Feature, Scaled, Vector
+from ..tables.matching import are_numerals
 from ..tables.names import resolve
 from ..tables.profile import FEW_VALUES, ColumnProfile, Profile
-from ..tables.schema import Kind
-from ..tables.values import spelt
+from ..tables.schema import Column, Kind
+from ..tables.values import as_vectors, spelt
 
 DIRECTIONS = "orthogonal"
 MAX_SEGMENTS = 30
+_SLICES_A_VECTOR = 16
 _MOST_CELLS = 2**23
 _LEAST_RESOLUTION = 16
 _STAND_IN_ROWS = 2048
@@ -45,13 +48,18 @@ class Watched:
     values: tuple | None
     """The reference's values, if rows are counted by value."""
 
+    @property
+    def column(self) -> Column:
+        levels = tuple(self.values or ()) if self.kind == "category" else ()
+        return Column(self.name, self.kind, levels, is_coded=bool(levels) and are_numerals(levels))
+
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
     choices: Choices
     encoding: Encoding
     cells: FineCells
-    """On the random directions, and then on an axis for each feature that is a number."""
+    """On the random directions, then on an axis for each feature that is a number, and then within each vector."""
     columns: tuple[Watched, ...]
     by: Watched | None
 
@@ -73,12 +81,29 @@ class Scheme:
         return {each.name: (place, each) for place, each in enumerate(numeric, self.choices.slices)}
 
     @property
-    def needed(self) -> dict[str, Kind]:
-        return {each.name: each.kind for each in (*self.columns, *([self.by] if self.by else []))}
+    def vector_slices(self) -> dict[str, tuple[slice, Vector]]:
+        """For each feature that is a vector, the places of the directions within it."""
+        features = [each for each in self.encoding.features if isinstance(each, Vector)]
+        starts = count(self.choices.slices + len(self.axes), _SLICES_A_VECTOR)
+        return {
+            each.name: (slice(at, at + _SLICES_A_VECTOR), each)
+            for each, at in zip(features, starts, strict=False)
+        }
+
+    @property
+    def direction_count(self) -> int:
+        return self.choices.slices + len(self.axes) + _SLICES_A_VECTOR * len(self.vector_slices)
+
+    @property
+    def needed(self) -> list[Column]:
+        return [each.column for each in (*self.columns, *([self.by] if self.by else []))]
 
 
 def choose_scheme(profile: Profile, encoding: Encoding, choices: Choices) -> Scheme:
     excluded = {resolve(name, profile, "`exclude`") for name in choices.exclude}
+    excluded |= {
+        name for name, why in encoding.left_out.items() if why == INDEX or profile[name].column.unread
+    }
     names = encoding.columns if choices.features else [name for name in profile if name not in excluded]
     by = None if choices.by is None else _segments(profile[resolve(choices.by, profile, "`by`")])
     directions = _directions(encoding, choices)
@@ -97,7 +122,7 @@ def _watched(column: ColumnProfile, encoding: Encoding) -> Watched:
 def _segments(column: ColumnProfile) -> Watched:
     if not column.counts:
         raise InputError(
-            f"`by`: column {column.name!r} is empty, free text, or has over {FEW_VALUES} distinct numbers. "
+            f"`by`: column {column.name!r} is empty, free text, a vector, or has over {FEW_VALUES} distinct numbers. "
             "Use a column of categories or bands"
         )
     return Watched(column.name, column.kind, tuple(sorted(column.commonest(MAX_SEGMENTS))))
@@ -107,7 +132,13 @@ def _directions(encoding: Encoding, choices: Choices) -> np.ndarray:
     width = len(encoding.names)
     random = choose_directions(DIRECTIONS, choices.slices, width, stream(choices.seed, "drift directions"))
     places = [encoding.origins.index(each.name) for each in encoding.features if isinstance(each, Scaled)]
-    return np.concatenate([random, np.arange(width) == np.array(places)[:, None]])
+    directions = [random, np.arange(width) == np.array(places)[:, None]]
+    rng = stream(choices.seed, "drift vectors")
+    for feature, span in zip(encoding.features, encoding.spans, strict=True):
+        if isinstance(feature, Vector):
+            within = choose_directions(DIRECTIONS, _SLICES_A_VECTOR, feature.width, rng)
+            directions.append(np.pad(within, [(0, 0), (span.start, width - span.start - feature.width)]))
+    return np.concatenate(directions)
 
 
 def _resolution(directions: int, segments: int) -> int:
@@ -136,6 +167,11 @@ def _stand_in_values(feature: Feature, column: ColumnProfile, rng: np.random.Gen
     if isinstance(feature, Scaled):
         values = rng.choice(column.sample if len(column.sample) else [column.mean], _STAND_IN_ROWS)
         return pa.array(values, mask=missing)
+    if column.moments is not None:
+        counts, means, squares = column.moments
+        return as_vectors(
+            rng.normal(means, np.sqrt(squares / np.maximum(1, counts)), (len(missing), len(means))), missing
+        )
     assert column.level_counts is not None
     codes = rng.choice(len(column.level_counts), _STAND_IN_ROWS, p=column.level_counts / column.count)
     return pa.array(column.column.levels).take(pa.array(codes, mask=missing))

@@ -47,7 +47,7 @@ def corrected_p_values(trials: Sequence[Trial]) -> list[float]:
 
 
 def sliced_trial(
-    first: Segment, second: Segment, cells: FineCells, slices: int, rng: np.random.Generator
+    first: Segment, second: Segment, cells: FineCells, slices: slice, rng: np.random.Generator
 ) -> Trial:
     """The squared gaps between the two distribution functions at quantiles of every slice (Cramér-von Mises).
 
@@ -57,9 +57,9 @@ def sliced_trial(
     sizes = np.array([first.rows, second.rows])
     kept = np.array([len(first.subsample), len(second.subsample)])
     pooled = np.concatenate([first.subsample, second.subsample])
-    places = cells.cells(pooled)[:slices, : len(pooled)]
+    places = cells.cells(pooled)[slices, : len(pooled)]
     edges = np.sort(places, axis=1)[:, ((np.arange(_EDGES) + 0.5) / _EDGES * len(pooled)).astype(int)]
-    gaps = _shares_up_to(first, edges) - _shares_up_to(second, edges)
+    gaps = _shares_up_to(first, slices, edges) - _shares_up_to(second, slices, edges)
     dealt = rng.permuted(np.tile(np.arange(len(pooled)) < kept[0], (PERMUTATIONS, 1)), axis=1)
     by_row = np.ascontiguousarray(dealt.T).view(np.uint8)
     # A subsample cannot tell how a handful of rows beyond an edge would vary.
@@ -76,8 +76,8 @@ def sliced_trial(
     return Trial(observed, permuted * np.sum(1 / sizes) / np.sum(1 / kept))
 
 
-def _shares_up_to(segment: Segment, edges: np.ndarray) -> np.ndarray:
-    return np.take_along_axis(segment.histogram[: len(edges)].cumsum(axis=1), edges, axis=1) / segment.rows
+def _shares_up_to(segment: Segment, slices: slice, edges: np.ndarray) -> np.ndarray:
+    return np.take_along_axis(segment.halves[slices].sum(axis=1).cumsum(axis=1), edges, axis=1) / segment.rows
 
 
 def counts_trial(first: np.ndarray, second: np.ndarray, ordered: bool, rng: np.random.Generator) -> Trial:

@@ -19,7 +19,7 @@ from .scheme import Choices, Scheme, Watched
 from .summary import TableSummary, Tally
 
 SUFFIX = ".otdist"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError)
 
 
@@ -29,6 +29,8 @@ class Reference:
     summary: TableSummary
     origin: dict[str, Any]
     """What the summary was made from, as JSON."""
+    is_literal: bool = False
+    """Whether its table was read as a store of format 1 was."""
 
 
 def write_reference(reference: Reference, file: IO[bytes]) -> None:
@@ -38,6 +40,7 @@ def write_reference(reference: Reference, file: IO[bytes]) -> None:
     header = {
         "format_version": FORMAT_VERSION,
         "origin": reference.origin,
+        "literal": reference.is_literal,
         "choices": asdict(scheme.choices),
         "encoding": scheme.encoding.to_json(),
         "hashed": hashed_columns(scheme.encoding),
@@ -73,11 +76,13 @@ def read_reference(url: str) -> Reference:
         content.seek(0)
         arrays = np.load(content, allow_pickle=False)
         header = json.loads(arrays["header"].tobytes())
-        if (version := header["format_version"]) == FORMAT_VERSION:
+        if (version := header["format_version"]) in range(1, FORMAT_VERSION + 1):
             return _reference(header, arrays)
     except _DAMAGE as error:
         raise StoreError(f"{location} is damaged, or is not a stored reference ({error})") from None
-    raise StoreError(f"{location} has format version {version}, and this release reads {FORMAT_VERSION}")
+    raise StoreError(
+        f"{location} has format version {version}, and this release reads up to {FORMAT_VERSION}"
+    )
 
 
 def _reference(header: dict[str, Any], arrays: Any) -> Reference:
@@ -93,7 +98,7 @@ def _reference(header: dict[str, Any], arrays: Any) -> Reference:
     tallies = {name: Tally(**tally) for name, tally in header["tallies"].items()}
     summary = TableSummary(histogram, tallies, arrays["kept"], arrays["kept_segments"], arrays["kept_evenly"])
     _check_agreement(scheme, summary)
-    return Reference(scheme, summary, header["origin"])
+    return Reference(scheme, summary, header["origin"], header.get("literal", True))
 
 
 def _check_agreement(scheme: Scheme, summary: TableSummary) -> None:
@@ -101,7 +106,7 @@ def _check_agreement(scheme: Scheme, summary: TableSummary) -> None:
     cells = scheme.cells
     width = len(scheme.encoding.names)
     kept = len(summary.kept)
-    directions = scheme.choices.slices + len(scheme.axes)
+    directions = scheme.direction_count
     if not (
         cells.directions.shape == (directions, width)
         and len(cells.middles) == len(cells.reaches) == directions + 1

@@ -13,7 +13,7 @@ from ..execution.subsample import at_rates, subsampling
 from ..kernels.cpu.picking import uniforms_of
 from ..randomness import row_key
 from ..slicing.fine import FineCells
-from ..tables.matching import codes_in, own_names
+from ..tables.matching import codes_in, counts_as, own_names
 from ..tables.profile import ColumnProfile, Profile, profiling
 from ..tables.selection import Selection
 from ..tables.surveys import FeatureChoice, known_profile, profile_columns, select_rows, survey_table
@@ -114,12 +114,13 @@ def summarise(
 
 
 def _segment_sizes(by: Watched, column: ColumnProfile) -> np.ndarray:
-    if (counts := column.counts) is None:
+    if column.counts is None:
         if column.count > SUBSAMPLE_ROWS:
             raise InputError(f"`by`: column {by.name!r} has too many distinct values in the current table")
         # As if every segment were tiny, which keeps all of its rows.
         return np.array([*[1] * (len(by.values or ()) + 1), column.missing])
-    sizes = [counts.get(value, 0) for value in by.values or ()]
+    counts = counts_as(by.values or (), column)
+    sizes = [counts[value] for value in by.values or ()]
     return np.array([*sizes, column.count - sum(sizes), column.missing])
 
 
@@ -137,11 +138,16 @@ def _count_values(known: list[tuple[str, tuple]], start: int, batch: Any) -> tup
 
 
 def _tally(watched: Watched, column: ColumnProfile, recount: np.ndarray | None) -> Tally:
-    counts = column.counts or {}
+    counts: dict = counts_as(watched.values or (), column)
     if recount is not None and column.counts is None:
         counts = dict(zip(watched.values or (), recount.tolist(), strict=False))
     by_text = {spelt(value, column.kind): count for value, count in counts.items() if count}
-    mean = column.mean if column.kind in ("number", "time") and column.finite else np.nan
+    holds_numbers = column.kind in ("number", "time") or column.column.is_coded
+    mean = (
+        column.mean
+        if holds_numbers and watched.kind not in ("category", "text") and column.finite
+        else np.nan
+    )
     return Tally(
         column.missing, mean if np.isfinite(mean) else None, None if watched.values is None else by_text
     )

@@ -16,6 +16,7 @@ from .outputs import within as within
 from .preflight import WorkerCheck as WorkerCheck
 from .preflight import check_scheduler as check_scheduler
 from .preflight import check_workers as check_workers
+from .preflight import kept_from_workers as kept_from_workers
 from .preflight import unseen_by_workers as unseen_by_workers
 from .reduction import FAN_IN as FAN_IN
 from .resuming import UnfitWorkerError as UnfitWorkerError

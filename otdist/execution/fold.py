@@ -4,6 +4,7 @@ The rows are cut into runs, one for each task, and a run into blocks, one for ea
 which partial results merge, follow from the data alone, so no result depends on the cluster.
 """
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..errors import LocalWorkWarning
 from ..rows.arrays import DaskSource
 from ..rows.scan import scan, substituted, walk
 from ..rows.source import MemorySource, Source, block_rows, in_blocks, power_of_two_up_to
@@ -19,6 +21,7 @@ from .checkpoints import Midway, digest
 from .devices import on_gpu
 from .executor import Executor, stop_if_abandoned, unchanged
 from .gpu_cache import accelerated, block_length, device_blocks, gains_from_gpu, token_of
+from .preflight import kept_from_workers, secret_in
 from .reduction import Reduction
 
 _RUN_VALUES = 2**24
@@ -125,6 +128,11 @@ def run(rows: Rows, *folds: Fold) -> list[Any]:
         [len(fold.reads) for fold in bound],
         [token_of(fold.reads[0]) if fold.gpu and executor.device != "cpu" else None for fold in bound],
     )
+    if executor.client and (secret := secret_in(work)):
+        warnings.warn(kept_from_workers(secret), LocalWorkWarning, stacklevel=2)
+        return run(
+            Rows(executor.local(), *rows.sources, block=rows.block, largest_run=rows.largest_run), *folds
+        )
     reduction = Reduction(
         stage,
         partial(_scan_run, work),

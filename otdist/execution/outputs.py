@@ -107,7 +107,7 @@ def writing_array(stage: str, values: Source, out: PathOrUrl, **attributes: Any)
         )
 
     def finish(_: None) -> RowArray:
-        _reopen(url, attempt).update_attributes({"complete": True})
+        _reopen(Location(url), attempt).update_attributes({"complete": True})
         return RowArray(_WrittenSource(url, attempt))
 
     return Fold(
@@ -115,7 +115,7 @@ def writing_array(stage: str, values: Source, out: PathOrUrl, **attributes: Any)
         _write,
         finish=finish,
         reads=[values],
-        zeros=partial(_reopen, url, attempt),
+        zeros=partial(_reopen, Location(url), attempt),
         pack=_nothing,
         block=chunk_rows,
     )
@@ -139,11 +139,11 @@ def _attempt(url: str, values: Source) -> tuple[str, bool]:
     return attempt, True
 
 
-def _reopen(url: str, attempt: str) -> Any:
+def _reopen(place: Location, attempt: str) -> Any:
     """`attempt` is there for the digest of the fold."""
     import zarr
 
-    return zarr.open_array(Location(url).zarr_store, mode="r+", zarr_format=3)
+    return zarr.open_array(place.zarr_store, mode="r+", zarr_format=3)
 
 
 def _write(array: Any, start: int, block: np.ndarray) -> None:

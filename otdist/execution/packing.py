@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 _OWN_PACKAGES = ("otdist", "otdist_pipelines")
-_COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set}
+_COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS: dict[str, type] = {"dict": dict, "Counter": Counter}
 
 
@@ -39,6 +39,8 @@ class Packed:
             return ["array" if isinstance(value, np.ndarray) else "scalar", len(self._arrays) - 1]
         if kind.__name__ == "RecordBatch":
             return ["batch", self._describe(np.frombuffer(_as_stream(value), np.uint8))]
+        if kind.__module__ == "pyarrow.lib" and kind.__name__.endswith("Type"):
+            return ["arrow type", str(value)]
         if kind in _COLLECTIONS.values():
             return [kind.__name__, [self._describe(item) for item in value]]
         if kind in _MAPPINGS.values():
@@ -67,9 +69,11 @@ def _build(description: Any, arrays: Any) -> Any:
     kind, content = description
     if kind == "bytes":
         return bytes.fromhex(content)
-    if kind == "batch":
+    if kind in ("batch", "arrow type"):
         import pyarrow as pa
 
+        if kind == "arrow type":
+            return pa.type_for_alias(content)
         return pa.ipc.open_stream(pa.py_buffer(_build(content, arrays))).read_next_batch()
     if kind in ("array", "scalar"):
         array = arrays[f"arr_{content}"]

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -89,13 +90,36 @@ def unseen_by_workers(client: "Client", files: Sequence[Location]) -> Location |
 
     Workers are told no URL that holds a secret, so they cannot see those either.
     """
-    if secret := next((each for each in files if str(each) != each.url), None):
+    if secret := next((each for each in files if each.holds_secret), None):
         return secret
     # Asking about thousands of files would take long, and they seldom lie apart.
     for location in dict.fromkeys([*files[:2], files[-1]]):
         if set(_ask(client, None, _size, location).values()) - {_size(location)}:
             return location
     return None
+
+
+def secret_in(work: Any) -> Location | None:
+    """A URL with a password or a signature that would travel with `work`."""
+    from cloudpickle import Pickler
+
+    found: list[Location] = []
+
+    class Searcher(Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, Location) and value.holds_secret:
+                found.append(value)
+            return super().reducer_override(value)
+
+    Searcher(SimpleNamespace(write=id), buffer_callback=lambda buffer: None).dump(work)
+    return found[0] if found else None
+
+
+def kept_from_workers(secret: Location) -> str:
+    return (
+        f"The URL of {secret} holds a password or a signature, which workers are never sent, so this process did the "
+        "work alone. To use the cluster, put the secret in fsspec's settings on each machine."
+    )
 
 
 def _size(location: Location) -> int | None:

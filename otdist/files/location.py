@@ -56,6 +56,10 @@ class Location:
         return self.url.startswith(("s3://", "s3a://")) and "::" not in self.url
 
     @property
+    def holds_secret(self) -> bool:
+        return str(self) != self.url
+
+    @property
     def zarr_store(self) -> Any:
         """What to give Zarr, which from a URL would make a file system of its own."""
         return self.fs.zarr_store(self.path) if self.is_s3 or self.is_web else self.url

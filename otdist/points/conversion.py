@@ -15,6 +15,7 @@ from ..rows.source import DerivedSource, MemorySource, Source
 
 # Arrays in memory need no Arrow.
 if TYPE_CHECKING:
+    from ..tables.schema import Field
     from ..tables.table import Table
 
 MAX_DIMENSIONS = 65_536
@@ -22,21 +23,37 @@ MAX_DIMENSIONS = 65_536
 
 def _table_points(table: "Table", role: str) -> Source:
     """A table of numbers, with its own values."""
+    from ..tables.schema import index_columns, kind_of
     from ..tables.selection import Selection
 
-    _refuse_words([column.name for column in table.columns if column.kind != "number"], role)
-    dtype = np.float32 if all(arrow == "float" for arrow in table.types.values()) else np.float64
-    source = Selection.whole(table).derived(
-        partial(_side_by_side, table.names, dtype), table.names, dtype, len(table.names)
+    indexes = index_columns(table.columns)
+    fields = [field for field in table.fields if field.name not in indexes]
+    _refuse_words(
+        [each.name for each in fields if kind_of(each.name, each.type) not in ("number", "vector")], role
     )
-    source.names = tuple(table.names)
+    is_single = all(getattr(field.type, "value_type", field.type) == "float" for field in fields)
+    dtype = np.float32 if is_single else np.float64
+    names = [
+        name for each in fields for name in [f"{each.name}[{k}]" for k in range(each.width)] or [each.name]
+    ]
+    source = Selection.whole(table).derived(
+        partial(_side_by_side, fields, len(names), dtype), [field.name for field in fields], dtype, len(names)
+    )
+    source.names = tuple(names)
     return source
 
 
-def _side_by_side(names: list[str], dtype: type, batch: Any) -> np.ndarray:
-    lines: np.ndarray = np.empty((len(names), len(batch)), dtype)
-    for line, name in zip(lines, names, strict=True):
-        line[:] = batch[name].to_numpy(zero_copy_only=False)
+def _side_by_side(fields: list["Field"], width: int, dtype: type, batch: Any) -> np.ndarray:
+    from ..tables.values import numbers, vectors
+
+    lines: np.ndarray = np.empty((width, len(batch)), dtype)
+    start = 0
+    for field in fields:
+        array = batch[field.name]
+        lines[start : start + max(1, field.width)] = (
+            vectors(array, field.width).T if field.width else numbers(array)
+        )
+        start += max(1, field.width)
     return lines.T
 
 

@@ -12,14 +12,16 @@ import pyarrow as pa
 
 from ..errors import InputError
 from ..rows.source import Source, block_rows
-from .features import Feature, OneHot, Scaled, fit_feature, why_unhelpful, why_unusable
-from .names import resolve, unnamed_indexes
-from .profile import Profile
+from .features import Feature, feature_from_json, fit_feature, why_unhelpful, why_unusable
+from .names import resolve
+from .profile import ColumnProfile, Profile
+from .schema import index_columns
 from .selection import Selection
 from .values import column_of, infinity_error
 
 FORMAT_VERSION = 1
 MAX_DIMENSIONS = 4096
+INDEX = "a frame's index"
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,7 @@ class Encoding:
                 raise ValueError(
                     f"it has version {stored['version']}, and this release reads {FORMAT_VERSION}"
                 )
-            features = (
-                OneHot(**each | {"levels": tuple(each["levels"])}) if "levels" in each else Scaled(**each)
-                for each in stored["features"]
-            )
+            features = map(feature_from_json, stored["features"])
             return cls(tuple(features), dict(stored["left_out"]))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The stored encoding cannot be read: {error}") from error
@@ -124,16 +123,20 @@ def _unfit(profile: Profile, names: Sequence[str], originals: Sequence[str]) -> 
         return profile[name].digest, profile[name].column.levels
 
     first_with = {content(name): name for name in originals}
-    indexes = unnamed_indexes(list(profile))
+    indexes = index_columns([column.column for column in profile.values()])
     reasons = {}
     for name in names:
-        if name in indexes and profile[name].kind == "number" and not np.any(profile[name].sample % 1):
-            reasons[name] = "a frame's index, saved without a name"
+        if name in indexes and (profile[name].column.is_index or _counts_rows(profile[name])):
+            reasons[name] = INDEX
         elif reason := why_unusable(profile[name]) or why_unhelpful(profile[name]):
             reasons[name] = reason
         elif (original := first_with.setdefault(content(name), name)) != name:
             reasons[name] = f"a copy of {original}"
     return reasons
+
+
+def _counts_rows(column: ColumnProfile) -> bool:
+    return column.kind == "number" and not np.any(column.sample % 1)
 
 
 def _check_size(encoding: Encoding) -> None:

@@ -9,16 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
-from ..kernels.cpu.encode import one_hot, standardise
+from ..kernels.cpu.encode import one_hot, standardise, standardise_rows
 from .profile import ColumnProfile
 from .schema import Kind
-from .values import infinity_error, look_up, numbers
+from .values import infinity_error, look_up, numbers, vectors
 
 MAX_ENCODED_LEVELS = 32
 REACH = 20.0
 """Past this many scales from the centre values grow logarithmically, so one row cannot outweigh the rest."""
 
 _FLOAT32_REACH = 1e38
+# In scales. This near, float32 moves a value by under a hundred-thousandth of one.
+_NEAR_ZERO = 100
 _INFLATION = 5
 _ROWS_TO_TELL = 30
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|key|uuid|index))$|[a-z](Id|ID)$")
@@ -33,6 +35,8 @@ class Scaled:
     centre: float
     scale: float
     marks_missing: bool
+    is_rounded: bool = False
+    """Whether values are first rounded to float32, so that a copy in float32 gives the very same points."""
     reach: ClassVar[float] = REACH
 
     def __post_init__(self) -> None:
@@ -52,7 +56,7 @@ class Scaled:
         """From prepared values, fill a row of `out` for each dimension. Returns the first infinity's place, or -1."""
         if self.marks_missing:
             np.isnan(values, out=out[1])
-        return standardise(values, self.centre, 1 / self.scale, self.reach, out[0])
+        return standardise(values, self.centre, 1 / self.scale, self.reach, self.is_rounded, out[0])
 
 
 class Unscaled(Scaled):
@@ -85,7 +89,46 @@ class OneHot:
         return -1
 
 
-Feature = Scaled | OneHot
+@dataclass(frozen=True)
+class Vector:
+    """(value - centre) / scale, with one scale, so that the vector keeps its shape and weighs as one column does."""
+
+    name: str
+    kind: Kind
+    centre: tuple[float, ...]
+    scale: float
+    marks_missing: bool
+
+    @property
+    def width(self) -> int:
+        return len(self.centre)
+
+    @property
+    def dimensions(self) -> list[str]:
+        return [
+            *(f"{self.name}[{k}]" for k in range(self.width)),
+            *[f"{self.name}=(missing)"] * self.marks_missing,
+        ]
+
+    def prepare(self, array: pa.Array) -> np.ndarray:
+        if (width := getattr(array.type, "list_size", self.width)) != self.width:
+            raise InputError(
+                f"Column {self.name!r} holds vectors of {width:,} here, but {self.width:,} in the reference"
+            )
+        return vectors(array, self.width)
+
+    def write(self, values: np.ndarray, out: np.ndarray) -> int:
+        if self.marks_missing:
+            np.isnan(values).all(axis=1, out=out[-1])
+        return standardise_rows(values, np.array(self.centre), 1 / self.scale, out)
+
+
+Feature = Scaled | OneHot | Vector
+
+
+def feature_from_json(entry: dict) -> Feature:
+    fields: dict = {name: tuple(value) if isinstance(value, list) else value for name, value in entry.items()}
+    return (OneHot if "levels" in entry else Vector if entry["kind"] == "vector" else Scaled)(**fields)
 
 
 def fit_feature(profile: ColumnProfile) -> Feature:
@@ -95,13 +138,21 @@ def fit_feature(profile: ColumnProfile) -> Feature:
         return OneHot(profile.name, profile.kind, levels, marks_missing)
     if profile.first_infinite is not None:
         raise infinity_error(profile.name, profile.first_infinite)
-    return Scaled(profile.name, profile.kind, *_centre_and_scale(profile), marks_missing)
+    if profile.moments is not None:
+        counts, means, squares = profile.moments
+        spread = math.sqrt(np.sum(squares / np.maximum(1, counts)))
+        return Vector(profile.name, profile.kind, tuple(means.tolist()), spread or 1.0, marks_missing)
+    centre, scale = _centre_and_scale(profile)
+    # A few distinct values lie far apart, and their ties would show the smallest move.
+    near = _NEAR_ZERO if profile.counts is None else _NEAR_ZERO**2
+    is_rounded = profile.kind == "number" and abs(centre) < near * scale and 1e-20 < scale < 1e20
+    return Scaled(profile.name, profile.kind, centre, scale, marks_missing, is_rounded)
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def _centre_and_scale(profile: ColumnProfile) -> tuple[float, float]:
     """The mean and standard deviation; of the winsorised column, if outliers inflate them."""
-    if profile.minimum == profile.maximum:
+    if len(profile.counts or ()) == 1:
         return profile.minimum, 1.0
     ordered = np.sort(profile.sample)
     # A column that is nearly all zeros has no spread left once 1% is cut, so then cut one value only.
@@ -115,6 +166,10 @@ def _centre_and_scale(profile: ColumnProfile) -> tuple[float, float]:
 
 
 def unscaled(feature: Feature, cost: str) -> Feature:
+    if isinstance(feature, Vector):
+        return replace(
+            feature, centre=(0.0,) * feature.width if cost == "cosine" else feature.centre, scale=1.0
+        )
     if not isinstance(feature, Scaled) or feature.kind != "number":
         return feature
     # Centring keeps float32's digits far from the origin, and changes no cost but the cosine.
@@ -123,6 +178,8 @@ def unscaled(feature: Feature, cost: str) -> Feature:
 
 def why_unusable(profile: ColumnProfile) -> str | None:
     """Why a column cannot be a feature, even if asked for."""
+    if unread := profile.column.unread:
+        return f"unread, since it holds {unread}"
     if not profile.count:
         return "empty"
     return "free text, or too many distinct values" if profile.kind == "text" else None
@@ -132,6 +189,8 @@ def why_unhelpful(profile: ColumnProfile) -> str | None:
     """Why a column is not a feature unless asked for."""
     counts = profile.counts
     if counts is not None and len(counts) == 1 and not profile.missing and not profile.infinite:
+        return "constant"
+    if profile.moments is not None and not (profile.moments[2].any() or profile.missing or profile.infinite):
         return "constant"
     if profile.count < _ROWS_TO_TELL:
         return None

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .selection import Selection
-from .values import is_missing, kind_of, numbers
+from .values import is_missing, kind_of, numbers, vectors
 
 BLOCK_ROWS = 4096
 
 _PREFIX = b"otdist population 1\n"
-_MISSING, _NUMBER, _LARGE_POSITIVE, _LARGE_NEGATIVE, _TIME, _ZONED_TIME, _TEXT = range(7)
+_MISSING, _NUMBER, _LARGE_POSITIVE, _LARGE_NEGATIVE, _TIME, _ZONED_TIME, _TEXT, _VECTOR = range(8)
 _END_OF_TEXT = 0xFF  # Never part of UTF-8.
 _EXACT_IN_A_FLOAT = 2**53
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -48,6 +48,8 @@ def cell_bytes(array: pa.Array) -> pa.Array:
         cells = cell_bytes(array.dictionary).take(array.indices)
     elif kind in ("text", "empty"):
         cells = _text_bytes(array)
+    elif kind == "vector":
+        cells = _vector_bytes(array)
     else:
         cells = _time_bytes(array) if kind == "time" else _number_bytes(array)
     return cells.fill_null(_byte(_MISSING))
@@ -75,6 +77,16 @@ def _number_bytes(array: pa.Array) -> pa.Array:
         large = (whole > _EXACT_IN_A_FLOAT) | (whole < -_EXACT_IN_A_FLOAT)
         cells["tag"][large] = np.where(whole[large] > 0, _LARGE_POSITIVE, _LARGE_NEGATIVE)
         cells["value"].view("<u8")[large] = whole[large].astype(np.uint64)
+    return _as_binary(cells, is_missing(array))
+
+
+def _vector_bytes(array: pa.Array) -> pa.Array:
+    width = pc.max(pc.list_value_length(array)).as_py() or 0
+    cells = np.empty(len(array), [("tag", "u1"), ("width", "<u4"), ("values", "<f8", (width,))])
+    cells["tag"] = _VECTOR
+    cells["width"] = width
+    values = vectors(array, width)
+    cells["values"] = np.where(np.isnan(values), np.nan, values + np.float64(0))
     return _as_binary(cells, is_missing(array))
 
 

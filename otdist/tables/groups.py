@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
 from ..rows.source import Source
+from .matching import are_numerals
 from .names import listed, resolve, simplified
 from .profile import FEW_VALUES, ColumnProfile, Profile
 from .schema import Kind
@@ -168,6 +169,10 @@ def choose_cells(
 
 
 def _counts(column: ColumnProfile) -> dict | None:
+    if column.kind == "vector" or column.column.unread:
+        raise InputError(
+            f"Column {column.name!r} holds {column.column.unread or 'vectors'}, which cannot class rows"
+        )
     if column.kind == "text":
         raise InputError(
             f"Column {column.name!r} is free text, or has too many distinct values to class rows by. "
@@ -217,9 +222,9 @@ def _plain(text: str) -> str:
 
 
 def _resolve_value(text: str, name: str, kind: Kind, texts: Sequence[str], flag: str) -> str:
-    if kind == "number":
+    if kind == "number" or (are_numerals(texts) and text not in texts):
         try:
-            text = spelt(float({"true": "1", "false": "0"}.get(text.strip().lower(), text)), kind)
+            text = spelt(float({"true": "1", "false": "0"}.get(text.strip().lower(), text)), "number")
         except ValueError:
             raise InputError(
                 f"{flag}: column {name!r} holds the numbers {listed(texts)}, not {text!r}"

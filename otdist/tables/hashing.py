@@ -14,7 +14,7 @@ import xxhash
 from .encoding import Encoding
 from .features import MAX_ENCODED_LEVELS, OneHot
 from .profile import ColumnProfile, Profile
-from .values import look_up
+from .values import look_up, spelt
 
 _GROUPS = 32
 _ROWS_TO_TELL = 30
@@ -30,7 +30,7 @@ class Hashed(OneHot):
 
     def prepare(self, array: pa.Array) -> np.ndarray:
         levels = pc.unique(array.dictionary if pa.types.is_dictionary(array.type) else array)
-        texts = levels.drop_null().to_pylist()
+        texts = [spelt(level, "number") for level in levels.drop_null().to_pylist()]
         groups = [xxhash.xxh3_64_intdigest(text.encode()) % _GROUPS for text in texts]
         return look_up(array, texts, [*groups, _GROUPS, _GROUPS])
 

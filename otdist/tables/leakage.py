@@ -47,6 +47,7 @@ def find_leaks(rows: pa.Table, outcomes: np.ndarray) -> list[Leak]:
     scored = (
         Leak(name, _accuracy(_binned(name, rows.column(name).combine_chunks(), outcomes), outcomes))
         for name in rows.column_names
+        if kind_of(name, rows[name].type) != "vector"
     )
     return sorted((each for each in scored if each.accuracy >= THRESHOLD), key=lambda each: -each.accuracy)
 

@@ -2,19 +2,34 @@
 
 import difflib
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ..errors import InputError
 
 _LISTED = 12
-_INDEX = re.compile(r"column_1|Unnamed: \d+")
+# What pandas, Polars, Spark, DuckDB, Dask and R call an index, or a first column that they found without a name.
+_INDEX = re.compile(r"|column_1|Unnamed: ?\d+(\.\d+)?|_c0|column0+|\.\.\.1|level_\d|row_nr")
 # A hyphen between letters is spacing; elsewhere it may be a minus sign.
 _SPACING = re.compile(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])")
 
 
 def simplified(name: str) -> str:
-    """`name` without its case, spacing and underscores."""
-    return _SPACING.sub("", name).casefold()
+    """`name` without its case, spacing and underscores, and with its accents composed."""
+    return _SPACING.sub("", nfc(name)).casefold()
+
+
+def nfc(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def look_alikes(levels: Iterable[str]) -> list[list[str]]:
+    """The sets of levels that differ only in case, spaces or the spelling of accents."""
+    alike = defaultdict(list)
+    for level in levels:
+        alike["".join(nfc(level).casefold().split())].append(level)
+    return [spellings for spellings in alike.values() if len(spellings) > 1]
 
 
 def listed(names: Sequence[str]) -> str:
@@ -41,6 +56,7 @@ def resolve(name: str, available: Iterable[str], flag: str, what: str = "column"
     raise InputError(f"{flag}: there is no {what} {name!r}. {hint}")
 
 
-def unnamed_indexes(names: Sequence[str]) -> list[str]:
-    """Row numbers that were saved without a heading, and that each table may have counted afresh."""
-    return [] if "column_2" in names else [name for name in names if _INDEX.fullmatch(name)]
+def index_like(names: Sequence[str]) -> list[str]:
+    """The names that row numbers are saved under. A table without a header has such names for all its columns."""
+    is_numbered = any(re.fullmatch(r"column_2|_c1|column0*1", name) for name in names)
+    return [] if is_numbered else [name for name in names if _INDEX.fullmatch(name)]

@@ -1,21 +1,98 @@
-"""Open whatever can be read in place."""
+"""Open files as a table that is read where it lies."""
 
-from ..errors import InputError
+import os
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ..errors import InputError, InputWarning
 from ..execution.executor import Executor
-from ..files.location import Location, PathOrUrl
-from .readers.inputs import find_inputs
-from .readers.read_options import ReadOptions
-from .readers.typed_table import TypedTable
+from .matching import read_differently
+from .names import listed, look_alikes
+from .readers.csv_header import NoRowsError
+from .readers.csv_table import CsvTable
+from .readers.frames import ArrowTable
+from .readers.inputs import Input, find_inputs
+from .readers.parquet_file import ParquetFile
+from .readers.partitions import Partitions
+from .readers.read_options import ANY_PURPOSE, Purpose, ReadOptions
+from .readers.typed_table import TypedTable, header_of, typed_files
+from .readers.workbook import text_files
 from .table import Table
 
 
-def open_table(location: PathOrUrl, executor: Executor | None = None) -> Table:
-    """A store, an array, or Parquet as a file, a folder or a glob."""
-    first, *others = inputs = find_inputs([location])
-    if first.table and not others:
-        return first.table
-    if any(each.is_text for each in inputs):
-        raise InputError(
-            f"{Location.of(location)} is not Parquet, a store, a .npy file or a Zarr array; ingest it first"
+def open_table(given: Any, executor: Executor | None = None, purpose: Purpose = ANY_PURPOSE) -> Table:
+    """A frame, a table, or the path of whatever `ingest` takes."""
+    if isinstance(given, str | os.PathLike):
+        first, *others = inputs = find_inputs([given])
+        stored = None if others else first.table
+        table = stored or open_files(inputs, ReadOptions(), purpose, executor or Executor())
+    else:
+        table = given if isinstance(given, Table) else ArrowTable(given, purpose=purpose)
+    warn_about(table, purpose)
+    return table
+
+
+def beside(other: Any, purpose: Purpose = ANY_PURPOSE) -> Purpose:
+    """For a table that is compared with `other`, which may be a store or a sample that holds a literal reading."""
+    if isinstance(other, str | os.PathLike):
+        first, *others = find_inputs([other])
+        if first.format == "parquet" and not others and ParquetFile(first.location).is_literal_sample:
+            return replace(purpose, literal=True)
+        other = None if others else first.table
+    is_literal = isinstance(other, Table) and other.is_literal
+    return replace(purpose, literal=read_differently(other.columns)) if is_literal else purpose
+
+
+def open_files(inputs: Sequence[Input], options: ReadOptions, purpose: Purpose, executor: Executor) -> Table:
+    partitions = Partitions(inputs, options, purpose)
+    return (CsvTable if _are_text(partitions.files) else TypedTable)(partitions, options, purpose, executor)
+
+
+def _are_text(files: Sequence[Input]) -> bool:
+    text = [item.location for item in files if item.is_text]
+    if 0 < len(text) < len(files):
+        raise InputError(f"{text[0]} is text and other inputs are not. Ingest it alone, then with the rest.")
+    return bool(text)
+
+
+def column_names(
+    inputs: Sequence[Input], options: ReadOptions, purpose: Purpose = ANY_PURPOSE, most: int | None = 1
+) -> list[str]:
+    """Those of the first few files that have any, and the keys of the folders, without reading their rows."""
+    partitions = Partitions(inputs, options, purpose)
+    names: dict[str, None] = {}
+    for number, item in enumerate(partitions.files):
+        if names and most and number >= most:
+            break
+        if not item.is_text:
+            (file,) = typed_files([item], Executor())
+            names |= dict.fromkeys(header_of(file, purpose) if any(file.segment_rows) else ())
+            continue
+        with suppress(NoRowsError):
+            names |= dict.fromkeys(map(purpose.named, text_files([item], options)[0][1].header.names))
+    if not names:
+        raise NoRowsError(
+            f"{partitions.files[0].location} has no rows{' after `skip_rows`' * bool(options.skip_rows)}."
         )
-    return TypedTable(inputs, ReadOptions(), executor or Executor())
+    return list(names | dict.fromkeys(each.name for each in partitions.fields))
+
+
+def warn_about(table: Table, purpose: Purpose = ANY_PURPOSE) -> None:
+    """Of whatever may have been misread, in the columns that are used."""
+    found = [caution for name, caution in table.cautions.items() if not name or purpose.uses(name)]
+    if set(table.where) - set(purpose.where):
+        found.append(f"The table holds only the partitions that meet {listed(table.where)}.")
+    for column in (each for each in table.columns if purpose.uses(each.name)):
+        if column.unread:
+            found.append(f"Column {column.name!r} is left out, since it holds {column.unread}.")
+        if alike := look_alikes(column.levels):
+            more = f", and {len(alike) - 1:,} more such sets" * (len(alike) > 1)
+            found.append(
+                f"Column {column.name!r} has levels that differ only in case, spaces or the spelling of accents, "
+                f"and that count as different: {listed(alike[0])}{more}."
+            )
+    for message in found:
+        warnings.warn(message, InputWarning, stacklevel=4)

@@ -18,7 +18,7 @@ from ..execution.subsample import offsets_within
 from ..randomness import stream
 from .schema import Column, Kind
 from .selection import ROW, Selection
-from .values import level_codes, numbers
+from .values import codes_of, level_codes, numbers, same_but_for_rounding, vectors
 
 FEW_VALUES = 256
 SAMPLE_ROWS = 8192
@@ -49,6 +49,8 @@ class ColumnProfile:
     infinite: int = 0
     first_infinite: int | None = None
     """The table's first row with an infinity."""
+    moments: np.ndarray | None = None
+    """For a vector, three rows: each element's count, mean and sum of squared differences from it."""
 
     @property
     def name(self) -> str:
@@ -63,6 +65,10 @@ class ColumnProfile:
         return self.count - self.infinite
 
     @property
+    def can_be_binned(self) -> bool:
+        return self.kind not in ("text", "vector") and self.finite > 0
+
+    @property
     def std(self) -> float:
         return math.sqrt(self.squares / self.finite) if self.finite else 0.0
 
@@ -72,7 +78,11 @@ class ColumnProfile:
         if self.level_counts is not None:
             pairs = zip(self.column.levels, self.level_counts.tolist(), strict=True)
             return {level: count for level, count in pairs if count}
-        return None if self.value_counts is None else dict(sorted(self.value_counts.items()))
+        if not self.value_counts:
+            return None if self.value_counts is None else {}
+        values, counts = map(np.array, zip(*sorted(self.value_counts.items()), strict=True))
+        starts = np.flatnonzero([True, *~same_but_for_rounding(values[:-1], values[1:])])
+        return dict(zip(values[starts].tolist(), np.add.reduceat(counts, starts).tolist(), strict=True))
 
     def commonest(self, limit: int) -> tuple[str, ...]:
         """The most frequent levels, most frequent first."""
@@ -116,12 +126,34 @@ def _profile_array(column: Column, array: pa.Array, sampled: np.ndarray, rows: n
     """Profile the values in the table's `rows`, keeping those at the places `sampled`."""
     if column.kind in ("number", "time"):
         return _profile_numbers(column, numbers(array).astype(np.float64, copy=False), sampled, rows)
+    if column.is_coded:
+        profile = _profile_numbers(column, numbers(array).astype(np.float64, copy=False), sampled, rows)
+        counts = np.bincount(codes_of(array, column.levels), minlength=len(column.levels) + 2)
+        return replace(profile, level_counts=counts[:-2], value_counts=None)
     profile = ColumnProfile(column, len(array) - array.null_count, array.null_count)
+    if column.kind == "vector":
+        return _profile_vectors(profile, vectors(array, column.width), rows)
     if column.kind != "category":
         return profile
     codes = level_codes(array).astype(np.int16)
     counts = np.bincount(codes, minlength=len(column.levels) + 1)[:-1]
     return replace(profile, digest=xxhash.xxh3_128_digest(codes.data), level_counts=counts)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _profile_vectors(profile: ColumnProfile, values: np.ndarray, rows: np.ndarray) -> ColumnProfile:
+    finite = np.isfinite(values)
+    counts = finite.sum(axis=0)
+    infinite = rows[np.isinf(values).any(axis=1)] if counts.min() < len(values) else rows[:0]
+    means = values.sum(axis=0, dtype=np.float64, where=finite) / np.maximum(1, counts)
+    offsets = np.where(finite, values - means.astype(values.dtype), 0)
+    return replace(
+        profile,
+        digest=xxhash.xxh3_128_digest(np.ascontiguousarray(values).data),
+        moments=np.array([counts, means, np.einsum("ij,ij->j", offsets, offsets, dtype=np.float64)]),
+        infinite=len(infinite),
+        first_infinite=int(infinite[0]) if len(infinite) else None,
+    )
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -169,9 +201,8 @@ def _few_values(values: np.ndarray) -> dict[float, int] | None:
 
 
 def merge(first: ColumnProfile, second: ColumnProfile) -> ColumnProfile:
-    """The profile of two runs of rows, one after the other. Moments follow Chan, Golub and LeVeque."""
-    share = second.finite / max(1, first.finite + second.finite)
-    step = second.mean - first.mean
+    """The profile of two runs of rows, one after the other."""
+    _, mean, squares = _pooled(*((each.finite, each.mean, each.squares) for each in (first, second)))
     return ColumnProfile(
         first.column,
         first.count + second.count,
@@ -179,13 +210,26 @@ def merge(first: ColumnProfile, second: ColumnProfile) -> ColumnProfile:
         digest=xxhash.xxh3_128_digest(first.digest + second.digest),
         minimum=min(first.minimum, second.minimum),
         maximum=max(first.maximum, second.maximum),
-        mean=first.mean + step * share,
-        squares=first.squares + second.squares + (step * first.finite) * (step * share),
+        mean=float(mean),
+        squares=float(squares),
+        moments=None if first.moments is None else np.array(_pooled(first.moments, second.moments)),
         level_counts=None if first.level_counts is None else first.level_counts + second.level_counts,
         value_counts=_merge_values(first.value_counts, second.value_counts),
         sample=np.concatenate([first.sample, second.sample]),
         infinite=first.infinite + second.infinite,
         first_infinite=first.first_infinite if first.infinite else second.first_infinite,
+    )
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _pooled(first: Any, second: Any) -> tuple:
+    """Of two counts, means and sums of squares, following Chan, Golub and LeVeque."""
+    share = second[0] / np.maximum(1, first[0] + second[0])
+    step = second[1] - first[1]
+    return (
+        first[0] + second[0],
+        first[1] + step * share,
+        first[2] + second[2] + (step * first[0]) * (step * share),
     )
 
 
@@ -203,6 +247,7 @@ def profile_to_bytes(profile: Profile) -> bytes:
         return {name: value for name, value in vars(column).items() if name != "column"} | {
             "digest": column.digest.hex(),
             "level_counts": None if column.level_counts is None else column.level_counts.tolist(),
+            "moments": None if column.moments is None else column.moments.tolist(),
             "value_counts": None if column.value_counts is None else list(column.value_counts.items()),
             "sample": base64.b64encode(column.sample.astype("<f8").tobytes()).decode(),
         }
@@ -216,8 +261,8 @@ def profile_from_bytes(data: bytes, columns: Sequence[Column]) -> Profile | None
     def built(column: Column, entry: dict[str, Any]) -> ColumnProfile:
         entry["digest"] = bytes.fromhex(entry["digest"])
         entry["sample"] = np.frombuffer(base64.b64decode(entry["sample"]), "<f8")
-        for name, kind in ("level_counts", np.array), ("value_counts", dict):
-            entry[name] = None if entry[name] is None else kind(entry[name])
+        for name, kind in ("level_counts", np.array), ("value_counts", dict), ("moments", np.array):
+            entry[name] = None if entry.get(name) is None else kind(entry[name])
         return ColumnProfile(column, **entry)
 
     stored = json.loads(data)

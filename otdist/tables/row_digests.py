@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..kernels.cpu.tallying import hash_words, scramble
-from .readers.csv_types import MISSING
-from .values import holds, kind_of, level_codes, numbers
+from .readers.csv_evidence import MISSING
+from .values import holds, kind_of, level_codes, numbers, vectors
 
 # pandas reads None as missing too.
 _MARKERS = (*MISSING, "None")
@@ -29,11 +29,20 @@ def column_digests(array: pa.Array, like: pa.DataType, column: int) -> np.ndarra
     """
     if holds(kind_of("", like)) == "text":
         return scramble(_word_hashes(array), column)
+    width = getattr(like, "list_size", 0)
     with np.errstate(over="ignore"):
-        values = numbers(array).astype(np.float32 if pa.types.is_floating(like) else np.float64)
+        values = vectors(array, width) if width else numbers(array)
+        values = values.astype(np.float32 if width or pa.types.is_floating(like) else np.float64)
     # Adding zero makes -0 and 0 one value, and NaNs differ in their bits.
     values = np.where(np.isnan(values), np.nan, values.astype(np.float64) + 0.0)
-    return scramble(values.view(np.uint64), column)
+    bits = values.view(np.uint64)
+    if width:
+        bits = (
+            scramble((bits + np.arange(width, dtype=np.uint64)).ravel(), column)
+            .reshape(-1, width)
+            .sum(axis=1)
+        )
+    return scramble(bits, column)
 
 
 def _word_hashes(array: pa.Array) -> np.ndarray:

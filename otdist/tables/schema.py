@@ -10,32 +10,42 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
+from .names import index_like
 
 MAX_COLUMNS = 4096
 MAX_LEVELS = 4096
 MAX_LEVEL_BYTES = 256
+MAX_VECTOR_WIDTH = 4095
 FEW_LEVELS = 32
 CHUNK_BYTES = 16 * 2**20
 
 _LOCAL_DATE = re.compile(r"(\d\d?[-/. ](\d\d?|\w{3,9})[-/. ]\d\d(\d\d)?|\d{4}/\d\d?/\d\d?)( .*)?")
 
 
-Kind = Literal["number", "category", "text", "time", "empty"]
+Kind = Literal["number", "category", "text", "time", "vector", "empty"]
 
 
 @dataclass(frozen=True)
 class Column:
     """One column of a table.
 
-    A number reads as an Arrow integer, float or boolean; a category as an Arrow dictionary whose values are
-    `levels` in every chunk; text as strings; a time as a date or timestamp; an empty column as nulls.
-    Missing values are nulls (or NaN, in a float column).
+    A number reads as an Arrow integer, float, boolean or time of day; a category as an Arrow dictionary whose values
+    are `levels` in every chunk, or as the numbers that it was declared over; text as strings; a time as a date or
+    timestamp; a vector as a list of fixed size; an empty column as nulls. Missing values are nulls, or NaN.
     """
 
     name: str
     kind: Kind
     levels: tuple[str, ...] = ()
     """A category's distinct values, sorted."""
+    width: int = 0
+    """A vector's length."""
+    is_coded: bool = False
+    """Whether it is a category whose values are numbers."""
+    is_index: bool = False
+    """Whether its writer says that it is a frame's index."""
+    unread: str = ""
+    """For a column that only seems empty, what it holds in the file."""
 
 
 @dataclass(frozen=True)
@@ -47,26 +57,63 @@ class Field:
     levels: tuple[str, ...] = ()
     text_bytes: int = 0
     """The mean size of a text value."""
+    is_index: bool = False
+    unread: str = ""
 
     @property
     def kind(self) -> Kind:
-        if pa.types.is_dictionary(self.type):
-            return "category"
-        if pa.types.is_large_string(self.type):
-            return "text"
-        if pa.types.is_null(self.type):
-            return "empty"
-        return "time" if pa.types.is_temporal(self.type) else "number"
+        return "category" if self.levels else kind_of(self.name, self.type)
+
+    @property
+    def is_words(self) -> bool:
+        """Whether it is a category that reads as a dictionary."""
+        return pa.types.is_dictionary(self.type)
+
+    @property
+    def width(self) -> int:
+        return getattr(self.type, "list_size", 0)
 
     @property
     def column(self) -> Column:
-        return Column(self.name, self.kind, self.levels)
+        is_coded = bool(self.levels) and not self.is_words
+        return Column(self.name, self.kind, self.levels, self.width, is_coded, self.is_index, self.unread)
 
     @property
     def row_bytes(self) -> int:
         if self.kind in ("text", "empty"):
             return self.text_bytes + 8
+        if self.kind == "vector":
+            return max(1, self.width) * self.type.value_type.byte_width
         return 8 if self.kind == "time" else -(-self.type.bit_width // 8)
+
+
+def kind_of(name: str, dtype: pa.DataType) -> Kind:
+    """The kind of a column of this Arrow type."""
+    types = pa.types
+    if types.is_null(dtype):
+        return "empty"
+    if types.is_integer(dtype) or types.is_floating(dtype) or types.is_boolean(dtype) or types.is_time(dtype):
+        return "number"
+    if types.is_date(dtype) or types.is_timestamp(dtype):
+        return "time"
+    if types.is_dictionary(dtype):
+        return "category"
+    if types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype):
+        return "text"
+    if is_list(dtype) and types.is_floating(dtype.value_type):
+        return "vector"
+    raise InputError(f"Column {name!r} holds {dtype}; only numbers, vectors, text and dates can be read")
+
+
+def is_list(dtype: pa.DataType) -> bool:
+    lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
+    return isinstance(dtype, lists) and not pa.types.is_map(dtype)
+
+
+def index_columns(columns: Sequence[Column]) -> list[str]:
+    """Those that are declared a frame's index, or that are numbers under such a name."""
+    named = index_like([column.name for column in columns])
+    return [each.name for each in columns if each.is_index or (each.name in named and each.kind == "number")]
 
 
 def category(name: str, levels: Iterable[str]) -> Field:
@@ -136,11 +183,12 @@ class Words:
         is_few = levels is not None and len(levels) <= MAX_LEVELS
         return Words(levels if is_few else None, self.count + other.count, self.size + other.size)
 
-    def field(self, name: str) -> Field:
+    def field(self, name: str, is_declared: bool = False) -> Field:
+        """A column that its writer declared a category stays one, however rare its levels."""
         if not self.count:
             return Field(name, pa.null())
         few = self.levels is not None and len(self.levels) <= max(FEW_LEVELS, self.count // 2)
         # 01/02/2024 has two readings, and is a category under neither.
-        if few and self.levels and not all(map(_LOCAL_DATE.fullmatch, self.levels)):
+        if self.levels and (is_declared or (few and not all(map(_LOCAL_DATE.fullmatch, self.levels)))):
             return category(name, self.levels)
         return Field(name, pa.large_string(), text_bytes=int(np.ceil(self.size / self.count)))

@@ -185,7 +185,7 @@ def take_rows(
     selection: Selection, positions: np.ndarray, executor: Executor, names: Sequence[str] = ()
 ) -> tuple[pa.Table, np.ndarray]:
     """The original values of the rows at these sorted positions, and their row numbers."""
-    names = names or selection.table.names
+    names = names or [column.name for column in selection.table.columns if not column.unread]
     taken = _Taken(selection, np.asarray(positions, np.int64), [*names, ROW])
     return as_written(collect("collecting rows", Rows(executor, taken)), names)
 
@@ -198,9 +198,15 @@ def load_rows(rows: Selection | Table) -> pa.Table:
 
 def as_written(rows: pa.RecordBatch, names: Sequence[str]) -> tuple[pa.Table, np.ndarray]:
     """The named columns of some rows, with categories as plain strings; and their row numbers."""
-    arrays = (rows[name] for name in names)
-    plain = [each.dictionary_decode() if pa.types.is_dictionary(each.type) else each for each in arrays]
-    return pa.table(plain, list(names)), rows[ROW].to_numpy()
+    return pa.table([_plain(rows[name]) for name in names], list(names)), rows[ROW].to_numpy()
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    if pa.types.is_fixed_size_list(array.type):
+        # Arrow cannot write one to Parquet if any is missing.
+        present = pa.array(np.arange(len(array)), mask=is_missing(array))
+        return array.cast(pa.list_(array.type.value_type)).take(present)
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
 class InTableRows(Source):

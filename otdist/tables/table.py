@@ -1,8 +1,9 @@
 """What every table offers, whether it is a store, files read in place or a frame."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +22,12 @@ class Table(ABC):
     rows: int
     chunk_rows: int
     """Rows in every chunk but the last; a power of two."""
+    cautions: Mapping[str, str] = MappingProxyType({})
+    """What its reader found doubtful, by column; under "" for the whole table."""
+    where: tuple[str, ...] = ()
+    """Conditions for which some of its files were skipped."""
+    is_literal: bool = False
+    """Whether it was read as a store of format 1 was."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

@@ -1,5 +1,6 @@
 """Arrow columns as NumPy arrays, the same way whichever table they come from."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,24 +9,20 @@ import pyarrow.compute as pc
 
 from ..errors import InputError
 from ..kernels.cpu.encode import match
-from .schema import Kind
+from .names import nfc
+from .schema import Kind, kind_of
 
-_HOLDS = {"number": "numbers", "category": "text", "text": "text", "time": "dates", "empty": "nothing"}
-
-
-def kind_of(name: str, dtype: pa.DataType) -> Kind:
-    """The kind of a column of this Arrow type."""
-    if pa.types.is_null(dtype):
-        return "empty"
-    if pa.types.is_integer(dtype) or pa.types.is_floating(dtype) or pa.types.is_boolean(dtype):
-        return "number"
-    if pa.types.is_date(dtype) or pa.types.is_timestamp(dtype):
-        return "time"
-    if pa.types.is_dictionary(dtype):
-        return "category"
-    if pa.types.is_string(dtype) or pa.types.is_large_string(dtype) or pa.types.is_string_view(dtype):
-        return "text"
-    raise InputError(f"Column {name!r} holds {dtype}; only numbers, text and dates can be read")
+_HOLDS = {
+    "number": "numbers",
+    "category": "text",
+    "text": "text",
+    "time": "dates",
+    "vector": "vectors",
+    "empty": "nothing",
+}
+_FIRST_BYTE_OF_AN_ACCENT = 0xCC
+_ROUNDINGS = 4
+_COMPARED_IN_TURN = 128
 
 
 def holds(kind: Kind) -> str:
@@ -37,7 +34,7 @@ def column_of(table: pa.Table | pa.RecordBatch, name: str, kind: Kind) -> pa.Arr
     """A column as one array, which must hold what a column of `kind` does, or nothing."""
     array = table.column(name)
     found = kind_of(name, array.type)
-    if found != "empty" and holds(found) != holds(kind):
+    if found != "empty" and holds(found) != holds(kind) and (found, kind) != ("number", "category"):
         raise InputError(f"Column {name!r} holds {holds(found)} here, but {holds(kind)} in the reference")
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
@@ -49,14 +46,55 @@ def microseconds(array: pa.Array) -> pa.Array:
 
 
 def numbers(array: pa.Array) -> np.ndarray:
-    """A column of numbers or times, with NaN where missing. Not copied if nothing is missing."""
-    if pa.types.is_temporal(array.type):
+    """A column of numbers or times, with NaN where missing. A time of day counts seconds from midnight."""
+    if pa.types.is_time(array.type):
+        array = pc.divide(array.cast(pa.time64("us"), safe=False).cast(pa.int64()), 1e6)
+    elif pa.types.is_temporal(array.type):
         array = microseconds(array)
     elif pa.types.is_boolean(array.type):
         array = array.cast(pa.uint8())
     elif pa.types.is_null(array.type) or pa.types.is_float16(array.type):
         array = array.cast(pa.float32())
     return array.to_numpy(zero_copy_only=False)
+
+
+def vectors(array: pa.Array, width: int) -> np.ndarray:
+    """Lists of `width` floats as the rows of a matrix, with NaN where missing."""
+    if array.null_count == len(array):
+        return np.full((len(array), width), np.nan, np.float32)
+    present = pc.list_value_length(array).fill_null(0).to_numpy() > 0
+    values = array.flatten().to_numpy(zero_copy_only=False)
+    if len(values) != width * present.sum():
+        raise pa.ArrowInvalid(f"not every list holds {width} numbers")
+    if present.all():
+        return values.reshape(-1, width)
+    rows = np.full((len(array), width), np.nan, values.dtype)
+    rows[present] = values.reshape(-1, width)
+    return rows
+
+
+def as_vectors(rows: np.ndarray, missing: np.ndarray | None) -> pa.Array:
+    mask = pa.array(missing) if missing is not None and missing.any() else None
+    return pa.FixedSizeListArray.from_arrays(pa.array(rows.ravel()), rows.shape[1], mask=mask)
+
+
+def composed(strings: pa.Array) -> pa.Array:
+    """In Unicode's form NFC. Checking for it is far quicker than converting."""
+    data = np.frombuffer(strings.buffers()[-1] or b"", np.uint8)
+    if data.max(initial=0) < _FIRST_BYTE_OF_AN_ACCENT or unicodedata.is_normalized(
+        "NFC", str(data.data, "utf-8", "ignore")
+    ):
+        return strings
+    coded = strings.dictionary_encode()
+    return pa.array(map(nfc, coded.dictionary.to_pylist()), strings.type).take(coded.indices)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def same_but_for_rounding(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Where fractions differ only in the last bits of a float64, or of a float32 if one of them is that."""
+    is_single = (a.astype(np.float32) == a) | (b.astype(np.float32) == b)
+    step = np.where(is_single, np.finfo(np.float32).eps / 2, np.finfo(np.float64).eps)
+    return (a == b) | ((np.abs(a - b) <= _ROUNDINGS * step * np.abs(b)) & ((a % 1 > 0) | (b % 1 > 0)))
 
 
 def is_missing(array: pa.Array) -> np.ndarray:
@@ -81,12 +119,37 @@ def look_up(array: pa.Array, known: Sequence[str] | Sequence[float], places: Seq
     if kind == "empty":
         return np.full(len(array), targets[-1])
     if kind in ("number", "time"):
-        return match(numbers(array), np.array(known, np.float64), targets)
+        return _look_up_numbers(numbers(array), np.array([*map(as_number, known)], np.float64), targets)
     if kind == "text":
         array = array.cast(pa.large_string()).dictionary_encode()
     found = pc.index_in(array.dictionary.cast(pa.large_string()), pa.array(known, pa.large_string()))
     by_level = targets[np.append(found.fill_null(len(known)).to_numpy(), -1)]
     return by_level.take(level_codes(array))
+
+
+def codes_of(array: pa.Array, known: Sequence[str] | Sequence[float]) -> np.ndarray:
+    """Each row's place among the known values, which are followed by "other" and "missing"."""
+    return look_up(array, known, range(len(known) + 2))
+
+
+def _look_up_numbers(values: np.ndarray, known: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    is_few = len(known) <= _COMPARED_IN_TURN
+    if is_few and (values.dtype.kind != "f" or not len(known)):
+        return match(values, known, targets)
+    found = match(values, known if is_few else known[:0], np.arange(len(targets), dtype=np.int32))
+    if len(strays := np.flatnonzero(found == len(known))):
+        order = np.argsort(known)
+        nearest = order[np.searchsorted(known[order][:-1] + np.diff(known[order]) / 2, values[strays])]
+        found[strays] = np.where(same_but_for_rounding(values[strays], known[nearest]), nearest, len(known))
+    return targets[found]
+
+
+def as_number(value: str | float) -> float:
+    """NaN for a word."""
+    try:
+        return float(value)
+    except ValueError:
+        return np.nan
 
 
 def spelt(value: str | float, kind: Kind) -> str:

@@ -4,7 +4,7 @@ import ast
 import re
 from bisect import bisect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial, reduce
 from typing import Any
@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
-from .names import resolve, simplified
-from .schema import Column
+from .names import nfc, resolve, simplified
+from .readers.notations import clock_readings
+from .schema import Column, Field
 from .table import Table
-from .values import holds, microseconds
+from .values import composed, holds, microseconds, numbers
 
 MAX_LENGTH = 10_000
 
@@ -67,7 +68,20 @@ def parse(expressions: Sequence[str], table: Table, values_may_lack: bool = Fals
     A value that a category lacks is taken for a misspelling, unless `values_may_lack`: the condition was then
     checked on another table.
     """
-    parser = _Parser(table, values_may_lack)
+    return _condition(expressions, _Parser(table.fields, values_may_lack))
+
+
+def may_hold(expressions: Sequence[str], fields: Sequence[Field], rows: pa.RecordBatch) -> np.ndarray:
+    """Which rows could pass, whatever their other columns hold. All could, if the condition has a fault."""
+    try:
+        return (
+            _condition(expressions, _PartialParser(fields, True)).term(rows).fill_null(True).to_numpy(False)
+        )
+    except InputError:
+        return np.ones(len(rows), bool)
+
+
+def _condition(expressions: Sequence[str], parser: "_Parser") -> Condition:
     terms = []
     for expression in expressions:
         if len(expression) > MAX_LENGTH:
@@ -97,10 +111,9 @@ def _python_token(kind: str, token: str) -> str:
 class _Parser:
     """Turns syntax into terms, and notes the Arrow type of each column that they use."""
 
-    def __init__(self, table: Table, values_may_lack: bool) -> None:
+    def __init__(self, fields: Sequence[Field], values_may_lack: bool) -> None:
         self.values_may_lack = values_may_lack
-        self.table = table
-        self.columns = {column.name: column for column in table.columns}
+        self.fields = {field.name: field for field in fields}
         self.types: dict[str, pa.DataType] = {}
 
     def test(self, node: ast.expr) -> Term:
@@ -133,10 +146,11 @@ class _Parser:
     def _column(self, node: ast.expr, flag: str = "`where`") -> Column:
         if not isinstance(node, ast.Name):
             raise SyntaxError
-        name = resolve(bytes.fromhex(node.id[1:]).decode(), self.columns, flag)
-        if name not in self.types:
-            self.types[name] = self.table.types[name]
-        return self.columns[name]
+        field = self.fields[resolve(_name_of(node), self.fields, flag)]
+        if field.unread:
+            raise InputError(f"{flag}: column {field.name!r} holds {field.unread}, which is not read")
+        self.types[field.name] = field.type
+        return replace(field.column, kind="number") if field.column.is_coded else field.column
 
     def _code(self, column: Column, value: str) -> float:
         if self.values_may_lack and simplified(value) not in map(simplified, column.levels):
@@ -153,6 +167,10 @@ class _Parser:
         column = self._column(left)
         if column.kind == "empty":
             raise InputError(f"`where`: column {column.name!r} is empty, so no comparison with it can hold")
+        if column.kind == "vector":
+            raise InputError(
+                f"`where`: column {column.name!r} holds vectors, which have no order or single value"
+            )
         if holds(column.kind) == "text" and function not in ("equal", "not_equal"):
             raise InputError(
                 f"`where`: column {column.name!r} holds text, which has no order; use =, != or in"
@@ -170,6 +188,8 @@ class _Parser:
 
     def _against_value(self, column: Column, function: str, value: str | float) -> Term:
         dtype = self.types[column.name]
+        if isinstance(value, str) and column.kind == "number":
+            value = _in_quotes(value)
         if isinstance(value, str) == (column.kind == "number"):
             advice = "without" if column.kind == "number" else "in"
             raise InputError(
@@ -182,9 +202,29 @@ class _Parser:
         if column.kind == "time":
             scalar = _moment(column.name, str(value), getattr(dtype, "tz", None))
         else:
-            scalar = pa.scalar(value) if isinstance(value, str) else _number(value, dtype)
+            scalar = pa.scalar(nfc(value)) if isinstance(value, str) else _number(value, dtype)
         as_float = pa.types.is_float64(scalar.type)
         return _call(function, partial(_field, column.name, as_float), partial(_constant, scalar))
+
+
+class _PartialParser(_Parser):
+    """Takes a comparison with a column that it does not have to be undecided."""
+
+    def _link(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Term:
+        names = {simplified(_name_of(node)) for node in (left, right) if isinstance(node, ast.Name)}
+        return super()._link(left, op, right) if names <= set(map(simplified, self.fields)) else _undecided
+
+
+def _name_of(node: ast.Name) -> str:
+    return bytes.fromhex(node.id[1:]).decode()
+
+
+def _in_quotes(text: str) -> str | float:
+    """The number that a folder's key such as '09', a time of day or a duration stands for; else the text."""
+    if text.isascii() and text.isdecimal():
+        return int(text)
+    clock = clock_readings(pa.array([text]))
+    return text if clock is None else float(numbers(clock)[0])
 
 
 def _literal(node: ast.expr) -> str | float:
@@ -243,6 +283,10 @@ def _constant(value: pa.Scalar, batch: pa.RecordBatch) -> pa.Scalar:
     return value
 
 
+def _undecided(batch: pa.RecordBatch) -> pa.Array:
+    return pa.nulls(len(batch), pa.bool_())
+
+
 def _codes(name: str, batch: pa.RecordBatch) -> pa.Array:
     return batch.column(name).indices
 
@@ -253,8 +297,12 @@ def _is_null(name: str, batch: pa.RecordBatch) -> pa.Array:
 
 def _field(name: str, as_float: bool, batch: pa.RecordBatch) -> pa.Array:
     array = batch.column(name)
+    if pa.types.is_time(array.type):
+        return pa.array(numbers(array), from_pandas=True)
     if pa.types.is_temporal(array.type):
         return microseconds(array)
+    if pa.types.is_large_string(array.type):
+        return composed(array)
     if as_float:
         array = array.cast(pa.float64(), safe=False)
     return pc.if_else(pc.is_nan(array), None, array) if pa.types.is_floating(array.type) else array

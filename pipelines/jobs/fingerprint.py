@@ -22,12 +22,11 @@ def _stages(settings: FingerprintSettings, run: Run) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
 
     from ..report.page import render
-    from ..tables import describe_input, read_table
-    from .sample.commitment import fingerprint_population
+    from ..tables import describe_input
+    from .sample.commitment import read_population
 
     output = run.output([REPORT])
-    table = run.stage(read_table, settings.tables, settings.read_options(), run, lambda names: None)
-    population = run.stage(fingerprint_population, table, settings.where, run.executor)
+    population = read_population(settings, run)
     result = population.describe() | {"input": describe_input(settings.tables, population.selection)}
     with output.open(REPORT) as file:
         file.write(render("fingerprint.html", result=run.record(result)))

@@ -29,17 +29,24 @@ def _stages(settings: VerifySettings, run: Run) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
 
     from ..report.page import render
-    from ..tables import describe_input, read_table
+    from ..tables import describe_input
     from .sample.checking import compare_rows, find_sample
-    from .sample.commitment import draw_rows, fingerprint_population
+    from .sample.commitment import LITERAL, Commitment, draw_rows, read_literally, read_population
 
     sample = find_sample(settings.sample)
     output = run.output([REPORT])
-    table = run.stage(read_table, settings.tables, settings.read_options(), run, lambda names: None)
-    executor = run.executor
-    population = run.stage(fingerprint_population, table, settings.where, executor, settings.fingerprint)
-    expected = run.stage(draw_rows, population, settings.seed, settings.size, executor)
-    differences = run.stage(compare_rows, sample, expected)
+
+    def differences_from(population: Commitment) -> list[str]:
+        expected = run.stage(draw_rows, population, settings.seed, settings.size, run.executor)
+        return run.stage(compare_rows, sample, expected)
+
+    population = read_population(settings, run)
+    differences = differences_from(population)
+    literal = read_literally(settings, run) if differences and not settings.fingerprint else None
+    if literal and literal.fingerprint != population.fingerprint and not differences_from(literal):
+        run.warn(LITERAL)
+        population = literal
+        differences = []
     if not settings.fingerprint:
         run.warnings.append(
             "Without --fingerprint, nothing shows that the table is as it was before the seed was named."

@@ -40,11 +40,13 @@ def drawn_bytes(table: "TableSize", rows: int) -> int:
     return 4 * min(rows, table.rows) * table.row_bytes
 
 
-def measure(tables: Sequence[str], options: ReadOptions, copied: bool = False) -> "TableSize":
+def measure(
+    tables: Sequence[str], options: ReadOptions, copied: bool = False, where: Sequence[str] = ()
+) -> "TableSize":
     # Loaded late, so that help and a mistyped option do not wait for Arrow.
     from . import sizes
 
-    return sizes.measure(tables, options, copied)
+    return sizes.measure(tables, options, copied, where)
 
 
 def measure_either_way(url: str, options: ReadOptions) -> "TableSize":

@@ -39,7 +39,7 @@ class Plan:
     def without_stores(self) -> "Plan":
         """With Parquet read in place."""
         tables = (
-            replace(each, is_read_in_place=True, ingest_passes=0) if each.is_parquet else each
+            replace(each, is_read_in_place=True, ingest_passes=0) if each.is_columnar else each
             for each in self.tables
         )
         return replace(self, tables=tuple(tables))

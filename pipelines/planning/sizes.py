@@ -12,9 +12,11 @@ from otdist.files import Location
 from otdist.tables import (
     MAX_ENCODED_LEVELS,
     Column,
-    CsvFile,
+    Draft,
     Field,
     Input,
+    Partitions,
+    Purpose,
     ReadOptions,
     Words,
     decide,
@@ -24,6 +26,7 @@ from otdist.tables import (
     rows_per_chunk,
     simplified,
     stored_type,
+    text_files,
     typed_files,
     with_nulls,
 )
@@ -43,7 +46,7 @@ class TableSize:
     rows_are_guessed: bool = False
     in_place: Location | None = None
     """Where workers read it, if it is a store or an array."""
-    is_parquet: bool = False
+    is_columnar: bool = False
     is_read_in_place: bool = False
 
     @property
@@ -71,7 +74,9 @@ class TableSize:
             and (name := simplified(column.name)) not in unwanted
             and (name in wanted or not wanted)
         )
-        return max(1, sum(min(len(column.levels), MAX_ENCODED_LEVELS) or 1 for column in used))
+        return max(
+            1, sum(min(len(column.levels), MAX_ENCODED_LEVELS) or column.width or 1 for column in used)
+        )
 
     def describe(self) -> str:
         shape = f"{self.rows:,} x {len(self.columns):,} columns in {self.name}"
@@ -80,9 +85,12 @@ class TableSize:
         )
 
 
-def measure(tables: Sequence[str], options: ReadOptions, copied: bool = False) -> TableSize:
+def measure(
+    tables: Sequence[str], options: ReadOptions, copied: bool = False, where: Sequence[str] = ()
+) -> TableSize:
     """The size of these files as one table. If `copied`, even a store is ingested."""
-    inputs = find_inputs(tables)
+    partitions = Partitions(find_inputs(tables), options, Purpose(where=tuple(where)))
+    inputs = partitions.files
     name = str(Location(tables[0])) + f" and {len(tables) - 1:,} more" * (len(tables) > 1)
     first = inputs[0]
     if first.table and len(inputs) == 1 and not copied:
@@ -90,10 +98,16 @@ def measure(tables: Sequence[str], options: ReadOptions, copied: bool = False) -
         batch = first.table.read(0, [column.name for column in columns])
         row_bytes = max(1, batch.nbytes // len(batch))
         return TableSize(name, first.table.rows, columns, row_bytes, in_place=first.location)
-    if first.table or first.is_parquet:
+    if first.is_text:
+        size = _of_text(name, inputs, options)
+    else:
         size = _of_typed(name, [each for each in inputs if not each.is_text])
-        return replace(size, is_parquet=all(each.is_parquet for each in inputs))
-    return _of_text(name, inputs, options)
+    by_name = {each.name: each.column for each in partitions.fields} | {
+        each.name: each for each in size.columns
+    }
+    return replace(
+        size, columns=tuple(by_name.values()), is_columnar=all(each.is_columnar for each in inputs)
+    )
 
 
 def _of_typed(name: str, inputs: list[Input]) -> TableSize:
@@ -102,31 +116,26 @@ def _of_typed(name: str, inputs: list[Input]) -> TableSize:
     rows = sum(sum(file.segment_rows) for file in files)
     if guessed := len(opened) < len(inputs):
         rows = rows * _bytes(inputs) // _bytes(opened)
-    fields = [Field(column.name, stored_type(column)) for column in files[0].schema]
-    if has_words := any(field.kind == "text" for field in fields):
-        strings = [place for place, field in enumerate(fields) if field.kind == "text"]
-        for arrays in islice(files[0].arrays(0, strings), 1) if files[0].segment_rows else ():
-            for place, values in zip(strings, arrays, strict=True):
-                fields[place] = _with_words(fields[place], values)
-    return _ingested(name, rows, fields, 1 + has_words, guessed)
-
-
-def _with_words(field: Field, values: pa.Array) -> Field:
-    try:
-        return Words.of(values[:_ROWS_EXAMINED].cast(field.type)).field(field.name)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise InputError(f"Column {field.name!r} cannot be read as text: {error}") from None
+    first = max(files, key=lambda file: any(file.segment_rows))
+    drafts = [Draft.of(column.name, stored_type(column.type), column) for column in first.columns]
+    fields = [draft.field for draft in drafts]
+    places = [place for place, draft in enumerate(drafts) if draft.needs_survey]
+    for arrays in islice(first.arrays(0, places), 1) if places and first.segment_rows else ():
+        for place, values in zip(places, arrays, strict=True):
+            fields[place] = drafts[place].settled_by(values[:_ROWS_EXAMINED])
+    return _ingested(name, rows, fields, 1 + bool(places), guessed)
 
 
 def _of_text(name: str, inputs: list[Input], options: ReadOptions) -> TableSize:
-    for each in inputs:
-        file = CsvFile(each.location, options)
+    for _, file in text_files(inputs[:_FOOTERS_READ], options):
         if block := next(file.blocks(), None):
             break
     else:
         raise InputError(f"{name} has a header but no rows of data.")
     cells = file.parse(block)
     rows = len(cells[file.header.names[0]]) * _bytes(inputs) // max(1, block.size)
+    if inputs[0].format == "workbook":
+        rows = sum(len(next(iter(file.parse(each).values()))) for each in file.blocks()) * len(inputs)
     fields = [_text_field(column, values[:_ROWS_EXAMINED], options) for column, values in cells.items()]
     return _ingested(name, rows, fields, 2, True)
 
@@ -135,9 +144,7 @@ def _text_field(column: str, cells: pa.Array, options: ReadOptions) -> Field:
     forced = simplified(column) in map(simplified, options.text)
     values = with_nulls(cells, missing_markers(options, forced))
     try:
-        return decide(
-            column, examine(values, options.decimal, forced=forced, with_levels=True), options.decimal
-        )
+        return decide(column, examine(values, options, forced=forced)).field
     except InputError:
         # The rest of the column may settle what its first rows leave in doubt.
         return Words.of(values).field(column)

@@ -11,8 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from otdist.errors import InputError
+from otdist.errors import InputError, InputWarning
 from otdist.tables.ingesting import ingest
+from otdist.tables.opening import open_table
 from otdist.tables.readers import csv_file, csv_spans
 from otdist.tables.readers.read_options import ReadOptions
 from otdist.tables.schema import MAX_COLUMNS, MAX_LEVELS
@@ -107,7 +108,6 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, form):
             [dt.datetime(2024, 1, 2), dt.datetime(2024, 1, 2, 3, 4)],
         ),
         (["2024-01-02T03:00:00+02:00"], "time", [dt.datetime(2024, 1, 2, 1, tzinfo=dt.UTC)]),
-        (["01/02/2024", "01/02/2024"], "text", ["01/02/2024", "01/02/2024"]),
         (["", "NA"], "empty", [None, None]),
     ],
 )
@@ -135,9 +135,13 @@ def test_types(read, cells, kind, expected):
         ("a b\n1 2\n3 4\n", {}, "`delimiter"),
         ("a,b\n1,1\n2,1\nten,1\n", {}, "'ten' in data row 3.*`na.*`text"),
         ("a,b\n" + "?,1\n" * 9 + "1,1\n2,1\n3,1\n", {}, r"`na='\?'`"),
-        ("a;b\n1,5;1\n2,5;1\n", {}, "'1,5'.*`decimal=','`"),
-        ("a;b\n1,5;1\n1.234;1\n", {"decimal": ","}, "'1.234' in data row 2"),
-        ("a,b\n$5,1\n$7,1\n", {}, "currency"),
+        ("a;b\n1,500;1\n2;1\n", {}, "two ways: '1,500'.*`decimal=','`"),
+        ("a;b\n1.500;0,5\n2;1\n", {}, "two ways: '1.500'.*`decimal=','`"),
+        ("a;b\n1,5;1\n2.5;1\n", {}, "'1,5' in data row 1.*not written like the rest"),
+        ("a;b\n1,5;1\n1.23;1\n", {"decimal": ","}, "'1.23' in data row 2"),
+        ("a,b\n$5,1\n€7,1\n", {}, "currency"),
+        ("a,b\n5%,1\n7,1\n", {}, "no sign and '%'"),
+        ("a,b\n$5,1\n$7,1\nfree,1\n", {}, "'free' in data row 3"),
         ("a,b\n0.5,1\n9007199254740993,1\n", {}, "lose digits"),
         ("a,b\n2023-02-28,1\n2023-02-30,1\n", {}, "'2023-02-30' in data row 2"),
         ("a,b\n2023-02-28 10:00Z,1\n2023-02-28 10:00,1\n", {}, "time zone"),
@@ -148,7 +152,7 @@ def test_types(read, cells, kind, expected):
         (CLEAN, {"delimiter": ";;"}, "`delimiter"),
         (gzip.compress(CLEAN.encode())[:-9], {"name": "t.gz"}, "Cannot read"),
         (zipped(CLEAN, CLEAN), {"name": "t.zip"}, "2 files"),
-        (zipped(CLEAN), {"name": "t.xlsx"}, "Save it as CSV"),
+        (zipped(CLEAN), {"name": "t.xlsx"}, "Cannot read"),
         pytest.param(("a," * MAX_COLUMNS + "a\n") * 2, {}, "limit is 4,096", id="too wide"),
     ],
 )
@@ -156,6 +160,78 @@ def test_bad_input_names_its_cause_and_leaves_nothing(read, tmp_path, content, o
     with pytest.raises(InputError, match=message):
         read(content, **options)
     assert not (tmp_path / "store").exists()
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["7", "1,5", "-1.234,5"], {}, [7.0, 1.5, -1234.5]),
+        (["7", "1,234", "1,234,567"], {}, [7, 1234, 1234567]),
+        (["1.234", "1.234.567"], {}, [1234, 1234567]),
+        (["1.234", "0.5", "12,34,567.5"], {}, [1.234, 0.5, 1234567.5]),
+        (["1,234"], {"decimal": "."}, [1234]),
+        (["1,234", "1.234"], {"decimal": ","}, [1.234, 1234.0]),
+        (["1\u202f234,5", "1'000", "\u22123"], {}, [1234.5, 1000.0, -3.0]),
+        (["$12", "$1,234", "-$3", "$-4", "($5)", "$ (6)", "7"], {}, [12, 1234, -3, -4, -5, -6, 7]),
+        (["12,50 €", "3 €", "4,25-"], {}, [12.5, 3.0, -4.25]),
+        (["15%", "7.3 %", "-0.1%", ""], {}, [0.15, 0.073, -0.001, None]),
+        (["01/02/2024", "31/01/2024"], {}, [dt.date(2024, 2, 1), dt.date(2024, 1, 31)]),
+        (
+            ["1/2/2024", "1/31/2024", "2024-03-04"],
+            {},
+            [dt.date(2024, *day) for day in [(1, 2), (1, 31), (3, 4)]],
+        ),
+        (["01.02.2024"], {"date_order": "mdy"}, [dt.date(2024, 1, 2)]),
+        (
+            ["02/02/2024", "2024/02/02", "2 Feb 2024", "Friday, February 2nd, 2024"],
+            {},
+            [dt.date(2024, 2, 2)] * 4,
+        ),
+        (["1/31/2024", "2/1/2024 12:05 AM"], {}, [dt.datetime(2024, 1, 31), dt.datetime(2024, 2, 1, 0, 5)]),
+        (
+            ["1:02:03", "23:59:59.5", "2:30 PM"],
+            {},
+            [dt.time(1, 2, 3), dt.time(23, 59, 59, 500000), dt.time(14, 30)],
+        ),
+        (["01:00:00", "25:00:00", "-1 days +23:00:00.5", "2 days"], {}, [3600.0, 90000.0, -3599.5, 172800.0]),
+        (["PT1M2.5S", "-P1DT1H"], {}, [62.5, -90000.0]),
+        (["INTERVAL '-1 00:00:01' DAY TO SECOND"], {}, [-86401.0]),
+        (["10:30", "1.2.3"], {}, ["10:30", "1.2.3"]),
+        (["2024-01-02 03:04:05 UTC"], {}, [dt.datetime(2024, 1, 2, 3, 4, 5, tzinfo=dt.UTC)]),
+        (
+            ["2024-01-01 00:00:00.000001999", "9999-12-31 00:00:00"],
+            {},
+            [dt.datetime(2024, 1, 1, 0, 0, 0, 1), dt.datetime(9999, 12, 31)],
+        ),
+    ],
+)
+@pytest.mark.parametrize("repeats", [1, 40])
+def test_a_spreadsheets_notations(read, small_blocks, cells, options, expected, repeats):
+    """Repeated, each cell fills blocks of its own, which must agree on one notation."""
+    store = read("x\ty\n" + "".join(f"{cell}\t1\n" * repeats for cell in cells), **options)
+    values = whole(store)["x"].to_pylist()[::repeats]
+    assert values == expected
+    assert list(map(type, values)) == list(map(type, expected))
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected", "caution"),
+    [
+        (["01/02/2024"], ["01/02/2024"], "ambiguous.*`date_order=dmy` or `date_order=mdy`"),
+        (["1-Feb-24", "1-Feb-58"], [dt.date(2024, 2, 1), dt.date(1958, 2, 1)], "1930 to 2029"),
+        (["1.234", "5"], [1.234, 5.0], "two ways.*point is assumed"),
+        (
+            ["New York", "newyork", "Oslo"],
+            ["New York", "newyork", "Oslo"],
+            "only in case.*'New York', 'newyork'",
+        ),
+    ],
+)
+def test_a_doubtful_reading_is_named_whenever_the_store_is_opened(read, cells, expected, caution):
+    with pytest.warns(InputWarning, match=caution):
+        store = read("x;y\n" + "".join(f"{cell};1\n" for cell in cells))
+    with pytest.warns(InputWarning, match=caution):
+        assert whole(open_table(store.url))["x"].to_pylist() == expected
 
 
 def test_types_come_from_the_whole_column(read, small_blocks):
@@ -204,8 +280,8 @@ def test_files_are_matched_by_column_name(tmp_path):
     (tmp_path / "1.csv").write_text("a,b\n1,x\n")
     (tmp_path / "2.csv").write_text("B;a\nw;0.5\n")
     assert whole(ingest(tmp_path / "*.csv", tmp_path / "s")).to_pydict() == {"a": [1, 0.5], "b": ["x", "w"]}
-    (tmp_path / "3.csv").write_text("a,c\n1,x\n")
-    with pytest.raises(InputError, match=r"3\.csv lacks 'b', adds 'c'"):
+    (tmp_path / "3.csv").write_text("c,d\n1,x\n")
+    with pytest.raises(InputError, match=r"3\.csv has none of the columns"):
         ingest(tmp_path / "*.csv", tmp_path / "t")
 
 

@@ -45,7 +45,6 @@ def test_the_fingerprint_follows_names_and_values():
     ("data", "message"),
     [
         (pa.table([[1], [2]], names=["a", "a"]), "More than one column is named 'a'"),
-        ({"a": [[1], [2]]}, "Column 'a'"),
         ({"a": [1], "b": [1, 2]}, "cannot be read as a table"),
     ],
 )

@@ -21,11 +21,11 @@ from otdist.errors import InputError, LocalWorkWarning, StoreError
 from otdist.execution.executor import Executor
 from otdist.files.location import Location
 from otdist.tables import schema
-from otdist.tables.opening import open_table
-from otdist.tables.readers import csv_spans, segmented, typed_table
-from otdist.tables.readers.csv_table import CsvTable
+from otdist.tables.opening import open_files, open_table
+from otdist.tables.readers import csv_spans, parquet_file, segmented
 from otdist.tables.readers.frames import ArrowTable
-from otdist.tables.readers.read_options import ReadOptions
+from otdist.tables.readers.inputs import find_inputs
+from otdist.tables.readers.read_options import Purpose, ReadOptions
 from otdist.tables.selection import Selection, load_rows, take_rows
 from otdist.tables.store.writer import _Writer
 from otdist.tables.surveys import profile_columns, select_rows
@@ -56,7 +56,7 @@ def test_parquet_in_any_files_and_row_groups_is_the_same_table(
     tmp_path, monkeypatch, files, group, chunk_rows
 ):
     monkeypatch.setattr(segmented, "rows_per_chunk", lambda row_bytes: chunk_rows)
-    monkeypatch.setattr(typed_table, "_BATCH_ROWS", 32)
+    monkeypatch.setattr(parquet_file, "BATCH_ROWS", 32)
     expected = orders(sum(files))
     (folder := tmp_path / uuid.uuid4().hex).mkdir()
     for number, size in enumerate(files):
@@ -97,7 +97,9 @@ def test_text_cut_anywhere_gives_the_rows_that_were_written(tmp_path, monkeypatc
         else:
             writer.writerow([number, *rows[number]])
     (tmp_path / "t.csv").write_bytes(text.getvalue().encode())
-    table = CsvTable([Location.of(tmp_path / "t.csv")], ReadOptions(delimiter=",", skip_rows=0), THREADS)
+    table = open_files(
+        find_inputs([tmp_path / "t.csv"]), ReadOptions(delimiter=",", skip_rows=0), Purpose(), THREADS
+    )
     assert [tuple(row.values()) for row in load_rows(table).to_pylist()] == [
         (k, *row) for k, row in enumerate(rows)
     ]
@@ -106,7 +108,7 @@ def test_text_cut_anywhere_gives_the_rows_that_were_written(tmp_path, monkeypatc
 def test_line_breaks_in_quotes_do_not_stop_a_file_from_being_cut(tmp_path, monkeypatch):
     monkeypatch.setattr(csv_spans, "SPAN_BYTES", 1000)
     orders(500).to_pandas().to_csv(tmp_path / "t.csv", index=False)
-    assert len(CsvTable([Location.of(tmp_path / "t.csv")], ReadOptions(), THREADS)._spans) > 20
+    assert len(open_table(tmp_path / "t.csv")._spans) > 20
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Folders and frames as other tools write them."""
 
+import datetime as dt
 import sys
 
 import dask.array as da
@@ -7,13 +8,15 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from scipy import sparse
 
 import otdist
-from otdist.errors import InputError
+from otdist.errors import InputError, InputWarning
 from otdist.tables.opening import open_table
+from otdist.tables.readers.read_options import Purpose
 from otdist.tables.selection import load_rows
 
 X, Y = np.random.default_rng(0).poisson(0.6, (2, 300, 4)).astype(float)
@@ -49,6 +52,72 @@ def test_other_lakes_are_never_read_as_plain_parquet(tmp_path, log, name):
         open_table(tmp_path)
 
 
+def parts(folder, suffix, **frames):
+    for name, frame in frames.items():
+        (folder / name).mkdir(parents=True)
+        path = folder / name / f"part{suffix}"
+        pd.DataFrame(frame).to_csv(path, index=False) if suffix == ".csv" else pd.DataFrame(frame).to_parquet(
+            path
+        )
+    return folder
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["09", "10"], [9, 10]),
+        (["09"], [9]),
+        (["2024-01-31", "__HIVE_DEFAULT_PARTITION__"], [dt.date(2024, 1, 31), None]),
+        (["2024-01-31 10%3A00%3A00"], [dt.datetime(2024, 1, 31, 10)]),
+        (["0.5", "1", "NULL"], [0.5, 1.0, None]),
+        (["NA", "Zu\u0308rich"], ["NA", "Zürich"]),
+    ],
+)
+def test_a_key_is_typed_as_its_writer_meant(tmp_path, suffix, written, meant):
+    table = open_table(parts(tmp_path, suffix, **{f"k={key}": {"v": [1]} for key in written}))
+    assert load_rows(table).to_pydict() == {"v": [1] * len(meant), "k": meant}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_parts_may_be_empty_or_lack_a_column(tmp_path, suffix):
+    parts(
+        tmp_path,
+        suffix,
+        a={},
+        b={"v": pd.Series([], dtype=str), "gone": []},
+        c={"v": [1, 2], "word": np.nan},
+        d={"V": [3], "word": "x", "late": 0.5},
+    )
+    with pytest.warns(InputWarning) as said:
+        rows = load_rows(open_table(tmp_path))
+    assert any("'late' is not in" in str(each.message) for each in said)
+    assert rows.to_pydict() == {"v": [1, 2, 3], "word": [None, None, "x"], "late": [None, None, 0.5]}
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ("k = 2", [2]),
+        ("k > 1 and v < 0", [2, 3]),
+        ("k = 2 or v = 1", [1, 2, 3]),
+        ("not (k in [1, 2] or v = 1)", [3]),
+        ("k = 'no number'", [1, 2, 3]),
+    ],
+)
+def test_a_condition_skips_only_the_files_that_cannot_meet_it(tmp_path, where, kept):
+    parts(tmp_path, ".parquet", **{f"k={k}": {"v": [k]} for k in (1, 2, 3)})
+    for k in {1, 2, 3} - set(kept):
+        (tmp_path / f"k={k}/part.parquet").write_text("damaged")
+    assert load_rows(open_table(tmp_path, purpose=Purpose(where=(where,))))["v"].to_pylist() == kept
+
+
+def test_a_delta_tables_keys_keep_the_types_in_its_log(tmp_path):
+    table = pa.table({"v": [1], "code": ["01"], "day": [dt.date(2024, 1, 2)]})
+    write_deltalake(tmp_path, table, partition_by=["code", "day"])
+    assert load_rows(open_table(tmp_path)).equals(table)
+
+
 def test_empty_parts_and_folder_markers_are_not_files(tmp_path):
     (parts := tmp_path / "parts").mkdir()
     (parts / "0.csv").touch()
@@ -58,13 +127,17 @@ def test_empty_parts_and_folder_markers_are_not_files(tmp_path):
     (tmp_path / "t/d=1_$folder$").touch()
     assert open_table(tmp_path / "t").rows == 2
     (tmp_path / "t/d=1/cut.parquet").touch()
-    with pytest.raises(InputError, match=r"cut\.parquet"):
-        open_table(tmp_path / "t")
+    with pytest.warns(InputWarning, match=r"no bytes.*cut\.parquet"):
+        assert open_table(tmp_path / "t").rows == 2
 
 
-@pytest.mark.parametrize(("write", "name"), [("to_feather", "Feather"), ("to_pickle", "pickle")])
+@pytest.mark.parametrize(
+    ("write", "name"), [("to_stata", "Stata"), ("to_orc", "ORC"), ("to_pickle", "pickle")]
+)
 def test_a_binary_file_is_refused_by_what_it_is(tmp_path, write, name):
-    getattr(pd.DataFrame({"v": [1]}), write)(tmp_path / "t.data")
+    getattr(pd.DataFrame({"v": [1]}), write)(
+        tmp_path / "t.data", **{"version": 118} if name == "Stata" else {}
+    )
     with pytest.raises(InputError, match=name):
         otdist.ingest(tmp_path / "t.data", tmp_path / "t.zarr")
 

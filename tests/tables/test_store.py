@@ -122,7 +122,7 @@ DAMAGE = {
     "truncated manifest": (lambda s: (s / "_manifest/zarr.json").write_text('{"attr'), "cannot be read"),
     "edited manifest": (lambda s: edit(s / "_manifest/zarr.json", b"int64", b"double"), "altered"),
     "missing checksums": (lambda s: (s / "_manifest/checksums/c/0").unlink(), "checksums"),
-    "newer format": (lambda s: edit(s / "_manifest/zarr.json", b'"format": 1', b'"format": 2'), "Upgrade"),
+    "newer format": (lambda s: edit(s / "_manifest/zarr.json", b'"format": 2', b'"format": 3'), "Upgrade"),
 }
 
 

@@ -65,7 +65,7 @@ def test_files_share_the_widest_type(tmp_path):
 
 @pytest.mark.parametrize(
     ("second", "message"),
-    [(["x"], "`text='a'`"), ([2**62 + 1], "unaltered"), ([[1, 2]], "has type list")],
+    [(["x"], "`text='a'`"), ([2**62 + 1], "unaltered"), ([[1, 2]], "is large_list")],
 )
 def test_files_that_cannot_share_a_type(tmp_path, second, message):
     pq.write_table(pa.table({"a": [0.5]}), tmp_path / "1.parquet")
@@ -82,6 +82,7 @@ def test_files_that_cannot_share_a_type(tmp_path, second, message):
 def test_inputs_that_cannot_be_read(tmp_path, source, message):
     (tmp_path / "d").mkdir()
     (tmp_path / "d/t.csv").write_text("a\n1\n")
+    (tmp_path / "d/README.md").write_text("a\n1\n")
     (tmp_path / "cut.parquet").write_bytes(b"PAR1\x15 and no more")
     with pytest.raises(InputError, match=message):
         ingest(tmp_path / source, tmp_path / "s")

@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 import zarr
 
-from otdist.errors import InputError
+import otdist
+from otdist.errors import InputError, LocalWorkWarning
 from otdist.files.location import Location
 from otdist.rows.arrays import ZarrSource
 from otdist.tables.ingesting import ingest
@@ -110,3 +111,19 @@ def test_an_outage_of_a_zarr_array_is_no_fault_of_the_input(tmp_path):
         with pytest.raises(ConnectionError, match="503"):
             source.read()
         server.shutdown()
+
+
+@pytest.mark.parametrize("name", ["x.zarr", "store.zarr", "x.parquet"])
+def test_a_password_never_reaches_a_worker(name, client, tmp_path):
+    x = np.arange(12.0).reshape(6, 2)
+    url = f"memory://me:hunter2@host/{name}"
+    pd.DataFrame(x).to_parquet(url if name == "x.parquet" else tmp_path / "x.parquet")
+    if name == "x.zarr":
+        zarr.create_array(url, data=x)
+    elif name == "store.zarr":
+        ingest(tmp_path / "x.parquet", url)
+    # Another process has no such file, so a task that was sent the URL would fail.
+    with pytest.warns(LocalWorkWarning, match="password") as said:
+        found = otdist.sliced_wasserstein(url, x + 1, method="cells", client=client)
+    assert found.value == pytest.approx(otdist.sliced_wasserstein(x, x + 1).value, abs=found.error_bound)
+    assert "hunter2" not in str(said[0].message)

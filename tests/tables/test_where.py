@@ -83,7 +83,7 @@ def test_several_conditions_must_all_hold():
         ("race = 'Asain'", "no race value 'Asain'. The nearest: 'Asian'"),
         ("race = Asian", "text goes in quotes"),
         ("race = 1", "holds text.*in quotes"),
-        ("days = '1'", "holds numbers.*without quotes"),
+        ("days = 'one'", "holds numbers.*without quotes"),
         ("race < 'Other'", "no order"),
         ("day > 2013", "holds dates"),
         ("day > '1/2/2013'", "holds dates"),

@@ -12,7 +12,7 @@ from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
 from ...rows.source import Source, block_rows
 from ...tables.encoding import Encoding
-from ...tables.features import Scaled
+from ...tables.features import Scaled, Vector
 from ...tables.profile import Profile
 from ...tables.selection import ROW, Selection
 from ...tables.values import column_of, numbers
@@ -27,6 +27,8 @@ def _values(encoding: Encoding, batch: pa.RecordBatch) -> np.ndarray:
     for place, feature in _numbers(encoding):
         values[:, place] = numbers(column_of(batch, feature.name, feature.kind))
         values[:, place] -= feature.centre
+    for span, vector in _vectors(encoding):
+        values[:, span] = vector.prepare(batch[vector.name]) - vector.centre
     return values
 
 
@@ -35,6 +37,13 @@ def _numbers(encoding: Encoding) -> list[tuple[int, Scaled]]:
     places = np.cumsum([0, *(len(feature.dimensions) for feature in encoding.features)]).tolist()
     return [
         (at, each) for at, each in zip(places, encoding.features, strict=False) if isinstance(each, Scaled)
+    ]
+
+
+def _vectors(encoding: Encoding) -> list[tuple[slice, Vector]]:
+    pairs = zip(encoding.spans, encoding.features, strict=True)
+    return [
+        (slice(span.start, span.start + each.width), each) for span, each in pairs if isinstance(each, Vector)
     ]
 
 
@@ -75,6 +84,8 @@ def average_clusters(
     centres = np.zeros(len(encoding.names))
     for place, feature in _numbers(encoding):
         centres[place] = feature.centre
+    for span, vector in _vectors(encoding):
+        centres[span] = vector.centre
     counts = sizes[:, None] - gaps
     with np.errstate(invalid="ignore"):
         return ClusterMeans(
@@ -109,6 +120,9 @@ def cluster_traits(means: ClusterMeans, profile: Profile) -> list[list[Trait]]:
     for place, feature in _numbers(encoding):
         kinds[place] = feature.kind
         spreads[place] = profile[feature.name].std
+    for span, vector in _vectors(encoding):
+        kinds[span] = ["number"] * vector.width
+        spreads[span] = vector.scale / np.sqrt(vector.width)
     deviations = np.nan_to_num((means.clusters - means.overall) / np.where(spreads > 0, spreads, np.inf))
 
     def trait(cluster: int, at: int) -> Trait:

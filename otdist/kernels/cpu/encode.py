@@ -6,14 +6,17 @@ from .compiled import kernel
 
 
 @kernel
-def standardise(values: np.ndarray, centre: float, factor: float, reach: float, out: np.ndarray) -> int:
+def standardise(
+    values: np.ndarray, centre: float, factor: float, reach: float, is_rounded: bool, out: np.ndarray
+) -> int:
     """Write (values - centre) * factor, with 0 for NaN, growing only logarithmically past +-`reach`.
 
     Returns the position of the first infinity, or -1.
     """
     far = False
     for i in range(len(values)):
-        score = (np.float64(values[i]) - centre) * factor
+        value = np.float64(values[i])
+        score = ((np.float64(np.float32(value)) if is_rounded else value) - centre) * factor
         far |= bool(abs(score) > reach)
         out[i] = score if score == score else 0.0
     # A second loop keeps the first one vectorised.
@@ -24,6 +27,19 @@ def standardise(values: np.ndarray, centre: float, factor: float, reach: float, 
                 if np.isinf(offset):
                     return i
                 out[i] = np.copysign(reach * (1 + np.log(abs(offset)) + np.log(factor / reach)), offset)
+    return -1
+
+
+@kernel
+def standardise_rows(values: np.ndarray, centre: np.ndarray, factor: float, out: np.ndarray) -> int:
+    """Write (values - centre) * factor transposed, with 0 for NaN. Returns a row with an infinity, or -1."""
+    for start in range(0, len(values), 64):
+        for k in range(len(centre)):
+            for i in range(start, min(start + 64, len(values))):
+                score = np.float32((np.float64(np.float32(values[i, k])) - centre[k]) * factor)
+                if np.isinf(score):
+                    return i
+                out[k, i] = score if score == score else 0.0
     return -1
 
 

@@ -2,23 +2,19 @@
 
 import codecs
 import io
-import lzma
-import posixpath
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from ...errors import InputError
+from ...files.compression import DAMAGE, decompressed, is_compressed
 from ...files.location import Location, reading
 from .csv_cells import may_end_with, may_start_with
 from .csv_header import find_header, records
@@ -74,11 +70,10 @@ class CsvFile:
     @contextmanager
     def _open(self, span: Span) -> Iterator[tuple[IO[str], Any]]:
         encoding = self.options.encoding
-        damage = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
-        with reading(self.location, *damage), self._bytes(span) as raw:
+        with reading(self.location, *DAMAGE), self._bytes(span) as raw:
             codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" and not span.start else encoding
             try:
-                with io.TextIOWrapper(self._decompressed(raw), codec) as text:
+                with io.TextIOWrapper(decompressed(self.location, raw), codec) as text:
                     yield text, raw
             except UnicodeError:
                 raise InputError(
@@ -95,26 +90,10 @@ class CsvFile:
     @property
     def can_be_cut(self) -> bool:
         """Whether any range of it can be read, and has line ends and quotes that are plain bytes."""
-        path = self.location.path
-        is_compressed = path.lower().endswith((".zst", ".lz4", ".zip")) or fsspec.utils.infer_compression(
-            path
-        )
         is_plain = codecs.lookup(self.options.encoding).name.startswith(
             ("utf-8", "ascii", "iso8859", "cp125")
         )
-        return is_plain and not is_compressed and not self.location.is_web
-
-    def _decompressed(self, raw: Any) -> Any:
-        suffix = posixpath.splitext(self.location.path)[1].lower()
-        if suffix in (".zst", ".lz4"):
-            return pa.CompressedInputStream(raw, "zstd" if suffix == ".zst" else "lz4")
-        if suffix == ".zip":
-            archive = zipfile.ZipFile(raw)
-            members = [name for name in archive.namelist() if not re.search(r"^__MACOSX/|/$", name)]
-            if len(members) != 1:
-                raise InputError(f"{self.location} holds {len(members)} files, not one. Unpack it first.")
-            return archive.open(members[0])
-        return fsspec.compression.compr[fsspec.utils.infer_compression(self.location.path)](raw, mode="rb")
+        return is_plain and not is_compressed(self.location) and not self.location.is_web
 
     def blocks(self, span: Span = Span()) -> Iterator[Block]:  # noqa: B008
         with self._open(span) as (text, raw):

@@ -29,6 +29,10 @@ class Header:
     """The names made up for columns that had none."""
 
 
+class NoRowsError(InputError):
+    """A file holds not even a header."""
+
+
 class Record(NamedTuple):
     first_line: int
     next_line: int
@@ -56,7 +60,7 @@ def find_header(head: str, options: ReadOptions, location: Location) -> Header:
     delimiter = options.delimiter or max(DELIMITERS, key=lambda mark: _fit(head, mark, options.decimal))
     rows = _sample(head, delimiter)
     if not rows:
-        raise InputError(f"{location} has no rows{' after `skip_rows`' if options.skip_rows else ''}.")
+        raise NoRowsError(f"{location} has no rows{' after `skip_rows`' if options.skip_rows else ''}.")
     width = _usual_width(rows)
     check_column_count(width, location)
     if width == 1:
@@ -85,7 +89,7 @@ def _usual_width(rows: list[Record]) -> int:
     return counts.most_common(1)[0][0] if len(widths) - start > 1 else widths[0]
 
 
-def _fit(head: str, delimiter: str, decimal: str) -> tuple[bool, int]:
+def _fit(head: str, delimiter: str, decimal: str | None) -> tuple[bool, int]:
     """Whether a delimiter cuts the first row like most others, and how many it cuts alike.
 
     `csv.Sniffer` cannot do this: it gives up on a title or a ragged row, and splits at decimal commas.

@@ -1,6 +1,6 @@
 """A table that is already in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,23 +10,51 @@ import xxhash
 from ...arguments import require_eager
 from ...errors import InputError
 from ..names import listed
-from ..schema import Field, Words
+from ..schema import Field
 from ..store.chunks import ChunkCodec
 from ..table import Table
-from .typed_table import stored_type
+from .arrow_columns import (
+    CATEGORY,
+    INDEX,
+    UNREAD,
+    WORDS,
+    Draft,
+    converted,
+    flat_arrays,
+    flat_schema,
+    mark_of,
+    marked,
+    stored_type,
+)
+from .read_options import ANY_PURPOSE, Purpose
+
+_FAULTS = pa.ArrowException, TypeError, ValueError, OverflowError
 
 
 class ArrowTable(Table):
     """A pyarrow table, a data frame (without its index) or a dictionary of columns."""
 
-    def __init__(self, data: Any, chunk_rows: int = 1 << 16) -> None:
+    def __init__(
+        self,
+        data: Any,
+        chunk_rows: int = 1 << 16,
+        *,
+        categories: Collection[str] = (),
+        purpose: Purpose = ANY_PURPOSE,
+    ) -> None:
+        """`categories` names more columns than those whose type says so."""
         if chunk_rows < 1 or chunk_rows & (chunk_rows - 1):
             raise InputError(f"chunk_rows must be a power of two, not {chunk_rows}")
-        table = _without_index(data)
-        names = table.column_names
+        table = _as_arrow(data)
+        arrays = (leaf for each in table.columns for leaf in flat_arrays(each.combine_chunks()))
+        stored = [
+            _as_stored(marked(column, CATEGORY) if column.name in categories else column, array, purpose)
+            for column, array in zip(flat_schema(table.schema), arrays, strict=True)
+            if not mark_of(column, INDEX)
+        ]
+        names = [field.name for field, _ in stored]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise InputError(f"More than one column is named {listed(repeated)}")
-        stored = [_as_stored(name, table.column(name).combine_chunks()) for name in names]
         self._arrays = {field.name: array for field, array in stored}
         self.fields = tuple(field for field, _ in stored)
         self.rows = table.num_rows
@@ -46,26 +74,44 @@ class ArrowTable(Table):
         return pa.record_batch(arrays, names=list(names))
 
 
-def _without_index(data: Any) -> pa.Table:
+def _as_arrow(data: Any) -> pa.Table:
     if isinstance(data, pa.Table):
         return data
     require_eager(data, "This")
     try:
-        table = pa.table(data)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise InputError(f"This cannot be read as a table: {error}") from error
-    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    return table.drop_columns([name for name in index if name in table.column_names])
-
-
-def _as_stored(name: str, array: pa.Array) -> tuple[Field, pa.Array]:
-    """The column as a store would keep it, so that a frame and its file give the same points."""
-    dtype = pa.null() if array.null_count == len(array) else stored_type(pa.field(name, array.type))
+        return pa.table(data)
+    except _FAULTS as error:
+        failure = InputError(f"This cannot be read as a table: {error}")
+    # One column of Python objects is no reason to refuse the others.
     try:
-        if pa.types.is_dictionary(array.type):
-            # Arrow cannot take from the string views that Polars uses.
-            array = array.dictionary.cast(dtype).take(array.indices) if dtype != pa.null() else array
-        field = Words.of(array.cast(dtype)).field(name) if dtype == pa.large_string() else Field(name, dtype)
-        return field, ChunkCodec(field).conform(array)
+        names = list(data if isinstance(data, dict) else data.columns)
+        columns, arrays = zip(*(_column(str(name), data[name]) for name in names), strict=True)
+        return pa.table(list(arrays), schema=pa.schema(columns))
+    except (AttributeError, *_FAULTS):
+        raise failure from None
+
+
+def _column(name: str, values: Any) -> tuple[pa.Field, pa.Array]:
+    if getattr(values, "ndim", 1) > 1 and hasattr(values, "columns"):
+        raise ValueError("the name is repeated")
+    try:
+        array = pa.table({name: list(values) if getattr(values, "ndim", 1) == 2 else values})[0]
+    except _FAULTS:
+        return marked(pa.field(name, pa.null()), UNREAD, "Python objects of several kinds"), pa.nulls(
+            len(values)
+        )
+    return pa.field(name, array.type), array
+
+
+def _as_stored(column: pa.Field, array: pa.Array, purpose: Purpose) -> tuple[Field, pa.Array]:
+    """The column as a store would keep it, so that a frame and its file give the same points."""
+    is_literal = purpose.is_literal(column.name)
+    arrow = pa.null() if array.null_count == len(array) else stored_type(array.type, is_literal)
+    draft = Draft.of(purpose.named(column.name), arrow, column)
+    field = draft.settled_by(array, is_literal) if draft.needs_survey else draft.field
+    try:
+        return field, ChunkCodec(field).conform(
+            converted(array, WORDS if field.is_words else field.type, is_literal)
+        )
     except pa.ArrowException as error:
-        raise InputError(f"Column {name!r} cannot be read unaltered: {error}") from error
+        raise InputError(f"Column {column.name!r} cannot be read unaltered: {error}") from error

@@ -2,6 +2,7 @@
 
 import glob
 import posixpath
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from ...files.location import Location
 _PLAIN_FEATURES = {"timestampNtz"}
 
 
-def live_files(folder: Location) -> list[tuple[Location, dict[str, str | None]]] | None:
+def live_files(folder: Location) -> list[tuple[Location, dict[str, Any]]] | None:
     """The files of a Delta table's current version, with their partition values; None for a plain folder."""
     files = folder.fs
     if files.exists(f"{folder.path}/_delta_log"):
@@ -28,7 +29,7 @@ def live_files(folder: Location) -> list[tuple[Location, dict[str, str | None]]]
     return None
 
 
-def _delta_files(folder: Location) -> list[tuple[Location, dict[str, str | None]]]:
+def _delta_files(folder: Location) -> list[tuple[Location, dict[str, Any]]]:
     try:
         import deltalake
     except ImportError:
@@ -48,10 +49,7 @@ def _delta_files(folder: Location) -> list[tuple[Location, dict[str, str | None]
     if not len(added):
         raise InputError(f"The Delta table {folder} has no rows.")
     added = added.sort_by("path")
-    keys = {
-        key: added[f"partition.{key}"].cast(pa.string()).to_pylist()
-        for key in table.metadata().partition_columns
-    }
+    keys = {key: added[f"partition.{key}"] for key in table.metadata().partition_columns}
     return [
         (
             folder.at(posixpath.join(folder.path, unquote(path))),

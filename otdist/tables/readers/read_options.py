@@ -1,9 +1,14 @@
-"""How to read a delimited text file."""
+"""How to read a table: what its files cannot say, and what the job knows."""
 
 import io
 from dataclasses import dataclass
+from functools import cached_property
 
+from ...arguments import one_of
 from ...errors import InputError
+from ..names import nfc, simplified
+
+DATE_ORDERS = "dmy", "mdy", "ymd"
 
 
 @dataclass(frozen=True)
@@ -12,7 +17,8 @@ class ReadOptions:
 
     delimiter: str | None = None
     """One character; by default a comma, semicolon, tab or bar, whichever the first rows use."""
-    decimal: str = "."
+    decimal: str | None = None
+    """A point or a comma; by default, whichever alone can read a column."""
     encoding: str = "utf-8"
     skip_rows: int | None = None
     """Lines above the header; by default, those that look like a title."""
@@ -22,6 +28,10 @@ class ReadOptions:
     """Markers of a missing value, besides the usual ones."""
     text: tuple[str, ...] = ()
     """Columns to read as words, whatever they look like."""
+    date_order: str | None = None
+    """"dmy", "mdy" or "ymd", for dates such as 01/02/2024; by default, whichever alone can read a column."""
+    sheet: str | None = None
+    """The sheet of a workbook that has several."""
 
     def __post_init__(self) -> None:
         if self.delimiter in ("\\t", "tab"):
@@ -30,8 +40,10 @@ class ReadOptions:
             len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'
         ):
             raise InputError(f"`delimiter` must be one ASCII character, such as ';', or 'tab', not {mark!r}.")
-        if self.decimal not in (".", ","):
+        if self.decimal not in (None, ".", ","):
             raise InputError(f"`decimal` must be '.' or ',', not {self.decimal!r}.")
+        if self.date_order is not None:
+            one_of("`date_order`", self.date_order, DATE_ORDERS)
         if self.skip_rows is not None and self.skip_rows < 0:
             raise InputError(f"`skip_rows` must be 0 or more, not {self.skip_rows}.")
         if self.names is not None and not (self.names and all(name.strip() for name in self.names)):
@@ -42,3 +54,34 @@ class ReadOptions:
             raise InputError(
                 f"`encoding` {self.encoding!r} is not a text encoding. Try utf-8, cp1252 or utf-16."
             ) from None
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """What a job wants of a table."""
+
+    unused: tuple[str, ...] = ()
+    """Columns that are no reason to refuse it."""
+    reads_unused: bool = True
+    """If not, their strings are left unread too."""
+    where: tuple[str, ...] = ()
+    """Files are skipped if their folders' keys fail one of these conditions."""
+    literal: bool | tuple[str, ...] = False
+    """The columns to read as a store of format 1 holds them, or True for the whole table. See docs/tables.md."""
+
+    @cached_property
+    def _simplified(self) -> list[dict[str, None]]:
+        lists = self.unused, () if isinstance(self.literal, bool) else self.literal
+        return [dict.fromkeys(map(simplified, names)) for names in lists]
+
+    def uses(self, name: str) -> bool:
+        return simplified(name) not in self._simplified[0]
+
+    def is_literal(self, name: str) -> bool:
+        return self.literal is True or simplified(name) in self._simplified[1]
+
+    def named(self, name: str) -> str:
+        return name if self.literal is True else nfc(name)
+
+
+ANY_PURPOSE = Purpose()

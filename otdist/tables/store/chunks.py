@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..schema import Field
+from ..schema import Field, kind_of
+from ..values import as_vectors, vectors
 
 
 class ChunkCodec:
@@ -15,7 +16,7 @@ class ChunkCodec:
 
     def __init__(self, field: Field) -> None:
         self.field = field
-        self.kind = field.kind
+        self.kind = kind_of(field.name, field.type)
 
     @cached_property
     def _levels(self) -> pa.Array:
@@ -31,6 +32,7 @@ class ChunkCodec:
             return np.dtype(bool)
         if self.kind == "time":
             return np.dtype(f"<M8[{getattr(arrow, 'unit', 'D')}]")
+        arrow = arrow.value_type if self.kind == "vector" else arrow
         letter = "f" if pa.types.is_floating(arrow) else "u" if pa.types.is_unsigned_integer(arrow) else "i"
         return np.dtype(f"<{letter}{arrow.bit_width // 8}")
 
@@ -45,7 +47,7 @@ class ChunkCodec:
         if self.kind == "empty":
             return pa.nulls(len(array))
         if self.kind != "category":
-            return array.cast(self.field.type)
+            return array if array.type == self.field.type else array.cast(self.field.type)
         is_coded = pa.types.is_dictionary(array.type) and not array.dictionary.null_count
         words = (array.dictionary if is_coded else array).cast(pa.string())
         codes = pc.index_in(words, self._levels).cast(self.field.type.index_type)
@@ -59,22 +61,30 @@ class ChunkCodec:
 
     def values(self, array: pa.Array) -> np.ndarray:
         """What is stored for a conformed array."""
+        if self.kind == "vector":
+            return vectors(array, self.field.width)
         if self.kind == "category":
             array = array.indices
-        elif self.kind == "time":
+        elif pa.types.is_temporal(array.type):
             array = array.view(pa.int32() if array.type == pa.date32() else pa.int64()).cast(pa.int64())
         return (array.fill_null(self.fill) if array.null_count else array).to_numpy(zero_copy_only=False)
 
     def encode(self, values: np.ndarray, length: int) -> bytes | memoryview:
         """The values, padded to `length` as Zarr requires of a last chunk."""
         if len(values) < length:
-            values = np.concatenate([values, np.full(length - len(values), self.fill, values.dtype)])
-        return bytes(_text_codec().encode(values)) if self.kind == "text" else values.view(np.uint8).data
+            values = np.concatenate(
+                [values, np.full((length - len(values), *values.shape[1:]), self.fill, values.dtype)]
+            )
+        return (
+            bytes(_text_codec().encode(values)) if self.kind == "text" else values.ravel().view(np.uint8).data
+        )
 
     def decode(self, data: bytes, mask: bytes | None, rows: int) -> pa.Array:
         missing = None if mask is None else np.frombuffer(mask, bool, rows)
         if self.kind == "text":
             return pa.array(_text_codec().decode(data)[:rows], self.field.type, mask=missing)
+        if width := self.field.width:
+            return as_vectors(np.frombuffer(data, self.dtype, rows * width).reshape(rows, width), missing)
         if self.field.type in (pa.bool_(), pa.date32()):
             return pa.array(np.frombuffer(data, self.dtype, rows), self.field.type, mask=missing)
         valid = None if missing is None else pa.py_buffer(np.packbits(~missing, bitorder="little"))

@@ -1,8 +1,9 @@
 """The store's format: where things lie, and the manifest that vouches for them. See docs/tables.md."""
 
+import dataclasses
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,7 @@ from ...files.location import Location
 from ...files.versions import MANIFEST
 from ..schema import Field, category
 
-FORMAT = 1
+FORMAT = 2
 ROOT = "zarr.json"
 CHECKSUMS = "_manifest/checksums"
 PROFILE = "_manifest/profile"
@@ -31,6 +32,12 @@ def checksum(data: bytes | memoryview) -> int:
 
 def chunk_key(array: str, chunk: int) -> str:
     return f"{array}/c/{chunk}"
+
+
+def column_keys(array: str, field: Field, chunk: int) -> tuple[str, str]:
+    """Where a chunk's values lie, and its mask. A vector's array has two dimensions."""
+    key = chunk_key(array, chunk)
+    return key + "/0" * bool(field.width), f"{MASKS}/{key}"
 
 
 def array_names(fields: Sequence[Field]) -> tuple[str, ...]:
@@ -49,7 +56,7 @@ def group_metadata(attributes: dict[str, Any]) -> bytes:
 
 
 def array_metadata(
-    dtype: np.dtype, fill: Any, rows: int, chunk_rows: int, attributes: dict[str, Any]
+    dtype: np.dtype, fill: Any, rows: int, chunk_rows: int, attributes: dict[str, Any], width: int = 0
 ) -> bytes:
     data_type: Any = dtype.name
     codec = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -59,12 +66,13 @@ def array_metadata(
     elif dtype.kind == "M":
         unit = np.datetime_data(dtype)[0]
         data_type = {"name": "numpy.datetime64", "configuration": {"unit": unit, "scale_factor": 1}}
+    across = [width] if width else []
     document = {
         "zarr_format": 3,
         "node_type": "array",
-        "shape": [rows],
+        "shape": [rows, *across],
         "data_type": data_type,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [min(rows, chunk_rows)]}},
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [min(rows, chunk_rows), *across]}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": "NaN" if dtype.kind == "f" else fill,
         "codecs": [codec],
@@ -84,6 +92,9 @@ class Manifest:
     """Shape (chunks, columns, 2): of the values, and of the mask."""
     profile_checksum: int | None = None
     """None for a store that was written without a profile."""
+    cautions: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    where: tuple[str, ...] = ()
+    is_literal: bool = False
 
     @cached_property
     def fingerprint(self) -> str:
@@ -101,24 +112,39 @@ class Manifest:
             "columns": columns,
             "checksums": _digest_bytes(self.checksums.tobytes()),
             "profile": self.profile_checksum,
+            "cautions": dict(self.cautions),
+            "where": list(self.where),
+            "literal": self.is_literal,
         }
         return group_metadata({**body, "digest": _digest(body)})
 
 
 def describe(field: Field) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": field.name, "kind": field.kind}
-    if field.kind == "category":
-        return entry | {"levels": list(field.levels)}
+    optional = {
+        "levels": list(field.levels),
+        "width": field.width,
+        "index": field.is_index,
+        "unread": field.unread,
+    }
+    entry |= {key: value for key, value in optional.items() if value}
+    if field.is_words:
+        return entry
     if pa.types.is_timestamp(field.type):
         return entry | {"type": f"timestamp[{field.type.unit}]", "timezone": field.type.tz}
-    return entry | {"type": str(field.type)}
+    return entry | {"type": str(field.type.value_type if field.width else field.type)}
 
 
 def described_field(entry: dict[str, Any]) -> Field:
-    if entry["kind"] == "category":
-        return category(entry["name"], entry["levels"])
-    arrow = pa.type_for_alias(entry["type"])
-    return Field(entry["name"], pa.timestamp(arrow.unit, entry["timezone"]) if "timezone" in entry else arrow)
+    levels = tuple(entry.get("levels", ()))
+    arrow = pa.type_for_alias(entry["type"]) if "type" in entry else category("", levels).type
+    if "timezone" in entry:
+        arrow = pa.timestamp(arrow.unit, entry["timezone"])
+    elif "width" in entry:
+        arrow = pa.list_(arrow, entry["width"])
+    return Field(
+        entry["name"], arrow, levels, is_index=entry.get("index", False), unread=entry.get("unread", "")
+    )
 
 
 def _digest_bytes(data: bytes) -> str:
@@ -165,6 +191,9 @@ def load_manifest(location: Location) -> Manifest:
         chunk_rows=body["chunk_rows"],
         checksums=np.frombuffer(checksums, "<u8").reshape(-1, len(columns), 2),
         profile_checksum=body.get("profile"),
+        cautions=body.get("cautions", {}),
+        where=tuple(body.get("where", ())),
+        is_literal=body.get("literal", True),
     )
 
 

@@ -12,18 +12,27 @@ from ..profile import Profile, profile_from_bytes
 from ..schema import Field
 from ..table import Table
 from .chunks import ChunkCodec
-from .manifest import MASKS, NO_CHUNK, PROFILE, Manifest, checksum, chunk_key, damaged, load_manifest
+from .manifest import (
+    NO_CHUNK,
+    PROFILE,
+    Manifest,
+    checksum,
+    chunk_key,
+    column_keys,
+    damaged,
+    load_manifest,
+)
 
 
 class Store(Table):
     """A finished store. It pickles as its URL and fingerprint, and each process loads the manifest once."""
 
-    def __init__(self, url: str, fingerprint: str) -> None:
-        self.url = url
+    def __init__(self, location: Location, fingerprint: str) -> None:
+        self.url = location.url
         self._fingerprint = fingerprint
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.url, self._fingerprint)
+        return Store, (Location(self.url), self._fingerprint)
 
     def __repr__(self) -> str:
         return f"Store({str(Location(self.url))!r})"
@@ -67,8 +76,11 @@ class Store(Table):
 def open_store(url: PathOrUrl) -> Store:
     """Open the store at a path or fsspec URL; raise `StoreError` if it is unfinished or damaged."""
     reader = _Reader(Location.of(url))
-    store = Store(reader.location.url, reader.manifest.fingerprint)
+    store = Store(reader.location, reader.manifest.fingerprint)
     store._reader = reader
+    store.cautions = reader.manifest.cautions
+    store.where = reader.manifest.where
+    store.is_literal = reader.manifest.is_literal
     return store
 
 
@@ -91,16 +103,14 @@ class _Reader:
         if not names:
             return pa.record_batch([pa.nulls(rows)], ["rows"]).select([])
         columns = [self.positions[name] for name in names]
-        keys = [chunk_key(manifest.arrays[column], chunk) for column in columns]
+        keys = [column_keys(manifest.arrays[column], manifest.fields[column], chunk) for column in columns]
         expected: dict[str, int] = {}
-        for key, (values, mask) in zip(keys, manifest.checksums[chunk, columns].tolist(), strict=True):
-            expected |= {key: values, f"{MASKS}/{key}": mask}
+        for pair, checksums in zip(keys, manifest.checksums[chunk, columns].tolist(), strict=True):
+            expected |= zip(pair, checksums, strict=True)
         data = self.fetch({key: value for key, value in expected.items() if value != NO_CHUNK})
         arrays = [
-            self.codecs[column].decode(data[key], data.get(f"{MASKS}/{key}"), rows)
-            if key in data
-            else pa.nulls(rows)
-            for column, key in zip(columns, keys, strict=True)
+            self.codecs[column].decode(data[key], data.get(mask), rows) if key in data else pa.nulls(rows)
+            for column, (key, mask) in zip(columns, keys, strict=True)
         ]
         return pa.RecordBatch.from_arrays(arrays, list(names))
 

@@ -75,8 +75,7 @@ class _Writer:
 
     def _keys(self, chunk: int) -> list[tuple[str, str]]:
         """For each column, where its values lie, and its mask."""
-        keys = (layout.chunk_key(array, chunk) for array in self.arrays)
-        return [(key, f"{layout.MASKS}/{key}") for key in keys]
+        return [layout.column_keys(*pair, chunk) for pair in zip(self.arrays, self.table.fields, strict=True)]
 
     def write(self, start: int, batch: pa.RecordBatch) -> _Written:
         length = min(self.table.chunk_rows, self.table.rows)
@@ -142,6 +141,9 @@ class _Writer:
             table.chunk_rows,
             checksums,
             layout.checksum(described) if profile else None,
+            table.cautions,
+            table.where,
+            table.is_literal,
         )
         self.put({layout.MANIFEST: manifest.document()})
 
@@ -149,7 +151,10 @@ class _Writer:
         shape = self.table.rows, self.table.chunk_rows
         for codec, array, own in zip(self.codecs, self.arrays, statistics, strict=True):
             about = layout.describe(codec.field)
-            yield f"{array}/zarr.json", layout.array_metadata(codec.dtype, codec.fill, *shape, about)
+            yield (
+                f"{array}/zarr.json",
+                layout.array_metadata(codec.dtype, codec.fill, *shape, about, codec.field.width),
+            )
             if own["missing"]:
                 mask = layout.array_metadata(np.dtype(bool), codec.kind == "empty", *shape, {})
                 yield f"{layout.MASKS}/{array}/zarr.json", mask

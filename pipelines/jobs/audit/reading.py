@@ -6,10 +6,20 @@ from dataclasses import replace
 
 from otdist.auditing import OWN_COLUMNS, counterpart
 from otdist.errors import InputError
-from otdist.tables import ReadOptions, Table, find_inputs, holds, resolve
+from otdist.tables import (
+    Purpose,
+    ReadOptions,
+    Table,
+    beside,
+    column_names,
+    find_inputs,
+    holds,
+    resolve,
+    text_files,
+)
 
 from ...running import Run
-from ...tables import column_names, is_text, options_for_each, read_table
+from ...tables import is_text, options_for_each, read_table
 from .settings import AuditSettings
 
 
@@ -19,21 +29,29 @@ def read_tables(settings: AuditSettings, run: Run) -> tuple[Table, Table]:
     texts = [is_text(each) for each in settings.inputs]
     own, theirs = options_for_each(settings.read_options(), texts)
     own = _options_for(settings.sample, own, settings) if texts[0] else own
-    header = column_names(find_inputs([settings.sample])[0], own)
+    header = column_names(find_inputs([settings.sample]), own, most=None)
     for flag, names in {"--sensitive": settings.sensitive, "--outcome": [settings.outcome]}.items():
         _require(names, header, f"{flag}, in the sample")
-    baseline = read_table(
-        [url],
-        _options_for(url, theirs, settings) if texts[1] else theirs,
-        run,
-        lambda columns: _require(settings.sensitive, columns, f"--sensitive, in --{role}"),
-        f"{role}.zarr",
-    )
+
+    def used(columns: Sequence[str]) -> list[str]:
+        return [name for name in columns if not counterpart(name, settings.exclude)]
+
+    def checked(columns: Sequence[str]) -> list[str]:
+        _require(settings.sensitive, columns, f"--sensitive, in --{role}")
+        return used(columns)
+
+    theirs = _options_for(url, theirs, settings) if texts[1] else theirs
+    purpose = beside(settings.sample, Purpose(where=settings.where))
+    baseline = read_table([url], theirs, run, checked, f"{role}.zarr", purpose)
     if texts[0]:
         # A few rows of a column of codes may well be all digits, and "NA" may be a country.
-        words = [counterpart(each.name, header) for each in baseline.columns if holds(each.kind) == "text"]
+        words = [
+            counterpart(each.name, header)
+            for each in baseline.columns
+            if holds(each.kind) == "text" and not each.is_coded
+        ]
         own = replace(own, text=tuple({*own.text, *filter(None, words)}))
-    return read_table([settings.sample], own, run, lambda columns: None, "sample.zarr"), baseline
+    return read_table([settings.sample], own, run, used, "sample.zarr", beside(baseline)), baseline
 
 
 def _require(names: Sequence[str], columns: Sequence[str], flag: str) -> None:
@@ -43,13 +61,16 @@ def _require(names: Sequence[str], columns: Sequence[str], flag: str) -> None:
 
 def _options_for(url: str, options: ReadOptions, settings: AuditSettings) -> ReadOptions:
     """The options less those that this file, beside the other, plainly has no use for."""
-    source = find_inputs([url])[0]
+    inputs = find_inputs([url])
+    plain = ReadOptions(date_order=options.date_order, sheet=options.sheet)
     with suppress(InputError):
-        if OWN_COLUMNS[0] in column_names(source, ReadOptions()):
-            return ReadOptions()
+        if OWN_COLUMNS[0] in column_names(inputs, plain):
+            # otdist writes commas between cells, so any other delimiter is a spreadsheet's, and so is the decimal mark.
+            is_resaved = text_files(inputs[:1], plain)[0][1].header.delimiter != ","
+            return replace(plain, decimal=options.decimal if is_resaved else ".")
     headed = replace(options, names=None, skip_rows=None, text=())
     with suppress(InputError):
-        header = column_names(source, headed)
+        header = column_names(inputs, headed)
         if counterpart(settings.sensitive[0], header):
             text = tuple(name for name in options.text if counterpart(name, header))
             return replace(headed, text=text)

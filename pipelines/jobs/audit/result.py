@@ -100,7 +100,16 @@ def describe_stress(stress: Stress) -> dict[str, Any]:
 def cautions(evidence: Evidence, tests: tuple[AuditTest, ...]) -> list[str]:
     found = []
     sample = evidence.sample
-    if not evidence.knows_decisions:
+    if evidence.gaps:
+        tested = (
+            "only the rows that have one were tested"
+            if evidence.knows_decisions
+            else "no decision could be tested"
+        )
+        found.append(
+            f"The {evidence.role} lacks {evidence.gaps:,} decisions, so {tested}. Blanks can hide a gap."
+        )
+    elif not evidence.knows_decisions:
         found.append(
             f"Only the sample's {evidence.cells.outcome.name!r} is known, so the decisions could not be tested. "
             "A well-rigged sample passes tests of features alone."

@@ -52,7 +52,7 @@ def audit(settings: AuditSettings, run: Run) -> Summary:
 def compare_columns(evidence: Evidence, found: AuditResult, executor: Executor) -> list[tuple]:
     """The distribution in both tables of the columns that differ most."""
     tested = dict.fromkeys(test.name for test in found.tests if test.family == "columns")
-    if not (names := [name for name in tested if evidence.profile[name].finite][:_COLUMNS_DRAWN]):
+    if not (names := [name for name in tested if evidence.profile[name].can_be_binned][:_COLUMNS_DRAWN]):
         return []
     rows = load_rows(evidence.sample)
     whole = distributions_of(evidence.baseline, evidence.profile, names, executor)

@@ -15,6 +15,7 @@ from otdist.tables import (
     FeatureChoice,
     InTableRows,
     Profile,
+    Purpose,
     Selection,
     Survey,
     Table,
@@ -45,6 +46,7 @@ def cluster(settings: ClusterSettings, run: Run) -> Summary:
         settings.read_options(),
         run,
         partial(used_columns, named, settings.where),
+        purpose=Purpose(reads_unused=False),
     )
     survey = run.stage(survey_rows, table, settings, run.executor)
     selection = survey.selection

@@ -18,7 +18,9 @@ def _stages(settings: DistanceSettings, run: Run) -> Summary:
 
 def _estimate(settings: DistanceSettings) -> Plan:
     stored = str(Location(settings.reference)).endswith(".otdist")
-    tables = [measure([url], settings.read_options()) for url in settings.inputs[stored:]]
+    tables = [
+        measure([url], settings.read_options(), where=settings.where) for url in settings.inputs[stored:]
+    ]
     width = tables[0].dimensions(settings.features, settings.exclude)
     # Two halves of about 10,000 cells a direction, in float64.
     histogram = min(160_000 * ((settings.slices or 128) + width) * (4 if settings.by else 1), 128 * MB)

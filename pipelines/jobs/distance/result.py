@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from otdist.drift import PERMUTATIONS, ColumnShift, Direction, Drift, Reference
-from otdist.tables import MISSING, Encoding, Selection, hashed_columns, listed, simplified, spelt
+from otdist.tables import (
+    Encoding,
+    Selection,
+    added_columns,
+    hashed_columns,
+    listed,
+    spelling_cautions,
+    spelt,
+)
 
 from ...output import REPORT, OutputFolder
 from ...report.distance import SIGNIFICANT, formula, headline
@@ -26,8 +34,7 @@ def describe(
     distance = drift.distance
     encoding = scheme.encoding
     sizes = (reference.summary.rows, current.rows)
-    known = set(map(simplified, [*encoding.columns, *encoding.left_out]))
-    added = [column.name for column in current.table.columns if simplified(column.name) not in known]
+    added = added_columns([*encoding.columns, *encoding.left_out], current.table.columns)
     return {
         "distance": distance.value,
         "standard_error": distance.standard_error,
@@ -103,18 +110,12 @@ def _column_cautions(column: dict[str, Any]) -> list[str]:
             f"{name} was {column['left_out']} in the reference, and differs from that in "
             f"{100 * column['distance']:.3g}% of the current rows. It is no part of the joint distance."
         ]
-    if column["p_value"] > SIGNIFICANT:
-        return []
-    found = []
     before, now = column["missing"].values()
+    found = spelling_cautions(column["name"], vanished["levels"], unseen["levels"], now - before)
+    if column["p_value"] > SIGNIFICANT:
+        return found
     if abs(now - before) >= _SHARE_WORTH_A_WARNING:
         found.append(f"{name} is missing in {now:.1%} of rows, against {before:.1%} in the reference.")
-    lost = vanished if now > before else unseen if now < before else {"levels": []}
-    if markers := [level for level in lost["levels"] if level in MISSING]:
-        found.append(
-            f"{name} has the value {listed(markers)} in only one table. In CSV that text is read as missing: "
-            f"if it is a real value, pass --text {name}."
-        )
     if unseen["share"] >= _SHARE_WORTH_A_WARNING:
         gone = f" No row has {listed(vanished['levels'][:4])} any more." if vanished["count"] else ""
         found.append(

@@ -16,13 +16,19 @@ from otdist.drift import (
 )
 from otdist.errors import InputError
 from otdist.files import Location
-from otdist.tables import ReadOptions, simplified
+from otdist.tables import Purpose, ReadOptions, beside, read_differently, simplified
 
 from ...output import REPORT, OutputFolder
 from ...report.distance import distance_report
 from ...running import Run
 from ...summary import Summary
-from ...tables import describe_input, is_text, options_for_each, read_current_table, read_reference_table
+from ...tables import (
+    describe_input,
+    is_text,
+    options_for_each,
+    read_current_table,
+    read_reference_table,
+)
 from .result import cautions, describe, summary_of
 from .settings import DistanceSettings
 
@@ -35,16 +41,30 @@ def distance(settings: DistanceSettings, run: Run) -> Summary:
     if _is_stored(settings.reference):
         reference = run.stage(open_stored_reference, settings)
     else:
+        purpose = beside(settings.current, Purpose(reads_unused=False, where=settings.where))
         table = run.stage(
-            read_reference_table, settings.reference, settings.named_columns, settings.where, options[0], run
+            read_reference_table,
+            settings.reference,
+            settings.named_columns,
+            settings.where,
+            options[0],
+            run,
+            purpose,
         )
         selection, scheme, summary = run.stage(
             summarise_reference, table, Choices(**settings.frozen_options()), run.executor
         )
-        reference = Reference(scheme, summary, describe_input([settings.reference], selection))
+        reference = Reference(
+            scheme,
+            summary,
+            describe_input([settings.reference], selection),
+            table.is_literal or bool(purpose.literal),
+        )
     scheme = reference.scheme
+    literal = read_differently(scheme.needed) if reference.is_literal else ()
+    purpose = Purpose(reads_unused=False, where=scheme.choices.where, literal=literal)
     table = run.stage(
-        read_current_table, settings.current, scheme.needed, scheme.choices.where, options[1], run
+        read_current_table, settings.current, scheme.needed, scheme.choices.where, options[1], run, purpose
     )
     selection, current = run.stage(summarise_current, table, scheme, run.executor)
     drift = run.stage(compare, scheme, reference.summary, current, settings.p)
@@ -52,7 +72,7 @@ def distance(settings: DistanceSettings, run: Run) -> Summary:
         run.stage(store_reference, reference, output)
 
     result = describe(settings, reference, selection, drift)
-    run.warnings += cautions(result)
+    run.warn(*cautions(result))
     run.stage(write_report, run.record(result), scheme, drift, output)
     run.stage(output.publish, run.record(result))
     return summary_of(run.record(result), output)

@@ -25,7 +25,7 @@ _OTHER_TYPES = (pa.float64(), pa.bool_(), pa.timestamp("us"))
 
 def find_sample(url: str) -> Input:
     first, *others = find_inputs([url])
-    if others or first.table is not None:
+    if others or first.format not in ("parquet", "text"):
         raise InputError(f"--sample must be one Parquet or CSV file, which {Location(url)} is not")
     return first
 
@@ -49,7 +49,7 @@ def compare_rows(source: Input, expected: pa.Table) -> list[str]:
     def values(name: str) -> pa.Array:
         column = found[name].combine_chunks()
         kind_of(name, column.type)  # Refuses lists and the like, by name.
-        return column if source.is_parquet else _parsed(column, expected[name].type)
+        return column if source.format == "parquet" else _parsed(column, expected[name].type)
 
     places = pc.index_in(cell_bytes(values(names[0])), cell_bytes(expected[0].combine_chunks()))
     differences = _row_differences(places, expected[0].to_numpy())
@@ -57,7 +57,7 @@ def compare_rows(source: Input, expected: pa.Table) -> list[str]:
     places = places.drop_null()
     for name, spelling in zip(names, written.columns, strict=True):
         same = _equal(values(name).filter(known), expected[name].take(places))
-        if not source.is_parquet:
+        if source.format != "parquet":
             same |= _equal(found[name].filter(known), spelling.take(places))
         if len(changed := expected[0].take(places).to_numpy()[~same]):
             differences.append(f"Rows with another value of {name!r}: {_some(changed)}")
@@ -67,7 +67,7 @@ def compare_rows(source: Input, expected: pa.Table) -> list[str]:
 def _read(source: Input) -> pa.Table:
     location = source.location
     with reading(location, pa.ArrowException, UnicodeError), location.fs.open(location.path) as file:
-        return pq.ParquetFile(file).read() if source.is_parquet else _read_text(file)
+        return pq.ParquetFile(file).read() if source.format == "parquet" else _read_text(file)
 
 
 def _read_text(file: IO[bytes]) -> pa.Table:

@@ -42,7 +42,14 @@ def numbered(rows: pa.Table, numbers: np.ndarray) -> pa.Table:
 
 
 def _label(selection: Selection) -> dict:
-    return {**_FORMAT, "biased": True, "notice": NOTICE, "fingerprint": selection.table.fingerprint}
+    table = selection.table
+    return {
+        **_FORMAT,
+        "biased": True,
+        "notice": NOTICE,
+        "fingerprint": table.fingerprint,
+        "literal": table.is_literal,
+    }
 
 
 def write_rows(rows: pa.Table, numbers: np.ndarray, selection: Selection, output: OutputFolder) -> None:

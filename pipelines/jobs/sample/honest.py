@@ -13,9 +13,9 @@ from ...report.page import render
 from ...running import Run
 from ...settings import ReadSettings
 from ...summary import Summary
-from ...tables import describe_input, read_table
+from ...tables import describe_input
 from . import files
-from .commitment import Commitment, draw_rows, fingerprint_population
+from .commitment import Commitment, draw_rows, read_population
 from .population import cells_of, check_names
 from .result import absent_groups, describe_fairness, gap_facts, parity_gap
 from .settings import SampleSettings
@@ -32,15 +32,9 @@ def honest_sample(settings: SampleSettings, run: Run) -> Summary:
     assert settings.size is not None
     seed = str(settings.seed)
     output = run.output([files.PARQUET, files.CSV, REPORT])
-    table = run.stage(
-        read_table,
-        settings.tables,
-        settings.read_options(),
-        run,
-        lambda names: check_names(names, settings),
-    )
+    population = read_population(settings, run, lambda names: check_names(names, settings))
+    table = population.selection.table
     executor = run.executor
-    population = run.stage(fingerprint_population, table, settings.where, executor, settings.fingerprint)
     rows = run.stage(draw_rows, population, seed, settings.size, executor)
     label = {
         "biased": False,
@@ -63,7 +57,9 @@ def honest_sample(settings: SampleSettings, run: Run) -> Summary:
             "The seed is short. An owner who can guess it can arrange the table to suit it before giving the "
             f"fingerprint, so choose {_SHORTEST_SAFE_SEED} or more random characters."
         )
-    run.stage(files.write_sample_files, rows, _NOTICE_IN_EACH_ROW, label, output)
+    run.stage(
+        files.write_sample_files, rows, _NOTICE_IN_EACH_ROW, label | {"literal": table.is_literal}, output
+    )
     run.stage(write_report, run.record(result), output)
     run.stage(output.publish, run.record(result))
     return _summarise(run.record(result), output)

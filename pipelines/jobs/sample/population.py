@@ -16,7 +16,7 @@ from otdist.tables import (
     survey_table,
 )
 
-from ...tables import require_columns
+from ...tables import used_columns
 from .settings import SampleSettings
 
 
@@ -27,8 +27,8 @@ class Population(Survey):
     """The rows in each cell."""
 
 
-def check_names(columns: Sequence[str], settings: SampleSettings) -> None:
-    """Refuse a misspelt column before any pass over the rows."""
+def check_names(columns: Sequence[str], settings: SampleSettings) -> list[str]:
+    """Refuse a misspelt column before any pass over the rows, and give those that the draw depends on."""
     named = {
         "--sensitive": settings.sensitive,
         "--outcome": [] if settings.outcome is None else [settings.outcome],
@@ -36,7 +36,7 @@ def check_names(columns: Sequence[str], settings: SampleSettings) -> None:
         "--features": settings.features or (),
         "--exclude": settings.exclude,
     }
-    require_columns(named, columns)
+    return used_columns(named, settings.where, columns)
 
 
 def cells_of(profile: Profile, settings: SampleSettings) -> Cells:

@@ -9,7 +9,7 @@ import otdist
 from otdist.execution import Executor
 from otdist.sampling import SamplingResult, TableSample, sample_table
 from otdist.sampling import quotas as criteria
-from otdist.tables import ColumnProfile, Leak, Selection, Table, binning, finding_leaks
+from otdist.tables import Leak, Selection, Table, binning, finding_leaks
 
 from ...output import REPORT, OutputFolder
 from ...report.sample import sample_report
@@ -102,7 +102,7 @@ def draw_sample(
 ) -> tuple[TableSample, list[tuple], list[Leak]]:
     """Also each column's distribution in the population and in the sample, and the features that leak the outcome."""
     selection = population.selection
-    names = [name for name, column in population.profile.items() if _can_be_drawn(column)]
+    names = [name for name, column in population.profile.items() if column.can_be_binned]
     others = [binning(selection, population.profile, names)]
     if find_leakage:
         outcomes = population.counts.reshape(-1, 2).sum(axis=0)
@@ -119,10 +119,6 @@ def draw_sample(
 def write_sample(drawn: TableSample, selection: Selection, output: OutputFolder, executor: Executor) -> None:
     files.write_rows(drawn.rows, drawn.row_numbers, selection, output)
     files.finish_inclusion(drawn.inclusion, selection, output, executor)
-
-
-def _can_be_drawn(column: ColumnProfile) -> bool:
-    return column.kind != "text" and column.finite > 0
 
 
 def write_report(result: dict[str, Any], distributions: list[tuple], output: OutputFolder) -> None:

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from otdist.applications import Flows, Movement, Segment, TableTransport
-from otdist.tables import ColumnProfile, hashed_columns, listed, simplified
+from otdist.tables import (
+    ColumnProfile,
+    added_columns,
+    counts_as,
+    hashed_columns,
+    listed,
+    simplified,
+    spelling_cautions,
+)
 from otdist.transport import MinibatchResult
 
 from ...output import REPORT, OutputFolder
@@ -107,14 +115,17 @@ def cautions(result: dict[str, Any], sides: Sides) -> list[str]:
 def _column_cautions(sides: Sides) -> list[str]:
     """What B holds that an encoding chosen on A cannot express."""
     a, b = sides
-    known = set(map(simplified, a.profile))
     found = []
-    if added := [name for name in b.profile if simplified(name) not in known]:
+    if added := added_columns(a.profile, b.selection.table.columns):
         found.append(f"Only B has {listed(added)}, which is no part of the cost.")
     others = {simplified(name): column for name, column in b.profile.items()}
     for name, reason in a.encoding.left_out.items():
         other = others.get(simplified(name))
-        if reason == "constant" and other and set(other.counts or ()) != set(a.profile[name].counts or ()):
+        if (
+            reason == "constant"
+            and other
+            and set(counts_as(a.profile[name].counts or (), other)) != set(a.profile[name].counts or ())
+        ):
             found.append(
                 f"{name!r} is constant in A, so it is left out, but B differs: name it in --features."
             )
@@ -128,12 +139,17 @@ def _value_cautions(before: ColumnProfile, now: ColumnProfile) -> list[str]:
         gaps = f"{before.name!r} is missing in {now.missing:,} rows of B and none of A. They count as typical of A."
         return [gaps] if now.missing and not before.missing else []
     seen = before.counts or {}
-    unseen = {level: count for level, count in (now.counts or {}).items() if level not in seen}
-    if (share := sum(unseen.values()) / (now.count + now.missing)) < _SHARE_WORTH_A_WARNING:
-        return []
-    return [
-        f"{before.name!r} has values that A lacks, such as {listed(list(unseen)[:4])}, in {share:.1%} of B's rows."
-    ]
+    counts = counts_as(seen, now)
+    unseen = {str(level): count for level, count in counts.items() if level not in seen}
+    rates = [each.missing / (each.count + each.missing) for each in (before, now)]
+    found = spelling_cautions(
+        before.name, [level for level in seen if level not in counts], unseen, rates[1] - rates[0]
+    )
+    if (share := sum(unseen.values()) / (now.count + now.missing)) >= _SHARE_WORTH_A_WARNING:
+        found.append(
+            f"{before.name!r} has values that A lacks, such as {listed(list(unseen)[:4])}, in {share:.1%} of B's rows."
+        )
+    return found
 
 
 def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:

@@ -6,10 +6,10 @@ from otdist.applications import WeightedTable
 from otdist.errors import InputError
 from otdist.execution import Executor
 from otdist.tables import (
+    Column,
     ColumnProfile,
     Encoding,
     FeatureChoice,
-    Kind,
     Table,
     resolve,
     simplified,
@@ -21,9 +21,9 @@ from .settings import SinkhornSettings
 Sides = tuple[WeightedTable, WeightedTable]
 
 
-def needed_columns(side: WeightedTable, settings: SinkhornSettings) -> dict[str, Kind]:
+def needed_columns(side: WeightedTable, settings: SinkhornSettings) -> list[Column]:
     names = [*side.encoding.columns, *filter(None, [settings.weight, settings.by])]
-    return {column.name: column.kind for column in map(side.column, names)}
+    return [side.column(name).column for name in names]
 
 
 def survey_side(
@@ -52,7 +52,8 @@ def survey_side(
 
 
 def _check_weights(column: ColumnProfile, table: str) -> None:
-    if column.kind != "number" or column.infinite or column.minimum < 0 or column.maximum == 0:
+    is_numeric = column.kind == "number" or column.column.is_coded
+    if not is_numeric or column.infinite or column.minimum < 0 or column.maximum == 0:
         raise InputError(
             f"--weight: {column.name!r} of {table} must hold finite numbers, none negative and not all 0"
         )

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from otdist.applications import count_segments, follow_rows
+from otdist.tables import Purpose, beside
 
 from ...output import REPORT, OutputFolder
 from ...report.sinkhorn import batches_chart, convergence_chart, movement_chart, sinkhorn_report
@@ -35,7 +36,7 @@ def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
     solved = run.stage(solve_segments, segments, settings.divergence, options) if segments else []
 
     result = describe(settings, sides, whole, solved)
-    run.warnings += cautions(result, sides)
+    run.warn(*cautions(result, sides))
     run.stage(write_report, run.record(result), charts, output)
     run.stage(output.publish, run.record(result))
     return summary_of(run.record(result), output)
@@ -43,12 +44,25 @@ def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
 
 def _read_sides(settings: SinkhornSettings, run: Run) -> Sides:
     options = options_for_each(settings.read_options(), list(map(is_text, settings.inputs)))
+    purposes = [beside(url, Purpose(reads_unused=False)) for url in (settings.current, settings.reference)]
     table = run.stage(
-        read_reference_table, settings.reference, settings.named_columns, settings.where, options[0], run
+        read_reference_table,
+        settings.reference,
+        settings.named_columns,
+        settings.where,
+        options[0],
+        run,
+        purposes[0],
     )
     a = run.stage(survey_side, table, settings, run.executor)
     table = run.stage(
-        read_current_table, settings.current, needed_columns(a, settings), settings.where, options[1], run
+        read_current_table,
+        settings.current,
+        needed_columns(a, settings),
+        settings.where,
+        options[1],
+        run,
+        purposes[1],
     )
     return a, run.stage(survey_side, table, settings, run.executor, a.encoding)
 

@@ -1,0 +1,104 @@
+"""One input whose columns carry their own types."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from ...errors import InputError
+from ...files.compression import DAMAGE
+from ...files.location import Location, reading
+from ...files.versions import write_stamp
+from ..schema import Field
+from ..table import Table
+from .arrow_columns import CATEGORY, INDEX, UNREAD, flat_arrays, flat_schema, marked
+from .segmented import BATCH_ROWS
+
+
+class TypedFile(ABC):
+    columns: list[pa.Field]
+    """With structs flattened."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.stamp = write_stamp(location)
+        self.segment_rows: list[int] = []
+
+    @abstractmethod
+    def arrays(self, segment: int, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
+        """The columns at these places, some rows at a time."""
+
+    @contextmanager
+    def reading(self) -> Iterator[Any]:
+        with reading(self.location, pa.ArrowException, UnicodeError, *DAMAGE), opened(self.location) as file:
+            if write_stamp(self.location) != self.stamp:
+                raise InputError(f"{self.location} changed while it was being read. Run the job again.")
+            yield file
+
+
+def opened(location: Location) -> Any:
+    """Arrow reads its own files without holding the GIL."""
+    return pa.OSFile(location.path) if location.is_local else location.fs.open(location.path)
+
+
+def chosen(batch: pa.RecordBatch, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
+    arrays = [leaf for each in batch.columns for leaf in flat_arrays(each)]
+    for start in range(0, len(batch), BATCH_ROWS):
+        yield [arrays[column].slice(start, BATCH_ROWS) for column in columns]
+
+
+class ArrowFile(TypedFile):
+    """Arrow IPC, or Feather. A file's segments are its batches; a stream is one segment."""
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        with self.reading() as file:
+            self._is_stream = file.read(6) != b"ARROW1"
+            self.columns = flat_schema(self._reader(file).schema)
+            # A batch's length is known only once it is read, so as little as possible is.
+            reader = self._reader(file, options=pa.ipc.IpcReadOptions(included_fields=[0]))
+            if self._is_stream:
+                self.segment_rows = [sum(map(len, reader))]
+            else:
+                self.segment_rows = [len(reader.get_batch(at)) for at in range(reader.num_record_batches)]
+
+    def _reader(self, file: Any, **options: Any) -> Any:
+        file.seek(0)
+        return (pa.ipc.open_stream if self._is_stream else pa.ipc.open_file)(file, **options)
+
+    def arrays(self, segment: int, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
+        with self.reading() as file:
+            reader = self._reader(file)
+            for batch in reader if self._is_stream else [reader.get_batch(segment)]:
+                # The format is Arrow's memory, so damage would otherwise be read out of bounds.
+                batch.validate(full=True)
+                yield from chosen(batch, columns)
+
+
+class StoredFile(TypedFile):
+    """A store or an array among the inputs. Its segments are its chunks."""
+
+    def __init__(self, location: Location, table: Table) -> None:
+        self.location = location
+        self.stamp = ""
+        self._table = table
+        self.columns = list(map(_declared, table.fields))
+        starts = [*range(0, table.rows, table.chunk_rows), table.rows]
+        self.segment_rows = [stop - start for start, stop in pairwise(starts)]
+
+    def arrays(self, segment: int, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
+        yield self._table.read(segment, [self.columns[column].name for column in columns]).columns
+
+
+def _declared(field: Field) -> pa.Field:
+    column = pa.field(field.name, field.type)
+    for mark, value in (
+        (INDEX, "1" * field.is_index),
+        (CATEGORY, "1" * bool(field.levels)),
+        (UNREAD, field.unread),
+    ):
+        column = marked(column, mark, value)
+    return column

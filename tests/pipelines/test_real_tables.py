@@ -1,0 +1,203 @@
+"""Every job, on tables as other tools leave them."""
+
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+import otdist as library
+from otdist.tables import Purpose, ReadOptions, find_inputs, ingest_inputs
+
+ROWS = 900
+WHO = "--sensitive", "city", "--outcome", "ok"
+HONEST = "--seed", "0123456789abcdef", "--size", 40
+
+
+def orders(seed=0):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "amount": rng.normal(size=ROWS),
+            "fee": rng.choice([0.1, 0.2, 0.7], ROWS),
+            "rate": 0.3,
+            "city": rng.choice(["Zürich", "Oslo"], ROWS),
+            "branch": pd.Categorical(rng.choice([1, 2, 900], ROWS)),
+            "wait": rng.integers(1, 500_000, ROWS).astype("m8[s]"),
+            "day": pd.Timestamp("2024-01-28") + pd.to_timedelta(np.arange(ROWS) % 4, "D"),
+            "ok": rng.integers(2, size=ROWS),
+        }
+    )
+
+
+def with_vector(frame, shift=0.0, seed=0):
+    x = np.random.default_rng(seed).normal(5, 3, (len(frame), 24)) + shift
+    return frame.assign(embedding=[None, *x[1:]], tags=[["a"] * (row % 3) for row in range(len(frame))])
+
+
+def decomposed(frame):
+    return frame.assign(city=frame.city.str.normalize("NFD"))
+
+
+def as_folders(frame, path):
+    for day, part in frame.groupby("day"):
+        (path / f"day={day.date()}").mkdir(parents=True)
+        part.drop(columns="day").to_csv(path / f"day={day.date()}/0.csv", index=False)
+
+
+COPIES = {
+    "float32": lambda frame, path: frame.astype(dict.fromkeys(["amount", "fee", "rate"], "f4")).to_parquet(
+        path
+    ),
+    "last bit": lambda frame, path: frame.assign(
+        fee=np.nextafter(frame.fee, 1), rate=np.where(frame.ok, 0.3, 0.1 + 0.2)
+    ).to_parquet(path),
+    "units and accents": lambda frame, path: decomposed(frame).astype({"wait": "m8[ns]"}).to_parquet(path),
+    "index": lambda frame, path: frame.rename_axis("key").sample(frac=1, random_state=0).to_parquet(path),
+    "two unnamed indexes": lambda frame, path: frame.set_index(
+        [np.arange(ROWS) / 7, frame.city.to_numpy()]
+    ).to_csv(path),
+    "european": lambda frame, path: frame.to_csv(path, sep=";", decimal=",", date_format="%d.%m.%Y"),
+    "folders": as_folders,
+}
+
+
+@pytest.mark.parametrize("copy", COPIES)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_copy_from_another_writer_has_not_moved(otdist, result, tmp_path, copy, order):
+    orders().to_parquet(tmp_path / "a")
+    COPIES[copy](orders(), tmp_path / "b")
+    otdist("distance", *"ab"[::order], "--by", "fee", "--out", "run")
+    found = result()
+    assert (found["distance"], found["p_value"], found["warnings"]) == (0, 1, [])
+    assert {each["name"]: each["distance"] for each in found["columns"]} == dict.fromkeys(orders(), 0)
+    assert [each["distance"] for each in found["segments"]] == [0] * 3
+
+
+def test_a_declared_category_of_numbers_moves_by_its_shares(otdist, result, tmp_path):
+    frame = orders()
+    frame.to_parquet(tmp_path / "a")
+    frame.assign(branch=frame.branch.astype(int).replace(1, 2)).to_csv(tmp_path / "b")
+    otdist("distance", "a", "b", "--where", "branch < 900", "--store-reference", "--out", "first")
+    otdist("distance", "first/reference.otdist", "b", "--out", "run")
+    first = result()["columns"][0]
+    assert (first["name"], first["kind"], first["vanished"]["levels"]) == ("branch", "category", ["1"])
+    assert first["distance"] == pytest.approx((frame.branch == 1).sum() / (frame.branch != 900).sum())
+
+
+def test_a_vector_is_one_column_with_one_scale(otdist, result, tmp_path):
+    with_vector(orders()).to_parquet(tmp_path / "a")
+    with_vector(orders(), shift=3.0).to_parquet(tmp_path / "b")
+    otdist("distance", "a", "b", "--store-reference", "--out", "first")
+    otdist("distance", "first/reference.otdist", "b", "--no-store", "--out", "run")
+    first, second, *_ = result()["columns"]
+    assert (first["name"], first["kind"], first["p_value"], second["distance"]) == (
+        "embedding",
+        "vector",
+        0.001,
+        0,
+    )
+    # Every element moved by its standard deviation, which on a random direction is a half-normal's mean.
+    assert first["distance"] == pytest.approx(np.sqrt(2 / np.pi), rel=0.25)
+    assert result("first")["warnings"] == [
+        "Column 'tags' is left out, since it holds lists of other things than numbers."
+    ]
+    used = result()["encoding"]["used"][-1]
+    assert used["scale"] == pytest.approx(3 * np.sqrt(24), rel=0.02)
+
+
+def test_every_job_takes_vectors_and_categories(otdist, result, tmp_path):
+    frame = with_vector(orders())
+    pd.concat([frame[::2], decomposed(frame[1::2])]).to_parquet(tmp_path / "a")
+    otdist("sample", "a", *WHO, "--size", 100, "--out", "rigged")
+    assert len(result("rigged")["fairness"]["groups"]) == 2
+    otdist("sample", "a", "--honest", *HONEST, "--out", "honest")
+    drawn = pd.read_parquet(tmp_path / "honest/sample.parquet")
+    assert "tags" not in drawn and {len(each) for each in drawn.embedding.dropna()} == {24}
+    for file in "honest/sample.parquet", "honest/sample.csv":
+        otdist("verify", "a", "--sample", file, *HONEST, "--out", "run", "--overwrite")
+        otdist("audit", file, "--population", "a", *WHO, "--seed", 1, "--out", "run", "--overwrite")
+        assert result()["verdict"] == "not detected"
+    otdist("cluster", "a", "--features", "embedding", "--clusters", 2, "--out", "clusters")
+    assert pd.read_csv(tmp_path / "clusters/centroids.csv")["embedding[3]"].mean() == pytest.approx(
+        5, abs=0.4
+    )
+    with_vector(orders(), shift=1.0).to_parquet(tmp_path / "b")
+    otdist("sinkhorn", "a", "b", "--features", "embedding", "--out", "moved")
+    assert result("moved")["movement"]["columns"][0]["mean"] == pytest.approx(np.sqrt(24), rel=0.02)
+
+
+def test_vectors_are_points(tmp_path):
+    x = np.random.default_rng(0).random((50, 3))
+    pd.DataFrame(
+        {"a": x[:, 0], "v": list(x[:, 1:])}, pd.Index(np.arange(50)[::-1] ** 2, name="key")
+    ).to_parquet(tmp_path / "t")
+    assert library.sliced_wasserstein(tmp_path / "t", x).value == 0
+
+
+@pytest.mark.parametrize("job", ["distance", "sinkhorn"])
+def test_a_level_in_one_table_alone_is_explained(otdist, result, tmp_path, job):
+    frame = orders()[["amount", "city"]].assign(region=["NA", "EU", "EU"] * (ROWS // 3))
+    frame.to_parquet(tmp_path / "a")
+    frame.replace("Oslo", "OSLO").to_csv(tmp_path / "b")
+    otdist(job, "a", "b", "--out", "run")
+    said = " ".join(result()["warnings"])
+    assert "pass --text 'region'" in said and "'Oslo' in one table and 'OSLO' in the other" in said
+
+
+def test_a_condition_on_a_key_leaves_other_files_unread(otdist, result, tmp_path):
+    as_folders(orders(), tmp_path / "a")
+    (tmp_path / "a/day=2024-01-28/0.csv").write_bytes(b"\0 damaged")
+    otdist("distance", "a", "a", "--where", "day >= 2024-01-30", "--out", "run")
+    assert (result()["current"]["selected_rows"], result()["warnings"]) == (ROWS / 2, [])
+    otdist("distance", "run/reference.zarr", "run/current.zarr", "--out", "again")
+    assert "holds only the partitions" in result("again")["warnings"][0]
+
+
+def test_an_excluded_column_is_no_reason_to_refuse(otdist, tmp_path):
+    orders().assign(junk=[*range(ROWS - 1), "oops"]).to_csv(tmp_path / "a")
+    assert "'oops'" in otdist("distance", "a", "a", "--out", "run", expect=2).err
+    for line in (
+        ("distance", "a", "a"),
+        ("sample", "a", *WHO, "--size", 50),
+        ("audit", "a", "--population", "a", *WHO),
+    ):
+        otdist(*line, "--exclude", "junk", "--out", line[0])
+
+
+@pytest.fixture
+def literal_store(tmp_path):
+    """Of a file whose accents, dates and durations an earlier release kept as they were written."""
+    frame = decomposed(orders()).assign(
+        day=orders().day.dt.strftime("%d/%m/%Y"), wait=orders().wait.astype(str)
+    )
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    inputs = find_inputs([tmp_path / "a.csv"])
+    store = ingest_inputs(inputs, tmp_path / "old.zarr", ReadOptions(), Purpose(literal=True), False, None)
+    assert unicodedata.normalize("NFD", "Zürich") in store.columns[3].levels
+    assert [each.kind for each in store.columns[5:7]] == ["text", "text"]
+
+
+def test_a_commitment_to_the_literal_reading_still_holds(otdist, result, literal_store):
+    otdist("sample", "old.zarr", "--honest", *HONEST, "--out", "old")
+    committed = "--fingerprint", result("old")["population_fingerprint"]
+    otdist("sample", "a.csv", "--honest", *HONEST, *committed, "--out", "again")
+    assert pq.read_table("again/sample.parquet").equals(pq.read_table("old/sample.parquet"))
+    for extra in (), committed:
+        otdist(
+            "verify", "a.csv", "--sample", "old/sample.csv", *HONEST, *extra, "--out", "run", "--overwrite"
+        )
+        assert "literally" in result()["warnings"][0]
+    otdist(
+        "verify", "a.csv", "--sample", "old/sample.csv", *HONEST, "--seed", "another", "--out", "no", expect=3
+    )
+    otdist("audit", "old/sample.parquet", "--population", "a.csv", *WHO, "--seed", 0, "--out", "audit")
+    assert result("audit")["verdict"] == "not detected"
+
+
+def test_a_literal_store_or_reference_is_compared_with_a_literal_reading(otdist, result, literal_store):
+    otdist("distance", "old.zarr", "a.csv", "--store-reference", "--out", "first")
+    otdist("distance", "first/reference.otdist", "a.csv", "--out", "second")
+    otdist("distance", "a.csv", "old.zarr", "--out", "third")
+    assert [result(each)["distance"] for each in ("first", "second", "third")] == [0, 0, 0]
