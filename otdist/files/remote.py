@@ -67,20 +67,25 @@ class Remote(ABC):
         results = self._translating(self.files.cat_ranges)(*arguments, **options)
         return [self.translate(each) if isinstance(each, Exception) else each for each in results]
 
-    def glob(self, pattern: str) -> list[str]:
+    def glob(self, pattern: str, detail: bool = False) -> Any:
         """fsspec would leave out a folder that it failed to list, and so rows out of a table."""
         stem = self.wildcard.split(pattern)[0]
         if stem == pattern:
-            return [pattern] if self.exists(pattern) else []
-        depth = math.inf if "**" in pattern else pattern.count("/", len(stem))
-        return sorted(filter(re.compile(glob_translate(pattern)).match, self._starting_with(stem, depth)))
+            found = {pattern: self.info(pattern)} if self.exists(pattern) else {}
+        else:
+            depth = math.inf if "**" in pattern else pattern.count("/", len(stem))
+            matches = re.compile(glob_translate(pattern)).match
+            found = {path: entry for path, entry in self._starting_with(stem, depth) if matches(path)}
+        return found if detail else sorted(found)
 
-    def _starting_with(self, stem: str, depth: float) -> Iterator[str]:
+    def _starting_with(self, stem: str, depth: float) -> Iterator[tuple[str, dict[str, Any]]]:
         with suppress(FileNotFoundError):
             for entry in self.ls(stem[: stem.rfind("/") + 1], detail=True):
-                if (path := entry["name"].rstrip("/")).startswith(stem):
-                    yield path
-                    if depth and entry["type"] == "directory":
+                is_folder = entry["type"] == "directory"
+                # An object whose name ends in a slash stands for a folder, and is known by that slash.
+                if (path := entry["name"].rstrip("/") if is_folder else entry["name"]).startswith(stem):
+                    yield path, entry
+                    if depth and is_folder:
                         yield from self._starting_with(f"{path}/", depth - 1)
 
     def open(self, path: str, mode: str = "rb", compression: str | None = None) -> Any:

@@ -45,9 +45,10 @@ class S3(Remote):
             return PermissionError(f"S3 refused access ({code}). Check the credentials, and what they may do")
         return error
 
-    def glob(self, pattern: str) -> list[str]:
+    def glob(self, pattern: str, detail: bool = False) -> Any:
         """For `**`, s3fs lists the keys at every depth at once, which is quicker and hides no failure."""
-        return self._translating(self.files.glob)(pattern) if "**" in pattern else super().glob(pattern)
+        glob = self._translating(self.files.glob) if "**" in pattern else super().glob
+        return glob(pattern, detail=detail)
 
     def _open_file(self, path: str, mode: str) -> Any:
         if mode != "rb":

@@ -42,7 +42,7 @@ def test_p_values_are_uniform_without_drift(summaries, monkeypatch, sizes, level
             *(each[columns or list(each)] for each in frames), slices=4, seed=seed
         )
         joint.append(
-            permutation_p_value(*sliced_trial(first.segment(), second.segment(), scheme.cells, 4, rng))
+            permutation_p_value(*sliced_trial(first.segment(), second.segment(), scheme.cells, slice(4), rng))
         )
         by_column.append(min(each.p_value for each in rank_columns(scheme, (first, second), 1, rng)))
     for p_values in (np.array(joint), np.array(by_column)):

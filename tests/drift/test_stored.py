@@ -49,9 +49,9 @@ def test_damage_is_refused(tmp_path):
 def test_a_newer_version_is_refused(tmp_path, monkeypatch):
     reference = read_reference(str(FIXTURE))
     with monkeypatch.context() as patch, (tmp_path / "new.otdist").open("wb") as file:
-        patch.setattr(stored, "FORMAT_VERSION", 2)
+        patch.setattr(stored, "FORMAT_VERSION", 99)
         write_reference(reference, file)
-    with pytest.raises(StoreError, match="format version 2"):
+    with pytest.raises(StoreError, match="format version 99"):
         read_reference(str(tmp_path / "new.otdist"))
 
 

@@ -125,7 +125,7 @@ def test_every_job_takes_vectors_and_categories(otdist, result, tmp_path):
     )
     with_vector(orders(), shift=1.0).to_parquet(tmp_path / "b")
     otdist("sinkhorn", "a", "b", "--features", "embedding", "--out", "moved")
-    assert result("moved")["movement"]["columns"][0]["mean"] == pytest.approx(np.sqrt(24), rel=0.02)
+    assert result("moved")["movement"]["numbers"][0]["mean"] == pytest.approx(np.sqrt(24), rel=0.02)
 
 
 def test_vectors_are_points(tmp_path):
