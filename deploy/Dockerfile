@@ -9,7 +9,7 @@ ENV PYTHONUNBUFFERED=1 \
     DO_NOT_TRACK=1 \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \
     PREFECT_SERVER_UI_STATIC_DIRECTORY=/tmp/prefect-ui \
-    NUMBA_CACHE_DIR=/tmp/numba
+    NUMBA_CACHE_DIR=/home/otdist/kernels
 # Volumes take their owner from the folders that they are mounted on.
 RUN useradd --uid 1000 --create-home otdist \
     && install -d -o otdist -g otdist /data /home/otdist/.prefect
@@ -24,8 +24,10 @@ ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # hadolint ignore=DL3013
 RUN pip install --no-cache-dir "/src[benchmark,gpu,s3]" dask-cuda
 USER 1000:1000
+RUN otdist compile
 
 FROM base AS cpu
 # hadolint ignore=DL3013
 RUN pip install --no-cache-dir "/src[benchmark,s3]"
 USER 1000:1000
+RUN otdist compile

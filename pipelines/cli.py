@@ -27,6 +27,10 @@ class _LazyJobs(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in JOBS:
+            if "--help" not in args:
+                from .compiling import compiling_ahead
+
+                ctx.with_resource(compiling_ahead(args[0]))
             from .commands import job_command
 
             self.commands[args[0]] = job_command(args[0])
@@ -37,6 +41,14 @@ app = typer.Typer(cls=_LazyJobs, no_args_is_help=True, add_completion=False, pre
 for _name, _description in JOBS.items():
     app.command(_name, help=_description)(lambda: None)
 app.command()(serve)
+
+
+@app.command("compile")
+def _compile() -> None:
+    """Compile the usual kernels for this processor now, so that no first run waits for them."""
+    from .compiling import compile_all
+
+    compile_all(print)
 
 
 def _show_version(wanted: bool) -> None:

@@ -55,11 +55,11 @@ class Display(logging.Handler):
 
     @contextmanager
     def showing_progress(self) -> Iterator[None]:
-        log = logging.getLogger(__package__)
-        log.setLevel(logging.INFO)
         with ExitStack() as stack:
-            log.addHandler(self)
-            stack.callback(log.removeHandler, self)
+            for log in map(logging.getLogger, (__package__, "otdist.kernels")):
+                log.setLevel(logging.INFO)
+                log.addHandler(self)
+                stack.callback(log.removeHandler, self)
             if self._console.is_interactive:
                 stack.enter_context(self._bars)
             stack.enter_context(listening(self._bar if self._console.is_interactive else self._plain_lines))

@@ -158,7 +158,7 @@ def stress_test(
 
 def _attack(drill: Drill, quotas: np.ndarray, share: float, gap: float, seed: int) -> Attack:
     with progress.listening(progress.silent):
-        solution = fast_sbs(drill.x, drill.cells, quotas.ravel(), seed=seed)
+        solution = fast_sbs(drill.x, drill.cells, quotas.ravel(), directions="spread", seed=seed)
         caught = [drill.catches(solution.draw(seed + trial, spread=False)) for trial in range(TRIALS)]
     with_decisions, features_only = np.mean(caught, axis=0).tolist()
     hidden = gap - fairness(quotas).parity.gap

@@ -46,8 +46,8 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 
 def _free_threads() -> int:
-    """A task that waited for other tasks could leave them no thread."""
-    return 1 if current_thread().name.startswith(_THREAD_NAME) else thread_count()
+    """A task that waited for other tasks could leave them no thread, and a Dask worker has its own count."""
+    return 1 if current_thread().name.startswith((_THREAD_NAME, "Dask-")) else thread_count()
 
 
 def stop_if_abandoned() -> None:

@@ -66,6 +66,8 @@ def offsets_within(values: np.ndarray, start: float, stop: float) -> np.ndarray:
 
 def taken(block: Any, places: np.ndarray) -> Any:
     """Rows of an array, of a block on the GPU or of a record batch."""
+    if isinstance(block, np.ndarray) and block.flags.c_contiguous:
+        return block.take(places, axis=0)
     return block.take(places) if hasattr(block, "schema") else block[places]
 
 

@@ -1,3 +1,9 @@
+from .cpu.cells import gather as gather
+from .cpu.cells import scatter as scatter
+from .cpu.compiled import build_digest as build_digest
+from .cpu.compiled import cache_root as cache_root
+from .cpu.projection import project as project
+from .cpu.sorting import sort as sort
 from .gpu.block import DeviceBlock as DeviceBlock
 from .gpu.runtime import cupy as cupy
 from .gpu.runtime import upload as upload

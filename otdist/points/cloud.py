@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import InputError
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
-from ..execution.subsample import Chooser, Subsample, offsets_within, subsampling
+from ..execution.subsample import Chooser, Subsample, offsets_within, subsampling, taken
 from ..rows.source import DerivedSource, MemorySource, Source
 from .conversion import as_column, as_floats, as_points, require_finite
 
@@ -167,7 +167,7 @@ def thinned(x: np.ndarray, rows: int) -> np.ndarray:
     """At most `rows` rows from all over `x`, at steps that follow no period in it."""
     if len(x) <= rows:
         return x
-    return x[np.sort((np.arange(rows) * (np.sqrt(5) - 1) / 2 % 1 * len(x)).astype(np.int64))]
+    return taken(x, np.sort((np.arange(rows) * (np.sqrt(5) - 1) / 2 % 1 * len(x)).astype(np.int64)))
 
 
 def _reordered(points: Source, names: tuple[str, ...]) -> Source:

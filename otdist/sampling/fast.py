@@ -22,7 +22,7 @@ from .held_out import EXACT_ROWS, HeldOutSlices
 from .primal_dual import Fit
 from .problem import Problem, as_groups
 from .result import SamplingResult, Solution
-from .slicers import Projections, Slicer, Trees, default_slices
+from .slicers import WIDE, PrincipalProjections, Projections, Slicer, Trees, default_slices
 from .table_solver import solve_by_passes, solve_in_memory
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def fast_sbs(
     method: str = "primal-dual",
     slices: int | None = None,
     directions: Any = None,
-    depth: int = 5,
+    depth: int | None = None,
     children: int = 5,
     tolerance: float | None = None,
     max_steps: int | None = None,
@@ -64,8 +64,9 @@ def fast_sbs(
         slicing: "projections", "trees" (by farthest-point clustering) or "quadtrees".
         method: "primal-dual", for tables of any size, or "paper", the published Algorithm 1, in memory.
         slices: How many slices to fit. By default 32 to 512, growing with d; 10 for trees or "paper".
-        directions: A kind of random directions, or an array (slices, d).
-        depth, children: The shape of the trees.
+        directions: A kind of random directions, or an array (slices, d). The default is "spread", except that from
+            80 columns it is about d / 3 principal ones, which are ten times as quick and come half as close.
+        depth, children: The shape of the trees. The default depth is 8, and 5 for quadtrees or "paper".
         tolerance: By default "primal-dual" stops when the held-out distance stalls. With a tolerance it goes on
             until the objective is within that share of the lower bound. For "paper", the least L1 movement
             of the averaged probabilities (0.01).
@@ -90,15 +91,20 @@ def fast_sbs(
     width = problem.x.width
     rng = stream(seed, "fitted slices")
     published = method == "paper"
-    slicer: Slicer
-    if slicing == "projections":
+    slicer: Slicer | PrincipalProjections
+    if slicing == "projections" and width >= WIDE and not (published or slices or directions is not None):
+        slicer = PrincipalProjections(width, rng)
+    elif slicing == "projections":
         kind = ("independent" if published else "spread") if directions is None else directions
         slicer = Projections(
             kind, slices or (paper.SLICES if published else default_slices(width)), width, rng
         )
     else:
+        if depth is None:
+            depth = 5 if published or slicing == "quadtrees" else 8
         slicer = Trees(TreeShape(slices or 10, depth, children, _TREE_KINDS[slicing]), rng)
     if published:
+        assert not isinstance(slicer, PrincipalProjections)
         solution = _as_published(problem, slicer, tolerance, max_steps, fresh_slices, seed)
     else:
         solution = _primal_dual(problem, slicer, tolerance, max_steps, seed)
@@ -141,7 +147,11 @@ def _group_rates(rates: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _primal_dual(
-    problem: Problem, slicer: Slicer, tolerance: float | None, max_steps: int | None, seed: int
+    problem: Problem,
+    slicer: Slicer | PrincipalProjections,
+    tolerance: float | None,
+    max_steps: int | None,
+    seed: int,
 ) -> Solution:
     subsample = problem.subsample(seed, with_wider=True)
     is_whole = len(subsample.rows) == problem.population

@@ -11,7 +11,7 @@ from ..execution.budget import values_in_memory
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
 from ..execution.outputs import kept_if_small
-from ..execution.subsample import Chooser, at_rates, subsampling
+from ..execution.subsample import Chooser, at_rates, subsampling, taken
 from ..kernels.cpu.picking import keep_at_rates
 from ..points.cloud import thinned
 from ..points.conversion import as_array, as_column, as_floats, as_points, require_finite
@@ -112,7 +112,7 @@ class Problem:
             sizes = np.bincount(groups[kept], minlength=len(self.counts))
             members = [slice(stop - count, stop) for stop, count in zip(np.cumsum(sizes), sizes, strict=True)]
             weights = np.repeat(self.counts / np.maximum(sizes, 1), sizes)
-            points = np.ascontiguousarray(as_floats(x[kept]))
+            points = np.ascontiguousarray(as_floats(taken(x, kept)))
             return StratifiedSample(points, groups[kept], rows[kept], weights, members, wider)
 
         return replace(fold, finish=finish)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,21 +13,22 @@ from ..execution.devices import on_gpu
 from ..execution.fold import Fold
 from ..kernels.cpu.cells import add_sparse, scatter
 from ..kernels.cpu.fine import LEVELS, count_sparse, fine_cells
-from ..kernels.cpu.line import power_mean
 from ..kernels.gpu import placing, tables
 from ..kernels.gpu.block import DeviceBlock
 from ..kernels.gpu.runtime import cupy
 from ..points.cloud import thinned
 from ..points.conversion import as_floats
 from .cells import Edges, GpuPlacement, Placement
-from .line import Line, line_distance
+from .line import Line, line_distance, power_mean
 from .projections import Frame, middle_and_spread
 
 RESOLUTION = 512
 _FLOAT32_ERROR = 2.0**-24
 _FARTHEST = 1e30
-# Only long blocks repay compiling another kernel.
+# Only long tables repay compiling another kernel, so a process counts its first long blocks without it.
 _FEWEST_SPARSE_ROWS = 2**13
+_BLOCKS_BEFORE_SPARSE = 16
+_sparse_blocks = count()
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +100,8 @@ class FineCells:
     def _is_sparse(self, x: np.ndarray) -> bool:
         """Whether `count_sparse` is the quicker for these rows."""
         is_worthwhile = len(x) >= _FEWEST_SPARSE_ROWS and len(self.directions) >= 64
-        return is_worthwhile and np.mean(x[:32] != self.frame.centre) < 0.45
+        is_sparse = is_worthwhile and np.mean(x[:32] != self.frame.centre) < 0.45
+        return is_sparse and next(_sparse_blocks) >= _BLOCKS_BEFORE_SPARSE
 
     def count(
         self,

@@ -5,23 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.cpu import line as kernels
-
-
-def ordering(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`z` sorted, and the order that sorts it.
-
-    NumPy sorts integers with vector instructions, several times as fast as it finds an order.
-    """
-    bits = len(z).bit_length()
-    order = np.empty(len(z), np.int64)
-    ordered = np.empty_like(z)
-    kernels.pack_keys(z, bits, order)
-    order.sort()
-    if kernels.unpack_keys(order, bits, z, ordered):
-        return ordered, order
-    # Only values that agree in all their high bits are out of place, and a merge sort is quick on those.
-    mended = np.argsort(ordered, kind="stable")
-    return ordered[mended], order[mended]
+from .ordering import in_order, ordering
 
 
 class Line(NamedTuple):
@@ -38,17 +22,14 @@ class Line(NamedTuple):
     def sorting(cls, z: np.ndarray, weights: np.ndarray | None, with_order: bool = False) -> "Line":
         """Sort `z`, in place if that is quicker."""
         if weights is None and not with_order:
-            z.sort()
-            return cls(z, None, None)
+            return cls(in_order(z), None, None)
         ordered, order = ordering(z)
-        return cls(
-            ordered, order, None if weights is None else kernels.running_shares(weights, order), weights
-        )
+        return cls(ordered, order, None if weights is None else _running_shares(weights, order), weights)
 
     @classmethod
     def binned(cls, centres: np.ndarray, mass: np.ndarray) -> "Line":
         cells = np.flatnonzero(mass)
-        return cls(centres[cells], cells, kernels.running_shares(mass, cells), mass)
+        return cls(centres[cells], cells, _running_shares(mass, cells), mass)
 
     def running_shares(self) -> np.ndarray:
         return np.arange(1, len(self.values) + 1) / len(self.values) if self.shares is None else self.shares
@@ -62,7 +43,7 @@ class Line(NamedTuple):
         """The lower and the upper half of the mass, each from its own end."""
         from_top = self.running_shares()
         if self.weights is not None and self.order is not None:
-            from_top = kernels.running_shares(self.weights, self.order[::-1].copy())
+            from_top = _running_shares(self.weights, self.order[::-1].copy())
         return (
             Line(self.values, None, np.minimum(self.running_shares(), 0.5)),
             Line(self.values[::-1].copy(), None, np.minimum(from_top, 0.5)),
@@ -86,13 +67,41 @@ def line_distance(x: Line, y: Line, p: float) -> float:
     """W_p, with the root."""
     if x.has_faint_end or y.has_faint_end:
         halves = [_gaps_and_mass(*pair) for pair in zip(x.halves(), y.halves(), strict=True)]
-        return kernels.power_mean(*map(np.concatenate, zip(*halves, strict=True)), p)
-    return kernels.power_mean(*_gaps_and_mass(x, y), p)
+        gaps, mass = map(np.concatenate, zip(*halves, strict=True))
+        return power_mean(gaps, mass, p)
+    if p in (1, 2) and 1e-200 < (total := _cost(x, y, p == 2)) < 1e200:
+        return total ** (1 / p)
+    return power_mean(*_gaps_and_mass(x, y), p)
+
+
+def _is_even(x: Line, y: Line) -> bool:
+    return x.shares is None and y.shares is None and len(x.values) == len(y.values)
+
+
+def _cost(x: Line, y: Line, squared: bool) -> float:
+    """The cost of the optimal plan, without writing it down."""
+    if _is_even(x, y):
+        return kernels.even_cost(x.values, y.values, squared)
+    return kernels.coupled_cost(x.values, y.values, x.running_shares(), y.running_shares(), squared)
 
 
 def _gaps_and_mass(x: Line, y: Line) -> tuple[np.ndarray, np.ndarray | None]:
-    even = x.shares is None and y.shares is None and len(x.values) == len(y.values)
-    places, mass = (None, None) if even else couple(x, y)
-    gaps = np.empty(len(x.values if mass is None else mass))
-    kernels.gaps_between(x.values, y.values, places, gaps)
-    return gaps, mass
+    if _is_even(x, y):
+        return np.subtract(x.values, y.values, dtype=np.float64), None
+    places, mass = couple(x, y)
+    return np.subtract(x.values.take(places[0]), y.values.take(places[1]), dtype=np.float64), mass
+
+
+def _running_shares(weights: np.ndarray, order: np.ndarray) -> np.ndarray:
+    shares = np.empty(len(order))
+    kernels.running_shares(weights, order, shares)
+    return shares
+
+
+def power_mean(gaps: np.ndarray, mass: np.ndarray | None, p: float) -> float:
+    """(sum of mass * |gaps|**p) ** (1 / p), free of overflow and underflow. Without `mass`, it is even."""
+    mass = np.full(len(gaps), 1 / len(gaps)) if mass is None else mass
+    sizes = np.where(mass > 0, np.abs(gaps), 0.0)
+    if not 0 < (largest := float(sizes.max())) < np.inf:
+        return largest
+    return largest * float(np.sum(mass * (sizes / largest) ** p)) ** (1 / p)

@@ -1,6 +1,7 @@
 """Cut projections into cells: even bins that take any row, or one exact cell for each row held in memory."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ..kernels.gpu.runtime import Array
 from ..points.cloud import thinned
 from ..points.conversion import as_floats
 from .cells import Edges, GpuPlacement, Placement, Slices
-from .line import ordering
+from .ordering import ordering
 
 _RANGE_ROWS = 3072
 
@@ -36,7 +37,9 @@ class Frame:
     def project(self, x: np.ndarray, axes: np.ndarray) -> np.ndarray:
         """(slices, n) positions in this frame's unit, in the precision of `axes`."""
         z = np.empty((len(axes), len(x)), axes.dtype)
-        project(as_floats(x), self.centre, 1 / self.unit, axes, z)
+        if len(x):
+            some = partial(project, as_floats(x), self.centre, 1 / self.unit, axes, z)
+            split_over_threads(some, len(x), x.size * len(axes) // 400)
         return z
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..kernels.cpu.line import power_mean
 from ..rows.row_array import RowArray
+from .line import power_mean
 
 _FEWEST_BLOCKS = 8
 

@@ -1,6 +1,7 @@
 """Exact slices: each task projects both clouds on a few directions, and sorts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,32 +9,42 @@ import numpy as np
 
 from ..execution.budget import values_in_memory
 from ..execution.devices import on_gpu
-from ..execution.executor import Executor
+from ..execution.executor import Executor, on_threads
 from ..execution.fold import add, run_each
-from ..kernels.cpu.line import add_subgradient, distances_between, power_mean
+from ..kernels.cpu.line import add_subgradient, distances_between
 from ..points.cloud import Cloud, precision
-from ..rows.source import block_rows
+from ..points.conversion import as_floats
+from ..rows.source import MemorySource, block_rows
 from . import gpu_sorting
-from .line import Line, couple, line_distance, ordering
+from .line import Line, couple, line_distance, power_mean
+from .ordering import ordering
 from .projections import Frame, representable
 
 # Projections that a task holds at once. One slice of weighted rows takes about 56 bytes a row while it is sorted.
 _TASK_VALUES = 2**23
 _WORTH_TASKS = 2**16
+_WORTH_A_THREAD = 2**13
+_WIDE = 64
 SORTED_ROWS = 2**22
 """The most rows, of both clouds together, for which a slice fits a small worker."""
 
 
 def _projections(cloud: Cloud, frame: Frame, axes: np.ndarray) -> np.ndarray:
-    """Positions (slices, n) of a cloud, which is loaded already or is read and checked block by block."""
-    if cloud.is_checked:
-        return frame.project(cloud.points.read(), axes)
+    """Positions (slices, n) of a cloud, which is in memory or is read block by block."""
+
+    def checked(start: int, x: np.ndarray) -> np.ndarray:
+        z = frame.project(x, axes)
+        # A value that is not finite spoils its row on every slice, so one line tells as much as all the rows.
+        if not np.isfinite(z[0]).all():
+            cloud.validator.check_points(start, x)
+        return z
+
+    if isinstance(cloud.points, MemorySource):
+        return checked(0, cloud.points.read())
     size = block_rows(cloud.points)
     z = np.empty((len(axes), len(cloud)), axes.dtype)
-    blocks = zip(range(0, len(cloud), size), cloud.points.blocks(0, len(cloud), size), strict=True)
-    for start, x in blocks:
-        cloud.validator.check_points(start, x)
-        z[:, start : start + len(x)] = frame.project(x, axes)
+    for start, x in zip(range(0, len(cloud), size), cloud.points.blocks(0, len(cloud), size), strict=True):
+        z[:, start : start + len(x)] = checked(start, x)
     return z
 
 
@@ -60,7 +71,15 @@ def prepared_for_sorting(
             return _by_content(cloud)
         is_sent = any(source.on_driver for source in cloud.sources)
         fits = executor.client is None and len(cloud) * cloud.points.width <= values_in_memory()
-        return Cloud.of(*cloud.load()) if (is_sent or fits) and not is_own_gpu else cloud
+        if is_own_gpu or not (is_sent or fits):
+            return cloud
+        if executor.device != "cpu":
+            return Cloud.of(*cloud.load())
+        # Its values are checked as they are projected.
+        loaded = Cloud.of(as_floats(cloud.points.read()), cloud.load_weights())
+        return replace(
+            loaded, points=MemorySource(loaded.points.read(), cloud.points.names), roles=cloud.roles
+        )
 
     # One column is not rounded by projecting, so it should not be rounded by centring either.
     dtype = np.float64 if for_plans or clouds[0].points.width == 1 else precision(*clouds)
@@ -86,6 +105,11 @@ def over_slices(
         executor = executor.local()
     tasks = 1 if rows * len(directions) < _WORTH_TASKS else tasks or executor.threads
     rounds = -(-len(directions) // (tasks * max(1, _TASK_VALUES // rows)))
+    width = clouds[0].points.width
+    if task is sliced_task and executor.client is None and width >= _WIDE and clouds[0].is_checked:
+        # Reading the rows would take most of the time, so one task reads for many slices, on all the threads.
+        tasks = 1
+        rounds = -(-len(directions) // max(width // 4, _TASK_VALUES // rows))
     if executor.device == "cuda":
         # A task on a GPU bounds its own memory.
         tasks = tasks if executor.client else 1
@@ -96,34 +120,41 @@ def over_slices(
     )
 
 
-def _lines(
-    clouds: list[Cloud], frame: Frame, axes: np.ndarray, with_order: bool = False
-) -> Iterator[tuple[Line, Line]]:
+def _on_each_slice(
+    measure: Callable[[Line, Line], float],
+    clouds: list[Cloud],
+    frame: Frame,
+    axes: np.ndarray,
+    with_order: bool,
+) -> list[float]:
     (x, a), (y, b) = ((_projections(cloud, frame, axes), cloud.load_weights()) for cloud in clouds)
-    for first, second in zip(x, y, strict=True):
-        lines = Line.sorting(first, a, with_order), Line.sorting(second, b, with_order)
+
+    def measured(s: int) -> float:
+        lines = Line.sorting(x[s], a, with_order), Line.sorting(y[s], b, with_order)
         representable(np.array([line.values[[0, -1]] for line in lines]))
-        yield lines
+        return measure(*lines) * frame.unit
+
+    return list((on_threads if x.shape[1] >= _WORTH_A_THREAD else map)(measured, range(len(axes))))
 
 
 def sliced_task(state: tuple, axes: np.ndarray) -> list[float]:
     if on_gpu():
         return gpu_sorting.sliced_task(state, axes)
     clouds, frame, p = state
-    return [line_distance(x, y, p) * frame.unit for x, y in _lines(clouds, frame, axes)]
+    return _on_each_slice(partial(line_distance, p=p), clouds, frame, axes, with_order=False)
 
 
 def projected_task(state: tuple, axes: np.ndarray) -> list[float]:
     clouds, frame, p = state
     first, second = (cloud.points.read() for cloud in clouds)
-    distances = []
-    for x, y in _lines(clouds, frame, axes, with_order=True):
+
+    def distance(x: Line, y: Line) -> float:
         places, mass = couple(x, y)
         places = places[:, mass > 0]
-        mass = mass[mass > 0]
         gaps = distances_between(first, second, x.rows(places[0]), y.rows(places[1]), frame.unit)
-        distances.append(power_mean(gaps, mass, p) * frame.unit)
-    return distances
+        return power_mean(gaps, mass[mass > 0], p)
+
+    return _on_each_slice(distance, clouds, frame, axes, with_order=True)
 
 
 def subgradient_task(state: tuple, axes: np.ndarray) -> tuple[float, np.ndarray]:

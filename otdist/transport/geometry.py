@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import InputError
 from ..kernels.cpu import softmin
 from ..kernels.cpu.exponential import LOG2_E
+from ..kernels.cpu.tiles import MOST_AXES
 from ..kernels.gpu import softmin as gpu
 from ..kernels.gpu.block import DeviceBlock
 from ..points.conversion import as_floats
@@ -68,28 +69,39 @@ class Geometry:
 
     def target(self, y: np.ndarray) -> Target:
         count = len(y)
-        padded = len(y) + -len(y) % 4
+        padded = len(y) + -len(y) % MOST_AXES
         scaled: np.ndarray = np.zeros((padded, y.shape[1]), self.dtype)
         bias = np.where(np.arange(padded) < count, 0, -np.inf)
         if self.cost != MATRIX:
-            scaled[:count] = (prepared(y, self.cost) - self.centre) * self._scale
-        if self.kind == softmin.DOT:
-            bias -= np.sum(np.square(scaled, dtype=np.float64), axis=1) / 2
+            half_squares = softmin.frame_columns(prepared(y, self.cost), self.centre, self._scale, scaled)
+            bias[:count] -= half_squares * (self.kind == softmin.DOT)
         return Target(scaled, bias, count)
 
     def sweep(
-        self, x: np.ndarray | DeviceBlock, weights: np.ndarray, target: Target, mass: np.ndarray
+        self,
+        x: np.ndarray | DeviceBlock,
+        weights: np.ndarray,
+        target: Target,
+        mass: np.ndarray,
+        echo: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
+        """A GPU leaves `echo` as it is."""
         arguments = weights, self.centre, self._scale, self.kind, target.y, target.bias, mass
         if isinstance(x, DeviceBlock):
             return gpu.sweep(x, *arguments, length=_COSINE_LENGTH * (self.cost == "cosine"))
-        return softmin.sweep(prepared(x, self.cost), *arguments)
+        return softmin.sweep(
+            prepared(x, self.cost), *arguments, np.zeros(len(mass)) if echo is None else echo
+        )
+
+    def strips(self, x: np.ndarray, target: Target) -> softmin.Strips:
+        return softmin.logits(prepared(x, self.cost), self.centre, self._scale, self.kind, *target[:2])
 
     def logits(self, x: np.ndarray, target: Target) -> np.ndarray:
         """(rows, columns): the target's logits less each pair's cost."""
-        out = np.empty((len(x), target.size))
-        softmin.logits(prepared(x, self.cost), self.centre, self._scale, self.kind, *target[:2], out)
-        return out
+        values, offsets = self.strips(x, target)
+        out = np.empty((len(values), values.shape[2], target.size))
+        np.add(values[:, : target.size].transpose(0, 2, 1), offsets.reshape(len(values), -1, 1), out=out)
+        return out.reshape(-1, target.size)[: len(x)]
 
 
 def default_epsilon(mean_cost: float) -> float:

@@ -75,6 +75,21 @@ def commands(bench: Bench) -> Iterator[Figure]:
     )
 
 
+def first_run(bench: Bench) -> Iterator[Figure]:
+    rows = bench.sized(2_000, 20_000)
+    files = [str(bench.scratch / name) for name in ("before.csv", "after.csv")]
+    for seed, path in enumerate(files):
+        pyarrow.csv.write_csv(_orders(rows, seed), path)
+    sample = ["sample", files[0], "--sensitive", "word0", "--outcome", "approved", "--size", "500"]
+    for arguments, most in (["distance", *files], 2), (sample, 3):
+        # This process ends with the suite, and so does the setting.
+        os.environ["NUMBA_CACHE_DIR"] = str(bench.scratch / arguments[0])
+        first, *later = (_run(bench.scratch / "run", *arguments).seconds for _ in range(bench.sized(2, 4)))
+        case = f"{arguments[0]}, {rows:,} rows"
+        yield Figure(case, "seconds with an empty kernel cache", first, Kind.TIME)
+        yield Figure(case, "that over a later run's", first / median(later), Kind.OVERHEAD, at_most=most)
+
+
 def _orders(rows: int, seed: int) -> pa.Table:
     """Measurements, prices, counts, categories, a biased decision and a time. Tables of two seeds differ slightly."""
     rng = np.random.default_rng(seed)

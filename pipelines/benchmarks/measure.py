@@ -5,10 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 Choice = TypeVar("Choice")
+
+WIDTHS = [3, 16, 128, 768]
+# After a call, BLAS's threads spin for about this long, and would take a core from the next one.
+_SECONDS_TO_SETTLE = 0.15
 
 
 @dataclass(frozen=True)
@@ -82,3 +86,13 @@ def warm(work: Callable[[], Result], repeats: int) -> tuple[float, Result]:
     """`timed`, after one call that is not."""
     work()
     return timed(work, repeats)
+
+
+def in_turn(*works: Callable[[], Any], repeats: int = 7) -> list[tuple[float, Any]]:
+    """`warm` for each, but taking turns, so that a slow spell of the machine falls on all alike."""
+    runs: list[list[tuple[float, Any]]] = [[] for _ in works]
+    for _ in range(1 + repeats):
+        for work, own in zip(works, runs, strict=True):
+            own.append(timed(work))
+            time.sleep(min(own[-1][0], _SECONDS_TO_SETTLE))
+    return [(sorted(seconds for seconds, _ in own[1:])[repeats // 2], own[-1][1]) for own in runs]

@@ -67,8 +67,39 @@ def fast_sbs(bench: Bench) -> Iterator[Figure]:
     runs = [compare(workload(seed), seed) for seed in range(bench.sized(1, 3))]
     their_time, theirs, our_time, ours = np.transpose(runs)
     yield Figure(name, "seconds, median", np.median(our_time), Kind.TIME)
-    yield Figure(name, "times faster, median", np.median(their_time / our_time), Kind.LEAD, at_least=15)
-    yield Figure(name, "times closer, median", np.median(theirs / ours), Kind.LEAD, at_least=2)
+    yield Figure(name, "times faster, median", np.median(their_time / our_time), Kind.LEAD, at_least=40)
+    yield Figure(name, "times closer, median", np.median(theirs / ours), Kind.LEAD, at_least=5)
+    if bench.data:
+        runs = [compare(yardstick.one_hot_adult(bench.data, seed), seed) for seed in range(bench.sized(1, 9))]
+        their_time, theirs, our_time, ours = np.transpose(runs)
+        name = "adult, one-hot"
+        yield Figure(name, "seconds, median", np.median(our_time), Kind.TIME)
+        yield Figure(name, "times faster, median", np.median(their_time / our_time), Kind.LEAD, at_least=1.5)
+        yield Figure(name, "times closer, worst", np.min(theirs / ours), Kind.LEAD, at_least=1)
+    yield from _by_exact_transport(bench)
+
+
+def _by_exact_transport(bench: Bench) -> Iterator[Figure]:
+    """Drawn samples, which also carry the error of holding only some of the rows."""
+    rows = bench.sized(400, 4000)
+    makers: dict[str, Callable[[int], Workload]] = {"synthetic": partial(yardstick.synthetic, rows=rows)}
+    if bench.data:
+        makers = {
+            "compas": partial(yardstick.compas, bench.data),
+            "adult": partial(yardstick.adult, bench.data, rows=rows),
+        }
+    for name, make in makers.items():
+        ratios = []
+        for seed in range(bench.sized(1, 5)):
+            workload = make(seed)
+            workload = workload._replace(
+                quotas=workload.quotas * (len(workload.x) // 10) // workload.quotas.sum()
+            )
+            ours = otdist.fast_sbs(workload.x, workload.groups, workload.quotas, seed=seed).draw(seed=seed)
+            theirs = yardstick.draw(workload, yardstick.paper_fastsbs(workload, seed), seed)
+            ratios.append(yardstick.exact_w1(workload.x, theirs) / yardstick.exact_w1(workload.x, ours))
+        case = f"{name}, a tenth of {len(workload.x):,} rows"
+        yield Figure(case, "drawn sample: times closer by exact W1, median", np.median(ratios), Kind.LEAD)
 
 
 def sample_at_scale(bench: Bench) -> Iterator[Figure]:

@@ -13,7 +13,7 @@ from otdist.slicing import choose_directions
 
 from ..cluster import start_cluster
 from . import yardstick
-from .measure import Bench, Figure, Kind, timed, warm
+from .measure import WIDTHS, Bench, Figure, Kind, in_turn, timed, warm
 from .processes import run_on_small_workers
 from .sampling import compare, large_workload
 from .stores import FEATURES, SHIFT, gaussian_store, shifted_distance
@@ -28,7 +28,7 @@ def sliced(bench: Bench) -> Iterator[Figure]:
     y = y + np.float32(0.2)
     axes = choose_directions("independent", 50, 16, rng).astype(np.float32)
     a, b = (rng.dirichlet(np.ones(size)).astype(np.float32) for size in (rows, 3 * rows // 4))
-    cases = {"equal sizes": ((x, y), 40), "weighted and unequal": ((x, y[: len(b)], a, b), 15)}
+    cases = {"equal sizes": ((x, y), 100), "weighted and unequal": ((x, y[: len(b)], a, b), 50)}
     for case, (clouds, target) in cases.items():
         their_time, theirs = warm(partial(ot.sliced_wasserstein_distance, *clouds, projections=axes.T), 1)
         our_time, ours = warm(partial(otdist.sliced_wasserstein, *clouds, directions=axes), 9)
@@ -37,6 +37,28 @@ def sliced(bench: Bench) -> Iterator[Figure]:
         yield Figure(
             case, "relative difference from POT", abs(ours.value / theirs - 1), Kind.ERROR, at_most=1e-3
         )
+    for width in bench.sized([3], WIDTHS):
+        x, y = rng.standard_normal((2, rows, width), np.float32)
+        axes = choose_directions("independent", 50, width, rng).astype(np.float32)
+        (their_time, theirs), (our_time, ours) = in_turn(
+            partial(_numpy_sliced, x, y, axes), partial(otdist.sliced_wasserstein, x, y, directions=axes)
+        )
+        case = f"d = {width}"
+        least = 1.3 if width == 768 else None
+        yield Figure(case, "seconds", our_time, Kind.TIME)
+        yield Figure(case, "times faster than NumPy", their_time / our_time, Kind.LEAD, at_least=least)
+        yield Figure(
+            case, "relative difference from NumPy", abs(ours.value / theirs - 1), Kind.ERROR, at_most=1e-3
+        )
+
+
+def _numpy_sliced(x: np.ndarray, y: np.ndarray, axes: np.ndarray) -> float:
+    first = axes @ x.T
+    second = axes @ y.T
+    first.sort()
+    second.sort()
+    first -= second
+    return float(np.sqrt(np.einsum("ij,ij->i", first, first).mean() / len(x)))
 
 
 def subgradient(bench: Bench) -> Iterator[Figure]:
@@ -82,7 +104,7 @@ def fast_sbs_trees(bench: Bench) -> Iterator[Figure]:
     plain = yardstick.held_out(workload.x, yardstick.case_control(workload))
     yield Figure(name, "seconds", our_time, Kind.TIME)
     yield Figure(name, "times faster than the baseline", their_time / our_time, Kind.LEAD, at_least=3)
-    yield Figure(name, "times closer than the baseline", theirs / ours, Kind.LEAD)
+    yield Figure(name, "times closer than the baseline", theirs / ours, Kind.LEAD, at_least=2)
     yield Figure(name, "times closer than case-control", plain / ours, Kind.LEAD, at_least=1)
 
 

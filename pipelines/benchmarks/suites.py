@@ -41,6 +41,8 @@ SUITES = {
     "documents": Suite(".documents", ("gensim", "pandas", "sklearn")),
     "solvers": Suite(".solvers"),
     "commands": Suite(".commands", (), (0.1, 6, 6)),
+    "first-run": Suite(".commands"),
+    "kernels": Suite(".kernels"),
     "scaling": Suite(".scaling", (), (0.1, 7, 14)),
     "beyond-memory": Suite(".beyond_memory", (), (0.1, 4, 43)),
     "model": Suite(".model", (), (0.1, 2, 2)),

@@ -1,18 +1,18 @@
-"""Sinkhorn beside POT and OTT-JAX. Every solver runs to one marginal error, which is checked here in float64."""
+"""Sinkhorn beside NumPy, POT, OTT-JAX and GeomLoss. Each one's marginal error is checked here in float64."""
 
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 import otdist
-from otdist.transport import Geometry
 
 from ..cluster import start_cluster
-from .measure import Bench, Figure, Kind, timed, warm
+from .measure import WIDTHS, Bench, Figure, Kind, in_turn, timed, warm
 from .stores import FEATURES, gaussian_store
 
 TOLERANCE = 1e-4
@@ -35,6 +35,30 @@ def _pot(x: np.ndarray, y: np.ndarray, epsilon: float, method: str) -> np.ndarra
         )
 
 
+def _numpy(x: np.ndarray, y: np.ndarray, epsilon: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """On a stored kernel. Without the floor, subnormal numbers make it fifty times as slow on some processors."""
+    kernel = x @ (y.T * np.float32(2 / epsilon))
+    kernel -= np.sum(y * y, axis=1) / np.float32(epsilon)
+    kernel -= kernel.max(axis=1, keepdims=True)
+    np.exp(np.maximum(kernel, -50, out=kernel), out=kernel)
+    v = np.ones(len(y), np.float32)
+    for _ in range(10_000):
+        u = 1 / (len(x) * (kernel @ v))
+        received = u @ kernel
+        if np.abs(v * received - 1 / len(y)).sum() <= TOLERANCE:
+            break
+        v = 1 / (len(y) * received)
+    return u, kernel, v
+
+
+def _geomloss(x: np.ndarray, y: np.ndarray, epsilon: float) -> np.ndarray:
+    """It has no tolerance, so it gets about as many iterations as otdist takes, and its error is reported."""
+    import torch
+    from geomloss.ot import solve_sample
+
+    return solve_sample(torch.from_numpy(x), torch.from_numpy(y), reg=epsilon, max_iter=25).plan.numpy()
+
+
 def _ott(x: np.ndarray, y: np.ndarray, epsilon: float) -> Callable[[], Any]:
     import jax
     from ott.geometry.pointcloud import PointCloud
@@ -52,28 +76,31 @@ def _ott(x: np.ndarray, y: np.ndarray, epsilon: float) -> Callable[[], Any]:
 def sinkhorn(bench: Bench) -> Iterator[Figure]:
     rng = np.random.default_rng(0)
     n, m = bench.sized((300, 100), (10_000, 2_000))
-    for width in bench.sized([16], [16, 3, 128]):
+    for width in bench.sized([16], WIDTHS):
         x, y = (rng.standard_normal((size, width), np.float32) for size in (n, m))
         costs = cdist(x, y, "sqeuclidean")
         case = f"d = {width}"
         epsilon = 0.01 * float(costs.mean())
         main = width == 16
-        seconds, ours = warm(partial(otdist.sinkhorn, x, y, epsilon=epsilon, tolerance=TOLERANCE), 5)
+        (plain_time, (u, kernel, v)), (seconds, ours) = in_turn(
+            partial(_numpy, x, y, epsilon),
+            partial(otdist.sinkhorn, x, y, epsilon=epsilon, tolerance=TOLERANCE),
+        )
         yield Figure(case, "seconds", seconds, Kind.TIME)
         yield Figure(case, "sweeps", ours.iterations, Kind.COUNT)
         plan = np.exp((np.add.outer(ours.f, ours.g) - costs) / epsilon) / costs.size
         yield Figure(case, "marginal error", _marginal_error(plan), Kind.ERROR, at_most=TOLERANCE)
-        yield Figure(
-            case,
-            "ns a pair and sweep on one core",
-            _sweep_nanoseconds(x, y, epsilon),
-            Kind.TIME,
-            at_most=0.8 if main else None,
-        )
 
+        target = {16: 5, 128: 2, 768: 1.3}.get(width)
+        peers = {"NumPy": (plain_time, _marginal_error(u[:, None] * kernel * v), target)}
         their_time, (f, g) = timed(_ott(x, y, epsilon))
         plan = np.exp((np.add.outer(np.asarray(f, float), np.asarray(g, float)) - costs) / epsilon)
-        peers = {"OTT-JAX": (their_time, _marginal_error(plan), 8 if main else None)}
+        peers["OTT-JAX"] = (their_time, _marginal_error(plan), 8 if main else None)
+        # It brings PyTorch with it, which is too large for the `benchmark` extra.
+        if find_spec("geomloss"):
+            _geomloss(x[:50], y[:50], epsilon)
+            their_time, plan = timed(partial(_geomloss, x, y, epsilon))
+            peers["GeomLoss"] = (their_time, _marginal_error(plan), None)
         # POT's log-domain solver takes minutes on the other cases.
         for name, method, target in [("POT, plain", "sinkhorn", 1), ("POT, log domain", "sinkhorn_log", 50)][
             : 1 + main
@@ -85,13 +112,6 @@ def sinkhorn(bench: Bench) -> Iterator[Figure]:
         for name, (their_time, error, least) in peers.items():
             yield Figure(case, f"times faster than {name}", their_time / seconds, Kind.LEAD, at_least=least)
             yield Figure(case, f"marginal error of {name}", error, Kind.CONTEXT)
-
-
-def _sweep_nanoseconds(x: np.ndarray, y: np.ndarray, epsilon: float) -> float:
-    geometry = Geometry("sqeuclidean", np.zeros(x.shape[1]), epsilon, np.float32)
-    target = geometry.target(y).shifted(np.zeros(len(y)), np.float32)
-    seconds, _ = warm(partial(geometry.sweep, x, np.full(len(x), 1 / len(x)), target, np.zeros(len(y))), 21)
-    return 1e9 * seconds / (len(x) * len(y))
 
 
 def sinkhorn_batch(bench: Bench) -> Iterator[Figure]:

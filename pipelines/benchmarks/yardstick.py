@@ -44,12 +44,16 @@ def read_compas(data: Path) -> Records:
     return Records(features, (t.race == "Caucasian").to_numpy(), (t.score_text == "Low").to_numpy())
 
 
-def read_adult(data: Path) -> Records:
-    """All 48,842 rows: whether the person is male, and whether the income is over 50K."""
+def _adult_table(data: Path) -> pd.DataFrame:
     read = {"header": None, "skipinitialspace": True}
-    t = pd.concat(
+    return pd.concat(
         [pd.read_csv(data / "adult.data", **read), pd.read_csv(data / "adult.test", skiprows=1, **read)]
     )
+
+
+def read_adult(data: Path) -> Records:
+    """All 48,842 rows: whether the person is male, and whether the income is over 50K."""
+    t = _adult_table(data)
     flags = [(5, "Married-civ-spouse"), (8, "White"), (1, "Private"), (13, "United-States"),
              (6, "Exec-managerial"), (6, "Prof-specialty")]  # fmt: skip
     features = np.column_stack([t[[0, 2, 4, 10, 11, 12]], *(t[c] == v for c, v in flags)]).astype(float)
@@ -72,6 +76,17 @@ def adult(data: Path, seed: int = 0, rows: int = 20_000) -> Workload:
         numeric = records.features[:, :6]
         numeric += 0.05 * numeric.std(0) * rng.normal(size=(rows, 6))
     return workload(records, 2000, 0.2, 0.1)
+
+
+def one_hot_adult(data: Path, seed: int = 0) -> Workload:
+    """20,000 rows of Adult with a column for every level, and the numbers standardised: about 105 columns."""
+    t = _adult_table(data)
+    t = t.iloc[np.random.default_rng(seed).choice(len(t), 20_000, replace=False)]
+    numbers = t[[0, 2, 4, 10, 11, 12]].to_numpy(float)
+    levels = pd.get_dummies(t[[1, 3, 5, 6, 7, 8, 13]]).to_numpy(float)
+    records = Records(numbers, (t[9] == "Male").to_numpy(), t[14].str.startswith(">").to_numpy())
+    narrow = workload(records, 2000, 0.2, 0.1)
+    return narrow._replace(x=np.c_[narrow.x[:, :-1], levels, narrow.x[:, -1]])
 
 
 def synthetic(seed: int = 0, rows: int = 20_000) -> Workload:
@@ -125,3 +140,14 @@ def held_out(x: np.ndarray, mu: np.ndarray, slices: int = 64, seed: int = 2024) 
         order = np.argsort(z)
         total += np.abs(np.cumsum(surplus[order])[:-1]) @ np.diff(z[order])
     return total / slices
+
+
+def draw(w: Workload, mu: np.ndarray, seed: int) -> np.ndarray:
+    """As the authors do: rows without replacement, in proportion to `mu`."""
+    return np.random.default_rng(seed).choice(len(mu), w.quotas.sum(), replace=False, p=mu / mu.sum())
+
+
+def exact_w1(x: np.ndarray, rows: np.ndarray) -> float:
+    import ot
+
+    return float(ot.emd2([], [], ot.dist(x[rows], x, "euclidean"), numItermax=10**8))

@@ -108,7 +108,9 @@ def test_a_solver_repeats_no_task(attempt, tmp_path, solver):
 
 
 def test_values_come_back_as_they_were():
-    sweep = Sweep(np.asfortranarray(np.eye(3, 2, dtype=np.float32)), float("inf"), np.float64(0.1), [])
+    sweep = Sweep(
+        np.zeros(1), np.asfortranarray(np.eye(3, 2, dtype=np.float32)), float("inf"), np.float64(0.1), []
+    )
     value = [sweep, (None, b"\0\xff", True), Counter({0.5: 2}), Column("é", "category", ("a",))]
     back = unpack(bytes(Packed(value)))
     assert repr(back) == repr(value)

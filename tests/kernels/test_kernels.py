@@ -1,4 +1,5 @@
 import os
+import platform
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from otdist.kernels.cpu import cells, inclusion, projection, simd
+from otdist.kernels.cpu import cells, inclusion, projection, simd, sorting
 from otdist.kernels.cpu.exponential import exp2
 from otdist.slicing.fine import FineCells
 
@@ -70,7 +71,8 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
 
 
 @pytest.mark.parametrize(("slices", "levels", "order"), [(64, 9, "F"), (147, 70, "C"), (301, 20, "F")])
-def test_leaving_out_one_hot_zeros_counts_the_very_same_cells(slices, levels, order):
+def test_leaving_out_one_hot_zeros_counts_the_very_same_cells(monkeypatch, slices, levels, order):
+    monkeypatch.setattr("otdist.slicing.fine._BLOCKS_BEFORE_SPARSE", 0)
     rng = np.random.default_rng(slices)
     rows = 2**13 + 5
     parts = [
@@ -86,3 +88,72 @@ def test_leaving_out_one_hot_zeros_counts_the_very_same_cells(slices, levels, or
     cells.count(x, counted, labels=labels)
     expected = [np.bincount(line[:rows], minlength=3 * cells.size) for line in cells.cells(x, labels)]
     np.testing.assert_array_equal(counted.reshape(len(counted), -1), expected)
+
+
+LINES = {
+    "smooth": lambda z: z,
+    "ties": lambda z: np.round(3 * z),
+    "all equal": lambda z: 0 * z,
+    "one outlier": lambda z: np.r_[z[1:], -1e37],
+    "clusters": lambda z: np.round(z) + 1e-5 * z[::-1],
+    "every size": lambda z: np.sign(z) * np.exp(20 * z[::-1].clip(-5, 4)),
+    "descending": lambda z: -np.sort(z),
+    "the largest": lambda z: np.sign(z) * np.finfo(np.float32).max,
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", LINES)
+def test_the_sort_is_exact(kind, dtype):
+    for n in 128, 129, 1000, 70_001, 1_100_000:
+        z = LINES[kind](np.random.default_rng(n).normal(size=n)).astype(dtype)
+        np.testing.assert_array_equal(sorting.sort(z.copy()), np.sort(z))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("place", [0, 500, 999])
+def test_the_sort_hands_back_a_line_that_is_not_finite_as_it_was(value, place):
+    z = np.random.default_rng(0).normal(size=1000)
+    z[place] = value
+    before = z.copy()
+    assert sorting.sort(z) is None
+    np.testing.assert_array_equal(z, before)
+
+
+ON_ANOTHER_PROCESSOR = """
+import numpy as np, otdist
+from otdist.kernels.cpu import simd, sorting
+rng = np.random.default_rng(0)
+x, y = rng.normal(size=(2, 333, 19)).astype(np.float32)
+assert np.array_equal(sorting.sort(x.flatten()), np.sort(x, axis=None))
+print(simd.VECTOR_BYTES, otdist.sliced_wasserstein(x, np.asfortranarray(y)).value, otdist.sinkhorn(x, y).cost)
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
+def test_narrower_vectors_give_the_same_results():
+    def run(**settings):
+        command = [sys.executable, "-c", ON_ANOTHER_PROCESSOR]
+        return list(map(float, subprocess.check_output(command, env=os.environ | settings).split()))
+
+    own, *expected = run()
+    narrower = {16: ("generic", ""), 32: ("haswell", "+avx,+avx2,+fma")}
+    for width in (each for each in narrower if each < own):
+        name, features = narrower[width]
+        assert run(NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features) == pytest.approx(
+            [width, *expected], rel=1e-5
+        )
+
+
+def test_processes_that_start_together_compile_a_kernel_once(tmp_path):
+    program = (
+        "import logging; logging.basicConfig(level=logging.INFO); from otdist.kernels.cpu.cells import *;"
+        "gather(np.zeros((4, 2), np.uint8), 0, np.ones((4, 1)), np.zeros(2))"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-c", program]
+    processes = [
+        subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) for _ in range(3)
+    ]
+    assert sum("Compiling kernels" in each.communicate()[1] for each in processes) == 1
+    assert not any(each.returncode for each in processes)

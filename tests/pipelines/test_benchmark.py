@@ -31,11 +31,11 @@ def crashing(bench):
     yield Figure("early", "error", float("nan"), Kind.ERROR)
     os._exit(9)
 """
-ON_CLUSTERS = [name for name, suite in SUITES.items() if any(suite.gigabytes)]
+SLOW = [name for name, suite in SUITES.items() if any(suite.gigabytes) or name == "first-run"]
 
 
 @pytest.mark.parametrize(
-    "suite", [pytest.param(name, marks=[pytest.mark.slow] * (name in ON_CLUSTERS)) for name in SUITES]
+    "suite", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in SUITES]
 )
 def test_every_suite_runs_and_records_its_figures(otdist, result, suite):
     otdist("benchmark", "--suites", suite, "--size", "smoke", "--out", "run")

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -98,3 +99,18 @@ def test_inner_stages_leave_no_lines_and_names_are_literal(capsys, monkeypatch, 
     shown = capsys.readouterr().err
     assert shown.count("done in") == 1
     assert "[/bold]\\x1b]0;title: done" in shown and "\x1b]" not in shown
+
+
+@pytest.mark.slow
+def test_after_compile_a_job_compiles_nothing(tmp_path, loans):
+    loans.to_csv(tmp_path / "loans.csv", index=False)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
+
+    def run(*words):
+        command = [sys.executable, "-m", "otdist_pipelines", *words]
+        return subprocess.run(
+            command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=True
+        )
+
+    assert str(tmp_path / "kernels") in run("compile").stdout
+    assert "Compiling" not in run("distance", "loans.csv", "loans.csv", "--no-flow", "--out", "run").stderr

@@ -227,3 +227,12 @@ def test_stopping_early_warns(method, rows):
 def test_bad_input_is_named(change, message):
     with pytest.raises(otdist.InputError, match=message):
         otdist.fast_sbs(**{"x": [[0, 1], [2, 3], [4, 5]], "groups": [0, 0, 1], "quotas": [1, 1], **change})
+
+
+def test_wide_rows_are_fitted_where_they_vary():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 100)) * np.r_[np.ones(10), np.full(90, 0.02)]
+    groups = x[:, 0] + 2 * rng.normal(size=3000) > 0
+    quick = otdist.fast_sbs(x, groups, [200, 100])
+    assert quick.held_out < 0.35 * quick.case_control
+    np.testing.assert_allclose(np.bincount(groups, quick.inclusion), [200, 100])

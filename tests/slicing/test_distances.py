@@ -8,7 +8,7 @@ from scipy.stats import wasserstein_distance
 
 import otdist
 from otdist.slicing.directions import choose_directions
-from otdist.slicing.line import ordering
+from otdist.slicing.ordering import ordering
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -244,3 +244,22 @@ def test_projected_distances_pair_tied_rows_by_their_content():
     x = np.random.default_rng(0).normal(size=(5000, 3)).astype(np.float32)
     assert otdist.projected_wasserstein(x, x[::-1], slices=12).value == 0
     assert otdist.projected_wasserstein(np.round(x), np.round(x)[::-1], directions=np.eye(3)).value == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_long_lines_get_one_order_from_either_sort(dtype):
+    z = np.round(np.random.default_rng(0).normal(size=2**16), 2).astype(dtype)
+    z[:3] = 0.0, -0.0, np.finfo(dtype).smallest_subnormal
+    for _ in range(3):
+        np.testing.assert_array_equal(ordering(z)[1], np.argsort(z, kind="stable"))
+
+
+def test_wide_rows_match_numpy_and_a_missing_value_among_them_is_named():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 9001, 131))
+    axes = np.linalg.qr(rng.normal(size=(131, 11)))[0].T
+    expected = np.sqrt(np.mean((np.sort(axes @ x.T) - np.sort(axes @ y.T)) ** 2))
+    assert otdist.sliced_wasserstein(x, y, directions=axes).value == pytest.approx(expected, rel=1e-12)
+    y[9000, 130] = np.inf
+    with pytest.raises(otdist.InputError, match="y has an infinite value in row 9000, column 130"):
+        otdist.sliced_wasserstein(x, y, directions=np.eye(131)[:3])

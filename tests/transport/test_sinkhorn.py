@@ -6,6 +6,7 @@ import ot
 import pytest
 import zarr
 from references import cost_matrix, entropic_plan, marginal_error, weighted_clouds
+from scipy.spatial.distance import cdist
 from scipy.special import rel_entr
 
 import otdist
@@ -271,3 +272,16 @@ def test_changing_small_input_afterwards_changes_no_result():
     result = otdist.sinkhorn(x, y)
     x += 1
     assert result.plan().sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("cost", ["sqeuclidean", "euclidean", "l1", "cosine"])
+def test_stored_costs_of_wide_rows_serve_every_stage(cost):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(130, 50)), rng.normal(size=(70, 50)) + 0.1
+    costs = cdist(x, y, cost.replace("l1", "cityblock"))
+    epsilon = 0.004 * costs.mean()
+    found = otdist.sinkhorn(x, y, cost=cost, epsilon=epsilon, tolerance=1e-9)
+    plan = np.exp((np.add.outer(found.f, found.g) - costs) / epsilon) / costs.size
+    assert len({each.epsilon for each in found.history}) > 1
+    assert np.abs(plan.sum(axis=0) - 1 / 70).sum() + np.abs(plan.sum(axis=1) - 1 / 130).sum() < 2e-9
+    assert found.cost == pytest.approx(np.sum(plan * costs), rel=1e-9)

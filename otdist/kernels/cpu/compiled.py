@@ -1,8 +1,10 @@
 """How every CPU kernel is compiled and cached."""
 
 import hashlib
+import logging
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import cache, partial
@@ -11,11 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler_lock import global_compiler_lock
 
 # No `parallel`, which aborts Dask workers on one threading layer, and no `fastmath`, which assumes that
 # nothing is infinite. NumPy's error model spares the inner loops a test for division by zero.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": False}
 _HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+log = logging.getLogger("otdist.kernels")
 
 
 @cache
@@ -27,44 +33,72 @@ def _digest(module: str) -> str:
 
 
 @cache
-def _cache_folder(module: str) -> str | None:
-    """Where a module's machine code is kept; None if nothing can be written there."""
+def cache_root() -> Path | None:
+    """Where machine code is kept; None if nothing can be written there."""
     # Arrays in memory need only NumPy, SciPy and numba, which may be all that a borrowed GPU machine has.
     if not (find_spec("platformdirs") and find_spec("locket")):
         return None
     import platformdirs
 
-    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("otdist")
-    folder = Path(root, f"{module}-{_digest(module)}")
+    return _if_writable(Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("otdist")))
+
+
+def _if_writable(folder: Path) -> Path | None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError:
         return None
-    return str(folder)
+    return folder
+
+
+@cache
+def _cache_folder(module: str) -> Path | None:
+    return (root := cache_root()) and _if_writable(root / f"{module}-{_digest(module)}")
+
+
+def build_digest() -> str:
+    """Of all that machine code depends on: the kernels, numba, Python and the processor."""
+    modules = sorted(path.stem for path in Path(__file__).parent.glob("*.py"))
+    parts = [*map(_digest, modules), numba.__version__, sys.version, get_host_cpu_features()]
+    return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]
 
 
 def kernel(function: Callable, **options: Any) -> Callable:
     """Compile on first call, and keep the machine code on disk where that is possible."""
     compiled = numba.njit(**(_OPTIONS | options))(function)
+    compiled._compiler.compile = partial(_announced, compiled._compiler.compile)
     if folder := _cache_folder(function.__module__.rpartition(".")[2]):
         users_folder = numba.config.CACHE_DIR  # type: ignore[attr-defined]
-        numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
+        numba.config.CACHE_DIR = str(folder)  # type: ignore[attr-defined]
         try:
             compiled.enable_caching()
         finally:
             numba.config.CACHE_DIR = users_folder  # type: ignore[attr-defined]
-        # numba numbers its files without a lock, so two processes could file different code under one number.
-        files = compiled._cache._cache_file
-        files.save = partial(_exclusively, Path(folder, "lock"), files.save)
+        compiled.compile = partial(_exclusively, folder / f"{function.__name__}.lock", compiled.compile)
     return compiled
 
 
-def _exclusively(lock: Path, function: Callable, *arguments: Any) -> None:
+def _exclusively(lock: Path, load_or_compile: Callable, signature: Any) -> Any:
+    """One process compiles, and the machine's others wait and then load.
+
+    numba also numbers its files without a lock, so two processes could file different code under one number.
+    """
     import locket
 
-    with locket.lock_file(lock):
-        function(*arguments)
+    # Always in this order, since a kernel that is being compiled may ask for another.
+    with global_compiler_lock, locket.lock_file(lock):
+        return load_or_compile(signature)
+
+
+def _announced(compile_: Callable, *arguments: Any) -> Any:
+    _announce()
+    return compile_(*arguments)
+
+
+@cache
+def _announce() -> None:
+    log.info("Compiling kernels for this processor; later runs will load them")
 
 
 def inline(function: Callable) -> Callable:

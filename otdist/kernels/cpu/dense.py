@@ -9,10 +9,11 @@ import numpy as np
 from .annealing import STAGE_FACTOR, STAGE_TOLERANCE, stage_count
 from .compiled import inline, kernel, summing
 from .exponential import LOG2_E, exp2
-from .simd import filled, lanes, load, multiply_add, store
+from .simd import VECTOR_BYTES, filled, lanes, load, multiply_add, store
 from .softmin import EUCLIDEAN, MANHATTAN
 
-_PAD = 32
+_PAD = VECTOR_BYTES
+"""Four vectors of float32."""
 _ABSORB_AT = 12.0
 
 _stage_count = inline(stage_count)

@@ -6,20 +6,25 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from .compiled import inline, kernel
-from .projection import TILE, aligned_zeros, fill_tile, project_four
+from .projection import project_tile
 from .simd import (
+    MOST_LANES,
+    VECTOR_BYTES,
     absolute,
+    aligned,
     copy_sign,
+    filled,
     floor,
     lanes,
     linear_log2,
-    load_like,
+    load,
     load_pair,
     minimum,
     multiply_add,
+    prefetch_far,
     store,
-    wide,
 )
+from .tiles import AXES, fill_tile, new_tile
 
 LEVELS = 7
 """log2 taken twice maps every float32 below this."""
@@ -34,33 +39,14 @@ def _cell(z: Any, middle: Any, density: Any, resolution: int) -> Any:
 
 
 @inline
-def _write_cells(
-    z: np.ndarray,
-    line: int,
-    count: int,
-    middle: float,
-    density: float,
-    resolution: int,
-    out: np.ndarray,
-    start: int,
-) -> None:
-    """Write the cell of each position in one line of `z`, plus the offset in its last line."""
-    zero = wide(z)
-    for i in range(0, count, lanes(zero)):
-        cell = _cell(load_like(z, (line, i), zero), middle, density, resolution)
-        store(out, start + i, cell + load_like(z, (4, i), zero))
-
-
-@inline
-def _write_norms(tile: np.ndarray, count: int, z: np.ndarray) -> None:
-    for i in range(0, count, lanes(wide(z))):
-        norm = wide(z)
+def _write_norms(tile: np.ndarray, z: np.ndarray, line: int) -> None:
+    for i in range(0, tile.shape[1], lanes(z)):
+        norm = filled(z, 0)
         for k in range(len(tile)):
-            norm += absolute(load_like(tile, (k, i), norm))
-        store(z, (0, i), norm)
+            norm += absolute(load(tile, (k, i)))
+        store(z, (line, i), norm)
 
 
-@kernel
 def fine_cells(
     x: np.ndarray,
     centre: np.ndarray,
@@ -76,32 +62,51 @@ def fine_cells(
     A position t = (z - middle) * density lies in cell resolution * (LEVELS + sign(t) * log2(1 + log2(1 + |t|))),
     rounded down, where log2 is linear between powers of two.
     """
-    n = len(x)
-    slices = len(axes)
-    cells = np.empty((slices + 1, n + 16), np.uint32)
-    tile = aligned_zeros(x.shape[1], TILE, axes)
-    z = aligned_zeros(5, TILE, axes)
-    for start in range(0, n, TILE):
-        count = min(TILE, n - start)
-        fill_tile(x, start, count, centre, scale, tile)
-        for i in range(count):
-            z[4, i] = offsets[start + i]
-        for first in range(0, slices, 4):
-            project_four(tile, count, axes, first, z)
-            for s in range(first, min(first + 4, slices)):
-                _write_cells(z, s - first, count, middles[s], densities[s], resolution, cells[s], start)
-        _write_norms(tile, count, z)
-        _write_cells(z, 0, count, middles[slices], densities[slices], resolution, cells[slices], start)
+    cells = np.empty((len(axes) + 1, len(x) + MOST_LANES), np.uint32)
+    padded = np.zeros(cells.shape[1], np.float32)
+    padded[: len(x)] = offsets
+    tile = new_tile(x.shape[1], axes.dtype)
+    z = aligned(AXES, tile.shape[1], axes.dtype)
+    _fine_cells(x, centre, scale, axes, middles, densities, resolution, padded, cells, tile, z)
     return cells
+
+
+@kernel
+def _fine_cells(
+    x: np.ndarray,
+    centre: np.ndarray,
+    scale: float,
+    axes: np.ndarray,
+    middles: np.ndarray,
+    densities: np.ndarray,
+    resolution: int,
+    offsets: np.ndarray,
+    cells: np.ndarray,
+    tile: np.ndarray,
+    z: np.ndarray,
+) -> None:
+    for start in range(0, len(x), tile.shape[1]):
+        fill_tile(x, start, centre, scale, tile)
+        for s in range(len(cells)):
+            if s == len(axes):
+                _write_norms(tile, z, s % AXES)
+            elif s % AXES == 0:
+                project_tile(tile, axes, s, z)
+            middle = middles[s]
+            density = densities[s]
+            for i in range(0, min(tile.shape[1], len(x) - start), lanes(z)):
+                prefetch_far(cells, (s, start + tile.shape[1] + i))
+                cell = _cell(load(z, (s % AXES, i)), middle, density, resolution)
+                store(cells, (s, start + i), cell + load(offsets, start + i))
 
 
 @inline
 def _add_three(lines: np.ndarray, k: int, s: int, value: float, sums: tuple) -> tuple:
     a, b, c = sums
     return (
-        multiply_add(load_like(lines, (k, s), a), value, a),
-        multiply_add(load_like(lines, (k, s + lanes(a)), a), value, b),
-        multiply_add(load_like(lines, (k, s + 2 * lanes(a)), a), value, c),
+        multiply_add(load(lines, (k, s)), value, a),
+        multiply_add(load(lines, (k, s + lanes(a))), value, b),
+        multiply_add(load(lines, (k, s + 2 * lanes(a))), value, c),
     )
 
 
@@ -109,14 +114,13 @@ def _add_three(lines: np.ndarray, k: int, s: int, value: float, sums: tuple) -> 
 def _write_three(
     sums: tuple, lines: np.ndarray, s: int, resolution: int, offset: float, cells: np.ndarray, row: int
 ) -> None:
-    zero = wide(lines)
     for j in range(3):
-        at = s + j * lanes(zero)
-        middles = load_like(lines, (len(lines) - 2, at), zero)
-        densities = load_like(lines, (len(lines) - 1, at), zero)
+        at = s + j * lanes(lines)
+        middles = load(lines, (len(lines) - 2, at))
+        densities = load(lines, (len(lines) - 1, at))
         store(
             cells,
-            (np.uint64(at) // np.uint64(lanes(zero)), row, 0),
+            (np.uint64(at) // np.uint64(lanes(lines)), row, 0),
             _cell(sums[j], middles, densities, resolution) + offset,
         )
 
@@ -133,8 +137,8 @@ def _place_row(
     row: int,
 ) -> None:
     """Nine vectors of slices at a time, from the row's values that are not 0."""
-    zero = wide(tile)
-    three = 3 * lanes(zero)
+    zero = filled(tile, 0)
+    three = 3 * lanes(lines)
     for s in range(0, lines.shape[1], 3 * three):
         first = second = third = (zero, zero, zero)
         for word in range(len(used)):
@@ -180,7 +184,6 @@ def _count_cells(cells: np.ndarray, slices: int, rows: int, table: np.ndarray) -
             table[s, cells[s // width, i, s % width]] += 1
 
 
-@kernel
 def count_sparse(
     x: np.ndarray,
     centre: np.ndarray,
@@ -196,32 +199,46 @@ def count_sparse(
 
     It leaves out the products with 0 and adds the others in the same order, so the cells are the very same.
     """
-    slices, dimensions = axes.shape
-    width = lanes(wide(axes))
+    width = VECTOR_BYTES // axes.itemsize
     # The axes as columns, and then their middles and densities.
-    lines = aligned_zeros(dimensions + 2, slices + -slices % (9 * width), axes)
-    for s in range(slices):
-        for k in range(dimensions):
-            lines[k, s] = axes[s, k]
-        lines[dimensions, s] = middles[s]
-        lines[dimensions + 1, s] = densities[s]
+    lines = aligned(x.shape[1] + 2, len(axes) + -len(axes) % (9 * width), axes.dtype)
+    lines[:, : len(axes)] = np.vstack([axes.T, middles[:-1], densities[:-1]])
     cells = np.empty((lines.shape[1] // width, len(x) + 3, width), np.uint16)
-    tile = aligned_zeros(dimensions, TILE, axes)
-    z = aligned_zeros(5, TILE, axes)
-    by_norm = np.empty(TILE, np.uint32)
-    used = np.empty(((dimensions + 63) // 64, TILE), np.uint64)
-    for start in range(0, len(x), TILE):
-        count = min(TILE, len(x) - start)
-        fill_tile(x, start, count, centre, scale, tile)
-        used[:] = 0
-        for k in range(dimensions):
+    tile = new_tile(x.shape[1], axes.dtype)
+    norms = aligned(1, tile.shape[1], axes.dtype)
+    used = np.empty((-(-x.shape[1] // 64), tile.shape[1]), np.uint64)
+    of_norms = middles[-1], densities[-1]
+    _count_sparse(x, centre, scale, lines, of_norms, resolution, offsets, table, cells, tile, norms, used)
+
+
+@kernel
+def _count_sparse(
+    x: np.ndarray,
+    centre: np.ndarray,
+    scale: float,
+    lines: np.ndarray,
+    of_norms: tuple,
+    resolution: int,
+    offsets: np.ndarray,
+    table: np.ndarray,
+    cells: np.ndarray,
+    tile: np.ndarray,
+    norms: np.ndarray,
+    used: np.ndarray,
+) -> None:
+    rows = tile.shape[1]
+    for start in range(0, len(x), rows):
+        fill_tile(x, start, centre, scale, tile)
+        for k in range(len(tile)):
             words = used[k // 64]
             values = tile[k]
-            for i in range(count):
-                words[i] |= np.uint64(values[i] != 0) << np.uint64(k % 64)
-        _write_norms(tile, count, z)
-        _write_cells(z, 0, count, middles[slices], densities[slices], resolution, by_norm, 0)
-        for i in range(count):
+            kept = np.uint64(k % 64 != 0)
+            for i in range(rows):
+                words[i] = (words[i] & -kept) | np.uint64(values[i] != 0) << np.uint64(k % 64)
+        _write_norms(tile, norms, 0)
+        for i in range(0, rows, lanes(norms)):
+            store(norms, (0, i), _cell(load(norms, (0, i)), of_norms[0], of_norms[1], resolution))
+        for i in range(min(rows, len(x) - start)):
             _place_row(tile, used, i, lines, resolution, offsets[start + i], cells, start + i)
-            table[slices, np.uint32(offsets[start + i]) + by_norm[i]] += 1
-    _count_cells(cells, slices, len(x), table)
+            table[-1, np.uint32(offsets[start + i] + norms[0, i])] += 1
+    _count_cells(cells, len(table) - 1, len(x), table)

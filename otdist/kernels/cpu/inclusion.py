@@ -5,7 +5,7 @@ import numpy as np
 from .cells import scatter, sweep_down, sweep_up
 from .compiled import inline, kernel, summing
 from .exponential import LOG2_E, exp2
-from .simd import lanes, load, store
+from .simd import MOST_LANES, lanes, load, store
 
 # An offset past any potential fixes a group at 0 or at 1.
 FIXED = 1e200
@@ -35,7 +35,7 @@ def probabilities(
 ) -> np.ndarray:
     """sigmoid(offset of the group - potential), held back by leaf edges that have pulled for `age`."""
     n = len(potential)
-    mu = np.zeros(n + 4)
+    mu = np.zeros(n + MOST_LANES)
     for i in range(n):
         mu[i] = _logit(offsets[groups[i]], potential[i], neutral, age * leaf[i])
     _sigmoid(mu, n)
@@ -64,7 +64,7 @@ def meet_total(
 ) -> float:
     """Find the offset at which one group's probabilities add up to `target`, and write them to `mu`."""
     n = len(potential)
-    value = np.zeros(n + 4)
+    value = np.zeros(n + MOST_LANES)
     slope = np.empty(n)
     below = -np.inf
     above = np.inf
@@ -88,7 +88,8 @@ def meet_total(
         reach *= 2.0
         if not below < offset < above:
             offset = (below + above) / 2
-    mu[:] = value[:n]
+    for i in range(n):
+        mu[i] = value[i]
     return offset
 
 

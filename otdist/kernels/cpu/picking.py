@@ -68,12 +68,13 @@ def kd_order(key: np.uint64, x: np.ndarray, mass: np.ndarray) -> np.ndarray:
     Cuts are at the mean of the widest column. At the median, they would fall inside runs of tied rows.
     """
     order = np.arange(len(x))
+    moments = np.empty((2, x.shape[1]))
     cuts = 0
     pending = [(0, len(x), 0)]
     while pending:
         start, stop, depth = pending.pop()
         rows = order[start:stop]
-        column, mean, weight = _widest(x, mass, rows)
+        column, mean, weight = _widest(x, mass, rows, moments)
         if weight < 0.5 or depth > _DEEPEST:
             continue
         # A random sense keeps a systematic draw from taking the same end of every cell.
@@ -91,11 +92,15 @@ def kd_order(key: np.uint64, x: np.ndarray, mass: np.ndarray) -> np.ndarray:
 
 
 @inline
-def _widest(x: np.ndarray, mass: np.ndarray, rows: np.ndarray) -> tuple[int, float, float]:
+def _widest(
+    x: np.ndarray, mass: np.ndarray, rows: np.ndarray, moments: np.ndarray
+) -> tuple[int, float, float]:
     """The column of greatest weighted variance among `rows`, its mean, and their mass."""
     origin = x[rows[0]]
-    sums = np.zeros(x.shape[1])
-    squares = np.zeros(x.shape[1])
+    sums = moments[0]
+    squares = moments[1]
+    for k in range(len(origin)):
+        sums[k] = squares[k] = 0.0
     weight = 0.0
     for row in rows:
         share = mass[row]
@@ -104,5 +109,8 @@ def _widest(x: np.ndarray, mass: np.ndarray, rows: np.ndarray) -> tuple[int, flo
         for k in range(len(origin)):
             sums[k] += share * (values[k] - origin[k])
             squares[k] += share * (values[k] - origin[k]) ** 2
-    column = int(np.argmax(squares - sums * sums / weight))
+    column = 0
+    for k in range(len(origin)):
+        squares[k] -= sums[k] * sums[k] / weight
+        column = k if squares[k] > squares[column] else column
     return column, origin[column] + sums[column] / weight, weight

@@ -8,9 +8,9 @@ import numpy as np
 
 from .compiled import inline, kernel, summing
 from .picking import row_uniform
-from .simd import filled, lanes, load, multiply_add, store
+from .simd import MOST_LANES, filled, lanes, load, multiply_add, store
 
-PADDING = 8
+PADDING = MOST_LANES
 _QUADTREE_COLUMNS = 6
 
 

@@ -1,8 +1,8 @@
 """Explicit SIMD vectors for numba.
 
 LLVM vectorises neither `exp` nor a matrix product's outer loop, so the kernels spell out their vectors. A vector
-holds 32 bytes of float32 or float64, unless it is `wide`, and LLVM lowers it to whatever the processor has.
-Loads and stores are unchecked: callers pad their buffers to whole vectors.
+holds float32 or float64, and is as wide as this processor's registers. Loads and stores are unchecked: callers pad
+their buffers to whole vectors.
 """
 
 import operator
@@ -11,27 +11,27 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-VECTOR_BYTES = 32
-_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-WIDE_BYTES = (
-    64 if "+avx512f" in (get_host_cpu_features() if _FEATURES is None else _FEATURES) else VECTOR_BYTES
-)
-"""For kernels that never add across lanes, and so give the same bits at any width."""
-_LANE = ir.IntType(32)
+_ASKED = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = (get_host_cpu_features() if _ASKED is None else _ASKED).split(",")
+VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+MOST_LANES = 16
+"""On any processor. Buffers that may travel between machines are padded to this."""
+LANE = ir.IntType(32)
 # Kernels call an intrinsic with values, where numba's own annotations expect their types.
 intrinsic: Callable[[Callable], Callable] = extending.intrinsic
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: types.Float, size: int = VECTOR_BYTES) -> None:
+    def __init__(self, dtype: types.Float) -> None:
         self.dtype = dtype
-        self.lanes = 8 * size // dtype.bitwidth
+        self.lanes = 8 * VECTOR_BYTES // dtype.bitwidth
         super().__init__(f"Vector({dtype}, {self.lanes})")
 
 
@@ -43,29 +43,84 @@ class _VectorModel(models.PrimitiveModel):
         )
 
 
+def aligned(lines: int, length: int, dtype: Any, make: Callable = np.zeros) -> np.ndarray:
+    """It starts on a cache line, since a load that straddles two takes twice as long."""
+    flat = make(lines * length + 64, dtype)
+    first = -flat.ctypes.data % 64 // flat.itemsize
+    return flat[first : first + lines * length].reshape(lines, length)
+
+
+def repeated(builder: Any, value: Any, count: int) -> Any:
+    blank = ir.Constant(ir.VectorType(value.type, count), ir.Undefined)
+    first = builder.insert_element(blank, value, LANE(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(LANE, count), None))
+
+
 def _spread(context: Any, builder: Any, value: Any, given: Any, kind: Vector) -> Any:
     """`value` as a vector of `kind`, repeating it if it is a scalar."""
     if isinstance(given, Vector):
         return value
-    blank = ir.Constant(context.get_value_type(kind), ir.Undefined)
-    first = builder.insert_element(blank, context.cast(builder, value, given, kind.dtype), _LANE(0))
-    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_LANE, kind.lanes), None))
+    return repeated(builder, context.cast(builder, value, given, kind.dtype), kind.lanes)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, item: ir.Type) -> Any:
-    array_type, index_type = signature.args[:2]
-    if isinstance(index_type, types.BaseTuple):
-        indices = zip(cgutils.unpack_tuple(builder, arguments[1]), signature.args[1], strict=True)
-    else:
-        indices = zip([arguments[1]], [index_type], strict=True)
-    array = context.make_array(array_type)(context, builder, arguments[0])
-    offsets = [context.cast(builder, index, kind, types.intp) for index, kind in indices]
-    return builder.bitcast(
-        cgutils.get_item_pointer(context, builder, array_type, array, offsets), item.as_pointer()
-    )
+class Memory:
+    """An array argument, as the code of an intrinsic addresses it."""
+
+    def __init__(self, context: Any, builder: Any, kind: types.Array, value: Any) -> None:
+        self.context = context
+        self.builder = builder
+        self.kind = kind
+        self.array = context.make_array(kind)(context, builder, value)
+        self.shape = cgutils.unpack_tuple(builder, self.array.shape)
+        self.item = context.get_data_type(kind.dtype)
+
+    def address(self, index: list, pointee: ir.Type) -> Any:
+        pointer = cgutils.get_item_pointer(self.context, self.builder, self.kind, self.array, index)
+        return self.builder.bitcast(pointer, pointee.as_pointer())
+
+    def load(self, index: list, count: int | None = None) -> Any:
+        """A vector of `count` items, or else one item."""
+        pointee = self.item if count is None else ir.VectorType(self.item, count)
+        return self.builder.load(self.address(index, pointee), align=1)
+
+    def store(self, index: list, value: Any) -> None:
+        self.builder.store(value, self.address(index, value.type), align=1)
 
 
-def _llvm(builder: Any, name: str, *values: Any) -> Any:
+def _indexed(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Memory, list]:
+    """The array and the index that are an intrinsic's first two arguments."""
+    is_tuple = isinstance(signature.args[1], types.BaseTuple)
+    values = cgutils.unpack_tuple(builder, arguments[1]) if is_tuple else [arguments[1]]
+    kinds = signature.args[1] if is_tuple else [signature.args[1]]
+    index = [context.cast(builder, *each, types.intp) for each in zip(values, kinds, strict=True)]
+    return Memory(context, builder, signature.args[0], arguments[0]), index
+
+
+def transposed(builder: Any, vectors: list) -> list:
+    """As many vectors as lanes, with the two exchanged, by shuffles that are one instruction each."""
+    count = len(vectors)
+    # Interleaving is cheap within 16 bytes, and moving whole 16 bytes is cheap across them.
+    near = count * 16 // VECTOR_BYTES
+
+    def mixed(a: Any, b: Any, places: list[int]) -> Any:
+        return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(LANE, count), places))
+
+    def interleaved(at: int) -> Any:
+        first = at - at % near + at % near // 2
+        half = at % 2 * near // 2
+        places = [i - i % near + half + i % near // 2 + i % 2 * count for i in range(count)]
+        return mixed(vectors[first], vectors[first + near // 2], places)
+
+    def swapped(at: int, step: int) -> Any:
+        places = [(i & ~step) + (at & step) + count * bool(i & step) for i in range(count)]
+        return mixed(vectors[at & ~step], vectors[at | step], places)
+
+    for step in (2**stage for stage in range(count.bit_length() - 1)):
+        vectors = [interleaved(at) if step < near else swapped(at, step) for at in range(count)]
+    return vectors
+
+
+def call_llvm(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
     suffix = f"v{kind.count}f{32 if kind.element == ir.FloatType() else 64}"
     declared = ir.FunctionType(kind, [kind] * len(values))
@@ -81,33 +136,40 @@ def lanes(typing: Any, items: Any) -> Any:
     return types.intp(items), lambda context, *_: context.get_constant(types.intp, count)
 
 
-def _loader(kind: Vector) -> Callable:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(
-            _address(context, builder, signature, arguments, context.get_value_type(kind)), align=1
-        )
-
-    return generate
-
-
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     """The vector that starts at `index` of a C-ordered array."""
     kind = Vector(array.dtype)
-    return (kind(array, index), _loader(kind)) if array.layout == "C" else None
+
+    def generate(*call: Any) -> Any:
+        memory, at = _indexed(*call)
+        return memory.load(at, kind.lanes)
+
+    return (kind(array, index), generate) if array.layout == "C" else None
 
 
-@intrinsic
-def load_like(typing: Any, array: Any, index: Any, like: Any) -> Any:
-    """The same, as wide as the vector `like`."""
-    return (like(array, index, like), _loader(like)) if array.layout == "C" else None
+def _prefetching(level: int) -> Callable:
+    @intrinsic
+    def fetch(typing: Any, array: Any, index: Any) -> Any:
+        """Start to bring the line at `index` into that level of the cache. It may lie outside the array."""
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            memory, at = _indexed(context, builder, signature, arguments)
+            emit_prefetch(builder, memory.address(at, ir.IntType(8)), level)
+
+        return types.void(array, index), generate
+
+    return fetch
 
 
-@intrinsic
-def wide(typing: Any, array: Any) -> Any:
-    """Zeros of `array`'s type, in the widest vector that this processor has."""
-    kind = Vector(array.dtype, WIDE_BYTES)
-    return kind(array), lambda context, *_: ir.Constant(context.get_value_type(kind), None)
+prefetch = _prefetching(1)
+prefetch_far = _prefetching(2)
+
+
+def emit_prefetch(builder: Any, address: Any, level: int) -> None:
+    declared = ir.FunctionType(ir.VoidType(), [address.type, LANE, LANE, LANE])
+    function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+    builder.call(function, [address, LANE(0), LANE(4 - level), LANE(1)])
 
 
 @intrinsic
@@ -117,7 +179,8 @@ def load_pair(typing: Any, array: Any, index: Any) -> Any:
     pair = types.UniTuple(types.uint64, 2)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        both = builder.load(_address(context, builder, signature, arguments, ir.IntType(2 * bits)), align=1)
+        memory, at = _indexed(context, builder, signature, arguments)
+        both = builder.load(memory.address(at, ir.IntType(2 * bits)), align=1)
         both = builder.zext(both, ir.IntType(64))
         halves = [builder.and_(both, both.type(2**bits - 1)), builder.lshr(both, both.type(bits))]
         return context.make_tuple(builder, pair, halves if sys.byteorder == "little" else halves[::-1])
@@ -130,11 +193,12 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write `vector` at `index` of a C-ordered array, truncating it if the array holds integers."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        memory, at = _indexed(context, builder, signature, arguments)
         value = arguments[2]
-        stored = ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
         if isinstance(array.dtype, types.Integer):
-            value = builder.trunc(builder.fptosi(value, ir.VectorType(_LANE, vector.lanes)), stored)
-        builder.store(value, _address(context, builder, signature, arguments, stored), align=1)
+            whole = builder.fptosi(value, ir.VectorType(LANE, vector.lanes))
+            value = builder.trunc(whole, ir.VectorType(memory.item, vector.lanes))
+        memory.store(at, value)
 
     return (types.void(array, index, vector), generate) if array.layout == "C" else None
 
@@ -161,7 +225,7 @@ def _lanewise(emit: Callable, *operands: Any) -> Any:
 
 @intrinsic
 def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    return _lanewise(lambda builder, *values: _llvm(builder, "fmuladd", *values), a, b, c)
+    return _lanewise(lambda builder, *values: call_llvm(builder, "fmuladd", *values), a, b, c)
 
 
 @intrinsic
@@ -178,22 +242,22 @@ def maximum(typing: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def absolute(typing: Any, a: Any) -> Any:
-    return _lanewise(lambda builder, a: _llvm(builder, "fabs", a), a)
+    return _lanewise(lambda builder, a: call_llvm(builder, "fabs", a), a)
 
 
 @intrinsic
 def floor(typing: Any, a: Any) -> Any:
-    return _lanewise(lambda builder, a: _llvm(builder, "floor", a), a)
+    return _lanewise(lambda builder, a: call_llvm(builder, "floor", a), a)
 
 
 @intrinsic
 def square_root(typing: Any, a: Any) -> Any:
-    return _lanewise(lambda builder, a: _llvm(builder, "sqrt", a), a)
+    return _lanewise(lambda builder, a: call_llvm(builder, "sqrt", a), a)
 
 
 @intrinsic
 def copy_sign(typing: Any, a: Any, b: Any) -> Any:
-    return _lanewise(lambda builder, a, b: _llvm(builder, "copysign", a, b), a, b)
+    return _lanewise(lambda builder, a, b: call_llvm(builder, "copysign", a, b), a, b)
 
 
 @intrinsic
@@ -201,7 +265,7 @@ def linear_log2(typing: Any, a: Any) -> Any:
     """log2 at powers of two and linear between them, read off the bits of positive float32 numbers."""
 
     def emit(builder: Any, value: Any) -> Any:
-        whole = ir.VectorType(_LANE, a.lanes)
+        whole = ir.VectorType(LANE, a.lanes)
         above_one = builder.sub(builder.bitcast(value, whole), ir.Constant(whole, [127 << 23] * a.lanes))
         return builder.fmul(
             builder.sitofp(above_one, value.type), ir.Constant(value.type, [2.0**-23] * a.lanes)
@@ -229,25 +293,32 @@ def total(typing: Any, vector: Any) -> Any:
     """The sum of the lanes, in float64."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        items = [builder.extract_element(arguments[0], _LANE(lane)) for lane in range(vector.lanes)]
-        items = [context.cast(builder, item, vector.dtype, types.float64) for item in items]
-        while len(items) > 1:
-            items = [builder.fadd(a, b) for a, b in zip(items[::2], items[1::2], strict=True)]
-        return items[0]
+        count = vector.lanes
+        sums = builder.fpext(arguments[0], ir.VectorType(ir.DoubleType(), count))
+        while count := count // 2:
+            halves = (
+                ir.Constant(ir.VectorType(LANE, count), list(range(at, at + count))) for at in (0, count)
+            )
+            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, half) for half in halves))
+        return builder.extract_element(sums, LANE(0))
 
     return types.float64(vector), generate
 
 
 def _define(operators: tuple[Callable, ...], instruction: str) -> None:
-    @intrinsic
-    def apply(typing: Any, a: Any, b: Any) -> Any:
-        return _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b), a, b)
+    """Typed and lowered directly, since an `overload` would be one more function to compile for each use."""
 
-    def choose(a, b):  # type: ignore[no-untyped-def]  # numba wants the annotations of both functions equal
-        return (lambda a, b: apply(a, b)) if isinstance(a, Vector) or isinstance(b, Vector) else None
+    def typer(a, b):  # type: ignore[no-untyped-def]
+        return a if isinstance(a, Vector) else b if isinstance(b, Vector) else None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        _, emit = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b), *signature.args)
+        return emit(context, builder, signature, arguments)
 
     for each in operators:
-        overload(each, jit_options={"forceinline": True})(choose)
+        type_callable(each)(lambda context: typer)
+        for operands in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
+            lower_builtin(each, *operands)(generate)
 
 
 _define((operator.add, operator.iadd), "fadd")

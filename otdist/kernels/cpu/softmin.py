@@ -4,35 +4,79 @@ A strip holds three vectors of rows against every column, as base-2 logits `bias
 points and costs so that this is the logit. Vectors run across rows, so a row's maximum and sum need no shuffles.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from .compiled import inline, kernel, summing
 from .exponential import exp2_within_range, lowest_exponent
-from .projection import dots, store_three
-from .simd import absolute, filled, lanes, load, maximum, multiply_add, square_root, store, total
+from .simd import (
+    absolute,
+    aligned,
+    filled,
+    lanes,
+    load,
+    maximum,
+    multiply_add,
+    prefetch_far,
+    square_root,
+    store,
+    total,
+)
+from .tiles import AXES, STRIP, address_of, dots, fill_tile, new_tile, strip_rows
 
 DOT, EUCLIDEAN, MANHATTAN, GIVEN = range(4)
 """The cost of a pair: minus the dot product; a distance; or an entry of the rows themselves."""
 _FORBIDDEN = -1e30
 # Column sums move from float32 vectors to float64 this often, which keeps them accurate over any number of rows.
 _STRIPS_A_SUM = 32
+_COLUMNS_AHEAD = 128
+# Sums are lifted clear of subnormal numbers, which are very slow, and start from a normal one.
+_LIFT = 2.0**60
+_NEARLY_NOTHING = 2.0**-100
+
+
+class Strips(NamedTuple):
+    """A block of the matrix, kept so that later sweeps need not compute it again."""
+
+    values: np.ndarray
+    """(strips, padded columns, rows of a strip)."""
+    offsets: np.ndarray
+    """What each row's logits lack."""
+
+
+class _Room(NamedTuple):
+    """What a sweep works in, and its results."""
+
+    strip: np.ndarray
+    sums: np.ndarray
+    """For a strip's rows: the largest logit, the sum of powers, their moment, and two factors for sharing out."""
+    received: np.ndarray
+    """For each column, a vector of partial sums of its mass, and one of its echo."""
+    log_sums: np.ndarray
+    mean_logits: np.ndarray
+
+    @classmethod
+    def of(cls, rows: int, bias: np.ndarray) -> "_Room":
+        width = strip_rows(bias.dtype)
+        both = aligned(2 * len(bias) + 5, width, bias.dtype, np.empty)
+        received = both[len(bias) + 5 :].reshape(-1, width // STRIP)[: 2 * len(bias)]
+        return cls(
+            both[: len(bias)], both[len(bias) : len(bias) + 5], received, np.empty(rows), np.empty(rows)
+        )
 
 
 @inline
-def _fill_tile(
-    x: np.ndarray, start: int, count: int, centre: np.ndarray, scale: float, tile: np.ndarray
-) -> None:
-    """Rows as columns of `tile`. The last repeats past the end, so that every lane holds a real row."""
-    for i in range(tile.shape[1]):
-        row = start + min(i, count - 1)
-        for k in range(len(tile)):
-            tile[k, i] = (x[row, k] - centre[k]) * scale
+def _store_three(array: np.ndarray, line: int, vectors: tuple) -> None:
+    store(array, (line, 0), vectors[0])
+    store(array, (line, lanes(array)), vectors[1])
+    store(array, (line, 2 * lanes(array)), vectors[2])
 
 
 @inline
 def _keep(strip: np.ndarray, j: int, logits: tuple, tops: tuple) -> tuple:
     """Store one column's logits, and return each row's largest so far."""
-    store_three(strip, j, 0, lanes(strip), logits)
+    _store_three(strip, j, logits)
     return maximum(logits[0], tops[0]), maximum(logits[1], tops[1]), maximum(logits[2], tops[2])
 
 
@@ -44,6 +88,12 @@ def _plus(vectors: tuple, bias: float) -> tuple:
 @inline
 def _load_three(array: np.ndarray, line: int) -> tuple:
     return load(array, (line, 0)), load(array, (line, lanes(array))), load(array, (line, 2 * lanes(array)))
+
+
+@inline
+def _fetch_ahead(strip: np.ndarray, j: int) -> None:
+    for i in range(0, STRIP * lanes(strip), 64 // strip.itemsize):
+        prefetch_far(strip, (j + _COLUMNS_AHEAD, i))
 
 
 @inline
@@ -69,15 +119,13 @@ def _minus_distances(tile: np.ndarray, y: np.ndarray, j: int, euclidean: bool) -
 
 @inline
 def _fill_strip(tile: np.ndarray, kind: int, y: np.ndarray, bias: np.ndarray, strip: np.ndarray) -> tuple:
-    """Returns each row's largest logit. `y` is padded to a multiple of four, with a bias that cannot be it."""
+    """Returns each row's largest logit. `y` is padded to a multiple of `AXES`, with a bias that cannot be it."""
     tops = (filled(tile, _FORBIDDEN), filled(tile, _FORBIDDEN), filled(tile, _FORBIDDEN))
     if kind == DOT:
-        for j in range(0, len(y), 4):
-            z0, z1, z2, z3 = dots(tile, 0, y, j, filled(tile, 0))
-            tops = _keep(strip, j, _plus(z0, bias[j]), tops)
-            tops = _keep(strip, j + 1, _plus(z1, bias[j + 1]), tops)
-            tops = _keep(strip, j + 2, _plus(z2, bias[j + 2]), tops)
-            tops = _keep(strip, j + 3, _plus(z3, bias[j + 3]), tops)
+        for first in range(0, len(y), AXES):
+            products = dots(tile, 0, y, first, address_of(y) + (first + AXES) * y.strides[0])
+            for j in range(AXES):
+                tops = _keep(strip, first + j, _plus(products[j], bias[first + j]), tops)
     elif kind == GIVEN:
         for j in range(len(tile)):
             a, b, c = _load_three(tile, j)
@@ -94,35 +142,82 @@ def _fill_strip(tile: np.ndarray, kind: int, y: np.ndarray, bias: np.ndarray, st
 
 
 @inline
-def _exponentiate(strip: np.ndarray, columns: int, sums: np.ndarray) -> None:
-    """Replace logits by 2**(logit - the row's largest), given in `sums`, which gets their total and moment."""
-    sums[1:3] = 0
-    # Runs of columns stay in the first-level cache, and keep float32 sums accurate over thousands of them.
-    for first in range(0, columns, 128):
-        for i in range(0, strip.shape[1], lanes(strip)):
-            top = load(sums, (0, i))
-            mass = filled(strip, 0)
-            moment = filled(strip, 0)
-            for j in range(first, min(first + 128, columns)):
-                logit = maximum(load(strip, (j, i)) - top, lowest_exponent(strip))
-                power = exp2_within_range(logit)
-                store(strip, (j, i), power)
-                mass = mass + power
-                moment = multiply_add(power, logit, moment)
-            store(sums, (1, i), load(sums, (1, i)) + mass)
-            store(sums, (2, i), load(sums, (2, i)) + moment)
+def _raise(strip: np.ndarray, j: int, i: int, top: Any, sums: tuple) -> tuple:
+    logit = maximum(load(strip, (j, i)) - top, lowest_exponent(strip))
+    power = exp2_within_range(logit)
+    store(strip, (j, i), power)
+    return sums[0] + power, multiply_add(power, logit, sums[1])
 
 
 @inline
-def _row_cost(tile: np.ndarray, i: int, kind: int) -> float:
-    """The part of a squared distance that depends on the row alone, and so is left out of the strip."""
-    half_square = 0.0
+def _exponentiate(strip: np.ndarray, columns: int, sums: np.ndarray) -> None:
+    """Replace logits by 2**(logit - the row's largest), given in `sums`, which gets their total and moment."""
+    zero = filled(sums, 0)
+    tops = _load_three(sums, 0)
+    mass = moment = (zero, zero, zero)
+    # Runs of columns keep float32 sums accurate over thousands of them.
+    for first in range(0, columns, 128):
+        a = b = c = (zero, zero)
+        for j in range(first, min(first + 128, columns)):
+            a = _raise(strip, j, 0, tops[0], a)
+            b = _raise(strip, j, lanes(strip), tops[1], b)
+            c = _raise(strip, j, 2 * lanes(strip), tops[2], c)
+        mass = mass[0] + a[0], mass[1] + b[0], mass[2] + c[0]
+        moment = moment[0] + a[1], moment[1] + b[1], moment[2] + c[1]
+    _store_three(sums, 1, mass)
+    _store_three(sums, 2, moment)
+
+
+@inline
+def _write_offsets(tile: np.ndarray, kind: int, offsets: np.ndarray) -> None:
+    """Minus the part of a squared distance that depends on the row alone, and so is left out of the strip."""
+    for i in range(len(offsets)):
+        offsets[i] = 0.0
     for k in range(len(tile) if kind == DOT else 0):
-        half_square += np.float64(tile[k, i]) ** 2 / 2
-    return half_square
+        for i in range(STRIP * lanes(tile)):
+            offsets[i] -= np.float64(tile[k, i]) ** 2 / 2
 
 
-@kernel
+@inline
+def _share_out(
+    offsets: np.ndarray,
+    start: int,
+    weights: np.ndarray,
+    room: _Room,
+    column_mass: np.ndarray,
+    echo: np.ndarray,
+) -> None:
+    """Share the weights of a strip's rows, whose logits and their largest are in `room`."""
+    strip, sums, received, log_sums, mean_logits = room
+    rows = strip.shape[1]
+    _exponentiate(strip, len(column_mass), sums)
+    for i in range(rows):
+        mass = np.float64(sums[1, i])
+        sums[3, i] = weights[start + i] / mass * _LIFT if start + i < len(weights) else 0.0
+        sums[4, i] = sums[3, i] / mass
+        if start + i < len(weights):
+            log_sums[start + i] = offsets[i] + sums[0, i] + np.log2(mass)
+            mean_logits[start + i] = offsets[i] + sums[0, i] + sums[2, i] / mass
+    for j in range(len(column_mass) if start // rows % _STRIPS_A_SUM == 0 else 0):
+        store(received, (2 * j, 0), filled(strip, 0))
+        store(received, (2 * j + 1, 0), filled(strip, _NEARLY_NOTHING))
+    shares = _load_three(sums, 3)
+    returns = _load_three(sums, 4)
+    for j in range(len(column_mass)):
+        powers = _load_three(strip, j)
+        added = load(received, (2 * j, 0))
+        echoed = load(received, (2 * j + 1, 0))
+        for v in range(STRIP):
+            added = multiply_add(powers[v], shares[v], added)
+            echoed = multiply_add(powers[v] * returns[v], powers[v], echoed)
+        store(received, (2 * j, 0), added)
+        store(received, (2 * j + 1, 0), echoed)
+    if (start // rows + 1) % _STRIPS_A_SUM == 0 or start + rows >= len(weights):
+        for j in range(len(column_mass)):
+            column_mass[j] += total(load(received, (2 * j, 0))) / _LIFT
+            echo[j] += total(load(received, (2 * j + 1, 0)) - _NEARLY_NOTHING) / _LIFT
+
+
 def sweep(
     x: np.ndarray,
     weights: np.ndarray,
@@ -132,73 +227,122 @@ def sweep(
     y: np.ndarray,
     bias: np.ndarray,
     column_mass: np.ndarray,
+    echo: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Share each row's weight among the columns in proportion to 2**logit, adding it to `column_mass`.
 
-    Returns each row's log2 of the sum of 2**logit, and the mean logit under its shares. Weights are at most 1.
+    Each weight times the square of its share is added to `echo`. Returns each row's log2 of the sum of 2**logit, and
+    the mean logit under its shares. Weights are at most 1.
     """
-    width = lanes(y)
-    columns = len(column_mass)
-    tile = np.empty((x.shape[1], 3 * width), y.dtype)
-    strip = np.empty((len(y), 3 * width), y.dtype)
-    sums = np.empty((4, 3 * width), y.dtype)
-    received = np.zeros((columns, width), y.dtype)
-    log_sums = np.empty(len(x))
-    mean_logits = np.empty(len(x))
-    for start in range(0, len(x), 3 * width):
-        count = min(3 * width, len(x) - start)
-        _fill_tile(x, start, count, centre, scale, tile)
-        store_three(sums, 0, 0, width, _fill_strip(tile, kind, y, bias, strip))
-        _exponentiate(strip, columns, sums)
-        sums[3] = 0
-        for i in range(count):
-            top = sums[0, i] - _row_cost(tile, i, kind)
-            mass = np.float64(sums[1, i])
-            log_sums[start + i] = top + np.log2(mass)
-            mean_logits[start + i] = top + sums[2, i] / mass
-            # Lifted clear of subnormal numbers, which are very slow.
-            sums[3, i] = weights[start + i] / mass * 2.0**60
-        share_a, share_b, share_c = _load_three(sums, 3)
-        for j in range(columns):
-            a, b, c = _load_three(strip, j)
-            added = multiply_add(a, share_a, multiply_add(b, share_b, load(received, (j, 0))))
-            store(received, (j, 0), multiply_add(c, share_c, added))
-        if (start // (3 * width) + 1) % _STRIPS_A_SUM == 0 or start + count == len(x):
-            for j in range(columns):
-                column_mass[j] += total(load(received, (j, 0))) * 2.0**-60
-                store(received, (j, 0), filled(y, 0))
-    return log_sums, mean_logits
+    room = _Room.of(len(x), bias)
+    tile = new_tile(x.shape[1], y.dtype, strip_rows(y.dtype))
+    _sweep(x, weights, centre, scale, kind, y, bias, column_mass, echo, tile, np.empty(tile.shape[1]), room)
+    return room.log_sums, room.mean_logits
 
 
 @kernel
+def _sweep(
+    x: np.ndarray,
+    weights: np.ndarray,
+    centre: np.ndarray,
+    scale: float,
+    kind: int,
+    y: np.ndarray,
+    bias: np.ndarray,
+    column_mass: np.ndarray,
+    echo: np.ndarray,
+    tile: np.ndarray,
+    offsets: np.ndarray,
+    room: _Room,
+) -> None:
+    for start in range(0, len(x), tile.shape[1]):
+        fill_tile(x, start, centre, scale, tile)
+        _write_offsets(tile, kind, offsets)
+        _store_three(room.sums, 0, _fill_strip(tile, kind, y, bias, room.strip))
+        _share_out(offsets, start, weights, room, column_mass, echo)
+
+
 def logits(
+    x: np.ndarray, centre: np.ndarray, scale: float, kind: int, y: np.ndarray, bias: np.ndarray
+) -> Strips:
+    rows = strip_rows(y.dtype)
+    count = -(-len(x) // rows)
+    values = aligned(count * len(y), rows, y.dtype, np.empty).reshape(count, len(y), rows)
+    strips = Strips(values, np.empty(count * rows))
+    _logits(x, centre, scale, kind, y, bias, new_tile(x.shape[1], y.dtype, rows), *strips)
+    return strips
+
+
+@kernel
+def _logits(
     x: np.ndarray,
     centre: np.ndarray,
     scale: float,
     kind: int,
     y: np.ndarray,
     bias: np.ndarray,
-    out: np.ndarray,
+    tile: np.ndarray,
+    strips: np.ndarray,
+    offsets: np.ndarray,
 ) -> None:
-    """Write out the logits of a small block, (rows, columns)."""
-    rows = 3 * lanes(y)
-    tile = np.empty((x.shape[1], rows), y.dtype)
-    strip = np.empty((len(y), rows), y.dtype)
-    for start in range(0, len(x), rows):
-        count = min(rows, len(x) - start)
-        _fill_tile(x, start, count, centre, scale, tile)
-        _fill_strip(tile, kind, y, bias, strip)
-        for i in range(count):
-            own = _row_cost(tile, i, kind)
-            line = out[start + i]
-            for j in range(len(line)):
-                line[j] = strip[j, i] - own
+    rows = tile.shape[1]
+    for place in range(len(strips)):
+        fill_tile(x, place * rows, centre, scale, tile)
+        _write_offsets(tile, kind, offsets[place * rows : (place + 1) * rows])
+        _fill_strip(tile, kind, y, bias, strips[place])
+
+
+def sweep_stored(
+    kept: Strips,
+    factor: float,
+    weights: np.ndarray,
+    bias: np.ndarray,
+    column_mass: np.ndarray,
+    echo: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`sweep`, on `factor` times what `logits` gave, plus `bias`."""
+    room = _Room.of(len(weights), bias)
+    _sweep_stored(kept.values, kept.offsets * factor, factor, weights, bias, column_mass, echo, room)
+    return room.log_sums, room.mean_logits
+
+
+@kernel
+def _sweep_stored(
+    strips: np.ndarray,
+    offsets: np.ndarray,
+    factor: float,
+    weights: np.ndarray,
+    bias: np.ndarray,
+    column_mass: np.ndarray,
+    echo: np.ndarray,
+    room: _Room,
+) -> None:
+    strip = room.strip
+    for place in range(len(strips)):
+        kept = strips[place]
+        tops = (filled(strip, _FORBIDDEN), filled(strip, _FORBIDDEN), filled(strip, _FORBIDDEN))
+        for j in range(len(column_mass)):
+            _fetch_ahead(kept, j)
+            a, b, c = _load_three(kept, j)
+            tops = _keep(strip, j, _plus((a * factor, b * factor, c * factor), bias[j]), tops)
+        _store_three(room.sums, 0, tops)
+        start = place * strip.shape[1]
+        _share_out(offsets[start:], start, weights, room, column_mass, echo)
 
 
 @summing
 def moments(x: np.ndarray, weights: np.ndarray, origin: np.ndarray) -> np.ndarray:
     """The weighted sums of the squared distance from `origin`, and of each coordinate from there."""
     sums = np.zeros(1 + len(origin))
+    if x.strides[0] > x.strides[1] and len(origin) >= 16:
+        for i in range(len(x)):
+            squared = 0.0
+            for k in range(len(origin)):
+                moved = weights[i] * (x[i, k] - origin[k])
+                sums[1 + k] += moved
+                squared = squared + moved * (x[i, k] - origin[k])
+            sums[0] += squared
+        return sums
     for first in range(0, len(x), 256):
         for k in range(len(origin)):
             column = x[first : first + 256, k]
@@ -212,3 +356,17 @@ def moments(x: np.ndarray, weights: np.ndarray, origin: np.ndarray) -> np.ndarra
             sums[0] += squared
             sums[1 + k] += linear
     return sums
+
+
+def frame_columns(y: np.ndarray, centre: np.ndarray, scale: float, out: np.ndarray) -> np.ndarray:
+    """Write (y - centre) * scale, and return half of each one's squared length as written. Pieces stay in the cache."""
+    half_squares = np.empty(len(y))
+    step = max(1, 2**15 // max(1, y.shape[1]))
+    for start in range(0, len(y), step):
+        part = slice(start, min(start + step, len(y)))
+        some = y[part] - centre
+        some *= scale
+        out[part] = some
+        some[:] = out[part]
+        half_squares[part] = np.einsum("ij,ij->i", some, some) / 2
+    return half_squares

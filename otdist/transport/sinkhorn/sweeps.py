@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...execution.budget import values_in_memory
 from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
+from ...kernels.cpu.softmin import Strips, sweep_stored
 from ...points.cloud import Cloud, block_shares
 from ...rows.source import Source
 from ..geometry import MATRIX, Geometry, Target
@@ -18,12 +20,17 @@ _PAIRS_A_BLOCK = 2**21
 _PAIRS_A_RUN = 2**31
 _GPU_COLUMNS = 2**17
 _WORTH_A_CLUSTER = 2**26
+# From this many dimensions, computing a cost takes longer than reading it from memory.
+_WIDE = 48
+_STORED_BYTES_A_VALUE = 12
 
 
 class Sweep(NamedTuple):
     """The plan for one column potential, with every row's marginal made exact."""
 
     mass: np.ndarray
+    echo: np.ndarray
+    """The part of each column's mass that would come back to it from its rows; 0 where that was not measured."""
     mean_f: float
     cost: float
     f: list[np.ndarray]
@@ -39,9 +46,14 @@ class Columns:
     """A target if they are one block, and else read a block at a time."""
     logits: np.ndarray
 
+    @cached_property
+    def whole(self) -> Target:
+        assert isinstance(self.points, Target)
+        return self.points.shifted(self.logits, self.geometry.dtype)
+
     def _blocks(self) -> Iterator[tuple[slice, Target]]:
         if isinstance(self.points, Target):
-            yield slice(None), self.points.shifted(self.logits, self.geometry.dtype)
+            yield slice(None), self.whole
             return
         for index, y in enumerate(self.points.blocks(0, len(self.logits), COLUMN_BLOCK)):
             part = slice(index * COLUMN_BLOCK, (index + 1) * COLUMN_BLOCK)
@@ -60,11 +72,11 @@ class Columns:
         return -np.logaddexp2.reduce(self._log_sums_by_block(x)) / self.geometry.rate
 
     def share_out(
-        self, x: np.ndarray, weights: np.ndarray, mass: np.ndarray
+        self, x: np.ndarray, weights: np.ndarray, mass: np.ndarray, echo: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Add the rows' weights to the columns' `mass`. Returns each row's log-sum and mean logit."""
         if isinstance(self.points, Target):
-            return self.geometry.sweep(x, weights, next(self._blocks())[1], mass)
+            return self.geometry.sweep(x, weights, self.whole, mass, echo)
         # A row's whole sum must be known before any block's share of the row is, so pairs are visited twice.
         by_block = self._log_sums_by_block(x)
         mean_logits = np.zeros(len(x))
@@ -72,6 +84,29 @@ class Columns:
         for shares, (part, target) in zip(np.exp2(by_block - log_sums), self._blocks(), strict=True):
             mean_logits += shares * self.geometry.sweep(x, weights * shares, target, mass[part])[1]
         return log_sums, mean_logits
+
+
+class StoredCosts:
+    """The costs of wide rows in memory, block by block. They only change in scale with epsilon."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.geometry = columns.geometry
+        self._target = columns.whole._replace(bias=np.zeros_like(columns.whole.bias))
+        self._blocks: dict[int, Strips] = {}
+
+    def share_out(
+        self,
+        columns: Columns,
+        start: int,
+        x: np.ndarray,
+        weights: np.ndarray,
+        mass: np.ndarray,
+        echo: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if start not in self._blocks:
+            self._blocks[start] = self.geometry.strips(x, self._target)
+        factor = columns.geometry.rate / self.geometry.rate
+        return sweep_stored(self._blocks[start], factor, weights, columns.whole.bias, mass, echo)
 
 
 class Sweeper:
@@ -83,13 +118,16 @@ class Sweeper:
         self.keep_f = keep_f
         self.shares = columns.shares()
         pairs = len(rows) * len(columns)
+        is_local = pairs < _WORTH_A_CLUSTER and rows.points.on_driver
         self.rows = Rows(
-            executor if pairs >= _WORTH_A_CLUSTER or not rows.points.on_driver else executor.local(),
+            executor.local() if is_local else executor,
             *rows.sources,
             block=max(64, _PAIRS_A_BLOCK // len(columns)) if len(columns) <= COLUMN_BLOCK else 1024,
             largest_run=max(1024, _PAIRS_A_RUN // len(columns)),
         )
         self._ready: tuple[Geometry, Source | Target] | None = None
+        self._may_store = is_local and self.rows.executor.device == "cpu" and columns.points.width >= _WIDE
+        self._stored: StoredCosts | None = None
 
     def floored_shares(self, geometry: Geometry) -> np.ndarray:
         """A column of no weight gets a negligible one, so that the updates give it a potential too."""
@@ -105,15 +143,38 @@ class Sweeper:
             )
         return Columns(geometry, self._ready[1], geometry.rate * g + np.log2(self.floored_shares(geometry)))
 
+    def _stored_for(self, columns: Columns) -> StoredCosts | None:
+        dtype = columns.geometry.dtype
+        size = len(self.cloud) * len(self.columns) * np.dtype(dtype).itemsize
+        fits = size <= _STORED_BYTES_A_VALUE * values_in_memory() and isinstance(columns.points, Target)
+        if not (self._may_store and fits):
+            self._stored = None
+        elif not self._stored or self._stored.geometry.dtype != dtype:
+            self._stored = StoredCosts(columns)
+        return self._stored
+
     def __call__(self, geometry: Geometry, g: np.ndarray) -> Sweep:
-        step = partial(_sweep, self.against(geometry, g), self.cloud.total, self.keep_f)
-        return run(self.rows, Fold("sweep", step, gpu=True))[0]
+        columns = self.against(geometry, g)
+        stored = self._stored_for(columns)
+        step = partial(_sweep, columns, stored, self.cloud.total, self.keep_f)
+        return run(self.rows, Fold("sweep", step, gpu=True, resumable=stored is None))[0]
 
 
-def _sweep(columns: Columns, total: float, keep_f: bool, start: int, x: Any, *weights: np.ndarray) -> Sweep:
+def _sweep(
+    columns: Columns,
+    stored: StoredCosts | None,
+    total: float,
+    keep_f: bool,
+    start: int,
+    x: Any,
+    *weights: np.ndarray,
+) -> Sweep:
     rate = columns.geometry.rate
-    mass = np.zeros(len(columns.logits))
+    mass, echo = np.zeros((2, len(columns.logits)))
     shares = block_shares(total, x, *weights)
-    log_sums, mean_logits = columns.share_out(x, shares, mass)
+    share_out = partial(stored.share_out, columns, start) if stored else columns.share_out
+    log_sums, mean_logits = share_out(x, shares, mass, echo)
     cost = float(np.sum(mass * columns.logits) - np.sum(shares * mean_logits)) / rate
-    return Sweep(mass, -float(np.sum(shares * log_sums)) / rate, cost, [log_sums / -rate] if keep_f else [])
+    return Sweep(
+        mass, echo, -float(np.sum(shares * log_sums)) / rate, cost, [log_sums / -rate] if keep_f else []
+    )

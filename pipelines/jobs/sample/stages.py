@@ -83,6 +83,9 @@ def solve(
     shared: dict[str, Any] = {"seed": settings.seed, "client": executor.client, "device": settings.device}
     if settings.method == "case-control":
         return otdist.case_control(population.points, groups, quotas.ravel(), **shared)
+    if settings.method != "paper" and settings.slicing == "projections":
+        # Beside reading a table, the library's quick fit for wide rows saves too little to pay for its distance.
+        shared["directions"] = "spread"
     return otdist.fast_sbs(
         population.points,
         groups,
