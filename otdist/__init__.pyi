@@ -13,6 +13,9 @@ from .applications.vectors import load_vectors as load_vectors
 from .applications.words import split_words as split_words
 from .auditing.api import audit as audit
 from .auditing.examination import AuditResult as AuditResult
+from .drift.api import Comparison as Comparison
+from .drift.api import compare as compare
+from .drift.findings import Finding as Finding
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError

@@ -19,6 +19,7 @@ _DECISIONS = ["--sensitive", "group", "--outcome", "approved"]
 _COMMANDS = [
     ["sample", "a.parquet", *_DECISIONS, "--size", "200"],
     ["distance", "a.parquet", "b.parquet"],
+    ["monitor", "a.parquet", "--time", "day"],
     ["audit", "b.parquet", "--population", "a.parquet", *_DECISIONS],
     ["sinkhorn", "a.parquet", "b.parquet"],
     ["cluster", "a.parquet", "--clusters", "3"],
@@ -131,6 +132,7 @@ def _write_tables(folder: Path) -> None:
         "gaps": pa.array(x[:, 1], mask=x[:, 1] > 2),
         "count": (100 * x[:, 2]).astype(int),
         "group": pa.array(["a", "b"]).take((x[:, 3] > 0).astype(int)),
+        "day": 20260101 + (x[:, 2] > 0),
         "approved": x[:, 0] + x[:, 1] + x[:, 3] > 0,
     }
     pq.write_table(pa.table(columns), folder / "a.parquet")

@@ -22,6 +22,8 @@ from zoneinfo import ZoneInfo
 import prefect
 from prefect import Flow, State, get_client, task
 from prefect.artifacts import create_table_artifact
+from prefect.blocks.abstract import NotificationBlock
+from prefect.blocks.core import Block
 from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import deployment, flow_run
@@ -186,6 +188,33 @@ def _scheduled(
 # Prefect finds a deployed flow by this name.
 _scheduled.__name__ = "scheduled"
 scheduled = _DiscreetFlow(_scheduled, name="otdist-scheduled", flow_run_name=_run_name, persist_result=False)
+
+
+def notifier(name: str) -> Callable[[str, str], None]:
+    """What sends a subject and a body through the notification block of that name, such as slack-webhook/data."""
+    reach_server("Start it, or leave out --notify")
+    try:
+        block: Any = Block.load(name, _sync=True)  # type: ignore[call-arg]
+    except (ValueError, KeyError) as error:
+        raise InputError(f"--notify takes a saved Prefect block, as TYPE/NAME: {error}") from None
+    if NotificationBlock not in type(block).__mro__:
+        raise InputError(f"--notify: {name} is not a notification block")
+
+    def notify(subject: str, body: str) -> None:
+        # A table's values must not become a chat's mentions or links.
+        subject, body = (
+            re.sub(r"([<@\[])", "\\1\u200b", without_credentials(each)) for each in (subject, body)
+        )
+        try:
+            with block.raise_on_failure():
+                block.notify(body, subject, _sync=True)
+        except Exception as error:
+            # Its own message may hold the webhook's address, which is a secret.
+            raise ConnectionError(
+                f"The block {name} could not send the alarm ({type(error).__name__})"
+            ) from None
+
+    return notify
 
 
 def next_runs(cron: str, start: datetime, count: int) -> list[datetime]:

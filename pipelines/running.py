@@ -108,9 +108,12 @@ class Run:
             needed.append(self._closing.enter_context(visibility.of_folder(self._output)))
         return self._closing.enter_context(join_cluster(address, needed, self._plan))
 
-    def output(self, names: Sequence[str]) -> OutputFolder:
-        """Take the output folder for the rest of the run, in order to write `names` and result.json."""
-        folder = OutputFolder(self.settings.out, self.settings.inputs, self.settings.overwrite)
+    def output(self, names: Sequence[str], is_own: bool = False) -> OutputFolder:
+        """Take the output folder for the rest of the run, in order to write `names` and result.json.
+
+        If it `is_own`, what is there came from an earlier run that this one renews.
+        """
+        folder = OutputFolder(self.settings.out, self.settings.inputs, self.settings.overwrite or is_own)
         if self.settings.performance_report is True:
             names = [*names, DASK_REPORT]
         self._output = folder

@@ -160,7 +160,7 @@ def _check_runs(name: str, schedule: Schedule, writers: dict[str, str]) -> None:
         out = Location.of(fill(schedule.settings.get("out") or settings.out, moment)).url.rstrip("/")
         if writers.get(out, name) != name:
             raise Mistakes([(("settings", "out"), f"{writers[out]} writes to {out} too")])
-        if out in writers and not settings.overwrite:
+        if out in writers and not (settings.overwrite or settings.renews_its_output):
             advice = "add {date} or {time} to the path, or set overwrite: true"
             raise Mistakes([(("settings", "out"), f"two runs would write to {out}: {advice}")])
         writers[out] = name

@@ -1,7 +1,7 @@
 """The settings that jobs share. Each field is also a command-line option."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, field_validator, model_validator
 from pydantic.fields import FieldInfo
@@ -60,6 +60,9 @@ Tables = Annotated[
     option("TABLE", "Files, folders or globs of them, or one store.", positional=True, min_length=1),
 ]
 Seed = Annotated[int, option("N", "The same seed gives the same result on any cluster.", ge=0)]
+Ids = Annotated[
+    tuple[str, ...], option("COL,...", "Columns that name a row, to show beside it.", COLUMNS, commas=True)
+]
 Device = Annotated[
     Literal["cpu", "cuda", "auto"],
     option("NAME", "cpu, cuda, or auto for each worker to choose.", WHERE_IT_RUNS),
@@ -70,6 +73,8 @@ class JobSettings(BaseModel):
     """Where a job runs and where it writes."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    renews_its_output: ClassVar[bool] = False
+    """Whether each run is meant to build on the last one's folder."""
 
     out: Annotated[Url, option("DIR", "The output folder: a path or an fsspec URL.")]
     overwrite: Annotated[bool, option(None, "Replace what an earlier run wrote there.")] = False

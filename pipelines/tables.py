@@ -142,6 +142,18 @@ def read_current_table(
     return table
 
 
+def read_shared_columns(
+    url: str, needed: Sequence[str], where: Sequence[str], options: ReadOptions, run: Run, purpose: Purpose
+) -> Table:
+    """The same, for a job that goes on without the columns that it lacks."""
+    wanted = set(map(simplified, needed))
+
+    def check_names(columns: Sequence[str]) -> list[str]:
+        return [*(name for name in columns if simplified(name) in wanted), *_mentioned(where, columns)]
+
+    return read_table([url], options, run, check_names, "current.zarr", purpose)
+
+
 def is_text(url: str) -> bool:
     return any(each.is_text for each in find_inputs([url]))
 

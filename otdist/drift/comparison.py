@@ -1,17 +1,22 @@
 """From the summaries of two tables to everything that is said about their difference."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..randomness import stream
 from ..slicing.directions import block_size
+from ..slicing.line import power_mean
 from ..slicing.result import SlicedDistance
+from ..tables.matching import Change
 from .columns import ColumnShift, rank_columns
 from .direction import Direction, steepest_direction
+from .findings import Finding
 from .scheme import DIRECTIONS, Scheme
 from .significance import corrected_p_values, permutation_p_value, sliced_trial
 from .summary import Segment, TableSummary
+from .two_tables import findings_between
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,14 @@ class Drift:
     columns: list[ColumnShift]
     direction: Direction
     segments: list[SegmentShift]
+    error_estimate: float
+    """How much the distance changes with cells twice as wide, which is more than they have likely changed it."""
+    findings: list[Finding]
 
 
-def compare(scheme: Scheme, reference: TableSummary, current: TableSummary, p: float) -> Drift:
+def compare(
+    scheme: Scheme, reference: TableSummary, current: TableSummary, p: float, changes: Sequence[Change] = ()
+) -> Drift:
     first = reference.segment()
     second = current.segment()
     choices = scheme.choices
@@ -65,7 +75,16 @@ def compare(scheme: Scheme, reference: TableSummary, current: TableSummary, p: f
             first.subsample, second.subsample, scheme.cells.directions, by_direction, p, search
         ),
         _segments(scheme, reference, current, p) if scheme.by else [],
+        abs(_on_wider_cells(scheme, first, second, p) - distance.value),
+        findings_between(scheme.gauges, reference.sums, current.sums, changes),
     )
+
+
+def _on_wider_cells(scheme: Scheme, first: Segment, second: Segment, p: float) -> float:
+    (cells, before), (_, now) = (
+        scheme.cells.halved(scheme.choices.slices, each.histogram) for each in (first, second)
+    )
+    return power_mean(cells.distances(before, now, p)[0], None, p)
 
 
 def _measure(

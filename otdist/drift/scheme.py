@@ -1,6 +1,6 @@
 """Everything that is frozen on the reference, so that any later table is measured in the same way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..tables.names import resolve
 from ..tables.profile import FEW_VALUES, ColumnProfile, Profile
 from ..tables.schema import Column, Kind
 from ..tables.values import as_vectors, spelt
+from .gauges import Gauges
 
 DIRECTIONS = "orthogonal"
 MAX_SEGMENTS = 30
@@ -62,6 +63,8 @@ class Scheme:
     """On the random directions, then on an axis for each feature that is a number, and then within each vector."""
     columns: tuple[Watched, ...]
     by: Watched | None
+    gauges: Gauges | None = None
+    """None in a stored reference of format 1."""
 
     @property
     def segment_names(self) -> list[str]:
@@ -96,7 +99,9 @@ class Scheme:
 
     @property
     def needed(self) -> list[Column]:
-        return [each.column for each in (*self.columns, *([self.by] if self.by else []))]
+        widths = {each.name: each.width for each in self.encoding.features if isinstance(each, Vector)}
+        watched = (*self.columns, *([self.by] if self.by else []))
+        return [replace(each.column, width=widths.get(each.name, 0)) for each in watched]
 
 
 def choose_scheme(profile: Profile, encoding: Encoding, choices: Choices) -> Scheme:

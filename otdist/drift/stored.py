@@ -15,8 +15,10 @@ from ..slicing.fine import FineCells, SparseHistogram
 from ..slicing.projections import Frame
 from ..tables.encoding import Encoding
 from ..tables.hashing import hashed_columns, with_hashed
+from .gauges import Gauges
 from .scheme import Choices, Scheme, Watched
 from .summary import TableSummary, Tally
+from .sums import Sums
 
 SUFFIX = ".otdist"
 FORMAT_VERSION = 2
@@ -37,7 +39,7 @@ def write_reference(reference: Reference, file: IO[bytes]) -> None:
     scheme = reference.scheme
     summary = reference.summary
     cells = reference.scheme.cells
-    header = {
+    header: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "origin": reference.origin,
         "literal": reference.is_literal,
@@ -50,6 +52,10 @@ def write_reference(reference: Reference, file: IO[bytes]) -> None:
         "resolution": cells.resolution,
         "tallies": {name: asdict(tally) for name, tally in summary.tallies.items()},
     }
+    gauged: Any = {}
+    if scheme.gauges and summary.sums:
+        header["sums"], gauged = summary.sums.apart("sums.")
+        header["gauges"] = scheme.gauges.to_json()
     sparse = SparseHistogram.of(summary.histogram)
     np.savez_compressed(
         file,
@@ -63,6 +69,7 @@ def write_reference(reference: Reference, file: IO[bytes]) -> None:
         kept=summary.kept,
         kept_segments=summary.kept_segments,
         kept_evenly=summary.kept_evenly,
+        **gauged,
     )
 
 
@@ -93,10 +100,14 @@ def _reference(header: dict[str, Any], arrays: Any) -> Reference:
         FineCells(frame, arrays["directions"], arrays["middles"], arrays["reaches"], header["resolution"]),
         tuple(Watched(**_with_tuples(column)) for column in header["columns"]),
         Watched(**_with_tuples(header["by"])) if header["by"] else None,
+        Gauges.from_json(header["gauges"]) if "gauges" in header else None,
     )
     histogram = SparseHistogram(arrays["steps"].cumsum(), arrays["mass"]).dense(scheme.shape)
     tallies = {name: Tally(**tally) for name, tally in header["tallies"].items()}
-    summary = TableSummary(histogram, tallies, arrays["kept"], arrays["kept_segments"], arrays["kept_evenly"])
+    sums = Sums.joined(header["sums"], arrays, "sums.") if scheme.gauges else None
+    summary = TableSummary(
+        histogram, tallies, arrays["kept"], arrays["kept_segments"], arrays["kept_evenly"], sums
+    )
     _check_agreement(scheme, summary)
     return Reference(scheme, summary, header["origin"], header.get("literal", True))
 

@@ -1,6 +1,6 @@
 """A table reduced to histograms, counts and a subsample, in one pass after its profile."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,17 +13,29 @@ from ..execution.subsample import at_rates, subsampling
 from ..kernels.cpu.picking import uniforms_of
 from ..randomness import row_key
 from ..slicing.fine import FineCells
-from ..tables.matching import codes_in, counts_as, own_names
+from ..tables.matching import (
+    Blanked,
+    Change,
+    added_columns,
+    broken_columns,
+    check_kinds,
+    codes_in,
+    counts_as,
+    own_names,
+)
 from ..tables.profile import ColumnProfile, Profile, profiling
-from ..tables.selection import Selection
+from ..tables.selection import Selection, glimpsed_positions, take_rows
 from ..tables.surveys import FeatureChoice, known_profile, profile_columns, select_rows, survey_table
 from ..tables.table import Table
 from ..tables.values import spelt
+from .gauges import choose_gauges, sample_rows
 from .scheme import Choices, Scheme, Watched, choose_scheme
+from .sums import Reader, Sums
 
 SUBSAMPLE_ROWS = 4096
 _SUBSAMPLE_VALUES = 2**22
 _SEGMENT_SHARE = 1 / 8
+_SAMPLED_CHUNKS = 4
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,7 @@ class TableSummary:
     kept_segments: np.ndarray
     kept_evenly: np.ndarray
     """Which of them make a uniform subsample of the table."""
+    sums: Sums | None = None
 
     @property
     def rows(self) -> int:
@@ -98,19 +111,34 @@ def summarise(
         scheme.cells.counting("counting rows", partial(_count, scheme.cells, halving), 2 * len(sizes)),
         subsampling(at_rates(keeping, rates), gpu=True),
         Fold("counting values", partial(_count_values, known), reads=[selection.columns(own.values())]),
+        *([] if scheme.gauges is None else [_gauging(selection, reader_for(scheme, selection.table))]),
         *([] if profile else [profiling(selection, own.values())]),
     ]
     histogram, kept, counts, *found = run(Rows(executor, *reads), *folds)
-    profile = profile or found[0]
+    profile = profile or found[-1]
     recounts = {each.name: column for each, column in zip(recounted, counts, strict=True)}
     tallies = {
         each.name: _tally(each, profile[own[each.name]], recounts.get(each.name)) for each in scheme.columns
     }
     segments = kept.values[1] if by else np.zeros(len(kept.rows), np.int32)
     evenly = uniforms_of(keeping, kept.rows) < even_rate
-    return TableSummary(
-        histogram.reshape(scheme.shape), tallies, np.ascontiguousarray(kept.values[0]), segments, evenly
-    )
+    rows = np.ascontiguousarray(kept.values[0])
+    sums = None if scheme.gauges is None else found[0]
+    return TableSummary(histogram.reshape(scheme.shape), tallies, rows, segments, evenly, sums)
+
+
+def reader_for(scheme: Scheme, table: Table) -> Reader:
+    assert scheme.gauges is not None
+    own = set(own_names([each.column for each in scheme.columns], table.names).values())
+    return Reader(scheme.gauges, table.columns, [name for name in table.names if name not in own])
+
+
+def _gauging(selection: Selection, reader: Reader) -> Fold:
+    return Fold("reading gauges", partial(_read_gauges, reader), reads=[selection.columns(reader.names)])
+
+
+def _read_gauges(reader: Reader, start: int, batch: Any) -> Sums:
+    return reader.sums(batch, with_slices=False)
 
 
 def _segment_sizes(by: Watched, column: ColumnProfile) -> np.ndarray:
@@ -159,7 +187,25 @@ def summarise_reference(
     features = FeatureChoice(choices.features, choices.exclude, for_comparing=True)
     survey = survey_table(table, executor, features, choices.where, also=filter(None, [choices.by]))
     scheme = choose_scheme(survey.profile, survey.encoding, choices)
-    return survey.selection, scheme, summarise(survey.selection, scheme, executor, survey.profile)
+    selection = survey.selection
+    watched = {each.name for each in scheme.columns}
+    columns = [each for each in table.columns if each.name in watched]
+    positions = glimpsed_positions(selection, sample_rows(table), _SAMPLED_CHUNKS)
+    sample, _ = take_rows(selection, positions, executor, [each.name for each in columns])
+    named = [each.name for each in columns if choices.features]
+    scheme = replace(scheme, gauges=choose_gauges(sample, columns, {}, named, choices.seed))
+    return selection, scheme, summarise(selection, scheme, executor, survey.profile)
+
+
+def comparable(scheme: Scheme, table: Table) -> tuple[Table, list[Change]]:
+    """The table with empty columns in place of those that cannot be compared, and how its columns have changed."""
+    broken = list({each.name: each for each in broken_columns(scheme.needed, table.columns)}.values())
+    if {each.name for each in broken} >= set(scheme.encoding.columns):
+        check_kinds(scheme.needed, table.columns)
+    known = [*scheme.encoding.columns, *scheme.encoding.left_out]
+    added = [] if scheme.choices.features else added_columns(known, table.columns)
+    changes = [*broken, *(Change(each.name, None, each) for each in table.columns if each.name in added)]
+    return Blanked(table, [each.name for each in broken]) if broken else table, changes
 
 
 def summarise_current(table: Table, scheme: Scheme, executor: Executor) -> tuple[Selection, TableSummary]:

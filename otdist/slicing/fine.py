@@ -149,11 +149,21 @@ class FineCells:
             moves = 0.51 * np.diff(borders)
             lines = [Line.binned(centres, histogram[s]) for histogram in (first, second)]
             values[s] = line_distance(lines[0], lines[1], p)
-            bounds[s] = rounding + sum(_mean(moves, histogram[s], p) for histogram in (first, second))
+            bounds[s] = rounding * np.abs(self.directions[s]).max() + sum(
+                _mean(moves, histogram[s], p) for histogram in (first, second)
+            )
         return values, bounds
 
+    def halved(self, slices: int, histogram: np.ndarray) -> tuple["FineCells", np.ndarray]:
+        """Cells twice as wide on the first directions alone, and a histogram on those."""
+        kept = np.r_[:slices, -1]
+        cells = FineCells(
+            self.frame, self.directions[:slices], self.middles[kept], self.reaches[kept], self.resolution // 2
+        )
+        return cells, histogram[kept].reshape(len(kept), -1, 2).sum(axis=2)
+
     def _rounding(self, norms: np.ndarray, p: float) -> float:
-        """How far float32 can have moved the projections of rows with this histogram of norms."""
+        """How far float32 can have moved the projections of rows with this histogram of norms, for a weight of 1."""
         largest = self.borders(len(self.directions))[1:]
         if norms[largest > _FARTHEST * self.frame.unit].any():
             raise InputError("some rows lie over 1e30 times farther out than the rest; drop or correct them")

@@ -52,6 +52,7 @@ from .schema import Kind as Kind
 from .schema import Words as Words
 from .schema import distinct_names as distinct_names
 from .schema import rows_per_chunk as rows_per_chunk
+from .selection import ROW as ROW
 from .selection import InTableRows as InTableRows
 from .selection import RowFilter as RowFilter
 from .selection import Selection as Selection

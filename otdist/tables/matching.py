@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,8 @@ from ..errors import InputError
 from .names import listed, look_alikes, nfc, resolve, simplified
 from .profile import ColumnProfile
 from .readers.csv_evidence import MISSING
-from .schema import Column, index_columns
+from .schema import Column, Field, index_columns
+from .table import Table
 from .values import as_number, codes_of, holds
 
 
@@ -66,6 +68,58 @@ def check_kinds(needed: Sequence[Column], columns: Sequence[Column]) -> None:
         raise InputError(
             f"{'; '.join(clashes[:5])}. Read both alike (see `text`{dates} and `na`), or use `exclude`"
         )
+
+
+class Change(NamedTuple):
+    """A column that only one table has, or that holds different things in the two."""
+
+    name: str
+    before: Column | None
+    now: Column | None
+
+
+def broken_columns(needed: Sequence[Column], columns: Sequence[Column]) -> list[Change]:
+    """Those of a reference's that another table lacks, or that cannot be compared with its own."""
+    by_name = {simplified(column.name): column for column in columns}
+    exact = {column.name: column for column in columns}
+    pairs = ((each, exact.get(each.name) or by_name.get(simplified(each.name))) for each in needed)
+    return [
+        Change(before.name, before, now)
+        for before, now in pairs
+        if now is None
+        or now.unread
+        or not can_compare(before, now)
+        or (now.width and before.width not in (0, now.width))
+    ]
+
+
+class Blanked(Table):
+    """A table in which some columns, whether it has them or not, are empty."""
+
+    def __init__(self, table: Table, names: Sequence[str]) -> None:
+        self._table = table
+        self._blank = set(names)
+        hidden = set(map(simplified, names))
+        kept = [each for each in table.fields if simplified(each.name) not in hidden]
+        self.fields = (*kept, *(Field(name, pa.null()) for name in names))
+        self.rows = table.rows
+        self.chunk_rows = table.chunk_rows
+
+    @property
+    def fingerprint(self) -> str:
+        return self._table.fingerprint
+
+    def read(self, chunk: int, names: Sequence[str]) -> pa.RecordBatch:
+        return next(self.scan([chunk], names))
+
+    def scan(self, chunks: Iterable[int], names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        stored = [name for name in names if name not in self._blank] or self._table.names[:1]
+        for batch in self._table.scan(chunks, stored):
+            arrays = [pa.nulls(len(batch)) if name in self._blank else batch[name] for name in names]
+            yield pa.record_batch(arrays, names=list(names))
+
+    def cuts(self, length: int) -> np.ndarray:
+        return self._table.cuts(length)
 
 
 def codes_in(name: str, known: tuple, batch: pa.RecordBatch) -> np.ndarray:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from ..errors import InputError
 
@@ -15,6 +16,7 @@ _INDEX = re.compile(r"|column_1|Unnamed: ?\d+(\.\d+)?|_c0|column0+|\.\.\.1|level
 _SPACING = re.compile(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])")
 
 
+@lru_cache(maxsize=2**14)
 def simplified(name: str) -> str:
     """`name` without its case, spacing and underscores, and with its accents composed."""
     return _SPACING.sub("", nfc(name)).casefold()

@@ -28,7 +28,7 @@ def column_digests(array: pa.Array, like: pa.DataType, column: int) -> np.ndarra
     Fractions count to float32's precision, since programs write them with different numbers of digits.
     """
     if holds(kind_of("", like)) == "text":
-        return scramble(_word_hashes(array), column)
+        return scramble(word_hashes(array), column)
     width = getattr(like, "list_size", 0)
     with np.errstate(over="ignore"):
         values = vectors(array, width) if width else numbers(array)
@@ -45,11 +45,11 @@ def column_digests(array: pa.Array, like: pa.DataType, column: int) -> np.ndarra
     return scramble(bits, column)
 
 
-def _word_hashes(array: pa.Array) -> np.ndarray:
+def word_hashes(array: pa.Array, as_written: bool = False) -> np.ndarray:
     if pa.types.is_dictionary(array.type):
         levels = pa.concat_arrays([array.dictionary.cast(pa.string()), pa.nulls(1, pa.string())])
-        return _word_hashes(levels).take(level_codes(array))
-    words = plain_words(array)
+        return word_hashes(levels, as_written).take(level_codes(array))
+    words = array.cast(pa.large_string()).fill_null("") if as_written else plain_words(array)
     _, offsets, text = words.buffers()
     bounds = np.frombuffer(offsets, np.int64)[words.offset :][: len(words) + 1]
     return hash_words(bounds, np.frombuffer(text or b"", np.uint8))

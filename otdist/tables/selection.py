@@ -181,6 +181,23 @@ class _Taken(Columns):
         return np.searchsorted(self.positions, super().cuts(length))
 
 
+def glimpse(selection: Selection, rows: int, names: Sequence[str]) -> Columns:
+    """Whole chunks from all over the table, with about that many rows in all."""
+    if selection.rows <= rows:
+        return selection.columns(names)
+    places = max(2, rows // selection.table.chunk_rows)
+    return _Taken(selection, glimpsed_positions(selection, selection.rows, places), names)
+
+
+def glimpsed_positions(selection: Selection, rows: int, places: int) -> np.ndarray:
+    """About `rows` rows, spread over up to `places` chunks, so that a sorted table shows its whole range."""
+    offsets = selection.offsets
+    filled = np.flatnonzero(np.diff(offsets))
+    chunks = filled[np.unique(np.linspace(0, len(filled) - 1, places).astype(int))]
+    step = max(1, int(np.sum(offsets[chunks + 1] - offsets[chunks])) // rows)
+    return np.concatenate([np.arange(offsets[chunk], offsets[chunk + 1], step) for chunk in chunks])
+
+
 def take_rows(
     selection: Selection, positions: np.ndarray, executor: Executor, names: Sequence[str] = ()
 ) -> tuple[pa.Table, np.ndarray]:

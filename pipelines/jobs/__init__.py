@@ -15,6 +15,7 @@ JOBS = {
     "verify": "Check that a file holds the honest sample that a population and a seed fix.",
     "audit": "Test whether a sample was rigged, and say how much one could hide.",
     "distance": "Measure how far a table has moved from a reference, and say what moved.",
+    "monitor": "Watch a table over time, and raise an alarm when a period is unusual for it.",
     "sinkhorn": "Find the entropic transport plan between two tables, and show where the mass moves.",
     "recolour": "Give one picture the colours of another.",
     "cluster": "Split a table's rows into clusters of equal size, and say what distinguishes each.",

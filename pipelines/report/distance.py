@@ -9,6 +9,7 @@ from otdist.drift import ColumnShift, Direction, Drift, own_units
 from otdist.points import thinned
 from otdist.tables import REACH, Encoding, Scaled, spelt
 
+from ..findings import Evidence
 from .charts import POPULATION, SAMPLE, chart
 from .distributions import Bar, Panel
 from .page import render
@@ -33,6 +34,8 @@ def headline(result: dict[str, Any]) -> str:
         return "No joint difference beyond chance, but a column or segment moved"
     if _came_or_went(result["segments"]):
         return "No joint difference beyond chance, but a segment is in only one table"
+    if any(each["kind"] != "volume" for each in result["findings"]):
+        return "No joint difference beyond chance, but something has changed"
     return "No difference beyond chance"
 
 
@@ -54,7 +57,9 @@ def formula(direction: dict[str, Any]) -> str:
     return " ".join(shown).removeprefix("+ ") + more
 
 
-def distance_report(result: dict[str, Any], encoding: Encoding, drift: Drift) -> bytes:
+def distance_report(
+    result: dict[str, Any], encoding: Encoding, drift: Drift, evidence: list[Evidence]
+) -> bytes:
     sizes = np.array([result[table]["selected_rows"] for table, _ in _TABLES])
     drawn = [shift for shift in drift.columns if shift.measure != "missing-rate"]
     pair = _leading_pair(result["direction"], encoding)
@@ -62,6 +67,7 @@ def distance_report(result: dict[str, Any], encoding: Encoding, drift: Drift) ->
         "distance.html",
         result=result,
         headline=headline(result),
+        rows={each.labels["finding"]: each.cells for each in evidence if len(each.rows)},
         significant=SIGNIFICANT,
         reach=REACH,
         formula=formula(result["direction"]),

@@ -4,12 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from otdist.drift import stored
+from otdist.drift import Archive, stored
 from otdist.drift.comparison import compare
+from otdist.drift.gauges import Gauges
+from otdist.drift.statistics import Statistics
 from otdist.drift.stored import read_reference, write_reference
 from otdist.drift.summary import summarise
 from otdist.errors import StoreError
 from otdist.execution.executor import Executor
+from otdist.files import Location
 from otdist.tables.ingesting import ingest
 from otdist.tables.readers.read_options import ReadOptions
 from otdist.tables.selection import Selection
@@ -66,3 +69,16 @@ def test_a_replaced_member_is_refused(tmp_path, member):
         np.savez(file, **arrays)
     with pytest.raises(StoreError, match="damaged"):
         read_reference(str(tmp_path / "edited.otdist"))
+
+
+def test_a_monitors_summaries_of_format_1_open():
+    """Of three days of 50 rows, in which x counts 0 to 4 in turn and kind is a and b in turn."""
+    archive = Archive(Location.of(FIXTURE.with_name("summaries-1")))
+    gauges = Gauges.from_json(archive.head()["gauges"])
+    (name,) = (each for each in archive.names() if each.endswith(".npz"))
+    periods = list(archive.read_part(name)[1].values())
+    statistics = Statistics.of(gauges, periods)
+    shown = {
+        each[::3]: line.tolist() for each, line in zip(statistics.statistics, statistics.shown.T, strict=True)
+    }
+    assert (shown["rows", None], shown["mean", None], shown["level", "a"]) == ([50] * 3, [2] * 3, [0.5] * 3)

@@ -66,12 +66,16 @@ def test_a_cluster_gives_the_same_numbers(distance, loans, result, client):
     assert figures(result("cluster")) == figures(result())
 
 
-def test_mismatched_columns_are_named(distance, loans):
-    error = distance(loans.rename(columns={"income": "pay"}).drop(columns="sex"), expect=2).err
+def test_mismatched_columns_are_named_and_the_others_compared(distance, loans, result):
+    changed = loans.rename(columns={"income": "pay"}).drop(columns="sex").assign(balance=loans.balance * 100)
+    error = distance(changed, "--id", "id", expect=2, out="lacking").err
     assert "lacks the reference's 'sex', 'income', and has 'pay'" in error
-    assert (
-        "'region' holds text in the reference, but numbers" in distance(loans.assign(region=1), expect=2).err
-    )
+    findings = [(each["kind"], *each["columns"]) for each in result("lacking")["findings"]]
+    assert findings == [("schema", "sex"), ("schema", "income"), ("schema", "pay"), ("shift", "balance")]
+    rows = pd.read_parquet("lacking/rows.parquet")
+    assert set(rows.finding) == {3} and list(rows.id) == list(loans.id[rows.row])
+    error = distance(loans.assign(region=1), expect=2, out="retyped").err
+    assert "'region' holds text in the reference, but numbers" in error
     assert "--by" in distance(loans, "--by", "income", expect=2).err
     assert not Path("run").exists()
     assert "Only the current table has 'extra'" in distance(loans.assign(extra=1)).err

@@ -1,6 +1,8 @@
 import json
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pandas as pd
 import pytest
@@ -108,3 +110,32 @@ def test_a_scheduled_finding_is_not_retried(prefect, loans, tmp_path, monkeypatc
     assert run.name == "distance 2026-03-01 05:00:00"
     (artifact,) = [each for each in prefect.read_artifacts() if each.flow_run_id == run.id and each.key]
     assert {"Figure": "Report", "Value": "` *2026-03-01*/report.html `"} in json.loads(artifact.data)
+
+
+def test_a_monitor_sends_each_new_alarm_once_and_again_if_sending_failed(prefect, otdist):
+    from prefect.blocks.notifications import CustomWebhookNotificationBlock
+
+    received = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(500 if len(received) == 1 else 200)
+            self.end_headers()
+
+        def log_message(self, *arguments):
+            pass
+
+    days = pd.date_range("2025-01-01", periods=20).repeat(60)
+    pd.DataFrame({"at": days, "v": ["a", "b"] * 570 + ["<!channel>"] * 60}).to_parquet("t.parquet")
+    watch = ["monitor", "t.parquet", "--time", "at", "--out", "run", "--no-flow", "--notify"]
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/secret"
+        CustomWebhookNotificationBlock(name="team", url=url, json_data={"text": "{{body}}"}).save("team")
+        assert "--notify" in otdist(*watch, "custom-webhook/nobody", expect=2).err
+        assert "secret" not in otdist(*watch, "custom-webhook/team", expect=1).err
+        for _ in range(2):
+            otdist(*watch, "custom-webhook/team", expect=3)
+        server.shutdown()
+    assert len(received) == 2 and "2025-01-20" in received[1]["text"] and "<!" not in received[1]["text"]

@@ -13,6 +13,7 @@ from ...execution.fold import add, run_each
 from ..names import resolve
 from ..schema import Field, distinct_names
 from .arrow_columns import WORDS, Draft, Seen, converted, stored_type
+from .csv_header import NoRowsError
 from .inputs import Input
 from .json_file import open_json
 from .parquet_file import ParquetFile
@@ -58,7 +59,7 @@ class TypedTable(SegmentedTable):
         self._purpose = purpose
         files = typed_files(partitions.files, executor, purpose.literal is True)
         if not (numbers := [number for number, file in enumerate(files) if any(file.segment_rows)]):
-            raise InputError(f"{files[0].location} has no rows.")
+            raise NoRowsError(f"{files[0].location} has no rows.")
         self._files = [files[number] for number in numbers]
         headers = [header_of(file, purpose) for file in self._files]
         places, names, cautions = shared_columns(

@@ -24,6 +24,7 @@ from ...tables import describe_columns, describe_input, why_left_out
 from .settings import DistanceSettings
 
 _LISTED_LEVELS = 20
+_TOLD = 5
 _SHARE_WORTH_A_WARNING = 0.01
 
 
@@ -39,6 +40,8 @@ def describe(
         "distance": distance.value,
         "standard_error": distance.standard_error,
         "error_bound": distance.error_bound,
+        "error_estimate": drift.error_estimate,
+        "findings": [each.to_json() for each in drift.findings],
         "noise_floor": asdict(drift.noise_floor) if drift.noise_floor else None,
         "p_value": drift.p_value,
         "permutations": PERMUTATIONS,
@@ -126,11 +129,14 @@ def _column_cautions(column: dict[str, Any]) -> list[str]:
 
 
 def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:
-    errors = f"standard error {result['standard_error']:.2g}, error bound {result['error_bound']:.2g}"
+    errors = (
+        f"standard error {result['standard_error']:.2g}, binning error about {result['error_estimate']:.1g}"
+    )
     facts = {"Distance": f"{result['distance']:.3g} ({errors})"}
     if floor := result["noise_floor"]:
         facts["Noise floor"] = f"{floor['scaled']:.3g}"
     facts["p-value"] = f"{result['p_value']:.3g}"
+    facts |= {f"Finding {at}": each["sentence"] for at, each in enumerate(result["findings"][:_TOLD], 1)}
     facts["Columns that moved"] = _moved(result["columns"])
     if result["p_value"] <= SIGNIFICANT:
         facts["Direction"] = formula(result["direction"])

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from ...settings import COLUMNS, Device, InputSettings, JobSettings, SelectionSettings, Url, option
+from ...settings import COLUMNS, Device, Ids, InputSettings, JobSettings, SelectionSettings, Url, option
 
 MEASURE = "Measure"
 
@@ -21,6 +21,7 @@ class DistanceSettings(JobSettings, InputSettings, SelectionSettings):
         bool, option(None, "Also write reference.otdist, which later runs take as REFERENCE.")
     ] = False
     by: Annotated[str | None, option("COL", "Also compare the rows with each value of it.", COLUMNS)] = None
+    id: Ids = ()
 
     p: Annotated[float, option("P", "The order of the Wasserstein distance.", MEASURE, ge=1)] = 1
     slices: Annotated[

@@ -1,6 +1,9 @@
 """The distance job's stages, and their order."""
 
+from itertools import chain
 from typing import Any
+
+import pyarrow as pa
 
 from otdist.drift import (
     SUFFIX,
@@ -8,16 +11,31 @@ from otdist.drift import (
     Drift,
     Reference,
     Scheme,
+    comparable,
     compare,
+    has_rows,
     read_reference,
+    rows_behind,
     summarise_current,
     summarise_reference,
     write_reference,
 )
 from otdist.errors import InputError
 from otdist.files import Location
-from otdist.tables import Purpose, ReadOptions, beside, read_differently, simplified
+from otdist.tables import (
+    ROW,
+    Purpose,
+    ReadOptions,
+    Selection,
+    Table,
+    beside,
+    check_kinds,
+    read_differently,
+    resolve,
+    simplified,
+)
 
+from ...findings import ROWS, Evidence, write_rows
 from ...output import REPORT, OutputFolder
 from ...report.distance import distance_report
 from ...running import Run
@@ -26,17 +44,22 @@ from ...tables import (
     describe_input,
     is_text,
     options_for_each,
-    read_current_table,
     read_reference_table,
+    read_shared_columns,
 )
 from .result import cautions, describe, summary_of
 from .settings import DistanceSettings
 
 STORED = f"reference{SUFFIX}"
+_ILLUSTRATED = 10
+_ROWS_A_FINDING = 100
+_OLD_REFERENCE = (
+    "This stored reference gives findings about the schema only. Store it again to get the others."
+)
 
 
 def distance(settings: DistanceSettings, run: Run) -> Summary:
-    output = run.output([REPORT, STORED] if settings.store_reference else [REPORT])
+    output = run.output([REPORT, ROWS, *[STORED] * settings.store_reference])
     options = _read_options(settings)
     if _is_stored(settings.reference):
         reference = run.stage(open_stored_reference, settings)
@@ -63,19 +86,57 @@ def distance(settings: DistanceSettings, run: Run) -> Summary:
     scheme = reference.scheme
     literal = read_differently(scheme.needed) if reference.is_literal else ()
     purpose = Purpose(reads_unused=False, where=scheme.choices.where, literal=literal)
-    table = run.stage(
-        read_current_table, settings.current, scheme.needed, scheme.choices.where, options[1], run, purpose
-    )
+    found = run.stage(read_current_table, settings, scheme, options[1], run, purpose)
+    ids = [resolve(name, found.names, "--id") for name in settings.id]
+    table, changes = comparable(scheme, found)
     selection, current = run.stage(summarise_current, table, scheme, run.executor)
-    drift = run.stage(compare, scheme, reference.summary, current, settings.p)
+    drift = run.stage(compare, scheme, reference.summary, current, settings.p, changes)
+    evidence = run.stage(find_rows, drift, ids, scheme, selection, run)
     if settings.store_reference:
         run.stage(store_reference, reference, output)
 
     result = describe(settings, reference, selection, drift)
-    run.warn(*cautions(result))
-    run.stage(write_report, run.record(result), scheme, drift, output)
+    run.warn(*cautions(result), *[_OLD_REFERENCE] * (scheme.gauges is None))
+    run.stage(write_report, run.record(result), scheme, drift, evidence, output)
     run.stage(output.publish, run.record(result))
+    if table is not found:
+        raise InputError(
+            f"{_why_not(scheme, found, drift)}. The other columns are compared in {output.show(REPORT)}"
+        )
     return summary_of(run.record(result), output)
+
+
+def _why_not(scheme: Scheme, table: Table, drift: Drift) -> str:
+    try:
+        check_kinds(scheme.needed, table.columns)
+    except InputError as error:
+        return str(error)
+    return drift.findings[0].sentence.removesuffix(".")
+
+
+def read_current_table(
+    settings: DistanceSettings, scheme: Scheme, options: ReadOptions, run: Run, purpose: Purpose
+) -> Table:
+    needed = [*(each.name for each in scheme.needed), *settings.id]
+    return read_shared_columns(settings.current, needed, scheme.choices.where, options, run, purpose)
+
+
+def find_rows(drift: Drift, ids: list[str], scheme: Scheme, current: Selection, run: Run) -> list[Evidence]:
+    chosen = [(at, each) for at, each in enumerate(drift.findings) if has_rows(each.clue)][:_ILLUSTRATED]
+    own = current.table.names
+    shown = [
+        [*ids, *(resolve(name, own, "The table") for name in each.columns)] or own[:4] for _, each in chosen
+    ]
+    names = list(dict.fromkeys(chain(*shown)))
+    found = rows_behind([each for _, each in chosen], _ROWS_A_FINDING, names, scheme, current, run.executor)
+    evidence = [
+        Evidence(
+            {"finding": at}, finding, rows.select([name for name in rows.schema.names if name in (*own, ROW)])
+        )
+        for (at, finding), own, rows in zip(chosen, shown, found, strict=True)
+    ]
+    write_rows(evidence, pa.schema({"finding": pa.int64()}), run.folder)
+    return evidence
 
 
 def _is_stored(url: str) -> bool:
@@ -115,6 +176,8 @@ def store_reference(reference: Reference, output: OutputFolder) -> None:
         write_reference(reference, file)
 
 
-def write_report(result: dict[str, Any], scheme: Scheme, drift: Drift, output: OutputFolder) -> None:
+def write_report(
+    result: dict[str, Any], scheme: Scheme, drift: Drift, evidence: list[Evidence], output: OutputFolder
+) -> None:
     with output.open(REPORT) as file:
-        file.write(distance_report(result, scheme.encoding, drift))
+        file.write(distance_report(result, scheme.encoding, drift, evidence))

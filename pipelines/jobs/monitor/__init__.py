@@ -1,0 +1,15 @@
+"""Watch a table over time, and raise an alarm when a period is unusual for it."""
+
+from ...running import Job, Run
+from ...summary import Summary
+from .settings import MonitorSettings
+
+
+def _stages(settings: MonitorSettings, run: Run) -> Summary:
+    # Loaded late, so that help and a mistyped option do not wait for numba.
+    from .stages import monitor
+
+    return monitor(settings, run)
+
+
+JOB = Job("monitor", MonitorSettings, _stages)

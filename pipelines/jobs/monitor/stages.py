@@ -1,0 +1,104 @@
+"""The monitor job's stages, and their order."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+
+from otdist.drift import (
+    Archive,
+    History,
+    Timeline,
+    Watch,
+    duration,
+    judge_periods,
+    rows_of_alarms,
+    summarise_periods,
+)
+from otdist.files import Location
+from otdist.tables import column_names, find_inputs, resolve
+
+from ...findings import ROWS, Evidence, write_rows
+from ...output import REPORT, OutputFolder
+from ...report.monitor import monitor_report
+from ...running import Run
+from ...summary import Summary
+from .result import describe, notice, summary_of
+from .settings import MonitorSettings
+
+SUMMARIES = "summaries"
+_LABELS = pa.schema({"period": pa.string(), "finding": pa.int64(), "part": pa.string()})
+
+
+def monitor(settings: MonitorSettings, run: Run) -> Summary:
+    watch = Watch(
+        settings.table,
+        settings.time,
+        settings.every,
+        settings.timezone,
+        settings.features or (),
+        settings.exclude,
+        settings.where,
+        settings.read_options(),
+        settings.seed,
+    )
+    calendar = watch.calendar
+    due = (
+        None
+        if settings.wait is None
+        else calendar.last_ended(datetime.now(UTC), duration(settings.wait, "wait"))
+    )
+    if settings.id:
+        names = column_names(find_inputs([settings.table])[-1:], watch.options)
+        for name in settings.id:
+            resolve(name, names, "--id")
+    send = _notifier(settings.notify)
+    out = Location.of(settings.out)
+    archive = Archive(out.at(f"{out.path}/{SUMMARIES}"))
+    output = run.output([REPORT, ROWS], is_own=archive.exists)
+    history = run.stage(summarise_periods, watch, archive, run.executor, settings.overwrite)
+    timeline = run.stage(judge_periods, history, settings.false_alarms, due)
+    evidence = run.stage(find_rows, history, timeline, archive, settings, run)
+    result = describe(settings, history, timeline, archive.head().get("reported"))
+    run.stage(write_report, run.record(result), timeline, evidence, output)
+    run.stage(output.publish, run.record(result))
+    # Only once they have been sent are alarms old, so a notice that fails is tried again by the next run.
+    if send and result["new_alarms"]:
+        run.stage(send, *notice(result, output))
+    archive.write_head(
+        archive.head() | {"reported": [each["start"] for each in result["periods"] if each["alarm"]]}
+    )
+    return summary_of(run.record(result), output)
+
+
+def _notifier(block: str | None) -> Any:
+    if block is None:
+        return None
+    from ...flows import notifier
+
+    return notifier(block)
+
+
+def find_rows(
+    history: History, timeline: Timeline, archive: Archive, settings: MonitorSettings, run: Run
+) -> list[Evidence]:
+    periods = {each.number: each for each in timeline.periods}
+    evidence = []
+    for (number, place), rows in sorted(
+        rows_of_alarms(history, timeline, settings.id, archive, run.executor).items()
+    ):
+        labels = {
+            "period": periods[number].start,
+            "finding": place,
+            "part": rows.schema.metadata[b"part"].decode(),
+        }
+        evidence.append(Evidence(labels, periods[number].verdict.findings[place], rows))
+    write_rows(evidence, _LABELS, run.folder)
+    return evidence
+
+
+def write_report(
+    result: dict[str, Any], timeline: Timeline, evidence: list[Evidence], output: OutputFolder
+) -> None:
+    with output.open(REPORT) as file:
+        file.write(monitor_report(result, timeline, evidence))

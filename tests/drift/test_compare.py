@@ -1,0 +1,110 @@
+import numpy as np
+import pandas as pd
+import polars
+import pyarrow as pa
+import pytest
+
+import otdist
+from otdist_pipelines.benchmarks import lakes
+
+KINDS = {"dropped": "schema", "retyped": "schema", "unit": "shift"}
+
+
+def day(seed, rows=12_000):
+    return lakes.rides(0, rows, seed)
+
+
+def halves(seed, rows=24_000):
+    both = day(seed, rows)
+    return both[::2].reset_index(drop=True), both[1::2].reset_index(drop=True)
+
+
+@pytest.mark.parametrize("fault", lakes.FAULTS)
+def test_each_fault_is_the_first_finding_and_has_its_rows(fault):
+    reference, clean = halves(1)
+    current, columns = lakes._with_fault(clean, fault, lakes.RIDES, np.random.default_rng(0))
+    found = otdist.compare(reference, current, slices=8)
+    first = found.findings[0]
+    assert first.kind == KINDS.get(fault, fault) and set(first.columns) >= set(columns)
+    rows = found.rows(6, 0).to_pandas()
+    assert list(current.ride_id.iloc[rows.row]) == list(rows.ride_id)
+    if fault == "segment":
+        assert first.columns == ("fare", "city") and set(rows.city) == {"Siwa"}
+        means = [each.fare[each.city == "Siwa"].mean() for each in (current, reference)]
+        assert [first.observed, first.expected] == pytest.approx(means)
+    if fault == "missing":
+        assert first.size == pytest.approx(current.fare.isna().mean()) and rows.fare.isna().sum() == 6
+    if fault == "duplicates":
+        assert first.observed == pytest.approx(current.ride_id.duplicated().mean(), abs=0.025)
+        assert rows.ride_id.nunique() == 3
+    if fault == "levels":
+        assert list(rows.city) == ["unheard of"] * 6
+    if fault == "unit":
+        assert list(rows.fare) == list(current.fare.nlargest(6))
+    if fault in ("dropped", "retyped", "volume"):
+        assert rows.empty and len(found.findings) == 1
+
+
+def test_two_halves_of_one_table_seldom_have_a_finding():
+    assert sum(bool(otdist.compare(*halves(seed, 4000), slices=2).findings) for seed in range(12)) <= 1
+
+
+def test_a_path_and_any_frame_give_the_commands_figures(tmp_path):
+    reference, current = (pa.table(day(seed, 1500).drop(columns="route")) for seed in (0, 1))
+    polars.from_arrow(reference).write_parquet(tmp_path / "a.parquet")
+    results = [
+        otdist.compare(first, second, exclude="started", by="city", slices=4)
+        for first, second in [
+            (tmp_path / "a.parquet", current),
+            (reference.to_pandas(), polars.from_arrow(current)),
+        ]
+    ]
+    assert (
+        len({(each.distance, each.p_value, each.columns[0].name, len(each.segments)) for each in results})
+        == 1
+    )
+
+
+def test_a_vanished_level_and_a_new_column_are_findings_and_stay_text_in_a_notebook():
+    reference = pd.DataFrame({"<b>": ["<i>", "x", "y"] * 300, "n": np.arange(900) % 7})
+    found = otdist.compare(reference, reference.replace("<i>", "x").assign(extra=1.5), slices=2)
+    assert [(each.kind, each.columns) for each in found.findings[:2]] == [
+        ("schema", ("extra",)),
+        ("levels", ("<b>",)),
+    ]
+    assert "&lt;i&gt;" in found._repr_html_() and "<i>" not in found._repr_html_()
+    with pytest.raises(otdist.InputError, match="none has the number 9"):
+        found.rows(1, 9)
+    with pytest.raises(otdist.InputError, match="lacks"):
+        otdist.compare(reference, pd.DataFrame({"other": [1, 2]}))
+
+
+def test_the_error_estimate_of_a_wide_table_is_small_and_covers_the_error():
+    x, y = np.random.default_rng(0).normal(size=(2, 300, 400))
+    frames = [pd.DataFrame(each).add_prefix("c") for each in (x, y)]
+    found = otdist.compare(*frames, slices=16)
+    directions = found._source[0].cells.directions[:16]
+    exact = otdist.sliced_wasserstein(
+        *((each - x.mean(0)) / x.std(0) for each in (x, y)), p=1, directions=directions
+    )
+    assert abs(found.distance - exact.value) < 3 * found.error_estimate + 1e-4 < 0.02 * found.distance
+    assert found.error_bound < 0.2 * found.distance
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1.0],
+        [0, 0, 0],
+        [np.nan, 1, 2],
+        [1e300, -1e300, 0],
+        [True, False, None],
+        ["a", None, "a"],
+        [2**62, 1, 2],
+    ],
+    ids=str,
+)
+def test_a_copy_has_no_findings_whatever_it_holds(values):
+    frame = pd.DataFrame({"a": values * 20, "b": np.arange(20 * len(values)) % 3})
+    frame["a"] = frame.a.clip(-1e100, 1e100) if frame.a.dtype == float else frame.a
+    assert otdist.compare(frame, frame, slices=2).findings == []

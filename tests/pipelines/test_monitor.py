@@ -1,0 +1,175 @@
+import json
+import shutil
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from otdist.drift import Archive, watching
+from otdist_pipelines.benchmarks import lakes
+
+WATCH = ["monitor", "lake", "--time", "day", "--out", "run"]
+KINDS = {"dropped": "schema", "retyped": "schema", "unit": "shift"}
+
+
+@pytest.fixture(scope="module")
+def lake():
+    roles = lakes.RIDES._replace(rare="Aswan", drift=0.06)
+    days = {str(lakes.FIRST_DAY + timedelta(day)): lakes.rides(day, 2500, 3) for day in range(46)}
+    return lakes.planted(days, roles, 2, 0)
+
+
+def write(days, folder="lake"):
+    for day, rows in days:
+        lakes.write_day(rows, Path(folder), day)
+
+
+def steady(periods, rows=200, every="D", seed=0):
+    rng = np.random.default_rng(seed)
+    starts = pd.date_range("2025-01-06", periods=periods, freq=every).repeat(rows)
+    return pd.DataFrame(
+        {"at": starts, "x": rng.normal(size=len(starts)), "kind": rng.choice(["a", "b", "c"], len(starts))}
+    )
+
+
+def alarms(result):
+    return {each["start"]: each["findings"][0] for each in result["periods"] if each["alarm"]}
+
+
+def test_planted_faults_alarm_with_their_kind_column_and_rows(otdist, result, lake):
+    write(lake.days.items())
+    assert "wait_seconds" in otdist(*WATCH, "--id", "ride_id", expect=3).err
+    found = alarms(result())
+    for day, (fault, columns) in lake.faults.items():
+        assert found[day]["kind"] == KINDS.get(fault, fault) and set(found[day]["columns"]) >= set(columns)
+    assert len(found.keys() - lake.faults.keys() - set(lake.drift)) <= 1
+    assert [each["rows"] for each in result()["periods"]] == list(map(len, lake.days.values()))
+    assert {"day", "ride_id", "started"} <= {each["name"] for each in result()["left_out"]}
+    (day,) = (day for day, (fault, _) in lake.faults.items() if fault == "segment")
+    rows = pd.read_parquet("run/rows.parquet").query("period == @day and finding == 0")
+    assert set(rows.city) == {"Aswan"} and list(rows.ride_id) == list(lake.days[day].ride_id[rows.row])
+
+
+def test_nights_read_only_what_is_new_and_agree_with_one_run_on_a_cluster(
+    otdist, result, lake, client, monkeypatch
+):
+    days = list(lake.days.items())[:26]
+    write(days[:1])
+    assert "Still learning" in otdist(*WATCH).out
+    write(days[1:23])
+    otdist(*WATCH, expect=3)
+    early = result()["periods"]
+    write(days[23:])
+    otdist(*WATCH)
+    assert (result()["parts_read"], result()["new_alarms"]) == (3, [days[24][0]])
+    assert result()["periods"][:23] == early
+    otdist(*WATCH[:-1], "whole", "--scheduler", client.scheduler.address)
+    assert result("whole")["periods"] == result()["periods"]
+
+    shutil.rmtree(f"lake/day={days[0][0]}")
+    with monkeypatch.context() as patch:
+        patch.setattr(watching.OpenPart, "of", None)
+        otdist(*WATCH)
+    assert result("whole")["periods"] == result()["periods"] and not result()["new_alarms"]
+    days[5][1][:900].drop(columns="route").to_parquet(f"lake/day={days[5][0]}/rows.parquet")
+    max(Path("run/summaries").glob("*.npz"), key=lambda path: path.stat().st_mtime).write_bytes(b"damaged")
+    otdist(*WATCH)
+    assert (result()["parts_read"], result()["periods"][5]["rows"]) == (2, 900)
+    assert "--exclude" in otdist(*WATCH, "--exclude", "km", expect=2).err
+
+
+def test_a_stopped_run_keeps_the_parts_that_it_had_finished(otdist, result, monkeypatch):
+    steady(12).assign(day=lambda rows: rows["at"].dt.date).to_parquet("lake", partition_cols=["day"])
+    write_part = Archive.write_part
+
+    def failing(archive, *arguments):
+        if len(archive.names()) > 5:
+            raise ConnectionError("the disk has gone")
+        write_part(archive, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Archive, "write_part", failing)
+        otdist(*WATCH, expect=1)
+    otdist(*WATCH)
+    assert result()["parts_read"] == 7
+
+
+def test_an_absent_day_alarms_but_an_absent_weekend_does_not(otdist, result):
+    rows = steady(40)
+    rows = rows[(rows["at"].dt.day_of_week < 5) & (rows["at"] != "2025-02-05")]
+    strays = pd.DataFrame({"at": pd.to_datetime([None, "1970-01-01"]), "x": 1.0})
+    pd.concat([rows, strays]).sample(frac=1, random_state=0).to_csv("t.csv", index=False)
+    otdist("monitor", "t.csv", "--time", "at", "--out", "run")
+    assert {day: each["kind"] for day, each in alarms(result()).items()} == {"2025-02-05": "volume"}
+    assert len(result()["periods"]) == 40 and len(result()["warnings"]) == 2
+
+
+def test_hours_are_set_against_the_same_hour_in_the_tables_own_zone(otdist, result):
+    rows = steady(24 * 11, 60, "h")
+    rows["x"] += 3 * np.sin(rows["at"].dt.hour / 24 * 2 * np.pi)
+    # Usual at six in the morning.
+    rows.loc[rows["at"] == "2025-01-15 18:00", "x"] += 6
+    rows.assign(at=rows["at"].dt.tz_localize("Asia/Tokyo")).to_parquet("t.parquet")
+    otdist("monitor", "t.parquet", "--time", "at", "--every", "1h", "--out", "run")
+    found = alarms(result())
+    assert found.pop("2025-01-15T18:00:00")["size"] == pytest.approx(6, abs=0.5) and len(found) <= 4
+
+
+def test_a_lasting_change_becomes_the_new_normal_and_a_new_column_is_then_watched(otdist, result):
+    for at, (day, rows) in enumerate(steady(50).groupby("at")):
+        rows = rows.assign(x=rows.x + 2, late=rows.x[::-1].to_numpy() + 3 * (at == 45)) if at >= 20 else rows
+        write([(day.strftime("%Y%m%d"), rows)])
+    otdist(*WATCH)
+    flagged = [at for at, each in enumerate(result()["periods"]) if each["alarm"]]
+    assert flagged == [20, 21, 22, 23, 24, 45] and result()["periods"][45]["findings"][0]["columns"] == [
+        "late"
+    ]
+
+
+def test_the_rate_of_false_alarms_holds_however_many_columns_there_are(otdist, result):
+    rng = np.random.default_rng(0)
+    days = np.arange(120).repeat(150)
+    values = rng.standard_t(5, (len(days), 60)) + 0.1 * rng.normal(size=(120, 60))[days]
+    pd.DataFrame(values).add_prefix("<c>").assign(at=1.7e9 + 86_400 * days).to_parquet("t.parquet")
+    otdist("monitor", "t.parquet", "--time", "at", "--out", "run")
+    assert len(alarms(result())) <= 5 and "<c>" not in Path("run/report.html").read_text()
+
+
+def test_wait_leaves_late_periods_pending_and_misses_those_that_are_due(otdist, result):
+    rows = steady(20)
+    today = pd.Timestamp(datetime.now(UTC).date())
+    rows["at"] += today - rows["at"].max()
+    rows[rows["at"] != today - timedelta(1)].to_parquet("t.parquet")
+    watch = ["monitor", "t.parquet", "--time", "at", "--out", "run"]
+    otdist(*watch, "--wait", "1d")
+    assert (len(result()["periods"]), result()["pending_rows"]) == (18, 200)
+    assert "no rows" in otdist(*watch, "--wait", "0h", expect=3).err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--time", "ta"], "'at'"),
+        (["--time", "kind"], "no dates"),
+        (["--time", "x"], "neither dates"),
+        (["--time", "at", "--every", "7h"], "divide a day"),
+        (["--time", "at", "--every", "daily"], "--every"),
+        (["--time", "at", "--timezone", "Mars"], "--timezone"),
+        (["--time", "at", "--id", "key"], "--id"),
+        (["--time", "at", "--where", "x > 99"], "--where"),
+        (["--time", "at", "--every", "1min", "--wait", "1h"], "limit"),
+    ],
+)
+def test_bad_settings_are_named(otdist, options, message):
+    steady(3).to_parquet("t.parquet")
+    assert message in otdist("monitor", "t.parquet", *options, "--out", "run", expect=2).err
+
+
+def test_summaries_of_a_later_format_are_refused(otdist):
+    steady(3).to_parquet("t.parquet")
+    watch = ["monitor", "t.parquet", "--time", "at", "--out", "run"]
+    otdist(*watch)
+    Path("run/summaries/watch.json").write_text(json.dumps({"format_version": 9}))
+    assert "format version 9" in otdist(*watch, "--overwrite", expect=2).err
