@@ -64,7 +64,7 @@ def test_files_as_others_write_them(tmp_path, name, content):
         ("v.bin", b"1 2\na 0.25 0.125\n", "it is text"),
         ("v.bin", b"2 1\na \x00\x00\x80\x3fb \x00", "after 1 of its 2 words"),
         ("v.bin", b"\x80\x04\x95", "starts with the numbers"),
-        ("v.txt.gz", gzip.compress(b"a 1 2\n")[:-6], "Cannot read"),
+        ("v.txt.gz", gzip.compress(b"a 1 2\n", mtime=0)[:-6], "Cannot read"),
     ],
 )
 def test_a_damaged_file_is_refused(tmp_path, name, content, message):
