@@ -43,6 +43,8 @@ from .transport.batches.api import solve_batch as solve_batch
 from .transport.batches.minibatch import sinkhorn_minibatch as sinkhorn_minibatch
 from .transport.batches.result import BatchResult as BatchResult
 from .transport.batches.result import MinibatchResult as MinibatchResult
+from .transport.matching.api import match as match
+from .transport.matching.result import Matching as Matching
 from .transport.matrix.api import solve as solve
 from .transport.matrix.approximate import approximate_ot as approximate_ot
 from .transport.matrix.rounding import round_plan as round_plan

@@ -22,6 +22,7 @@ _COMMANDS = [
     ["monitor", "a.parquet", "--time", "day"],
     ["audit", "b.parquet", "--population", "a.parquet", *_DECISIONS],
     ["sinkhorn", "a.parquet", "b.parquet"],
+    ["match", "a.parquet", "a.parquet", "--rounds", "1"],
     ["cluster", "a.parquet", "--clusters", "3"],
 ]
 

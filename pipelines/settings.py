@@ -172,6 +172,9 @@ class ReadSettings(BaseModel):
 class InputSettings(ReadSettings):
     """How a job's tables are read."""
 
+    keeps_stores: ClassVar[bool] = True
+    """Whether it does by default."""
+
     no_store: Annotated[bool, option(None, "Read Parquet in place, and keep no store of any table.")] = False
 
 
@@ -188,3 +191,35 @@ class SelectionSettings(BaseModel):
         tuple[str, ...],
         option("CONDITION", "Keep the rows that meet it, as in 'age >= 25'. Repeatable.", COLUMNS),
     ] = ()
+
+
+class SidesSettings(JobSettings, InputSettings, SelectionSettings):
+    """Two tables, between which mass moves."""
+
+    reference: Annotated[
+        Url,
+        option("A", "The reference, which mass leaves: a file, a quoted glob or a store.", positional=True),
+    ]
+    current: Annotated[Url, option("B", "The current table, which it reaches.", positional=True)]
+    weight: Annotated[str | None, option("COL", "Each row's mass; equal by default.", COLUMNS)] = None
+    by: Annotated[str | None, option("COL", "Also solve one problem for each value of it.", COLUMNS)] = None
+    own_units: Annotated[bool, option(None, "Do not scale numbers, as for coordinates.", COLUMNS)] = False
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.reference, self.current
+
+    @property
+    def named_columns(self) -> dict[str, tuple[str, ...]]:
+        single = {flag: (name,) for flag, name in (("--by", self.by), ("--weight", self.weight)) if name}
+        return {"--features": self.features or (), "--exclude": self.exclude, **single}
+
+    @property
+    def own_units_for(self) -> str | None:
+        """The cost, if numbers are not to be scaled."""
+        return "sqeuclidean" if self.own_units else None
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        """Columns that both tables must have, but that are no features."""
+        return ()

@@ -82,7 +82,7 @@ def _open(inputs: Sequence[Input], options: ReadOptions, purpose: Purpose, run: 
         if isinstance(first.table, ZarrTable):
             output.depend_on(first.location)
         return first.table
-    no_store = getattr(run.settings, "no_store", False)
+    no_store = getattr(run.settings, "no_store", False) or not getattr(run.settings, "keeps_stores", True)
     if no_store and all(each.is_columnar or each.format == "empty" for each in inputs):
         if run.client and (unseen := unseen_by_workers(run.client, [each.location for each in inputs])):
             raise InputError(

@@ -14,6 +14,9 @@ from .movement import follow_rows as follow_rows
 from .segments import Segment as Segment
 from .segments import Segments as Segments
 from .segments import count_segments as count_segments
+from .table_matching import Group as Group
+from .table_matching import groups_of as groups_of
+from .table_matching import matched_rows as matched_rows
 from .vectors import load_vectors as load_vectors
 from .weighted_tables import TableTransport as TableTransport
 from .weighted_tables import WeightedTable as WeightedTable

@@ -31,6 +31,12 @@ class Line(NamedTuple):
         cells = np.flatnonzero(mass)
         return cls(centres[cells], cells, _running_shares(mass, cells), mass)
 
+    @classmethod
+    def in_order(cls, mass: np.ndarray) -> "Line":
+        """Masses that are in their order already, at the places 0, 1 and so on."""
+        places = np.arange(len(mass))
+        return cls(places, places, _running_shares(mass, places), mass)
+
     def running_shares(self) -> np.ndarray:
         return np.arange(1, len(self.values) + 1) / len(self.values) if self.shares is None else self.shares
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..kernels.cpu import softmin
+from ..kernels.cpu.barycentric import mean_columns
 from ..kernels.cpu.exponential import LOG2_E
 from ..kernels.cpu.tiles import MOST_AXES
 from ..kernels.gpu import softmin as gpu
@@ -92,6 +93,10 @@ class Geometry:
         return softmin.sweep(
             prepared(x, self.cost), *arguments, np.zeros(len(mass)) if echo is None else echo
         )
+
+    def mean_columns(self, x: np.ndarray, target: Target) -> np.ndarray:
+        """The plan's barycentric map, for the squared Euclidean cost."""
+        return mean_columns(as_floats(x), self.centre, self._scale, *target[:2]) / self._scale + self.centre
 
     def strips(self, x: np.ndarray, target: Target) -> softmin.Strips:
         return softmin.logits(prepared(x, self.cost), self.centre, self._scale, self.kind, *target[:2])

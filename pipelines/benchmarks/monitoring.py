@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from shutil import rmtree
@@ -12,41 +11,49 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from ..jobs import load
-from ..running import execute
+from otdist.drift import Archive, Period, Watch, judge_periods, rows_of_alarms, summarise_periods
+from otdist.execution import Executor
+from otdist.files import Location
+
 from . import lakes
 from .lakes import Lake
 from .measure import Bench, Figure, Kind, timed, warm
 from .processes import watch
 
+_FALSE_ALARMS = 0.02
+"""The command's default."""
 
-def _monitored(lake: Lake, scratch: Path) -> tuple[float, list[dict[str, Any]]]:
+
+def _monitored(lake: Lake, scratch: Path) -> tuple[float, list[Period]]:
     for day, rows in lake.days.items():
         lakes.write_day(rows, scratch / "lake", day)
-    job = load("monitor")
-    settings = job.settings.model_validate(
-        {"table": str(scratch / "lake"), "time": ["day"], "out": str(scratch / "run")}
-    )
-    seconds, _ = timed(partial(execute, job, settings))
-    periods = json.loads((scratch / "run" / "result.json").read_bytes())["periods"]
+
+    def judged() -> list[Period]:
+        archive = Archive(Location.of(scratch / "run"))
+        history = summarise_periods(Watch(str(scratch / "lake"), ("day",)), archive, Executor())
+        timeline = judge_periods(history, _FALSE_ALARMS)
+        rows_of_alarms(history, timeline, (), archive, Executor())
+        return timeline.periods
+
+    seconds, periods = timed(judged)
     for name in "lake", "run":
         rmtree(scratch / name)
     return seconds, periods
 
 
-def _tally(lake: Lake, periods: list[dict[str, Any]]) -> Counter:
+def _tally(lake: Lake, periods: list[Period]) -> Counter:
     tally = Counter(faults=len(lake.faults), drifts=bool(lake.drift))
-    for each in (each for each in periods if not each["learning"] and each["start"] not in lake.drift):
-        if each["start"] not in lake.faults:
-            tally.update(quiet=1, false=each["alarm"])
-        elif each["alarm"]:
-            fault, columns = lake.faults[each["start"]]
-            first = each["findings"][0]
+    for _, start, _, verdict in periods:
+        if start in lake.drift:
+            tally["drifts found"] |= verdict.alarm
+        elif start not in lake.faults:
+            tally.update(quiet=not verdict.is_learning, false=verdict.alarm)
+        elif verdict.alarm:
+            fault, columns = lake.faults[start]
+            first = verdict.findings[0]
             tally.update(
-                alarmed=1,
-                named=first["columns"][:1] in [[name] for name in columns] or first["kind"] == fault,
+                alarmed=1, named=bool({*first.columns[:1]} & {*columns}) if columns else first.kind == fault
             )
-    tally["drifts found"] = any(each["alarm"] for each in periods if each["start"] in lake.drift)
     return tally
 
 

@@ -38,6 +38,8 @@ SUITES = {
     "sinkhorn": Suite(".transport", ("jax", "ott")),
     "sinkhorn-batch": Suite(".transport"),
     "sinkhorn-at-scale": Suite(".transport", (), (0.1, 4, 34)),
+    "match": Suite(".matching"),
+    "match-at-scale": Suite(".matching", (), (0.1, 8, 8)),
     "clustering": Suite(".clustering", ("k_means_constrained",)),
     "cluster-at-scale": Suite(".clustering", (), (0.1, 1, 1)),
     "documents": Suite(".documents", ("gensim", "pandas", "sklearn")),

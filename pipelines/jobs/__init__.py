@@ -17,6 +17,7 @@ JOBS = {
     "distance": "Measure how far a table has moved from a reference, and say what moved.",
     "monitor": "Watch a table over time, and raise an alarm when a period is unusual for it.",
     "sinkhorn": "Find the entropic transport plan between two tables, and show where the mass moves.",
+    "match": "Pair the rows of two tables of any size, so that partners lie close.",
     "recolour": "Give one picture the colours of another.",
     "cluster": "Split a table's rows into clusters of equal size, and say what distinguishes each.",
     "neighbours": "Find the nearest documents by the Word Mover's Distance, and classify by them.",

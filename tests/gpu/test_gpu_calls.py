@@ -94,7 +94,7 @@ def test_sinkhorn(both, cost, dtype):
 
 def test_a_cost_matrix_and_a_divergence(both, rng):
     costs = np.where(rng.random((70, 40)) < 0.2, np.inf, rng.random((70, 40)))
-    found, expected = both(otdist.solve, costs)
+    found, expected = both(otdist.solve, costs, tolerance=1e-6)
     np.testing.assert_allclose(found.apply(np.eye(40)), expected.apply(np.eye(40)), atol=1e-6)
     found, expected = both(otdist.sinkhorn_divergence, X[:60], Y)
     assert found.value == pytest.approx(expected.value, rel=1e-4)

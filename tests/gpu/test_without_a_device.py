@@ -146,6 +146,8 @@ def test_result_json_names_the_device(host_build, tmp_path, job):
     settings = {"reference": str(large), "current": str(small)}
     if job == "sample":
         settings = {"tables": [str(large)], "sensitive": ["x4"], "outcome": "x5", "size": 50}
+    if job == "sinkhorn":
+        settings["tolerance"] = 1e-6
     results = []
     for device in "cpu", "cuda":
         execute(load(job), load(job).settings(**settings, device=device, out=str(tmp_path / device)))

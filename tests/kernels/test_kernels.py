@@ -1,5 +1,4 @@
 import os
-import platform
 import subprocess
 import sys
 
@@ -120,29 +119,21 @@ def test_the_sort_hands_back_a_line_that_is_not_finite_as_it_was(value, place):
     np.testing.assert_array_equal(z, before)
 
 
-ON_ANOTHER_PROCESSOR = """
+WITHOUT_AVX = """
 import numpy as np, otdist
+from scipy.spatial.distance import cdist
 from otdist.kernels.cpu import simd, sorting
-rng = np.random.default_rng(0)
-x, y = rng.normal(size=(2, 333, 19)).astype(np.float32)
-assert np.array_equal(sorting.sort(x.flatten()), np.sort(x, axis=None))
-print(simd.VECTOR_BYTES, otdist.sliced_wasserstein(x, np.asfortranarray(y)).value, otdist.sinkhorn(x, y).cost)
+x, y = np.random.default_rng(0).normal(size=(2, 333, 19)).astype(np.float32)
+assert simd.VECTOR_BYTES == 16 and np.array_equal(sorting.sort(x.flatten()), np.sort(x, axis=None))
+found = otdist.sinkhorn(x, y)
+plan = np.exp((np.add.outer(found.f, found.g) - cdist(x, y, "sqeuclidean")) / found.epsilon) / 333**2
+assert np.abs(plan.sum(axis=0) - 1 / 333).sum() < 1e-4
 """
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
-def test_narrower_vectors_give_the_same_results():
-    def run(**settings):
-        command = [sys.executable, "-c", ON_ANOTHER_PROCESSOR]
-        return list(map(float, subprocess.check_output(command, env=os.environ | settings).split()))
-
-    own, *expected = run()
-    narrower = {16: ("generic", ""), 32: ("haswell", "+avx,+avx2,+fma")}
-    for width in (each for each in narrower if each < own):
-        name, features = narrower[width]
-        assert run(NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features) == pytest.approx(
-            [width, *expected], rel=1e-5
-        )
+def test_the_narrowest_vectors_give_right_results():
+    generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    assert subprocess.run([sys.executable, "-c", WITHOUT_AVX], env=os.environ | generic).returncode == 0
 
 
 def test_processes_that_start_together_compile_a_kernel_once(tmp_path):

@@ -67,7 +67,7 @@ class _Room(NamedTuple):
 
 
 @inline
-def _store_three(array: np.ndarray, line: int, vectors: tuple) -> None:
+def store_three(array: np.ndarray, line: int, vectors: tuple) -> None:
     store(array, (line, 0), vectors[0])
     store(array, (line, lanes(array)), vectors[1])
     store(array, (line, 2 * lanes(array)), vectors[2])
@@ -76,7 +76,7 @@ def _store_three(array: np.ndarray, line: int, vectors: tuple) -> None:
 @inline
 def _keep(strip: np.ndarray, j: int, logits: tuple, tops: tuple) -> tuple:
     """Store one column's logits, and return each row's largest so far."""
-    _store_three(strip, j, logits)
+    store_three(strip, j, logits)
     return maximum(logits[0], tops[0]), maximum(logits[1], tops[1]), maximum(logits[2], tops[2])
 
 
@@ -118,7 +118,7 @@ def _minus_distances(tile: np.ndarray, y: np.ndarray, j: int, euclidean: bool) -
 
 
 @inline
-def _fill_strip(tile: np.ndarray, kind: int, y: np.ndarray, bias: np.ndarray, strip: np.ndarray) -> tuple:
+def fill_strip(tile: np.ndarray, kind: int, y: np.ndarray, bias: np.ndarray, strip: np.ndarray) -> tuple:
     """Returns each row's largest logit. `y` is padded to a multiple of `AXES`, with a bias that cannot be it."""
     tops = (filled(tile, _FORBIDDEN), filled(tile, _FORBIDDEN), filled(tile, _FORBIDDEN))
     if kind == DOT:
@@ -150,7 +150,7 @@ def _raise(strip: np.ndarray, j: int, i: int, top: Any, sums: tuple) -> tuple:
 
 
 @inline
-def _exponentiate(strip: np.ndarray, columns: int, sums: np.ndarray) -> None:
+def exponentiate(strip: np.ndarray, columns: int, sums: np.ndarray) -> None:
     """Replace logits by 2**(logit - the row's largest), given in `sums`, which gets their total and moment."""
     zero = filled(sums, 0)
     tops = _load_three(sums, 0)
@@ -164,8 +164,8 @@ def _exponentiate(strip: np.ndarray, columns: int, sums: np.ndarray) -> None:
             c = _raise(strip, j, 2 * lanes(strip), tops[2], c)
         mass = mass[0] + a[0], mass[1] + b[0], mass[2] + c[0]
         moment = moment[0] + a[1], moment[1] + b[1], moment[2] + c[1]
-    _store_three(sums, 1, mass)
-    _store_three(sums, 2, moment)
+    store_three(sums, 1, mass)
+    store_three(sums, 2, moment)
 
 
 @inline
@@ -190,7 +190,7 @@ def _share_out(
     """Share the weights of a strip's rows, whose logits and their largest are in `room`."""
     strip, sums, received, log_sums, mean_logits = room
     rows = strip.shape[1]
-    _exponentiate(strip, len(column_mass), sums)
+    exponentiate(strip, len(column_mass), sums)
     for i in range(rows):
         mass = np.float64(sums[1, i])
         sums[3, i] = weights[start + i] / mass * _LIFT if start + i < len(weights) else 0.0
@@ -258,7 +258,7 @@ def _sweep(
     for start in range(0, len(x), tile.shape[1]):
         fill_tile(x, start, centre, scale, tile)
         _write_offsets(tile, kind, offsets)
-        _store_three(room.sums, 0, _fill_strip(tile, kind, y, bias, room.strip))
+        store_three(room.sums, 0, fill_strip(tile, kind, y, bias, room.strip))
         _share_out(offsets, start, weights, room, column_mass, echo)
 
 
@@ -289,7 +289,7 @@ def _logits(
     for place in range(len(strips)):
         fill_tile(x, place * rows, centre, scale, tile)
         _write_offsets(tile, kind, offsets[place * rows : (place + 1) * rows])
-        _fill_strip(tile, kind, y, bias, strips[place])
+        fill_strip(tile, kind, y, bias, strips[place])
 
 
 def sweep_stored(
@@ -325,7 +325,7 @@ def _sweep_stored(
             _fetch_ahead(kept, j)
             a, b, c = _load_three(kept, j)
             tops = _keep(strip, j, _plus((a * factor, b * factor, c * factor), bias[j]), tops)
-        _store_three(room.sums, 0, tops)
+        store_three(room.sums, 0, tops)
         start = place * strip.shape[1]
         _share_out(offsets[start:], start, weights, room, column_mass, echo)
 

@@ -59,7 +59,7 @@ def between_points(x: Any, y: Any, a: Any, b: Any, cost: str, executor: Executor
     if len(small) > MAX_COLUMNS:
         raise InputError(
             f"both sides have over {MAX_COLUMNS:,} points, so one sweep would visit {len(large) * len(small):.1e} "
-            "pairs; use sinkhorn_minibatch, or reduce one side"
+            "pairs; use match or sinkhorn_minibatch, or reduce one side"
         )
     # Any point among the data will do as the origin of the sums.
     origin = np.zeros(small.points.width) if cost == "cosine" else np.median(small.glimpse(PROBE), axis=0)

@@ -12,7 +12,7 @@ from otdist.tables import InTableRows
 from otdist.transport import TransportResult
 
 from ...output import OutputFolder
-from .sides import Sides
+from ..sides import Sides
 
 POTENTIALS = "potentials.zarr"
 MATCHES = "matches.zarr"

@@ -7,13 +7,8 @@ import numpy as np
 
 from otdist.applications import Flows, Movement, Segment, TableTransport
 from otdist.tables import (
-    ColumnProfile,
-    added_columns,
-    counts_as,
     hashed_columns,
     listed,
-    simplified,
-    spelling_cautions,
 )
 from otdist.transport import MinibatchResult
 
@@ -21,10 +16,9 @@ from ...output import REPORT, OutputFolder
 from ...report.sinkhorn import headline
 from ...summary import Summary
 from ...tables import describe_columns, describe_input
+from ..sides import Sides, column_cautions
 from .settings import SinkhornSettings
-from .sides import Sides
 
-_SHARE_WORTH_A_WARNING = 0.01
 _LISTED_FLOWS = 8
 _LEAST_FLOW = 0.0005
 
@@ -109,47 +103,7 @@ def cautions(result: dict[str, Any], sides: Sides) -> list[str]:
     for label, side in zip("AB", sides, strict=True):
         if count := side.selection.incomplete:
             found.append(f"{count:,} rows of {label} have no {side.weight!r}, and were left out.")
-    return found + _column_cautions(sides)
-
-
-def _column_cautions(sides: Sides) -> list[str]:
-    """What B holds that an encoding chosen on A cannot express."""
-    a, b = sides
-    found = []
-    if added := added_columns(a.profile, b.selection.table.columns):
-        found.append(f"Only B has {listed(added)}, which is no part of the cost.")
-    others = {simplified(name): column for name, column in b.profile.items()}
-    for name, reason in a.encoding.left_out.items():
-        other = others.get(simplified(name))
-        if (
-            reason == "constant"
-            and other
-            and set(counts_as(a.profile[name].counts or (), other)) != set(a.profile[name].counts or ())
-        ):
-            found.append(
-                f"{name!r} is constant in A, so it is left out, but B differs: name it in --features."
-            )
-    for name in a.encoding.columns:
-        found += _value_cautions(a.column(name), b.column(name))
-    return found
-
-
-def _value_cautions(before: ColumnProfile, now: ColumnProfile) -> list[str]:
-    if before.kind != "category":
-        gaps = f"{before.name!r} is missing in {now.missing:,} rows of B and none of A. They count as typical of A."
-        return [gaps] if now.missing and not before.missing else []
-    seen = before.counts or {}
-    counts = counts_as(seen, now)
-    unseen = {str(level): count for level, count in counts.items() if level not in seen}
-    rates = [each.missing / (each.count + each.missing) for each in (before, now)]
-    found = spelling_cautions(
-        before.name, [level for level in seen if level not in counts], unseen, rates[1] - rates[0]
-    )
-    if (share := sum(unseen.values()) / (now.count + now.missing)) >= _SHARE_WORTH_A_WARNING:
-        found.append(
-            f"{before.name!r} has values that A lacks, such as {listed(list(unseen)[:4])}, in {share:.1%} of B's rows."
-        )
-    return found
+    return found + column_cautions(sides)
 
 
 def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:

@@ -4,26 +4,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from ...settings import COLUMNS, Device, InputSettings, JobSettings, Seed, SelectionSettings, Url, option
+from ...settings import Device, Seed, SidesSettings, option
 
 SOLVER = "Solver"
 HUGE = "Two huge tables"
 
 
-class SinkhornSettings(JobSettings, InputSettings, SelectionSettings):
-    reference: Annotated[
-        Url,
-        option("A", "The reference, which mass leaves: a file, a quoted glob or a store.", positional=True),
-    ]
-    current: Annotated[Url, option("B", "The current table, which it reaches.", positional=True)]
+class SinkhornSettings(SidesSettings):
     matches: Annotated[
         int | None, option("K", "Also write the K rows of B that each row of A goes to most.", ge=1, le=256)
     ] = None
     divergence: Annotated[bool, option(None, "Also give the divergence, which is 0 for a copy.")] = False
-
-    weight: Annotated[str | None, option("COL", "Each row's mass; equal by default.", COLUMNS)] = None
-    by: Annotated[str | None, option("COL", "Also solve one problem for each value of it.", COLUMNS)] = None
-    own_units: Annotated[bool, option(None, "Do not scale numbers, as for coordinates.", COLUMNS)] = False
 
     cost: Annotated[
         Literal["sqeuclidean", "euclidean", "l1", "cosine"],
@@ -45,13 +36,8 @@ class SinkhornSettings(JobSettings, InputSettings, SelectionSettings):
     device: Device = "cpu"
 
     @property
-    def inputs(self) -> tuple[str, ...]:
-        return self.reference, self.current
-
-    @property
-    def named_columns(self) -> dict[str, tuple[str, ...]]:
-        single = {flag: (name,) for flag, name in (("--by", self.by), ("--weight", self.weight)) if name}
-        return {"--features": self.features or (), "--exclude": self.exclude, **single}
+    def own_units_for(self) -> str | None:
+        return self.cost if self.own_units else None
 
     def solver_options(self) -> dict[str, Any]:
         return self.model_dump(include={"cost", "epsilon", "tolerance", "max_iterations"})

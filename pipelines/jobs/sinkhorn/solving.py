@@ -11,8 +11,8 @@ from otdist.errors import InputError
 from otdist.transport import MAX_COLUMNS, MinibatchResult
 
 from ...running import log
+from ..sides import Sides
 from .settings import SinkhornSettings
-from .sides import Sides
 
 _BATCHES = 64
 
@@ -40,7 +40,9 @@ def showing_estimates() -> Iterator[None]:
 def check_sizes(sides: Sides, settings: SinkhornSettings) -> None:
     fewer, more = sorted(side.selection.rows for side in sides)
     if fewer > MAX_COLUMNS and not settings.minibatch:
-        raise InputError(f"Both tables have over {MAX_COLUMNS:,} rows: use --minibatch SIZE, or --where")
+        raise InputError(
+            f"Both tables have over {MAX_COLUMNS:,} rows: use otdist match, --minibatch SIZE or --where"
+        )
     if more > MAX_COLUMNS and settings.divergence:
         raise InputError(
             f"--divergence solves each table against itself, so its limit is {MAX_COLUMNS:,} rows"

@@ -4,24 +4,22 @@ from functools import partial
 from typing import Any
 
 from otdist.applications import count_segments, follow_rows
-from otdist.tables import Purpose, beside
 
 from ...output import REPORT, OutputFolder
 from ...report.sinkhorn import batches_chart, convergence_chart, movement_chart, sinkhorn_report
 from ...running import Run
 from ...summary import Summary
-from ...tables import is_text, options_for_each, read_current_table, read_reference_table
+from ..sides import Sides, read_sides
 from . import files
 from .result import cautions, describe, of_minibatches, of_movement, of_solution, summary_of
 from .settings import SinkhornSettings
-from .sides import Sides, needed_columns, survey_side
 from .solving import check_sizes, solve, solve_minibatches, solve_segments
 
 
 def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
     stores = [files.POTENTIALS] * (not settings.minibatch) + [files.MATCHES] * bool(settings.matches)
     output = run.output([REPORT, *stores])
-    sides = _read_sides(settings, run)
+    sides = read_sides(settings, run)
     check_sizes(sides, settings)
     segments = run.stage(count_segments, sides, settings.by, run.executor) if settings.by else None
 
@@ -40,31 +38,6 @@ def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
     run.stage(write_report, run.record(result), charts, output)
     run.stage(output.publish, run.record(result))
     return summary_of(run.record(result), output)
-
-
-def _read_sides(settings: SinkhornSettings, run: Run) -> Sides:
-    options = options_for_each(settings.read_options(), list(map(is_text, settings.inputs)))
-    purposes = [beside(url, Purpose(reads_unused=False)) for url in (settings.current, settings.reference)]
-    table = run.stage(
-        read_reference_table,
-        settings.reference,
-        settings.named_columns,
-        settings.where,
-        options[0],
-        run,
-        purposes[0],
-    )
-    a = run.stage(survey_side, table, settings, run.executor)
-    table = run.stage(
-        read_current_table,
-        settings.current,
-        needed_columns(a, settings),
-        settings.where,
-        options[1],
-        run,
-        purposes[1],
-    )
-    return a, run.stage(survey_side, table, settings, run.executor, a.encoding)
 
 
 def _solve_in_full(

@@ -1,0 +1,1 @@
+"""Matchings between two huge sides, improved a block at a time."""

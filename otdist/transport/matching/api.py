@@ -1,0 +1,194 @@
+"""Match two huge sides, as users call it."""
+
+import os
+import tempfile
+import time
+import uuid
+import weakref
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...arguments import number, whole
+from ...errors import InputError
+from ...execution.budget import values_in_memory
+from ...execution.checkpoints import active_checkpoints
+from ...execution.devices import without_gpu
+from ...execution.executor import Executor
+from ...execution.fold import Rows, run
+from ...execution.preflight import unseen_by_workers
+from ...execution.subsample import at_positions
+from ...files.location import Location, PathOrUrl, writing
+from ...points.cloud import Cloud, as_clouds, positions_by_weight, precision, subsample_of, weighing
+from ...randomness import stream
+from ...rows.source import power_of_two_up_to
+from ...slicing.projections import Frame
+from . import bounds, epochs
+from .dealing import deal, framed
+from .epochs import State, Work
+from .guide import choose_guide
+from .pairs import Kind, record_type
+from .result import Matching, Scratch
+from .shelves import Shelf, grow_trees, remove_folder
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+EXACT_PAIRS = 2**21
+_EXACT_ROWS = 2**14
+# In bytes for each value of the budget: a task copies its pairs a few times.
+_ALL_AT_ONCE = 6
+_IN_A_TASK = 3
+_SAMPLE_ROWS = 2**13
+_LEAVES_A_TASK = 16
+_SAMPLE_A_LEAF = 128
+
+
+def match(
+    x: Any,
+    y: Any,
+    a: Any = None,
+    b: Any = None,
+    *,
+    one_to_one: bool = False,
+    rounds: int | None = None,
+    time_limit: float | None = None,
+    seed: int = 0,
+    scratch: PathOrUrl | None = None,
+    client: "Client | None" = None,
+    device: str = "cpu",
+) -> Matching:
+    """Pair the rows of two sides of any size, at a low mean squared distance, in n log n work a round.
+
+    Equal sizes give a permutation, and unequal sizes or weights a sparse plan with exact marginals. The result is valid
+    after every round, and its cost never rises. Up to about two million pairs are solved exactly.
+
+    Args:
+        x, y: Points (n, d) and (m, d). They are not rescaled.
+        a, b: Their weights, which are normalised.
+        one_to_one: Give each row of the smaller side a partner of its own, and leave the rest unmatched.
+        rounds: How many. By default they go on while they pay.
+        time_limit: Seconds after which no round starts. The result then depends on the machine's speed.
+        seed: Decides the samples and the trees.
+        scratch: A folder that all workers can reach, for sides that do not fit in memory. By default a temporary one.
+        client: A Dask client. Without one, the work runs on threads, with the same result.
+        device: "cpu" or "auto".
+    """
+    deadline = np.inf if time_limit is None else time.time() + number("time_limit", time_limit, strictly=True)
+    rounds = None if rounds is None else whole("rounds", rounds, 0)
+    whole("seed", seed, 0)
+    is_weighted = a is not None or b is not None
+    if one_to_one and is_weighted:
+        raise InputError("`one_to_one` matches whole rows, so it takes no weights")
+    executor = Executor(client, without_gpu(device, "match"))
+    clouds = list(as_clouds(x, y, a, b))
+    shape = len(clouds[0]), len(clouds[1])
+    kind: Kind = (
+        "permutation" if shape[0] == shape[1] and not is_weighted else "partners" if one_to_one else "plan"
+    )
+    is_turned = kind == "partners" and shape[0] > shape[1]
+    dtype = record_type(clouds[0].points.width, precision(*clouds))
+    # A plan has an entry for each row of both sides, and twice that in mid-round.
+    size = dtype.itemsize * (2 * sum(shape) if kind == "plan" else max(shape))
+    is_exact = shape[0] * shape[1] <= EXACT_PAIRS and max(shape) <= _EXACT_ROWS
+    room = values_in_memory()
+    tasks = (
+        1 if is_exact or size <= _ALL_AT_ONCE * room else 2 * power_of_two_up_to(size // (_IN_A_TASK * room))
+    )
+    reading = executor.local() if tasks == 1 and all(each.in_memory for each in clouds) else executor
+    clouds = [_weighed(each, reading) for each in (clouds[::-1] if is_turned else clouds)]
+    solving = executor.local() if tasks == 1 else executor
+    kept = _scratch(scratch, tasks, solving)
+    work = Work(kind, kept.folder, dtype, tasks, seed, is_exact, deadline)
+
+    samples = [
+        _sample(each, max(_SAMPLE_ROWS, _SAMPLE_A_LEAF * _LEAVES_A_TASK * tasks * (tasks > 1)), seed, reading)
+        for each in clouds
+    ]
+    frame = Frame.around(np.concatenate(samples))
+    state = work.recalled() or _start(work, clouds, samples, frame, solving)
+    mass = 1.0 if kind == "plan" else 1 / min(shape)
+    scale = mass * frame.unit**2
+    bound = (
+        0.0
+        if is_exact
+        else bounds.for_partners(*clouds)
+        if kind == "partners"
+        else bounds.for_plans(clouds[0], clouds[1], frame, reading)
+    )
+    state, reason = epochs.improve(work, state, rounds, bound / scale, solving)
+    shelf, moves = epochs.gather(work, state, shape[0], is_turned, solving)
+    if not _is_a_jobs(scratch):
+        work.shelf(state).remove()
+    cost = float(moves[1].sum() * scale)
+    return Matching(
+        kind,
+        cost,
+        cost if is_exact else min(bound, cost),
+        len(state.trace) - 1,
+        reason,
+        shape,
+        tuple(scale * each for each in state.trace),
+        moves[0] * mass * frame.unit,
+        np.sqrt(moves[1] * scale),
+        shelf,
+        (mass, frame.unit),
+        kept,
+    )
+
+
+def _weighed(cloud: Cloud, executor: Executor) -> Cloud:
+    if cloud.weights is None:
+        return replace(cloud, total=len(cloud))
+    return replace(cloud, total=run(Rows(executor, cloud.weights), weighing(cloud))[0][-1])
+
+
+def _sample(cloud: Cloud, count: int, seed: int, executor: Executor) -> np.ndarray:
+    """By weight and in random order, from a pass that checks every row."""
+    rng = stream(seed, "match sample")
+    count = min(count, len(cloud), max(1024, values_in_memory() // (4 * cloud.points.width)))
+    marks = (np.arange(count) + rng.random(count)) / count
+    positions = positions_by_weight(cloud, marks, executor).clip(0, len(cloud) - 1)
+    return rng.permutation(
+        subsample_of(cloud, at_positions(positions), executor).values[0].astype(np.float64)
+    )
+
+
+def _is_a_jobs(scratch: PathOrUrl | None) -> bool:
+    """A job's scratch folder is its own, and a resumed run goes on from what is there."""
+    return scratch is not None and active_checkpoints() is not None
+
+
+def _scratch(given: PathOrUrl | None, tasks: int, executor: Executor) -> Scratch:
+    default = "memory://otdist" if tasks == 1 else tempfile.gettempdir()
+    root = Location.of(default if given is None else os.fspath(given))
+    folder = root if _is_a_jobs(given) else root.at(f"{root.path}/otdist-match-{uuid.uuid4().hex}")
+    kept = Scratch(folder)
+    if folder is not root:
+        weakref.finalize(kept, remove_folder, folder)
+    probe = folder.at(f"{folder.path}/probe")
+    with writing(root):
+        folder.fs.makedirs(folder.path, exist_ok=True)
+        folder.fs.pipe_file(probe.path, b"otdist")
+    if executor.client and unseen_by_workers(executor.client, [probe]):
+        raise InputError(f"The workers cannot see {root}: give a folder that they share as `scratch`")
+    return kept
+
+
+def _start(
+    work: Work, clouds: list[Cloud], samples: list[np.ndarray], frame: Frame, executor: Executor
+) -> State:
+    rng = stream(work.seed, "match start")
+    x, y = (framed(frame, each, np.float64) for each in samples)
+    guide = None if work.is_exact or work.kind == "partners" else choose_guide(x, y, rng)
+    headed = guide(x) if guide else x
+    trees = grow_trees([headed, y], _LEAVES_A_TASK * work.tasks if work.tasks > 1 else 1, rng)
+    rows = _IN_A_TASK * values_in_memory() // (2 * work.dtype.itemsize)
+    block = power_of_two_up_to(max(256, min(rows, len(clouds[0]) // 8)))
+    first, second = (
+        deal(cloud, work.kind, frame, own, tree, Shelf(work.folder, name, work.dtype), block, executor)
+        for cloud, own, tree, name in zip(clouds, (guide, None), trees, "xy", strict=True)
+    )
+    midpoints = (x + headed) / 2 if guide and guide.plan else y
+    return epochs.start(work, first, second, midpoints if work.tasks > 1 else y[:1], executor)

@@ -1,0 +1,185 @@
+"""The rounds of a matching, in epochs: each task takes some pairs through a few rounds, and deals them out again."""
+
+import time
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import progress
+from ...execution.executor import Executor
+from ...execution.fold import run_each
+from ...execution.packing import Packed, unpack
+from ...files.location import Location
+from ...points.cloud import thinned
+from ...randomness import stream
+from .dealing import Side, shares
+from .pairs import NOBODY, Kind, Pairs
+from .shelves import Shelf, Tree, grow_trees
+
+MOST_ROUNDS = 256
+ENTRIES_A_BIN = 2**19
+ENTRY = np.dtype([("i", np.int64), ("j", np.int64), ("mass", np.float64), ("squared", np.float64)])
+_ROUNDS_TOGETHER = 2
+_ROUNDS_APART = 4
+_JUDGED_ROUNDS = 6
+_WORTHWHILE = 1.5e-4
+"""The least share of the cost that a round must gain."""
+_SAMPLE_A_LEAF = 512
+_STATE = "state"
+
+
+class State(NamedTuple):
+    """After an epoch. It is all that the driver holds, and all that a resumed run needs beside the shelf."""
+
+    epoch: int
+    counts: np.ndarray
+    trace: list[float]
+    """The total cost at the start, and after each round."""
+    sample: np.ndarray
+    """Of the pairs' positions."""
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    kind: Kind
+    folder: Location
+    dtype: np.dtype
+    tasks: int
+    seed: int
+    is_exact: bool
+    deadline: float
+    """By the wall clock, which workers share."""
+
+    def shelf(self, state: State) -> Shelf:
+        return Shelf(self.folder, f"epoch-{state.epoch}", self.dtype, state.counts)
+
+    def recalled(self) -> State | None:
+        with suppress(FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
+            return unpack(self.folder.fs.cat_file(f"{self.folder.path}/{_STATE}"))
+        return None
+
+
+def start(work: Work, x: Side, y: Side, sample: np.ndarray, executor: Executor) -> State:
+    """Pair the two sides, without a round."""
+    cuts = shares(x, y, work.kind, work.tasks)
+    state = _epoch(
+        work, State(-1, np.empty(0), [], sample), partial(_first_pairs, work, x, y, cuts), 0, executor
+    )
+    x.shelf.remove()
+    y.shelf.remove()
+    return state
+
+
+def _first_pairs(work: Work, x: Side, y: Side, cuts: np.ndarray, task: int) -> Pairs:
+    first, second = (side.between(*cuts[task : task + 2, at]) for at, side in enumerate((x, y)))
+    pairs = Pairs.first(work.kind, first, second, stream(work.seed, f"first pairs {task}"))
+    if work.is_exact:
+        pairs.solve([np.arange(len(pairs.i))])
+    return pairs
+
+
+def improve(
+    work: Work, state: State, rounds: int | None, least: float, executor: Executor
+) -> tuple[State, str]:
+    """Also says why it stopped. `least` is a lower bound on the total cost."""
+    with progress.stage("Rounds", rounds) as advance:
+        advance(len(state.trace) - 1)
+        while not (reason := _reason_to_stop(work, state.trace, rounds, least)):
+            count = _ROUNDS_TOGETHER if work.tasks == 1 else _ROUNDS_APART
+            count = count if rounds is None else min(count, rounds + 1 - len(state.trace))
+            shelf = work.shelf(state)
+            state = _epoch(work, state, partial(_shelved_pairs, work.kind, shelf), count, executor)
+            shelf.remove()
+            advance(count)
+    return state, reason
+
+
+def _reason_to_stop(work: Work, trace: list[float], rounds: int | None, least: float) -> str | None:
+    done = len(trace) - 1
+    if work.is_exact:
+        return "solved exactly"
+    if done == rounds or (rounds is None and done >= MOST_ROUNDS):
+        return "round limit"
+    if time.time() >= work.deadline:
+        return "time limit"
+    is_close = trace[-1] <= least * (1 + _WORTHWHILE)
+    has_stalled = done >= _JUDGED_ROUNDS and trace[-1 - _JUDGED_ROUNDS] <= trace[-1] * (
+        1 + _JUDGED_ROUNDS * _WORTHWHILE
+    )
+    return "rounds no longer pay" if rounds is None and (is_close or has_stalled) else None
+
+
+def _shelved_pairs(kind: Kind, shelf: Shelf, task: int) -> Pairs:
+    return Pairs.of(kind, shelf.read(task, task + 1))
+
+
+def _epoch(work: Work, state: State, load: partial, rounds: int, executor: Executor) -> State:
+    epoch = state.epoch + 1
+    (tree,) = grow_trees([state.sample], work.tasks, stream(work.seed, f"tree {epoch}"))
+    shelf = Shelf(work.folder, f"epoch-{epoch}", work.dtype)
+    task = partial(_task, work, load, range(len(state.trace), len(state.trace) + rounds), tree, shelf)
+    with progress.listening(progress.silent):
+        counts, costs, samples = zip(
+            *run_each(executor, "matching", task, range(work.tasks), resumable=False), strict=True
+        )
+    # A task that met the time limit has taken fewer rounds.
+    longest = max(map(len, costs))
+    totals = np.sum([own + own[-1:] * (longest - len(own)) for own in costs], axis=0).tolist()
+    trace = [*state.trace, *totals[bool(state.trace) :]]
+    state = State(epoch, np.array(counts), trace, np.concatenate(samples))
+    draft = f"{work.folder.path}/{_STATE}-draft"
+    work.folder.fs.pipe_file(draft, bytes(Packed(state)))
+    work.folder.fs.mv(draft, f"{work.folder.path}/{_STATE}")
+    return state
+
+
+def _task(
+    work: Work, load: partial, turns: range, tree: Tree, shelf: Shelf, task: int
+) -> tuple[np.ndarray, list[float], np.ndarray]:
+    pairs = load(task)
+    costs = [pairs.cost()]
+    for turn in turns if len(pairs.i) else ():
+        pairs.improve(turn, stream(work.seed, f"round {turn} {task}"))
+        costs.append(pairs.cost())
+        if time.time() >= work.deadline:
+            break
+    positions = pairs.positions(turns.stop // _ROUNDS_APART)
+    bins = tree.route(positions, pairs.j if work.kind != "plan" else pairs.i + pairs.j)
+    shelf.write(task, pairs.records(np.argsort(bins, kind="stable")))
+    return (
+        np.bincount(bins, minlength=tree.leaves),
+        costs,
+        thinned(positions, _SAMPLE_A_LEAF * (work.tasks > 1) + 1),
+    )
+
+
+def gather(
+    work: Work, state: State, rows: int, is_turned: bool, executor: Executor
+) -> tuple[Shelf, np.ndarray]:
+    """The entries, in bins by the row of the caller's x; and each dimension's total move and squared move."""
+    shelf = Shelf(work.folder, "entries", ENTRY)
+    task = partial(_entries, work.shelf(state), shelf, -(-rows // ENTRIES_A_BIN), is_turned)
+    counts, moves = zip(
+        *run_each(executor, "sorting pairs", task, range(work.tasks), resumable=False), strict=True
+    )
+    return replace(shelf, counts=np.array(counts)), np.sum(moves, axis=0)
+
+
+def _entries(
+    source: Shelf, shelf: Shelf, bins: int, is_turned: bool, task: int
+) -> tuple[np.ndarray, np.ndarray]:
+    records = source.read(task, task + 1)
+    records = records[records["i"] != NOBODY]
+    gaps = np.subtract(records["y"], records["x"], dtype=np.float64) * (-1 if is_turned else 1)
+    entries = np.empty(len(records), ENTRY)
+    entries["i"] = records["j" if is_turned else "i"]
+    entries["j"] = records["i" if is_turned else "j"]
+    entries["mass"] = records["mass"]
+    entries["squared"] = np.einsum("ij,ij->i", gaps, gaps)
+    shelf.write(task, entries[np.argsort(entries["i"], kind="stable")])
+    moves = [np.einsum("i,ij->j", entries["mass"], each) for each in (gaps, gaps**2)]
+    return np.bincount(entries["i"] // ENTRIES_A_BIN, minlength=bins), np.array(moves)

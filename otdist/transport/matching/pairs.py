@@ -1,0 +1,197 @@
+"""Pairs of rows in memory: how they are first made, and a round that improves them."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from ...execution.executor import on_threads, split_over_threads, stop_if_abandoned
+from ...kernels.cpu.auction import improve_blocks
+from ...kernels.cpu.cycles import cancel_cycles
+from ...kernels.cpu.halving import halve_at_random, halve_together
+from ...slicing.line import Line, couple
+
+Kind = Literal["permutation", "partners", "plan"]
+"""One row for one; a row of its own for each of a smaller x; or any masses."""
+NOBODY = -1
+BLOCK = 512
+_PLAN_BLOCK = 256
+_PIECES = 8
+
+
+def record_type(width: int, dtype: type) -> np.dtype:
+    return np.dtype(
+        [
+            ("i", np.int64),
+            ("j", np.int64),
+            ("mass", np.float64),
+            ("x", dtype, (width,)),
+            ("y", dtype, (width,)),
+        ]
+    )
+
+
+@dataclass(eq=False)
+class Pairs:
+    """A row of y without a partner is paired with `NOBODY`, who lies where it does and has no mass."""
+
+    kind: Kind
+    i: np.ndarray
+    j: np.ndarray
+    mass: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+
+    @classmethod
+    def of(cls, kind: Kind, records: np.ndarray) -> "Pairs":
+        return cls(kind, *(np.ascontiguousarray(records[name]) for name in ("i", "j", "mass", "x", "y")))
+
+    @classmethod
+    def first(cls, kind: Kind, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> "Pairs":
+        """From each side's records, with its points in "x". The "y" of the first side says where each row is headed."""
+        a = x["mass"] * (y["mass"].sum() / x["mass"].sum() if kind == "partners" and len(x) else 1.0)
+        b = np.ascontiguousarray(y["mass"])
+        rows = np.arange(len(x))
+        columns = np.arange(len(y))
+        headed, points = (np.ascontiguousarray(each, np.float32) for each in (x["y"], y["x"]))
+        halve_together(headed, a, rows, points, b, columns, _key(rng))
+        if kind == "partners":
+            pairs = cls(
+                kind,
+                np.full(len(y), NOBODY),
+                y["i"][columns],
+                np.zeros(len(y)),
+                y["x"][columns],
+                y["x"][columns],
+            )
+            places = np.arange(len(x)) * len(y) // max(1, len(x))
+            pairs.i[places] = x["i"][rows]
+            pairs.x[places] = x["x"][rows]
+            pairs.mass[places] = 1
+            return pairs
+        mass = np.ones(len(x))
+        if kind == "plan":
+            places, mass = couple(Line.in_order(a[rows]), Line.in_order(b[columns]))
+            rows = rows[places[0, mass > 0]]
+            columns = columns[places[1, mass > 0]]
+            mass = mass[mass > 0] * a.sum()
+        return cls(kind, x["i"][rows], y["i"][columns], mass, x["x"][rows], y["x"][columns])
+
+    def records(self, order: np.ndarray) -> np.ndarray:
+        records = np.empty(len(order), record_type(self.x.shape[1], self.x.dtype.type))
+        for name in "i", "j", "mass", "x", "y":
+            records[name] = getattr(self, name).take(order, axis=0)
+        return records
+
+    def squared_distances(self) -> np.ndarray:
+        gaps = self.x - self.y
+        return np.einsum("ij,ij->i", gaps, gaps, dtype=np.float64)
+
+    def cost(self) -> float:
+        return float(np.einsum("i,i", self.mass, self.squared_distances()))
+
+    def positions(self, turn: int) -> np.ndarray:
+        """Pairs whose midpoints lie close may gain by swapping. A row may also gain from a free row near itself."""
+        if self.kind == "partners" and turn % 2 == 0:
+            return self.x.astype(np.float32)
+        midpoints = np.add(self.x, self.y, dtype=np.float32)
+        midpoints *= 0.5
+        return midpoints
+
+    def improve(self, turn: int, rng: np.random.Generator) -> None:
+        """One round: regroup by a fresh tree, and solve each block."""
+        size = _PLAN_BLOCK if self.kind == "plan" else BLOCK
+        order = _regrouped(self.positions(turn), size, rng)
+        if self.kind == "permutation":
+            work = 2000 * len(order)
+            split_over_threads(
+                lambda part: improve_blocks(self.x, self.y, self.j, order[part], size), len(order), work, size
+            )
+        else:
+            self.solve(np.split(order, range(size, len(order), size)))
+
+    def solve(self, blocks: list[np.ndarray]) -> None:
+        """Exactly, within each."""
+        if self.kind != "plan":
+            list(on_threads(self._assign, blocks))
+            return
+        rows, columns, mass = map(np.concatenate, zip(*on_threads(self._transport, blocks), strict=True))
+        self._keep(rows, columns, mass)
+        # Each block splits rows afresh, so the entries would otherwise multiply.
+        numbers = [np.unique(each, return_inverse=True) for each in (self.i, self.j)]
+        ends = np.column_stack([numbers[0][1], len(numbers[0][0]) + numbers[1][1]])
+        cancel_cycles(ends, self.squared_distances(), self.mass, sum(len(each[0]) for each in numbers))
+        kept = np.flatnonzero(self.mass > 0)
+        self._keep(kept, kept, self.mass[kept])
+
+    def _keep(self, rows: np.ndarray, columns: np.ndarray, mass: np.ndarray) -> None:
+        self.i = self.i[rows]
+        self.x = self.x[rows]
+        self.j = self.j[columns]
+        self.y = self.y[columns]
+        self.mass = mass
+
+    def _costs(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        from scipy.spatial.distance import cdist
+
+        stop_if_abandoned()
+        return cdist(self.x[rows], self.y[columns], "sqeuclidean")
+
+    def _assign(self, block: np.ndarray) -> None:
+        from scipy.optimize import linear_sum_assignment
+
+        is_real = self.i[block] != NOBODY
+        chosen = linear_sum_assignment(self._costs(block[is_real], block))[1]
+        sources = np.empty_like(block)
+        sources[is_real] = block[chosen]
+        sources[~is_real] = np.delete(block, chosen)
+        self.j[block] = self.j[sources]
+        self.y[block] = self.y[sources]
+        self.x[block[~is_real]] = self.y[block[~is_real]]
+
+    def _transport(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The new entries, each by a pair that holds its row and one that holds its column."""
+        import ot
+
+        mass = self.mass[block]
+        sides = [
+            np.unique(each[block], return_index=True, return_inverse=True)[1:] for each in (self.i, self.j)
+        ]
+        rows, columns = (block[firsts] for firsts, _ in sides)
+        a, b = (np.bincount(places, mass / mass.sum()) for _, places in sides)
+        costs = self._costs(rows, columns)
+        plan, log = ot.emd(
+            a,
+            b,
+            costs / (costs.max() or 1),
+            numItermax=10**9,
+            log=True,
+            center_dual=False,
+            check_marginals=False,
+        )
+        if (
+            log["warning"]
+            or np.einsum("ij,ij", plan, costs) * mass.sum() > mass @ costs[sides[0][1], sides[1][1]]
+        ):
+            return block, block, mass
+        found = np.nonzero(plan)
+        return rows[found[0]], columns[found[1]], plan[found] * mass.sum()
+
+
+def _key(rng: np.random.Generator) -> np.uint64:
+    return rng.integers(2**64, dtype=np.uint64)
+
+
+def _regrouped(positions: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """The first cuts make pieces, which are then cut on threads."""
+    order = np.arange(len(positions))
+    piece = size * max(16, -(-len(order) // (_PIECES * size)))
+    halve_at_random(positions, order, piece, _key(rng))
+    pieces = [(order[start : start + piece], _key(rng)) for start in range(0, len(order), piece)]
+    list(on_threads(partial(_cut_piece, positions, size), pieces))
+    return order
+
+
+def _cut_piece(positions: np.ndarray, size: int, piece: tuple[np.ndarray, np.uint64]) -> None:
+    halve_at_random(positions, piece[0], size, piece[1])

@@ -1,0 +1,108 @@
+"""A matching, as users get it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import InputError
+from ...files.location import Location
+from ...rows.row_array import RowArray
+from ...rows.source import Source
+from .epochs import ENTRIES_A_BIN
+from .pairs import NOBODY, Kind
+from .shelves import Shelf
+
+
+class Entries(NamedTuple):
+    rows: np.ndarray
+    partners: np.ndarray
+    mass: np.ndarray
+    """Of all entries together, it is 1."""
+    distance: np.ndarray
+
+
+class Scratch:
+    """A folder that lasts as long as whatever reads it."""
+
+    def __init__(self, folder: Location) -> None:
+        self.folder = folder
+
+
+@dataclass(frozen=True, eq=False)
+class Matching:
+    """Valid, but not known to be the best unless `lower_bound` reaches `cost`."""
+
+    kind: Kind
+    """"permutation"; "partners", where only the smaller side is all matched; or "plan", which splits rows."""
+    cost: float
+    """The mean squared distance."""
+    lower_bound: float
+    """No matching of this kind costs less."""
+    rounds: int
+    stopped: str
+    shape: tuple[int, int]
+    trace: tuple[float, ...] = field(repr=False)
+    """The cost at the start, and after each round."""
+    mean_move: np.ndarray = field(repr=False)
+    """From x to y, in each dimension."""
+    typical_move: np.ndarray = field(repr=False)
+    """Its root mean square."""
+    _shelf: Shelf = field(repr=False)
+    _scales: tuple[float, float] = field(repr=False)
+    """Of the shelf's masses and distances."""
+    _scratch: Scratch = field(repr=False)
+
+    @cached_property
+    def partner(self) -> RowArray:
+        """For each row of x its row of y, or -1."""
+        if self.kind == "plan":
+            raise InputError(
+                "a plan splits rows among several partners: use .plan() or .entries(), or pass one_to_one=True"
+            )
+        return RowArray(_Partners(self._shelf, self.shape[0], self._scratch))
+
+    def entries(self) -> Iterator[Entries]:
+        """All the pairs, some at a time, in the order of x's rows."""
+        for place in range(-(-self.shape[0] // ENTRIES_A_BIN)):
+            found = self._shelf.read(place, place + 1)
+            found = found[np.lexsort((found["j"], found["i"]))]
+            # Tasks that shared two rows may each hold a part of their entry.
+            firsts = np.flatnonzero(np.diff(found["i"], prepend=-1) | np.diff(found["j"], prepend=-1))
+            if len(found):
+                mass = np.add.reduceat(found["mass"], firsts) * self._scales[0]
+                found = found[firsts]
+                yield Entries(
+                    found["i"].copy(), found["j"].copy(), mass, np.sqrt(found["squared"]) * self._scales[1]
+                )
+
+    def plan(self) -> Any:
+        """As a SciPy sparse array in memory, whose entries add up to 1."""
+        from scipy.sparse import csr_array
+
+        rows, partners, mass, _ = map(np.concatenate, zip(*self.entries(), strict=True))
+        return csr_array((mass, (rows, partners)), self.shape)
+
+
+class _Partners(Source):
+    on_driver = True
+    chunk_rows = ENTRIES_A_BIN
+
+    def __init__(self, shelf: Shelf, rows: int, scratch: Scratch) -> None:
+        self._shelf = shelf
+        self._scratch = scratch
+        self._last: tuple[int, np.ndarray] | None = None
+        self.shape = (rows,)
+        self.dtype = np.dtype(np.int64)
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        for place in range(start // ENTRIES_A_BIN, -(-stop // ENTRIES_A_BIN)):
+            first = place * ENTRIES_A_BIN
+            if (last := self._last) is None or last[0] != place:
+                found = self._shelf.read(place, place + 1)
+                partners = np.full(min(ENTRIES_A_BIN, len(self) - first), NOBODY)
+                partners[found["i"] - first] = found["j"]
+                self._last = last = place, partners
+            yield last[1][max(0, start - first) : stop - first]

@@ -1,0 +1,116 @@
+"""The scratch store through which rows move between workers, and the trees that say where each one goes."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...errors import StoreError
+from ...files.location import Location
+from ...kernels.cpu.picking import uniforms_of
+
+_JITTER = 1e-7
+_JITTER_KEY = np.uint64(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Shelf:
+    """Files of records, each sorted by their bins, so that a run of bins is one range of each file."""
+
+    folder: Location
+    name: str
+    dtype: np.dtype
+    counts: np.ndarray | None = None
+    """(files, bins), once it is written."""
+
+    def _path(self, file: int) -> str:
+        return f"{self.folder.path}/{self.name}-{file}"
+
+    def write(self, file: int, records: np.ndarray) -> None:
+        with self.folder.fs.open(self._path(file), "wb") as out:
+            out.write(records.view(np.uint8).data)
+
+    def read(self, first: int, stop: int) -> np.ndarray:
+        """The records of these bins, in the order of their bins and then of their files."""
+        assert self.counts is not None
+        counts = self.counts[:, first:stop]
+        records = np.empty(counts.sum(), self.dtype)
+        starts = (counts.T.cumsum() - counts.T.ravel()).reshape(counts.T.shape).T
+        for file in np.flatnonzero(counts.any(axis=1)):
+            begin, end = (int(self.counts[file, :at].sum()) * self.dtype.itemsize for at in (first, stop))
+            content = b""
+            with suppress(FileNotFoundError):
+                content = self.folder.fs.cat_file(self._path(file), start=begin, end=end)
+            if len(content) != end - begin:
+                raise StoreError(f"The scratch file {self.folder.at(self._path(file))} is lost or cut short")
+            pieces = np.split(np.frombuffer(content, self.dtype), counts[file].cumsum()[:-1])
+            for start, piece in zip(starts[file], pieces, strict=True):
+                records[start : start + len(piece)] = piece
+        return records
+
+    def remove(self) -> None:
+        assert self.counts is not None
+        for file in range(len(self.counts)):
+            with suppress(FileNotFoundError):
+                self.folder.fs.rm(self._path(file))
+
+
+def remove_folder(folder: Location) -> None:
+    if folder.is_local:
+        shutil.rmtree(folder.path, ignore_errors=True)
+        return
+    with suppress(OSError):
+        folder.fs.rm(folder.path, recursive=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Complete and binary: the children of node k are 2k + 1 and 2k + 2."""
+
+    directions: np.ndarray
+    cuts: np.ndarray
+
+    @property
+    def leaves(self) -> int:
+        return len(self.cuts) + 1
+
+    def route(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        nodes = np.zeros(len(points), np.int64)
+        jitter = _jitter(rows) if len(self.cuts) else 0
+        for _ in range(len(self.cuts).bit_length()):
+            along = np.einsum("ij,ij->i", points, self.directions[nodes]) + jitter
+            nodes = 2 * nodes + 1 + (along > self.cuts[nodes])
+        return nodes - len(self.cuts)
+
+
+def _jitter(rows: np.ndarray) -> np.ndarray:
+    """It parts equal rows, which would otherwise all go to one worker."""
+    return _JITTER * uniforms_of(_JITTER_KEY, np.ascontiguousarray(rows))
+
+
+def grow_trees(samples: Sequence[np.ndarray], leaves: int, rng: np.random.Generator) -> list[Tree]:
+    """One for each sample, all with the last one's directions, and each cut at its own sample's medians.
+
+    With several, a direction is the principal axis; with one, it is random.
+    """
+    directions = np.zeros((leaves - 1, samples[0].shape[1]))
+    cuts = np.zeros((len(samples), leaves - 1))
+    members = [[np.arange(len(each)) for each in samples]]
+    for node in range(leaves - 1):
+        points = samples[-1][members[node][-1][:2048]].astype(np.float64)
+        points -= points.mean(axis=0) if len(points) else 0
+        direction = rng.standard_normal(len(points)) @ points + 1e-12 * rng.standard_normal(points.shape[1])
+        for _ in range(8 * (len(samples) > 1)):
+            direction = direction / np.linalg.norm(direction)
+            direction = 1e-12 * direction + points @ direction @ points
+        directions[node] = direction / np.linalg.norm(direction)
+        halves: list[list[np.ndarray]] = [[], []]
+        for side, (sample, own) in enumerate(zip(samples, members[node], strict=True)):
+            along = sample[own] @ directions[node] + _jitter(own)
+            cuts[side, node] = np.median(along) if len(own) else 0
+            halves[0].append(own[along <= cuts[side, node]])
+            halves[1].append(own[along > cuts[side, node]])
+        members += halves
+    return [Tree(directions, own) for own in cuts]

@@ -1,0 +1,79 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from otdist.execution import budget
+from otdist.transport.matching import epochs
+
+MATCH = ["match", "a.parquet", "b.csv", "--own-units"]
+
+
+def people(name, rows, seed, sites="xy"):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(seed, size=(rows, 2)), columns=["u", "v"])
+    frame = frame.assign(key=[f"<{name[0]}{k}>" for k in range(rows)], site=rng.choice(list(sites), rows))
+    frame.to_parquet(name) if name.endswith("parquet") else frame.to_csv(name, index=False)
+    return frame
+
+
+def test_controls_are_matched_within_groups_and_named_by_their_ids(otdist, result):
+    a, b = people("a.parquet", 90, 0, "xyz"), people("b.csv", 400, 1)
+    said = otdist(
+        *MATCH, "--one-to-one", "--by", "site", "--id", "key", "--where", "v < 1.5", "--out", "run"
+    ).err
+    pairs = pd.read_parquet("run/matches.parquet")
+    assert "'z'" in said and pairs.b_row.is_unique and pairs.mass.sum() == pytest.approx(1)
+    assert list(pairs["a.key"]) == list(a.key[pairs.a_row]) and list(pairs["b.key"]) == list(
+        b.key[pairs.b_row]
+    )
+    assert list(pairs.group) == list(a.site[pairs.a_row]) == list(b.site[pairs.b_row])
+    least = 0
+    for site in "xy":
+        costs = cdist(
+            *(each[(each.site == site) & (each.v < 1.5)][["u", "v"]] for each in (a, b)), "sqeuclidean"
+        )
+        least += costs[linear_sum_assignment(costs)].sum()
+    assert result()["cost"] == pytest.approx(least / len(pairs), rel=1e-5) == np.mean(pairs.distance**2)
+    assert result()["farthest"][0]["distance"] == pairs.distance.max()
+    assert "&lt;a" in Path("run/report.html").read_text() and result()["files"] == [
+        "matches.parquet",
+        "report.html",
+    ]
+
+
+def test_weights_give_a_plan_with_their_marginals(otdist, result):
+    a, b = (people(name, rows, 0).eval("w = u * u") for name, rows in (("a.parquet", 40), ("b.csv", 60)))
+    a.to_parquet("a.parquet")
+    b.to_csv("b.csv", index=False)
+    otdist(*MATCH, "--weight", "w", "--out", "run")
+    pairs = pd.read_parquet("run/matches.parquet")
+    for side, rows in (a, "a_row"), (b, "b_row"):
+        np.testing.assert_allclose(pairs.groupby(rows).mass.sum(), side.w / side.w.sum(), atol=1e-12)
+    assert "--weight" in otdist(*MATCH, "--weight", "w", "--one-to-one", "--out", "other", expect=2).err
+
+
+def test_a_stopped_run_resumes_from_its_last_epoch(otdist, result, monkeypatch):
+    people("a.parquet", 4000, 0)
+    people("b.csv", 4000, 1)
+    monkeypatch.setattr(budget, "_MOST_VALUES", 2**14)
+    run = [*MATCH, "--features", "u,v", "--rounds", 10, "--out"]
+    otdist(*run, "whole")
+    begun = []
+
+    def noting(work, state, *rest, epoch=epochs._epoch):
+        begun.append(state.epoch)
+        if begun == [-1, 0, 1]:
+            raise KeyboardInterrupt
+        return epoch(work, state, *rest)
+
+    monkeypatch.setattr(epochs, "_epoch", noting)
+    monkeypatch.setattr("otdist.execution.resuming.Pace.is_worth_keeping", lambda *_: True)
+    otdist(*run, "run", expect=130)
+    otdist(*run, "run")
+    assert begun == [-1, 0, 1, 1, 2] and result()["trace"] == result("whole")["trace"]
+    pd.testing.assert_frame_equal(*(pd.read_parquet(f"{each}/matches.parquet") for each in ("run", "whole")))
+    assert result()["columns"][0]["mean_move"] == pytest.approx(1, abs=0.1)
