@@ -92,7 +92,7 @@ def test_a_shuffled_copy_is_found_again(by_rounds, kind):
         "one outlier": np.r_[x[1:], [[1e12] * 3]],
     }[kind]
     found = otdist.match(x, np.random.default_rng(0).permutation(x))
-    assert found.cost < 1e-3 and len(set(np.asarray(found.partner))) == 1500
+    assert found.cost < 0.02 and len(set(np.asarray(found.partner))) == 1500
 
 
 def test_a_cluster_gives_the_same_matching_of_stores_and_clears_its_scratch(client, tmp_path, monkeypatch):

@@ -27,6 +27,7 @@ _FIRST_STEP = 0.5
 _STEP_FACTOR = 6.0
 _PHASES = 3
 _MOST_BIDS_A_ROW = 200
+_LARGEST_FIRST_BID = 1024
 _PAD = 4 * MOST_LANES
 _INDEX = ir.IntType(64)
 
@@ -134,7 +135,8 @@ def _auction(
                 column, least, second = _two_least(costs, row, prices, count)
                 if column >= count:
                     return False
-                prices[column] += second - least + step
+                # A bid of the full margin, from a far pair, would leave its price no digits for the next.
+                prices[column] += min(second - least, max(prices[column], _LARGEST_FIRST_BID * step)) + step
                 waiting[left] = outbid = owners[column]
                 owners[column] = row
                 left += outbid >= 0

@@ -28,6 +28,7 @@ _ROUNDS_APART = 4
 _JUDGED_ROUNDS = 6
 _WORTHWHILE = 1.5e-4
 """The least share of the cost that a round must gain."""
+_SHARE_OF_THE_GAINS = 2e-3
 _SAMPLE_A_LEAF = 512
 _STATE = "state"
 
@@ -106,11 +107,10 @@ def _reason_to_stop(work: Work, trace: list[float], rounds: int | None, least: f
         return "round limit"
     if time.time() >= work.deadline:
         return "time limit"
-    is_close = trace[-1] <= least * (1 + _WORTHWHILE)
-    has_stalled = done >= _JUDGED_ROUNDS and trace[-1 - _JUDGED_ROUNDS] <= trace[-1] * (
-        1 + _JUDGED_ROUNDS * _WORTHWHILE
-    )
-    return "rounds no longer pay" if rounds is None and (is_close or has_stalled) else None
+    # An outlier or a shift can make up most of the cost, so a round is also set against what the others have gained.
+    worthwhile = _JUDGED_ROUNDS * min(_WORTHWHILE * trace[-1], _SHARE_OF_THE_GAINS * (trace[0] - trace[-1]))
+    has_stalled = done >= _JUDGED_ROUNDS and trace[-1 - _JUDGED_ROUNDS] - trace[-1] <= max(worthwhile, 0)
+    return "rounds no longer pay" if rounds is None and (trace[-1] <= least or has_stalled) else None
 
 
 def _shelved_pairs(kind: Kind, shelf: Shelf, task: int) -> Pairs:

@@ -38,7 +38,7 @@ class Shelf:
         counts = self.counts[:, first:stop]
         records = np.empty(counts.sum(), self.dtype)
         starts = (counts.T.cumsum() - counts.T.ravel()).reshape(counts.T.shape).T
-        for file in np.flatnonzero(counts.any(axis=1)):
+        for file in np.flatnonzero(counts.any(axis=1)).tolist():
             begin, end = (int(self.counts[file, :at].sum()) * self.dtype.itemsize for at in (first, stop))
             content = b""
             with suppress(FileNotFoundError):
