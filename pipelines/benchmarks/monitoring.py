@@ -163,6 +163,9 @@ def monitor_at_scale(bench: Bench) -> Iterator[Figure]:
     usage, seconds = command("run")
     add(days)
     _, one_more = command("run")
+    # New workers must load their libraries and kernels, however little there is to read.
+    pq.write_table(pq.read_table(first := min(folder.glob("*/*.parquet")), partitioning=None)[:100], first)
+    one_more -= command("run")[1]
     case = f"{days} days of {rows:,} rows"
     yield Figure(case, "seconds, whole command", usage.seconds, Kind.TIME)
     yield Figure(case, "time over pyarrow's read", usage.seconds / reading, Kind.OVERHEAD, at_most=6)
