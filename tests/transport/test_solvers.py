@@ -293,7 +293,7 @@ ONES, HUGE = np.ones((2, 2)), np.broadcast_to(1.0, (10**6, 10**6))
     [
         (lambda: otdist.solve(ONES, method="simplex"), "method must be one of"),
         (lambda: otdist.solve(ONES, method="exact", max_kl=1), "takes no max_kl"),
-        (lambda: otdist.solve(ONES, method="exact", max_iterations=5), "takes no max_iterations"),
+        (lambda: otdist.solve(ONES, method="exact", max_iterations=0), "max_iterations must be"),
         (lambda: otdist.solve(ONES, regulariser="squared"), "regulariser of 'sinkhorn'"),
         (lambda: otdist.solve(ONES, method="semi-relaxed", regulariser="entropy"), "'squared', 'kl'"),
         (lambda: otdist.solve(ONES, method="apdagd", max_kl=1, out="f"), "takes no max_kl or out"),

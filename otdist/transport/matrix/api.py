@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from ...arguments import one_of
 from ...errors import ConvergenceWarning, InputError
@@ -17,12 +18,13 @@ from ..sinkhorn.api import CHECK_PAIRS, MAX_ITERATIONS, Settings, warned
 from ..sinkhorn.problem import from_matrix
 from .apdagd import apdagd
 from .approximate import sinkhorn_in_memory
-from .exact import exact
+from .exact import least_cost
 from .greenkhorn import greenkhorn
 from .problem import Matrix, Presolve, Steps, read_matrix
 from .regularised import Entropy, Solver, Squared, in_stages
 from .relaxed import Penalty, default_gamma, semi_relaxed
 from .smooth import smooth_dual, smooth_semi_dual
+from .sparse import SparseProblem
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -56,7 +58,7 @@ def solve(
     regulariser: str | None = None,
     epsilon: float | None = None,
     tolerance: float = 1e-4,
-    max_iterations: int = MAX_ITERATIONS,
+    max_iterations: int | None = None,
     max_kl: float | None = None,
     warm_start: Any = None,
     out: PathOrUrl | None = None,
@@ -66,6 +68,8 @@ def solve(
     """As `sinkhorn`, for a given (n, m) matrix of costs. An infinite cost, or one from 1e29, forbids its pair.
 
     Args:
+        cost: In a SciPy sparse matrix, a pair that is not stored is forbidden, and a stored zero is free. Only
+            "exact" keeps it sparse.
         method: "sinkhorn" reads a matrix in Zarr or Dask by rows, and alone takes `max_kl`, `warm_start`, `out`,
             `client` and a GPU. "exact", "greenkhorn", "apdagd", "smooth-dual", "smooth-semi-dual" and
             "semi-relaxed" hold the matrix in memory.
@@ -73,22 +77,27 @@ def solve(
             gives a sparse plan. The default is "squared" for the smooth methods and "entropy" for "apdagd".
             "semi-relaxed" keeps the column sums, and adds |P 1 - a|^2 / (2 epsilon) for "squared", its default, or
             KL(P 1 | a) / epsilon for "kl".
+        max_iterations: The most steps, by default 20,000. For "exact", the most pivots, by default unlimited.
     """
     choices = METHODS[one_of("method", method, METHODS)]
     if method == "exact":
-        steps = None if max_iterations == MAX_ITERATIONS else max_iterations
-        _refuse(method, regulariser=regulariser, max_iterations=steps)
+        _refuse(method, regulariser=regulariser)
     elif regulariser is not None:
         one_of(f"the regulariser of {method!r}", regulariser, choices)
+    steps = MAX_ITERATIONS if max_iterations is None else max_iterations
     if method == "sinkhorn":
-        settings = Settings(epsilon, tolerance, max_iterations, max_kl, out)
+        settings = Settings(epsilon, tolerance, steps, max_kl, out)
+        cost = _dense(cost, a, b, method, must_balance=True)
         return warned(settings.solve(from_matrix(cost, a, b, Executor(client, device)), warm_start))
     _refuse(method, max_kl=max_kl, warm_start=warm_start, out=out, client=client)
     without_gpu(one_of("device", device, DEVICES), f"The method {method!r}")
-    settings = Settings(epsilon, tolerance, max_iterations)
-    given = read_matrix(cost, a, b, repr(method))
+    settings = Settings(epsilon, tolerance, steps)
     if method == "exact":
-        return _checked(method, _exact(given, settings))
+        return _exact(
+            cost, a, b, settings.tolerance, None if max_iterations is None else settings.max_iterations
+        )
+    cost = _dense(cost, a, b, method, must_balance=method != "semi-relaxed")
+    given = read_matrix(cost, a, b, repr(method))
     # A line search may try a point that overflows, and then steps back.
     with np.errstate(over="ignore", invalid="ignore"):
         if method == "semi-relaxed":
@@ -98,16 +107,25 @@ def solve(
     return _checked(method, result)
 
 
+def _dense(cost: Any, a: Any, b: Any, method: str, must_balance: bool) -> Any:
+    """`cost`, with infinity in its gaps if it is sparse."""
+    if not issparse(cost):
+        return cost
+    problem = SparseProblem(cost, a, b)
+    costs = problem.dense(f"On a sparse cost, {method!r}")
+    if must_balance:
+        problem.check_feasible()
+    return costs
+
+
 def _checked(method: str, result: TransportResult) -> TransportResult:
     if not result.converged:
         stop = f"stopped after {result.iterations:,} steps"
         error = f"a marginal error of {result.marginal_error:.2g}"
-        message = {
-            "exact": f"left {error}, which is over the tolerance; give the weights in float64",
-            "semi-relaxed": f"{stop} without converging; raise max_iterations or the tolerance",
-        }.get(
-            method,
-            f"{stop} at {error}, without converging; raise max_iterations, the tolerance or epsilon{CHECK_PAIRS}",
+        message = (
+            f"{stop} without converging; raise max_iterations or the tolerance"
+            if method == "semi-relaxed"
+            else f"{stop} at {error}, without converging; raise max_iterations, the tolerance or epsilon{CHECK_PAIRS}"
         )
         warnings.warn(f"The method {method!r} {message}", ConvergenceWarning, stacklevel=3)
     return result
@@ -118,11 +136,24 @@ def _refuse(method: str, **options: Any) -> None:
         raise InputError(f"the method {method!r} takes no {' or '.join(given)}")
 
 
-def _exact(given: Matrix, settings: Settings) -> TransportResult:
-    presolve = Presolve(given)
-    solved = exact(presolve.reduced)
-    converged = presolve.reduced.marginal_error(solved.plan) <= settings.tolerance
-    return presolve.result(solved, Steps(0), 0.0, 0.0, converged)
+def _exact(cost: Any, a: Any, b: Any, tolerance: float, pivots: int | None) -> TransportResult:
+    if issparse(cost):
+        result = SparseProblem(cost, a, b).exact(pivots)
+    else:
+        presolve = Presolve(read_matrix(cost, a, b, "'exact'"))
+        reduced = presolve.reduced
+        solved, finished = least_cost(reduced.a, reduced.b, reduced.costs, pivots)
+        result = presolve.result(solved, Steps(0), 0.0, 0.0, finished)
+    if result.converged and result.marginal_error <= tolerance:
+        return result
+    error = f"a marginal error of {result.marginal_error:.2g}"
+    message = (
+        f"left {error}, which is over the tolerance; give the weights in float64"
+        if result.converged
+        else f"stopped after {pivots:,} pivots at {error}, so its cost is not the optimum; raise max_iterations"
+    )
+    warnings.warn(f"The method 'exact' {message}", ConvergenceWarning, stacklevel=3)
+    return replace(result, converged=False)
 
 
 def _regularised(given: Matrix, method: str, regulariser: str, settings: Settings) -> TransportResult:

@@ -21,6 +21,7 @@ from ..sinkhorn.problem import PROBE, all_forbidden
 # The matrix as given and as reduced, a plan or a kernel with its transpose, and temporaries.
 _BYTES_A_PAIR = 64
 _QUICK_PROBE = 64
+_STREAM_IT = "use sinkhorn, or solve with method='sinkhorn', which stream it"
 
 
 class Solution(NamedTuple):
@@ -89,7 +90,11 @@ class Matrix:
         return float(pairs.data @ self.costs[pairs.row, pairs.col])
 
     def marginal_error(self, plan: Any) -> float:
-        return float(np.abs(plan.sum(axis=1) - self.a).sum() + np.abs(plan.sum(axis=0) - self.b).sum())
+        return marginal_error(plan, self.a, self.b)
+
+
+def marginal_error(plan: Any, a: np.ndarray, b: np.ndarray) -> float:
+    return float(np.abs(plan.sum(axis=1) - a).sum() + np.abs(plan.sum(axis=0) - b).sum())
 
 
 def c_transform(costs: np.ndarray, g: np.ndarray) -> np.ndarray:
@@ -98,14 +103,14 @@ def c_transform(costs: np.ndarray, g: np.ndarray) -> np.ndarray:
     return np.where(f < np.inf, f, 0)
 
 
-def check_room(shape: tuple[int, ...], work: str) -> None:
+def check_room(shape: tuple[int, ...], work: str, remedy: str = _STREAM_IT) -> None:
     import psutil
 
     rows, columns = shape
     if (needed := _BYTES_A_PAIR * rows * columns) > (free := psutil.virtual_memory().available):
         raise InputError(
             f"{work} holds the whole {rows:,} x {columns:,} matrix, which takes about {needed / 1e9:,.1f} GB, and "
-            f"{free / 1e9:,.1f} GB of memory is free; use sinkhorn, or solve with method='sinkhorn', which stream it"
+            f"{free / 1e9:,.1f} GB of memory is free; {remedy}"
         )
 
 
@@ -117,10 +122,14 @@ def read_matrix(cost: Any, a: Any, b: Any, work: str) -> Matrix:
     costs = np.array(source.read(), np.float64, order="C")
     check_costs(costs, 0)
     costs[costs >= FORBIDDING] = np.inf
-    if costs.min() <= -FORBIDDING:
-        raise InputError(f"cost has {costs.min():g}, and must be above {-FORBIDDING:g}; rescale it")
+    check_floor(costs)
     # The same probe as Sinkhorn's gives the same default epsilon.
     return Matrix(costs, *shares, PROBE)
+
+
+def check_floor(costs: np.ndarray) -> None:
+    if (least := costs.min(initial=0)) <= -FORBIDDING:
+        raise InputError(f"cost has {least:g}, and must be above {-FORBIDDING:g}; rescale it")
 
 
 def shares_for(weights: Any, count: int, role: str) -> np.ndarray:

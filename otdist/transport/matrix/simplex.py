@@ -9,6 +9,11 @@ from ...errors import InputError
 _MAX_PIVOTS = 2**40
 _INFEASIBLE = 0
 _OPTIMAL = 1
+_OUT_OF_PIVOTS = 3
+
+
+class InfeasibleError(InputError):
+    """The arcs cannot carry the masses."""
 
 
 class Arcs(NamedTuple):
@@ -29,9 +34,13 @@ class Flow(NamedTuple):
     f: np.ndarray
     g: np.ndarray
     """`f[i] + g[j]` is at most the cost of an open pair, and equals it where mass moves."""
+    is_optimal: bool = True
+    """False only if the caller's limit on pivots stopped it. It may then leave mass unmoved, and proves nothing."""
 
 
-def network_simplex(supply: np.ndarray, demand: np.ndarray, costs: np.ndarray | Arcs) -> Flow:
+def network_simplex(
+    supply: np.ndarray, demand: np.ndarray, costs: np.ndarray | Arcs, pivots: int | None = None
+) -> Flow:
     """The cheapest flow between positive masses of one total, given a matrix of costs or a list of arcs.
 
     Rounding in the duals is about 1e-15 of the range of the costs for each node, so leave a closed pair out
@@ -49,16 +58,17 @@ def network_simplex(supply: np.ndarray, demand: np.ndarray, costs: np.ndarray | 
     a, b = (np.asarray(mass, np.float64) / mass_unit for mass in (supply, demand))
     b *= a.sum() / b.sum()
     scaled = np.ascontiguousarray((values - floor) / cost_unit)
+    most = min(pivots or _MAX_PIVOTS, _MAX_PIVOTS)
     if isinstance(costs, Arcs):
         ends = costs.sources.astype(np.uint64), costs.sinks.astype(np.uint64)
-        sources, sinks, amounts, cost, f, g, status = emd_c_sparse(a, b, *ends, scaled, _MAX_PIVOTS)
+        sources, sinks, amounts, cost, f, g, status = emd_c_sparse(a, b, *ends, scaled, most)
     else:
-        plan, cost, f, g, status = emd_c(a, b, scaled, _MAX_PIVOTS, 1)
+        plan, cost, f, g, status = emd_c(a, b, scaled, most, 1)
         sources, sinks = np.nonzero(plan)
         amounts = plan[sources, sinks]
     if status == _INFEASIBLE:
-        raise InputError("no flow along the open pairs meets both the supply and the demand")
-    if status != _OPTIMAL:
+        raise InfeasibleError("no flow along the open pairs meets both the supply and the demand")
+    if status != _OPTIMAL and not (pivots and status == _OUT_OF_PIVOTS):
         raise RuntimeError(f"the network simplex stopped short of the optimum, with POT's status {status}")
     centre = np.median(g)
     return Flow(
@@ -68,6 +78,7 @@ def network_simplex(supply: np.ndarray, demand: np.ndarray, costs: np.ndarray | 
         float(cost * cost_unit * mass_unit + floor * supply.sum()),
         (f + centre) * cost_unit + floor,
         (g - centre) * cost_unit,
+        status == _OPTIMAL,
     )
 
 
