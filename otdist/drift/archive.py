@@ -3,7 +3,6 @@
 import io
 import json
 import posixpath
-import uuid
 import zipfile
 import zlib
 from contextlib import suppress
@@ -13,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import StoreError
-from ..files.location import Location, writing
+from ..files.location import DRAFT, Location
 from .parts import ByPeriod
 from .sums import Sums
 
@@ -38,15 +37,6 @@ class Archive:
         except FileNotFoundError:
             return b""
 
-    def _write(self, name: str, content: bytes) -> None:
-        with writing(self._folder):
-            self._files.makedirs(self._folder.path, exist_ok=True)
-            # An object store writes whole objects, and a disk renames whole files.
-            draft = f"draft-{uuid.uuid4().hex}" if self._folder.is_local else name
-            self._files.pipe_file(self._path(draft), content)
-            if draft != name:
-                self._files.mv(self._path(draft), self._path(name))
-
     @property
     def exists(self) -> bool:
         return self._files.exists(self._path(_HEAD))
@@ -64,7 +54,7 @@ class Archive:
         return head
 
     def write_head(self, head: dict[str, Any]) -> None:
-        self._write(_HEAD, json.dumps(head | {"format_version": FORMAT_VERSION}).encode())
+        self._folder.write_whole(_HEAD, json.dumps(head | {"format_version": FORMAT_VERSION}).encode())
 
     def names(self) -> list[str]:
         self._files.invalidate_cache()
@@ -74,7 +64,7 @@ class Archive:
 
     def keep_only(self, wanted: set[str]) -> None:
         for name in self.names():
-            if (name not in wanted and name.endswith((".npz", ".arrow"))) or name.startswith("draft-"):
+            if (name not in wanted and name.endswith((".npz", ".arrow"))) or name.startswith(DRAFT):
                 self._files.rm(self._path(name))
 
     def write_part(self, name: str, about: dict[str, Any], periods: ByPeriod) -> None:
@@ -84,7 +74,7 @@ class Archive:
         np.savez_compressed(
             file := io.BytesIO(), header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays
         )
-        self._write(name, file.getvalue())
+        self._folder.write_whole(name, file.getvalue())
 
     def read_part(self, name: str) -> tuple[dict[str, Any], ByPeriod] | None:
         with suppress(*_DAMAGE), np.load(io.BytesIO(self._read(name)), allow_pickle=False) as arrays:
@@ -97,7 +87,7 @@ class Archive:
     def write_rows(self, name: str, rows: pa.Table) -> None:
         with pa.ipc.new_file(sink := pa.BufferOutputStream(), rows.schema) as writer:
             writer.write_table(rows)
-        self._write(name, sink.getvalue().to_pybytes())
+        self._folder.write_whole(name, sink.getvalue().to_pybytes())
 
     def read_rows(self, name: str) -> pa.Table | None:
         with suppress(pa.ArrowException, OSError):

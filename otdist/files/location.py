@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from ..errors import InputError
 from .redaction import holds_credentials, without_secrets
 
 PathOrUrl = str | os.PathLike[str]
+DRAFT = "draft-"
+"""Begins the name of a file that is still being written."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,17 @@ class Location:
             return Location(path)
         shared = len(posixpath.commonpath([self.path, path]).rstrip("/"))
         return Location(self.url.rstrip("/").removesuffix(self.path[shared:]) + path[shared:])
+
+    def write_whole(self, name: str, content: bytes) -> None:
+        """A file in this folder, of which a reader never sees a part, even after a kill."""
+        files, folder = self.fs, self.path
+        # An object store writes whole objects, and a disk renames whole files.
+        draft = f"{DRAFT}{uuid.uuid4().hex}" if self.is_local else name
+        with writing(self):
+            files.makedirs(folder, exist_ok=True)
+            files.pipe_file(f"{folder}/{draft}", content)
+            if draft != name:
+                files.mv(f"{folder}/{draft}", f"{folder}/{name}")
 
     def holds(self, other: "Location") -> bool:
         """Whether `other` is this location or lies inside it."""

@@ -110,13 +110,7 @@ def match(
     state = work.recalled() or _start(work, clouds, samples, frame, solving)
     mass = 1.0 if kind == "plan" else 1 / min(shape)
     scale = mass * frame.unit**2
-    bound = (
-        0.0
-        if is_exact
-        else bounds.for_partners(*clouds)
-        if kind == "partners"
-        else bounds.for_plans(clouds[0], clouds[1], frame, reading)
-    )
+    bound = 0.0 if is_exact else bounds.lower_bound(kind, clouds[0], clouds[1], frame, reading)
     state, reason = epochs.improve(work, state, rounds, bound / scale, solving)
     shelf, moves = epochs.gather(work, state, shape[0], is_turned, solving)
     if not _is_a_jobs(scratch):
@@ -190,5 +184,5 @@ def _start(
         deal(cloud, work.kind, frame, own, tree, Shelf(work.folder, name, work.dtype), block, executor)
         for cloud, own, tree, name in zip(clouds, (guide, None), trees, "xy", strict=True)
     )
-    midpoints = (x + headed) / 2 if guide and guide.plan else y
+    midpoints = (x + headed) / 2 if guide else y
     return epochs.start(work, first, second, midpoints if work.tasks > 1 else y[:1], executor)

@@ -11,6 +11,7 @@ from ...points.cloud import Cloud, block_shares
 from ...rows.row_array import RowArray
 from ...slicing.distances import sliced_wasserstein
 from ...slicing.projections import Frame
+from .pairs import Kind
 
 _WIDEST = 1024
 _WIDEST_SLICED = 128
@@ -19,7 +20,11 @@ _WIDEST_SEARCHED = 12
 _ROUNDING = 1e-5
 
 
-def for_plans(x: Cloud, y: Cloud, frame: Frame, executor: Executor) -> float:
+def lower_bound(kind: Kind, x: Cloud, y: Cloud, frame: Frame, executor: Executor) -> float:
+    return _for_partners(x, y) if kind == "partners" else _for_plans(x, y, frame, executor)
+
+
+def _for_plans(x: Cloud, y: Cloud, frame: Frame, executor: Executor) -> float:
     """The Bures-Wasserstein distance of the two means and covariances, or the sum of the costs along one basis."""
     if x.points.width > _WIDEST:
         return 0.0
@@ -51,7 +56,7 @@ def _add_moments(frame: Frame, total: float, start: int, x: np.ndarray, *weights
     return weighted.sum(axis=0), weighted.T @ points
 
 
-def for_partners(few: Cloud, many: Cloud) -> float:
+def _for_partners(few: Cloud, many: Cloud) -> float:
     """No row's partner is nearer than its nearest row. Beyond a small search, nothing is known."""
     from scipy.spatial import KDTree
 

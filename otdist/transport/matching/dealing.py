@@ -8,7 +8,8 @@ import numpy as np
 
 from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
-from ...points.cloud import Cloud, Validator
+from ...points.cloud import Cloud
+from ...points.conversion import as_floats
 from ...slicing.projections import Frame, representable
 from .guide import Guide
 from .pairs import Kind
@@ -42,7 +43,6 @@ def framed(frame: Frame, x: np.ndarray, dtype: type) -> np.ndarray:
 
 
 class _Dealer(NamedTuple):
-    validator: Validator
     total: float
     frame: Frame
     guide: Guide | None
@@ -61,21 +61,20 @@ def deal(
     block: int,
     executor: Executor,
 ) -> Side:
-    """In a plan the masses add up to 1. Otherwise each is 1."""
-    dealer = _Dealer(
-        cloud.validator, cloud.total if kind == "plan" else 1.0, frame, guide, tree, shelf, block
-    )
+    """The cloud's rows must have been checked. In a plan the masses add up to 1. Otherwise each is 1."""
+    dealer = _Dealer(cloud.total if kind == "plan" else 1.0, frame, guide, tree, shelf, block)
     fold = Fold("dealing rows", partial(_deal, dealer), block=block, resumable=False)
     counts, masses = map(np.array, zip(*run(Rows(executor, *cloud.sources), fold)[0], strict=True))
     return Side(replace(shelf, counts=counts), np.append(0, masses.sum(axis=0).cumsum()))
 
 
-def _deal(dealer: _Dealer, start: int, *blocks: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    x, weights = dealer.validator.checked(start, *blocks)
+def _deal(
+    dealer: _Dealer, start: int, x: np.ndarray, weights: np.ndarray | None = None
+) -> list[tuple[np.ndarray, np.ndarray]]:
     records = np.zeros(len(x), dealer.shelf.dtype)
     records["i"] = np.arange(start, start + len(x))
-    records["mass"] = (1 if weights is None else weights) / dealer.total
-    records["x"] = points = framed(dealer.frame, x, records["x"].dtype.type)
+    records["mass"] = (1 if weights is None else weights.astype(np.float64)) / dealer.total
+    records["x"] = points = framed(dealer.frame, as_floats(x), records["x"].dtype.type)
     records["y"] = dealer.guide(points) if dealer.guide else points
     records = records if weights is None else records[weights > 0]
     bins = dealer.tree.route(records["y"], records["i"])

@@ -131,9 +131,7 @@ def _epoch(work: Work, state: State, load: partial, rounds: int, executor: Execu
     totals = np.sum([own + own[-1:] * (longest - len(own)) for own in costs], axis=0).tolist()
     trace = [*state.trace, *totals[bool(state.trace) :]]
     state = State(epoch, np.array(counts), trace, np.concatenate(samples))
-    draft = f"{work.folder.path}/{_STATE}-draft"
-    work.folder.fs.pipe_file(draft, bytes(Packed(state)))
-    work.folder.fs.mv(draft, f"{work.folder.path}/{_STATE}")
+    work.folder.write_whole(_STATE, bytes(Packed(state)))
     return state
 
 

@@ -21,27 +21,24 @@ _WORTH_A_MAP = 0.998
 
 @dataclass(frozen=True, eq=False)
 class Guide:
-    """Takes each side's mean and spread to the other's, and may then follow an entropic plan between samples."""
+    """Takes x's mean and spread to y's, and then follows an entropic plan between samples."""
 
     means: np.ndarray
-    stretch: float = 0.0
-    """0 leaves the rows where they are."""
-    plan: tuple[Geometry, Target] | None = None
+    stretch: float
+    geometry: Geometry
+    target: Target
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        if self.plan is None:
-            return x
         centred = ((x - self.means[0]) * self.stretch).astype(np.float32)
-        return self.plan[0].mean_columns(centred, self.plan[1]) + self.means[1]
+        return self.geometry.mean_columns(centred, self.target) + self.means[1]
 
 
-def choose_guide(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Guide:
+def choose_guide(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Guide | None:
     """From samples. Sides that are alike are better left as they are, so the map must prove itself."""
     means = np.array([side.mean(axis=0, dtype=np.float64) for side in (x, y)])
     spreads = [float(np.sqrt(side.var(axis=0, dtype=np.float64).sum())) for side in (x, y)]
-    plain = Guide(means)
     if not all(1e-6 < each < 1e6 for each in spreads):
-        return plain
+        return None
     # Neither a shift nor a change of scale changes which matching is best.
     stretch = spreads[1] / spreads[0]
     rows = ((thinned(x, _FITTED_ROWS) - means[0]) * stretch).astype(np.float32)
@@ -51,18 +48,19 @@ def choose_guide(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Guid
         found = sinkhorn(rows, anchors, epsilon=epsilon, tolerance=0.01, max_iterations=60)
     geometry = Geometry("sqeuclidean", np.zeros(x.shape[1]), epsilon, np.float32)
     target = geometry.target(anchors).shifted(geometry.rate * np.asarray(found.g), np.float32)
-    mapped = Guide(means, stretch, (geometry, target))
+    guide = Guide(means, stretch, geometry, target)
     count = min(len(x), len(y), _TRIED_ROWS)
-    costs = [_first_cost(each, thinned(x, count), thinned(y, count), rng) for each in (plain, mapped)]
-    return mapped if costs[1] < _WORTH_A_MAP * costs[0] else plain
+    x, y = thinned(x, count), thinned(y, count)
+    plain, mapped = (_first_cost(x - means[0], y - means[1], headed, rng) for headed in (x, guide(x)))
+    return guide if mapped < _WORTH_A_MAP * plain else None
 
 
-def _first_cost(guide: Guide, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> float:
-    """Without the part that the gap between the means makes."""
+def _first_cost(x: np.ndarray, y: np.ndarray, headed: np.ndarray, rng: np.random.Generator) -> float:
+    """Of centred sides, so without the part that the gap between the means makes."""
     sides = np.zeros((2, len(x)), record_type(x.shape[1], np.float32))
     sides["mass"] = 1
-    sides["x"] = x - guide.means[0], y - guide.means[1]
-    sides["y"][0] = guide(x)
+    sides["x"] = x, y
+    sides["y"][0] = headed
     pairs = Pairs.first("permutation", sides[0], sides[1], rng)
     pairs.improve(0, rng)
     return pairs.cost()
