@@ -91,6 +91,10 @@ class Baseline:
         self._learnt: list[int] = []
         self._runs = np.zeros(len(named), int)
         self._run_misses = np.zeros(len(named), np.float32)
+        self._steps = np.zeros(len(named), np.float32)
+        """How far each statistic's normal last moved."""
+        self._since = np.zeros(len(named), int)
+        """In which period it did."""
         self._peaks: list[float] = []
         self._alarms: set[int] = set()
         self._distances = np.full(len(self._rows), np.nan)
@@ -203,19 +207,20 @@ class Baseline:
                 at,
                 float(strengths[at]),
                 int(np.sign(miss[at])),
-                self._sound(like[best[at]], at),
+                self._sound(period, like[best[at]], at),
                 int(spans[at]),
             )
             for at in np.flatnonzero(faulty).tolist()
         ]
-        self._remember(period, values - forecasts, miss, faulty)
+        is_back = faulty & (np.abs(miss + self._steps) < np.minimum(scale * limit, np.abs(miss) / 2))
+        self._remember(period, values - forecasts, miss, faulty, is_back)
         return strengths, excesses
 
-    def _sound(self, like: np.ndarray, place: int) -> list[int]:
-        sound = like[np.isfinite(self._clean[like, place])]
-        return (
-            sound if len(sound) else np.flatnonzero(np.isfinite(self._clean[: like.max() + 1, place]))
-        ).tolist()
+    def _sound(self, period: int, like: np.ndarray, place: int) -> list[int]:
+        """The periods that show what is usual: none that alarmed, and none from before the present normal."""
+        sound = np.flatnonzero(np.isfinite(self._clean[:period, place]))
+        sound = sound[sound >= self._since[place]]
+        return (like[np.isin(like, sound)] if np.isin(like, sound).any() else sound).tolist()
 
     def _second_limit(self) -> float:
         """Real tables have heavier tails than any one statistic shows, so the periods' peaks get a law of their own."""
@@ -229,15 +234,23 @@ class Baseline:
             limit = max(limit, np.quantile(ordinary, max(0.5, 1 - 2 * self.rate)))
         return float(np.clip(np.exp(limit), 1, _MOST_RAISED))
 
-    def _remember(self, period: int, misses: np.ndarray, miss: np.ndarray, faulty: np.ndarray) -> None:
-        """Keep a fault out of the forecasts, and all but its first period out of the spread, until it has settled."""
+    def _remember(
+        self, period: int, misses: np.ndarray, miss: np.ndarray, faulty: np.ndarray, is_back: np.ndarray
+    ) -> None:
+        """Keep a fault out of the forecasts, and all but its first period out of the spread, until it has settled.
+
+        A statistic that `is_back` at its former normal settles at once.
+        """
         is_known = np.isfinite(miss)
         self._runs = np.where(faulty, self._runs + 1, np.where(is_known, 0, self._runs))
         self._run_misses = np.where(self._runs > 0, self._run_misses + np.nan_to_num(miss), 0)
         self._clean[period, faulty] = np.nan
         self._learn(period, np.where(self._runs > 1, np.nan, misses), faulty)
-        if len(settled := np.flatnonzero(self._runs >= SETTLING)):
-            self._clean[:period, settled] += (self._run_misses[settled] / SETTLING + miss[settled]) / 2
+        if len(settled := np.flatnonzero((self._runs >= SETTLING) | is_back)):
+            steps = np.where(is_back, -self._steps, (self._run_misses / SETTLING + miss) / 2)[settled]
+            self._clean[:period, settled] += steps
+            self._steps[settled] = steps
+            self._since[settled] = period
             self._clean[period, settled] = self.statistics.values[period, settled]
             self._runs[settled] = 0
             self._run_misses[settled] = 0

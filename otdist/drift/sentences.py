@@ -1,6 +1,6 @@
 """Put a statistic that stands out into one plain sentence, in the data's own units."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,14 +65,11 @@ class _Telling:
             observed, expected = (format(each, form) for each in (self.observed, self.expected))
         return f"{observed}, {self.against.format(expected)}."
 
-    def use_quantiles(self, *shares: float) -> None:
-        """Make the figures a quantile, or the distance between two."""
+    def use_bins(self, figure: Callable[[np.ndarray], float]) -> None:
+        """Take the figures from each period's histogram."""
         place = self.statistic.gauges[0]
         sums = self.statistics.sums
-        found = np.array(
-            [quantiles(self.gauge, sums[at].bins[place], shares) for at in (self.period, *self.excess.like)]
-        )
-        figures = np.ptp(found, axis=1) if len(shares) > 1 else found[:, 0]
+        figures = [figure(sums[at].bins[place]) for at in (self.period, *self.excess.like)]
         self.observed = float(figures[0])
         self.expected = float(np.median(figures[1:]))
 
@@ -104,7 +101,7 @@ def _mean(told: _Telling) -> tuple[str, str, str]:
     # A few huge values can move the mean against the bulk.
     if not (told.observed - told.expected) * told.excess.sign > 0:
         unit = "median"
-        told.use_quantiles(0.5)
+        told.use_bins(lambda bins: quantiles(told.gauge, bins, [0.5])[0])
     if told.gauge.direction:
         return (
             "shift",
@@ -119,9 +116,15 @@ def _mean(told: _Telling) -> tuple[str, str, str]:
 
 
 def _spread(told: _Telling) -> tuple[str, str, str]:
-    told.use_quantiles(0.05, 0.95)
     how = "more" if told.excess.sign > 0 else "less"
     where = " along one direction" * bool(told.gauge.direction)
+    # Quantiles say nothing of a column that is mostly one value.
+    centre = np.searchsorted(told.gauge.edges, told.gauge.centre)
+    told.use_bins(lambda bins: bins[centre] / max(bins.sum(), 1))
+    if max(told.observed, told.expected) > 0.5 and (told.expected - told.observed) * told.excess.sign > 0:
+        sentence = f"{told.name} varies {how}{where}: it is about {told.gauge.centre:,.4g} in {told.shares()}"
+        return "shift", "share of rows", sentence
+    told.use_bins(lambda bins: np.ptp(quantiles(told.gauge, bins, [0.05, 0.95])))
     span = f"{told.observed:,.4g}, {told.against.format(f'{told.expected:,.4g}')}."
     return "shift", "span of the middle 90%", f"{told.name} varies {how}{where}: its middle 90% spans {span}"
 

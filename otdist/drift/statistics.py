@@ -13,6 +13,7 @@ from .sums import LISTED_LEVELS, WHOLE_ROWS, Sums
 _FOLLOWED_LEVELS = 32
 _MOST_FOLLOWED_LEVELS = 512
 _FEWEST_ROWS = 10
+_LEAST_VARIANCE = 0.01
 _STRONGEST_CORRELATION = 0.98
 
 
@@ -105,11 +106,9 @@ def _marginals(gauges: Gauges, sums: Sequence[Sums]) -> Iterator[_Block]:
     numbers = np.arange(scores.shape[1])
     ends = np.array([each.far for each in own])
     terms = np.array([*(scores**power for power in range(5)), numbers < ends[:, :1], numbers > ends[:, 1:]])
-    n, *moments, below, above = np.array(
-        [np.einsum("kgb,gb->kg", terms, each.bins[places]) for each in sums]
-    ).swapaxes(0, 1)
-    mean, second, third, fourth = (each / n for each in moments)
-    variance = (second - mean**2).clip(0)
+    added = np.array([np.einsum("kgb,gb->kg", terms, each.bins[places]) for each in sums]).swapaxes(0, 1)
+    n, below, above = added[[0, 5, 6]]
+    mean, variance, kurtosis = _moments(added[:5])
     totals = np.array([each.totals[places] for each in sums])
     means = totals[..., 1] / totals[..., 0] + [each.centre for each in own]
 
@@ -120,12 +119,23 @@ def _marginals(gauges: Gauges, sums: Sequence[Sums]) -> Iterator[_Block]:
 
     usual = np.array([each.variance for each in own])
     yield _Block(named("mean"), mean, np.sqrt(np.maximum(variance, usual) / n) + 2 / n, means)
-    kurtosis = (fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4) / (variance + 0.01) ** 2
-    spread = np.log(variance + 0.01) / 2
+    # A period that lacks a column's few untied values by chance has no tails to tell of that chance, but the past has.
+    _, variance_so_far, kurtosis_so_far = _moments(added[:5].cumsum(axis=1))
+    narrowing = np.sqrt((variance_so_far + _LEAST_VARIANCE) / (variance + _LEAST_VARIANCE))
+    tails = np.maximum(kurtosis - 1, np.where(narrowing > 1, (kurtosis_so_far - 1) * narrowing, 0)).clip(1)
+    spread = np.log(variance + _LEAST_VARIANCE) / 2
     spread[(n < 3 * _FEWEST_ROWS) | [each.is_discrete for each in own]] = np.nan
-    yield _Block(named("spread"), spread, np.sqrt((kurtosis - 1).clip(1) / (4 * n)) + 4 / n, np.exp(spread))
+    yield _Block(named("spread"), spread, np.sqrt(tails / (4 * n)) + 4 / n, np.exp(spread))
     yield _shares(named("outliers", -1), below, n)
     yield _shares(named("outliers", 1), above, n)
+
+
+def _moments(powers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, variance and kurtosis, from the sums of the powers 0 to 4."""
+    mean, second, third, fourth = powers[1:] / powers[0]
+    variance = (second - mean**2).clip(0)
+    central = fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4
+    return mean, variance, central / (variance + _LEAST_VARIANCE) ** 2
 
 
 def _levels(name: str, sums: Sequence[Sums], novelties: list[dict[str, list[str]]]) -> Iterator[_Block]:
