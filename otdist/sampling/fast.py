@@ -91,23 +91,23 @@ def fast_sbs(
     width = problem.x.width
     rng = stream(seed, "fitted slices")
     published = method == "paper"
-    slicer: Slicer | PrincipalProjections
-    if slicing == "projections" and width >= WIDE and not (published or slices or directions is not None):
-        slicer = PrincipalProjections(width, rng)
-    elif slicing == "projections":
-        kind = ("independent" if published else "spread") if directions is None else directions
-        slicer = Projections(
-            kind, slices or (paper.SLICES if published else default_slices(width)), width, rng
+
+    def slicer() -> Slicer:
+        if slicing == "projections":
+            kind = ("independent" if published else "spread") if directions is None else directions
+            wanted = slices or (paper.SLICES if published else default_slices(width))
+            return Projections(kind, wanted, width, rng)
+        usual = 5 if published or slicing == "quadtrees" else 8
+        return Trees(
+            TreeShape(slices or 10, usual if depth is None else depth, children, _TREE_KINDS[slicing]), rng
         )
-    else:
-        if depth is None:
-            depth = 5 if published or slicing == "quadtrees" else 8
-        slicer = Trees(TreeShape(slices or 10, depth, children, _TREE_KINDS[slicing]), rng)
+
     if published:
-        assert not isinstance(slicer, PrincipalProjections)
-        solution = _as_published(problem, slicer, tolerance, max_steps, fresh_slices, seed)
+        solution = _as_published(problem, slicer(), tolerance, max_steps, fresh_slices, seed)
+    elif slicing == "projections" and width >= WIDE and not slices and directions is None:
+        solution = _primal_dual(problem, PrincipalProjections(width, rng), tolerance, max_steps, seed)
     else:
-        solution = _primal_dual(problem, slicer, tolerance, max_steps, seed)
+        solution = _primal_dual(problem, slicer(), tolerance, max_steps, seed)
     if not solution.converged:
         message = f"FastSBS stopped after {solution.steps:,} steps without converging; raise max_steps"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
