@@ -1,11 +1,12 @@
 from .applications.clustering.kmeans import sinkhorn_kmeans as sinkhorn_kmeans
-from .applications.clustering.optional import SinkhornKMeans as SinkhornKMeans
 from .applications.clustering.result import Clustering as Clustering
 from .applications.colours import Recoloured as Recoloured
 from .applications.colours import recolour as recolour
 from .applications.documents import Neighbours as Neighbours
 from .applications.documents import nearest_documents as nearest_documents
 from .applications.documents import word_movers_distance as word_movers_distance
+from .applications.estimators import SinkhornKMeans as SinkhornKMeans
+from .applications.estimators import SinkhornTransport as SinkhornTransport
 from .applications.permutations import gumbel_sinkhorn as gumbel_sinkhorn
 from .applications.permutations import matching as matching
 from .applications.permutations import sinkhorn_operator as sinkhorn_operator

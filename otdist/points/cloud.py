@@ -1,5 +1,7 @@
 """Points with weights, checked and lined up for comparing."""
 
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
@@ -138,24 +140,49 @@ def as_cloud(x: Any, a: Any, roles: tuple[str, str] = ("x", "a")) -> Cloud:
 
 
 def as_clouds(x: Any, y: Any, a: Any, b: Any) -> tuple[Cloud, Cloud]:
-    """Two clouds in one space. Columns are matched by name where both have names, and else by place."""
+    """Two clouds in one space."""
     first = as_cloud(x, a)
-    second = as_cloud(y, b, ("y", "b"))
-    names = first.points.names
-    others = second.points.names
+    return first, lined_up(as_cloud(y, b, ("y", "b")), first.points, "x")
+
+
+def as_many_clouds(clouds: Any, weights: Any, role: str = "weights") -> list[Cloud]:
+    """Clouds in one space, with their columns in the order of the first that names them."""
+    points = _listed("clouds", clouds)
+    masses = [None] * len(points) if weights is None else _listed(role, weights)
+    if not points:
+        raise InputError("clouds is empty")
+    if len(masses) != len(points):
+        raise InputError(f"{role} must have one item for each of {len(points):,} clouds, not {len(masses):,}")
+    given = [as_cloud(x, masses[i], (f"clouds[{i}]", f"{role}[{i}]")) for i, x in enumerate(points)]
+    model = next((cloud for cloud in given if cloud.points.names), given[0])
+    return [lined_up(cloud, model.points, model.roles[0]) for cloud in given]
+
+
+def _listed(name: str, items: Any) -> list[Any]:
+    is_one = isinstance(items, str | os.PathLike | Mapping) or hasattr(items, "columns")
+    if is_one or not isinstance(items, Iterable):
+        raise InputError(f"{name} must be a list with one item for each cloud, not a {type(items).__name__}")
+    return list(items)
+
+
+def lined_up(cloud: Cloud, model: Source, role: str) -> Cloud:
+    """`cloud` in the space of `model`. Columns are matched by name where both have names, and else by place."""
+    roles = role, cloud.roles[0]
+    names = model.names
+    others = cloud.points.names
     if names and others and names != others:
         if set(names) != set(others):
             only = [
                 [name for name in own if name not in rest] for own, rest in ((names, others), (others, names))
             ]
             sides = (
-                f"only {role} has {', '.join(each)}" for role, each in zip("xy", only, strict=True) if each
+                f"only {role} has {', '.join(each)}" for role, each in zip(roles, only, strict=True) if each
             )
-            raise InputError(f"x and y must have the same columns, but {' and '.join(sides)}")
-        second = replace(second, points=_reordered(second.points, names))
-    if first.points.width != second.points.width:
-        raise InputError(f"x has {first.points.width} columns, but y has {second.points.width}")
-    return first, second
+            raise InputError(f"{' and '.join(roles)} must have the same columns, but {' and '.join(sides)}")
+        cloud = replace(cloud, points=_reordered(cloud.points, names))
+    if model.width != cloud.points.width:
+        raise InputError(f"{role} has {model.width} columns, but {roles[1]} has {cloud.points.width}")
+    return cloud
 
 
 def precision(*clouds: Cloud) -> type[np.floating]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..kernels.cpu import softmin
-from ..kernels.cpu.barycentric import mean_columns
+from ..kernels.cpu.barycentric import mean_values
 from ..kernels.cpu.exponential import LOG2_E
 from ..kernels.cpu.tiles import MOST_AXES
 from ..kernels.gpu import softmin as gpu
@@ -85,18 +85,23 @@ class Geometry:
         target: Target,
         mass: np.ndarray,
         echo: np.ndarray | None = None,
+        tilt: softmin.Tilt = softmin.WHOLE_WEIGHTS,
     ) -> tuple[np.ndarray, np.ndarray]:
         """A GPU leaves `echo` as it is."""
         arguments = weights, self.centre, self._scale, self.kind, target.y, target.bias, mass
         if isinstance(x, DeviceBlock):
-            return gpu.sweep(x, *arguments, length=_COSINE_LENGTH * (self.cost == "cosine"))
+            return gpu.sweep(x, *arguments, tilt, length=_COSINE_LENGTH * (self.cost == "cosine"))
         return softmin.sweep(
-            prepared(x, self.cost), *arguments, np.zeros(len(mass)) if echo is None else echo
+            prepared(x, self.cost), *arguments, np.zeros(len(mass)) if echo is None else echo, tilt
         )
+
+    def means(self, x: np.ndarray, target: Target, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's log-sum, and the mean under its shares of `values` (columns, k), which should lie near 0."""
+        return mean_values(prepared(x, self.cost), self.centre, self._scale, self.kind, *target[:2], values)
 
     def mean_columns(self, x: np.ndarray, target: Target) -> np.ndarray:
         """The plan's barycentric map, for the squared Euclidean cost."""
-        return mean_columns(as_floats(x), self.centre, self._scale, *target[:2]) / self._scale + self.centre
+        return self.means(x, target, target.y[: target.size])[1] / self._scale + self.centre
 
     def strips(self, x: np.ndarray, target: Target) -> softmin.Strips:
         return softmin.logits(prepared(x, self.cost), self.centre, self._scale, self.kind, *target[:2])

@@ -10,6 +10,7 @@ from scipy.stats import wasserstein_distance
 
 from otdist.kernels.cpu import dense as cpu_dense
 from otdist.kernels.cpu.inclusion import FIXED, tally
+from otdist.kernels.cpu.softmin import Tilt
 from otdist.kernels.gpu import dense, line, tables
 from otdist.kernels.gpu.block import DeviceBlock
 from otdist.kernels.gpu.runtime import kernels, upload
@@ -192,6 +193,20 @@ def test_a_sweep_matches_the_cpu_and_a_dense_log_sum_exp(cp, rng, cost, n, m, d,
     np.testing.assert_allclose(
         found, weights @ np.exp(logits - logsumexp(logits, 1, keepdims=True)), close, 1e-25
     )
+
+
+@pytest.mark.parametrize("tilt", [Tilt(0.3, -2.0, False), Tilt(1.0, 1.0, True)])
+def test_a_tilted_sweep_matches_the_cpu_and_the_formula(cp, rng, tilt):
+    x, y, weights = rng.normal(size=(131, 17)), rng.normal(size=(67, 17)), rng.random(131) / 131
+    geometry = Geometry("sqeuclidean", np.zeros(17), 5.0)
+    target = geometry.target(y).shifted(rng.normal(size=67), np.float64)
+    found, on_cpu = np.zeros((2, 67))
+    geometry.sweep(on_device(cp, x), weights, target, found, tilt=tilt)
+    geometry.sweep(x, weights, target, on_cpu, tilt=tilt)
+    powers = np.exp2(geometry.logits(x, target))
+    factors = (powers.sum(axis=1) / 2**tilt.level) ** tilt.slope
+    sent = weights * factors / (1 + tilt.capped * factors)
+    np.testing.assert_allclose([found, on_cpu], [sent / powers.sum(axis=1) @ powers] * 2, 1e-10)
 
 
 @pytest.mark.parametrize("cost", ["sqeuclidean", "euclidean", "l1"])

@@ -1,23 +1,32 @@
-"""Where an entropic plan sends rows: the mean of the columns, in the shares that a sweep would give them."""
+"""Where an entropic plan sends rows: the mean of values on the columns, in the shares that a sweep would give them."""
 
 import numpy as np
 
 from .compiled import kernel
 from .simd import aligned
-from .softmin import DOT, exponentiate, fill_strip, store_three
+from .softmin import exponentiate, fill_strip, store_three, write_offsets
 from .tiles import AXES, address_of, dots, fill_tile, new_tile, store_strip, strip_rows
 
 
-def mean_columns(
-    x: np.ndarray, centre: np.ndarray, scale: float, y: np.ndarray, bias: np.ndarray
-) -> np.ndarray:
-    """(rows, d), scaled as `y` is, for the squared Euclidean cost."""
+def mean_values(
+    x: np.ndarray,
+    centre: np.ndarray,
+    scale: float,
+    kind: int,
+    y: np.ndarray,
+    bias: np.ndarray,
+    values: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's log-sum, and its mean (rows, k) of `values` (columns, k), in the precision of `y`."""
     rows = strip_rows(y.dtype)
-    lines = np.vstack([y.T, np.ones(len(y), y.dtype)]).copy()
+    lines = np.zeros((values.shape[1] + 1, len(y)), y.dtype)
+    lines[:-1, : len(values)] = values.T
+    lines[-1, : len(values)] = 1
     out = np.empty((len(lines), len(x)), y.dtype)
+    tops = np.empty(len(x) + -len(x) % rows)
     room = new_tile(x.shape[1], y.dtype, rows), aligned(len(y), rows, y.dtype), aligned(3, rows, y.dtype)
-    _weighted_sums(x, centre, scale, y, bias, lines, out, *room)
-    return (out[:-1] / out[-1]).T
+    _weighted_sums(x, centre, scale, kind, y, bias, lines, out, tops, *room)
+    return tops[: len(x)] + np.log2(out[-1], dtype=np.float64), (out[:-1] / out[-1]).T
 
 
 @kernel
@@ -25,17 +34,23 @@ def _weighted_sums(
     x: np.ndarray,
     centre: np.ndarray,
     scale: float,
+    kind: int,
     y: np.ndarray,
     bias: np.ndarray,
     lines: np.ndarray,
     out: np.ndarray,
+    tops: np.ndarray,
     tile: np.ndarray,
     strip: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    for start in range(0, len(x), tile.shape[1]):
+    rows = tile.shape[1]
+    for start in range(0, len(x), rows):
         fill_tile(x, start, centre, scale, tile)
-        store_three(sums, 0, fill_strip(tile, DOT, y, bias, strip))
+        write_offsets(tile, kind, tops[start : start + rows])
+        store_three(sums, 0, fill_strip(tile, kind, y, bias, strip))
+        for i in range(rows):
+            tops[start + i] += sums[0, i]
         exponentiate(strip, len(y), sums)
         for first in range(0, len(lines), AXES):
             products = dots(strip, 0, lines, first, address_of(lines))

@@ -45,6 +45,26 @@ class Strips(NamedTuple):
     """What each row's logits lack."""
 
 
+class Tilt(NamedTuple):
+    """How much of its weight a row sends, by its log-sum L: F = 2**(slope (L - level)), or if `capped`, F / (1 + F)."""
+
+    slope: float = 0.0
+    level: float = 0.0
+    capped: bool = False
+
+    def exponents(self, log_sums: np.ndarray) -> np.ndarray:
+        """log2 of what each row's weight is multiplied by."""
+        exponents = self.slope * (log_sums - self.level)
+        return -np.logaddexp2(0, -exponents) if self.capped else exponents
+
+
+WHOLE_WEIGHTS = Tilt()
+LEAST_TILT = -60.0
+"""The exponent's floor in the kernels, which keeps them clear of subnormal numbers."""
+MOST_SENT = 2.0**30
+"""By one row. Only a level that is far off reaches it, and the sweep is then repeated."""
+
+
 class _Room(NamedTuple):
     """What a sweep works in, and its results."""
 
@@ -169,7 +189,7 @@ def exponentiate(strip: np.ndarray, columns: int, sums: np.ndarray) -> None:
 
 
 @inline
-def _write_offsets(tile: np.ndarray, kind: int, offsets: np.ndarray) -> None:
+def write_offsets(tile: np.ndarray, kind: int, offsets: np.ndarray) -> None:
     """Minus the part of a squared distance that depends on the row alone, and so is left out of the strip."""
     for i in range(len(offsets)):
         offsets[i] = 0.0
@@ -179,10 +199,22 @@ def _write_offsets(tile: np.ndarray, kind: int, offsets: np.ndarray) -> None:
 
 
 @inline
+def _tilted(weight: float, log_sum: float, tilt: Tilt) -> tuple[float, float]:
+    """What a row sends, and the share of a change in its log-sum by which it sends each column less."""
+    if not tilt.slope:
+        return weight, 1.0
+    factor = np.exp2(min(max(tilt.slope * (log_sum - tilt.level), LEAST_TILT), 1000.0))
+    if tilt.capped:
+        factor /= 1 + factor
+    return min(weight * factor, MOST_SENT), factor if tilt.capped else 1 - tilt.slope
+
+
+@inline
 def _share_out(
     offsets: np.ndarray,
     start: int,
     weights: np.ndarray,
+    tilt: Tilt,
     room: _Room,
     column_mass: np.ndarray,
     echo: np.ndarray,
@@ -193,11 +225,13 @@ def _share_out(
     exponentiate(strip, len(column_mass), sums)
     for i in range(rows):
         mass = np.float64(sums[1, i])
-        sums[3, i] = weights[start + i] / mass * _LIFT if start + i < len(weights) else 0.0
-        sums[4, i] = sums[3, i] / mass
+        sent = returned = 0.0
         if start + i < len(weights):
             log_sums[start + i] = offsets[i] + sums[0, i] + np.log2(mass)
             mean_logits[start + i] = offsets[i] + sums[0, i] + sums[2, i] / mass
+            sent, returned = _tilted(weights[start + i], log_sums[start + i], tilt)
+        sums[3, i] = sent / mass * _LIFT
+        sums[4, i] = sums[3, i] / mass * returned
     for j in range(len(column_mass) if start // rows % _STRIPS_A_SUM == 0 else 0):
         store(received, (2 * j, 0), filled(strip, 0))
         store(received, (2 * j + 1, 0), filled(strip, _NEARLY_NOTHING))
@@ -228,15 +262,17 @@ def sweep(
     bias: np.ndarray,
     column_mass: np.ndarray,
     echo: np.ndarray,
+    tilt: Tilt = WHOLE_WEIGHTS,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Share each row's weight among the columns in proportion to 2**logit, adding it to `column_mass`.
+    """Share each row's tilted weight among the columns in proportion to 2**logit, adding it to `column_mass`.
 
     Each weight times the square of its share is added to `echo`. Returns each row's log2 of the sum of 2**logit, and
     the mean logit under its shares. Weights are at most 1.
     """
     room = _Room.of(len(x), bias)
     tile = new_tile(x.shape[1], y.dtype, strip_rows(y.dtype))
-    _sweep(x, weights, centre, scale, kind, y, bias, column_mass, echo, tile, np.empty(tile.shape[1]), room)
+    offsets = np.empty(tile.shape[1])
+    _sweep(x, weights, tilt, centre, scale, kind, y, bias, column_mass, echo, tile, offsets, room)
     return room.log_sums, room.mean_logits
 
 
@@ -244,6 +280,7 @@ def sweep(
 def _sweep(
     x: np.ndarray,
     weights: np.ndarray,
+    tilt: Tilt,
     centre: np.ndarray,
     scale: float,
     kind: int,
@@ -257,9 +294,9 @@ def _sweep(
 ) -> None:
     for start in range(0, len(x), tile.shape[1]):
         fill_tile(x, start, centre, scale, tile)
-        _write_offsets(tile, kind, offsets)
+        write_offsets(tile, kind, offsets)
         store_three(room.sums, 0, fill_strip(tile, kind, y, bias, room.strip))
-        _share_out(offsets, start, weights, room, column_mass, echo)
+        _share_out(offsets, start, weights, tilt, room, column_mass, echo)
 
 
 def logits(
@@ -288,7 +325,7 @@ def _logits(
     rows = tile.shape[1]
     for place in range(len(strips)):
         fill_tile(x, place * rows, centre, scale, tile)
-        _write_offsets(tile, kind, offsets[place * rows : (place + 1) * rows])
+        write_offsets(tile, kind, offsets[place * rows : (place + 1) * rows])
         fill_strip(tile, kind, y, bias, strips[place])
 
 
@@ -299,10 +336,11 @@ def sweep_stored(
     bias: np.ndarray,
     column_mass: np.ndarray,
     echo: np.ndarray,
+    tilt: Tilt = WHOLE_WEIGHTS,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`sweep`, on `factor` times what `logits` gave, plus `bias`."""
     room = _Room.of(len(weights), bias)
-    _sweep_stored(kept.values, kept.offsets * factor, factor, weights, bias, column_mass, echo, room)
+    _sweep_stored(kept.values, kept.offsets * factor, factor, weights, tilt, bias, column_mass, echo, room)
     return room.log_sums, room.mean_logits
 
 
@@ -312,6 +350,7 @@ def _sweep_stored(
     offsets: np.ndarray,
     factor: float,
     weights: np.ndarray,
+    tilt: Tilt,
     bias: np.ndarray,
     column_mass: np.ndarray,
     echo: np.ndarray,
@@ -327,7 +366,7 @@ def _sweep_stored(
             tops = _keep(strip, j, _plus((a * factor, b * factor, c * factor), bias[j]), tops)
         store_three(room.sums, 0, tops)
         start = place * strip.shape[1]
-        _share_out(offsets[start:], start, weights, room, column_mass, echo)
+        _share_out(offsets[start:], start, weights, tilt, room, column_mass, echo)
 
 
 @summing

@@ -136,10 +136,10 @@ __device__ Running<double> merged(const double* parts, int count, i64 n, i64 i) 
     return all;
 }
 
-// Each row's log-sum and mean logit, as figures[2][n], and its bias for the sums over rows.
+// Each row's log-sum and mean logit, as figures[2][n], and its bias for the sums over rows, with its weight tilted.
 extern "C" __global__ void finish_rows(
     const double* parts, int count, const WORK* lines, i64 n, int d, const double* weights, double heaviest,
-    double* figures, WORK* bias) {
+    double slope, double level, int capped, double least_tilt, double* figures, WORK* bias) {
     EACH(i, n) {
         Running<double> all = merged(parts, count, n, i);
         // The part of a squared distance that depends on the row alone was left out of the logits.
@@ -147,7 +147,9 @@ extern "C" __global__ void finish_rows(
         for (int k = 0; KIND == DOT && k < d; k++) half_square += (double)lines[k * n + i] * lines[k * n + i] / 2;
         figures[i] = all.top - half_square + log2(all.sum);
         figures[n + i] = all.top - half_square + all.moment / all.sum;
-        bias[i] = (WORK)(log2(weights[i] / heaviest) - all.top - log2(all.sum));
+        double tilt = fmin(fmax(slope * (figures[i] - level), least_tilt), 1000.0);
+        if (capped) tilt -= log2(1 + exp2(tilt));
+        bias[i] = (WORK)(log2(weights[i] / heaviest) + tilt - all.top - log2(all.sum));
     }
 }
 

@@ -4,7 +4,7 @@ import weakref
 
 import numpy as np
 
-from ..cpu.softmin import GIVEN
+from ..cpu.softmin import GIVEN, LEAST_TILT, WHOLE_WEIGHTS, Tilt
 from .block import DeviceBlock
 from .runtime import THREADS, Array, Kernels, cupy, current_gpu, kernels, upload
 
@@ -24,6 +24,7 @@ def sweep(
     y: np.ndarray,
     bias: np.ndarray,
     column_mass: np.ndarray,
+    tilt: Tilt = WHOLE_WEIGHTS,
     length: float = 0.0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """With a `length`, each row is first stretched to it."""
@@ -39,7 +40,8 @@ def sweep(
 
     parts = _partial_sums(compiled, rows, n, columns, m, d, (1, n), column_bias)
     shares = upload(weights, np.float64), heaviest or 1.0
-    compiled.each("finish_rows", n, parts, len(parts), rows, n, d, *shares, figures, row_bias)
+    tilted = float(tilt.slope), float(tilt.level), int(tilt.capped), LEAST_TILT
+    compiled.each("finish_rows", n, parts, len(parts), rows, n, d, *shares, *tilted, figures, row_bias)
     if heaviest:
         parts = _partial_sums(compiled, columns, m, rows, n, d, (n, 1), row_bias)
         mass = cupy().empty(m, np.float64)

@@ -1,8 +1,10 @@
 """Many entropic problems at once, each stopping by itself."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from ...rows.source import MemorySource, Source
 from ..geometry import EPSILON_SHARE, KINDS, default_epsilon, prepared
 from ..sinkhorn.api import MAX_ITERATIONS, Settings
 from ..sinkhorn.problem import Problem, between_points, from_matrix
+from ..sinkhorn.relaxation import Relaxation
 from .result import BatchResult
 from .shared_cost import SharedCost
 
@@ -44,6 +47,8 @@ def sinkhorn_batch(
     cost: str = "sqeuclidean",
     tolerance: float = 1e-4,
     max_iterations: int = MAX_ITERATIONS,
+    relax: Any = None,
+    mass: float | None = None,
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> BatchResult:
@@ -54,11 +59,11 @@ def sinkhorn_batch(
             and (m, d) whose n and m vary.
         a, b: Weights (batch, n) and (batch, m), or lists of them; or one set for all problems.
         epsilon: One for all, or one a problem. By default 5% of each problem's mean cost.
-        cost, tolerance, max_iterations, client, device: As for `sinkhorn`.
+        cost, tolerance, max_iterations, relax, mass, client, device: As for `sinkhorn`.
     """
     one_of("cost", cost, KINDS)
     executor = Executor(client, device)
-    settings = Settings(None, tolerance, max_iterations)
+    settings = Settings(None, tolerance, max_iterations, relaxation=Relaxation.of(relax, mass))
     clouds = [_as_batch(xs, "xs", 2), _as_batch(_named_alike(xs, ys), "ys", 2)]
     count = _common_length(xs=clouds[0], ys=clouds[1])
     sources = [
@@ -66,6 +71,12 @@ def sinkhorn_batch(
         *(_weights(each, count, role) for each, role in ((a, "a"), (b, "b"))),
         _epsilons(epsilon, count),
     ]
+    if settings.relaxation:
+        fold = Fold("solve problems", partial(_solve_in_full, cost, settings))
+        *figures, unmatched = zip(
+            *run(Rows(executor, *sources, block=_PROBLEMS_A_BLOCK), fold)[0], strict=True
+        )
+        return _warned(BatchResult(*map(np.array, figures), unmatched=list(unmatched)), 3)  # type: ignore[misc]
     fold = Fold("solve problems", partial(_solve_clouds, cost, settings), gpu=True)
     (figures,) = run(Rows(executor, *sources, block=_PROBLEMS_A_BLOCK), fold)
     return _finish(figures, sources, settings, lambda x, y, a, b: between_points(x, y, a, b, cost, executor))
@@ -221,6 +232,27 @@ def _solve_clouds(cost: str, settings: Settings, start: int, *blocks: np.ndarray
     return [solved]
 
 
+def _solve_in_full(cost: str, settings: Settings, start: int, *blocks: np.ndarray) -> list[tuple]:
+    """Each problem's entries of a `BatchResult`."""
+    found = []
+    for k, (x, y, a, b, epsilon) in enumerate(zip(*blocks, strict=True), start):
+        with _naming(k):
+            result = settings.at(epsilon or None).solve(between_points(x, y, a, b, cost, Executor()))
+        figures = attrgetter(
+            "cost", "objective", "converged", "marginal_error", "iterations", "epsilon", "mass"
+        )
+        found.append((*figures(result), result.unmatched()[:]))
+    return found
+
+
+@contextmanager
+def _naming(problem: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as cause:
+        raise InputError(f"problem {problem}: {cause}") from None
+
+
 def _solve_histograms(
     shared: SharedCost, settings: Settings, start: int, *histograms: np.ndarray
 ) -> list[np.ndarray]:
@@ -242,21 +274,21 @@ def _finish(
     converged = (error <= settings.tolerance) & np.isfinite(cost + objective)
     for k in np.flatnonzero(~converged).tolist():
         *arguments, given = (source.read(k, k + 1)[0] for source in sources)
-        try:
+        with _naming(k):
             problem = make_problem(*arguments)
-        except InputError as cause:
-            raise InputError(f"problem {k}: {cause}") from None
         own = given or (epsilon[k] if np.isfinite(epsilon[k]) else default_epsilon(problem.scale.typical))
-        result = Settings(own, settings.tolerance, settings.max_iterations).solve(problem)
+        result = settings.at(own).solve(problem)
         cost[k] = result.cost
         objective[k] = result.objective
         error[k] = result.marginal_error
         iterations[k] = result.iterations
         converged[k] = result.converged
         epsilon[k] = own
-    if not converged.all():
-        message = (
-            f"{np.sum(~converged):,} of {len(cost):,} problems did not converge, first {converged.argmin()}"
-        )
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return BatchResult(cost, objective, converged, error, iterations.astype(np.int64), epsilon)
+    return _warned(BatchResult(cost, objective, converged, error, iterations.astype(np.int64), epsilon), 4)
+
+
+def _warned(result: BatchResult, stacklevel: int) -> BatchResult:
+    if (failed := np.flatnonzero(~result.converged)).size:
+        message = f"{len(failed):,} of {len(result.cost):,} problems did not converge, first {failed[0]}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+    return result

@@ -15,6 +15,10 @@ class BatchResult:
     marginal_error: np.ndarray
     iterations: np.ndarray
     epsilon: np.ndarray
+    mass: np.ndarray | None = None
+    """With `relax` or `mass`, the sum of each plan."""
+    unmatched: list[np.ndarray] | None = None
+    """With `relax` or `mass`, each problem's `unmatched()`, for the points of its x."""
 
     def __repr__(self) -> str:
         counts = f"{len(self.cost):,} problems, {self.converged.sum():,} converged"

@@ -16,6 +16,7 @@ from ..geometry import FLAT
 from ..plan.result import TransportResult
 from ..sinkhorn.api import CHECK_PAIRS, MAX_ITERATIONS, Settings, warned
 from ..sinkhorn.problem import from_matrix
+from ..sinkhorn.relaxation import Relaxation
 from .apdagd import apdagd
 from .approximate import sinkhorn_in_memory
 from .exact import least_cost
@@ -59,6 +60,8 @@ def solve(
     epsilon: float | None = None,
     tolerance: float = 1e-4,
     max_iterations: int | None = None,
+    relax: Any = None,
+    mass: float | None = None,
     max_kl: float | None = None,
     warm_start: Any = None,
     out: PathOrUrl | None = None,
@@ -70,9 +73,9 @@ def solve(
     Args:
         cost: In a SciPy sparse matrix, a pair that is not stored is forbidden, and a stored zero is free. Only
             "exact" keeps it sparse.
-        method: "sinkhorn" reads a matrix in Zarr or Dask by rows, and alone takes `max_kl`, `warm_start`, `out`,
-            `client` and a GPU. "exact", "greenkhorn", "apdagd", "smooth-dual", "smooth-semi-dual" and
-            "semi-relaxed" hold the matrix in memory.
+        method: "sinkhorn" reads a matrix in Zarr or Dask by rows, and alone takes `relax`, `mass`, `max_kl`,
+            `warm_start`, `out`, `client` and a GPU. "exact", "greenkhorn", "apdagd", "smooth-dual",
+            "smooth-semi-dual" and "semi-relaxed" hold the matrix in memory.
         regulariser: "entropy", which adds epsilon KL(P | a x b), or "squared", which adds epsilon / 2 |P|^2 and
             gives a sparse plan. The default is "squared" for the smooth methods and "entropy" for "apdagd".
             "semi-relaxed" keeps the column sums, and adds |P 1 - a|^2 / (2 epsilon) for "squared", its default, or
@@ -86,10 +89,11 @@ def solve(
         one_of(f"the regulariser of {method!r}", regulariser, choices)
     steps = MAX_ITERATIONS if max_iterations is None else max_iterations
     if method == "sinkhorn":
-        settings = Settings(epsilon, tolerance, steps, max_kl, out)
-        cost = _dense(cost, a, b, method, must_balance=True)
-        return warned(settings.solve(from_matrix(cost, a, b, Executor(client, device)), warm_start))
-    _refuse(method, max_kl=max_kl, warm_start=warm_start, out=out, client=client)
+        settings = Settings(epsilon, tolerance, steps, max_kl, out, relaxation := Relaxation.of(relax, mass))
+        may_stay = relaxation.may_stay if relaxation else (False, False)
+        cost = _dense(cost, a, b, method, must_balance=not any(may_stay))
+        return warned(settings.solve(from_matrix(cost, a, b, Executor(client, device), may_stay), warm_start))
+    _refuse(method, relax=relax, mass=mass, max_kl=max_kl, warm_start=warm_start, out=out, client=client)
     without_gpu(one_of("device", device, DEVICES), f"The method {method!r}")
     settings = Settings(epsilon, tolerance, steps)
     if method == "exact":
@@ -153,7 +157,7 @@ def _exact(cost: Any, a: Any, b: Any, tolerance: float, pivots: int | None) -> T
         else f"stopped after {pivots:,} pivots at {error}, so its cost is not the optimum; raise max_iterations"
     )
     warnings.warn(f"The method 'exact' {message}", ConvergenceWarning, stacklevel=3)
-    return replace(result, converged=False)
+    return replace(result, converged=False, mass=1 - float(np.sum(result.unmatched())))
 
 
 def _regularised(given: Matrix, method: str, regulariser: str, settings: Settings) -> TransportResult:

@@ -15,7 +15,7 @@ from ...rows.row_array import RowArray
 from ...rows.source import MemorySource
 from ..geometry import FORBIDDING, check_costs, typical_cost
 from ..plan.coupling import ExplicitCoupling
-from ..plan.result import Iteration, TransportResult
+from ..plan.result import Iteration, TransportResult, fates_of
 from ..sinkhorn.problem import PROBE, all_forbidden
 
 # The matrix as given and as reduced, a plan or a kernel with its transpose, and temporaries.
@@ -180,6 +180,7 @@ class Presolve:
             epsilon=epsilon,
             history=tuple(steps.history),
             _coupling=ExplicitCoupling(plan),
+            _fates=fates_of(plan, self.given.a, self.given.b),
         )
 
     def whole_plan(self, plan: Any) -> Any:

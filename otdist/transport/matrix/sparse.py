@@ -10,7 +10,7 @@ from ...rows.row_array import RowArray
 from ...rows.source import MemorySource
 from ..geometry import FORBIDDING
 from ..plan.coupling import ExplicitCoupling
-from ..plan.result import TransportResult
+from ..plan.result import TransportResult, fates_of
 from ..sinkhorn.problem import all_forbidden
 from .exact import carried, least_cost
 from .problem import check_floor, check_room, marginal_error, shares_for
@@ -63,6 +63,7 @@ class SparseProblem:
             epsilon=0.0,
             history=(),
             _coupling=ExplicitCoupling(plan),
+            _fates=fates_of(plan, self.a, self.b),
         )
 
     def _shifted(self) -> tuple[csr_array, np.ndarray, np.ndarray]:

@@ -26,6 +26,8 @@ class Block(NamedTuple):
     potential: np.ndarray
     shares: np.ndarray
     values: np.ndarray | None
+    mass: float = 1.0
+    """Of the whole plan, which the shares are shares of."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Marginal:
     cloud: Cloud
     potential: Source
     values: Source | None = None
+    mass: float = 1.0
 
     @property
     def sources(self) -> tuple[Source, ...]:
@@ -54,16 +57,18 @@ class Marginal:
     @property
     def as_block(self) -> Callable[..., Block]:
         """Takes a first row's number and a block of each source. It holds no rows, so workers can be sent it."""
-        return partial(_as_block, self.cloud.total, self.values is not None)
+        return partial(_as_block, self.cloud.total, self.mass, self.values is not None)
 
     def blocks(self, size: int) -> Iterator[Block]:
         streams = (source.blocks(0, len(self.cloud), size) for source in self.sources)
         return map(self.as_block, range(0, len(self.cloud), size), *streams)
 
 
-def _as_block(total: float, has_values: bool, start: int, potential: np.ndarray, *rest: np.ndarray) -> Block:
+def _as_block(
+    total: float, mass: float, has_values: bool, start: int, potential: np.ndarray, *rest: np.ndarray
+) -> Block:
     shares = block_shares(total, *(rest[:-1] if has_values else rest))
-    return Block(start, rest[0], potential, shares, rest[-1] if has_values else None)
+    return Block(start, rest[0], potential, shares, rest[-1] if has_values else None, mass)
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ class Coupling:
                 place = np.s_[
                     rows.start : rows.start + len(density), columns.start : columns.start + density.shape[1]
                 ]
-                plan[place] = density * columns.shares * rows.shares[:, None]
+                plan[place] = density * columns.shares * (rows.mass * rows.shares[:, None])
         return plan
 
     def _blocks_of(self, columns: Marginal) -> "_PlanBlocks":

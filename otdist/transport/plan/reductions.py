@@ -9,7 +9,7 @@ from .coupling import Block, PlanReduction
 
 
 def _weighted(sums: np.ndarray, own: Block) -> np.ndarray:
-    return (sums.T * own.shares).T
+    return (sums.T * (own.mass * own.shares)).T
 
 
 def _product(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:

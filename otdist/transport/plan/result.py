@@ -16,6 +16,7 @@ from ...rows.source import DerivedSource, MemorySource, Source
 from ..geometry import MATRIX
 from . import reductions
 from .coupling import Coupling, ExplicitCoupling, PlanReduction
+from .extension import mapped
 
 MAX_MATCHES = 256
 
@@ -38,6 +39,23 @@ class Matches(NamedTuple):
     """The share of the point's mass that each takes."""
 
 
+class Fate(NamedTuple):
+    """What becomes of each point's weight, on one side of a plan that need not move it all."""
+
+    unmatched: Source
+    moved_share: Source
+
+
+def fates_of(plan: Any, a: np.ndarray, b: np.ndarray) -> tuple[Fate, Fate]:
+    """Of a plan in memory."""
+
+    def fate(weights: np.ndarray, moved: np.ndarray) -> Fate:
+        share = np.divide(moved, weights, out=np.ones(len(moved)), where=weights > 0)
+        return Fate(MemorySource(weights - moved), MemorySource(share))
+
+    return fate(a, plan.sum(axis=1)), fate(b, plan.sum(axis=0))
+
+
 @dataclass(frozen=True, eq=False)
 class TransportResult:
     """A plan P. Sinkhorn's is kept as its potentials: P[i, j] = a[i] b[j] exp((f[i] + g[j] - C[i, j]) / epsilon).
@@ -48,13 +66,14 @@ class TransportResult:
     cost: float
     """<P, C>."""
     objective: float
-    """What the method minimises: for Sinkhorn, <P, C> + epsilon KL(P | a x b)."""
+    """What the method minimises: for Sinkhorn, <P, C> + epsilon KL(P | a x b), and the penalties of `relax`."""
     f: RowArray
     g: RowArray
     converged: bool
     """Whether `marginal_error` is within the tolerance, with room for rounding. Some methods ask more or other."""
     marginal_error: float
-    """The L1 distance of the plan's two marginals from a and b."""
+    """The L1 distance of the plan's two marginals from a and b; with `relax` or `mass`, from those that its
+    potentials ask for, as a share of its mass."""
     iterations: int
     """Sweeps, or the method's own steps, including those at larger epsilons and over a subsample."""
     passes: int
@@ -62,10 +81,14 @@ class TransportResult:
     epsilon: float
     history: tuple[Iteration, ...] = field(repr=False)
     _coupling: Coupling | ExplicitCoupling = field(repr=False)
+    mass: float = field(default=1.0, kw_only=True)
+    """The sum of P."""
+    _fates: tuple[Fate, Fate] | None = field(default=None, kw_only=True, repr=False)
 
     def transposed(self) -> "TransportResult":
         """The same plan from y to x, whose methods give a result for each point of y."""
-        return replace(self, f=self.g, g=self.f, _coupling=self._coupling.transposed())
+        fates = self._fates and self._fates[::-1]
+        return replace(self, f=self.g, g=self.f, _coupling=self._coupling.transposed(), _fates=fates)
 
     def plan(self, sparse: bool = False) -> Any:
         """P itself, as an (n, m) array, or as a SciPy sparse array. Refused if it would not fit in memory."""
@@ -99,6 +122,27 @@ class TransportResult:
     def barycentric_map(self, out: PathOrUrl | None = None) -> RowArray:
         """(n, d): where each point of x goes on average."""
         return self._read("barycentric map", reductions.barycentres(self._width()), out)
+
+    def transform(self, new_x: Any, out: PathOrUrl | None = None) -> RowArray:
+        """(k, d): where the plan's map sends any rows `new_x` (k, d). On x itself it is `barycentric_map`."""
+        self._width()
+        assert isinstance(self._coupling, Coupling)
+        check_output(out)
+        return self._deliver(mapped(self._coupling, new_x), out)
+
+    def unmatched(self, out: PathOrUrl | None = None) -> RowArray:
+        """(n,): each point's weight less the mass that it sends. With `relax`, it may send more than it has."""
+        return self._fate(0, out)
+
+    def moved_share(self, out: PathOrUrl | None = None) -> RowArray:
+        """(n,): the mass that each point sends, over its weight. It is near 0 for a point that found no partner."""
+        return self._fate(1, out)
+
+    def _fate(self, part: int, out: PathOrUrl | None) -> RowArray:
+        check_output(out)
+        whole = MemorySource(np.broadcast_to(float(part), len(self.f)))
+        values = self._fates[0][part] if self._fates else whole
+        return self._deliver(values, out)
 
     def gradient(self, out: PathOrUrl | None = None) -> RowArray:
         """(n, d): the gradient of `objective` in the points x."""

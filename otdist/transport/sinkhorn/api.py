@@ -3,7 +3,6 @@
 import logging
 import time
 import warnings
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,18 +10,16 @@ import numpy as np
 from ...arguments import number, whole
 from ...errors import ConvergenceWarning, InputError
 from ...execution.executor import Executor
-from ...execution.outputs import check_output, deliver, within
+from ...execution.outputs import check_output
 from ...files.location import PathOrUrl
 from ...points.conversion import as_column, require_finite
-from ...rows.row_array import RowArray
-from ...rows.source import DerivedSource, MemorySource
-from ..geometry import MATRIX, Geometry, default_epsilon
-from ..plan.coupling import Coupling, Marginal
+from ..geometry import MATRIX, default_epsilon
 from ..plan.result import Divergence, TransportResult
-from .ascent import Point
 from .constrained import within_kl
 from .loop import Loop, log
 from .problem import COLUMN_BLOCK, Problem, between_points
+from .relaxation import Relaxation
+from .solution import result_of
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -43,6 +40,8 @@ def sinkhorn(
     cost: str = "sqeuclidean",
     tolerance: float = 1e-4,
     max_iterations: int = MAX_ITERATIONS,
+    relax: Any = None,
+    mass: float | None = None,
     max_kl: float | None = None,
     warm_start: Any = None,
     out: PathOrUrl | None = None,
@@ -53,12 +52,15 @@ def sinkhorn(
 
     Args:
         x, y: Points (n, d) and (m, d). The larger side may have any size, and the smaller 4,194,304 points.
-        a, b: Their weights, which are normalised; by default equal.
+        a, b: Their weights, which are normalised unless `relax` is given; by default equal, with a sum of 1.
         epsilon: In the units of the cost. By default 5% of the mean cost, which for "euclidean" and
             "l1" is estimated on 65,536 pairs.
         cost: "sqeuclidean" (with no factor 1/2), "euclidean", "l1" or "cosine" (1 - the cosine).
         tolerance: The L1 error of the marginals at which to stop.
         max_iterations: The most sweeps.
+        relax: Unbalanced transport (Chizat et al., 2018). A number rho adds rho KL(marginal | weights) for each
+            side, in place of its constraint. In a pair (rho_x, rho_y), None holds that side exactly.
+        mass: Partial transport: move only this share of the mass, and no more from a point than its weight.
         max_kl: Instead of epsilon, Cuturi's constraint KL(P | a x b) <= max_kl. `cost` is then his distance, and
             `epsilon` the one that was found for it.
         warm_start: An earlier result, or its pair (f, g). Only the smaller side's potential is used, so the other
@@ -66,8 +68,16 @@ def sinkhorn(
         out: A new folder for `f` and `g`, as Zarr arrays.
         client: A Dask client. Without one, the work runs on threads, with the same result.
         device: "cpu", "cuda" or "auto".
+
+    Returns:
+        The `cost` <P, C>, the `objective`, the potentials, and methods that read the plan.
+
+    Example:
+        >>> result = sinkhorn([[0.0], [1.0], [9.0]], [[0.0], [1.0]], epsilon=0.01, relax=1.0)
+        >>> result.moved_share()[:].round(2)
+        array([1.24, 1.24, 0.  ])
     """
-    settings = Settings(epsilon, tolerance, max_iterations, max_kl, out)
+    settings = Settings(epsilon, tolerance, max_iterations, max_kl, out, Relaxation.of(relax, mass))
     return warned(settings.solve(between_points(x, y, a, b, cost, Executor(client, device)), warm_start))
 
 
@@ -93,7 +103,7 @@ def sinkhorn_divergence(
     pairs = [(x, y, a, b), (x, x, a, a), (y, y, b, b)]
     across, *selves = (between_points(*pair, cost, executor) for pair in pairs)
     between = settings.solve(across)
-    results = [between, *map(Settings(between.epsilon, tolerance, max_iterations).solve, selves)]
+    results = [between, *map(settings.at(between.epsilon).solve, selves)]
     warned(max(results, key=lambda each: (not each.converged, each.marginal_error)))
     value = between.objective - (results[1].objective + results[2].objective) / 2
     return Divergence(value, between.epsilon, all(each.converged for each in results), between)
@@ -120,7 +130,11 @@ class Settings:
         max_iterations: int,
         max_kl: float | None = None,
         out: PathOrUrl | None = None,
+        relaxation: Relaxation | None = None,
     ) -> None:
+        if relaxation and max_kl is not None:
+            raise InputError("max_kl is for balanced transport; with relax or mass, give epsilon")
+        self.relaxation = relaxation
         if epsilon is not None and max_kl is not None:
             raise InputError("give epsilon or max_kl, not both: each decides the other")
         self.epsilon = None if epsilon is None else number("epsilon", epsilon, strictly=True)
@@ -130,19 +144,35 @@ class Settings:
         self.out = out
         check_output(out)
 
+    def at(self, epsilon: float | None) -> "Settings":
+        return Settings(epsilon, self.tolerance, self.max_iterations, relaxation=self.relaxation)
+
     def solve(self, problem: Problem, warm_start: Any = None) -> TransportResult:
-        loop = Loop(problem, self.tolerance, self.max_iterations)
+        relaxation = self.relaxation and (self.relaxation.turned() if problem.turned else self.relaxation)
+        if relaxation and not relaxation.is_partial:
+            _check_masses(problem, any(relaxation.may_stay))
+        loop = Loop(problem, self.tolerance, self.max_iterations, relaxation)
         epsilon = self.epsilon or default_epsilon(problem.scale.typical)
         g = _starting_potential(problem, warm_start)
+        if g is not None and relaxation and relaxation.is_partial:
+            g = np.append(g, 0)
         if problem.executor.device == "cpu" and (
             len(problem.rows) * len(problem.columns) * (problem.columns.points.width + 16)
             >= _WORTH_AN_ESTIMATE
         ):
             _announce(loop, epsilon)
         solved = loop.solve(epsilon, g) if self.max_kl is None else within_kl(loop, epsilon, g, self.max_kl)
-        result = _result(loop, *solved, out=self.out)
-        # A huge epsilon is solved as a smaller one that gives the same plan.
-        return replace(result, epsilon=self.epsilon or result.epsilon)
+        return result_of(loop, *solved, self.epsilon or solved[0].epsilon, self.out)
+
+
+def _check_masses(problem: Problem, may_differ: bool) -> None:
+    first, second = problem.masses[::-1] if problem.turned else problem.masses
+    if not np.isfinite(first + second):
+        raise InputError("the sum of the weights overflows; rescale them")
+    if not (may_differ or np.isclose(first, second, rtol=1e-6, atol=0)):
+        raise InputError(
+            f"relax holds both sides exactly, but a adds up to {first:g} and b to {second:g}; relax one of them"
+        )
 
 
 def _starting_potential(problem: Problem, warm_start: Any) -> np.ndarray | None:
@@ -173,42 +203,3 @@ def _announce(loop: Loop, epsilon: float) -> None:
     usual = "20 to 200" if loop.coarse is loop.whole else "2 to 6"
     message = "A sweep over %.1e pairs will take about %.3g s, and %s sweeps are usual"
     log.log(logging.WARNING if seconds > 10 else logging.INFO, message, pairs, seconds, usual)
-
-
-def _result(loop: Loop, geometry: Geometry, point: Point, out: PathOrUrl | None) -> TransportResult:
-    problem = loop.problem
-    sweep = point.sweep
-    shares = loop.whole.shares
-    # In float32 the potential of a far row can be percents off, so whatever is read off the plan uses float64.
-    precise = DerivedSource(
-        loop.whole.against(replace(geometry, dtype=np.float64), point.g).potential,
-        [problem.rows.points],
-        gpu=True,
-    )
-    f = MemorySource(np.concatenate(sweep.f)) if sweep.f else precise
-    # No marginal pins the potential of a column without weight, so it takes the value that would be optimal.
-    settled = point.g + loop.dual(loop.whole, geometry).sinkhorn_step(point)
-    g = MemorySource(np.where(shares > 0, point.g, settled))
-    names = "gf" if problem.turned else "fg"
-    written: list[RowArray] = [
-        deliver("write potentials", each, problem.executor, within(out, name))
-        for each, name in zip((f, g), names, strict=True)
-    ]
-    marginals = (
-        Marginal(problem.rows, precise if sweep.f and geometry.dtype == np.float32 else written[0].source),
-        Marginal(problem.columns, g),
-    )
-    result = TransportResult(
-        sweep.cost,
-        point.value,
-        written[0],
-        written[1],
-        converged=bool(point.error + loop.rounding(geometry) <= loop.tolerance),
-        marginal_error=point.error,
-        iterations=loop.iterations,
-        passes=loop.whole.rows.passes,
-        epsilon=geometry.epsilon,
-        history=tuple(loop.history),
-        _coupling=Coupling(problem.executor, geometry, *marginals, own_are_rows=True),
-    )
-    return result.transposed() if problem.turned else result

@@ -30,11 +30,15 @@ class Point:
     sweep: Sweep
     value: float
     error: float
-    """The L1 distance of the columns' mass from their target."""
+    """The L1 distance of the columns' mass from their target, as a share of the mass that moves."""
+    target: np.ndarray
+    """The mass that the columns should receive at this potential."""
 
 
 @dataclass(frozen=True, eq=False)
 class SemiDual:
+    """Of the balanced problem, whose steps `relaxed.py` adapts to the others."""
+
     sweeper: Sweeper
     geometry: Geometry
     target: np.ndarray
@@ -45,7 +49,7 @@ class SemiDual:
         # The potential is free up to a constant, and the kernels round least when it is small.
         g = g - np.sum(self.target * g)
         sweep = self.sweeper(self.geometry, g)
-        return Point(g, sweep, sweep.mean_f, float(np.abs(sweep.mass - self.target).sum()))
+        return Point(g, sweep, sweep.mean_f, float(np.abs(sweep.mass - self.target).sum()), self.target)
 
     def sinkhorn_step(self, point: Point) -> np.ndarray:
         """The kernels floor each exponential, so a starved column takes a long but finite step."""
@@ -56,8 +60,40 @@ class SemiDual:
 
         This is Jacobi's preconditioner. It about halves the sweeps where rows have few near columns.
         """
-        curvature = 1 - point.sweep.echo / np.maximum(point.sweep.mass, 1e-300)
-        return self.sinkhorn_step(point) / np.maximum(curvature, _LEAST_CURVATURE) ** _TRUST
+        return self.sinkhorn_step(point) / np.maximum(self.curvature(point), _LEAST_CURVATURE) ** _TRUST
+
+    def curvature(self, point: Point) -> np.ndarray:
+        """The Hessian's diagonal, as a share of what Sinkhorn's step takes it to be."""
+        return 1 - point.sweep.echo / np.maximum(point.sweep.mass, 1e-300)
+
+    def links(self, point: Point) -> np.ndarray:
+        """How much the columns share rows. Its Laplacian is epsilon times minus the Hessian."""
+        links = np.zeros((len(point.g),) * 2)
+        cloud = self.sweeper.cloud
+        size = max(64, 2**20 // len(point.g))
+        columns = self.sweeper.against(self.geometry, point.g[: len(self.sweeper.shares)])
+        for x, *weights in zip(
+            *(source.blocks(0, len(cloud), size) for source in cloud.sources), strict=True
+        ):
+            logits = self.row_logits(point, columns.logits_of(x))
+            tops = logits.max(axis=1)
+            # Products of shares much smaller than this would be subnormal, and very slow.
+            plan = np.exp2(np.maximum(logits - tops[:, None], -300))
+            sums = plan.sum(axis=1)
+            sent = self.sent(point, block_shares(cloud.total, x, *weights), tops + np.log2(sums))
+            plan *= (np.sqrt(sent) / sums)[:, None]
+            links += plan.T @ plan
+        return links
+
+    def row_logits(self, point: Point, logits: np.ndarray) -> np.ndarray:
+        return logits
+
+    def sent(self, point: Point, shares: np.ndarray, log_sums: np.ndarray) -> np.ndarray:
+        return shares
+
+    def metric(self, point: Point) -> np.ndarray:
+        """The positive weights by which Newton's step is damped."""
+        return self.target
 
     def gains(self, new: Point, old: Point) -> bool:
         """By the value, or by the error where rounding hides the change of value."""
@@ -76,7 +112,6 @@ class SemiDual:
 
 def anderson(dual: SemiDual, point: Point) -> Iterator[Point]:
     """Sinkhorn's iteration with Anderson's extrapolation. Yields the current point after every sweep."""
-    metric = np.sqrt(dual.target)
     step = dual.scaled_step(point)
     moves: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
     has_lost = False
@@ -84,16 +119,17 @@ def anderson(dual: SemiDual, point: Point) -> Iterator[Point]:
         proposal = point.g + (dual.sinkhorn_step(point) if has_lost else step)
         if moves:
             changes, images = (np.array(each) for each in zip(*moves, strict=True))
-            gram = changes @ changes.T
+            weighted = changes * point.target
+            gram = weighted @ changes.T
             ridge = np.diag(1e-10 * np.diag(gram) + 1e-300)
-            proposal -= np.linalg.solve(gram + ridge, changes @ (metric * step)) @ images
+            proposal -= np.linalg.solve(gram + ridge, weighted @ step) @ images
         reached = dual.at(proposal)
         # A plain step never loses.
         if has_lost := not (has_lost or dual.gains(reached, point)):
             moves.clear()
         else:
             next_step = dual.scaled_step(reached)
-            moves.append((metric * (next_step - step), reached.g + next_step - point.g - step))
+            moves.append((next_step - step, reached.g + next_step - point.g - step))
             point = reached
             step = next_step
         yield point
@@ -102,11 +138,13 @@ def anderson(dual: SemiDual, point: Point) -> Iterator[Point]:
 def newton(dual: SemiDual, point: Point) -> Iterator[Point]:
     """Damped Newton steps, for the small epsilon at which the plan is nearly a tree and Sinkhorn crawls."""
     damping = min(1.0, point.error)
-    metric = np.sqrt(dual.target)
     while True:
+        metric = np.sqrt(dual.metric(point))
         with _blas(len(metric)):
-            hessian = _hessian(dual, point) / np.outer(metric, metric)
-        gradient = (dual.target - point.sweep.mass) / metric
+            links = dual.links(point)
+        np.fill_diagonal(links, 0)
+        hessian = (np.diag(links.sum(axis=1)) - links) / np.outer(metric, metric)
+        gradient = (point.target - point.sweep.mass) / metric
         while True:
             with _blas(len(metric)):
                 step = np.linalg.solve(hessian + damping * np.eye(len(metric)), gradient) / metric
@@ -132,19 +170,3 @@ def _blas(columns: int) -> AbstractContextManager:
     with suppress(ImportError):
         return _libraries().limit(limits=1 if columns < 1024 else None, user_api="blas")
     return nullcontext()
-
-
-def _hessian(dual: SemiDual, point: Point) -> np.ndarray:
-    """Epsilon times minus the Hessian: the Laplacian of the graph in which columns are linked by shared rows."""
-    cloud = dual.sweeper.cloud
-    links = np.zeros((len(point.g),) * 2)
-    size = max(64, 2**20 // len(point.g))
-    columns = dual.sweeper.against(dual.geometry, point.g)
-    for x, *weights in zip(*(source.blocks(0, len(cloud), size) for source in cloud.sources), strict=True):
-        logits = columns.logits_of(x)
-        # Products of shares much smaller than this would be subnormal, and very slow.
-        plan = np.exp2(np.maximum(logits - logits.max(axis=1, keepdims=True), -300))
-        plan *= (np.sqrt(block_shares(cloud.total, x, *weights)) / plan.sum(axis=1))[:, None]
-        links += plan.T @ plan
-    np.fill_diagonal(links, 0)
-    return np.diag(links.sum(axis=1)) - links

@@ -15,6 +15,8 @@ from ..geometry import EPSILON_SHARE, FLAT, Geometry
 from ..plan.result import Iteration
 from .ascent import Point, SemiDual, anderson, newton
 from .problem import Problem
+from .relaxation import Relaxation
+from .relaxed import Partial, Unbalanced
 from .sweeps import Sweeper
 
 _POOR_START = 0.3
@@ -29,22 +31,29 @@ log = logging.getLogger("otdist")
 class Loop:
     """Solves one problem, at one epsilon or at several in turn."""
 
-    def __init__(self, problem: Problem, tolerance: float, max_iterations: int) -> None:
+    def __init__(
+        self, problem: Problem, tolerance: float, max_iterations: int, relaxation: Relaxation | None = None
+    ) -> None:
+        self.relaxation = relaxation
+        are_free = bool(relaxation and relaxation.columns < np.inf)
         self.problem = problem
         self.tolerance = tolerance
         self.max_iterations = max_iterations
         self.whole = Sweeper(
-            problem.executor, problem.rows, problem.columns, keeps_rows(problem.rows.sources)
+            problem.executor, problem.rows, problem.columns, keeps_rows(problem.rows.sources), are_free
         )
         useful = problem.sample is not problem.rows and len(problem.sample) >= _ROWS_A_COLUMN * len(
             problem.columns
         )
         self.coarse = (
-            Sweeper(problem.executor.local(), problem.sample, problem.columns) if useful else self.whole
+            Sweeper(problem.executor.local(), problem.sample, problem.columns, False, are_free)
+            if useful
+            else self.whole
         )
         self.iterations = 0
         self.history: list[Iteration] = []
         self._needs_newton = False
+        self._row_value = [0.0]
         self._next_report = time.monotonic() + _SECONDS_A_REPORT
         self._advance: Callable[[int], None] = lambda sweeps: None
 
@@ -83,7 +92,7 @@ class Loop:
             return geometry, self._ascend(dual, start, goal)
 
     def _lower_epsilon(self, epsilon: float) -> np.ndarray:
-        g = np.zeros(len(self.problem.columns))
+        g = np.zeros(len(self.problem.columns) + bool(self.relaxation and self.relaxation.is_partial))
         first = EPSILON_SHARE * self.problem.scale.typical
         for larger, tolerance in early_stages(first, epsilon, self.tolerance):
             dual = self.dual(self.coarse, self.geometry(larger, tolerance))
@@ -113,7 +122,12 @@ class Loop:
 
     def dual(self, sweeper: Sweeper, geometry: Geometry) -> SemiDual:
         noise = 4 * self.rounding(geometry) * geometry.epsilon
-        return SemiDual(sweeper, geometry, sweeper.floored_shares(geometry), noise)
+        shares = sweeper.floored_shares(geometry)
+        if self.relaxation is None:
+            return SemiDual(sweeper, geometry, shares, noise)
+        if (share := self.relaxation.share) < 1:
+            return Partial(sweeper, geometry, Partial.extended(shares, share), noise, share)
+        return Unbalanced(sweeper, geometry, shares, noise, self.relaxation, self._row_value)
 
     def _measure(self, dual: SemiDual, g: np.ndarray) -> Point:
         return self._record(dual, dual.at(g))

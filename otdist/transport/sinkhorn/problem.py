@@ -49,6 +49,8 @@ class Problem:
     scale: Scale
     single: bool
     """Whether all the points are float32."""
+    masses: tuple[float, float]
+    """What the rows' and the columns' weights add up to, as they were given; 1 if there were none."""
 
 
 def between_points(x: Any, y: Any, a: Any, b: Any, cost: str, executor: Executor) -> Problem:
@@ -82,7 +84,17 @@ def between_points(x: Any, y: Any, a: Any, b: Any, cost: str, executor: Executor
         typical = float(np.average(-geometry.logits(x, geometry.target(y)), weights=np.outer(a, b)))
     scale = Scale(typical, most, most)
     single = precision(*clouds) == np.float32
-    return Problem(executor, geometry, rows.whole, rows.sample, columns.whole, turned, scale, single)
+    return Problem(
+        executor,
+        geometry,
+        rows.whole,
+        rows.sample,
+        columns.whole,
+        turned,
+        scale,
+        single,
+        (rows.mass, columns.mass),
+    )
 
 
 def _inspect_points(
@@ -92,7 +104,10 @@ def _inspect_points(
     return moments(prepared(x, cost), weights, origin)
 
 
-def from_matrix(cost: Any, a: Any, b: Any, executor: Executor) -> Problem:
+def from_matrix(
+    cost: Any, a: Any, b: Any, executor: Executor, may_stay: tuple[bool, bool] = (False, False)
+) -> Problem:
+    """`may_stay` says whether the matrix may have a row, and a column, with weight and no allowed pair."""
     matrix = as_points(cost, "cost", limit=None)
     clouds = [
         weighted(points, weights, ("cost", role))
@@ -106,31 +121,45 @@ def from_matrix(cost: Any, a: Any, b: Any, executor: Executor) -> Problem:
             for cloud, side in zip(clouds[::-1], flipped, strict=True)
         ]
     large, small = clouds
+    rows_may_stay, columns_may_stay = may_stay[::-1] if turned else may_stay
     columns = Cloud.of(small.points.read(), small.load_weights())
     shares = columns.shares()
     rows = _first_pass(
-        executor, large, _sample_size(large, len(small)), partial(_inspect_costs, shares, turned)
+        executor,
+        large,
+        _sample_size(large, len(small)),
+        partial(_inspect_costs, shares, turned, rows_may_stay),
     )
-    if (unreached := np.flatnonzero((shares > 0) & (rows.means[2:] == 0))).size:
+    if (unreached := np.flatnonzero((shares > 0) & (rows.means[2:] == 0))).size and not columns_may_stay:
         raise all_forbidden("row" if turned else "column", unreached[0])
     costs, weights = _probe(rows.sample)
     typical = typical_cost(costs.astype(np.float64), np.outer(weights, shares))
     scale = Scale(typical, typical + rows.means[0], rows.means[1])
     geometry = Geometry(MATRIX, np.zeros(len(small)))
-    return Problem(executor, geometry, rows.whole, rows.sample, columns, turned, scale, False)
+    return Problem(
+        executor,
+        geometry,
+        rows.whole,
+        rows.sample,
+        columns,
+        turned,
+        scale,
+        False,
+        (rows.mass, _given_mass(small)),
+    )
 
 
 def _inspect_costs(
-    shares: np.ndarray, turned: bool, costs: np.ndarray, weights: np.ndarray, start: int
+    shares: np.ndarray, turned: bool, may_stay: bool, costs: np.ndarray, weights: np.ndarray, start: int
 ) -> np.ndarray:
     """Weighted sums of each row's least cost and mean cost in size, and of the pairs open to each column."""
     check_costs(costs, start)
     rows = np.flatnonzero(weights)
     costs = costs[weights > 0].astype(np.float64, copy=False)
     allowed = (costs < FORBIDDING) & (shares > 0)
-    if (stuck := rows[~allowed.any(axis=1)]).size:
+    if (stuck := rows[~allowed.any(axis=1)]).size and not may_stay:
         raise all_forbidden("column" if turned else "row", start + stuck[0])
-    least = np.abs(costs.min(axis=1, where=allowed, initial=np.inf))
+    least = np.nan_to_num(np.abs(costs.min(axis=1, where=allowed, initial=np.inf)), posinf=0)
     return np.r_[
         weights[rows] @ least,
         weights[rows] @ np.abs(np.where(allowed, costs, 0)) @ shares,
@@ -144,6 +173,12 @@ class _FirstPass(NamedTuple):
     """In memory. It is `whole` itself, if that is small."""
     means: np.ndarray
     """Of what the inspection summed."""
+    mass: float
+
+
+def _given_mass(cloud: Cloud) -> float:
+    with np.errstate(over="ignore"):
+        return 1.0 if cloud.weights is None else float(cloud.weights.read().sum(dtype=np.float64))
 
 
 def _first_pass(executor: Executor, cloud: Cloud, size: int, inspect: Callable) -> _FirstPass:
@@ -152,6 +187,7 @@ def _first_pass(executor: Executor, cloud: Cloud, size: int, inspect: Callable) 
     `inspect(block, weights, start)` checks a block, and returns some weighted sums.
     """
     small = len(cloud) * cloud.points.width <= values_in_memory()
+    given = cloud
     if small:
         # A copy, so that the result stays true if the caller goes on to change the array.
         points = MemorySource(as_floats(cloud.points.read()).copy(order="K"), cloud.points.names)
@@ -170,7 +206,8 @@ def _first_pass(executor: Executor, cloud: Cloud, size: int, inspect: Callable) 
     if rate:
         x, *kept = some.values
         sample = Cloud.of(as_floats(x), (kept[0] if kept else 1) / some.chances)
-    return _FirstPass(whole, sample, sums / whole.total)
+    mass = _given_mass(given) if small or given.weights is None else whole.total
+    return _FirstPass(whole, sample, sums / whole.total, mass)
 
 
 def _inspect(inspect: Callable, start: int, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:

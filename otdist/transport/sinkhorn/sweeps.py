@@ -9,8 +9,8 @@ import numpy as np
 
 from ...execution.budget import values_in_memory
 from ...execution.executor import Executor
-from ...execution.fold import Fold, Rows, run
-from ...kernels.cpu.softmin import Strips, sweep_stored
+from ...execution.fold import Fold, Rows, add, run
+from ...kernels.cpu.softmin import MOST_SENT, WHOLE_WEIGHTS, Strips, Tilt, sweep_stored
 from ...points.cloud import Cloud, block_shares
 from ...rows.source import Source
 from ..geometry import MATRIX, Geometry, Target
@@ -26,7 +26,7 @@ _STORED_BYTES_A_VALUE = 12
 
 
 class Sweep(NamedTuple):
-    """The plan for one column potential, with every row's marginal made exact."""
+    """The plan for one column potential, in which every row sends exactly its weight, or its tilted weight."""
 
     mass: np.ndarray
     echo: np.ndarray
@@ -35,6 +35,18 @@ class Sweep(NamedTuple):
     cost: float
     f: list[np.ndarray]
     """The rows' potential, in pieces, if it is kept."""
+    log_sent: float = 0.0
+    """log2 of the sum of the tilted weights."""
+    growth: float = 0.0
+    """That sum less 1, which keeps its digits when it is small."""
+
+
+def _merged(first: Sweep, second: Sweep) -> Sweep:
+    return add(first, second)._replace(log_sent=float(np.logaddexp2(first.log_sent, second.log_sent)))
+
+
+def _sent(weights: np.ndarray, exponents: np.ndarray) -> np.ndarray:
+    return np.minimum(weights * np.exp2(np.minimum(exponents, 1000)), MOST_SENT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,15 +84,21 @@ class Columns:
         return -np.logaddexp2.reduce(self._log_sums_by_block(x)) / self.geometry.rate
 
     def share_out(
-        self, x: np.ndarray, weights: np.ndarray, mass: np.ndarray, echo: np.ndarray | None = None
+        self,
+        x: np.ndarray,
+        weights: np.ndarray,
+        mass: np.ndarray,
+        echo: np.ndarray | None = None,
+        tilt: Tilt = WHOLE_WEIGHTS,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Add the rows' weights to the columns' `mass`. Returns each row's log-sum and mean logit."""
         if isinstance(self.points, Target):
-            return self.geometry.sweep(x, weights, self.whole, mass, echo)
+            return self.geometry.sweep(x, weights, self.whole, mass, echo, tilt)
         # A row's whole sum must be known before any block's share of the row is, so pairs are visited twice.
         by_block = self._log_sums_by_block(x)
         mean_logits = np.zeros(len(x))
         log_sums = np.logaddexp2.reduce(by_block)
+        weights = _sent(weights, tilt.exponents(log_sums))
         for shares, (part, target) in zip(np.exp2(by_block - log_sums), self._blocks(), strict=True):
             mean_logits += shares * self.geometry.sweep(x, weights * shares, target, mass[part])[1]
         return log_sums, mean_logits
@@ -102,17 +120,22 @@ class StoredCosts:
         weights: np.ndarray,
         mass: np.ndarray,
         echo: np.ndarray,
+        tilt: Tilt,
     ) -> tuple[np.ndarray, np.ndarray]:
         if start not in self._blocks:
             self._blocks[start] = self.geometry.strips(x, self._target)
         factor = columns.geometry.rate / self.geometry.rate
-        return sweep_stored(self._blocks[start], factor, weights, columns.whole.bias, mass, echo)
+        return sweep_stored(self._blocks[start], factor, weights, columns.whole.bias, mass, echo, tilt)
 
 
 class Sweeper:
     """Sweeps one side's rows against the columns, and counts how often."""
 
-    def __init__(self, executor: Executor, rows: Cloud, columns: Cloud, keep_f: bool = False) -> None:
+    def __init__(
+        self, executor: Executor, rows: Cloud, columns: Cloud, keep_f: bool = False, are_free: bool = False
+    ) -> None:
+        """If the columns `are_free` to receive more than their weights, even the slightest weight matters."""
+        self.are_free = are_free
         self.cloud = rows
         self.columns = columns
         self.keep_f = keep_f
@@ -131,7 +154,8 @@ class Sweeper:
 
     def floored_shares(self, geometry: Geometry) -> np.ndarray:
         """A column of no weight gets a negligible one, so that the updates give it a potential too."""
-        return np.maximum(self.shares, 2.0**-50 if geometry.dtype == np.float32 else 2.0**-200)
+        floor = 2.0**-50 if geometry.dtype == np.float32 else 2.0**-200
+        return np.where(self.shares > (0 if self.are_free else floor), self.shares, floor)
 
     def against(self, geometry: Geometry, g: np.ndarray) -> Columns:
         if self._ready is None or self._ready[0] is not geometry:
@@ -153,15 +177,16 @@ class Sweeper:
             self._stored = StoredCosts(columns)
         return self._stored
 
-    def __call__(self, geometry: Geometry, g: np.ndarray) -> Sweep:
+    def __call__(self, geometry: Geometry, g: np.ndarray, tilt: Tilt = WHOLE_WEIGHTS) -> Sweep:
         columns = self.against(geometry, g)
         stored = self._stored_for(columns)
-        step = partial(_sweep, columns, stored, self.cloud.total, self.keep_f)
-        return run(self.rows, Fold("sweep", step, gpu=True, resumable=stored is None))[0]
+        step = partial(_sweep, columns, tilt, stored, self.cloud.total, self.keep_f)
+        return run(self.rows, Fold("sweep", step, _merged, gpu=True, resumable=stored is None))[0]
 
 
 def _sweep(
     columns: Columns,
+    tilt: Tilt,
     stored: StoredCosts | None,
     total: float,
     keep_f: bool,
@@ -173,8 +198,19 @@ def _sweep(
     mass, echo = np.zeros((2, len(columns.logits)))
     shares = block_shares(total, x, *weights)
     share_out = partial(stored.share_out, columns, start) if stored else columns.share_out
-    log_sums, mean_logits = share_out(x, shares, mass, echo)
-    cost = float(np.sum(mass * columns.logits) - np.sum(shares * mean_logits)) / rate
+    log_sums, mean_logits = share_out(x, shares, mass, echo, tilt)
+    f = [log_sums / -rate] if keep_f else []
+    sent, log_sent, growth = shares, 0.0, 0.0
+    if tilt.slope:
+        exponents = tilt.exponents(log_sums)
+        sent = _sent(shares, exponents)
+        top = exponents.max(where=shares > 0, initial=-1e300)
+        log_sent = top + np.log2(max(shares @ np.exp2(np.minimum(exponents - top, 0)), 1e-320))
+        growth = shares @ np.expm1(np.log(2) * np.minimum(exponents, 1000))
+    if tilt.capped:
+        # What a row does not send goes to one more column, whose logit is the level.
+        log_sums = np.logaddexp2(log_sums, tilt.level)
+    cost = float(np.sum(mass * columns.logits) - np.sum(sent * mean_logits)) / rate
     return Sweep(
-        mass, echo, -float(np.sum(shares * log_sums)) / rate, cost, [log_sums / -rate] if keep_f else []
+        mass, echo, -float(np.sum(shares * log_sums)) / rate, cost, f, float(log_sent), float(growth)
     )
