@@ -1,0 +1,1 @@
+"""Gromov-Wasserstein transport, between clouds that share no space."""
