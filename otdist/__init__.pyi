@@ -26,10 +26,15 @@ from .sampling.fast import case_control as case_control
 from .sampling.fast import fast_sbs as fast_sbs
 from .sampling.honest import honest_rows as honest_rows
 from .sampling.result import SamplingResult as SamplingResult
+from .slicing.distances import plan_1d as plan_1d
 from .slicing.distances import potentials_1d as potentials_1d
 from .slicing.distances import projected_wasserstein as projected_wasserstein
 from .slicing.distances import sliced_wasserstein as sliced_wasserstein
 from .slicing.distances import wasserstein_1d as wasserstein_1d
+from .slicing.max_sliced import max_sliced_wasserstein as max_sliced_wasserstein
+from .slicing.pairwise import pairwise as pairwise
+from .slicing.result import MaxSlicedDistance as MaxSlicedDistance
+from .slicing.result import PairwiseDistances as PairwiseDistances
 from .slicing.result import Potentials as Potentials
 from .slicing.result import SlicedDistance as SlicedDistance
 from .slicing.result import Subgradient as Subgradient

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..slicing.line import Line, line_distance
+from ..slicing.search import Search, signed, unit
 from .significance import permutation_p_value
 
 _STARTS = 4
-_STEPS = 30
+_LENGTHS = 30
 _FEWEST_ROWS = 20
 _PERMUTATIONS = 199
 _CONVINCING = 0.01
@@ -31,13 +32,13 @@ def steepest_direction(
 ) -> Direction:
     """The best of the measured `slices`, or what a search of subsamples finds, if that holds on unseen rows."""
     best = np.argsort(-by_slice)[:_STARTS]
-    measured = Direction(_signed(slices[best[0]]), float(by_slice[best[0]]), "slice", (x, y))
+    measured = Direction(signed(slices[best[0]]), float(by_slice[best[0]]), "slice", (x, y))
     if min(len(x), len(y)) < _FEWEST_ROWS or not measured.distance:
         return measured
     (x, unseen_x), (y, unseen_y) = (np.array_split(rng.permutation(rows), 2) for rows in (x, y))
-    starts = [*slices[best], _widest_change(x, y, slices[best[0]] + slices[0])]
-    climbed = max((_climb(x, y, start) for start in starts), key=lambda v: _distance(x @ v, y @ v, 2))
-    found = _signed(_simplified(x, y, climbed))
+    search = Search(x, y)
+    climbed = search.steepest([*slices[best], search.widest_change(slices[best[0]] + slices[0])])
+    found = signed(_simplified(x, y, climbed))
     ends = unseen_x @ found, unseen_y @ found
     distance = _distance(*ends, p)
     dealt = (np.split(rng.permutation(np.concatenate(ends)), [len(unseen_x)]) for _ in range(_PERMUTATIONS))
@@ -52,43 +53,12 @@ def _distance(first: np.ndarray, second: np.ndarray, p: float) -> float:
     return line_distance(Line(np.sort(first), None, None), Line(np.sort(second), None, None), p)
 
 
-def _unit(v: np.ndarray) -> np.ndarray:
-    return v / (np.linalg.norm(v) or 1)
-
-
-def _signed(v: np.ndarray) -> np.ndarray:
-    return v * np.sign(v[np.abs(v).argmax()])
-
-
-def _widest_change(x: np.ndarray, y: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """Power iteration on the difference of second moments, which random slices barely see in many dimensions."""
-    x = x.astype(np.float64)
-    y = y.astype(np.float64)
-    for _ in range(_STEPS):
-        v = _unit(x @ v @ x / len(x) - y @ v @ y / len(y))
-    return v
-
-
-def _climb(x: np.ndarray, y: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """Gradient ascent of W2 on the sphere, in ever shorter steps."""
-    quantiles = (np.arange(max(len(x), len(y))) + 0.5) / max(len(x), len(y))
-    for step in np.geomspace(0.5, 0.02, _STEPS):
-        first, second = (
-            rows[np.argsort(rows @ v.astype(rows.dtype))[(quantiles * len(rows)).astype(int)]]
-            for rows in (x, y)
-        )
-        gaps = first - second
-        gradient = gaps @ v @ gaps
-        v = _unit(v + step * _unit(gradient - v * (gradient @ v)))
-    return v
-
-
 def _simplified(x: np.ndarray, y: np.ndarray, v: np.ndarray) -> np.ndarray:
     """The fewest of the largest weights that keep nearly all of the distance."""
     wanted = _NEARLY * _distance(x @ v, y @ v, 2)
     ranks = np.argsort(np.argsort(-np.abs(v)))
-    for count in np.unique(np.geomspace(1, len(v), _STEPS).round()):
-        short = _unit(np.where(ranks < count, v, 0))
+    for count in np.unique(np.geomspace(1, len(v), _LENGTHS).round()):
+        short = unit(np.where(ranks < count, v, 0))
         if _distance(x @ short, y @ short, 2) >= wanted:
             return short
     return v

@@ -28,10 +28,11 @@ from .sorting import SORTED_ROWS, over_slices, prepared_for_sorting, projected_t
 
 if TYPE_CHECKING:
     from distributed import Client
+    from scipy.sparse import csr_array
 
 MAX_SLICES = 2**20
 MAX_LOADED_VALUES = 2**28
-_SLICES_A_PASS = 512
+SLICES_A_PASS = 512
 _FINEST = 2**13
 
 Measure = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -74,7 +75,7 @@ def sliced_wasserstein(
     clouds = as_clouds(x, y, a, b)
     executor = Executor(client, device)
     p = number("p", p, 1)
-    measure = _measure(executor, clouds, p, method)
+    measure = measuring(executor, clouds, p, method)
     return _over_directions(
         measure, clouds[0].points.width, p, slices, directions, standard_error, max_slices, seed
     )
@@ -129,7 +130,7 @@ def wasserstein_1d(
     p = number("p", p, 1)
     if sorts(clouds, method) and executor.device == "cpu" and all(cloud.in_memory for cloud in clouds):
         return BoundedFloat(line_distance(_line(clouds[0]), _line(clouds[1]), p))
-    (value,), (bound,) = _measure(executor, clouds, p, method)(np.ones((1, 1)))
+    (value,), (bound,) = measuring(executor, clouds, p, method)(np.ones((1, 1)))
     result = BoundedFloat(value)
     result.error_bound = float(bound)
     return result
@@ -141,21 +142,46 @@ def potentials_1d(x: Any, y: Any, a: Any = None, b: Any = None, *, p: float = 1)
     This is Algorithm 2 of Yamamoto and Hara (ACML 2024). `f` is a subgradient of W_p**p in the normalised `a`,
     and `g` in `b`.
     """
-    clouds = as_clouds(as_line(x, "x"), as_line(y, "y"), a, b)
     p = number("p", p, 1)
-    _require_loadable("potentials_1d", *clouds)
-    lines = [_line(cloud, with_order=True) for cloud in clouds]
+    lines = _loaded_lines("potentials_1d", x, y, a, b)
     places, mass = couple(*lines)
     with np.errstate(over="ignore"):
         costs = np.abs(lines[0].values[places[0]] - lines[1].values[places[1]]) ** p
     if not np.isfinite(costs.sum()):
         raise InputError(f"|x - y|**{p:g} overflows; rescale the values or lower p")
-    in_order = [np.empty(len(cloud)) for cloud in clouds]
-    potentials = [np.empty(len(cloud)) for cloud in clouds]
+    in_order = [np.empty(len(line.values)) for line in lines]
+    potentials = [np.empty(len(line.values)) for line in lines]
     walk_potentials(places, costs, int(mass.argmax()), *in_order)
     for line, values, potential in zip(lines, in_order, potentials, strict=True):
         potential[line.order] = values
     return Potentials(float(np.sum(costs * mass)), *(RowArray(MemorySource(each)) for each in potentials))
+
+
+def plan_1d(x: Any, y: Any, a: Any = None, b: Any = None) -> "csr_array":
+    """The optimal plan on a line, which moves mass in sorted order. It works in memory.
+
+    One plan serves every cost that is convex in x - y, such as |x - y|**p from p = 1 (Peyré and Cuturi,
+    Computational Optimal Transport, 2019, section 2.6). Equal values are taken in the order of their rows.
+
+    Args:
+        x, y: Values (n,) and (m,), in any order.
+        a, b: Their weights, which are normalised; by default equal.
+
+    Returns:
+        A SciPy sparse array (n, m) that adds up to 1, with fewer than n + m entries.
+
+    Example:
+        >>> plan_1d([3, 1], [0, 5], b=[1, 3]).toarray()
+        array([[0.  , 0.5 ],
+               [0.25, 0.25]])
+    """
+    from scipy.sparse import csr_array
+
+    first, second = _loaded_lines("plan_1d", x, y, a, b)
+    places, mass = couple(first, second)
+    rows, columns = places[:, mass > 0]
+    shape = len(first.values), len(second.values)
+    return csr_array((mass[mass > 0], (first.rows(rows), second.rows(columns))), shape)
 
 
 def sorts(clouds: tuple[Cloud, ...], method: str) -> bool:
@@ -171,6 +197,12 @@ def _line(cloud: Cloud, with_order: bool = False) -> Line:
     return Line.sorting(values[:, 0].astype(np.float64 if with_order else values.dtype), weights, with_order)
 
 
+def _loaded_lines(name: str, x: Any, y: Any, a: Any, b: Any) -> list[Line]:
+    clouds = as_clouds(as_line(x, "x"), as_line(y, "y"), a, b)
+    _require_loadable(name, *clouds)
+    return [_line(cloud, with_order=True) for cloud in clouds]
+
+
 def _require_loadable(name: str, *clouds: Cloud) -> None:
     values = sum(len(cloud) * cloud.points.width for cloud in clouds if not cloud.in_memory)
     if values > MAX_LOADED_VALUES:
@@ -179,14 +211,15 @@ def _require_loadable(name: str, *clouds: Cloud) -> None:
         )
 
 
-def _measure(executor: Executor, clouds: tuple[Cloud, Cloud], p: float, method: str) -> Measure:
+def measuring(executor: Executor, clouds: tuple[Cloud, Cloud], p: float, method: str) -> Measure:
     if sorts(clouds, method):
-        return partial(_by_sorting, executor, prepared_for_sorting(executor, *clouds), sliced_task, p)
+        prepared = prepared_for_sorting(executor, *clouds)
+        return partial(_by_sorting, executor, prepared, sliced_task, p, uses_threads=True)
     return partial(_by_cells, executor, clouds, np.concatenate([cloud.glimpse(2048) for cloud in clouds]), p)
 
 
-def _by_sorting(*arguments: Any) -> tuple[np.ndarray, np.ndarray]:
-    values = np.array(over_slices(*arguments))
+def _by_sorting(*arguments: Any, uses_threads: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    values = np.array(over_slices(*arguments, uses_threads=uses_threads))
     return values, np.zeros(len(values))
 
 
@@ -196,8 +229,8 @@ def _by_cells(
     # Few slices can afford finer cells.
     resolution = int(np.clip(2 ** (16 - len(axes).bit_length()), RESOLUTION, _FINEST))
     parts = []
-    for first in range(0, len(axes), _SLICES_A_PASS):
-        cells = FineCells.around(sample, axes[first : first + _SLICES_A_PASS], resolution)
+    for first in range(0, len(axes), SLICES_A_PASS):
+        cells = FineCells.around(sample, axes[first : first + SLICES_A_PASS], resolution)
         x, y = (fine_histogram(executor, cloud, cells) for cloud in clouds)
         parts.append(cells.distances(x, y, p))
     values, bounds = np.concatenate(parts, axis=1)
@@ -226,9 +259,10 @@ def _over_directions(
         # Whole blocks, so that those added later start where a block does.
         slices = min(block * -(-slices // block), max(slices, most))
     # A line has only one direction.
-    values, bounds = measure(choose_directions(directions, 1 if width == 1 else slices, width, rng))
+    axes = choose_directions(directions, 1 if width == 1 else slices, width, rng)
+    values, bounds = measure(axes)
     while True:
-        result = SlicedDistance.over(values, p, block, bounds)
+        result = replace(SlicedDistance.over(values, p, block, bounds), directions=axes)
         if width == 1:
             return replace(result, standard_error=0.0)
         if wanted is None or result.standard_error <= wanted:
@@ -241,6 +275,5 @@ def _over_directions(
             return replace(result, converged=False)
         needed = len(values) * min(1.2 * (result.standard_error / wanted) ** 2, 16)
         added = min(block * int(np.ceil((needed - len(values)) / block)), most - len(values))
-        values, bounds = np.concatenate(
-            [(values, bounds), measure(choose_directions(directions, added, width, rng))], axis=1
-        )
+        axes = np.concatenate([axes, choose_directions(directions, added, width, rng)])
+        values, bounds = np.concatenate([(values, bounds), measure(axes[-added:])], axis=1)

@@ -1,6 +1,6 @@
 """Histograms of projections, fine enough to stand for the rows, with a guaranteed bound on what they lose."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import count
@@ -140,19 +140,24 @@ class FineCells:
 
         By the triangle inequality, that is how far the rows of both tables moved to reach their cells' centres.
         """
-        rounding = sum(self._rounding(histogram[-1], p) for histogram in (first, second))
         values, bounds = np.empty((2, len(self.directions)))
-        for s in range(len(self.directions)):
-            borders = self.borders(s)
-            # The kernel's float32 arithmetic can put a row a hair beyond its cell.
-            centres = (borders[1:] + borders[:-1]) / 2
-            moves = 0.51 * np.diff(borders)
-            lines = [Line.binned(centres, histogram[s]) for histogram in (first, second)]
-            values[s] = line_distance(lines[0], lines[1], p)
-            bounds[s] = rounding * np.abs(self.directions[s]).max() + sum(
-                _mean(moves, histogram[s], p) for histogram in (first, second)
-            )
+        for s, ((x, x_moved), (y, y_moved)) in enumerate(self.lines(p, first, second)):
+            values[s] = line_distance(x, y, p)
+            bounds[s] = x_moved + y_moved
         return values, bounds
+
+    def lines(self, p: float, *histograms: np.ndarray) -> Iterator[list[tuple[Line, float]]]:
+        """For each slice, each histogram's rows at their cells' centres, and the most W_p that this moved them."""
+        roundings = [self._rounding(histogram[-1], p) for histogram in histograms]
+        for s, largest in enumerate(np.abs(self.directions).max(axis=1)):
+            borders = self.borders(s)
+            centres = (borders[1:] + borders[:-1]) / 2
+            # The kernel's float32 arithmetic can put a row a hair beyond its cell.
+            moves = 0.51 * np.diff(borders)
+            yield [
+                (Line.binned(centres, histogram[s]), rounding * largest + _mean(moves, histogram[s], p))
+                for histogram, rounding in zip(histograms, roundings, strict=True)
+            ]
 
     def halved(self, slices: int, histogram: np.ndarray) -> tuple["FineCells", np.ndarray]:
         """Cells twice as wide on the first directions alone, and a histogram on those."""

@@ -1,11 +1,11 @@
 """Exact transport between two sets of numbers, by sorting."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..kernels.cpu import line as kernels
-from .ordering import in_order, ordering
+from .ordering import ordering, sorted_values
 
 
 class Line(NamedTuple):
@@ -22,7 +22,7 @@ class Line(NamedTuple):
     def sorting(cls, z: np.ndarray, weights: np.ndarray | None, with_order: bool = False) -> "Line":
         """Sort `z`, in place if that is quicker."""
         if weights is None and not with_order:
-            return cls(in_order(z), None, None)
+            return cls(sorted_values(z), None, None)
         ordered, order = ordering(z)
         return cls(ordered, order, None if weights is None else _running_shares(weights, order), weights)
 
@@ -75,9 +75,14 @@ def line_distance(x: Line, y: Line, p: float) -> float:
         halves = [_gaps_and_mass(*pair) for pair in zip(x.halves(), y.halves(), strict=True)]
         gaps, mass = map(np.concatenate, zip(*halves, strict=True))
         return power_mean(gaps, mass, p)
-    if p in (1, 2) and 1e-200 < (total := _cost(x, y, p == 2)) < 1e200:
+    if p in (1, 2) and is_in_range(total := _cost(x, y, p == 2)):
         return total ** (1 / p)
     return power_mean(*_gaps_and_mass(x, y), p)
+
+
+def is_in_range(cost: Any) -> Any:
+    """Whether a plain sum of powers has lost nothing to overflow or underflow."""
+    return (cost > 1e-200) & (cost < 1e200)
 
 
 def _is_even(x: Line, y: Line) -> bool:

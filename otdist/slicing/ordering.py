@@ -16,7 +16,7 @@ _seconds: dict[tuple[int, int], tuple[list[float], list[float]]] = defaultdict(l
 """By the size of a value and of a line, the seconds a value that NumPy took and that the kernel took."""
 
 
-def in_order(values: np.ndarray) -> np.ndarray:
+def sorted_values(values: np.ndarray) -> np.ndarray:
     """`values` sorted, which may overwrite them.
 
     NumPy's sort takes from 2 to 35 ns a float32, by the processor and the release, so the first few lines of each
@@ -46,7 +46,7 @@ def ordering(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     keys = np.empty(len(z), np.int64)
     ordered = np.empty_like(z)
     pack_keys(z, bits, keys)
-    order = in_order(keys.view(np.float64)).view(np.int64)
+    order = sorted_values(keys.view(np.float64)).view(np.int64)
     if unpack_keys(order, bits, z, ordered):
         return ordered, order
     # Only values that agree in all their high bits are out of place, and a merge sort is quick on those.

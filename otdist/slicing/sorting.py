@@ -93,10 +93,12 @@ def over_slices(
     setting: Any,
     directions: np.ndarray,
     tasks: int | None = None,
+    uses_threads: bool = False,
 ) -> Any:
     """The sum of `task((clouds, frame, setting), axes)` over groups of directions.
 
     Each task reads every row, so there are as few as will keep the threads busy, or else `tasks` at least.
+    `uses_threads` says that one task can keep them all busy.
     """
     clouds, frame, dtype = prepared
     rows = sum(map(len, clouds))
@@ -106,7 +108,7 @@ def over_slices(
     tasks = 1 if rows * len(directions) < _WORTH_TASKS else tasks or executor.threads
     rounds = -(-len(directions) // (tasks * max(1, _TASK_VALUES // rows)))
     width = clouds[0].points.width
-    if task is sliced_task and executor.client is None and width >= _WIDE and clouds[0].is_checked:
+    if uses_threads and executor.client is None and width >= _WIDE and clouds[0].is_checked:
         # Reading the rows would take most of the time, so one task reads for many slices, on all the threads.
         tasks = 1
         rounds = -(-len(directions) // max(width // 4, _TASK_VALUES // rows))

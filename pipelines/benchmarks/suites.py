@@ -29,6 +29,7 @@ SUITES = {
     "fast-sbs": Suite(".sampling", ("pandas",)),
     "sample-at-scale": Suite(".sampling", ("pandas",), (0.1, 8, 40)),
     "sliced": Suite(".slicing", ("pandas",)),
+    "pairwise": Suite(".pairwise"),
     "subgradient": Suite(".slicing", ("pandas", "jax")),
     "fast-sbs-trees": Suite(".slicing", ("pandas",)),
     "distance-at-scale": Suite(".slicing", ("pandas",), (0.1, 7, 34)),
