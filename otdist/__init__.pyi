@@ -1,3 +1,5 @@
+from .applications.barycentres import Barycenter as Barycenter
+from .applications.barycentres import barycenter as barycenter
 from .applications.clustering.kmeans import sinkhorn_kmeans as sinkhorn_kmeans
 from .applications.clustering.result import Clustering as Clustering
 from .applications.colours import Recoloured as Recoloured
@@ -49,6 +51,8 @@ from .transport.batches.api import solve_batch as solve_batch
 from .transport.batches.minibatch import sinkhorn_minibatch as sinkhorn_minibatch
 from .transport.batches.result import BatchResult as BatchResult
 from .transport.batches.result import MinibatchResult as MinibatchResult
+from .transport.gromov.api import gromov_wasserstein as gromov_wasserstein
+from .transport.gromov.result import GromovResult as GromovResult
 from .transport.matching.api import match as match
 from .transport.matching.result import Matching as Matching
 from .transport.matrix.api import solve as solve

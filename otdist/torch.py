@@ -7,7 +7,8 @@ if find_spec("torch") is None:
         "otdist.torch needs PyTorch: install otdist with its `torch` extra", name="torch"
     )
 
-from .applications.torch_losses import sinkhorn_divergence, sliced_wasserstein
+from .applications.torch_divergence import sinkhorn_divergence
 from .applications.torch_permutations import gumbel_sinkhorn, sinkhorn_operator
+from .applications.torch_sliced import sliced_wasserstein
 
 __all__ = ["gumbel_sinkhorn", "sinkhorn_divergence", "sinkhorn_operator", "sliced_wasserstein"]

@@ -204,6 +204,7 @@ class SidesSettings(JobSettings, InputSettings, SelectionSettings):
     weight: Annotated[str | None, option("COL", "Each row's mass; equal by default.", COLUMNS)] = None
     by: Annotated[str | None, option("COL", "Also solve one problem for each value of it.", COLUMNS)] = None
     own_units: Annotated[bool, option(None, "Do not scale numbers, as for coordinates.", COLUMNS)] = False
+    id: Ids = ()
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -212,7 +213,7 @@ class SidesSettings(JobSettings, InputSettings, SelectionSettings):
     @property
     def named_columns(self) -> dict[str, tuple[str, ...]]:
         single = {flag: (name,) for flag, name in (("--by", self.by), ("--weight", self.weight)) if name}
-        return {"--features": self.features or (), "--exclude": self.exclude, **single}
+        return {"--features": self.features or (), "--exclude": self.exclude, "--id": self.id, **single}
 
     @property
     def own_units_for(self) -> str | None:
@@ -222,4 +223,4 @@ class SidesSettings(JobSettings, InputSettings, SelectionSettings):
     @property
     def ids(self) -> tuple[str, ...]:
         """Columns that both tables must have, but that are no features."""
-        return ()
+        return tuple(dict.fromkeys(self.id))

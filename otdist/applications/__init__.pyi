@@ -8,6 +8,9 @@ from .colours import check_pixels as check_pixels
 from .colours import recolour as recolour
 from .documents import Neighbours as Neighbours
 from .documents import nearest_documents as nearest_documents
+from .leftovers import PARTNERLESS as PARTNERLESS
+from .leftovers import Leftovers as Leftovers
+from .leftovers import find_leftovers as find_leftovers
 from .movement import Flows as Flows
 from .movement import Movement as Movement
 from .movement import follow_rows as follow_rows

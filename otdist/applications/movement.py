@@ -106,8 +106,9 @@ def follow_rows(
     cost: str,
     read_f: Callable[[np.ndarray], np.ndarray],
     executor: Executor,
+    read_moved_share: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Movement:
-    """`read_f` gives the potential at some row numbers of `a`, which `result.f` may need a whole sweep to find."""
+    """The readers take some row numbers of `a`, for which the result itself may need a whole sweep."""
     positions, weights = _choose_rows(a.cloud, executor)
     values, rows = take_rows(a.selection, positions, executor, a.encoding.columns)
     x = a.encoding.encode(values)
@@ -119,7 +120,8 @@ def follow_rows(
         own_are_rows=False,
     )
     ends = coupling.reduce("follow rows", barycentres(x.shape[1])).read()
-    return Movement(a.encoding, x, ends, weights / weights.sum())
+    weights = weights * read_moved_share(rows) if read_moved_share else weights
+    return Movement(a.encoding, x, ends, weights / (weights.sum() or 1))
 
 
 def _choose_rows(cloud: Cloud, executor: Executor) -> tuple[np.ndarray, np.ndarray]:

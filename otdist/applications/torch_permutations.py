@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from . import permutations
 from .permutations import MAX_ITERATIONS, TOLERANCE
-from .torch_tensors import as_numpy, floating, seed_or_fresh
+from .torch_tensors import OverBatches, as_numpy, floating, seed_or_fresh
 
 # Adding a constant to the potentials of any linked block changes nothing, so the system is singular without it.
 _RIDGE = 1e-12
@@ -26,7 +24,8 @@ def sinkhorn_operator(
 
     The gradient is that of the balanced matrix, by one linear solve, so no iteration is stored.
     """
-    return _Operator.apply(floating("scores", scores), 0.0, False, temperature, tolerance, max_iterations)
+    plan = _Operator.apply(floating("scores", scores).double(), temperature, tolerance, max_iterations)
+    return plan.to(scores.dtype)
 
 
 def gumbel_sinkhorn(
@@ -46,45 +45,47 @@ def gumbel_sinkhorn(
     `seed`, each call takes a new one from PyTorch's generator.
     """
     shift = permutations.gumbel_noise(floating("scores", scores).shape, noise, samples, seed_or_fresh(seed))
-    return _Operator.apply(scores.expand(shift.shape), shift, hard, temperature, tolerance, max_iterations)
+    shifted = scores.double() + torch.from_numpy(shift).to(scores.device)
+    plan = _Operator.apply(shifted, temperature, tolerance, max_iterations)
+    return (_Matching.apply(shifted.detach()) + (plan - plan.detach()) if hard else plan).to(scores.dtype)
 
 
-class _Operator(torch.autograd.Function):
+class _Operator(OverBatches):
+    """In float64."""
+
     @staticmethod
-    def forward(
-        ctx: Any,
-        scores: Tensor,
-        shift: np.ndarray | float,
-        hard: bool,
-        temperature: float,
-        tolerance: float,
-        max_iterations: int,
-    ) -> Tensor:
-        shifted = as_numpy(scores).astype(np.float64) + shift
-        ctx.temperature = temperature
-        ctx.plan = permutations.sinkhorn_operator(
-            shifted, temperature=temperature, tolerance=tolerance, max_iterations=max_iterations
+    def forward(scores: Tensor, temperature: float, tolerance: float, max_iterations: int) -> Tensor:
+        plan = permutations.sinkhorn_operator(
+            as_numpy(scores), temperature=temperature, tolerance=tolerance, max_iterations=max_iterations
         )
-        return scores.new_tensor(permutations.matching(shifted) if hard else ctx.plan)
+        return scores.new_tensor(plan)
 
     @staticmethod
-    @once_differentiable
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        ctx.temperature = inputs[1]
+        ctx.save_for_backward(output)
+
+    @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        gradient = _through_balancing(ctx.plan, as_numpy(upstream)) / ctx.temperature
-        return upstream.new_tensor(gradient), None, None, None, None, None
+        return _through_balancing(*ctx.saved_tensors, upstream) / ctx.temperature, None, None, None
 
 
-def _through_balancing(plan: np.ndarray, upstream: np.ndarray) -> np.ndarray:
+class _Matching(OverBatches):
+    @staticmethod
+    def forward(scores: Tensor) -> Tensor:
+        return scores.new_tensor(permutations.matching(as_numpy(scores)))
+
+
+def _through_balancing(plan: Tensor, upstream: Tensor) -> Tensor:
     """The gradient in the logits: plan * (upstream - u - v), with the u and v that make every line sum to 0."""
-    links = plan.mT @ plan
-    diagonal = np.eye(plan.shape[-1])
-    links *= 1 - diagonal
-    laplacian = diagonal * (links.sum(axis=-1, keepdims=True) + _RIDGE) - links
-    v = np.linalg.solve(laplacian, _through_softmax(plan, upstream).sum(axis=-2)[..., None])
+    diagonal = torch.eye(plan.shape[-1], dtype=plan.dtype, device=plan.device)
+    links = plan.mT @ plan * (1 - diagonal)
+    laplacian = diagonal * (links.sum(dim=-1, keepdim=True) + _RIDGE) - links
+    v = torch.linalg.solve(laplacian, _through_softmax(plan, upstream).sum(dim=-2)[..., None])
     return _through_softmax(plan, upstream - v.mT)
 
 
-def _through_softmax(plan: np.ndarray, upstream: np.ndarray) -> np.ndarray:
+def _through_softmax(plan: Tensor, upstream: Tensor) -> Tensor:
     # The gradient of log(plan) is infinite or NaN at a forbidden pair, which no score can move.
-    upstream = np.where(plan > 0, upstream, 0)
-    return plan * (upstream - np.sum(plan * upstream, axis=-1, keepdims=True))
+    upstream = torch.where(plan > 0, upstream, 0)
+    return plan * (upstream - (plan * upstream).sum(dim=-1, keepdim=True))

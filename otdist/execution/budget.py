@@ -1,7 +1,7 @@
 """The one memory budget. It is the caller's and never a cluster's, so a call gives one answer wherever it runs."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 # A value is held as float64, and copied a few times on its way.
@@ -19,6 +19,11 @@ def memory_limit(size: int | None) -> Iterator[None]:
         yield
     finally:
         _limit.reset(token)
+
+
+def sharing_memory(parts: int) -> AbstractContextManager[None]:
+    """For work of which so many `parts` are held at once."""
+    return memory_limit(values_in_memory() * _BYTES_A_VALUE // parts)
 
 
 def values_in_memory() -> int:

@@ -1,9 +1,7 @@
 """Sliced distances between every two of many clouds, each of which is read once."""
 
-import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +13,7 @@ from ..execution.budget import values_in_memory
 from ..execution.devices import without_gpu
 from ..execution.executor import Executor, stop_if_abandoned
 from ..execution.fold import run_each
-from ..points.cloud import Cloud, as_cloud, as_clouds, precision
+from ..points.cloud import Cloud, as_many_clouds, precision
 from ..randomness import stream
 from .binning import fine_histogram
 from .directions import choose_directions
@@ -84,7 +82,7 @@ def pairwise(
     p = number("p", p, 1)
     tolerance = number("tolerance", tolerance)
     slices = whole("slices", slices, most=MAX_SLICES)
-    given = _lined_up(clouds, weights)
+    given = as_many_clouds(clouds, weights)
     executor = Executor(client, without_gpu(device, "pairwise"))
     width = given[0].points.width
     axes = choose_directions(directions, 1 if width == 1 else slices, width, stream(seed, "sliced distance"))
@@ -102,33 +100,6 @@ def pairwise(
             stacklevel=2,
         )
     return PairwiseDistances(squareform(values), squareform(bounds), axes, not loose)
-
-
-def _listed(name: str, items: Any) -> list[Any]:
-    is_one = isinstance(items, str | os.PathLike | Mapping) or hasattr(items, "columns")
-    if is_one or not isinstance(items, Iterable):
-        raise InputError(f"{name} must be a list with one item for each cloud, not a {type(items).__name__}")
-    return list(items)
-
-
-def _lined_up(clouds: Any, weights: Any) -> list[Cloud]:
-    """The clouds, with their columns in the order of the first one that names them."""
-    points = _listed("clouds", clouds)
-    masses = [None] * len(points) if weights is None else _listed("weights", weights)
-    if not points:
-        raise InputError("clouds is empty")
-    if len(masses) != len(points):
-        raise InputError(f"weights must have one item for each of {len(points):,} clouds, not {len(masses):,}")
-    given = [as_cloud(x, masses[i], (f"clouds[{i}]", f"weights[{i}]")) for i, x in enumerate(points)]
-    model = next((cloud for cloud in given if cloud.points.names), given[0])
-
-    def like_model(cloud: Cloud) -> Cloud:
-        try:
-            return replace(cloud, points=as_clouds(model.points, cloud.points, None, None)[1].points)
-        except InputError as error:
-            raise InputError(f"{model.roles[0]} (x) and {cloud.roles[0]} (y) do not match: {error}") from None
-
-    return list(map(like_model, given))
 
 
 def _size(clouds: Iterable[Cloud]) -> int:
@@ -170,7 +141,13 @@ def _placed(frames: list[Frame]) -> tuple[np.ndarray, np.ndarray]:
 
 def _added(p: float, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Two groups of slices as one. Each is (2, pairs): the p-norms over its slices of the values and the bounds."""
-    return first + second if p == 1 else np.hypot(first, second) if p == 2 else norm(np.array([first, second]), p)
+    return (
+        first + second
+        if p == 1
+        else np.hypot(first, second)
+        if p == 2
+        else norm(np.array([first, second]), p)
+    )
 
 
 def _averaged(total: np.ndarray, slices: int, p: float, moved: np.ndarray) -> np.ndarray:
@@ -277,7 +254,9 @@ def _embeddings(
         for first in range(0, len(numbers), _CLOUDS_A_PASS):
             some = numbers[first : first + _CLOUDS_A_PASS]
             embed = partial(_by_sorting, axes, count, p)
-            yield from zip(some, run_each(where, "embed clouds", embed, [clouds[i] for i in some]), strict=True)
+            yield from zip(
+                some, run_each(where, "embed clouds", embed, [clouds[i] for i in some]), strict=True
+            )
 
 
 def _by_sorting(axes: np.ndarray, count: int, p: float, cloud: Cloud) -> _Embedding:

@@ -24,6 +24,8 @@ def headline(result: dict[str, Any]) -> str:
         return "NOT CONVERGED: do not rely on these figures"
     if result["minibatch"]:
         return f"A biased estimate of the cost of moving A to B: {result['cost']:.4g}"
+    if result["unmatched"]:
+        return f"Moving a mass of {result['mass']:.3g} from A to B costs {result['cost']:.4g}"
     return f"Moving A to B costs {result['cost']:.4g}"
 
 

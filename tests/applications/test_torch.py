@@ -5,10 +5,12 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from torch.autograd import gradcheck
+from torch.autograd import gradcheck, gradgradcheck
+from torch.func import grad, vmap
 
 import otdist
 from otdist import torch as bridge
+from otdist.applications import torch_divergence, torch_sweeps
 
 torch.set_num_threads(1)
 
@@ -162,10 +164,83 @@ def test_bad_clouds_are_refused(loss):
         ((x, y[:, :2]), "3 columns"),
         ((x * torch.nan, y), "x"),
         ((x[:0], y), "x"),
-        ((x[None], y), "x"),
+        ((x[0], y), "x must have shape"),
+        ((x.expand(2, 5, 3), y.expand(3, 7, 3)), "batches must be of one size"),
+        ((torch.stack([x, x / 0]), y), "problem 1: x has an infinite value"),
         ((x, y, -a), "negative"),
         ((x, y, 0 * a), "positive"),
         ((x, y, a, a), "b"),
     ]:
         with pytest.raises(otdist.InputError, match=message):
             loss(*inputs)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_batch_is_each_problem_alone_by_autograd_and_by_torch_func(loss, weighted):
+    xs, (_, y, a, _) = normal(4, 5, 3), clouds()
+    weights = (normal(4, 7).detach().exp(),) * weighted
+
+    def one(x, *b):
+        return loss(x, y, a if weighted else None, *b)
+
+    alone = torch.stack([one(*each) for each in zip(xs, *weights, strict=True)])
+    (expected,) = torch.autograd.grad(alone.sum(), xs)
+    for values in one(xs, *weights), vmap(one)(xs, *weights):
+        torch.testing.assert_close(values, alone)
+        torch.testing.assert_close(torch.autograd.grad(values.sum(), xs)[0], expected)
+    torch.testing.assert_close(vmap(grad(one))(xs, *weights), expected)
+    torch.testing.assert_close(grad(lambda x: vmap(one)(x, *weights).sum())(xs), expected)
+    with pytest.raises(otdist.InputError, match="NaN"):
+        vmap(one)(xs * torch.nan, *weights)
+
+
+def test_vmap_needs_no_seed_and_takes_the_operator():
+    xs, y = normal(1, 5, 3).expand(2, 5, 3), normal(7, 3)
+    first, second = vmap(grad(bridge.sliced_wasserstein), (0, None))(xs, y)
+    assert first.any() and torch.equal(first, second)
+    scores = normal(2, 3, 3)
+    corner = lambda each: bridge.sinkhorn_operator(each)[..., 0, 0].sum()  # noqa: E731
+    torch.testing.assert_close(vmap(grad(corner))(scores), grad(corner)(scores))
+
+
+def test_trainable_directions_get_their_gradient():
+    x, y, *_ = clouds()
+    assert gradcheck(lambda axes: bridge.sliced_wasserstein(x, y, directions=axes), [normal(4, 3)])
+    with pytest.raises(otdist.InputError, match="not zero"):
+        bridge.sliced_wasserstein(x, y, directions=torch.zeros(2, 3))
+
+
+def test_a_second_derivative_is_right_or_refused():
+    assert gradgradcheck(partial(bridge.sliced_wasserstein, slices=4, seed=0), clouds())
+    assert gradgradcheck(partial(bridge.sinkhorn_operator, tolerance=1e-13), [normal(3, 3)])
+    x, y, a, _ = clouds()
+    for wanted in x, a:
+        (slope,) = torch.autograd.grad(
+            bridge.sinkhorn_divergence(x, y, a, epsilon=1.0), wanted, create_graph=True
+        )
+        with pytest.raises(NotImplementedError, match="no second derivative"):
+            (slope.square().sum() + wanted.sum()).backward()
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        grad(lambda x: grad(LOSSES[1])(x, y).square().sum())(x)
+
+
+@pytest.mark.parametrize("cost", ["sqeuclidean", "euclidean", "l1", "cosine"])
+@pytest.mark.parametrize("block", [30, 2**24])
+def test_the_sweeps_for_other_devices_agree_and_copy_nothing_to_numpy(cost, block, monkeypatch):
+    _, y, a, b = clouds()
+    inputs = [normal(2, 5, 3), y, a, b]
+    loss = partial(bridge.sinkhorn_divergence, epsilon=0.3, cost=cost, tolerance=1e-9)
+
+    def figures():
+        values = loss(*inputs)
+        return values, *torch.autograd.grad(values.square().sum(), inputs)
+
+    expected = figures()
+    monkeypatch.setattr(torch_divergence, "_is_compiled", lambda x: False)
+    monkeypatch.setattr(torch_sweeps, "_PAIRS_A_BLOCK", block)
+    monkeypatch.setattr(torch.Tensor, "numpy", None)
+    torch.testing.assert_close(figures(), expected, atol=1e-6, rtol=1e-6)
+    assert bridge.sliced_wasserstein(*inputs).shape == (2,)
+    with pytest.warns(otdist.ConvergenceWarning):
+        loss(*inputs, max_iterations=2)

@@ -8,13 +8,12 @@ import numpy as np
 from ... import progress
 from ...execution.executor import Executor
 from ...execution.fold import Fold, run
-from ...kernels.cpu.assigning import add_shares, assign
-from ...points.cloud import Cloud, as_cloud, precision
-from ...rows.source import Source
+from ...kernels.cpu.assigning import assign
+from ...points.cloud import Cloud, as_cloud, block_shares, precision
 from ...transport.geometry import Geometry
 from ...transport.sinkhorn.ascent import Point
 from ...transport.sinkhorn.loop import Loop
-from ...transport.sinkhorn.problem import Problem, between_points
+from ...transport.sinkhorn.problem import Problem, between_clouds
 from ...transport.sinkhorn.sweeps import Columns
 from .labels import equal_sizes
 from .seeding import seed_centroids
@@ -45,17 +44,24 @@ class Plan:
         return self.loop.whole.against(replace(self.geometry, dtype=np.float64), self.point.g)
 
     def means(self) -> np.ndarray:
-        ((mass, sums),) = run(self.loop.whole.rows, Fold("move centroids", partial(_add_rows, self.columns)))
-        moved = self.geometry.centre + sums / np.maximum(mass, 1e-300)[:, None]
-        return np.where(mass[:, None] > 0, moved, self.centroids)
+        """Of the rows that each centroid receives."""
+        sweeper = self.loop.whole
+        columns = sweeper.against(self.geometry, self.point.g)
+        step = partial(_add_rows, columns, self.centroids, sweeper.cloud.total)
+        ((mass, moves),) = run(sweeper.rows, Fold("move centroids", step))
+        return self.centroids + moves / np.maximum(mass, 1e-300)[:, None]
 
 
-def _add_rows(columns: Columns, start: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    centre = columns.geometry.centre
-    mass = np.zeros(len(columns.logits))
-    sums = np.zeros((len(columns.logits), len(centre)))
-    add_shares(columns.logits_of(x), np.subtract(x, centre, order="C"), mass, sums)
-    return mass, sums
+def _add_rows(
+    columns: Columns, centroids: np.ndarray, total: float, start: int, x: np.ndarray, *weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Once the rows' potential is known, the centroids' means are the barycentric map of the plan turned round."""
+    geometry = columns.geometry
+    shares = block_shares(total, x, *weights)
+    mass = np.zeros(len(centroids))
+    log_sums, _ = columns.share_out(x, shares, mass)
+    rows = geometry.target(x).shifted(np.log2(np.maximum(shares, 1e-300)) - log_sums, geometry.dtype)
+    return mass, mass[:, None] * (geometry.mean_columns(centroids, rows) - centroids)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,14 +76,16 @@ class Fit:
 class Fitter:
     """Checks every row, keeps a subsample, and then fits centroids as often as asked."""
 
-    def __init__(self, points: Source, k: int, executor: Executor) -> None:
-        cloud = as_cloud(points, None)
+    def __init__(self, cloud: Cloud, k: int, executor: Executor) -> None:
         # Any points among the data can stand in for the centroids while the rows are checked.
-        stand_ins = np.resize(cloud.glimpse(k), (k, points.width)).astype(precision(cloud))
-        self.whole = between_points(points, stand_ins, None, None, "sqeuclidean", executor)
+        stand_ins = np.resize(cloud.glimpse(k), (min(k, len(cloud)), cloud.points.width))
+        self.whole = between_clouds(
+            cloud, as_cloud(stand_ins.astype(precision(cloud)), None), "sqeuclidean", executor
+        )
         self.k = k
         self.is_sampled = self.whole.sample is not self.whole.rows
-        sample = Cloud.of(self.whole.sample.points.read())
+        kept = self.whole.sample
+        sample = Cloud.of(kept.points.read(), None if cloud.weights is None else kept.load_weights())
         self.sample = replace(self.whole, executor=executor.local(), rows=sample, sample=sample)
 
     def seeds(self, rng: np.random.Generator) -> tuple[np.ndarray, float]:
@@ -102,10 +110,12 @@ class Fitter:
             steps += fit.steps
         elif fit.settled and fit.plan.point.error <= MARGINAL_TOLERANCE:
             return fit.plan, steps
-        return _solve(self.whole, fit.centroids, fit.plan.point.g, epsilon, MARGINAL_TOLERANCE), steps
+        return solve_plan(self.whole, fit.centroids, fit.plan.point.g, epsilon, MARGINAL_TOLERANCE), steps
 
 
-def _solve(problem: Problem, centroids: np.ndarray, g: np.ndarray, epsilon: float, tolerance: float) -> Plan:
+def solve_plan(
+    problem: Problem, centroids: np.ndarray, g: np.ndarray, epsilon: float, tolerance: float
+) -> Plan:
     problem = replace(problem, columns=Cloud.of(centroids))
     rows = len(problem.rows)
     k = len(centroids)
@@ -114,7 +124,7 @@ def _solve(problem: Problem, centroids: np.ndarray, g: np.ndarray, epsilon: floa
         loop = Loop(problem, tolerance, most)
         return Plan(centroids, loop, *loop.solve(epsilon, g))
 
-    if problem.sample is problem.rows and rows * k <= _ASSIGNED_PAIRS:
+    if problem.sample is problem.rows and problem.rows.weights is None and k <= rows <= _ASSIGNED_PAIRS // k:
         plan = sweeps_from(g, _SWEEPS_BEFORE_ASSIGNING)
         if plan.point.error <= tolerance:
             return plan
@@ -133,7 +143,7 @@ def _descend(
     allowed = _FIRST_TOLERANCE
     with progress.stage("Centroid steps") as advance:
         for step in range(1, steps + 1):
-            plan = _solve(problem, centroids, g, epsilon, allowed)
+            plan = solve_plan(problem, centroids, g, epsilon, allowed)
             centroids = plan.means()
             g = plan.point.g
             advance(1)

@@ -12,6 +12,7 @@ from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
 from ...execution.outputs import check_output
 from ...files.location import PathOrUrl
+from ...points.cloud import Cloud
 from ...points.conversion import as_points
 from ...randomness import stream
 from ...rows.source import MemorySource
@@ -66,7 +67,7 @@ def sinkhorn_kmeans(
     max_steps = whole("max_steps", max_steps)
     check_output(out)
 
-    fitter = Fitter(points, k, executor := Executor(client, device))
+    fitter = Fitter(Cloud(points), k, executor := Executor(client, device))
     seeds = [fitter.seeds(rng) for _ in range(starts)]
     epsilon = epsilon or seeds[0][1]
     fits = (fitter.on_sample(centroids, epsilon, tolerance, max_steps) for centroids, _ in seeds)

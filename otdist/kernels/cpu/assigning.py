@@ -1,37 +1,8 @@
-"""Give rows to clusters: in shares, or whole and with a fixed number for each cluster."""
+"""Give whole rows to clusters, with a fixed number for each cluster."""
 
 import numpy as np
 
 from .compiled import inline, kernel
-
-# In base 2. A share this far below a row's largest moves no mean.
-_NEGLIGIBLE = -40.0
-
-
-@kernel
-def add_shares(logits: np.ndarray, x: np.ndarray, mass: np.ndarray, sums: np.ndarray) -> None:
-    """Share each row among the clusters in proportion to 2**logit, adding to their `mass` and `sums`."""
-    clusters = np.empty(len(mass), np.int64)
-    powers = np.empty(len(mass))
-    for i in range(len(x)):
-        top = -np.inf
-        count = 0
-        total = 0.0
-        for j in range(len(mass)):
-            top = max(top, logits[i, j])
-        for j in range(len(mass)):
-            if logits[i, j] - top > _NEGLIGIBLE:
-                clusters[count] = j
-                powers[count] = np.exp2(logits[i, j] - top)
-                total = total + powers[count]
-                count = count + 1
-        for place in range(count):
-            share = powers[place] / total
-            line = sums[clusters[place]]
-            row = x[i]
-            mass[clusters[place]] += share
-            for k in range(len(line)):
-                line[k] += share * row[k]
 
 
 @inline

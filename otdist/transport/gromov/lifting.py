@@ -5,7 +5,7 @@ An *alignment* A stands for the sum of P_ij x_i y_j^T. The loss is a constant pl
 terms in one point alone, which move no mass, C is a squared distance between *lifted* points.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -15,10 +15,9 @@ from ...execution.fold import Fold, Rows, run
 from ...points.cloud import block_shares
 from ...rows.row_array import RowArray
 from ...rows.source import DerivedSource
-from ..geometry import Geometry
+from ..geometry import Geometry, Target
 from ..sinkhorn.loop import Loop
 from ..sinkhorn.problem import COLUMN_BLOCK, Problem, between_points
-from ..sinkhorn.sweeps import Columns
 from .spaces import AXES, SQUARE, Space
 
 
@@ -71,7 +70,10 @@ class Pair:
         logits = loop.whole.against(geometry, g).logits
         lifted, features = loop.problem.columns.points.read(), self.columns.cloud.points.read()
         parts = (slice(start, start + COLUMN_BLOCK) for start in range(0, len(g), COLUMN_BLOCK))
-        blocks = [_Carriers(geometry, lifted[part], logits[part], features[part]) for part in parts]
+        blocks = [
+            (geometry.target(lifted[part]).shifted(logits[part], geometry.dtype), features[part])
+            for part in parts
+        ]
         sweeps = loop.whole.rows
         rows = Rows(
             sweeps.executor,
@@ -80,46 +82,22 @@ class Pair:
             block=sweeps.block,
             largest_run=sweeps.largest_run,
         )
-        return run(rows, Fold("align", partial(_add_products, blocks, loop.problem.rows.total)))[0]
+        return run(rows, Fold("align", partial(_add_products, geometry, blocks, loop.problem.rows.total)))[0]
 
 
 def _lift(lift: np.ndarray, dtype: type, features: np.ndarray) -> np.ndarray:
     return (features @ lift).astype(dtype, copy=False)
 
 
-class _Carriers:
-    """A block of columns with their features as extra coordinates, which the barycentric map then averages.
-
-    Rows are 0 along those, and the biases leave them out, so the plan stays as it is.
-    """
-
-    def __init__(
-        self, geometry: Geometry, lifted: np.ndarray, logits: np.ndarray, features: np.ndarray
-    ) -> None:
-        self.columns = Columns(geometry, geometry.target(lifted), logits)
-        self.geometry = replace(geometry, centre=np.r_[geometry.centre, np.zeros(features.shape[1])])
-        self.target = self.geometry.target(np.hstack([lifted, features]))._replace(
-            bias=self.columns.whole.bias
-        )
-
-    def mean_features(self, x: np.ndarray) -> np.ndarray:
-        padded = np.zeros((len(x), len(self.geometry.centre)), x.dtype)
-        padded[:, : x.shape[1]] = x
-        return self.geometry.mean_columns(padded, self.target)[:, x.shape[1] :]
-
-
 def _add_products(
-    blocks: list[_Carriers],
+    geometry: Geometry,
+    blocks: list[tuple[Target, np.ndarray]],
     total: float,
     start: int,
     features: np.ndarray,
     x: np.ndarray,
     *weights: np.ndarray,
 ) -> np.ndarray:
-    shares = block_shares(total, x, *weights)[None]
-    if len(blocks) > 1:
-        log_sums = np.array([-block.columns.potential(x) * block.geometry.rate for block in blocks])
-        shares = shares * np.exp2(log_sums - np.logaddexp2.reduce(log_sums))
-    return sum(
-        (features.T * part) @ block.mean_features(x) for part, block in zip(shares, blocks, strict=True)
-    )
+    log_sums, means = zip(*(geometry.means(x, *block) for block in blocks), strict=True)
+    shares = block_shares(total, x, *weights) * np.exp2(log_sums - np.logaddexp2.reduce(log_sums))
+    return sum((features.T * part) @ mean for part, mean in zip(shares, means, strict=True))

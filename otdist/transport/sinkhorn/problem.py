@@ -51,11 +51,17 @@ class Problem:
     """Whether all the points are float32."""
     masses: tuple[float, float]
     """What the rows' and the columns' weights add up to, as they were given; 1 if there were none."""
+    row_moments: tuple[np.ndarray, float] = (np.zeros(0), 0.0)
+    """For points, the rows' mean and their mean squared distance from it."""
 
 
 def between_points(x: Any, y: Any, a: Any, b: Any, cost: str, executor: Executor) -> Problem:
     one_of("cost", cost, KINDS)
-    clouds = as_clouds(x, y, a, b)
+    return between_clouds(*as_clouds(x, y, a, b), cost, executor)
+
+
+def between_clouds(first: Cloud, second: Cloud, cost: str, executor: Executor) -> Problem:
+    clouds = first, second
     turned = len(clouds[1]) > len(clouds[0])
     large, small = clouds[::-1] if turned else clouds
     if len(small) > MAX_COLUMNS:
@@ -83,6 +89,7 @@ def between_points(x: Any, y: Any, a: Any, b: Any, cost: str, executor: Executor
         y, b = _probe(columns.sample)
         typical = float(np.average(-geometry.logits(x, geometry.target(y)), weights=np.outer(a, b)))
     scale = Scale(typical, most, most)
+    spread = origin + rows.means[1:], max(0.0, float(rows.means[0] - np.sum(rows.means[1:] ** 2)))
     single = precision(*clouds) == np.float32
     return Problem(
         executor,
@@ -94,6 +101,7 @@ def between_points(x: Any, y: Any, a: Any, b: Any, cost: str, executor: Executor
         scale,
         single,
         (rows.mass, columns.mass),
+        spread,
     )
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import model_validator
 
-from ...settings import Ids, Seed, SidesSettings, option
+from ...settings import Seed, SidesSettings, option
 
 SOLVER = "Solver"
 
@@ -16,20 +16,11 @@ class MatchSettings(SidesSettings):
         bool,
         option(None, "Give each row of the smaller table its own partner, and leave the rest unmatched."),
     ] = False
-    id: Ids = ()
     rounds: Annotated[int | None, option("N", "How many; by default, while they pay.", SOLVER, ge=0)] = None
     time_limit: Annotated[
         float | None, option("SECONDS", "Start no round after matching for this long.", SOLVER, gt=0)
     ] = None
     seed: Seed = 0
-
-    @property
-    def ids(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.id))
-
-    @property
-    def named_columns(self) -> dict[str, tuple[str, ...]]:
-        return super().named_columns | {"--id": self.id}
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:

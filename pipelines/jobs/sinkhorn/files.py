@@ -1,4 +1,4 @@
-"""The potentials and the matches, as Zarr groups with one entry for each row of a table."""
+"""The potentials, the matches and the unmatched mass, as Zarr groups with one entry for each row of a table."""
 
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..sides import Sides
 
 POTENTIALS = "potentials.zarr"
 MATCHES = "matches.zarr"
+UNMATCHED = "unmatched.zarr"
 
 
 def write_potentials(result: TransportResult, sides: Sides, output: OutputFolder, executor: Executor) -> None:
@@ -42,9 +43,18 @@ def write_matches(
         deliver("write matches", InTableRows(values, sides[0].selection), executor, within(url, name))
 
 
-def read_f(rows: np.ndarray, output: OutputFolder) -> np.ndarray:
+def write_unmatched(result: TransportResult, sides: Sides, output: OutputFolder, executor: Executor) -> None:
+    url = _new_group(UNMATCHED, result, sides, output)
+    for label, own, side in zip("ab", (result, result.transposed()), sides, strict=True):
+        for name, values in ((label, own.unmatched()), (f"{label}_moved_share", own.moved_share())):
+            deliver(
+                "write unmatched", InTableRows(values.source, side.selection), executor, within(url, name)
+            )
+
+
+def read_rows(output: OutputFolder, group: str, name: str, rows: np.ndarray) -> np.ndarray:
     return np.asarray(
-        zarr.open_array(Location(output.url(POTENTIALS)).zarr_store, path="f", mode="r").oindex[rows]
+        zarr.open_array(Location(output.url(group)).zarr_store, path=name, mode="r").oindex[rows]
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from otdist.applications import Flows, Movement, Segment, TableTransport
+from otdist.applications import PARTNERLESS, Flows, Leftovers, Movement, Segment, TableTransport
 from otdist.tables import (
     hashed_columns,
     listed,
@@ -21,6 +21,7 @@ from .settings import SinkhornSettings
 
 _LISTED_FLOWS = 8
 _LEAST_FLOW = 0.0005
+_SHOWN_LETTERS = 80
 
 
 def of_solution(solution: TableTransport) -> dict[str, Any]:
@@ -28,6 +29,7 @@ def of_solution(solution: TableTransport) -> dict[str, Any]:
     return {
         "cost": float(result.cost),
         "objective": float(result.objective),
+        "mass": result.mass,
         "divergence": solution.divergence,
         "converged": bool(solution.converged),
         "marginal_error": float(result.marginal_error),
@@ -35,6 +37,28 @@ def of_solution(solution: TableTransport) -> dict[str, Any]:
         "iterations": result.iterations,
         "minibatch": None,
     }
+
+
+def of_leftovers(sides: list[Leftovers]) -> dict[str, Any]:
+    def of_side(side: Leftovers) -> dict[str, Any]:
+        rows = zip(side.rows, side.moved_shares, side.values.to_pylist() if side.values else (), strict=True)
+        listed = [
+            {
+                "row": int(row),
+                "moved_share": float(share),
+                "values": {key: _shown(each) for key, each in values.items()},
+            }
+            for row, share, values in rows
+        ]
+        return {"rows": side.total, "least_moved": listed}
+
+    return {"below": PARTNERLESS, "reference": of_side(sides[0]), "current": of_side(sides[1])}
+
+
+def _shown(value: Any) -> str:
+    return (
+        "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)[:_SHOWN_LETTERS]
+    )
 
 
 def of_movement(movement: Movement) -> dict[str, Any]:
@@ -62,6 +86,8 @@ def of_minibatches(result: MinibatchResult) -> dict[str, Any]:
     return {
         "cost": result.cost,
         "objective": result.objective,
+        "mass": 1.0,
+        "unmatched": None,
         "divergence": None,
         "converged": result.converged,
         "marginal_error": float(result.batches.marginal_error.max()),
@@ -100,6 +126,8 @@ def cautions(result: dict[str, Any], sides: Sides) -> list[str]:
         found.append(f"These segments did not converge: {listed(names)}.")
     if names := [each["name"] for each in result["segments"] if each["cost"] is None]:
         found.append(f"These segments lack mass in one of the tables, and were not solved: {listed(names)}.")
+    if result["unmatched"] and result["unmatched"]["reference"]["rows"] == sides[0].selection.rows:
+        found.append("No row of A found a partner. Raise --relax or --mass.")
     for label, side in zip("AB", sides, strict=True):
         if count := side.selection.incomplete:
             found.append(f"{count:,} rows of {label} have no {side.weight!r}, and were left out.")
@@ -116,6 +144,10 @@ def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:
     }
     if result["divergence"] is not None:
         facts["Divergence"] = f"{result['divergence']:.6g}"
+    if unmatched := result["unmatched"]:
+        counts = unmatched["reference"]["rows"], unmatched["current"]["rows"]
+        facts["Mass moved"] = f"{result['mass']:.6g}"
+        facts["Without a partner"] = "{:,} rows of A and {:,} of B".format(*counts)
     facts["Epsilon"] = f"{result['epsilon']:.6g}"
     facts["Marginal error"] = f"{result['marginal_error']:.2g} after {result['iterations']:,} sweeps"
     units = "in their own units" if settings["own_units"] else "scaled by their spread in A (see --own-units)"

@@ -8,6 +8,7 @@ from ...settings import Device, Seed, SidesSettings, option
 
 SOLVER = "Solver"
 HUGE = "Two huge tables"
+STAYING = "Rows that may find no partner"
 
 
 class SinkhornSettings(SidesSettings):
@@ -26,6 +27,23 @@ class SinkhornSettings(SidesSettings):
     tolerance: Annotated[float, option("X", "The marginal error to stop at.", SOLVER, gt=0)] = 1e-4
     max_iterations: Annotated[int, option("N", "The most sweeps.", SOLVER, ge=1)] = 20_000
 
+    relax: Annotated[
+        float | None,
+        option(
+            "RHO",
+            "Let mass stay or grow, at this price in units of cost. --weight then keeps its sum.",
+            STAYING,
+            gt=0,
+        ),
+    ] = None
+    hold: Annotated[
+        Literal["a", "b"] | None,
+        option("SIDE", "With --relax, still move all of a, or fill all of b.", STAYING),
+    ] = None
+    mass: Annotated[
+        float | None, option("SHARE", "Move only this share of the mass.", STAYING, gt=0, le=1)
+    ] = None
+
     minibatch: Annotated[
         int | None, option("SIZE", "Average over random batches of this size. Biased upward.", HUGE, ge=1)
     ] = None
@@ -40,7 +58,14 @@ class SinkhornSettings(SidesSettings):
         return self.cost if self.own_units else None
 
     def solver_options(self) -> dict[str, Any]:
-        return self.model_dump(include={"cost", "epsilon", "tolerance", "max_iterations"})
+        options = self.model_dump(include={"cost", "epsilon", "tolerance", "max_iterations"})
+        if self.relax:
+            return options | {"relax": tuple(None if side == self.hold else self.relax for side in "ab")}
+        return options | ({"mass": self.mass} if self.mass else {})
+
+    @property
+    def is_relaxed(self) -> bool:
+        return bool(self.relax or self.mass)
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -50,6 +75,12 @@ class SinkhornSettings(SidesSettings):
             raise ValueError(
                 "--minibatch finds no plan for the whole tables: leave out --matches and --divergence"
             )
+        if self.relax and self.mass:
+            raise ValueError("give --relax or --mass, not both")
+        if self.hold and not self.relax:
+            raise ValueError("--hold needs --relax RHO")
+        if self.is_relaxed and (self.minibatch or self.divergence):
+            raise ValueError("--minibatch and --divergence move all the mass: leave out --relax and --mass")
         if self.matches and self.by:
             raise ValueError("--matches would cross the segments of --by: match one at a time, with --where")
         return self

@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from otdist.applications import count_segments, follow_rows
+from otdist.applications import Leftovers, count_segments, find_leftovers, follow_rows
+from otdist.transport import TransportResult
 
 from ...output import REPORT, OutputFolder
 from ...report.sinkhorn import batches_chart, convergence_chart, movement_chart, sinkhorn_report
@@ -11,14 +12,14 @@ from ...running import Run
 from ...summary import Summary
 from ..sides import Sides, read_sides
 from . import files
-from .result import cautions, describe, of_minibatches, of_movement, of_solution, summary_of
+from .result import cautions, describe, of_leftovers, of_minibatches, of_movement, of_solution, summary_of
 from .settings import SinkhornSettings
 from .solving import check_sizes, solve, solve_minibatches, solve_segments
 
 
 def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
     stores = [files.POTENTIALS] * (not settings.minibatch) + [files.MATCHES] * bool(settings.matches)
-    output = run.output([REPORT, *stores])
+    output = run.output([REPORT, *stores, *[files.UNMATCHED] * settings.is_relaxed])
     sides = read_sides(settings, run)
     check_sizes(sides, settings)
     segments = run.stage(count_segments, sides, settings.by, run.executor) if settings.by else None
@@ -50,13 +51,27 @@ def _solve_in_full(
     run.stage(files.write_potentials, result, sides, output, executor)
     if settings.matches:
         run.stage(files.write_matches, result, sides, settings.matches, output, executor)
-    read_f = partial(files.read_f, output=output)
-    movement = run.stage(follow_rows, result, *sides, settings.cost, read_f, executor)
+    unmatched = read_moved_share = None
+    if settings.is_relaxed:
+        run.stage(files.write_unmatched, result, sides, output, executor)
+        unmatched = of_leftovers(run.stage(list_leftovers, result, sides, settings, run))
+        read_moved_share = partial(files.read_rows, output, files.UNMATCHED, "a_moved_share")
+    read_f = partial(files.read_rows, output, files.POTENTIALS, "f")
+    movement = run.stage(follow_rows, result, *sides, settings.cost, read_f, executor, read_moved_share)
     charts = {
         "convergence": convergence_chart(result, settings.tolerance),
         "movement": movement_chart(movement),
     }
-    return of_solution(solution) | {"movement": of_movement(movement)}, charts
+    return of_solution(solution) | {"movement": of_movement(movement), "unmatched": unmatched}, charts
+
+
+def list_leftovers(
+    result: TransportResult, sides: Sides, settings: SinkhornSettings, run: Run
+) -> list[Leftovers]:
+    return [
+        find_leftovers(side, own.moved_share().source, list(settings.ids), run.executor)
+        for side, own in zip(sides, (result, result.transposed()), strict=True)
+    ]
 
 
 def write_report(result: dict[str, Any], charts: dict[str, str], output: OutputFolder) -> None:
