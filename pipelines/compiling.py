@@ -24,6 +24,7 @@ _COMMANDS = [
     ["sinkhorn", "a.parquet", "b.parquet"],
     ["match", "a.parquet", "a.parquet", "--rounds", "1"],
     ["cluster", "a.parquet", "--clusters", "3"],
+    ["repair", "a.parquet", "--sensitive", "group"],
 ]
 
 

@@ -14,6 +14,9 @@ from .leftovers import find_leftovers as find_leftovers
 from .movement import Flows as Flows
 from .movement import Movement as Movement
 from .movement import follow_rows as follow_rows
+from .repairing.classifier import most_telling as most_telling
+from .repairing.table import TableRepair as TableRepair
+from .repairing.table import repair_table as repair_table
 from .segments import Segment as Segment
 from .segments import Segments as Segments
 from .segments import count_segments as count_segments

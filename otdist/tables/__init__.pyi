@@ -7,7 +7,9 @@ from .features import REACH as REACH
 from .features import Scaled as Scaled
 from .fingerprint import cell_bytes as cell_bytes
 from .groups import Cells as Cells
+from .groups import Groups as Groups
 from .groups import choose_cells as choose_cells
+from .groups import choose_groups as choose_groups
 from .hashing import hashed_columns as hashed_columns
 from .ingesting import ingest as ingest
 from .ingesting import ingest_inputs as ingest_inputs

@@ -21,6 +21,7 @@ from .values import column_of, look_up, spelt
 
 MAX_GROUPS = 64
 _LONGEST_CODE = 1e15
+_MISSING = "(missing value)"
 
 # Each pair is a positive value and its negative, as `_plain` writes them.
 _USUAL_PAIRS = (
@@ -133,6 +134,45 @@ class Cells:
         return self.count(batch)
 
 
+@dataclass(frozen=True)
+class Groups:
+    """Rows classed by sensitive columns alone. A missing value is a value of its own."""
+
+    parts: tuple[Classes, ...]
+
+    @property
+    def columns(self) -> list[str]:
+        return [part.name for part in self.parts]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return _combinations(self.parts)
+
+    def of(self, batch: pa.RecordBatch) -> np.ndarray:
+        groups = np.zeros(len(batch), np.int32)
+        for part in self.parts:
+            known = [value for value in part.values if value != _MISSING]
+            groups = groups * part.size + look_up(
+                batch[part.name], known, [*range(len(known) + 1), len(known)]
+            )
+        return groups
+
+
+def choose_groups(profile: Profile, sensitive: Sequence[str]) -> Groups:
+    parts = []
+    for name in dict.fromkeys(resolve(name, profile, "`sensitive`") for name in sensitive):
+        values = _groups(profile[name]).values + (_MISSING,) * bool(profile[name].missing)
+        parts.append(Classes(name, profile[name].kind, values, tuple(range(len(values)))))
+    _check_groups(parts)
+    return Groups(tuple(parts))
+
+
+def _check_groups(parts: Sequence[Classes]) -> None:
+    if (count := math.prod(part.size for part in parts)) > MAX_GROUPS:
+        sizes = " x ".join(f"{part.size} values of {part.name!r}" for part in parts)
+        raise InputError(f"`sensitive`: {sizes} make {count:,} groups; the limit is {MAX_GROUPS}")
+
+
 def _combinations(parts: Sequence[Classes]) -> tuple[str, ...]:
     names = [[part.describe(number) for number in range(part.size)] for part in parts]
     return tuple(", ".join(combination) for combination in itertools.product(*names))
@@ -162,9 +202,7 @@ def choose_cells(
     )
     if repeated := [name for name in cells.columns if cells.columns.count(name) > 1]:
         raise InputError(f"Column {repeated[0]!r} is named twice among `sensitive`, `outcome` and `label`")
-    if cells.shape[0] > MAX_GROUPS:
-        sizes = " x ".join(f"{part.size} values of {part.name!r}" for part in cells.sensitive)
-        raise InputError(f"`sensitive`: {sizes} make {cells.shape[0]:,} groups; the limit is {MAX_GROUPS}")
+    _check_groups(cells.sensitive)
     return cells
 
 

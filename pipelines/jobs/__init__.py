@@ -14,6 +14,7 @@ JOBS = {
     "fingerprint": "Print the SHA-256 that commits an owner to a population, ahead of an honest sample.",
     "verify": "Check that a file holds the honest sample that a population and a seed fix.",
     "audit": "Test whether a sample was rigged, and say how much one could hide.",
+    "repair": "Move each sensitive group's numbers toward the others', and label the table as repaired.",
     "distance": "Measure how far a table has moved from a reference, and say what moved.",
     "monitor": "Watch a table over time, and raise an alarm when a period is unusual for it.",
     "sinkhorn": "Find the entropic transport plan between two tables, and show where the mass moves.",

@@ -1,0 +1,137 @@
+"""A sampled map: couple the groups cell by cell, and blend each row with a partner from every other group.
+
+One tree cuts every group at the same shares, so a cell holds the same share of each. Within it, a blend of one
+row from each group has one distribution, whichever of them was the row's own.
+"""
+
+import heapq
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...kernels.cpu.picking import uniforms_of
+
+_MOST_CELLS = 2048
+_ROWS_A_CELL = 24
+"""Of the second largest group, at least."""
+_ROWS_TO_CHOOSE_A_CUT = 2048
+
+
+class _Pool(NamedTuple):
+    """One group's rows, cell by cell."""
+
+    starts: np.ndarray
+    means: np.ndarray
+    offsets: np.ndarray
+    """Of each row from its cell's mean."""
+
+
+@dataclass(frozen=True, eq=False)
+class Mixing:
+    axes: np.ndarray
+    """For each node, the column that it cuts, or -1 for a cell."""
+    children: np.ndarray
+    """Each node's lower child. The upper one follows it."""
+    thresholds: np.ndarray
+    """(groups, nodes), as ranks."""
+    pools: list[_Pool]
+    weights: np.ndarray
+    """(groups, nodes): the groups' shares, among those that have rows in each cell."""
+    centres: np.ndarray
+    keys: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, ranks: list[np.ndarray], values: list[np.ndarray], shares: np.ndarray, rng: np.random.Generator
+    ) -> "Mixing":
+        """`values` rise with `ranks`, column by column, and are scaled alike in every group."""
+        axes, children, thresholds = _grow(ranks, values, rng)
+        pools = []
+        for own, x, cuts in zip(ranks, values, thresholds, strict=True):
+            cells = _route(axes, children, cuts, own)
+            counts = np.bincount(cells, minlength=len(axes))
+            means = (
+                np.array([np.bincount(cells, line, len(axes)) for line in x.T]).T / counts.clip(1)[:, None]
+            )
+            offsets = (x - means[cells])[np.argsort(cells, kind="stable")].astype(np.float32)
+            pools.append(_Pool(np.append(0, counts.cumsum()), means, offsets))
+        weights = shares[:, None] * [np.diff(pool.starts) > 0 for pool in pools]
+        weights /= weights.sum(axis=0).clip(1e-300)
+        centres = np.einsum("gc,gcd->cd", weights, np.array([pool.means for pool in pools]))
+        keys = rng.integers(2**64, size=len(pools), dtype=np.uint64)
+        return cls(axes, children, thresholds, pools, weights, centres, keys)
+
+    def __call__(self, group: int, ranks: np.ndarray, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        cells = _route(self.axes, self.children, self.thresholds[group], ranks)
+        blend = self.centres[cells]
+        for other, pool in enumerate(self.pools):
+            if other == group:
+                offsets = values - pool.means[cells]
+            else:
+                drawn = uniforms_of(self.keys[other], rows) * np.diff(pool.starts)[cells]
+                offsets = pool.offsets.take(pool.starts[cells] + drawn.astype(np.intp), axis=0, mode="clip")
+            # With the roots of the shares, the blend keeps the cell's variance.
+            blend += np.sqrt(self.weights[other])[cells, None] * offsets
+        return blend
+
+
+def _route(axes: np.ndarray, children: np.ndarray, thresholds: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    nodes = np.zeros(len(ranks), np.intp)
+    moving = np.arange(len(ranks))
+    while len(moving := moving[axes[nodes[moving]] >= 0]):
+        at = nodes[moving]
+        nodes[moving] = children[at] + (ranks[moving, axes[at]] >= thresholds[at])
+    return nodes
+
+
+def _grow(
+    ranks: list[np.ndarray], values: list[np.ndarray], rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Always make the cut that takes most from the spread within cells, which is what blending moves rows by."""
+    limiting = np.argsort([len(each) for each in ranks])[-2]
+    axes = np.full(2 * _MOST_CELLS - 1, -1)
+    children = np.zeros(len(axes), np.intp)
+    thresholds = np.zeros((len(ranks), len(axes)))
+    waiting: list[tuple[float, int, int, float, list[np.ndarray]]] = []
+
+    def consider(node: int, members: list[np.ndarray]) -> None:
+        if (least := _ROWS_A_CELL / max(1, len(members[limiting]))) <= 0.5:
+            step = -(-(count := sum(map(len, members))) // _ROWS_TO_CHOOSE_A_CUT)
+            gain, axis, share = _best_cut(
+                np.vstack([x[own[::step]] for x, own in zip(values, members, strict=True)]), least
+            )
+            if gain > 0:
+                heapq.heappush(waiting, (-gain * count, node, axis, share, members))
+
+    consider(0, [rng.permutation(len(each)) for each in ranks])
+    count = 1
+    while waiting and count < len(axes):
+        _, node, axis, share, members = heapq.heappop(waiting)
+        axes[node], children[node] = axis, count
+        lines = [own[rows, axis] for own, rows in zip(ranks, members, strict=True)]
+        thresholds[:, node] = [_threshold(line, share, rng) for line in lines]
+        for is_upper in False, True:
+            cuts = zip(members, lines, thresholds[:, node], strict=True)
+            consider(count + is_upper, [rows[(line >= cut) == is_upper] for rows, line, cut in cuts])
+        count += 2
+    return axes[:count], children[:count], thresholds[:, :count]
+
+
+def _best_cut(x: np.ndarray, least: float) -> tuple[float, int, float]:
+    """The variance that it removes, its column, and the share below it, which is from `least` to 1 - `least`."""
+    below = np.arange(1, len(x))[:, None] / len(x)
+    sums = np.cumsum(np.sort(x, axis=0) - x.mean(axis=0), axis=0)[:-1] / len(x)
+    gains = sums**2 / (below * (1 - below))
+    # A cut that would leave too few rows is made at the nearest share that does not, where it gains less.
+    allowed = below.clip(least, 1 - least)
+    gains *= np.minimum(below / allowed, (1 - below) / (1 - allowed))
+    place, axis = np.unravel_index(gains.argmax(), gains.shape)
+    return float(gains[place, axis]) * (gains[place, axis] > 1e-20), int(axis), float(allowed[place, 0])
+
+
+def _threshold(line: np.ndarray, share: float, rng: np.random.Generator) -> float:
+    """Below it lies that share of the line, rounded at random, so that even a group of one row is cut fairly."""
+    ordered = np.r_[-np.inf, np.sort(line), np.inf]
+    below = int(share * len(line) + rng.random())
+    return float(ordered[below] + ordered[below + 1]) / 2 if len(line) else share
