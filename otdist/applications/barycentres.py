@@ -23,11 +23,14 @@ if TYPE_CHECKING:
 
 _USUAL_SIZE = 512
 # Of the squared spacing of the support, for each dimension. Support points would merge from about 1.
-_EPSILON_SHARE = 0.1
+_EPSILON_SHARE = 0.25
 _LEAST_EPSILON = 1e-9
 # Multiples of epsilon. A blurred plan has fewer local optima.
-_STAGES = (4, 2, 1)
-_ROUGH = 1e-2
+_STAGES = (2, 1)
+# Where plans are this small, these stages follow at little cost, and undo what is left of the blur.
+_CHEAP_PAIRS = 2**19
+_SHARPER_STAGES = (1 / 4, 1 / 16)
+_ROUGH = 1.5e-2
 _FINE = 1e-3
 _STEPS_ON_EVERY_ROW = 2
 
@@ -93,7 +96,7 @@ def barycenter(
     max_steps = whole("max_steps", max_steps)
     rng = stream(seed, "first support")
     kept = [cloud for cloud, share in zip(given, shares, strict=True) if share]
-    support = Support(kept, shares[shares > 0], size, epsilon, rng, Executor(client, device))
+    support = _Support(kept, shares[shares > 0], size, epsilon, rng, Executor(client, device))
     settled = support.fit(tolerance, max_steps)
     objective, error = support.finish()
     if not (converged := settled and error <= _FINE):
@@ -103,7 +106,9 @@ def barycenter(
             else f"The barycentre was still moving after {max_steps:,} steps; raise max_steps or the tolerance"
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    largest = epsilon or max(each.epsilon / (each.stretch(support.points) or 1) for each in support.members)
+    largest = epsilon or support.stages[-1] * max(
+        each.epsilon / (each.stretch(support.points) or 1) for each in support.members
+    )
     return Barycenter(support.centre + support.points, objective, float(largest), converged, support.steps)
 
 
@@ -117,7 +122,7 @@ def _shares(weights: Any, count: int) -> np.ndarray:
     return shares / shares.sum()
 
 
-class Member:
+class _Member:
     """One cloud, and its plan to the support.
 
     A shift or a change of scale alters no plan, so the support is first given the cloud's own mean and spread. Clouds
@@ -169,7 +174,7 @@ def _squared_spacing(points: np.ndarray) -> float:
     return float(np.median(nearest)) if np.isfinite(nearest).all() else 0.0
 
 
-class Support:
+class _Support:
     """The barycentre's points, measured from its centre, as they are fitted."""
 
     def __init__(
@@ -182,7 +187,7 @@ class Support:
         executor: Executor,
     ) -> None:
         with sharing_memory(len(clouds)):
-            self.members = [Member(cloud, size, rng, executor) for cloud in clouds]
+            self.members = [_Member(cloud, size, rng, executor) for cloud in clouds]
         self.shares = shares
         self.epsilon = epsilon
         first = self.members[0].mean
@@ -194,23 +199,25 @@ class Support:
         points = widest.seeds + nudges
         self.points = (points - points.mean(axis=0)) * spreads.sum() / np.sqrt(_variance(points) or 1)
         self.steps = 0
+        is_cheap = size * max(len(each.fitter.sample.rows) for each in self.members) <= _CHEAP_PAIRS
+        self.stages = _STAGES + _SHARPER_STAGES * (is_cheap and not epsilon)
 
     def fit(self, tolerance: float, max_steps: int) -> bool:
         """On each cloud's subsample. Returns whether the points settled."""
         settled = False
         with progress.stage("Barycentre steps") as advance:
-            for factor in _STAGES:
+            for factor in self.stages:
                 settled = False
                 while not settled and self.steps < max_steps:
-                    settled = self._step(factor, _ROUGH, False) <= tolerance * factor**2
+                    settled = self._step(factor, _ROUGH, False) <= tolerance * max(1, factor**2)
                     advance(1)
         return settled
 
     def finish(self) -> tuple[float, float]:
         """Correct the points by every row. Returns the objective, and the largest marginal error of its plans."""
         for _ in range(_STEPS_ON_EVERY_ROW):
-            self._step(1, 3 * _FINE, True)
-        self._solve(1, _FINE, True)
+            self._step(self.stages[-1], 3 * _FINE, True)
+        self._solve(self.stages[-1], _FINE, True)
         costs = [each.cost(self.points) + np.sum((each.mean - self.centre) ** 2) for each in self.members]
         return float(self.shares @ costs), max(each.plan.point.error for each in self.members)
 
@@ -223,10 +230,7 @@ class Support:
         """Returns the gain, as a share of the cost."""
         self._solve(factor, tolerance, on_every_row)
         cost = float(self.shares @ [each.cost(self.points) for each in self.members])
-        moved = sum(
-            share * (each.plan.means() - each.mean)
-            for share, each in zip(self.shares, self.members, strict=True)
-        )
+        moved = np.tensordot(self.shares, [each.plan.means() - each.mean for each in self.members], 1)
         moved -= moved.mean(axis=0)
         # Moving to the means lowers the plans' cost by the mean squared move.
         gain = float(np.square(moved - self.points).sum(axis=1).mean())

@@ -7,12 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ..arguments import whole
 from ..errors import InputError
 from ..execution.devices import without_gpu
-from ..execution.executor import Executor
+from ..execution.executor import Executor, one_blas_thread
 from ..execution.fold import add, run_each
 from .bags import Bags, Vocabulary, WordVectors, count_words, exact_distance
 from .pruning import Corpus, Search
@@ -108,7 +107,7 @@ def nearest_documents(
     corpus = Corpus.of(bags._replace(starts=np.unique(bags.starts)), vocabulary.points)
     state = _State(corpus, None if queries is None else query_bags, k)
     numbers = range(len(live)) if queries is None else live.tolist()
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         found = run_each(executor, "search", partial(_search, state), numbers, _QUERIES_A_TASK, merge=add)
     shape = len(query_bags.starts) - 1, k
     rows = np.full(shape, -1)

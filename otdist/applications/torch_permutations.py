@@ -67,7 +67,7 @@ class _Operator(OverBatches):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return _through_balancing(*ctx.saved_tensors, upstream) / ctx.temperature, None, None, None
+        return _through_balancing(ctx.saved_tensors[0], upstream) / ctx.temperature, None, None, None
 
 
 class _Matching(OverBatches):

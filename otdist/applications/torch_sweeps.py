@@ -78,9 +78,8 @@ def potentials_on_device(
     is_symmetric = bool(x.shape == y.shape and (x == y).all() & (a == b).all())
     with torch.autocast(x.device.type, enabled=False):
         pairs = Pairs(x, y, cost, x.dtype)
-        typical = float(
-            sum(a[..., None, rows] @ costs.double() @ b[..., None] for rows, costs in pairs.blocks()).max()
-        )  # type: ignore[union-attr]
+        means = [a[..., None, rows] @ costs.double() @ b[..., None] for rows, costs in pairs.blocks()]
+        typical = float(torch.stack(means).sum(dim=0).max())
         if torch.finfo(x.dtype).eps * (2 + typical / settings.epsilon) > settings.tolerance / 4:
             pairs = Pairs(x, y, cost, torch.float64)
         log_a, log_b = (each.log().to(pairs.x.dtype) for each in (a, b))

@@ -6,6 +6,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
 from contextvars import Context, ContextVar
 from functools import cache
 from threading import Event, current_thread
@@ -48,6 +49,18 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 def _free_threads() -> int:
     """A task that waited for other tasks could leave them no thread, and a Dask worker has its own count."""
     return 1 if current_thread().name.startswith((_THREAD_NAME, "Dask-")) else thread_count()
+
+
+@cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """For work whose tasks already keep every core busy."""
+    return _libraries().limit(limits=1, user_api="blas")
 
 
 def stop_if_abandoned() -> None:

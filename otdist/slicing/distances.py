@@ -218,8 +218,8 @@ def measuring(executor: Executor, clouds: tuple[Cloud, Cloud], p: float, method:
     return partial(_by_cells, executor, clouds, np.concatenate([cloud.glimpse(2048) for cloud in clouds]), p)
 
 
-def _by_sorting(*arguments: Any, uses_threads: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    values = np.array(over_slices(*arguments, uses_threads=uses_threads))
+def _by_sorting(*arguments: Any, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+    values = np.array(over_slices(*arguments, **options))
     return values, np.zeros(len(values))
 
 

@@ -11,7 +11,7 @@ from ..arguments import number, one_of, whole
 from ..errors import ConvergenceWarning, InputError
 from ..execution.budget import values_in_memory
 from ..execution.devices import without_gpu
-from ..execution.executor import Executor, stop_if_abandoned
+from ..execution.executor import Executor, one_blas_thread, stop_if_abandoned
 from ..execution.fold import run_each
 from ..points.cloud import Cloud, as_many_clouds, precision
 from ..randomness import stream
@@ -86,11 +86,11 @@ def pairwise(
     executor = Executor(client, without_gpu(device, "pairwise"))
     width = given[0].points.width
     axes = choose_directions(directions, 1 if width == 1 else slices, width, stream(seed, "sliced distance"))
-    if _size(cloud for cloud in given if not cloud.in_memory) <= values_in_memory():
-        found = _in_memory(executor, given, axes, p, tolerance)
-    else:
-        found = _one_by_one(executor, given, axes, p)
-    values, bounds = found
+    with one_blas_thread():
+        if _size(cloud for cloud in given if not cloud.in_memory) <= values_in_memory():
+            values, bounds = _in_memory(executor, given, axes, p, tolerance)
+        else:
+            values, bounds = _one_by_one(executor, given, axes, p)
     # The norms that add up the slices round a bound that is exactly at the tolerance either way.
     if loose := np.count_nonzero(bounds > tolerance * values * (1 + 1e-9)):
         warnings.warn(
@@ -123,11 +123,13 @@ class _Loaded(NamedTuple):
     def project(self, axes: np.ndarray) -> np.ndarray:
         return self.frame.project(self.rows, axes.astype(self.dtype))
 
-    def line(self, z: np.ndarray) -> Line:
-        """One slice of `project`, sorted, in the cloud's units and measured from its centre."""
+    def line(self, z: np.ndarray, out: np.ndarray | None = None, offset: float = 0.0) -> Line:
+        """One slice of `project`, sorted, in the cloud's units and with its centre at `offset`."""
         line = Line.sorting(z, self.weights)
         representable(line.values[[0, -1]])
-        return line._replace(values=np.multiply(line.values, self.frame.unit, dtype=np.float64))
+        values = np.multiply(line.values, self.frame.unit, out, dtype=np.float64)
+        values += offset
+        return line._replace(values=values)
 
 
 def _placed(frames: list[Frame]) -> tuple[np.ndarray, np.ndarray]:
@@ -179,24 +181,26 @@ def _on_slices(
     clouds: list[_Loaded], centres: np.ndarray, p: float, tolerance: float, axes: np.ndarray
 ) -> np.ndarray:
     projections = [cloud.project(axes) for cloud in clouds]
+    ends = np.cumsum([len(cloud.rows) for cloud in clouds])
+    values = np.empty(ends[-1])
 
     def on_slice(s: int) -> np.ndarray:
         stop_if_abandoned()
-        lines = [cloud.line(z[s]) for cloud, z in zip(clouds, projections, strict=True)]
-        for line, offset in zip(lines, centres @ axes[s], strict=True):
-            line.values[:] += offset
-        return _compared(lines, p, tolerance)
+        places = zip(clouds, projections, np.split(values, ends[:-1]), centres @ axes[s], strict=True)
+        return _compared(
+            [cloud.line(z[s], out, offset) for cloud, z, out, offset in places], values, p, tolerance
+        )
 
     return reduce(partial(_added, p), map(on_slice, range(len(axes))))
 
 
-def _compared(lines: list[Line], p: float, tolerance: float) -> np.ndarray:
-    """(2, pairs): W_p within `tolerance`, and its bound."""
+def _compared(lines: list[Line], end_to_end: np.ndarray, p: float, tolerance: float) -> np.ndarray:
+    """(2, pairs): W_p within `tolerance`, and its bound. `end_to_end` holds the lines' values."""
     pairs = all_pairs(len(lines))
     sizes = [len(line.values) for line in lines]
     values, bounds = found = np.zeros((2, pairs.shape[1]))
     if len(set(sizes)) == 1 and all(line.shares is None for line in lines):
-        values[:] = between_even(np.array([line.values for line in lines]), p)
+        values[:] = between_even(end_to_end.reshape(len(lines), -1), p)
     elif not tolerance or len(lines) <= _FEW_CLOUDS or np.mean(sizes) <= _FEW_ROWS:
         values[:] = between_lines(lines, pairs, p)
     else:

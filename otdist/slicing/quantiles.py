@@ -13,6 +13,7 @@ from .line import Line, couple, is_in_range, line_distance
 
 FINEST = 2048
 """The most quantiles of a line."""
+_WORTH_PRODUCTS = 16
 
 
 @lru_cache(maxsize=1)
@@ -56,7 +57,9 @@ def between_even(lines: np.ndarray, p: float) -> np.ndarray:
     """The power mean of the gaps between every two of `lines` (k, n)."""
     pairs = all_pairs(len(lines))
     costs = np.zeros(pairs.shape[1])
-    if p in (1, 2):
+    if p == 2 and len(lines) >= _WORTH_PRODUCTS:
+        costs = _by_products(lines, pairs)
+    elif p in (1, 2):
         even_costs(lines, p == 2, costs)
     values = costs ** (1 / p)
     left = np.flatnonzero(~is_in_range(costs))
@@ -66,6 +69,16 @@ def between_even(lines: np.ndarray, p: float) -> np.ndarray:
         gaps = lines[pairs[0, some]] - lines[pairs[1, some]]
         values[some] = norm(gaps, p, axis=1) / lines.shape[1] ** (1 / p)
     return values
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _by_products(lines: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Mean squared gaps, or 0 for a pair so close that the products would lose its digits."""
+    centred = lines - lines[:: len(lines) // 4].mean(axis=0)
+    products = centred @ centred.T
+    squares = np.diag(products)[pairs].sum(axis=0)
+    costs = squares - 2 * products[pairs[0], pairs[1]]
+    return np.where(costs > 1e-6 * squares, costs, 0) / lines.shape[1]
 
 
 def between_lines(lines: Sequence[Line], pairs: np.ndarray, p: float) -> np.ndarray:

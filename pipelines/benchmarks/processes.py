@@ -68,6 +68,10 @@ def _resident_bytes(process: psutil.Process) -> int:
         return 0
 
 
+def peak_worker_megabytes(client: Any) -> float:
+    return max(client.run(lambda dask_worker: max(dask_worker.monitor.quantities["memory"])).values()) / 1e6
+
+
 def run_on_small_workers(bench: Bench, *arguments: str) -> tuple[Usage, dict[str, Any]]:
     """What an otdist command uses on two workers of 768 MB, and its result.json."""
     with TemporaryDirectory(dir=bench.scratch) as folder:

@@ -13,6 +13,7 @@ import otdist
 
 from ..cluster import start_cluster
 from .measure import WIDTHS, Bench, Figure, Kind, in_turn, timed, warm
+from .processes import peak_worker_megabytes
 from .stores import FEATURES, gaussian_store
 
 TOLERANCE = 1e-4
@@ -158,7 +159,7 @@ def sinkhorn_at_scale(bench: Bench) -> Iterator[Figure]:
     with gaussian_store(bench, rows) as store, start_cluster(2, "768MB") as client:
         solve(np.asfortranarray(y))  # compiles the kernels
         seconds, result = timed(partial(solve, store, client=client))
-        peak = max(client.run(_peak_megabytes).values())
+        peak = peak_worker_megabytes(client)
     case = f"{rows:,} x 256"
     yield Figure(case, "seconds", seconds, Kind.TIME)
     yield Figure(
@@ -170,7 +171,3 @@ def sinkhorn_at_scale(bench: Bench) -> Iterator[Figure]:
     )
     yield Figure(case, "marginal error", result.marginal_error, Kind.ERROR, at_most=1e-3)
     yield Figure(case, "worker's peak MB", peak, Kind.MEMORY, at_most=768)
-
-
-def _peak_megabytes(dask_worker: Any) -> float:
-    return max(dask_worker.monitor.quantities["memory"]) / 1e6

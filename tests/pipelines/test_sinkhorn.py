@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import rel_entr
 
 from otdist import ingest
+from otdist import sinkhorn as in_the_library
 from otdist.applications import movement, segments
 
 METRICS = {"sqeuclidean": "sqeuclidean", "euclidean": "euclidean", "l1": "cityblock", "cosine": "cosine"}
@@ -205,3 +206,33 @@ def test_workers_give_the_same_results(sinkhorn, result):
 def test_bad_input_is_refused_and_leaves_nothing(sinkhorn, options, message):
     assert message in sinkhorn(*options, a=table(300, 0, 0), expect=2).err
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "setting"),
+    [
+        (("--relax", 2), {"relax": 2}),
+        (("--relax", 2, "--hold", "b"), {"relax": (2, None)}),
+        (("--mass", 0.9), {"mass": 0.9}),
+    ],
+)
+def test_rows_without_a_partner_are_listed(otdist, result, flags, setting):
+    a = A.assign(name=[f"<row {k}>" for k in range(len(A))])
+    a.loc[[7, 30], "y"] = [-25, -20]
+    a.to_parquet("a.parquet")
+    B.assign(name="b").to_parquet("b.parquet")
+    otdist(
+        "sinkhorn", "a.parquet", "b.parquet", *EXACT, *flags, "--id", "name", "--by", "region", "--out", "run"
+    )
+    expected = in_the_library(encoded(a, a), encoded(B, a), epsilon=0.5, tolerance=1e-7, **setting)
+    found, stored = result(), zarr.open_group("run/unmatched.zarr")
+    assert (found["cost"], found["mass"]) == pytest.approx((expected.cost, expected.mass), 1e-4)
+    np.testing.assert_allclose(stored["a"][:], expected.unmatched(), atol=1e-6)
+    np.testing.assert_allclose(stored["b_moved_share"][:], expected.transposed().moved_share(), atol=1e-4)
+    listed = found["unmatched"]["reference"]
+    assert listed["rows"] == np.sum(expected.moved_share() < 0.1)
+    assert [(each["row"], each["values"]["name"]) for each in listed["least_moved"][:2]] == [
+        (7, "<row 7>"),
+        (30, "<row 30>"),
+    ]
+    assert "&lt;row 7&gt;" in Path("run/report.html").read_text()

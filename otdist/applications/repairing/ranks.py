@@ -50,4 +50,4 @@ def ranking(values: np.ndarray) -> Stairs:
     knots = np.unique(quantiles(ordered))
     return Stairs(
         knots, *(np.searchsorted(ordered, knots, side) / len(ordered) for side in ("left", "right"))
-    )  # type: ignore[call-overload]
+    )

@@ -64,7 +64,7 @@ class _Repairer:
 
     def __call__(self, batch: pa.RecordBatch) -> np.ndarray:
         """With 0 for a missing value."""
-        lines = np.empty((len(self.columns), len(batch)), self.dtype)
+        lines: np.ndarray = np.empty((len(self.columns), len(batch)), self.dtype)
         for start in range(0, len(batch), _ROWS_AT_ONCE):
             lines[:, start : start + _ROWS_AT_ONCE] = self._lines(batch[start : start + _ROWS_AT_ONCE])
         return lines.T

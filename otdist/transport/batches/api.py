@@ -76,7 +76,8 @@ def sinkhorn_batch(
         *figures, unmatched = zip(
             *run(Rows(executor, *sources, block=_PROBLEMS_A_BLOCK), fold)[0], strict=True
         )
-        return _warned(BatchResult(*map(np.array, figures), unmatched=list(unmatched)), 3)  # type: ignore[misc]
+        entries: list[Any] = [*map(np.array, figures), list(unmatched)]
+        return _warned(BatchResult(*entries), 3)
     fold = Fold("solve problems", partial(_solve_clouds, cost, settings), gpu=True)
     (figures,) = run(Rows(executor, *sources, block=_PROBLEMS_A_BLOCK), fold)
     return _finish(figures, sources, settings, lambda x, y, a, b: between_points(x, y, a, b, cost, executor))

@@ -100,4 +100,4 @@ def _add_products(
 ) -> np.ndarray:
     log_sums, means = zip(*(geometry.means(x, *block) for block in blocks), strict=True)
     shares = block_shares(total, x, *weights) * np.exp2(log_sums - np.logaddexp2.reduce(log_sums))
-    return sum((features.T * part) @ mean for part, mean in zip(shares, means, strict=True))
+    return features.T @ np.einsum("bi,bik->ik", shares, means)

@@ -37,8 +37,9 @@ def mapped(coupling: Coupling, new_x: Any) -> Source:
     if coupling.own_are_rows or len(new) > len(other.cloud):
         if isinstance(new.points, MemorySource):
             new.validator.check_points(0, new.points.array)
-        step = partial(_against_all, geometry, origin, other)
-        values = DerivedSource(step, [new.points], len(origin), block=_ROWS)
+        values = DerivedSource(
+            partial(_against_all, geometry, origin, other), [new.points], len(origin), block=_ROWS
+        )
         return kept_if_small("transform", values, executor, new.sources)
     step = partial(_against_block, geometry, origin, new.load()[0], other.as_block)
     (found,) = run(Rows(executor, *other.sources, block=_COLUMNS), Fold("transform", step, _merged))

@@ -2,13 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import numpy as np
 
+from ...execution.executor import one_blas_thread
 from ...points.cloud import block_shares
 from ..geometry import Geometry
 from .sweeps import Sweep, Sweeper
@@ -158,15 +157,6 @@ def newton(dual: SemiDual, point: Point) -> Iterator[Point]:
         yield point
 
 
-@cache
-def _libraries() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
 def _blas(columns: int) -> AbstractContextManager:
     """On small matrices, BLAS threads only spin against the sweeps' own."""
-    with suppress(ImportError):
-        return _libraries().limit(limits=1 if columns < 1024 else None, user_api="blas")
-    return nullcontext()
+    return one_blas_thread() if columns < 1024 else nullcontext()

@@ -58,7 +58,7 @@ def describe(settings: RepairSettings, survey: Survey, groups: Groups, found: Ta
             }
             for g in present
         ],
-        "columns": sorted(columns, key=lambda each: -each["typical_move_scaled"]),  # type: ignore[operator]
+        "columns": sorted(columns, key=lambda each: -each["typical_move_scaled"]),
         "not_repaired": _not_repaired(survey, groups, found),
         "dropped": [column.name for column in survey.selection.table.columns if column.unread],
         "input": describe_input(settings.tables, survey.selection),
