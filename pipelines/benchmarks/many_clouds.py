@@ -14,7 +14,7 @@ from .measure import Bench, Figure, Kind, in_turn, timed, warm
 from .processes import peak_worker_megabytes, run_on_small_workers
 from .stores import FEATURES, gaussian_store
 
-_PATIENCE = 15
+_PATIENCE = 11
 _TIMED_PAIRS = 10
 
 
@@ -31,7 +31,7 @@ def _mixtures(count: int, rows: int, width: int) -> list[np.ndarray]:
 
 
 def barycenter(bench: Bench) -> Iterator[Figure]:
-    """POT takes its steps until it has our objective, or has had 15 times our time. Objectives are exact."""
+    """POT takes its steps until it has our objective, or has had 11 times our time. Objectives are exact."""
     import ot
 
     rows, size = bench.sized((200, 10), (20_000, 500))

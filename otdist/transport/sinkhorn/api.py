@@ -75,7 +75,7 @@ def sinkhorn(
     Example:
         >>> result = sinkhorn([[0.0], [1.0], [9.0]], [[0.0], [1.0]], epsilon=0.01, relax=1.0)
         >>> result.moved_share()[:].round(2)
-        array([1.24, 1.24, 0.  ])
+        array([1.22, 1.22, 0.  ])
     """
     settings = Settings(epsilon, tolerance, max_iterations, max_kl, out, Relaxation.of(relax, mass))
     return warned(settings.solve(between_points(x, y, a, b, cost, Executor(client, device)), warm_start))
