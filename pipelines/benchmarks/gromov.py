@@ -9,7 +9,7 @@ from scipy.special import rel_entr
 
 import otdist
 
-from .measure import Bench, Figure, Kind, timed, warm
+from .measure import Bench, Figure, Kind, timed
 
 
 def _objective(plan: np.ndarray, first: np.ndarray, second: np.ndarray, epsilon: float) -> float:
@@ -33,15 +33,14 @@ def gromov(bench: Bench) -> Iterator[Figure]:
     even = np.full(rows, 1 / rows)
 
     def pot(epsilon: float, steps: int) -> np.ndarray:
-        """With tolerances that are loosened to about ours. Its kernel needs float64's range."""
-        options = {"epsilon": epsilon, "tol": 1e-4 / rows, "stopThr": 1e-4 / np.sqrt(rows), "warmstart": True}
+        """With tolerances that are loosened to about ours. It needs float64, and its warm start overflows."""
+        options = {"epsilon": epsilon, "tol": 1e-4 / rows, "stopThr": 1e-4 / np.sqrt(rows)}
         matrices = (ot.dist(each.astype(np.float64)) for each in (x, y))
         with warnings.catch_warnings(action="ignore"):
             return ot.gromov.entropic_gromov_wasserstein(*matrices, even, even, max_iter=steps, **options)
 
-    seconds, found = warm(partial(otdist.gromov_wasserstein, x, y), 1)
-    yield Figure(f"{rows:,} a side, the default epsilon", "seconds", seconds, Kind.TIME)
-    # POT gives NaN there, so both are timed at the least of these multiples that it can solve.
+    found = otdist.gromov_wasserstein(x, y)
+    # POT's kernel may underflow at the default, so both are timed at the least of these multiples that it can solve.
     factor = next(each for each in 2 ** np.arange(12) if abs(pot(each * found.epsilon, 2).sum() - 1) < 1e-3)
     case = f"{rows:,} a side, {factor} times the default epsilon"
     epsilon = float(factor * found.epsilon)
