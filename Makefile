@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Tests start many processes, each of which would compile every module that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint install
+.PHONY: demo test test-slow test-gpu lint install
 
 demo: $(VENV)/.installed
 	$(BIN)/otdist demo --out demo-run --overwrite
@@ -17,6 +17,11 @@ test: $(VENV)/.installed-for-development
 
 test-slow: $(VENV)/.installed-for-development
 	$(BIN)/python -m pytest -m slow
+
+# With the Python that has CuPy and PyTorch; otdist itself need not be installed.
+test-gpu:
+	$(PYTHON) -m pytest -m gpu
+	$(PYTHON) -m pipelines.benchmarks.gpu
 
 lint: $(VENV)/.installed-for-development
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ ENV PYTHONUNBUFFERED=1 \
     PIP_ROOT_USER_ACTION=ignore \
     DO_NOT_TRACK=1 \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \
+    PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE=prefect.server.concurrency.lease_storage.filesystem \
     PREFECT_SERVER_UI_STATIC_DIRECTORY=/tmp/prefect-ui \
     NUMBA_CACHE_DIR=/home/otdist/kernels
 # Volumes take their owner from the folders that they are mounted on.
@@ -20,9 +21,9 @@ CMD ["otdist", "--help"]
 # CUDA 12's libraries come as wheels, and the driver from the host through NVIDIA's container toolkit.
 FROM base AS gpu
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-# The versions are pyproject.toml's.
+# The other versions are pyproject.toml's. Without a bound, a resolver may take a dask-cuda that is years old.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir "/src[benchmark,gpu,s3]" dask-cuda
+RUN pip install --no-cache-dir "/src[benchmark,gpu,s3]" "dask-cuda>=25.6"
 USER 1000:1000
 RUN otdist compile
 

@@ -46,11 +46,13 @@ services:
       resources:
         limits: {memory: 4g}
 
-  # Starts one worker for each GPU that it is given.
+  # Starts one worker for each GPU that it is given. With two threads, one task reads while another computes.
   gpu-worker:
     <<: *otdist
     profiles: [gpu]
-    command: [dask, cuda, worker, "tcp://scheduler:8786"]
+    command: [dask, cuda, worker, "tcp://scheduler:8786", --nthreads, "2"]
+    environment:
+      OTDIST_AUTO_GPU: "1"
     depends_on: [scheduler]
     volumes: ["${OTDIST_DATA:-data}:/data"]
     deploy:

@@ -15,6 +15,8 @@ pull:
 deployments:
   - name: pooled-drift
     entrypoint: otdist_pipelines.flows.scheduled
+    # For a hard stop not to hold this slot for good, start Prefect's server with
+    # PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE=prefect.server.concurrency.lease_storage.filesystem
     concurrency_limit: 1
     schedules:
       - cron: "0 6 * * *"

@@ -9,6 +9,10 @@ class StoreError(InputError):
     """A store is unfinished, damaged, or written in a newer format."""
 
 
+class UnavailableError(InputError):
+    """A file, a permission, a worker or a device is lacking. Work done so far is sound, and is kept."""
+
+
 class ConvergenceWarning(UserWarning):
     """A solver stopped before it met its tolerance."""
 

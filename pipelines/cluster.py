@@ -22,11 +22,13 @@ log = logging.getLogger(__package__)
 
 
 @contextmanager
-def join_cluster(address: str, checks: Sequence[WorkerCheck], plan: Plan | None) -> Iterator[Client]:
+def join_cluster(
+    address: str, checks: Sequence[WorkerCheck], plan: Plan | None, needs_gpu: bool = False
+) -> Iterator[Client]:
     """A client whose workers, now and later, have this otdist and pass `checks`."""
     # Dask logs a traceback for each connection that it loses; the run ends with the cause instead.
     with silence_logging_cmgr(logging.CRITICAL), _connect(address) as client:
-        watch = Watch(client, lambda workers: check_workers(client, workers, checks))
+        watch = Watch(client, lambda workers: check_workers(client, workers, checks), needs_gpu)
         check_scheduler(client)
         if not client.nthreads():
             log.info("Waiting for a first worker")

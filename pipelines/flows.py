@@ -1,4 +1,4 @@
-"""Each job as a Prefect flow, whose tasks are its stages. The only module that imports Prefect."""
+"""Each job as a Prefect flow, whose tasks are its stages."""
 
 import os
 
@@ -10,31 +10,33 @@ os.environ.setdefault("PREFECT_LOGGING_EXTRA_LOGGERS", "otdist_pipelines")
 os.environ.setdefault("PREFECT_LOGGING_TO_API_WHEN_MISSING_FLOW", "ignore")
 
 import asyncio
+import json
 import logging
 import re
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-import prefect
+import httpx
 from prefect import Flow, State, get_client, task
 from prefect.artifacts import create_table_artifact
 from prefect.blocks.abstract import NotificationBlock
 from prefect.blocks.core import Block
 from prefect.cache_policies import NO_CACHE
+from prefect.context import FlowRunContext
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import deployment, flow_run
-from prefect.schedules import Cron
 from prefect.settings import get_current_settings
-from prefect.types.entrypoint import EntrypointType
 
 from otdist.errors import InputError
+from otdist.files import Location
 
 from .interrupts import starting_processes
 from .jobs import JOBS, load
+from .output import RESULT
 from .running import Job, execute, log
 from .schedules import settings_at, without_credentials
 from .settings import JobSettings
@@ -127,7 +129,10 @@ def _run_job(job: Job, settings: JobSettings) -> Summary:
     if summary.finding:
         facts.insert(0, ("Finding", summary.finding))
     rows = [{"Figure": _literal(label), "Value": _literal(value)} for label, value in facts]
-    create_table_artifact(rows, key=f"otdist-{job.name}", description=_literal(summary.title))
+    try:
+        create_table_artifact(rows, key=f"otdist-{job.name}", description=_literal(summary.title))
+    except httpx.TransportError:
+        log.warning("The results are written, but Prefect's server could not be sent their summary")
     if summary.finding:
         raise FindingError(summary)
     return summary
@@ -168,6 +173,18 @@ def _is_transient(task: Any, task_run: Any, state: State) -> bool:
     return not isinstance(state.data, _FINAL)
 
 
+def _has_own_result(settings: JobSettings) -> bool:
+    """Whether this very run published its results, and crashed before Prefect had heard of it."""
+    run = getattr(FlowRunContext.get(), "flow_run", None)
+    if not run or run.run_count < 2:
+        return False
+    with suppress(OSError, ValueError, KeyError):
+        out = Location.of(settings.out)
+        started = datetime.fromisoformat(json.loads(out.fs.cat_file(f"{out.path}/{RESULT}"))["started"])
+        return started >= run.start_time.replace(microsecond=0)
+    return False
+
+
 def _scheduled(
     job: str,
     settings: dict[str, Any],
@@ -179,6 +196,8 @@ def _scheduled(
     """Run a job with its paths filled from the scheduled time, or from `at`, and retry transient failures."""
     log.setLevel(logging.INFO)
     filled = settings_at(job, settings, _due(timezone, at))
+    if _has_own_result(filled):
+        filled = filled.model_copy(update={"overwrite": True})
     log.info("Running %s: %s", job, " ".join([*filled.inputs, "->", filled.out]))
     # A task, because a flow's retries take no condition.
     retrying = {"retries": retries, "retry_delay_seconds": retry_delay_seconds}
@@ -226,34 +245,20 @@ def next_runs(cron: str, start: datetime, count: int) -> list[datetime]:
     return [datetime.fromtimestamp(each.timestamp(), start.tzinfo) for each in dates]
 
 
-def _reach_lasting_server() -> None:
+def reach_lasting_server() -> None:
     # The temporary server runs no schedules.
     if not get_current_settings().api.url:
         raise InputError(f"Schedules need a Prefect server, and none is configured. {_START_A_SERVER}")
     reach_server(_START_A_SERVER)
 
 
-def serve(schedules: dict[str, dict[str, Any]]) -> None:
-    """Run schedules until stopped. Each is a `cron` and the parameters of `scheduled`."""
-    _reach_lasting_server()
-    deployments: list[Any] = [
-        scheduled.to_deployment(
-            name,
-            schedule=Cron(schedule["cron"], timezone=schedule["timezone"]),
-            parameters={key: value for key, value in schedule.items() if key != "cron"},
-            description=JOBS[schedule["job"]],
-            concurrency_limit=1,
-            paused=False,
-            entrypoint_type=EntrypointType.MODULE_PATH,
-        )
-        for name, schedule in schedules.items()
-    ]
-    prefect.serve(*deployments)
+def page(path: str) -> str:
+    return without_credentials(f"{get_current_settings().ui_url}/{path}")
 
 
 def queue(name: str, moment: datetime) -> str:
     """Queue a run of a served schedule, behind any that is under way, and return its page."""
-    _reach_lasting_server()
+    reach_lasting_server()
     with get_client(sync_client=True) as client:
         try:
             served = client.read_deployment_by_name(f"{scheduled.name}/{name}")
@@ -262,4 +267,4 @@ def queue(name: str, moment: datetime) -> str:
         if served is None or served.paused:
             raise InputError(f"{name} is not being served: start `otdist serve` without --run first")
         run = client.create_flow_run_from_deployment(served.id, parameters={"at": moment.isoformat()})
-    return without_credentials(f"{get_current_settings().ui_url}/runs/flow-run/{run.id}")
+    return page(f"runs/flow-run/{run.id}")

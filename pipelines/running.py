@@ -106,7 +106,8 @@ class Run:
         needed = list(map(visibility.of_table, in_place))
         if self._output:
             needed.append(self._closing.enter_context(visibility.of_folder(self._output)))
-        return self._closing.enter_context(join_cluster(address, needed, self._plan))
+        needs_gpu = getattr(self.settings, "device", "cpu") == "cuda"
+        return self._closing.enter_context(join_cluster(address, needed, self._plan, needs_gpu))
 
     def output(self, names: Sequence[str], is_own: bool = False) -> OutputFolder:
         """Take the output folder for the rest of the run, in order to write `names` and result.json.

@@ -49,7 +49,9 @@ def serve(
     for name, schedule in schedules.items():
         _print_next_runs(name, schedule)
     if not check:
-        flows.serve({name: schedule.model_dump() for name, schedule in schedules.items()})
+        from . import serving
+
+        serving.serve({name: schedule.model_dump() for name, schedule in schedules.items()})
 
 
 def _shown(moment: datetime) -> str:

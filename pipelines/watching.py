@@ -12,7 +12,7 @@ from distributed import Client, KilledWorker
 from distributed.comm import CommClosedError
 
 from otdist.errors import InputError
-from otdist.execution import UnfitWorkerError
+from otdist.execution import GPU_RESOURCE
 
 PATIENCE_SECONDS = 120.0
 _SECONDS_BETWEEN_LOOKS = 1.0
@@ -21,7 +21,9 @@ _SECONDS_BETWEEN_LOOKS = 1.0
 class Watch:
     """Has `check` look at each worker once, and closes the client when the run cannot go on."""
 
-    def __init__(self, client: Client, check: Callable[[list[str]], None]) -> None:
+    def __init__(self, client: Client, check: Callable[[list[str]], None], needs_gpu: bool = False) -> None:
+        self._needs_gpu = needs_gpu
+        self._has_had_a_gpu = False
         self._client = client
         self._check = check
         self._address = client.scheduler.address
@@ -43,7 +45,7 @@ class Watch:
         except (Exception, asyncio.CancelledError) as error:
             if (cause := self._failure or self._cause_of(error)) is None:
                 raise
-            raise UnfitWorkerError(cause) if isinstance(cause, InputError) else cause from None
+            raise cause from None
         finally:
             self._stopped.set()
 
@@ -64,7 +66,11 @@ class Watch:
         if "running" in states:
             self._last_able = time.monotonic()
         elif time.monotonic() - self._last_able > PATIENCE_SECONDS:
-            lack = "only workers that are short of memory" if "paused" in states else "no workers"
+            lack = (
+                "only workers that are short of memory"
+                if "paused" in states
+                else f"no {'GPU ' * self._has_had_a_gpu}workers"
+            )
             raise ConnectionError(
                 f"The scheduler at {self._address} has had {lack} for {PATIENCE_SECONDS:g} s"
             )
@@ -87,7 +93,10 @@ class Watch:
             # A client that is closing fails in many ways.
             raise self._lost() from error
         self._known.update(newcomers)
-        return {worker["status"] for worker in workers.values()}
+        with_gpu = [worker for worker in workers.values() if GPU_RESOURCE in worker["resources"]]
+        # Workers are marked only once the job first uses its device.
+        self._has_had_a_gpu |= self._needs_gpu and bool(with_gpu)
+        return {worker["status"] for worker in (with_gpu if self._has_had_a_gpu else workers.values())}
 
     def _lost(self) -> ConnectionError:
         return ConnectionError(f"Lost the scheduler at {self._address}: it stopped, or the network failed")

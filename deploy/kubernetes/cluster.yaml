@@ -11,7 +11,15 @@ spec:
       containers:
         - name: scheduler
           image: otdist:0.1.0
-          args: [dask, scheduler, --port, "8786", --dashboard-address, ":8787"]
+          args: [dask, scheduler, --port, "8786", --dashboard-address, ":8787", --preload, otdist_pipelines.autoscaling]
+          env:
+            # A pass is seconds of work, and at Dask's default of 5 s a worker the cluster would hardly grow.
+            - {name: DASK_DISTRIBUTED__ADAPTIVE__TARGET_DURATION, value: 1s}
+            # Without the last of these, the operator must match Dask's version to ask what to scale.
+            - name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES
+              value: >-
+                ["distributed.http.health", "distributed.http.statics", "distributed.http.scheduler.info",
+                "distributed.http.scheduler.json", "distributed.http.scheduler.api"]
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
             - {name: http-dashboard, containerPort: 8787, protocol: TCP}

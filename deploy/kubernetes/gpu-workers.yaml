@@ -15,7 +15,10 @@ spec:
       containers:
         - name: worker
           image: otdist:0.1.0-gpu
-          args: [dask, cuda, worker, --name, $(DASK_WORKER_NAME), --memory-limit, 14GB]
+          # With two threads, one task reads while another computes.
+          args: [dask, cuda, worker, --name, $(DASK_WORKER_NAME), --nthreads, "2", --memory-limit, 14GB]
+          env:
+            - {name: OTDIST_AUTO_GPU, value: "1"}
           envFrom:
             - secretRef: {name: otdist-credentials, optional: true}
           resources:

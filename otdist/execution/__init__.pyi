@@ -1,6 +1,7 @@
 from .budget import memory_limit as memory_limit
 from .budget import values_in_memory as values_in_memory
 from .checkpoints import Checkpoints as Checkpoints
+from .devices import GPU_RESOURCE as GPU_RESOURCE
 from .devices import recording_gpus as recording_gpus
 from .devices import takes_gpu as takes_gpu
 from .executor import Executor as Executor
@@ -19,5 +20,4 @@ from .preflight import check_workers as check_workers
 from .preflight import kept_from_workers as kept_from_workers
 from .preflight import unseen_by_workers as unseen_by_workers
 from .reduction import FAN_IN as FAN_IN
-from .resuming import UnfitWorkerError as UnfitWorkerError
 from .resuming import is_full_disk as is_full_disk

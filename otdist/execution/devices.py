@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import BoundedSemaphore
 
-from ..errors import InputError
+from ..errors import InputError, UnavailableError
 from ..kernels.gpu.runtime import cupy, current_gpu, properties
 
 DEVICES = ("cpu", "cuda", "auto")
+GPU_RESOURCE = "otdist_gpu"
+"""The Dask resource of a worker that can use one."""
 
 # One task computes while another reads. More would only multiply the device memory in use.
 _turns = BoundedSemaphore(2)
@@ -32,7 +34,7 @@ def gpu_fault() -> str | None:
 def takes_gpu(device: str) -> bool:
     """Whether this process uses its GPU for `device`."""
     if device == "cuda" and (fault := gpu_fault()):
-        raise InputError(f"The device 'cuda' was asked for, but this process cannot use one: {fault}")
+        raise UnavailableError(f"The device 'cuda' was asked for, but this process cannot use one: {fault}")
     # The kernels have yet to be measured on a device, so "auto" takes one only where it is told that it may.
     return device == "cuda" or (
         device == "auto" and os.environ.get("OTDIST_AUTO_GPU") == "1" and not gpu_fault()
@@ -65,9 +67,10 @@ def taking_device(device: str, gpu: int | None) -> Iterator[list[str]]:
         token = _in_use.set(True)
         try:
             yield [properties(current_gpu())["name"].decode()]
-        except cuda.memory.OutOfMemoryError as error:
-            raise InputError(
-                f"The GPU's memory is too small ({error}). Free some, lower OTDIST_GPU_CACHE_MB, or, "
+        except MemoryError as error:
+            # CuPy's sort raises a plain one, where its other calls raise a subclass.
+            raise UnavailableError(
+                f"A task on the GPU ran out of memory ({error}). Free some, lower OTDIST_GPU_CACHE_MB, or, "
                 "for a sliced distance, use method='cells'"
             ) from None
         finally:

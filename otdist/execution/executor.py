@@ -6,7 +6,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import Context, ContextVar
 from functools import cache
 from threading import Event, current_thread
@@ -16,8 +16,8 @@ from ..arguments import one_of
 from ..errors import InputError
 from ..kernels.gpu.runtime import current_gpu
 from .allocator import reuse_freed_memory
-from .devices import DEVICES, gpu_fault, takes_gpu
-from .preflight import check_once, check_workers
+from .devices import DEVICES, takes_gpu
+from .preflight import check_once
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -60,7 +60,9 @@ def _libraries() -> Any:
 
 def one_blas_thread() -> AbstractContextManager:
     """For work whose tasks already keep every core busy."""
-    return _libraries().limit(limits=1, user_api="blas")
+    with suppress(ImportError):
+        return _libraries().limit(limits=1, user_api="blas")
+    return nullcontext()
 
 
 def stop_if_abandoned() -> None:
@@ -108,10 +110,6 @@ def split_over_threads(function: Callable[[slice], None], count: int, work: int,
         future.result()
 
 
-def _lacks_gpu() -> str | None:
-    return (fault := gpu_fault()) and f"cannot use the device 'cuda': {fault}"
-
-
 def unchanged(value: Any) -> Any:
     return value
 
@@ -127,7 +125,9 @@ class Executor:
         else:
             check_once(client)
             if device == "cuda":
-                check_workers(client, checks=[_lacks_gpu])
+                from .gpu_workers import require_gpu_workers
+
+                require_gpu_workers(client)
         self.gpu = current_gpu() if client is None and self.device == "cuda" else None
         reuse_freed_memory()
 

@@ -89,7 +89,7 @@ class Rows:
         unit = block * -(-max(source.chunk_rows for source in sources) // block)
         longest = min(_RUN_VALUES // max(1, *(source.width for source in sources)), self.largest_run) // unit
         length = unit * max(1, min(longest, round(coarsest.stored_rows / (_RUNS_OF_A_SMALL_TABLE * unit))))
-        if self.executor.device == "cuda" and any(fold.gpu for fold in folds):
+        if self.executor.device == "cuda" and any(map(_reads_on_a_gpu, folds)):
             # A GPU needs long runs to be kept busy, but a cluster still needs several.
             most = len(self) // (_RUNS_OF_A_SMALL_TABLE * length) if self.executor.client else len(self)
             length *= max(1, min(most, _RUNS_AT_ONCE_ON_A_GPU))
@@ -126,7 +126,10 @@ def run(rows: Rows, *folds: Fold) -> list[Any]:
         steps,
         substituted(reads, lambda source: stand_ins.get(source, source)),
         [len(fold.reads) for fold in bound],
-        [token_of(fold.reads[0]) if fold.gpu and executor.device != "cpu" else None for fold in bound],
+        [
+            token_of(fold.reads[0]) if _reads_on_a_gpu(fold) and executor.device != "cpu" else None
+            for fold in bound
+        ],
     )
     if executor.client and (secret := secret_in(work)):
         warnings.warn(kept_from_workers(secret), LocalWorkWarning, stacklevel=2)
@@ -155,6 +158,11 @@ def run(rows: Rows, *folds: Fold) -> list[Any]:
         is_streamed=not all(isinstance(source, MemorySource | DaskSource) for source in sent),
     )
     return [fold.finish(total) for fold, total in zip(folds, totals, strict=True)]
+
+
+def _reads_on_a_gpu(fold: Fold) -> bool:
+    """Pieces of work are given the GPU, but still come one at a time."""
+    return fold.gpu and not isinstance(fold.reads[0], _Numbers)
 
 
 def _bound(fold: Fold, rows: Rows) -> Fold:

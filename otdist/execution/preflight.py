@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from ..build import VERSION, build_digest
-from ..errors import InputError
+from ..errors import InputError, UnavailableError
 from ..files.location import Location
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def require_build(build: str) -> None:
     if build != BUILD:
         from distributed import get_worker
 
-        raise InputError(f"Worker {get_worker().address} {_other_build(BUILD, build)}")
+        raise UnavailableError(f"Worker {get_worker().address} {_other_build(BUILD, build)}")
 
 
 def check_scheduler(client: "Client") -> None:
@@ -48,7 +48,7 @@ def check_scheduler(client: "Client") -> None:
     except (ImportError, AttributeError) as error:
         answer = error
     if fault := _build_fault(answer):
-        raise InputError(f"The scheduler {fault}")
+        raise UnavailableError(f"The scheduler {fault}")
 
 
 def check_workers(
@@ -70,7 +70,7 @@ def _ask(client: "Client", workers: list[str] | None, function: Callable, *argum
 def _refuse(faults: Mapping[str, object]) -> None:
     if failed := sorted(worker for worker, fault in faults.items() if fault):
         others = f" (one of {len(failed):,} that fail)" if len(failed) > 1 else ""
-        raise InputError(f"Worker {failed[0]}{others} {faults[failed[0]]}")
+        raise UnavailableError(f"Worker {failed[0]}{others} {faults[failed[0]]}")
 
 
 def _build_fault(answer: object) -> str | None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from .. import progress
 from .allocator import reuse_freed_memory
 from .checkpoints import Branches, Checkpoints, Midway, active_checkpoints, digest
-from .devices import record_gpus, taking_device
+from .devices import GPU_RESOURCE, record_gpus, taking_device
 from .executor import Executor, on_threads, task_group
 from .preflight import BUILD, require_build
 
@@ -178,8 +178,9 @@ class _Tree:
                 graph[key] = Task(key, _join_on_worker, state, some, *map(nodes.get, branches_of(some)))
             nodes[some] = TaskRef(key)
         leaves = [each for each in graph if each[0] == scanning and each != key]
+        needs = {GPU_RESOURCE: 1} if self.reduction.device == "cuda" else None
         with span(stage):
-            root, *futures = executor.client.get(graph, [key, *leaves], sync=False)
+            root, *futures = executor.client.get(graph, [key, *leaves], sync=False, resources=needs)
         try:
             return self._awaited(root, futures)
         finally:

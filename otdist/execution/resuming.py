@@ -4,14 +4,10 @@ import errno
 import os
 import time
 
-from ..errors import InputError, StoreError
+from ..errors import InputError, StoreError, UnavailableError
 
 _DEFAULT_SECONDS = "5"
 _WORK_FOR_EACH_SAVE = 20
-
-
-class UnfitWorkerError(InputError):
-    """The fault is not in the work done so far, which is therefore worth keeping."""
 
 
 class Pace:
@@ -34,13 +30,13 @@ class Pace:
         self._next = now + (self.seconds and max(self.seconds, _WORK_FOR_EACH_SAVE * (now - started)))
 
     def is_worth_keeping(self, failure: BaseException, resumed: bool) -> bool:
-        """Bad input will fail again, a full disk needs its space back, and a moment's work is soon redone.
+        """Bad input will fail again, damage may be in the work, and a moment's work is soon redone.
 
-        An earlier run's work outlives a mistyped address or expired credentials, but not damage, which may be in it.
+        No fault of the surroundings, such as a full disk or expired credentials, costs any more than that.
         """
-        if isinstance(failure, StoreError) or is_full_disk(failure):
+        if isinstance(failure, StoreError):
             return False
-        will_recur = isinstance(failure, InputError) and not isinstance(failure, UnfitWorkerError)
+        will_recur = isinstance(failure, InputError) and not isinstance(failure, UnavailableError)
         return resumed or (not will_recur and time.monotonic() >= self._first)
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, UnavailableError
 from .redaction import holds_credentials, without_secrets
 
 PathOrUrl = str | os.PathLike[str]
@@ -118,7 +118,8 @@ def reading(location: Location, *failures: type[Exception]) -> Iterator[None]:
         raise
     except expected as error:
         reason = str(error).replace(location.url, str(location))
-        raise InputError(f"Cannot read {location}: {reason}") from None
+        kind = UnavailableError if isinstance(error, FileNotFoundError | PermissionError) else InputError
+        raise kind(f"Cannot read {location}: {reason}") from None
 
 
 @contextmanager
@@ -127,4 +128,4 @@ def writing(location: Location) -> Iterator[None]:
     try:
         yield
     except PermissionError as error:
-        raise InputError(f"Cannot write to {location}: {error.strerror or error}") from None
+        raise UnavailableError(f"Cannot write to {location}: {error.strerror or error}") from None

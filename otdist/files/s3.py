@@ -1,5 +1,6 @@
 """s3fs, wrapped where its defaults would mislead a job that many processes share."""
 
+import time
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,17 @@ from .remote import Remote
 _LEAST_AHEAD = 2**16
 _MOST_AHEAD = 2**24
 _OUTAGES = boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError, boto.CredentialRetrievalError
+_EXPIRED = "ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired", "RequestExpired"
+_SECONDS_BETWEEN_CONFLICTS = 0.1, 0.3, 1, 3
+_SECONDS_FOR_A_RIVAL = 1.0
+
+
+class _Conflict(ConnectionError):
+    """Another write to the same key was under way."""
+
+
+class _Unimplemented(ConnectionError):
+    """The server lacks something that the request needs."""
 
 
 class S3(Remote):
@@ -24,6 +36,10 @@ class S3(Remote):
         """`PermissionError` is for what the user must put right."""
         if isinstance(error, (*_OUTAGES, TransferError)):
             return ConnectionError(f"S3 does not answer: {_line(error)}")
+        if isinstance(error, boto.TokenRetrievalError | boto.UnauthorizedSSOTokenError) or (
+            isinstance(error, RuntimeError) and "still expired" in str(error)
+        ):
+            return _expired(_line(error))
         if isinstance(error, boto.NoCredentialsError):
             return PermissionError(
                 "no S3 credentials were found. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
@@ -36,14 +52,35 @@ class S3(Remote):
             return error
         code = answer.response["Error"].get("Code")
         status = answer.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        # An answer to HEAD has no body, so an expired token is a bare 400.
+        if code in _EXPIRED or code == "400":
+            return _expired(code)
+        if code == "NotImplemented" or status == 501:
+            return _Unimplemented(f"S3 failed: {_line(answer)}")
+        if code in ("ConditionalRequestConflict", "OperationAborted"):
+            return _Conflict(f"S3 failed: {_line(answer)}")
         if status >= 500 or status == 429:
             return ConnectionError(f"S3 failed: {_line(answer)}")
         if code == "NoSuchBucket":
             return PermissionError("the bucket does not exist")
-        # An answer to HEAD has no body, so an expired token is a bare 400.
-        if isinstance(error, PermissionError) or code == "400":
+        if isinstance(error, PermissionError):
             return PermissionError(f"S3 refused access ({code}). Check the credentials, and what they may do")
         return error
+
+    def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **options: Any) -> None:
+        """Where the server cannot refuse to replace a file, a caller who would "create" it must read it back."""
+        write = partial(self._translating(self.files.pipe_file), path, value, **options)
+        for seconds in _SECONDS_BETWEEN_CONFLICTS:
+            try:
+                return write(mode=mode)
+            except _Conflict:
+                time.sleep(seconds)
+            except _Unimplemented:
+                if mode != "create":
+                    raise
+                write()
+                return time.sleep(_SECONDS_FOR_A_RIVAL)
+        return write(mode=mode)
 
     def glob(self, pattern: str, detail: bool = False) -> Any:
         """For `**`, s3fs lists the keys at every depth at once, which is quicker and hides no failure."""
@@ -66,6 +103,14 @@ class S3(Remote):
             raise FileNotFoundError(source)
         self.copy(paths, [target + path.removeprefix(source) for path in paths])
         self.rm(source, recursive=True)
+
+
+def _expired(cause: str) -> ConnectionError:
+    # A retry then looks the credentials up again.
+    S3FileSystem.clear_instance_cache()
+    return ConnectionError(
+        f"S3's credentials seem to have expired ({cause}). Renew them, and the same command resumes"
+    )
 
 
 def _read_ahead(file: Any, length: int | None = -1) -> bytes:

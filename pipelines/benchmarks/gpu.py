@@ -6,6 +6,7 @@ It needs only NumPy, SciPy, numba, CuPy and PyTorch, and runs from a clone that 
 import math
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -107,12 +108,23 @@ def sinkhorn_sweep(stage: Stage) -> Iterator[str]:
     yield _compared("Sinkhorn sweep", stage.timed(sweep), stage.timed(plain), 5)
 
 
+def matching(stage: Stage) -> Iterator[str]:
+    x, y = (stage.normal(1_000_000, 8).cpu().numpy() for _ in range(2))
+    (ours, there), (theirs, here) = (
+        stage.timed(partial(otdist.match, x, y, rounds=2, device=device)) for device in ("cuda", "cpu")
+    )
+    yield (
+        f"Matching, two rounds: {ours:.2f} s, {theirs / ours:.1f} times as fast as the CPU (target: at least 1), "
+        f"at {there.cost / here.cost:.3f} times its cost"
+    )
+
+
 def _compared(name: str, ours: tuple[float, Any], theirs: tuple[float, Any], target: int) -> str:
     np.testing.assert_allclose(ours[1], theirs[1], rtol=1e-3)
     return f"{name}: {ours[0]:.4f} s, {theirs[0] / ours[0]:.1f} times as fast as PyTorch (target: at least {target})"
 
 
-SUITES = fast_sbs_pass, sliced_distance, sinkhorn_sweep
+SUITES = fast_sbs_pass, sliced_distance, sinkhorn_sweep, matching
 
 
 def main() -> None:

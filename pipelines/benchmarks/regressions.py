@@ -1,8 +1,10 @@
 """Judge a run's ratios against earlier runs'."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
-from statistics import median
+from itertools import pairwise
+from statistics import fmean, median
 from typing import Any
 
 Row = dict[str, Any]
@@ -12,6 +14,11 @@ REGRESSED = "regressed"
 ACCEPTED = "accepted"
 FEWEST_RUNS = 3
 _RUNS_A_MEDIAN = 7
+# Two timings that are each a quarter out, in opposite directions, move their ratio by 1.25 x 1.25.
+_FIRST_TOLERANCE = 0.6
+_LEAST_TOLERANCE = 0.1
+_RUNS_OF_NOISE = 30
+_FALSE_ALARMS = 1e-3
 
 
 def series_of(row: Row) -> tuple:
@@ -26,11 +33,13 @@ def by_series(rows: Iterable[Row]) -> defaultdict[tuple, list[Row]]:
     return series
 
 
-def with_verdict(row: Row, earlier: list[Row], tolerance: float, accept: bool) -> Row:
+def with_verdict(row: Row, earlier: list[Row], tolerance: float | None, accept: bool) -> Row:
     """The row with its baseline and verdict, which are None unless it is a ratio with enough history."""
-    baseline = _baseline(earlier, row["better"]) if row["kind"] == "ratio" else None
-    if baseline is None:
+    values = _sound_values(earlier)
+    if row["kind"] != "ratio" or len(values) < FEWEST_RUNS:
         return row | {"baseline": None, "verdict": None}
+    baseline = _baseline(values, row["better"])
+    tolerance = _noise(values) if tolerance is None else tolerance
     low, high = (row["value"], baseline) if row["better"] == "higher" else (baseline, row["value"])
     is_worse = high > low * (1 + tolerance)
     return row | {
@@ -39,15 +48,27 @@ def with_verdict(row: Row, earlier: list[Row], tolerance: float, accept: bool) -
     }
 
 
-def _baseline(earlier: list[Row], better: str) -> float | None:
-    """The median of the latest runs, or of the first if that is better.
-
-    Leaving out the runs that regressed keeps a sudden loss from becoming the norm, and the first runs do the same
-    for a gradual one. Accepting a regression starts afresh.
-    """
+def _sound_values(earlier: list[Row]) -> list[float]:
+    """Leaving out the runs that regressed keeps a sudden loss from becoming the norm. Accepting one starts afresh."""
     start = max((index for index, row in enumerate(earlier) if row["verdict"] == ACCEPTED), default=0)
-    values = [row["value"] for row in earlier[start:] if row["verdict"] != REGRESSED]
-    if len(values) < FEWEST_RUNS:
-        return None
+    return [row["value"] for row in earlier[start:] if row["verdict"] != REGRESSED]
+
+
+def _baseline(values: list[float], better: str) -> float:
+    """The median of the latest runs, or of the first if that is better, so that no gradual loss becomes the norm."""
     medians = median(values[:_RUNS_A_MEDIAN]), median(values[-_RUNS_A_MEDIAN:])
     return max(medians) if better == "higher" else min(medians)
+
+
+def _noise(values: list[float]) -> float:
+    """How much worse than its baseline chance makes one run in a thousand.
+
+    It is taken from the steps between successive runs, which a gradual loss hardly lengthens.
+    """
+    from scipy.stats import t
+
+    if len(values) < _RUNS_A_MEDIAN or min(values) <= 0:
+        return _FIRST_TOLERANCE
+    steps = [math.log(later / former) for former, later in pairwise(values[-_RUNS_OF_NOISE:])]
+    deviation = math.sqrt(fmean(step**2 for step in steps) / 2)
+    return max(_LEAST_TOLERANCE, math.expm1(t.isf(_FALSE_ALARMS, len(steps)) * deviation))

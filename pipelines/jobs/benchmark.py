@@ -56,10 +56,15 @@ class BenchmarkSettings(JobSettings):
         Url | None,
         option("FILE", "A Parquet file to append to; exit with code 3 if a ratio regressed.", HISTORY),
     ] = None
-    # Two timings that are each a quarter out, in opposite directions, move their ratio by 1.25 x 1.25.
     tolerance: Annotated[
-        float, option("X", "A ratio regresses if it is over 1 + X times worse than before.", HISTORY, ge=0)
-    ] = 0.6
+        float | None,
+        option(
+            "X",
+            "A ratio regresses if it is over 1 + X times worse; by default, by its own noise.",
+            HISTORY,
+            ge=0,
+        ),
+    ] = None
     accept: Annotated[bool, option(None, "Take this run's regressions as the new normal.", HISTORY)] = False
 
     @property

@@ -132,3 +132,18 @@ def test_the_threads_use_the_callers_gpu_and_no_other(cp, monkeypatch):
 def test_work_without_kernels_is_not_quietly_done_on_the_cpu(cp):
     with pytest.raises(otdist.InputError, match="no GPU kernels"):
         otdist.projected_wasserstein(X, Y, device="cuda")
+
+
+def test_a_matching_is_as_good_as_the_cpus(cp, rng, monkeypatch):
+    from otdist.execution.devices import recording_gpus
+    from otdist.transport.matching import api, pairs
+
+    monkeypatch.setattr(api, "EXACT_PAIRS", 0)
+    monkeypatch.setattr(pairs, "BLOCK", 64)
+    x, y = rng.normal(size=(2, 400, 4))
+    with recording_gpus() as used:
+        found = otdist.match(x, y, rounds=4, device="cuda")
+    assert used and found.cost == pytest.approx(np.mean(np.sum((x - y[found.partner[:]]) ** 2, axis=1)))
+    assert found.cost == pytest.approx(otdist.match(x, y, rounds=4).cost, 0.05)
+    with pytest.raises(otdist.InputError, match="no GPU kernels"):
+        otdist.match(x, y[:300], device="cuda")

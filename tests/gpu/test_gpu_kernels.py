@@ -11,7 +11,7 @@ from scipy.stats import wasserstein_distance
 from otdist.kernels.cpu import dense as cpu_dense
 from otdist.kernels.cpu.inclusion import FIXED, tally
 from otdist.kernels.cpu.softmin import Tilt
-from otdist.kernels.gpu import dense, line, tables
+from otdist.kernels.gpu import auction, dense, line, tables
 from otdist.kernels.gpu.block import DeviceBlock
 from otdist.kernels.gpu.runtime import kernels, upload
 from otdist.sampling.primal_dual import Iterate
@@ -229,3 +229,20 @@ def test_an_argument_of_the_wrong_type_is_refused(cp):
         kernels("tables", CELL=np.dtype(np.uint16)).each(
             "mark_resting", 1, cp.zeros(1, np.float32), 1, 0.5, None
         )
+
+
+def test_an_auction_comes_near_each_blocks_optimum_and_never_loses(cp, rng):
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    x, given = rng.normal(size=(2, 300, 3)) + 1e6
+    x[:64] = given[:64] = 7
+    given[70] += 1e4
+    y, partners, order = given.copy(), np.arange(300), np.r_[np.arange(64), 64 + rng.permutation(236)]
+    auction.improve_blocks(x, y, partners, order, 64)
+    np.testing.assert_array_equal(y, given[partners])
+    for block in np.split(order, range(64, 300, 64)):
+        costs = cdist(x[block], given[block], "sqeuclidean")
+        least, found = costs[linear_sum_assignment(costs)].sum(), np.sum((x[block] - y[block]) ** 2)
+        assert sorted(partners[block]) == sorted(block)
+        assert found - least <= 0.03 * (np.trace(costs) - least)

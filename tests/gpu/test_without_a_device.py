@@ -29,6 +29,7 @@ BUILDS = {
     "softmin": [{"WORK": work, "KIND": kind} for work in FLOATS for kind in range(3)]
     + [{"WORK": np.float64, "KIND": 3}],
     "dense": [{}],
+    "auction": [{"BLOCK": 512}],
 }
 X = np.random.default_rng(0).normal(size=(1000, 4))
 needs_no_gpu = pytest.mark.skipif(not devices.gpu_fault(), reason="this machine has a GPU")
@@ -108,6 +109,14 @@ def test_running_out_of_memory_says_what_to_do(host_build, monkeypatch):
         otdist.sliced_wasserstein(X[:100], X[:100], device="cuda")
 
 
+def test_a_sort_that_runs_out_of_memory_says_so_too(host_build):
+    def step(start, block):
+        raise MemoryError
+
+    with pytest.raises(otdist.InputError, match="ran out of memory"):
+        run(Rows(Executor(device="cuda"), MemorySource(X)), Fold("sort", step, gpu=True))
+
+
 def test_a_broken_cupy_is_reported_by_its_cause(tmp_path, monkeypatch):
     message = "\n======\nFailed to import CuPy.\n\nOriginal error:\n  ImportError: no libcuda\n======\n"
     (tmp_path / "cupy.py").write_text(f"raise ImportError({message!r})")
@@ -126,6 +135,8 @@ def test_a_sweeps_columns_stay_on_the_device_while_they_live(host_build):
 
 
 def test_each_worker_chooses_for_itself(host_build, start_cluster, monkeypatch):
+    from distributed import get_worker
+
     monkeypatch.setenv("PYTHONPATH", str(Path(host_build.__file__).parent), prepend=os.pathsep)
     x, options = np.tile(X, (140, 1)), {"slices": 2, "method": "cells", "device": "auto"}
     with start_cluster(2) as client, devices.recording_gpus() as used:
@@ -134,6 +145,13 @@ def test_each_worker_chooses_for_itself(host_build, start_cluster, monkeypatch):
         client.run(lambda: os.environ.update(OTDIST_AUTO_GPU="1"), workers=[min(client.nthreads())])
         assert otdist.sliced_wasserstein(x, X + 1, **options, client=client).value == expected.value
         assert used == {"host build"}
+
+        # `cuda` leaves a worker without one out of the passes that need it.
+        plain, with_gpu = sorted(client.nthreads())
+        client.run(lambda: sys.modules.update(cupy=None), workers=[plain])
+        fold = Fold("where", lambda start, block: [get_worker().address], gpu=True)
+        rows = Rows(Executor(client, "cuda"), MemorySource(x), largest_run=2**14)
+        assert set(run(rows, fold)[0]) == {with_gpu}
 
 
 @pytest.mark.parametrize("job", ["sample", "distance", "sinkhorn"])
@@ -183,5 +201,5 @@ def test_the_benchmark_agrees_with_pytorch(host_build):
     from otdist_pipelines.benchmarks import gpu
 
     torch = pytest.importorskip("torch")
-    for suite, shrink in zip(gpu.SUITES, (100_000, 100_000, 500), strict=True):
+    for suite, shrink in zip(gpu.SUITES, (100_000, 100_000, 500, 2000), strict=True):
         assert "target" in " ".join(suite(gpu.Stage(torch, "cpu", shrink)))

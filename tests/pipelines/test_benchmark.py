@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -119,10 +120,12 @@ def test_a_crash_fails_the_run_and_loses_no_figure(night, result):
     assert pd.read_parquet("kept/history.parquet").suite.tolist() == ["crashing", *["steady"] * 3]
 
 
-def verdicts(values, kind="ratio", better="higher"):
+def verdicts(values, kind="ratio", better="higher", tolerance=0.6):
     rows = []
     for value in values:
-        rows.append(with_verdict({"value": value, "kind": kind, "better": better}, rows, 0.6, accept=False))
+        rows.append(
+            with_verdict({"value": value, "kind": kind, "better": better}, rows, tolerance, accept=False)
+        )
     return [row["verdict"] for row in rows]
 
 
@@ -130,6 +133,17 @@ def test_neither_a_lasting_nor_a_gradual_loss_becomes_the_norm():
     assert verdicts([10] * 3 + [5] * 30)[3:] == ["regressed"] * 30
     assert verdicts([10 * 0.98**night for night in range(40)])[-1] == "regressed"
     assert verdicts([10] * 7 + [30] * 7 + [12])[-1] == "regressed"
+
+
+def test_a_ratio_is_judged_by_its_own_noise():
+    noise = np.random.default_rng(0).normal(size=200)
+    for spread, harmless, harmful in (0.03, 0.93, 0.8), (0.3, 0.55, 0.2):
+        values = list(10 * np.exp(spread * noise))
+        assert verdicts(values, tolerance=None)[7:].count("regressed") <= 1
+        assert [verdicts([*values, 10 * share], tolerance=None)[-1] for share in (harmless, harmful)] == [
+            "passed",
+            "regressed",
+        ]
 
 
 def test_noise_gains_and_raw_seconds_never_regress():

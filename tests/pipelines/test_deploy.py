@@ -1,11 +1,13 @@
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import sysconfig
 import time
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +16,7 @@ from zoneinfo import ZoneInfo
 import httpx
 import jsonschema
 import psutil
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
@@ -43,6 +46,11 @@ schedules:
     job: fingerprint
     cron: 0 4 29 2 *
     settings: {{tables: "{{yesterday}}.csv", out: "missing/{{date}}"}}
+  nightly:
+    job: benchmark
+    cron: 0 4 29 2 *
+    settings:
+      {{scheduler: null, suites: sinkhorn-batch, size: smoke, history: history.parquet, out: "nightly/{{date}}"}}
 """
 
 
@@ -119,7 +127,6 @@ class Service:
             "PREFECT_API_URL": self.api,
             "PREFECT_HOME": str(folder / "home"),
             "PREFECT_RUNNER_POLL_FREQUENCY": "1",
-            "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "2",
             "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "5s",
             "DO_NOT_TRACK": "1",
         }
@@ -178,6 +185,8 @@ def test_the_script_runs_schedules_on_real_servers_and_stops_them(service, otdis
     with temporary_settings({PREFECT_API_URL: service.api}):
         for name in ("flaky", "missing"):
             otdist("serve", "s.yaml", "--run", name, "--at", "2024-02-29")
+        for day in "2024-02-28", "2024-02-29":
+            otdist("serve", "s.yaml", "--run", "nightly", "--at", day)
 
     # A scheduler that is down is waited for, and the retry keeps the run's date.
     (flaky,) = eventually(lambda: service.runs("flaky", "RUNNING"))
@@ -198,6 +207,10 @@ def test_the_script_runs_schedules_on_real_servers_and_stops_them(service, otdis
     assert scheduled["settings"]["scheduler"] == f"tcp://127.0.0.1:{service.ports[1]}"
     assert scheduled["population_fingerprint"] == result("flaky/2024-02-29/040000")["population_fingerprint"]
 
+    eventually(lambda: len(service.runs("nightly", "COMPLETED")) == 2)
+    assert len(set(pq.read_table("history.parquet")["time"])) == 2
+    assert any("<polyline" in page.read_text() for page in Path("nightly").glob("*/report.html"))
+
     service.post("work_pools/", name="otdist", type="process")
     service.run("-m", "prefect", "--no-prompt", "deploy", "--all", "--prefect-file", DEPLOY / "prefect.yaml")
     (pooled,) = service.post("deployments/filter", deployments={"name": {"any_": ["pooled-drift"]}})
@@ -206,3 +219,106 @@ def test_the_script_runs_schedules_on_real_servers_and_stops_them(service, otdis
     service.script("stop")
     assert not working_in(service.folder)
     assert service.script("status", expect=1).count("stopped") == 4
+
+
+HELD_UP = """
+schedules:
+  held:
+    job: fingerprint
+    cron: 0 4 29 2 *
+    retry_delay_seconds: 1
+    settings: {{tables: loans.csv, out: "held/{{date}}", scheduler: "tcp://127.0.0.1:{absent}"}}
+"""
+
+
+def test_a_run_outlives_a_restart_of_a_users_own_server_and_a_hard_stop(service, otdist, result):
+    from distributed import LocalCluster
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    (service.folder / "s.yaml").write_text(HELD_UP.format(absent=service.absent))
+    started = {}
+
+    def start(name, *arguments):
+        with (service.folder / f"{name}.log").open("wb") as log:
+            options = {"env": service.environment, "stdout": log, "stderr": log, "start_new_session": True}
+            started[name] = subprocess.Popen([sys.executable, "-m", name, *map(str, arguments)], **options)
+
+    def answers():
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{service.api}/health").is_success
+
+    def start_server():
+        start("prefect", "server", "start", "--host", "127.0.0.1", "--port", service.ports[0], "--no-ui")
+        eventually(answers)
+
+    def start_serving():
+        start("otdist_pipelines", "serve", "s.yaml")
+        eventually(lambda: "being served" in (service.folder / "otdist_pipelines.log").read_text())
+
+    def kill(name):
+        leader = psutil.Process(started[name].pid)
+        for process in leader, *leader.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(signal.SIGKILL)
+        started.pop(name).wait()
+
+    # With no worker, the job waits in the middle of its run.
+    empty = {"host": "127.0.0.1", "scheduler_port": service.absent, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, threads_per_worker=1, **empty) as cluster, ExitStack() as stack:
+        stack.callback(lambda: [kill(name) for name in list(started)])
+        start_server()
+        start_serving()
+        with temporary_settings({PREFECT_API_URL: service.api}):
+            for day in "2024-02-28", "2024-02-29":
+                otdist("serve", "s.yaml", "--run", "held", "--at", day)
+        eventually(lambda: cluster.scheduler.clients.keys() - {"fire-and-forget"})
+        (first,) = service.runs("held", "RUNNING")
+
+        kill("prefect")
+        start_server()
+        assert [run["state"]["id"] for run in service.runs("held", "RUNNING")] == [first["state"]["id"]]
+
+        kill("otdist_pipelines")
+        cluster.scale(1)
+        start_serving()
+        eventually(lambda: len(service.runs("held", "COMPLETED")) == 2)
+    assert "Retry 1/2 will resume it" in (service.folder / "otdist_pipelines.log").read_text()
+    assert (
+        result("held/2024-02-28")["population_fingerprint"]
+        == result("held/2024-02-29")["population_fingerprint"]
+    )
+
+
+def test_the_autoscaler_grows_for_a_pass_and_retires_no_gpu_worker(monkeypatch):
+    import dask
+    from distributed import Client, Scheduler, SpecCluster, Worker
+
+    from otdist.execution import Executor, run_each
+    from otdist_pipelines import autoscaling
+
+    (container,) = next(each for each in MANIFESTS if each["kind"] == "DaskCluster")["spec"]["scheduler"][
+        "spec"
+    ]["containers"]
+    settings = dask.config.collect_env({each["name"]: each["value"] for each in container["env"]})
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    scheduler = {"cls": Scheduler, "options": local | {"port": 0, "preload": container["args"][-1:]}}
+    names = "otdist-default-worker-1", "otdist-gpu-worker-1"
+    workers = {name: {"cls": Worker, "options": local | {"nthreads": 1}} for name in names}
+    with (
+        dask.config.set(
+            {"distributed": dask.config.merge(dask.config.get("distributed"), settings["distributed"])}
+        ),
+        SpecCluster(workers, scheduler) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        api = f"http://127.0.0.1:{cluster.scheduler.http_server.port}/api/v1"
+        # As long as the tasks of a pass over a hundred million rows, and as many.
+        job = pool.submit(run_each, Executor(client), "a pass", time.sleep, [0.06] * 96)
+        wanted = 0
+        while not job.done():
+            wanted = max(wanted, httpx.get(f"{api}/adaptive_target").json()["workers"])
+        assert wanted >= 4
+        assert cluster.scheduler.workers_to_close(n=2) == []
+        monkeypatch.setattr(autoscaling, "QUIET_SECONDS", 0)
+        assert cluster.scheduler.workers_to_close(n=2, attribute="name") == [names[0]]

@@ -315,7 +315,8 @@ def test_ingest_goes_on_from_its_finished_chunks(table, stop, changed, otdist, l
 
 
 @pytest.mark.parametrize("job", ["ingest", *ON_FILES])
-def test_a_full_disk_damages_nothing(job, otdist, loans):
+def test_a_full_disk_damages_nothing(job, otdist, loans, monkeypatch):
+    monkeypatch.setenv("OTDIST_CHECKPOINT_SECONDS", "3600")
     loans[:100].to_csv("few.csv", index=False)
     command = [*ON_FILES.get(job, ["ingest", "loans.csv"]), "--out", "run", "--overwrite"]
     otdist(*command)

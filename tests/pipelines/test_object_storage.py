@@ -39,11 +39,19 @@ SAMPLE = ["sample", "@/loans.parquet", *DECISIONS, "--size", 100, "--slices", 4]
 @pytest.fixture(scope="module")
 def server():
     """moto on loopback, behind a gate that notes requests, knows one key, and can be told to fail."""
-    moto, state = DomainDispatcherApplication(create_backend_app), SimpleNamespace(seen=[], failing=None)
+    moto, state = (
+        DomainDispatcherApplication(create_backend_app),
+        SimpleNamespace(seen=[], failing=None, fault=None),
+    )
 
     def gate(request, respond):
         line = f"{request['REQUEST_METHOD']} {request['PATH_INFO']}?{request['QUERY_STRING']}"
         state.seen.append((line, request.get("HTTP_RANGE")))
+        if refusal := state.fault and state.fault(line, request):
+            status, code = refusal
+            request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+            respond(status, [])
+            return [f"<Error><Code>{code}</Code><Message>No</Message></Error>".encode()]
         known = KEY in request.get("HTTP_AUTHORIZATION", line)
         if known and not (state.failing and state.failing in line):
             return moto(request, respond)
@@ -115,6 +123,7 @@ def bucket(server, monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
     monkeypatch.setenv("OTDIST_CHECKPOINT_SECONDS", "0")
     monkeypatch.setattr(server, "failing", None)
+    monkeypatch.setattr(server, "fault", None)
     S3FileSystem.clear_instance_cache()
     return Bucket(server.client)
 
@@ -365,6 +374,46 @@ def test_a_fault_is_one_line(fault, code, words, otdist, bucket, tables, server,
         said = otdist(*at(root, command), expect=code).err
         line = said.splitlines()[-1]
         assert line.startswith("Error: ") and words in line and "hunter2" not in said, command
+
+
+@pytest.mark.parametrize(
+    ("refusal", "code", "words"),
+    [
+        (("400 Bad Request", "ExpiredToken"), 1, "expired"),
+        (("403 Forbidden", "InvalidAccessKeyId"), 2, "refused access"),
+    ],
+)
+def test_credentials_that_end_in_mid_run_cost_no_work(
+    refusal, code, words, otdist, bucket, server, monkeypatch
+):
+    monkeypatch.setattr(schema, "CHUNK_BYTES", 2**19)
+    np.save("t.npy", points := np.random.default_rng(0).normal(size=(200_000, 2)).astype(np.float32))
+    np.save("few.npy", points[:100])
+    bucket.upload("t.npy")
+    command = "distance", f"{bucket.url}/t.npy", "few.npy", "--slices", 4, "--out", "run"
+    tasks = interrupt(monkeypatch, fold, "_scan_run")
+    server.fault = lambda line, request: len(tasks) > 4 and refusal
+    assert words in otdist(*command, expect=code).err
+    server.fault = None
+    assert "Resuming" in otdist(*command).err
+
+
+@pytest.mark.parametrize(
+    "refusals",
+    [[("501 Not Implemented", "NotImplemented")] * 99, [("409 Conflict", "ConditionalRequestConflict")] * 2],
+)
+def test_a_refused_conditional_write_and_a_folder_marker_stop_nothing(
+    refusals, otdist, bucket, tables, server
+):
+    left = list(refusals)
+    server.fault = lambda line, request: "HTTP_IF_NONE_MATCH" in request and left and left.pop()
+    for marker in "t.zarr/", "run/":
+        bucket.put(marker, b"")
+    otdist("ingest", "few.csv", "--out", f"{bucket.url}/t.zarr")
+    otdist("ingest", "few.csv", "--out", f"{bucket.url}/t.zarr", "--overwrite")
+    otdist("fingerprint", "few.csv", "--out", f"{bucket.url}/run")
+    assert len(left) < len(refusals) and "result.json" in bucket.files("run")
+    assert library.open_store(f"{bucket.url}/t.zarr").rows == 100
 
 
 def test_a_missing_key_is_bad_input(otdist, bucket):

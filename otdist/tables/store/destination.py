@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from ...errors import InputError
+from ...errors import InputError, UnavailableError
 from ...execution.checkpoints import Checkpoints
 from ...execution.resuming import is_full_disk
 from ...files.location import Location
@@ -65,7 +65,7 @@ def _check(out: Location, overwrite: bool, inputs: Iterable[Location]) -> None:
     if not overwrite and layout.is_finished(out):
         raise InputError(f"There is already a store at {out}. Pass `overwrite` to replace it.")
     for path in out.fs.find(out.path):
-        if not _STORE_FILE.fullmatch(key := posixpath.relpath(path, out.path)):
+        if not path.endswith("/") and not _STORE_FILE.fullmatch(key := posixpath.relpath(path, out.path)):
             raise InputError(f"{out} holds {key}, which is no part of a store. Move it, or change `out`.")
 
 
@@ -74,7 +74,7 @@ def _writing(out: Location) -> Iterator[None]:
     try:
         yield
     except (PermissionError, NotADirectoryError, FileExistsError, FileNotFoundError) as error:
-        raise InputError(f"Cannot write the store {out}: {error}") from None
+        raise UnavailableError(f"Cannot write the store {out}: {error}") from None
     except OSError as error:
         if not is_full_disk(error):
             raise
@@ -84,7 +84,8 @@ def _writing(out: Location) -> Iterator[None]:
 def _entries(folder: Location, but: Iterable[str] = ()) -> list[str]:
     folder.fs.invalidate_cache()
     paths = folder.fs.ls(folder.path, detail=False) if folder.fs.isdir(folder.path) else []
-    return [path for path in paths if posixpath.basename(path) not in but]
+    # An object store may list a marker of the folder itself.
+    return [path for path in paths if posixpath.basename(path) not in but and path.rstrip("/") != folder.path]
 
 
 def _clear(out: Location, but: Iterable[str] = ()) -> None:

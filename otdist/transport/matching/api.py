@@ -73,7 +73,7 @@ def match(
         seed: Decides the samples and the trees.
         scratch: A folder that all workers can reach, for sides that do not fit in memory. By default a temporary one.
         client: A Dask client. Without one, the work runs on threads, with the same result.
-        device: "cpu" or "auto".
+        device: "cpu", "auto", or for a permutation "cuda", which gives another matching that is about as good.
     """
     deadline = np.inf if time_limit is None else time.time() + number("time_limit", time_limit, strictly=True)
     rounds = None if rounds is None else whole("rounds", rounds, 0)
@@ -81,12 +81,14 @@ def match(
     is_weighted = a is not None or b is not None
     if one_to_one and is_weighted:
         raise InputError("`one_to_one` matches whole rows, so it takes no weights")
-    executor = Executor(client, without_gpu(device, "match"))
     clouds = list(as_clouds(x, y, a, b))
     shape = len(clouds[0]), len(clouds[1])
     kind: Kind = (
         "permutation" if shape[0] == shape[1] and not is_weighted else "partners" if one_to_one else "plan"
     )
+    if kind != "permutation":
+        device = without_gpu(device, "match, between sides of unequal sizes or weights,")
+    executor = Executor(client, device)
     is_turned = kind == "partners" and shape[0] > shape[1]
     dtype = record_type(clouds[0].points.width, precision(*clouds))
     # A plan has an entry for each row of both sides, and twice that in mid-round.

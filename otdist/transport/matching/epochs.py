@@ -124,7 +124,8 @@ def _epoch(work: Work, state: State, load: partial, rounds: int, executor: Execu
     task = partial(_task, work, load, range(len(state.trace), len(state.trace) + rounds), tree, shelf)
     with progress.listening(progress.silent):
         counts, costs, samples = zip(
-            *run_each(executor, "matching", task, range(work.tasks), resumable=False), strict=True
+            *run_each(executor, "matching", task, range(work.tasks), resumable=False, gpu=rounds > 0),
+            strict=True,
         )
     # A task that met the time limit has taken fewer rounds.
     longest = max(map(len, costs))

@@ -6,10 +6,12 @@ from typing import Literal
 
 import numpy as np
 
+from ...execution.devices import on_gpu
 from ...execution.executor import on_threads, split_over_threads, stop_if_abandoned
 from ...kernels.cpu.auction import improve_blocks
 from ...kernels.cpu.cycles import cancel_cycles
 from ...kernels.cpu.halving import halve_at_random, halve_together
+from ...kernels.gpu import auction as gpu
 from ...slicing.line import Line, couple
 
 Kind = Literal["permutation", "partners", "plan"]
@@ -103,7 +105,9 @@ class Pairs:
         """One round: regroup by a fresh tree, and solve each block."""
         size = _PLAN_BLOCK if self.kind == "plan" else BLOCK
         order = _regrouped(self.positions(turn), size, rng)
-        if self.kind == "permutation":
+        if self.kind == "permutation" and on_gpu():
+            gpu.improve_blocks(self.x, self.y, self.j, order, size)
+        elif self.kind == "permutation":
             work = 2000 * len(order)
             split_over_threads(
                 lambda part: improve_blocks(self.x, self.y, self.j, order[part], size), len(order), work, size

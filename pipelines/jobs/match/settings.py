@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import model_validator
 
-from ...settings import Seed, SidesSettings, option
+from ...settings import Device, Seed, SidesSettings, option
 
 SOLVER = "Solver"
 
@@ -21,6 +21,7 @@ class MatchSettings(SidesSettings):
         float | None, option("SECONDS", "Start no round after matching for this long.", SOLVER, gt=0)
     ] = None
     seed: Seed = 0
+    device: Device = "cpu"
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:

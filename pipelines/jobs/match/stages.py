@@ -55,7 +55,7 @@ def match_rows(groups: list[Group], settings: MatchSettings, run: Run) -> list[M
     for at, group in enumerate(groups):
         limit = settings.time_limit
         limit = limit and max(1e-6, limit + started - time.monotonic()) * sizes[at] / sizes[at:].sum()
-        options = settings.model_dump(include={"one_to_one", "rounds", "seed"})
+        options = settings.model_dump(include={"one_to_one", "rounds", "seed", "device"})
         scratch = run.folder.scratch(f"pairs-{at}")
         matchings.append(group.match(**options, time_limit=limit, scratch=scratch, client=run.client))
     return matchings
