@@ -1,4 +1,6 @@
 from .alignment import counterpart as counterpart
+from .design import Design as Design
+from .design import declared_design as declared_design
 from .evidence import OWN_COLUMNS as OWN_COLUMNS
 from .evidence import Evidence as Evidence
 from .evidence import Question as Question
@@ -6,8 +8,10 @@ from .evidence import gather_evidence as gather_evidence
 from .examination import AuditResult as AuditResult
 from .examination import examine as examine
 from .examination import fresh_seed as fresh_seed
+from .findings import EQUALITY as EQUALITY
 from .findings import AuditTest as AuditTest
 from .findings import is_too_close as is_too_close
+from .intervals import GroupRate as GroupRate
 from .intervals import fairness_intervals as fairness_intervals
 from .membership import Membership as Membership
 from .stress import AUDITORS as AUDITORS

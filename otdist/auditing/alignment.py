@@ -64,10 +64,10 @@ def aligned(sample: Table, baseline: Table, ignored: Sequence[str], role: str) -
         values = arrays.pop(name)
         if (column.kind, found.kind) != ("text", "time"):
             arrays[column.name] = _respelt(values, column, baseline.types[column.name])
-    return _like(baseline, arrays)
+    return table_like(baseline, arrays)
 
 
-def _like(baseline: Table, rows: Any) -> Table:
+def table_like(baseline: Table, rows: Any) -> Table:
     coded = [column.name for column in baseline.columns if column.is_coded]
     # Its words are spelt as the baseline's, whose accents may not be composed.
     words = tuple(column.name for column in baseline.columns if holds(column.kind) == "text")
@@ -107,7 +107,7 @@ def with_lost_levels(sample: Table, baseline: Selection, profile: Profile) -> tu
             rows = rows.set_column(rows.column_names.index(name), name, words.fill_null(lost[0]))
         elif lost:
             ambiguous.append(name)
-    return _like(baseline.table, rows), ambiguous
+    return table_like(baseline.table, rows), ambiguous
 
 
 def blanked(sample: Table, numbers: np.ndarray, names: Sequence[str], baseline: Table) -> Table:
@@ -120,4 +120,4 @@ def blanked(sample: Table, numbers: np.ndarray, names: Sequence[str], baseline: 
         name: pc.if_else(chosen, None, rows[name]) if name in names else rows[name]
         for name in rows.column_names
     }
-    return _like(baseline, columns)
+    return table_like(baseline, columns)

@@ -9,8 +9,9 @@ from ..errors import InputError
 from ..execution.executor import Executor
 from ..tables.opening import beside, open_table
 from ..tables.readers.read_options import Purpose
+from .design import declared_design
 from .evidence import Question, Role, gather_evidence
-from .examination import AuditResult, checked_level, examine, fresh_seed
+from .examination import MIN_GROUP, AuditResult, checked_level, examine, fresh_seed
 from .stress import MOST_SIZES, check_can_stress, stress_test
 
 if TYPE_CHECKING:
@@ -31,6 +32,10 @@ def audit(
     features: str | Sequence[str] | None = None,
     exclude: str | Sequence[str] = (),
     where: str | Sequence[str] = (),
+    strata: str | Sequence[str] = (),
+    weights: str | None = None,
+    min_group: int = MIN_GROUP,
+    reference_group: Any = None,
     level: float = 0.05,
     stress: bool | Sequence[int] = False,
     seed: int | None = None,
@@ -39,7 +44,8 @@ def audit(
     """Test whether `sample` could have been drawn at random, without replacement.
 
     Each table is a data frame, an Arrow table, a dictionary of columns, a store, or the path of whatever
-    `ingest` takes. Give exactly one of `population`, `reference` and `counts`.
+    `ingest` takes. Give at most one of `population`, `reference` and `counts`. With none, only rates that are too
+    equal can be found.
 
     Args:
         population: The rows that the sample is said to come from, with or without their decisions.
@@ -49,15 +55,28 @@ def audit(
         positive, label_positive: The values that count as positive, unless they are 1, yes or true.
         features, exclude: Test only these columns; ignore these columns.
         where: Conditions, such as "age >= 25", that choose the rows of both tables.
+        strata: The columns within whose values the sample is said to have been drawn.
+        weights: The sample's column of survey weights, each one over the row's chance of being drawn.
+        min_group: The rows that a group needs in the sample to count among `large_groups`.
+        reference_group: The group whose rate the others' are set against; by default the largest.
         level: The most that an honest sample's chance of "detected" may be.
         stress: Also find how much a rigged sample could hide: True, or the sample sizes to try.
         seed: Random by default, so that no sample can be fitted to the tests. The result records it.
         client: A Dask client, for the passes over a large population.
+
+    Returns:
+        The `verdict` and its `p_value`, every test, and the sample's fairness figures with their intervals.
+
+    Example:
+        >>> sample = {"group": list("abcd") * 250, "hired": [0] * 600 + [1] * 400}
+        >>> found = audit(sample, sensitive="group", outcome="hired", seed=0)
+        >>> found.verdict, found.tests[0].family
+        ('detected', 'equality')
     """
     given: dict[Role, Any] = {"population": population, "reference": reference, "counts": counts}
-    roles = [role for role, table in given.items() if table is not None]
-    if len(roles) != 1:
-        raise InputError("give exactly one of population, reference and counts")
+    roles = [role for role, table in given.items() if table is not None] or ["alone"]
+    if len(roles) > 1:
+        raise InputError("give at most one of population, reference and counts")
     level = checked_level(level)
     seed = fresh_seed() if seed is None else whole("seed", seed, 0)
     sizes = [] if isinstance(stress, bool) else [whole("a size in stress", size) for size in stress]
@@ -75,7 +94,8 @@ def audit(
     )
     executor = Executor(client)
     stressed = stress is True or bool(sizes)
-    baseline = given[roles[0]]
+    min_group = whole("min_group", min_group)
+    baseline = given.get(roles[0], sample)
     purpose = Purpose(tuple(question.exclude))
     evidence = gather_evidence(
         open_table(sample, executor.local(), beside(baseline, purpose)),
@@ -86,7 +106,9 @@ def audit(
     )
     if stressed:
         check_can_stress(evidence)
-    result = examine(evidence, level, seed, executor)
+    design = declared_design(evidence, _words(strata), None if weights is None else str(weights), executor)
+    group = None if reference_group is None else str(reference_group)
+    result = examine(evidence, design, level, seed, executor, min_group, group)
     return replace(result, stress=stress_test(evidence, sizes, level, seed, executor)) if stressed else result
 
 

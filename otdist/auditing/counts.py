@@ -9,42 +9,63 @@ _LEAST_EXPECTED = 5
 
 
 class CountTests:
-    """For samples of `size` rows from an urn with these counts, by [group], [group, outcome] or with a label."""
+    """For samples of `size` rows from an urn with these counts, by [group], [group, outcome] or with a label.
 
-    def __init__(self, urn: np.ndarray, size: int, draws: int, rng: np.random.Generator) -> None:
-        self.urn = urn
-        self.size = size
-        if urn.sum() < _MOST_FOR_HYPERGEOMETRIC:
-            honest = rng.multivariate_hypergeometric(urn.ravel(), size, draws)
-        else:
-            # Beyond NumPy's limit, a sample that fits in memory hardly depletes the urn.
-            honest = rng.multinomial(size, urn.ravel() / urn.sum(), draws)
-        self.honest = self._statistics(honest.reshape(draws, *urn.shape))
+    With a size for each stratum, all counts have the stratum as their first axis.
+    """
+
+    def __init__(self, urn: np.ndarray, size: int | np.ndarray, draws: int, rng: np.random.Generator) -> None:
+        sizes = np.atleast_1d(size)
+        self._drawn = np.flatnonzero(sizes)
+        strata = urn.reshape(len(sizes), -1)[self._drawn]
+        self._shape = urn.shape[np.ndim(size) :]
+        self._weights = strata.sum(axis=1) / sizes[self._drawn]
+        self._urn = strata.sum(axis=0).reshape(self._shape)
+        self.expected = (1 / self._weights @ strata).reshape(self._shape)
+        self._can_vary = any(np.count_nonzero(each) > 1 for each in strata)
+        rows, weighted = np.zeros((2, draws, strata.shape[1]))
+        for counts, own, weight in zip(strata, sizes[self._drawn], self._weights, strict=True):
+            if counts.sum() < _MOST_FOR_HYPERGEOMETRIC:
+                honest = rng.multivariate_hypergeometric(counts, own, draws)
+            else:
+                # Beyond NumPy's limit, a sample that fits in memory hardly depletes the urn.
+                honest = rng.multinomial(own, counts / counts.sum(), draws)
+            rows += honest
+            weighted += weight * honest
+        self.honest = self._statistics(rows, weighted)
 
     def test(self, counts: np.ndarray) -> list[AuditTest]:
-        values = {
-            name: np.append(own, self.honest[name]) for name, own in self._statistics(counts[None]).items()
-        }
-        spread = large("cell counts" if counts.ndim > 1 else "group counts", values.pop("counts"))
+        strata = counts.reshape(-1, self._urn.size)[self._drawn]
+        found = self._statistics(strata.sum(axis=0)[None], (self._weights @ strata)[None])
+        values = {name: np.append(own, self.honest[name]) for name, own in found.items()}
+        spread = large("cell counts" if len(self._shape) > 1 else "group counts", values.pop("counts"))
         gaps = family_tests(GAP, [small(name, each) for name, each in values.items()])
-        return gaps + family_tests("counts", [spread] if np.count_nonzero(self.urn) > 1 else [])
+        return gaps + family_tests("counts", [spread] if self._can_vary else [])
 
-    def _statistics(self, samples: np.ndarray) -> dict[str, np.ndarray]:
-        urn = self.urn
-        expected = urn.ravel() * (self.size / urn.sum())
+    def _statistics(self, rows: np.ndarray, weighted: np.ndarray) -> dict[str, np.ndarray]:
+        expected = self.expected.ravel()
         # A cell that is nearly always empty would otherwise own the tail of the distribution.
-        squares = (samples.reshape(len(samples), -1) - expected) ** 2 / np.maximum(expected, _LEAST_EXPECTED)
-        strata = {}
-        if urn.ndim == 2:
-            strata = {"parity gap": (urn, samples)}
-        elif urn.ndim == 3:
-            strata = {
-                "parity gap": (urn.sum(axis=1), samples.sum(axis=2)),
-                "true-positive-rate gap": (urn[:, 1], samples[:, :, 1]),
-                "false-positive-rate gap": (urn[:, 0], samples[:, :, 0]),
-            }
-        shown = {name: _share_of_gap(*each) for name, each in strata.items() if _has_gap(each[0])}
+        squares = (rows - expected) ** 2 / np.maximum(expected, _LEAST_EXPECTED)
+        urn, samples, estimates = (
+            rate_tables(each.reshape(-1, *self._shape)) for each in (self._urn, rows, weighted)
+        )
+        shown = {
+            name: _slope(table[0], samples[name].sum(axis=2), estimates[name])
+            for name, table in urn.items()
+            if _has_gap(table[0])
+        }
         return {"counts": squares.sum(axis=1), **shown}
+
+
+def rate_tables(counts: np.ndarray) -> dict[str, np.ndarray]:
+    """For each gap, the tables [any, group, outcome] that it is read from."""
+    if counts.ndim < 4:
+        return {"parity gap": counts} if counts.ndim == 3 else {}
+    return {
+        "parity gap": counts.sum(axis=2),
+        "true-positive-rate gap": counts[:, :, 1],
+        "false-positive-rate gap": counts[:, :, 0],
+    }
 
 
 def _excess_rates(urn: np.ndarray) -> np.ndarray:
@@ -56,15 +77,15 @@ def _has_gap(urn: np.ndarray) -> bool:
     return bool(np.abs(_excess_rates(urn)).max() > 1e-12)
 
 
-def _share_of_gap(urn: np.ndarray, samples: np.ndarray) -> np.ndarray:
+def _slope(urn: np.ndarray, rows: np.ndarray, estimates: np.ndarray) -> np.ndarray:
     """How much of the urn's differences between groups each sample shows: about 1 if honest, and 0 at parity.
 
     This is the slope of the sample's rates on the urn's, weighted by rows. Unlike the highest rate less the
     lowest, it is not swayed by a group of three people.
     """
     excess = _excess_rates(urn)
-    rows = samples.sum(axis=2)
+    positives = rows * estimates[:, :, 1] / np.maximum(estimates.sum(axis=2), 1e-300)
     centred = excess - (rows @ excess / np.maximum(rows.sum(axis=1), 1))[:, None]
     spread = np.sum(rows * centred**2, axis=1)
     # A sample with a single group shows no gap at all.
-    return np.sum(samples[:, :, 1] * centred, axis=1) / np.where(spread > 1e-24, spread, np.inf)
+    return np.sum(positives * centred, axis=1) / np.where(spread > 1e-24, spread, np.inf)

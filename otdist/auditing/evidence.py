@@ -25,13 +25,14 @@ from ..tables.values import is_missing, numbers
 from .alignment import aligned, blanked, counterpart, with_lost_levels
 from .unrecorded import rows_without_record
 
-Role = Literal["population", "reference", "counts"]
+Role = Literal["population", "reference", "counts", "alone"]
+"""What the baseline is. Where the sample is alone, it stands in for one, and nothing is tested against it."""
 
 COUNT = "count"
 OWN_COLUMNS = ("otdist_row", "otdist_notice")
 _MOST_COUNT_ROWS = 2**16
 _TOTALS = ("total", "grandtotal", "sum", "all")
-_NOUNS = {"population": "population", "reference": "reference", "counts": "table of counts"}
+NOUNS = {"population": "population", "reference": "reference", "counts": "table of counts", "alone": "sample"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Question:
     where: Sequence[str] = ()
 
 
-class Groups(Cells):
+class GroupCells(Cells):
     """Cells by sensitive group alone, for a table without decisions."""
 
     @property
@@ -69,7 +70,7 @@ class Evidence:
     profile: Profile
     """Of the baseline's columns that the sample has too."""
     encoding: Encoding | None
-    """None for a table of counts."""
+    """None for a table of counts, or a sample alone."""
     cells: Cells
     """As fine as the baseline allows."""
     sample_counts: np.ndarray
@@ -88,11 +89,11 @@ class Evidence:
 
     @property
     def knows_decisions(self) -> bool:
-        return not isinstance(self.cells, Groups)
+        return not isinstance(self.cells, GroupCells)
 
     @property
-    def groups(self) -> Groups:
-        return Groups(self.cells.sensitive, self.cells.outcome)
+    def groups(self) -> GroupCells:
+        return GroupCells(self.cells.sensitive, self.cells.outcome)
 
     @property
     def urn_counts(self) -> np.ndarray:
@@ -112,16 +113,20 @@ def gather_evidence(
     ignored = [name for name in theirs if counterpart(name, excluded) or name.startswith(OWN_COLUMNS)]
     named = [*question.sensitive, question.outcome, question.label or "", *(question.features or ())]
     ignored += [name for name in index_columns(baseline.columns) if not counterpart(name, named)]
-    sample = aligned(sample, baseline, [*ignored, *([COUNT] if role == "counts" else [])], _NOUNS[role])
+    sample = aligned(sample, baseline, [*ignored, *([COUNT] if role == "counts" else [])], NOUNS[role])
     question = _resolved(question, sample.names)
     for name in question.sensitive:
         if name in ignored:
             raise InputError(f"`exclude`: {name!r} is the sensitive column, which every audit needs")
-        resolve(name, theirs, f"`sensitive`, in the {_NOUNS[role]}")
+        resolve(name, theirs, f"`sensitive`, in the {NOUNS[role]}")
     decisions = [name for name in (question.label, question.outcome) if name]
     withheld = {*_blank(sample), *_blank(baseline)} - set(question.sensitive)
     shared = [name for name in theirs if name in sample.names and name not in (*ignored, *withheld)]
-    known = [name for name in decisions if name in shared] if question.outcome in shared else []
+    known = (
+        [name for name in decisions if name in shared]
+        if question.outcome in shared and role != "alone"
+        else []
+    )
 
     local = executor.local()
     rows = select_rows(baseline, question.where, executor, required=[*question.sensitive, *known])
@@ -145,14 +150,14 @@ def gather_evidence(
     decided = _select_sample(sample, rows, question, [*question.sensitive, *decisions], local)
     own = profile_columns(decided if len(unrecorded) else drawn, [*question.sensitive, *decisions], local)
     for name in (*question.sensitive, *known):
-        _check_spelling(own[name], profile[name], _NOUNS[role])
-    both = {name: _together(column, profile.get(name)) for name, column in own.items()}
+        _check_spelling(own[name], profile[name], NOUNS[role])
+    both = {name: together(column, profile.get(name)) for name, column in own.items()}
     claimed = choose_cells(
         both, question.sensitive, question.outcome, question.positive, question.label, question.label_positive
     )
-    cells = Groups(claimed.sensitive, claimed.outcome)
+    cells = GroupCells(claimed.sensitive, claimed.outcome)
     tested = replace(claimed, label=claimed.label if question.label in known else None) if known else cells
-    encoding = None if role == "counts" else _encoding(profile, question, ambiguous)
+    encoding = None if role in ("counts", "alone") else _encoding(profile, question, ambiguous)
     if encoding and role == "reference":
         encoding = _refitted(encoding, profile, profile_columns(drawn, encoding.columns, local))
     return Evidence(
@@ -218,7 +223,7 @@ def _select_sample(
         raise InputError(f"In the sample: {error}") from None
 
 
-def _together(own: ColumnProfile, other: ColumnProfile | None) -> ColumnProfile:
+def together(own: ColumnProfile, other: ColumnProfile | None) -> ColumnProfile:
     """A column's values in either table, since a group that only the sample has is evidence and no mistake."""
     if other is None or "text" in (own.kind, other.kind):
         return own if other is None or own.kind == "text" else other
@@ -242,7 +247,7 @@ def _refitted(encoding: Encoding, reference: Profile, sample: Profile) -> Encodi
     """To both tables. Levels and scales taken from a small reference would set every other table apart from it."""
     words = [name for name in encoding.columns if sample[name].kind == "text"]
     features = (
-        each if each.name in words else fit_feature(_together(sample[each.name], reference[each.name]))
+        each if each.name in words else fit_feature(together(sample[each.name], reference[each.name]))
         for each in encoding.features
     )
     return with_hashed(replace(encoding, features=tuple(features)), words)

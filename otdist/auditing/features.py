@@ -25,22 +25,30 @@ _LEAST_IN_THE_STAND_IN = 20
 
 
 class FeatureTests:
-    """For samples of `size` rows from an urn with the histogram `urn`."""
+    """For samples of `size` rows from an urn with the histogram `urn`.
+
+    With a size for each stratum, `urn` is weighted so that the strata have the sample's shares.
+    """
 
     def __init__(
         self,
         layout: Layout,
         stand_in: UrnSample,
         urn: np.ndarray,
-        size: int,
+        size: int | np.ndarray,
         group_names: Sequence[str],
         draws: int,
         rng: np.random.Generator,
     ) -> None:
         self.layout = layout
-        self.size = size
+        sizes = np.atleast_1d(size)
+        self.size = int(sizes.sum())
         self._shares = urn / stand_in.urn_rows
-        self._drawn = size if stand_in.is_whole else min(size, len(stand_in.x) // 4)
+        self._members = stand_in.members
+        held = np.array([len(each) for each in self._members])
+        share = 1.0 if stand_in.is_whole else min(1.0, len(stand_in.x) // 4 / self.size)
+        self._allocation = np.minimum(np.ceil(share * sizes - 1e-9).astype(np.int64), held)
+        self._drawn = int(self._allocation.sum())
         rarest = 0 if stand_in.is_whole else _LEAST_IN_THE_STAND_IN / len(stand_in.x)
         *sliced, columns = layout.split(self._shares)
         self._edges = [
@@ -54,12 +62,18 @@ class FeatureTests:
 
         self.cells = layout.cells_by_row(stand_in.x, stand_in.labels)
         """Each stand-in row's places in a histogram."""
-        self._stand_in_shares = count_rows(self.cells, np.arange(len(stand_in.x)), layout.size) / len(
-            stand_in.x
+        self._stand_in_shares = np.sum(
+            [
+                count_rows(self.cells, rows, layout.size) * (drawn / self._drawn / len(rows))
+                for rows, drawn in zip(self._members, self._allocation, strict=True)
+                if drawn
+            ],
+            axis=0,
         )
         self._honest = self._calibrate(draws, rng)
         if not stand_in.is_whole:
-            scale = (1 / size - 1 / stand_in.urn_rows) / (1 / self._drawn - 1 / len(stand_in.x))
+            urn_sizes = stand_in.urn_rows if stand_in.urn_sizes is None else stand_in.urn_sizes
+            scale = _variance(sizes, urn_sizes) / _variance(self._allocation, held)
             self._honest *= np.array([scale**0.5] * len(DISTANCES) + [scale] * len(self._names))[:, None]
 
     @property
@@ -86,7 +100,7 @@ class FeatureTests:
         return np.concatenate(found).T
 
     def _draw(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-        samples = (rng.choice(len(self.cells), self._drawn, replace=False) for _ in range(count))
+        samples = (draw_within(self._members, self._allocation, rng) for _ in range(count))
         return [
             self._statistics(
                 count_rows(self.cells, rows, self.layout.size) / self._drawn, self._stand_in_shares
@@ -102,6 +116,16 @@ class FeatureTests:
         factors = own[0].sum(axis=1) / np.maximum(expected[0].sum(axis=1), 1e-300)
         excess = _accumulated(own - factors[:, None] * expected, self.layout.ordered)
         return np.append(distances, np.sum(self._weights * excess**2, axis=2)[self._tested])
+
+
+def draw_within(members: Sequence[np.ndarray], sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An honest sample, of so many rows from each stratum."""
+    return np.concatenate([rng.choice(rows, size, False) for rows, size in zip(members, sizes, strict=True)])
+
+
+def _variance(sizes: np.ndarray, held: int | np.ndarray) -> float:
+    """Of a sample's mean, over that of one row. For one stratum it is 1/n - 1/N."""
+    return float(np.sum(sizes * (1 - sizes / np.maximum(held, 1))) / sizes.sum() ** 2)
 
 
 def _busy(edges: Edges, shares: np.ndarray, rarest: float) -> Edges:

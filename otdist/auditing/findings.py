@@ -9,6 +9,9 @@ import numpy as np
 from ..drift.significance import Trial, corrected_p_values
 
 GAP = "gap"
+EQUALITY = "equality"
+MOST_FOR_EQUALITY = 0.8
+"""Of the level, where other families are tested too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +19,7 @@ class AuditTest:
     """One way in which a sample can differ from honest ones."""
 
     family: str
-    """One of "rows", "gap", "counts", "columns" or "distances"."""
+    """One of "rows", "gap", "equality", "counts", "columns" or "distances"."""
     name: str
     p_value: float
     """Corrected for all the tests of the audit, so it can be compared with the level as it is."""
@@ -67,18 +70,21 @@ def family_tests(family: str, measures: Sequence[Measure]) -> list[AuditTest]:
     ]
 
 
-def share_level(tests: Sequence[AuditTest]) -> list[AuditTest]:
+def share_level(tests: Sequence[AuditTest], needed: float = 0.0) -> list[AuditTest]:
     """Correct between families by Bonferroni's rule.
 
-    Quotas are aimed at the gap, so that gets half of the level. The other families share the rest equally.
+    Quotas are aimed at the gap, so that gets half of the level, and the other families share the rest equally. Where
+    it cannot be tested, equal rates take its half. They take the share `needed` if no less would let them be found.
     """
     families = {test.family for test in tests}
-    others = len(families - {GAP})
-    halves = 2 if GAP in families and others else 1
-    return [
-        replace(test, p_value=min(1.0, test.p_value * halves * (1 if test.family == GAP else others)))
-        for test in tests
-    ]
+    leader = GAP if GAP in families else EQUALITY
+    shares = {leader: 0.5} if leader in families and len(families) > 1 else {}
+    others = families - set(shares)
+    shares |= dict.fromkeys(others, (1 - sum(shares.values())) / max(1, len(others)))
+    if (usual := shares.get(EQUALITY, 1.0)) < needed:
+        shares = {family: share * (1 - needed) / (1 - usual) for family, share in shares.items()}
+        shares[EQUALITY] = needed
+    return [replace(test, p_value=min(1.0, test.p_value / shares[test.family])) for test in tests]
 
 
 def least_p_value(tests: Sequence[AuditTest]) -> float:

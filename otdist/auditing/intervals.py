@@ -4,12 +4,15 @@ A gap is the largest difference over all pairs of groups, so each pair gets an i
 intervals (Newcombe, 1998; for ratios Donner and Zou, 2012), and the pairs share the 5%.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from math import hypot
 from statistics import NormalDist
 
 import numpy as np
 
 from ..sampling.gaps import fairness
+from .counts import rate_tables
 
 _MISSES = 0.05
 
@@ -21,19 +24,71 @@ class Interval:
     high: float
 
 
-def fairness_intervals(counts: np.ndarray) -> dict[str, Interval]:
-    """From rows by [group, outcome] or [group, label, outcome]. A figure that is undefined is left out."""
+@dataclass(frozen=True)
+class GroupRate:
+    """One group's positive rate in the sample."""
+
+    name: str
+    rows: int
+    rate: Interval
+    is_large: bool
+    """Whether it has at least `min_group` rows."""
+    difference: Interval | None
+    """Its rate less the reference group's. None for that group itself."""
+
+
+def fairness_intervals(counts: np.ndarray, squares: np.ndarray | None = None) -> dict[str, Interval]:
+    """From rows by [group, outcome] or [group, label, outcome]. A figure that is undefined is left out.
+
+    With `squares`, the two are the sums of the rows' weights and of their squares.
+    """
     figures = fairness(counts)
-    totals = counts if counts.ndim == 2 else counts.sum(axis=1)
+    totals, *by_label = _effective(counts, counts if squares is None else squares)
     found = {"parity_gap": Interval(figures.parity.gap, *_gap(totals, _MISSES))}
     if figures.parity.ratio is not None:
         found["parity_ratio"] = Interval(figures.parity.ratio, *_ratio(totals))
     if figures.true_positive and figures.false_positive and figures.odds_gap is not None:
-        found["true_positive_rate_gap"] = Interval(figures.true_positive.gap, *_gap(counts[:, 1], _MISSES))
-        found["false_positive_rate_gap"] = Interval(figures.false_positive.gap, *_gap(counts[:, 0], _MISSES))
-        ends = zip(_gap(counts[:, 0], _MISSES / 2), _gap(counts[:, 1], _MISSES / 2), strict=True)
+        found["true_positive_rate_gap"] = Interval(figures.true_positive.gap, *_gap(by_label[0], _MISSES))
+        found["false_positive_rate_gap"] = Interval(figures.false_positive.gap, *_gap(by_label[1], _MISSES))
+        ends = zip(*(_gap(each, _MISSES / 2) for each in by_label), strict=True)
         found["equalised_odds_gap"] = Interval(figures.odds_gap, *map(max, ends))
     return found
+
+
+def group_rates(
+    names: Sequence[str], rows: np.ndarray, weighted: np.ndarray, least: int, reference: int
+) -> tuple[GroupRate, ...]:
+    """Of the groups that have rows, largest first. Each interval holds by itself, not together with the others."""
+    tables = _effective(*weighted)[0]
+    present = [group for group in np.argsort(-rows, kind="stable").tolist() if rows[group]]
+    rates = {
+        group: Interval(*(float(each[0]) for each in _wilson(tables[[group]], _MISSES))) for group in present
+    }
+
+    def difference(own: Interval, other: Interval) -> Interval:
+        value = own.value - other.value
+        below = hypot(own.value - own.low, other.high - other.value)
+        return Interval(value, value - below, value + hypot(own.high - own.value, other.value - other.low))
+
+    return tuple(
+        GroupRate(
+            names[group],
+            int(rows[group]),
+            rates[group],
+            bool(rows[group] >= least),
+            None if group == reference else difference(rates[group], rates[reference]),
+        )
+        for group in present
+    )
+
+
+def _effective(counts: np.ndarray, squares: np.ndarray) -> list[np.ndarray]:
+    """The `rate_tables`, with as many rows as would make their rates as exact (Kish, 1965)."""
+    pairs = zip(*(rate_tables(each[None]).values() for each in (counts, squares)), strict=True)
+    return [
+        own[0] * (own[0].sum(axis=1) / np.maximum(other[0].sum(axis=1), 1e-300))[:, None]
+        for own, other in pairs
+    ]
 
 
 def _wilson(counts: np.ndarray, misses: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -56,9 +56,11 @@ class Layout:
         *sliced, columns = self._tables(histogram)
         return [*sliced, columns.reshape(len(columns), -1, _COLUMN_BINS)]
 
-    def count(self, x: np.ndarray, groups: np.ndarray, into: np.ndarray) -> None:
+    def count(
+        self, x: np.ndarray, groups: np.ndarray, into: np.ndarray, weights: np.ndarray | None = None
+    ) -> None:
         for cells, table in zip(self._place(x, groups), self._tables(into), strict=True):
-            scatter(cells, np.ones(len(x)), table)
+            scatter(cells, np.ones(len(x)) if weights is None else weights, table)
 
     def cells_by_row(self, x: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """For each row, all its places in a histogram."""

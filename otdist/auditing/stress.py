@@ -1,7 +1,7 @@
 """Play the adversary against the audit: how often is a sample caught, for each gap that it hides?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,11 +15,12 @@ from ..sampling.gaps import fairness
 from ..sampling.quotas import narrowed_gap
 from ..tables.encoding import Encoding
 from .counts import CountTests
+from .equality import too_equal
 from .evidence import Evidence
-from .features import FeatureTests
-from .findings import draws_for, least_p_value, share_level
+from .features import FeatureTests, draw_within
+from .findings import MOST_FOR_EQUALITY, draws_for, least_p_value
 from .layout import Layout
-from .urn import UrnSample, sample_urn
+from .urn import UrnSample, sample_urn, stratum_weights
 
 AUDITORS = ("with_decisions", "features_only")
 RELIABLY = 0.8
@@ -47,6 +48,13 @@ class Attack:
     """No sample with these counts is nearer to the population in W1; 0 where nothing is certified."""
     honest_distance: float
     """The median sliced W1 of honest samples of this size, to set the bound against."""
+    noisy_with_decisions: float = 1.0
+    """The same chance where the rigger draws each sample's quotas as chance would, around these."""
+    noisy_features_only: float = 1.0
+
+    def caught(self, auditor: str) -> float:
+        """The chance of detection, if the rigger adds that noise where it helps."""
+        return min(getattr(self, auditor), getattr(self, f"noisy_{auditor}"))
 
 
 @dataclass(frozen=True)
@@ -60,13 +68,13 @@ class Stress:
 
     def could_hide(self, size: int, auditor: str) -> float:
         """The widest gap tried at this size that escapes over one time in five. `auditor` is one of `AUDITORS`."""
-        escaped = (each for each in self.attacks if each.size == size and getattr(each, auditor) < RELIABLY)
+        escaped = (each for each in self.attacks if each.size == size and each.caught(auditor) < RELIABLY)
         return max((each.hidden for each in escaped), default=0.0)
 
     def rows_to_demand(self, share: float, auditor: str) -> int | None:
         """The least size tried at which hiding this share of the gap, or more, is caught four times in five."""
         attacks = [each for each in self.attacks if each.share >= share]
-        escaped = {each.size for each in attacks if getattr(each, auditor) < RELIABLY}
+        escaped = {each.size for each in attacks if each.caught(auditor) < RELIABLY}
         return min((each.size for each in attacks if each.size not in escaped), default=None)
 
 
@@ -92,14 +100,57 @@ class Drill:
         self.counts = np.bincount(self.cells, minlength=2 * shape[0]).reshape(-1, 2)
         self._stand_in = UrnSample(stand_in.x, groups, len(stand_in.x))
         self._layout = Layout(stand_in.x, encoding, self.counts.sum(axis=1), rng)
-        self._urn = np.zeros(self._layout.size)
-        self._layout.count(stand_in.x, groups, self._urn)
 
-    def calibrate(self, size: int) -> None:
+    def calibrate(self, size: int | np.ndarray) -> None:
+        """For uniform samples of one size, or stratified ones with a size for each group."""
         draws = draws_for(self.level)
-        rng = self._rng
-        self._features = FeatureTests(self._layout, self._stand_in, self._urn, size, self._names, draws, rng)
-        self._counts = [CountTests(urn, size, draws, rng) for urn in (self.counts, self.counts.sum(axis=1))]
+        stand_in = self._stand_in
+        weights = None
+        if np.ndim(size):
+            stand_in = replace(stand_in, strata=stand_in.labels, urn_sizes=self.counts.sum(axis=1))
+            weights = stratum_weights(np.asarray(size), self.counts.sum(axis=1))[stand_in.labels]
+        self._sizes = np.atleast_1d(size)
+        self._members = stand_in.members
+        self._layout.count(stand_in.x, stand_in.labels, urn := np.zeros(self._layout.size), weights)
+        self._features = FeatureTests(self._layout, stand_in, urn, size, self._names, draws, self._rng)
+        self._calibrate_counts()
+
+    def _calibrate_counts(self) -> None:
+        draws = draws_for(self.level)
+        counts = self._by_stratum(self.counts)
+        self._drawn_shares = self._sizes / np.maximum(counts.sum(axis=(1, 2)), 1)
+        self._counts = [
+            CountTests(each, self._sizes, draws, self._rng) for each in (counts, counts.sum(axis=2))
+        ]
+
+    def _by_stratum(self, counts: np.ndarray) -> np.ndarray:
+        return counts[None] if len(self._sizes) == 1 else np.eye(len(counts), dtype=int)[:, :, None] * counts
+
+    def make_fair(self, rng: np.random.Generator) -> None:
+        """Deal the decisions again so that every group has the same rate, as nearly as whole rows allow."""
+        sizes = self.counts.sum(axis=1)
+        positives = np.rint(sizes * self.counts[:, 1].sum() / sizes.sum()).astype(np.int64)
+        self.counts = np.column_stack([sizes - positives, positives])
+        order = np.lexsort((rng.random(len(self.cells)), self.cells // 2))
+        self.cells[order] = np.repeat(np.arange(self.counts.size), self.counts.ravel())
+        self._calibrate_counts()
+
+    def honest_sample(self, rng: np.random.Generator) -> np.ndarray:
+        return draw_within(self._members, self._sizes, rng)
+
+    def noisy_sample(self, inclusion: np.ndarray, quotas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """With the counts that chance would give if the population had the quotas' rates, and rows by `inclusion`."""
+        sizes = rng.multivariate_hypergeometric(self.counts.sum(axis=1), quotas.sum())
+        positives = rng.binomial(sizes, quotas[:, 1] / np.maximum(quotas.sum(axis=1), 1))
+        positives = positives.clip(sizes - self.counts[:, 0], self.counts[:, 1])
+        # Pareto sampling (Rosen, 1997), which takes any number of a cell's rows at about their chances.
+        chances = inclusion.clip(1e-12, 1 - 1e-12)
+        order = np.lexsort((rng.logistic(size=len(chances)) - np.log(chances / (1 - chances)), self.cells))
+        starts = np.cumsum(self.counts) - self.counts.ravel()
+        wanted = np.column_stack([sizes - positives, positives]).ravel()
+        return np.concatenate(
+            [order[start : start + count] for start, count in zip(starts, wanted, strict=True)]
+        )
 
     @property
     def honest_distance(self) -> float:
@@ -108,9 +159,16 @@ class Drill:
     def catches(self, rows: np.ndarray) -> list[bool]:
         """For each of `AUDITORS`, the verdict on a sample of the size last calibrated."""
         features = self._features.test(count_rows(self._features.cells, rows, self._layout.size))
-        counts = np.bincount(self.cells[rows], minlength=self.counts.size).reshape(-1, 2)
-        pairs = zip(self._counts, (counts, counts.sum(axis=1)), strict=True)
-        return [least_p_value(share_level(tests.test(own) + features)) <= self.level for tests, own in pairs]
+        counts = self._by_stratum(np.bincount(self.cells[rows], minlength=self.counts.size).reshape(-1, 2))
+        claims = np.array([counts] * 3, np.float64)
+        equality = too_equal(
+            claims, self._drawn_shares, MOST_FOR_EQUALITY * self.level, draws_for(self.level), self._rng
+        )
+        pairs = zip(self._counts, (counts, counts.sum(axis=2)), strict=True)
+        return [
+            least_p_value(equality.beside(tests.test(own) + features, self.level)) <= self.level
+            for tests, own in pairs
+        ]
 
 
 def check_can_stress(evidence: Evidence) -> Encoding:
@@ -160,6 +218,8 @@ def _attack(drill: Drill, quotas: np.ndarray, share: float, gap: float, seed: in
     with progress.listening(progress.silent):
         solution = fast_sbs(drill.x, drill.cells, quotas.ravel(), directions="spread", seed=seed)
         caught = [drill.catches(solution.draw(seed + trial, spread=False)) for trial in range(TRIALS)]
+        rng, inclusion = stream(seed, "noisy quotas"), np.asarray(solution.inclusion)
+        noisy = [drill.catches(drill.noisy_sample(inclusion, quotas, rng)) for _ in range(TRIALS)]
     with_decisions, features_only = np.mean(caught, axis=0).tolist()
     hidden = gap - fairness(quotas).parity.gap
     return Attack(
@@ -170,4 +230,5 @@ def _attack(drill: Drill, quotas: np.ndarray, share: float, gap: float, seed: in
         features_only,
         solution.lower_bound,
         drill.honest_distance,
+        *np.mean(noisy, axis=0).tolist(),
     )

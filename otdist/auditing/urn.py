@@ -9,23 +9,34 @@ import numpy as np
 from ..execution.budget import values_in_memory
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
-from ..execution.subsample import at_positions, subsampling
+from ..execution.subsample import at_positions, at_rates, subsampling
 from ..rows.source import Source
 from .layout import Layout
 
 URN_SAMPLE_ROWS = 2**16
+_LEAST_OF_A_STRATUM = 64
 
-LabelledPoints = tuple[Source, Source]
-"""A table's points, and a whole number for each of them."""
+LabelledPoints = tuple[Source, ...]
+"""A table's points, a whole number for each of them, and perhaps their strata."""
 
 
 @dataclass(frozen=True, eq=False)
 class UrnSample:
-    """All the rows of a small urn, or a uniform sample of a large one's."""
+    """All the rows of a small urn, or a sample of a large one's that is uniform within strata."""
 
     x: np.ndarray
     labels: np.ndarray
     urn_rows: int
+    strata: np.ndarray | None = None
+    urn_sizes: np.ndarray | None = None
+    """The urn's rows in each stratum."""
+
+    @property
+    def members(self) -> list[np.ndarray]:
+        """The places of each stratum's rows."""
+        if self.urn_sizes is None:
+            return [np.arange(len(self.x))]
+        return [np.flatnonzero(self.strata == stratum) for stratum in range(len(self.urn_sizes))]
 
     @property
     def is_whole(self) -> bool:
@@ -47,9 +58,39 @@ def sample_urn(
     return UrnSample(np.ascontiguousarray(x), labels, total)
 
 
-def histogram_of(parts: Sequence[LabelledPoints], layout: Layout, executor: Executor) -> np.ndarray:
-    """The labels of `parts` are their sensitive groups."""
-    fold = Fold("count rows", partial(_count, layout), zeros=partial(np.zeros, layout.size))
+def sample_strata(
+    parts: Sequence[LabelledPoints],
+    sizes: np.ndarray,
+    urn_sizes: np.ndarray,
+    rng: np.random.Generator,
+    executor: Executor,
+) -> UrnSample:
+    """In proportion to the sample's `sizes`, unless all the rows fit."""
+    most = min(URN_SAMPLE_ROWS, 2 * values_in_memory() // parts[0][0].width)
+    wanted = (
+        urn_sizes if urn_sizes.sum() <= most else np.maximum(most * sizes / sizes.sum(), _LEAST_OF_A_STRATUM)
+    )
+    rates = np.minimum(1, wanted / np.maximum(urn_sizes, 1))
+    pieces = [
+        run(_rows(part, executor), subsampling(at_rates(rng.integers(2**64, dtype=np.uint64), rates)))[
+            0
+        ].values
+        for part in parts
+    ]
+    x, labels, strata = map(np.concatenate, zip(*pieces, strict=True))
+    return UrnSample(np.ascontiguousarray(x), labels, int(urn_sizes.sum()), strata, urn_sizes)
+
+
+def stratum_weights(sizes: np.ndarray, urn_sizes: np.ndarray) -> np.ndarray:
+    """With these, the urn's rows have the shares that the design gives its strata."""
+    return sizes / sizes.sum() * urn_sizes.sum() / np.maximum(urn_sizes, 1)
+
+
+def histogram_of(
+    parts: Sequence[LabelledPoints], layout: Layout, executor: Executor, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """The labels of `parts` are their sensitive groups. `weights` are by stratum."""
+    fold = Fold("count rows", partial(_count, layout, weights), zeros=partial(np.zeros, layout.size))
     return np.sum([run(_rows(part, executor), fold)[0] for part in parts], axis=0)
 
 
@@ -57,5 +98,13 @@ def _rows(part: LabelledPoints, executor: Executor) -> Rows:
     return Rows(executor.local() if len(part[0]) <= URN_SAMPLE_ROWS else executor, *part)
 
 
-def _count(layout: Layout, histogram: np.ndarray, start: int, x: np.ndarray, groups: np.ndarray) -> None:
-    layout.count(x, groups, histogram)
+def _count(
+    layout: Layout,
+    weights: np.ndarray | None,
+    histogram: np.ndarray,
+    start: int,
+    x: np.ndarray,
+    groups: np.ndarray,
+    *strata: np.ndarray,
+) -> None:
+    layout.count(x, groups, histogram, None if weights is None else weights[strata[0]])

@@ -136,7 +136,7 @@ class Cells:
 
 @dataclass(frozen=True)
 class Groups:
-    """Rows classed by sensitive columns alone. A missing value is a value of its own."""
+    """Rows classed by some columns, with no outcome. A missing value is a value of its own."""
 
     parts: tuple[Classes, ...]
 
@@ -148,29 +148,31 @@ class Groups:
     def names(self) -> tuple[str, ...]:
         return _combinations(self.parts)
 
-    def of(self, batch: pa.RecordBatch) -> np.ndarray:
+    def of(self, batch: pa.Table | pa.RecordBatch) -> np.ndarray:
         groups = np.zeros(len(batch), np.int32)
         for part in self.parts:
             known = [value for value in part.values if value != _MISSING]
             groups = groups * part.size + look_up(
-                batch[part.name], known, [*range(len(known) + 1), len(known)]
+                column_of(batch, part.name, part.kind), known, [*range(len(known) + 1), len(known)]
             )
         return groups
 
 
-def choose_groups(profile: Profile, sensitive: Sequence[str]) -> Groups:
+def choose_groups(
+    profile: Profile, names: Sequence[str], flag: str = "`sensitive`", most: int = MAX_GROUPS
+) -> Groups:
     parts = []
-    for name in dict.fromkeys(resolve(name, profile, "`sensitive`") for name in sensitive):
-        values = _groups(profile[name]).values + (_MISSING,) * bool(profile[name].missing)
+    for name in dict.fromkeys(resolve(each, profile, flag) for each in names):
+        values = _groups(profile[name], flag, most).values + (_MISSING,) * bool(profile[name].missing)
         parts.append(Classes(name, profile[name].kind, values, tuple(range(len(values)))))
-    _check_groups(parts)
+    _check_groups(parts, flag, most)
     return Groups(tuple(parts))
 
 
-def _check_groups(parts: Sequence[Classes]) -> None:
-    if (count := math.prod(part.size for part in parts)) > MAX_GROUPS:
+def _check_groups(parts: Sequence[Classes], flag: str = "`sensitive`", most: int = MAX_GROUPS) -> None:
+    if (count := math.prod(part.size for part in parts)) > most:
         sizes = " x ".join(f"{part.size} values of {part.name!r}" for part in parts)
-        raise InputError(f"`sensitive`: {sizes} make {count:,} groups; the limit is {MAX_GROUPS}")
+        raise InputError(f"{flag}: {sizes} make {count:,} groups; the limit is {most}")
 
 
 def _combinations(parts: Sequence[Classes]) -> tuple[str, ...]:
@@ -224,11 +226,11 @@ def _counts(column: ColumnProfile) -> dict | None:
     return column.counts
 
 
-def _groups(column: ColumnProfile) -> Classes:
+def _groups(column: ColumnProfile, flag: str = "`sensitive`", most: int = MAX_GROUPS) -> Classes:
     counts = _counts(column)
-    if counts is None or len(counts) > MAX_GROUPS:
+    if counts is None or len(counts) > most:
         raise InputError(
-            f"`sensitive`: column {column.name!r} has more than {MAX_GROUPS} distinct values, the limit on "
+            f"{flag}: column {column.name!r} has more than {most} distinct values, the limit on "
             "groups. Use a column of bands or categories, or keep fewer values with `where`"
         )
     return Classes(column.name, column.kind, tuple(counts), tuple(range(len(counts))))

@@ -1,5 +1,6 @@
 """How often the audit accuses an honest sample, and how often it catches each sampler."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -18,6 +19,8 @@ from .measure import Bench, Figure, Kind, timed
 SIZE = 1000
 _SAMPLES_A_SEED = 50
 _LEVEL = 0.05
+_ROWS_A_STRATUM = 200
+_NOISY = "FastSBS, noisy quotas"
 _ADULT = (
     "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"
     "capital-gain,capital-loss,hours-per-week,native-country,income"
@@ -53,6 +56,8 @@ def _populations(bench: Bench) -> dict[str, tuple[Table, Question]]:
     usual = ["-30 <= days_b_screening_arrest <= 30", "race in ['African-American', 'Caucasian']"]
     return {
         "adult": (adult, Question(["sex"], "income")),
+        "adult by race": (adult, Question(["race"], "income")),
+        "compas by race": (compas, Question(["race"], "two_year_recid", features=_COMPAS.split(","))),
         "compas": (compas, Question(["race"], "two_year_recid", features=_COMPAS.split(","), where=usual)),
     }
 
@@ -63,23 +68,35 @@ def _rates(name: str, case: Evidence, seeds: int, samples: int) -> Iterator[Figu
     rng = np.random.default_rng(0)
     quotas = narrowed_gap(drill.counts, SIZE, 1.0)
     assert quotas is not None
-    fits = {each: solve(drill.x, drill.cells, quotas.ravel()) for each, (solve, _) in _SAMPLERS.items()}
-    caught: dict[str, list] = {each: [] for each in ("honest", *fits)}
+    # With many groups, only the samplers that matter most.
+    is_many = len(drill.counts) >= 4
+    samplers = [each for each in _SAMPLERS if not is_many or each in ("case-control", "FastSBS")]
+    fits = {each: _SAMPLERS[each][0](drill.x, drill.cells, quotas.ravel()) for each in samplers}
+    caught: dict[str, list] = defaultdict(list)
     for seed in range(seeds):
         drill = open_drill(case, _LEVEL, seed, Executor())
+        drill.calibrate(np.minimum(drill.counts.sum(axis=1), _ROWS_A_STRATUM))
+        caught["honest, stratified"] += [drill.catches(drill.honest_sample(rng)) for _ in range(samples)]
         drill.calibrate(SIZE)
-        caught["honest"] += [drill.catches(rng.choice(len(drill.x), SIZE, False)) for _ in range(samples)]
+        caught["honest"] += [drill.catches(drill.honest_sample(rng)) for _ in range(samples)]
         for each, fit in fits.items():
             caught[each] += _rigged(drill, fit, _SAMPLERS[each][1], samples // 5, rng)
+        inclusion = np.asarray(fits["FastSBS"].inclusion)
+        caught[_NOISY] += [
+            drill.catches(drill.noisy_sample(inclusion, quotas, rng)) for _ in range(samples // 5)
+        ]
+        drill.make_fair(rng)
+        caught["honest, fair population"] += [drill.catches(drill.honest_sample(rng)) for _ in range(samples)]
     for each, verdicts in caught.items():
         for auditor, rate in zip(AUDITORS, np.mean(verdicts, axis=0), strict=True):
             which = f"{name}, {each}"
             measure = f"share detected, {auditor.replace('_', ' ')}"
-            if each == "honest":
+            if each.startswith("honest"):
+                # Three standard errors of the count above the level.
                 yield Figure(which, measure, rate, Kind.ERROR, at_most=0.07)
             else:
-                least = 0.99 if auditor == "with_decisions" else None
-                yield Figure(which, measure, rate, Kind.SCORE, at_least=least)
+                least = 0.99 if auditor == "with_decisions" else 0.95 if is_many else None
+                yield Figure(which, measure, rate, Kind.SCORE, at_least=None if each == _NOISY else least)
 
 
 def _rigged(drill: Drill, fit: Any, spread: bool, samples: int, rng: np.random.Generator) -> list:

@@ -19,17 +19,19 @@ if TYPE_CHECKING:
 
 def audit_report(
     result: dict[str, Any],
+    headline: str,
     tests: Sequence[AuditTest],
     distributions: Sequence[tuple[Distribution, Distribution]],
 ) -> bytes:
-    gaps = {f"Share of the {test.name} that a sample shows": test for test in tests if test.family == "gap"}
+    gaps = {f"Slope of the rates, for the {test.name}": test for test in tests if test.family == "gap"}
     distances = {test.name.split(",")[0].capitalize(): test for test in tests if test.family == "distances"}
     stress = result["stress"]
     return render(
         "audit.html",
         result=result,
-        gap_charts=_against_honest(gaps, percent=True),
-        distance_charts=_against_honest(distances, percent=False),
+        headline=headline,
+        gap_charts=_against_honest(gaps),
+        distance_charts=_against_honest(distances),
         panels=[panel(*pair) for pair in distributions],
         stress_charts={who: chart(partial(_draw_stress, stress, who), height=2.9) for who in AUDITORS}
         if stress and stress["attacks"]
@@ -37,18 +39,15 @@ def audit_report(
     )
 
 
-def _against_honest(tests: dict[str, AuditTest], percent: bool) -> dict[str, str]:
-    return {
-        label: chart(partial(_draw_test, label, tests[label], percent), height=1.9) for label in sorted(tests)
-    }
+def _against_honest(tests: dict[str, AuditTest]) -> dict[str, str]:
+    return {label: chart(partial(_draw_test, label, tests[label]), height=1.9) for label in sorted(tests)}
 
 
-def _draw_test(label: str, test: AuditTest, percent: bool, axes: "Axes") -> None:
-    factor = 100 if percent else 1
-    counts, edges = np.histogram(test.honest * factor, 40)
+def _draw_test(label: str, test: AuditTest, axes: "Axes") -> None:
+    counts, edges = np.histogram(test.honest, 40)
     axes.stairs(counts, edges, fill=True, color=POPULATION, label=f"{len(test.honest):,} honest samples")
-    axes.axvline(test.observed * factor, color=SAMPLE, linewidth=2.5, label="this sample")
-    axes.set(xlabel=f"{label}, %" if percent else label, yticks=[])
+    axes.axvline(test.observed, color=SAMPLE, linewidth=2.5, label="this sample")
+    axes.set(xlabel=label, yticks=[])
     axes.spines["left"].set_visible(False)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
@@ -58,8 +57,12 @@ def _draw_stress(stress: dict[str, Any], auditor: str, axes: "Axes") -> None:
 
     sizes = sorted({attack["size"] for attack in stress["attacks"]})
     for size, colour in zip(sizes, colormaps["viridis"](np.linspace(0.85, 0, len(sizes))), strict=True):
-        points = [(each["hidden"], each[auditor]) for each in stress["attacks"] if each["size"] == size]
-        axes.plot(*100 * np.transpose(points), "o-", color=colour, label=f"{size:,} rows", clip_on=False)
+        attacks = [each for each in stress["attacks"] if each["size"] == size]
+        hidden, exact, noisy = (
+            100 * np.array([each[key] for each in attacks]) for key in ("hidden", auditor, f"noisy_{auditor}")
+        )
+        axes.plot(hidden, noisy, "o-", color=colour, label=f"{size:,} rows", clip_on=False)
+        axes.plot(hidden, exact, "--", color=colour, linewidth=1, clip_on=False)
     axes.axhline(100 * RELIABLY, color=INK, linewidth=0.8, linestyle=":")
     axes.set(xlabel="Parity gap hidden, percentage points", ylabel="Detected, %", ylim=(0, 100))
     axes.set_xlim(left=min(0, 100 * min(attack["hidden"] for attack in stress["attacks"])))

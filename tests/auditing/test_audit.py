@@ -189,7 +189,7 @@ def test_a_size_whose_quotas_cannot_be_filled_is_no_answer():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda people: {}, "exactly one"),
+        (lambda people: {"population": people, "reference": people}, "at most one"),
         (lambda people: {"population": people, "level": 0.5}, "level must be"),
         (lambda people: {"population": people.drop(columns="sex")}, "`sensitive`, in the population"),
         (lambda people: {"population": people, "outcome": "aproved"}, "nearest: 'approved'"),

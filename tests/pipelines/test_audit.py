@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 
@@ -84,7 +86,11 @@ def test_counts_alone(audit, loans):
     loans[(loans.sex == "male") | (loans.approved == "yes")][:400].to_csv("sample.csv", index=False)
     found = audit("sample.csv", "--counts", "counts.csv")
     assert found["verdict"] == "detected"
-    assert [each["family"] for each in found["families"] if each["not_run"]] == ["columns", "distances"]
+    assert [each["family"] for each in found["families"] if each["not_run"]] == [
+        "equality",
+        "columns",
+        "distances",
+    ]
 
 
 def test_stress_is_reported(audit, loans, monkeypatch):
@@ -95,7 +101,39 @@ def test_stress_is_reported(audit, loans, monkeypatch):
     assert "Rows to demand" in Path("audit/report.html").read_text()
 
 
+def test_a_sample_alone_gives_itself_away_and_small_groups_stay_out_of_the_headline(otdist, loans, result):
+    loans.assign(
+        town=np.where(loans.id % 250 == 0, "tiny", loans.region + (loans.id % 2).astype(str))
+    ).to_csv("towns.csv", index=False)
+    options = "--sensitive", "town", "--outcome", "approved"
+    otdist("sample", "towns.csv", *options, "--size", 900, "--draw", "unspread", "--out", "run")
+    assert result()["solver"]["draw"] == "unspread" and result()["biased"]
+    said = otdist("audit", "run/sample.csv", *options, "--reference-group", "west1", "--out", "audit").out
+    found = result("audit")
+    assert (found["verdict"], found["tests"][0]["family"], found["input"]["baseline"]) == (
+        "detected",
+        "equality",
+        None,
+    )
+    fair = found["fairness"]
+    assert len(fair["large_groups"]["names"]) == 6 and fair["reference_group"] == "town=west1"
+    assert fair["large_groups"]["sample"]["parity_gap"]["high"] < fair["sample"]["parity_gap"]["high"] / 2
+    assert "Parity gap of the 6 large groups" in said and "Farthest from town=west1" in said
+    assert "Smaller groups" in Path("audit/report.html").read_text()
+
+
+def test_an_undeclared_design_is_named_as_such(audit, loans):
+    pd.concat([loans[loans.sex == "female"][:400], loans[loans.sex == "male"][:100]]).to_csv(
+        "sample.csv", index=False
+    )
+    found = audit("sample.csv", "--population", "loans.csv")
+    assert found["only_group_sizes"] and "--strata sex" in found["evidence"][0]
+    assert "Rigging detected" not in Path("audit/report.html").read_text()
+    assert audit("sample.csv", "--population", "loans.csv", "--strata", "sex")["verdict"] == "not detected"
+    assert "The columns that differ" not in Path("audit/report.html").read_text()
+
+
 def test_bad_options(audit):
-    assert "exactly one" in audit("loans.csv", expect=2)
+    assert "at most one" in audit("loans.csv", "--counts", "loans.csv", "--reference", "loans.csv", expect=2)
     assert "need rows" in audit("loans.csv", "--counts", "loans.csv", "--stress", expect=2)
     assert "no column 'count'" in audit("loans.csv", "--counts", "loans.csv", expect=2)

@@ -18,11 +18,11 @@ def _stages(settings: AuditSettings, run: Run) -> Summary:
 
 def _estimate(settings: AuditSettings) -> Plan:
     tables = [measure_either_way(url, settings.read_options()) for url in settings.inputs]
-    drawn, baseline = tables
+    drawn, baseline = tables[0], tables[-1]
     subsample = 16 * min(
         baseline.rows * baseline.dimensions(settings.features, settings.exclude), values_in_memory()
     )
-    passes = (1, 3) if settings.counts else (4, 10)
+    passes = (4, 10) if settings.population or settings.reference else (1, 3)
     return plan_for(tables, passes, driver=subsample + drawn_bytes(drawn, drawn.rows))
 
 

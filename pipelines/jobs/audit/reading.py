@@ -27,7 +27,7 @@ def read_tables(settings: AuditSettings, run: Run) -> tuple[Table, Table]:
     """The sample and the table that it is checked against."""
     role, url = settings.baseline
     texts = [is_text(each) for each in settings.inputs]
-    own, theirs = options_for_each(settings.read_options(), texts)
+    own, theirs = options_for_each(settings.read_options(), [texts[0], texts[-1]])
     own = _options_for(settings.sample, own, settings) if texts[0] else own
     header = column_names(find_inputs([settings.sample]), own, most=None)
     for flag, names in {"--sensitive": settings.sensitive, "--outcome": [settings.outcome]}.items():
@@ -35,6 +35,9 @@ def read_tables(settings: AuditSettings, run: Run) -> tuple[Table, Table]:
 
     def used(columns: Sequence[str]) -> list[str]:
         return [name for name in columns if not counterpart(name, settings.exclude)]
+
+    if role == "alone":
+        return (sample := read_table([settings.sample], own, run, used, "sample.zarr")), sample
 
     def checked(columns: Sequence[str]) -> list[str]:
         _require(settings.sensitive, columns, f"--sensitive, in --{role}")

@@ -7,10 +7,12 @@ import numpy as np
 
 from otdist.auditing import (
     AUDITORS,
+    EQUALITY,
     OWN_COLUMNS,
     TRIALS,
     AuditResult,
     AuditTest,
+    Design,
     Evidence,
     Stress,
     fairness_intervals,
@@ -29,16 +31,28 @@ _NO_ACQUITTAL = "That is no evidence that the decisions are fair"
 
 
 def describe(
-    settings: AuditSettings, evidence: Evidence, found: AuditResult, sample: Table
+    settings: AuditSettings, evidence: Evidence, design: Design, found: AuditResult, sample: Table
 ) -> dict[str, Any]:
     role, url = settings.baseline
     whole = fairness_intervals(evidence.baseline_counts) if evidence.knows_decisions else {}
+    names = [each.name for each in found.groups if each.is_large]
+    is_large = np.isin(evidence.cells.group_names, names)
+    among_large = (
+        fairness_intervals(evidence.baseline_counts[is_large]) if whole and found.large_groups else {}
+    )
     return {
         "verdict": found.verdict,
         "p_value": found.p_value,
         "level": found.level,
         "seed": found.seed,
-        "evidence": wording.reasons(evidence, found),
+        "evidence": wording.reasons(evidence, design, found),
+        "only_group_sizes": found.only_group_sizes,
+        "least_equality_p_value": found.least_equality_p_value,
+        "design": {
+            "strata": design.strata.columns,
+            "weights": design.weights,
+            "tested_rows": found.tested_rows,
+        },
         "held": {
             "role": role,
             "decisions": evidence.knows_decisions,
@@ -52,12 +66,18 @@ def describe(
             "positive": evidence.claimed_cells.outcome.describe(1),
             "sample": {name: asdict(each) for name, each in found.fairness.items()},
             "baseline": {name: each.value for name, each in whole.items()},
-            "groups": _groups(evidence),
+            "groups": _groups(evidence, found),
+            "reference_group": next(each.name for each in found.groups if each.difference is None),
+            "large_groups": {
+                "names": names,
+                "sample": {name: asdict(each) for name, each in found.large_groups.items()},
+                "baseline": {name: each.value for name, each in among_large.items()},
+            },
         },
         "input": {
             "sample": describe_input([settings.sample], evidence.sample)
             | {"fingerprint": sample.fingerprint},
-            "baseline": describe_input([url], evidence.baseline),
+            "baseline": None if role == "alone" else describe_input([url], evidence.baseline),
         },
         "columns": evidence.encoding and describe_columns(evidence.encoding),
         "stress": None,
@@ -70,16 +90,27 @@ def _test(test: AuditTest) -> dict[str, Any]:
     return named | {"honest": {"low": low, "median": median, "high": high}}
 
 
-def _groups(evidence: Evidence) -> list[dict[str, Any]]:
-    def side(counts: np.ndarray) -> dict[str, Any]:
-        rate = float(counts[..., 1].sum() / counts.sum()) if counts.ndim and counts.sum() else None
-        return {"rows": int(counts.sum()), "positive_rate": rate}
+def _groups(evidence: Evidence, found: AuditResult) -> list[dict[str, Any]]:
+    rates = {each.name: each for each in found.groups}
 
-    triples = zip(evidence.cells.group_names, evidence.claimed_counts, evidence.baseline_counts, strict=True)
+    def in_sample(name: str) -> dict[str, Any]:
+        if not (group := rates.get(name)):
+            return {"sample": {"rows": 0, "positive_rate": None}, "is_large": False, "difference": None}
+        rate = group.rate
+        return {
+            "sample": {"rows": group.rows, "positive_rate": rate.value, "low": rate.low, "high": rate.high},
+            "is_large": group.is_large,
+            "difference": group.difference and asdict(group.difference),
+        }
+
+    def in_baseline(counts: np.ndarray) -> dict[str, Any]:
+        rate = float(counts[..., 1].sum() / counts.sum()) if counts.ndim and counts.sum() else None
+        return {"rows": None if evidence.role == "alone" else int(counts.sum()), "positive_rate": rate}
+
     return [
-        {"name": name, "sample": side(own), "baseline": side(other)}
-        for name, own, other in triples
-        if own.any() or other.any()
+        {"name": name, **in_sample(name), "baseline": in_baseline(other)}
+        for name, other in zip(evidence.cells.group_names, evidence.baseline_counts, strict=True)
+        if name in rates or other.any()
     ]
 
 
@@ -97,8 +128,9 @@ def describe_stress(stress: Stress) -> dict[str, Any]:
     }
 
 
-def cautions(evidence: Evidence, tests: tuple[AuditTest, ...]) -> list[str]:
+def cautions(evidence: Evidence, design: Design, result: AuditResult) -> list[str]:
     found = []
+    tests = result.tests
     sample = evidence.sample
     if evidence.gaps:
         tested = (
@@ -109,10 +141,18 @@ def cautions(evidence: Evidence, tests: tuple[AuditTest, ...]) -> list[str]:
         found.append(
             f"The {evidence.role} lacks {evidence.gaps:,} decisions, so {tested}. Blanks can hide a gap."
         )
+    elif evidence.role == "alone":
+        found.append(
+            "The sample was tested alone, for rates that are too equal. A rigger who adds noise to the quotas passes."
+        )
     elif not evidence.knows_decisions:
         found.append(
             f"Only the sample's {evidence.cells.outcome.name!r} is known, so the decisions could not be tested. "
-            "A well-rigged sample passes tests of features alone."
+            "A well-rigged sample, with noise in its quotas, passes the other tests."
+        )
+    if not (evidence.knows_decisions or any(test.family == EQUALITY for test in tests)):
+        found.append(
+            f"Rates that are too equal could not be tested: {wording.why_equality_is_out_of_reach(result)}."
         )
     if evidence.unshared:
         found.append(f"The sample lacks {listed(evidence.unshared)}, which could therefore not be tested.")
@@ -135,25 +175,83 @@ def cautions(evidence: Evidence, tests: tuple[AuditTest, ...]) -> list[str]:
     if OWN_COLUMNS[1] in [column.name for column in sample.table.columns]:
         notice = sample.table.read(0, OWN_COLUMNS[1:])[0][0].as_py()
         found.append(f"The sample calls itself {notice!r}. The tests take no notice of that.")
+    return found + _design_cautions(evidence, design, result)
+
+
+def _design_cautions(evidence: Evidence, design: Design, result: AuditResult) -> list[str]:
+    found = []
+    if absent := [
+        design.strata.names[k] for k in np.flatnonzero((design.sizes == 0) & (design.urn_sizes > 0))
+    ]:
+        found.append(f"The sample has no row from {listed(absent)}, so its figures say nothing of them.")
+    if design.are_weights_off:
+        found.append(f"The weights {design.weights!r} give the strata other shares than the population has.")
+    if result.tested_rows < evidence.sample.rows and evidence.role != "alone":
+        found.append(
+            f"The weights vary within strata, so {result.tested_rows:,} of the sample's rows, drawn by weight, were "
+            "compared with honest samples. That makes the tests weaker."
+        )
+    if (
+        evidence.role == "alone"
+        and not design.weights
+        and set(design.strata.columns) - set(evidence.groups.columns)
+    ):
+        found.append("The strata's sizes are unknown, so the rates are not weighted. Give --weights.")
     return found
+
+
+def headline(result: dict[str, Any]) -> str:
+    if result["only_group_sizes"]:
+        return "Not a uniform sample, but only by its groups' sizes"
+    return f"Rigging {result['verdict']}"
+
+
+def _fairness_facts(result: dict[str, Any]) -> dict[str, str]:
+    fair = result["fairness"]
+    large = fair["large_groups"]
+    least = result["settings"]["min_group"]
+    if not large["sample"]:
+        return {"Parity gap": f"not given, since no two groups have {least:,} rows (see --min-group)"}
+    gap = large["sample"]["parity_gap"]
+    text = f"{gap['value']:.1%} in the sample ({gap['low']:.1%} to {gap['high']:.1%})"
+    if (whole := large["baseline"].get("parity_gap")) is not None:
+        text += (
+            f", {whole:.1%} in the {'reference' if result['held']['role'] == 'reference' else 'population'}"
+        )
+    present = [each for each in fair["groups"] if each["sample"]["rows"]]
+    name = (
+        "Parity gap"
+        if len(present) == len(large["names"])
+        else f"Parity gap of the {len(large['names'])} large groups"
+    )
+    facts = {name: text}
+    if result["settings"]["reference_group"] and (
+        others := [each for each in present if each["is_large"] and each["difference"]]
+    ):
+        farthest = max(others, key=lambda each: abs(each["difference"]["value"]))
+        facts[f"Farthest from {fair['reference_group']}"] = (
+            "{}, by {value:+.1%} ({low:+.1%} to {high:+.1%})".format(
+                farthest["name"], **farthest["difference"]
+            )
+        )
+    return facts
 
 
 def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:
     detected = result["verdict"] == "detected"
-    gap = result["fairness"]["sample"]["parity_gap"]
-    facts = {"Held": result["held"]["description"]}
-    facts["Parity gap"] = f"{gap['value']:.1%} in the sample ({gap['low']:.1%} to {gap['high']:.1%})"
-    if (whole := result["fairness"]["baseline"].get("parity_gap")) is not None:
-        other = "reference" if result["held"]["role"] == "reference" else "population"
-        facts["Parity gap"] += f", {whole:.1%} in the {other}"
+    facts = {"Held": result["held"]["description"]} | _fairness_facts(result)
     facts |= {f"Evidence {number}": line for number, line in enumerate(result["evidence"][:4], 1)}
     for row in (result["stress"] or {}).get("could_hide", ()):
         facts[f"Could hide in {row['size']:,} rows"] = (
             f"{row['with_decisions']:.1%} with the decisions known, {row['features_only']:.1%} without"
         )
     facts |= {"Seed": str(result["seed"]), "Report": output.show(REPORT)}
-    title = f"Rigging {result['verdict']} (p = {figure(result['p_value'])})"
-    finding = "Rigging was detected" if detected and result["settings"]["fail_on_detection"] else None
+    title = f"{headline(result)} (p = {figure(result['p_value'])})"
+    finding = (
+        headline(result).replace("Rigging", "Rigging was")
+        if detected and result["settings"]["fail_on_detection"]
+        else None
+    )
     return Summary(
         title if detected else f"{title}. {_NO_ACQUITTAL}", facts, tuple(result["warnings"]), finding
     )

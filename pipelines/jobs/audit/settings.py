@@ -6,8 +6,10 @@ from pydantic import model_validator
 
 from ...settings import InputSettings, JobSettings, SelectionSettings, Url, option
 
-HELD = "What you hold (one of)"
+HELD = "What you hold (at most one)"
 DECISIONS = "Decisions"
+DESIGN = "How the sample is said to have been drawn"
+FIGURES = "Fairness figures"
 TESTS = "Tests"
 
 _ROLES = ("population", "reference", "counts")
@@ -34,6 +36,22 @@ class AuditSettings(JobSettings, InputSettings, SelectionSettings):
         tuple[str, ...], option("VALUE,...", "The labels that count as positive.", DECISIONS, commas=True)
     ] = ()
 
+    strata: Annotated[
+        tuple[str, ...],
+        option("COL,...", "At random within each of these columns' values.", DESIGN, commas=True),
+    ] = ()
+    weights: Annotated[
+        str | None, option("COL", "With chances of one over this column of the sample.", DESIGN)
+    ] = None
+
+    min_group: Annotated[
+        int, option("N", "Leave groups with fewer rows in the sample out of the headline.", FIGURES, ge=1)
+    ] = 30
+    reference_group: Annotated[
+        str | None,
+        option("VALUE", "The group that the others are set against; by default the largest.", FIGURES),
+    ] = None
+
     level: Annotated[
         float, option("SHARE", "How often an honest sample may be accused.", TESTS, ge=0.001, le=0.2)
     ] = 0.05
@@ -52,18 +70,20 @@ class AuditSettings(JobSettings, InputSettings, SelectionSettings):
     @property
     def baseline(self) -> tuple[Any, str]:
         """The role and the location of the table that the sample is checked against."""
-        return next((role, url) for role in _ROLES if (url := getattr(self, role)))
+        return next(((role, url) for role in _ROLES if (url := getattr(self, role))), ("alone", self.sample))
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return self.sample, self.baseline[1]
+        return (self.sample,) if self.baseline[0] == "alone" else (self.sample, self.baseline[1])
 
     @model_validator(mode="after")
     def _is_one_audit(self) -> Self:
-        if sum(getattr(self, role) is not None for role in _ROLES) != 1:
-            raise ValueError("Say what you hold with exactly one of --population, --reference and --counts")
+        if sum(getattr(self, role) is not None for role in _ROLES) > 1:
+            raise ValueError("Say what you hold with at most one of --population, --reference and --counts")
         if self.stress_sizes and not self.stress:
             raise ValueError("--stress-sizes needs --stress")
-        if self.counts and (self.features or self.stress):
-            raise ValueError("--features and --stress need rows, so they do not go with --counts")
+        if not (self.population or self.reference) and (self.features or self.stress):
+            raise ValueError(
+                "--features and --stress need rows to compare with: give --population or --reference"
+            )
         return self

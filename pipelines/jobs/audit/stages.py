@@ -8,6 +8,7 @@ from otdist.auditing import (
     Evidence,
     Question,
     check_can_stress,
+    declared_design,
     examine,
     fresh_seed,
     gather_evidence,
@@ -21,7 +22,7 @@ from ...report.audit import audit_report
 from ...running import Run
 from ...summary import Summary
 from .reading import read_tables
-from .result import cautions, describe, describe_stress, summary_of
+from .result import cautions, describe, describe_stress, headline, summary_of
 from .settings import AuditSettings
 
 _COLUMNS_DRAWN = 9
@@ -36,22 +37,34 @@ def audit(settings: AuditSettings, run: Run) -> Summary:
     evidence = run.stage(gather_evidence, sample, baseline, settings.baseline[0], question, executor)
     if settings.stress:
         check_can_stress(evidence)
-    found = run.stage(examine, evidence, settings.level, seed, executor)
-    result = describe(settings, evidence, found, sample)
+    design = run.stage(declared_design, evidence, settings.strata, settings.weights, executor)
+    found = run.stage(
+        examine,
+        evidence,
+        design,
+        settings.level,
+        seed,
+        executor,
+        settings.min_group,
+        settings.reference_group,
+    )
+    result = describe(settings, evidence, design, found, sample)
     if settings.stress:
         stress = run.stage(stress_test, evidence, settings.stress_sizes, settings.level, seed, executor)
         result["stress"] = describe_stress(stress)
     distributions = run.stage(compare_columns, evidence, found, executor)
 
-    run.warnings += cautions(evidence, found.tests)
+    run.warnings += cautions(evidence, design, found)
     run.stage(write_report, run.record(result), found, distributions, output)
     run.stage(output.publish, run.record(result))
     return summary_of(run.record(result), output)
 
 
 def compare_columns(evidence: Evidence, found: AuditResult, executor: Executor) -> list[tuple]:
-    """The distribution in both tables of the columns that differ most."""
-    tested = dict.fromkeys(test.name for test in found.tests if test.family == "columns")
+    """The distribution in both tables of the columns that differ by more than chance."""
+    tested = dict.fromkeys(
+        test.name for test in found.tests if test.family == "columns" and test.p_value <= found.level
+    )
     if not (names := [name for name in tested if evidence.profile[name].can_be_binned][:_COLUMNS_DRAWN]):
         return []
     rows = load_rows(evidence.sample)
@@ -63,4 +76,4 @@ def write_report(
     result: dict[str, Any], found: AuditResult, distributions: list, output: OutputFolder
 ) -> None:
     with output.open(REPORT) as file:
-        file.write(audit_report(result, found.tests, distributions))
+        file.write(audit_report(result, headline(result), found.tests, distributions))

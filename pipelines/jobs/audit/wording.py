@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from otdist.auditing import AuditResult, AuditTest, Evidence, Membership
+from otdist.auditing import EQUALITY, AuditResult, AuditTest, Design, Evidence, Membership
 from otdist.tables import listed
 
 from ...report.page import figure
@@ -11,6 +11,7 @@ _MOST_COLUMNS_NAMED = 5
 _FAMILIES = {
     "rows": "Rows that no draw could give",
     "gap": "The gap between groups",
+    EQUALITY: "Rates that are too equal",
     "counts": "Rows in each cell",
     "columns": "Each column, overall and by group",
     "distances": "Sliced and tree-sliced distance",
@@ -22,6 +23,7 @@ def baseline_description(evidence: Evidence) -> str:
         "population": ("the population with its decisions", "the population's features only"),
         "reference": ("a reference sample with its decisions", "a reference sample's features only"),
         "counts": ("counts by group and decision", "counts by group only"),
+        "alone": ("nothing but the sample",) * 2,
     }
     return descriptions[evidence.role][not evidence.knows_decisions]
 
@@ -30,13 +32,22 @@ def families(evidence: Evidence, found: AuditResult) -> list[dict]:
     """Each family of tests, with its least p-value or the reason that it was not run."""
     return [
         {"family": family, "description": description, "p_value": min(p_values, default=None)}
-        | {"not_run": None if p_values else _why_not(family, evidence)}
+        | {"not_run": None if p_values else _why_not(family, evidence, found)}
         for family, description in _FAMILIES.items()
         for p_values in [[test.p_value for test in found.tests if test.family == family]]
     ]
 
 
-def _why_not(family: str, evidence: Evidence) -> str:
+def why_equality_is_out_of_reach(found: AuditResult) -> str:
+    chance = found.least_equality_p_value
+    return f"with these counts, chance alone makes rates as equal as they can be in {chance:.1%} of fair samples"
+
+
+def _why_not(family: str, evidence: Evidence, found: AuditResult) -> str:
+    if family == EQUALITY:
+        return why_equality_is_out_of_reach(found)
+    if evidence.role == "alone":
+        return "needs a table to compare with"
     if family == "rows":
         return "needs the population itself"
     if family == "gap" and not evidence.knows_decisions:
@@ -48,7 +59,12 @@ def _why_not(family: str, evidence: Evidence) -> str:
     return "there is no gap to hide" if family == "gap" else "all rows are alike in this"
 
 
-def reasons(evidence: Evidence, found: AuditResult) -> list[str]:
+def reasons(evidence: Evidence, design: Design, found: AuditResult) -> list[str]:
+    if found.only_group_sizes:
+        return [
+            "The groups' sizes are not those of a uniform sample. Within the groups, no test told it from an honest "
+            f"one. If it was stratified, declare that with --strata {','.join(evidence.groups.columns)}."
+        ]
     tests = [test for test in found.tests if test.p_value <= found.level]
     baseline = "reference" if evidence.role == "reference" else "population"
     lines = _impossible_rows(found.membership, evidence.sample.rows) if found.membership else []
@@ -56,7 +72,7 @@ def reasons(evidence: Evidence, found: AuditResult) -> list[str]:
         if test.family == "rows" and not found.membership:
             lines.append(f"The sample has {test.observed:,.0f} more rows in some cells than the population.")
         elif test.family not in ("rows", "columns"):
-            lines.append(f"{_sentence(test, evidence, baseline)} (p = {figure(test.p_value)}).")
+            lines.append(f"{_sentence(test, evidence, design, baseline)} (p = {figure(test.p_value)}).")
     columns: dict[str, AuditTest] = {}
     for test in tests:
         if test.family == "columns":
@@ -72,16 +88,20 @@ def reasons(evidence: Evidence, found: AuditResult) -> list[str]:
     return lines
 
 
-def _sentence(test: AuditTest, evidence: Evidence, baseline: str) -> str:
+def _sentence(test: AuditTest, evidence: Evidence, design: Design, baseline: str) -> str:
     low, high = np.quantile(test.honest, [0.025, 0.975])
     if test.family == "gap":
         whose = "two tables'" if evidence.role == "reference" else "population's"
         return (
-            f"The sample shows {test.observed:z.0%} of the {whose} {test.name}, "
-            f"where honest samples show {low:z.0%} to {high:z.0%}"
+            f"The sample hides the {test.name}: its groups' rates rise with the {whose} at a slope of "
+            f"{test.observed:z.2f}, where honest samples have {low:z.2f} to {high:z.2f}"
         )
+    if test.family == EQUALITY:
+        return f"The sample meets {test.name} more exactly than chance would let it, even in a fair population"
+    if test.family == "counts" and design.shares_kept is not None:
+        return f"The weighted {test.name} are not the {baseline}'s"
     if test.family == "counts":
-        expected = evidence.baseline_counts * (evidence.sample.rows / evidence.baseline_counts.sum())
+        expected = np.tensordot(design.sizes / np.maximum(design.urn_sizes, 1), design.urn_counts, 1)
         cell = int(np.argmax((evidence.sample_counts - expected) ** 2 / np.maximum(expected, 5)))
         return (
             f"The {test.name} are not the {baseline}'s: {evidence.cells.names[cell]} has "

@@ -118,6 +118,7 @@ def _solver(settings: SampleSettings, solution: SamplingResult) -> dict[str, Any
     history = [check._asdict() for check in solution.history]
     return {
         "method": settings.method,
+        "draw": "spread" if settings.is_spread else "unspread",
         "slicing": None if settings.method == "case-control" else settings.slicing,
         **{name: getattr(solution, name) for name in names},
         "history": history,

@@ -21,7 +21,7 @@ QUOTAS = "Quotas"
 SOLVER = "Solver"
 
 _SOLVER_OPTIONS = {"slicing", "slices", "depth", "children", "tolerance", "max_steps", "fresh_slices"}
-_ONLY_BIASED = {"criterion", "rate", "quotas", "method", "features", "exclude", *_SOLVER_OPTIONS}
+_ONLY_BIASED = {"criterion", "rate", "quotas", "method", "draw", "features", "exclude", *_SOLVER_OPTIONS}
 _ONLY_HONEST = {"honest", "fingerprint"}
 
 
@@ -89,6 +89,14 @@ class SampleSettings(JobSettings, InputSettings, SelectionSettings):
         Literal["primal-dual", "paper", "case-control"],
         option("NAME", "primal-dual, paper or case-control.", SOLVER),
     ] = "primal-dual"
+    draw: Annotated[
+        Literal["spread", "unspread"] | None,
+        option(
+            "NAME",
+            "spread, the default, lies closer than chance would; unspread is as close as chance.",
+            SOLVER,
+        ),
+    ] = None
     slicing: Annotated[
         Literal["projections", "trees", "quadtrees"],
         option("NAME", "projections, trees or quadtrees.", SOLVER),
@@ -119,6 +127,11 @@ class SampleSettings(JobSettings, InputSettings, SelectionSettings):
         if self.quotas:
             return "file"
         return self.criterion or ("equalised-odds" if self.label else "demographic-parity")
+
+    @property
+    def is_spread(self) -> bool:
+        """Case-control is the baseline, so by default it gets no help from spreading the rows."""
+        return self.draw == "spread" if self.draw else self.method != "case-control"
 
     def solver_options(self) -> dict[str, Any]:
         return self.model_dump(include=_SOLVER_OPTIONS, exclude_defaults=True)

@@ -112,10 +112,10 @@ def draw_sample(
         others.append(
             finding_leaks(selection, population.cells.outcome, outcomes, population.encoding.columns)
         )
-    # Case-control is the baseline, so it gets no help from spreading the rows.
-    spread = settings.method != "case-control"
     url = files.solver_url(selection, output)
-    drawn, (whole, *leaks) = sample_table(solution, population, int(settings.seed), spread, url, others)
+    drawn, (whole, *leaks) = sample_table(
+        solution, population, int(settings.seed), settings.is_spread, url, others
+    )
     return drawn, [(each, each.of(drawn.rows)) for each in whole.values()], leaks[0] if leaks else []
 
 
