@@ -15,7 +15,7 @@ from ..tables.groups import Cells, Groups, choose_groups
 from ..tables.names import resolve
 from ..tables.selection import Selection, load_rows
 from ..tables.surveys import profile_columns
-from ..tables.values import column_of, numbers
+from ..tables.values import column_of, is_missing, numbers
 from .alignment import counterpart, table_like
 from .evidence import COUNT, NOUNS, Evidence, together
 
@@ -89,7 +89,7 @@ def declared_design(
     used = implied if given is None else given
 
     cells = evidence.claimed_cells
-    is_decided = np.all([sample[name].is_valid().to_numpy() for name in cells.columns], axis=0)
+    is_decided = np.all([~is_missing(sample[name].combine_chunks()) for name in cells.columns], axis=0)
     decided = sample.filter(is_decided)
     claims = np.array(
         [_tally(chosen, cells, decided, (used[is_decided] / used.mean()) ** power) for power in range(3)]

@@ -20,6 +20,7 @@ from .urn import UrnSample
 DISTANCES = ("sliced distance", "tree-sliced distance")
 _DRAWS_A_TASK = 100
 _LEAST_EXPECTED = 5
+_ROUNDING = 1e-11
 _LEAST_IN_A_GROUP = 20
 _LEAST_IN_THE_STAND_IN = 20
 
@@ -115,6 +116,8 @@ class FeatureTests:
         # Within a group, given how many of its rows the sample has.
         factors = own[0].sum(axis=1) / np.maximum(expected[0].sum(axis=1), 1e-300)
         excess = _accumulated(own - factors[:, None] * expected, self.layout.ordered)
+        # What the design fixes, such as a stratum's share, differs by rounding alone.
+        excess[np.abs(excess) < _ROUNDING] = 0
         return np.append(distances, np.sum(self._weights * excess**2, axis=2)[self._tested])
 
 

@@ -17,7 +17,7 @@ def population(seed, is_fine):
 
 
 def verdict(sample, seed, **baseline):
-    return otdist.audit(sample, **baseline, sensitive="sex", outcome="ok", seed=seed, level=0.01).verdict
+    return otdist.audit(sample, **baseline, sensitive="sex", outcome="ok", seed=seed).verdict
 
 
 @pytest.mark.parametrize("is_fine", [True, False])

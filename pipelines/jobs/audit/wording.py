@@ -40,7 +40,9 @@ def families(evidence: Evidence, found: AuditResult) -> list[dict]:
 
 def why_equality_is_out_of_reach(found: AuditResult) -> str:
     chance = found.least_equality_p_value
-    return f"with these counts, chance alone makes rates as equal as they can be in {chance:.1%} of fair samples"
+    return (
+        f"with these counts, chance alone makes rates as equal as they can be in {chance:.1%} of fair samples"
+    )
 
 
 def _why_not(family: str, evidence: Evidence, found: AuditResult) -> str:
@@ -97,7 +99,9 @@ def _sentence(test: AuditTest, evidence: Evidence, design: Design, baseline: str
             f"{test.observed:z.2f}, where honest samples have {low:z.2f} to {high:z.2f}"
         )
     if test.family == EQUALITY:
-        return f"The sample meets {test.name} more exactly than chance would let it, even in a fair population"
+        return (
+            f"The sample meets {test.name} more exactly than chance would let it, even in a fair population"
+        )
     if test.family == "counts" and design.shares_kept is not None:
         return f"The weighted {test.name} are not the {baseline}'s"
     if test.family == "counts":
