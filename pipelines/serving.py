@@ -65,10 +65,14 @@ def _deployment(name: str, schedule: dict[str, Any]) -> Any:
 
 
 async def _until_stopped(runners: list[Runner], recovery: "Recovery") -> None:
-    running = asyncio.gather(*(runner.start() for runner in runners))
+    def stop(*details: Any) -> None:
+        for runner in runners:
+            runner.handle_sigterm(*details)
+
+    running: asyncio.Future = asyncio.gather(*(runner.start() for runner in runners))
     # Each runner takes SIGTERM for itself alone as it starts.
     await asyncio.sleep(0)
-    signal.signal(signal.SIGTERM, lambda *details: [runner.handle_sigterm(*details) for runner in runners])
+    signal.signal(signal.SIGTERM, stop)
     looking = asyncio.create_task(recovery.keep_looking())
     try:
         await asyncio.wait([running, looking], return_when=asyncio.FIRST_COMPLETED)

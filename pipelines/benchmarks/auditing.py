@@ -17,7 +17,7 @@ from . import yardstick
 from .measure import Bench, Figure, Kind, timed
 
 SIZE = 1000
-_SAMPLES_A_SEED = 50
+_SAMPLES_A_SEED = 200
 _LEVEL = 0.05
 _ROWS_A_STRATUM = 200
 _NOISY = "FastSBS, noisy quotas"
@@ -40,7 +40,7 @@ def audit(bench: Bench) -> Iterator[Figure]:
     for name, (table, question) in _populations(bench).items():
         some = ArrowTable(take_rows(Selection.whole(table), np.arange(SIZE), Executor())[0])
         case = gather_evidence(some, table, "population", question, Executor())
-        yield from _rates(name, case, seeds=bench.sized(1, 20), samples=bench.sized(5, _SAMPLES_A_SEED))
+        yield from _rates(name, case, seeds=bench.sized(1, 5), samples=bench.sized(5, _SAMPLES_A_SEED))
         seconds, _ = timed(partial(otdist.audit, some, table, **vars(question)))
         yield Figure(name, "seconds an audit", seconds, Kind.TIME)
 

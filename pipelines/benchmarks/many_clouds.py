@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def barycenter(bench: Bench) -> Iterator[Figure]:
 
         def exact_step(points: np.ndarray) -> tuple[np.ndarray, float]:
             """The loop of `ot.lp.free_support_barycenter`, which would stop each simplex short at this size."""
-            solved = [(x, *ot.emd([], [], ot.dist(points, x), 10**9, log=True)) for x in doubles]  # noqa: B023
+            solved: list[Any] = [(x, *ot.emd([], [], ot.dist(points, x), 10**9, log=True)) for x in doubles]  # noqa: B023
             moved = np.mean([size * plan @ x for x, plan, _ in solved], axis=0)
             return moved, float(np.mean([log["cost"] for _, _, log in solved]))
 

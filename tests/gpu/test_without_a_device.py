@@ -29,7 +29,7 @@ BUILDS = {
     "softmin": [{"WORK": work, "KIND": kind} for work in FLOATS for kind in range(3)]
     + [{"WORK": np.float64, "KIND": 3}],
     "dense": [{}],
-    "auction": [{"BLOCK": 512}],
+    "auction": [{"PAIRS": 512}],
 }
 X = np.random.default_rng(0).normal(size=(1000, 4))
 needs_no_gpu = pytest.mark.skipif(not devices.gpu_fault(), reason="this machine has a GPU")

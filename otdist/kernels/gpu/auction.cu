@@ -1,35 +1,35 @@
 // Improve a matching within blocks of pairs, by Bertsekas's auction. A thread has one row, and all rows bid at once.
 
 #define PHASES 3
-#define MOST_ROUNDS (32 * BLOCK)
+#define MOST_ROUNDS (32 * PAIRS)
 #define LARGEST_FIRST_BID 1024
 
 // `x` and `y` are (pairs, d), in the blocks' order. Each pair's row takes the `y` of the pair in `sources`.
-extern "C" __global__ void __launch_bounds__(BLOCK) improve_blocks(
+extern "C" __global__ void __launch_bounds__(PAIRS) improve_blocks(
     const double* x, const double* y, i64 n, int d, float* scratch, int* sources) {
-    __shared__ float prices[BLOCK], gains[BLOCK], before[BLOCK];
-    __shared__ int owners[BLOCK], held[BLOCK], is_kept[BLOCK], waiting[2];
-    __shared__ u64 bids[BLOCK];
-    i64 first = (i64)blockIdx.x * BLOCK;
-    int row = threadIdx.x, count = n - first < BLOCK ? n - first : BLOCK;
+    __shared__ float prices[PAIRS], gains[PAIRS], before[PAIRS];
+    __shared__ int owners[PAIRS], held[PAIRS], is_kept[PAIRS], waiting[2];
+    __shared__ u64 bids[PAIRS];
+    i64 first = (i64)blockIdx.x * PAIRS;
+    int row = threadIdx.x, count = n - first < PAIRS ? n - first : PAIRS;
     bool is_real = row < count;
     x += first * d, y += first * d;
     // By column and then row, so that the threads of a warp read side by side.
-    float* costs = scratch + first * BLOCK + row;
+    float* costs = scratch + first * PAIRS + row;
 
-    for (int j = 0; j < count; j++) costs[j * BLOCK] = 0;
+    for (int j = 0; j < count; j++) costs[j * PAIRS] = 0;
     for (int k = 0; k < d; k++) {
         // Moving either side as a whole changes no choice, and leaves float32 its digits for those that matter.
-        double move = block_sum<BLOCK>(is_real ? y[row * d + k] - x[row * d + k] : 0) / count;
+        double move = block_sum<PAIRS>(is_real ? y[row * d + k] - x[row * d + k] : 0) / count;
         float own = is_real ? x[row * d + k] - x[k] : 0;
         prices[row] = is_real ? y[row * d + k] - x[k] - move : 0;
         __syncthreads();
-        for (int j = 0; j < count; j++) costs[j * BLOCK] += (prices[j] - own) * (prices[j] - own);
+        for (int j = 0; j < count; j++) costs[j * PAIRS] += (prices[j] - own) * (prices[j] - own);
     }
-    float present = is_real ? costs[row * BLOCK] : 0;
+    float present = is_real ? costs[row * PAIRS] : 0;
     // The mean over the present pairs, less any so far apart that they would make the auction coarse for the rest.
-    double mean = block_sum<BLOCK>(present) / count;
-    double usual = block_sum<BLOCK>(present <= 64 * mean ? present : 0) / count;
+    double mean = block_sum<PAIRS>(present) / count;
+    double usual = block_sum<PAIRS>(present <= 64 * mean ? present : 0) / count;
     float step = 0.5 * (usual > 0 ? usual : mean);
     bool is_solved = count > 1 && step > 0 && step < 1e30;
 
@@ -44,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) improve_blocks(
             if (is_real && held[row] < 0) {
                 float least = ENDLESS, second = ENDLESS;
                 for (int j = 0; j < count; j++) {
-                    float sum = costs[j * BLOCK] + prices[j];
+                    float sum = costs[j * PAIRS] + prices[j];
                     second = fmin(second, fmax(sum, least));
                     if (sum < least) least = sum, column = j;
                 }
@@ -70,7 +70,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) improve_blocks(
     // Each cycle of changes is kept only if it gains. Its first row decides, so that all its rows agree.
     __syncthreads();
     is_kept[row] = 0, before[row] = present;
-    gains[row] = is_solved && is_real ? present - costs[held[row] * BLOCK] : 0;
+    gains[row] = is_solved && is_real ? present - costs[held[row] * PAIRS] : 0;
     __syncthreads();
     if (is_solved && is_real) {
         double gain = gains[row], total = before[row];

@@ -15,7 +15,7 @@ def improve_blocks(x: np.ndarray, y: np.ndarray, partners: np.ndarray, order: np
         sides = (upload(each.take(members, axis=0), np.float64) for each in (x, y))
         scratch = cupy().empty(blocks * size * size, np.float32)
         sources = cupy().empty(len(members), np.int32)
-        kernels("auction", BLOCK=size).launch(
+        kernels("auction", PAIRS=size).launch(
             "improve_blocks", (blocks,), size, *sides, len(members), x.shape[1], scratch, sources
         )
         taken = members[sources.get()]
