@@ -89,7 +89,7 @@ def _scatter(claims: np.ndarray, drawn_shares: np.ndarray, draws: int, rng: np.r
 def _variances(claims: np.ndarray, drawn_shares: np.ndarray) -> np.ndarray:
     """Of each group's rate under the design, over the variance that independent rows would give it."""
     counts, weighted, squared = claims
-    rows, totals = counts.sum(axis=(0, 2)), weighted.sum(axis=(0, 2)).clip(1e-300)
+    rows, totals = counts.sum(axis=(0, 2)), weighted.sum(axis=(0, 2)).clip(1e-100)
     rates = weighted[..., 1].sum(axis=0) / totals
     misses = np.column_stack([-rates, 1 - rates])
     sizes = counts.sum(axis=(1, 2)).clip(1)[:, None]

@@ -71,6 +71,6 @@ def _noise(values: list[float]) -> float:
         return _FIRST_TOLERANCE
     steps = [math.log(later / former) for former, later in pairwise(values[-_RUNS_OF_NOISE:])]
     deviation = math.sqrt(fmean(step**2 for step in steps) / 2)
-    # Successive steps share a run, and the baseline, as the better of two medians, is itself about half a deviation out.
+    # Successive steps share a run, and the baseline, as the better of two medians, is about half a deviation out.
     deviations = t.isf(_FALSE_ALARMS, 2 * len(steps) / 3) + 0.5
     return max(_LEAST_TOLERANCE, math.expm1(deviations * deviation))
