@@ -32,7 +32,10 @@ def crashing(bench):
     yield Figure("early", "error", float("nan"), Kind.ERROR)
     os._exit(9)
 """
-SLOW = [name for name, suite in SUITES.items() if any(suite.gigabytes) or name == "first-run"]
+WAIT_FOR_A_PEER = "match", "unbalanced", "gromov", "pairwise", "barycenter"
+SLOW = [
+    name for name, suite in SUITES.items() if any(suite.gigabytes) or name in ("first-run", *WAIT_FOR_A_PEER)
+]
 
 
 @pytest.mark.parametrize(

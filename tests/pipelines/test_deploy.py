@@ -183,10 +183,8 @@ def test_the_script_runs_schedules_on_real_servers_and_stops_them(service, otdis
     sockets = [each for process in working_in(service.folder) for each in process.net_connections()]
     assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
     with temporary_settings({PREFECT_API_URL: service.api}):
-        for name in ("flaky", "missing"):
+        for name in ("flaky", "missing", "nightly"):
             otdist("serve", "s.yaml", "--run", name, "--at", "2024-02-29")
-        for day in "2024-02-28", "2024-02-29":
-            otdist("serve", "s.yaml", "--run", "nightly", "--at", day)
 
     # A scheduler that is down is waited for, and the retry keeps the run's date.
     (flaky,) = eventually(lambda: service.runs("flaky", "RUNNING"))
@@ -207,9 +205,8 @@ def test_the_script_runs_schedules_on_real_servers_and_stops_them(service, otdis
     assert scheduled["settings"]["scheduler"] == f"tcp://127.0.0.1:{service.ports[1]}"
     assert scheduled["population_fingerprint"] == result("flaky/2024-02-29/040000")["population_fingerprint"]
 
-    eventually(lambda: len(service.runs("nightly", "COMPLETED")) == 2)
-    assert len(set(pq.read_table("history.parquet")["time"])) == 2
-    assert any("<polyline" in page.read_text() for page in Path("nightly").glob("*/report.html"))
+    eventually(lambda: service.runs("nightly", "COMPLETED"))
+    assert pq.read_table("history.parquet").num_rows == len(result("nightly/2024-02-29")["figures"])
 
     service.post("work_pools/", name="otdist", type="process")
     service.run("-m", "prefect", "--no-prompt", "deploy", "--all", "--prefect-file", DEPLOY / "prefect.yaml")

@@ -150,7 +150,7 @@ def test_sparse_points_are_the_dense_ones(client):
         assert found.value == pytest.approx(otdist.sliced_wasserstein(X, Y).value, abs=found.error_bound)
     assert otdist.sinkhorn(sparse.csc_matrix(X), Y).cost == pytest.approx(otdist.sinkhorn(X, Y).cost)
     with pytest.raises(InputError, match="sparse"):
-        otdist.solve(sparse.csr_matrix(X))
+        otdist.approximate_ot(sparse.csr_matrix(X), accuracy=0.1)
 
 
 def test_a_masked_value_of_a_dask_array_is_named():
