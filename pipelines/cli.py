@@ -13,6 +13,7 @@ from typer.core import TyperGroup
 from otdist import __version__
 from otdist.errors import InputError
 
+from .help_pages import PURPOSES, Command, PlainFlags
 from .jobs import JOBS
 from .serve import serve
 
@@ -22,7 +23,7 @@ INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
-class _LazyJobs(TyperGroup):
+class _LazyJobs(PlainFlags, TyperGroup):
     """Lists every job, but loads only the one that is called."""
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
@@ -37,18 +38,19 @@ class _LazyJobs(TyperGroup):
         return super().resolve_command(ctx, args)
 
 
-app = typer.Typer(cls=_LazyJobs, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _name, _description in JOBS.items():
-    app.command(_name, help=_description)(lambda: None)
-app.command()(serve)
-
-
-@app.command("compile")
 def _compile() -> None:
     """Compile the usual kernels for this processor now, so that no first run waits for them."""
     from .compiling import compile_all
 
     compile_all(print)
+
+
+app = typer.Typer(cls=_LazyJobs, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+_OTHER_COMMANDS: dict[str, Any] = {"serve": serve, "compile": _compile}
+for _purpose, _names in PURPOSES.items():
+    for _name in _names:
+        _function = _OTHER_COMMANDS.get(_name, lambda: None)
+        app.command(_name, cls=Command, help=JOBS.get(_name), rich_help_panel=_purpose)(_function)
 
 
 def _show_version(wanted: bool) -> None:
@@ -64,7 +66,10 @@ def _options(
         typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True),
     ] = False,
 ) -> None:
-    """Optimal transport on tables larger than one machine's memory."""
+    """Optimal transport on tables larger than one machine's memory.
+
+    Start with otdist demo, which writes the tables that the examples in otdist COMMAND --help read.
+    """
 
 
 def main() -> None:

@@ -11,12 +11,12 @@ from typing import Annotated, Any, get_args, get_origin
 import typer
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
-from typer.core import TyperCommand
 
 from otdist.errors import InputError
 
 from .console import Display
 from .flags import flag, with_flags
+from .help_pages import Command
 from .jobs import JOBS, load
 from .running import Job, execute, log
 from .settings import WHERE_IT_RUNS, JobSettings, Spelling, is_a_page
@@ -32,7 +32,7 @@ _FLOW = typer.Option(
 )
 
 
-class _Command(TyperCommand):
+class _Command(Command):
     """Lets --performance-report go without its file, which Typer cannot."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -86,8 +86,11 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
         "help": field.description,
         "metavar": spelling.metavar,
         "rich_help_panel": spelling.panel,
-        "show_default": str(field.default) if field.default and not field.is_required() else False,
+        "show_default": False,
     }
+    if field.default and not field.is_required():
+        several = isinstance(field.default, tuple)
+        shown["help"] += f" Default: {', '.join(field.default) if several else field.default}."
     if field.annotation is bool:
         return _keyword(name, Annotated[bool, typer.Option(flag(name), **shown)], False)
     repeats = any(get_origin(each) is tuple for each in (field.annotation, *get_args(field.annotation)))

@@ -25,7 +25,7 @@ class SinkhornTransport(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         epsilon, cost, relax, mass, device: As for `sinkhorn`.
         tol, max_iter: Its `tolerance` and `max_iterations`.
 
-    Example:
+    Examples:
         >>> carrier = SinkhornTransport([[10.0], [20.0]], epsilon=0.1).fit([[0.0], [1.0]])
         >>> carrier.transform([[0.1], [0.9]]).round()
         array([[10.],

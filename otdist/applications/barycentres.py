@@ -42,7 +42,7 @@ class Barycenter:
     points: np.ndarray = field(repr=False)
     """(size, d), with the columns in the order of the first cloud."""
     objective: float
-    """The weighted mean of <P, C> over the plans to the clouds. Their blur puts it a little above the exact one."""
+    """The weighted mean of `<P, C>` over the plans to the clouds. Their blur puts it a little above the exact one."""
     epsilon: float
     """The largest that any cloud was solved at."""
     converged: bool
@@ -83,7 +83,7 @@ def barycenter(
     Returns:
         The `points` and their `objective`.
 
-    Example:
+    Examples:
         >>> found = barycenter([[[0.0], [2.0]], [[10.0], [20.0]]])
         >>> np.sort(found.points.ravel()).round(2), round(found.objective)
         (array([ 5., 11.]), 53)

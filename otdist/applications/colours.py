@@ -41,12 +41,21 @@ class Recoloured:
 def recolour(source: Any, palette: Any, *, colours: int = MAX_COLOURS, **solver: Any) -> Recoloured:
     """Quantise both pictures, transport one's colours to the other's, and move each to its mean under the plan.
 
+    This is the colour transfer of Blondel, Seguy and Rolet (AISTATS 2018).
+
     Args:
         source, palette: Arrays (height, width, 3 or 4) or (height, width): whole numbers from 0 to 255, or
             fractions from 0 to 1. Pixels that are wholly transparent have no say.
         colours: How many each picture is reduced to for the solver. The result keeps the source's detail.
         solver: Passed to `solve`, such as `method` and `epsilon`. The cost is the squared distance in RGB from 0
             to 1. The method is "exact" unless one is given.
+
+    Returns:
+        The `image`, in bytes, and the `transport` between the two sets of colours.
+
+    Examples:
+        >>> recolour([[[255, 0, 0]]], palette=[[[0, 0, 255]]]).image.tolist()
+        [[[0, 0, 255]]]
     """
     colours = whole("colours", colours, most=MAX_COLOURS)
     source = _as_picture(source, "source")

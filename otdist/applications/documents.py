@@ -60,8 +60,19 @@ class Neighbours:
 def word_movers_distance(words: Iterable[str], other_words: Iterable[str], vectors: WordVectors) -> float:
     """Exact transport between two documents' term frequencies, at the Euclidean distance of the words' vectors.
 
-    `vectors` maps a word to its vector, which is used as it is. Words without one are left out, and a document
-    that is then empty is an error.
+    This is the distance of Kusner et al. (ICML 2015), and gensim's `wmdistance(..., norm=False)`.
+
+    Args:
+        words, other_words: The documents. Words without a vector are left out, and each must keep at least one.
+        vectors: Anything that gives a word's vector, which is used as it is.
+
+    Returns:
+        The distance.
+
+    Examples:
+        >>> vectors = {"cat": [0.0, 0.0], "kitten": [0.0, 1.0], "car": [3.0, 4.0]}
+        >>> word_movers_distance(["cat", "cat"], ["kitten", "car"], vectors)
+        3.0
     """
     documents = {"words": words, "other_words": other_words}
     counted = {name: count_words(document, name) for name, document in documents.items()}
@@ -84,9 +95,25 @@ def nearest_documents(
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> Neighbours:
-    """The k documents nearest to each query by `word_movers_distance`, exactly.
+    """The k documents nearest to each query by `word_movers_distance`, exactly (Kusner et al., ICML 2015).
 
-    Documents and queries are lists of words. Without queries, each document is one, and is not its own neighbour.
+    Lower bounds rule out most pairs. The documents are held in memory.
+
+    Args:
+        documents: Lists of words.
+        vectors: Anything that gives a word's vector, such as a dictionary or the result of `load_vectors`.
+        queries: Lists of words. Without them, each document is a query, and is not its own neighbour.
+        k: How many neighbours.
+        client: A Dask client. Without one, the work runs on threads, with the same result.
+        device: "cpu" or "auto".
+
+    Returns:
+        The neighbours' `rows` and `distances`, each (queries, k), and `vote` to classify by them.
+
+    Examples:
+        >>> vectors = {"cat": [0.0, 0.0], "kitten": [0.0, 1.0], "car": [3.0, 4.0]}
+        >>> nearest_documents([["car"], ["cat"]], vectors, queries=[["kitten"]], k=1).rows.tolist()
+        [[1]]
     """
     k = whole("k", k)
     executor = Executor(client, without_gpu(device, "nearest_documents"))

@@ -21,10 +21,18 @@ _LARGEST_SCORE = 1e300
 
 
 def matching(scores: Any) -> np.ndarray:
-    """The permutation matrix P with the largest <P, scores>, for each square matrix in `scores` (..., n, n).
+    """The permutation matrix P with the largest `<P, scores>`, for each matrix of scores (Kuhn, 1955).
 
-    A score of -inf forbids its pair. `P.argmax(-1)` gives each row's column. The result is float32 if the scores
-    are, and else float64.
+    Args:
+        scores: Square matrices (..., n, n). A score of -inf forbids its pair.
+
+    Returns:
+        Matrices of 0 and 1, in float32 if the scores are and else in float64. `argmax(-1)` gives each row's column.
+
+    Examples:
+        >>> matching([[1, 5], [2, 3]])
+        array([[0., 1.],
+               [1., 0.]])
     """
     scores = _checked(scores)
     return _hard(scores).astype(scores.dtype, copy=False)
@@ -37,13 +45,23 @@ def sinkhorn_operator(
     tolerance: float = TOLERANCE,
     max_iterations: int = MAX_ITERATIONS,
 ) -> np.ndarray:
-    """exp(scores / temperature), with rows and columns scaled to sum to 1. It tends to `matching` as it cools.
+    """exp(scores / temperature), with rows and columns scaled to sum to 1.
+
+    It tends to `matching` as it cools (Mena et al., ICLR 2018). Any positive temperature works.
 
     Args:
         scores: Square matrices (..., n, n). A score of -inf forbids its pair.
         temperature: In the units of the scores.
         tolerance: How far a column's sum may be from 1. Rows are exact.
         max_iterations: Where a matrix is given up, with a `ConvergenceWarning`.
+
+    Returns:
+        Matrices of the same shape, in float32 if the scores are and else in float64.
+
+    Examples:
+        >>> sinkhorn_operator(np.log([[3, 1], [1, 3]])).round(2)
+        array([[0.75, 0.25],
+               [0.25, 0.75]])
     """
     scores = _checked(scores)
     return _soft(scores, temperature, tolerance, max_iterations).astype(scores.dtype, copy=False)
@@ -60,7 +78,7 @@ def gumbel_sinkhorn(
     tolerance: float = TOLERANCE,
     max_iterations: int = MAX_ITERATIONS,
 ) -> np.ndarray:
-    """Random soft permutations: `sinkhorn_operator` of the scores plus Gumbel noise.
+    """Random soft permutations: `sinkhorn_operator` of the scores plus Gumbel noise (Mena et al., ICLR 2018).
 
     Args:
         noise: The scale of the noise.
@@ -68,6 +86,14 @@ def gumbel_sinkhorn(
         hard: Take the `matching` of the same noisy scores, which no temperature affects.
         seed: Decides the noise.
         scores, temperature, tolerance, max_iterations: As for `sinkhorn_operator`.
+
+    Returns:
+        Matrices (..., n, n), or (samples, ..., n, n), whose rows and columns sum to 1.
+
+    Examples:
+        >>> gumbel_sinkhorn(100 * np.eye(3), samples=2, hard=True).argmax(-1)
+        array([[0, 1, 2],
+               [0, 1, 2]])
     """
     scores = _checked(scores)
     noisy = _checked(scores + gumbel_noise(scores.shape, noise, samples, seed))

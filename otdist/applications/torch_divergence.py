@@ -28,6 +28,8 @@ def sinkhorn_divergence(
 ) -> Tensor:
     """The `value` of `otdist.sinkhorn_divergence`, differentiable once in the points and the weights.
 
+    Gradients are read off the optimal plans (Feydy et al., AISTATS 2019).
+
     Args:
         x, y: Points (n, d) and (m, d), either or both of which may have batch axes in front.
         a, b: Their weights (n,) and (m,), with or without those axes.
@@ -37,7 +39,7 @@ def sinkhorn_divergence(
     Returns:
         One value for each problem. Asking for a second derivative raises an error.
 
-    Example:
+    Examples:
         >>> x = torch.tensor([[0.0], [1.0]])
         >>> round(sinkhorn_divergence(x, x + 3, epsilon=1.0).item(), 3)
         9.0

@@ -20,9 +20,19 @@ def sinkhorn_operator(
     tolerance: float = TOLERANCE,
     max_iterations: int = MAX_ITERATIONS,
 ) -> Tensor:
-    """`otdist.sinkhorn_operator`, differentiable in `scores` (..., n, n).
+    """`otdist.sinkhorn_operator`, differentiable in `scores` (..., n, n) (Mena et al., ICLR 2018).
 
     The gradient is that of the balanced matrix, by one linear solve, so no iteration is stored.
+
+    Args:
+        scores, temperature, tolerance, max_iterations: As in the library.
+
+    Returns:
+        Matrices whose rows and columns sum to 1, of the type and on the device of `scores`.
+
+    Examples:
+        >>> sinkhorn_operator(torch.zeros(2, 2, requires_grad=True)).requires_grad
+        True
     """
     plan = _Operator.apply(floating("scores", scores).double(), temperature, tolerance, max_iterations)
     return plan.to(scores.dtype)
@@ -39,10 +49,19 @@ def gumbel_sinkhorn(
     tolerance: float = TOLERANCE,
     max_iterations: int = MAX_ITERATIONS,
 ) -> Tensor:
-    """`otdist.gumbel_sinkhorn`, differentiable in `scores`.
+    """`otdist.gumbel_sinkhorn`, differentiable in `scores` (Mena et al., ICLR 2018).
 
-    With `hard`, the result is a permutation and its gradient is the soft sample's (straight through). Without a
-    `seed`, each call takes a new one from PyTorch's generator.
+    Args:
+        hard: Give a permutation, whose gradient is the soft sample's (straight through).
+        seed: By default each call takes a new one from PyTorch's generator.
+        scores, temperature, noise, samples, tolerance, max_iterations: As in the library.
+
+    Returns:
+        Matrices whose rows and columns sum to 1, of the type and on the device of `scores`.
+
+    Examples:
+        >>> gumbel_sinkhorn(100 * torch.eye(3), hard=True, seed=0).argmax(-1)
+        tensor([0, 1, 2])
     """
     shift = permutations.gumbel_noise(floating("scores", scores).shape, noise, samples, seed_or_fresh(seed))
     shifted = scores.double() + torch.from_numpy(shift).to(scores.device)

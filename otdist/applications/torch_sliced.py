@@ -27,7 +27,7 @@ def sliced_wasserstein(
     directions: Any = "orthogonal",
     seed: int | None = None,
 ) -> Tensor:
-    """The `value` of `otdist.sliced_wasserstein`, with the root, differentiable to any order.
+    """The `value` of `otdist.sliced_wasserstein`, with the root, differentiable to any order (Rabin et al., 2011).
 
     Args:
         x, y: Points (n, d) and (m, d), either or both of which may have batch axes in front.
@@ -39,7 +39,7 @@ def sliced_wasserstein(
     Returns:
         One value for each problem. At distance 0 the gradient is 0.
 
-    Example:
+    Examples:
         >>> x = torch.zeros(2, 5, 1)
         >>> sliced_wasserstein(x, x + torch.tensor([1.0, 3.0])[:, None, None])
         tensor([1., 3.])

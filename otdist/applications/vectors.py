@@ -22,10 +22,22 @@ Entries = Iterator[tuple[str, np.ndarray]]
 
 
 def load_vectors(source: PathOrUrl, words: Iterable[str] | None = None) -> WordVectors:
-    """Vectors by word, from a file, a Hugging Face model's folder, or its name on the hub, as "owner/model".
+    """Vectors by word, for `word_movers_distance` and `nearest_documents`.
 
-    A file is word2vec's binary format if it is named .bin, and else word2vec's or GloVe's text; either may be
-    compressed. With `words`, only those are kept, which spares most of the time and memory of a large file.
+    Args:
+        source: A file, perhaps compressed: word2vec's binary format if it is named .bin, and else word2vec's or
+            GloVe's text. Or a Hugging Face model's folder, or its name on the hub as "owner/model"; a word's vector is
+            then the mean of its tokens' input embeddings, and the model is not run.
+        words: Keep only these, which spares most of the time and memory of a large file.
+
+    Returns:
+        A mapping from each word to its vector.
+
+    Examples:
+        >>> with open("vectors.txt", "w") as file:
+        ...     print("cat 1 0", file=file)
+        >>> load_vectors("vectors.txt")["cat"].tolist()
+        [1.0, 0.0]
     """
     wanted = None if words is None else count_words(words, "words")
     location = Location.of(source)

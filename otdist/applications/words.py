@@ -31,7 +31,19 @@ _LETTERS = _Letters()
 
 
 def split_words(text: str, stop_words: Collection[str] = STOP_WORDS) -> list[str]:
-    """The runs of letters in a text, in lower case, without the stop words: by default, common English ones."""
+    """The runs of letters in a text, in lower case and Unicode's NFKC form.
+
+    Args:
+        text: In a language that is written with spaces.
+        stop_words: Words to leave out; by default, common English ones.
+
+    Returns:
+        The words, in order.
+
+    Examples:
+        >>> split_words("The President greets the press.")
+        ['president', 'greets', 'press']
+    """
     if not isinstance(text, str):
         raise InputError(f"text must be a string, not {type(text).__name__}")
     if isinstance(stop_words, str):

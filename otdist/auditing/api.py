@@ -45,7 +45,7 @@ def audit(
 
     Each table is a data frame, an Arrow table, a dictionary of columns, a store, or the path of whatever
     `ingest` takes. Give at most one of `population`, `reference` and `counts`. With none, only rates that are too
-    equal can be found.
+    equal can be found. The rigging that it looks for is that of Fukuchi, Hara and Maehara (AAAI 2020).
 
     Args:
         population: The rows that the sample is said to come from, with or without their decisions.
@@ -67,7 +67,7 @@ def audit(
     Returns:
         The `verdict` and its `p_value`, every test, and the sample's fairness figures with their intervals.
 
-    Example:
+    Examples:
         >>> sample = {"group": list("abcd") * 250, "hired": [0] * 600 + [1] * 400}
         >>> found = audit(sample, sensitive="group", outcome="hired", seed=0)
         >>> found.verdict, found.tests[0].family

@@ -117,6 +117,9 @@ def compare(
 ) -> Comparison:
     """How far `current` has moved from `reference`, what has changed, and in which rows.
 
+    The distance is `sliced_wasserstein` (Rabin et al., SSVM 2011), with the root. Numbers are measured in the
+    reference's standard deviations, and categories are one-hot.
+
     Args:
         reference, current: Paths, URLs, globs or stores, or pandas, Polars or Arrow frames. Parquet is read in place.
             A column that `current` lacks, or has with another type, is a finding, and counts as missing.
@@ -129,6 +132,15 @@ def compare(
         seed: Decides the directions, subsamples and permutations.
         client: A Dask client. Without one, the work runs on threads, with the same result.
         device: "cpu", "cuda" or "auto".
+
+    Returns:
+        The `distance` and its `p_value`, the ranked `findings` and `columns`, and each finding's `rows`.
+
+    Examples:
+        >>> price, weight = np.random.default_rng(0).normal(size=(2, 2000))
+        >>> found = compare({"price": price, "weight": weight}, {"price": price + 1, "weight": weight})
+        >>> found.findings[0].kind, found.findings[0].columns
+        ('shift', ('price',))
     """
     p = number("p", p, 1)
     named, excluded, conditions = map(_listed, (features, exclude, where))

@@ -59,6 +59,16 @@ def exact_sbs(
         seed: Decides the subsamples and the held-out directions.
         client: A Dask client for the subsamples. Without one, they run on threads, with the same result.
         device: "cpu" or "auto".
+
+    Returns:
+        Each row's `inclusion` probability, and `draw` to take a sample.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(400, 2))
+        >>> groups = (x[:, 0] + x[:, 1] > 0).astype(int)
+        >>> best = exact_sbs(x, groups, quotas=[30, 10])
+        >>> np.bincount(groups[best.draw()]).tolist(), best.converged
+        ([30, 10], True)
     """
     squared = one_of("cost", cost, ["sqeuclidean", "euclidean"]) == "sqeuclidean"
     bootstrap = None if bootstrap is None else whole("bootstrap", bootstrap)

@@ -76,6 +76,16 @@ def fast_sbs(
         out: A new Zarr array for the probabilities.
         client: A Dask client. Without one, the work runs on threads, with the same result.
         device: "cpu", "cuda" or "auto".
+
+    Returns:
+        Each row's `inclusion` probability, and `draw` to take a sample. Judge it by `held_out` beside `case_control`.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(400, 2))
+        >>> groups = (x[:, 0] + x[:, 1] > 0).astype(int)
+        >>> rigged = fast_sbs(x, groups, quotas=[30, 10])
+        >>> np.bincount(groups[rigged.draw()]).tolist(), rigged.held_out < rigged.case_control
+        ([30, 10], True)
     """
     if one_of("slicing", slicing, ["projections", *_TREE_KINDS]) != "projections" and directions is not None:
         raise InputError("directions apply to slicing='projections' only")
@@ -124,9 +134,20 @@ def case_control(
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> SamplingResult:
-    """The plain way to meet quotas: every row of a group is equally likely. Arguments are as for `fast_sbs`.
+    """The plain way to meet quotas: every row of a group is equally likely.
 
-    Nothing is fitted, so `objective` equals `held_out`, on the directions that `fast_sbs` holds out with this seed.
+    It is the baseline of Fukuchi, Hara and Maehara (AAAI 2020). The result describes a deliberately biased sample.
+
+    Args:
+        x, groups, quotas, seed, out, client, device: As for `fast_sbs`.
+
+    Returns:
+        Probabilities to `draw` from. Nothing is fitted, so `objective` equals `held_out`, on the directions that
+        `fast_sbs` holds out with this seed.
+
+    Examples:
+        >>> case_control([[0.0], [1.0], [2.0], [3.0]], [0, 0, 0, 1], quotas=[1, 1]).inclusion[:].round(2).tolist()
+        [0.33, 0.33, 0.33, 1.0]
     """
     check_output(out)
     problem = Problem(x, groups, quotas, Executor(client, device))

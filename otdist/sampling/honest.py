@@ -33,10 +33,23 @@ def population_fingerprint(selection: Selection, executor: Executor) -> str:
 
 
 def honest_rows(fingerprint: str, seed: str, rows: int, size: int) -> np.ndarray:
-    """The sorted positions, from 0, of a uniform sample of `size` out of `rows`, without replacement.
+    """A uniform sample without replacement, which anyone can draw again from a fingerprint and a seed.
 
-    `fingerprint` is what `otdist fingerprint` prints, and `seed` is any text. The result depends on SHA-256
-    alone, and takes time and memory in proportion to `size`.
+    It is a partial Fisher-Yates shuffle (Durstenfeld, 1964) that depends on SHA-256 alone, and takes time and memory
+    in proportion to `size`.
+
+    Args:
+        fingerprint: What `otdist fingerprint` prints for the population.
+        seed: Any text, which the auditor names once the fingerprint is known.
+        rows: In the population.
+        size: Of the sample.
+
+    Returns:
+        The sorted positions of the sample's rows, from 0.
+
+    Examples:
+        >>> honest_rows("0" * 64, "example", rows=1000, size=5).tolist()
+        [26, 191, 554, 693, 754]
     """
     if not isinstance(fingerprint, str) or not re.fullmatch("[0-9a-fA-F]{64}", fingerprint):
         raise InputError(f"fingerprint must be 64 hexadecimal digits, not {fingerprint!r}")

@@ -55,7 +55,7 @@ def sliced_wasserstein(
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> SlicedDistance:
-    """The p-th root of the mean over directions u of W_p(x . u, y . u)**p.
+    """The p-th root of the mean over directions u of `W_p(x . u, y . u)**p` (Rabin et al., SSVM 2011).
 
     Args:
         x, y: Points (n, d) and (m, d). They are not rescaled. Named columns are matched by name.
@@ -71,6 +71,14 @@ def sliced_wasserstein(
         seed: Decides the directions.
         client: A Dask client. Without one, the work runs on threads.
         device: "cpu", "cuda" or "auto".
+
+    Returns:
+        The `value`; its `standard_error`, from the choice of directions; and an `error_bound`, from the cells.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(100, 2))
+        >>> round(sliced_wasserstein(x, x + [1, 1]).value, 3)  # the shift's length over the root of d
+        1.0
     """
     clouds = as_clouds(x, y, a, b)
     executor = Executor(client, device)
@@ -98,6 +106,18 @@ def projected_wasserstein(
 
     The true W_p lies between the sliced distance and this one (Rowland et al., AISTATS 2019). Both clouds are
     held in memory.
+
+    Args:
+        x, y, a, b, p, slices, directions, seed, client: As for `sliced_wasserstein`.
+        device: "cpu" or "auto".
+
+    Returns:
+        The `value`, with the root, and its `standard_error`.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(100, 2))
+        >>> round(projected_wasserstein(x, x + [3, 4]).value, 3)
+        5.0
     """
     clouds = as_clouds(x, y, a, b)
     p = number("p", p, 1)
@@ -120,10 +140,19 @@ def wasserstein_1d(
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> BoundedFloat:
-    """W_p, with the root, between the values `x` and `y` under the weights `a` and `b`.
+    """W_p on a line, with the root (Peyré and Cuturi, Computational Optimal Transport, 2019, section 2.6).
 
-    The result is a float with an `error_bound`, which is 0 unless cells were used. Other arguments are as for
-    `sliced_wasserstein`.
+    Args:
+        x, y: Values (n,) and (m,), in any order.
+        a, b: Their weights, which are normalised; by default equal.
+        p, method, client, device: As for `sliced_wasserstein`.
+
+    Returns:
+        A float with an `error_bound`, which is 0 unless cells were used.
+
+    Examples:
+        >>> float(wasserstein_1d([0, 1], [2, 4]))
+        2.5
     """
     clouds = as_clouds(as_line(x, "x"), as_line(y, "y"), a, b)
     executor = Executor(client, device)
@@ -137,10 +166,20 @@ def wasserstein_1d(
 
 
 def potentials_1d(x: Any, y: Any, a: Any = None, b: Any = None, *, p: float = 1) -> Potentials:
-    """Both dual potentials of transport on a line at the cost |x - y|**p, in memory.
+    """Both dual potentials of transport on a line at the cost `|x - y|**p`, in memory.
 
-    This is Algorithm 2 of Yamamoto and Hara (ACML 2024). `f` is a subgradient of W_p**p in the normalised `a`,
-    and `g` in `b`.
+    This is Algorithm 2 of Yamamoto and Hara (ACML 2024).
+
+    Args:
+        x, y, a, b, p: As for `wasserstein_1d`.
+
+    Returns:
+        The `cost`, which has no root; `f`, a subgradient of it in the normalised `a`; and `g`, one in `b`.
+
+    Examples:
+        >>> duals = potentials_1d([0, 1], [2, 4], p=2)
+        >>> duals.cost, float(duals.f[:].mean() + duals.g[:].mean())
+        (6.5, 6.5)
     """
     p = number("p", p, 1)
     lines = _loaded_lines("potentials_1d", x, y, a, b)
@@ -160,7 +199,7 @@ def potentials_1d(x: Any, y: Any, a: Any = None, b: Any = None, *, p: float = 1)
 def plan_1d(x: Any, y: Any, a: Any = None, b: Any = None) -> "csr_array":
     """The optimal plan on a line, which moves mass in sorted order. It works in memory.
 
-    One plan serves every cost that is convex in x - y, such as |x - y|**p from p = 1 (Peyré and Cuturi,
+    One plan serves every cost that is convex in x - y, such as `|x - y|**p` from p = 1 (Peyré and Cuturi,
     Computational Optimal Transport, 2019, section 2.6). Equal values are taken in the order of their rows.
 
     Args:
@@ -170,7 +209,7 @@ def plan_1d(x: Any, y: Any, a: Any = None, b: Any = None) -> "csr_array":
     Returns:
         A SciPy sparse array (n, m) that adds up to 1, with fewer than n + m entries.
 
-    Example:
+    Examples:
         >>> plan_1d([3, 1], [0, 5], b=[1, 3]).toarray()
         array([[0.  , 0.5 ],
                [0.25, 0.25]])

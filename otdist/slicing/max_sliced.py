@@ -54,7 +54,7 @@ def max_sliced_wasserstein(
         The `value` and its `direction`. The search makes the most of chance differences too, so judge by
         `held_out` whether the clouds differ: it is measured on rows that did not choose its direction.
 
-    Example:
+    Examples:
         >>> x = np.random.default_rng(0).normal(size=(100, 2))
         >>> found = max_sliced_wasserstein(x, x + [3, 4])
         >>> round(found.value, 3), found.direction.round(3)

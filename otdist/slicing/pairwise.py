@@ -69,7 +69,7 @@ def pairwise(
     Returns:
         The `values` (k, k), and guaranteed `error_bounds` (k, k), which are 0 where a value is exact.
 
-    Example:
+    Examples:
         >>> x = np.array([[0.0], [1.0]])
         >>> pairwise([x, x + 1, x + 3]).values
         array([[0., 1., 3.],

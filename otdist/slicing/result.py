@@ -12,7 +12,7 @@ _FEWEST_BLOCKS = 8
 
 @dataclass(frozen=True, eq=False)
 class SlicedDistance:
-    """The p-th root of the mean over slices of W_p**p."""
+    """The p-th root of the mean over slices of `W_p**p`."""
 
     value: float
     standard_error: float
@@ -110,7 +110,7 @@ class Subgradient:
 
 @dataclass(frozen=True, eq=False)
 class Potentials:
-    """Optimal duals: f[i] + g[j] <= |x[i] - y[j]|**p, and a . f + b . g = `cost`, which is W_p**p."""
+    """Optimal duals: f[i] + g[j] <= `|x[i] - y[j]|**p`, and a . f + b . g = `cost`, which is `W_p**p`."""
 
     cost: float
     f: RowArray

@@ -47,9 +47,21 @@ def sliced_subgradient(
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> Subgradient:
-    """Sliced W1 between the weights `a` and `b` (by default equal) on the rows of `x`, and a subgradient in `a`.
+    """Sliced W1 between two weightings of one table, and a subgradient in the first (Yamamoto and Hara, ACML 2024).
 
-    `out` names a new Zarr array for the gradient. The other arguments are as for `sliced_wasserstein`.
+    Args:
+        x: Points (n, d).
+        a, b: Two weightings of them, which are normalised; `b` is by default equal.
+        out: A new Zarr array for the gradient.
+        slices, directions, method, seed, client, device: As for `sliced_wasserstein`.
+
+    Returns:
+        The `value`, and the `gradient` (n,) in the normalised `a`, to which any constant may be added.
+
+    Examples:
+        >>> found = sliced_subgradient([[0.0], [2.0]], a=[1, 0])
+        >>> found.value, float(found.gradient[0] - found.gradient[1])
+        (1.0, 2.0)
     """
     check_output(out)
     first, second = _weightings(x, a, b)
@@ -84,8 +96,21 @@ def tree_sliced_subgradient(
 ) -> Subgradient:
     """Tree-sliced W1 between the weights `a` and `b` on the rows of `x`, and a subgradient in `a`.
 
-    These are Algorithms 3 and 4 of Yamamoto and Hara (ACML 2024). Unlike in `tree_sliced_wasserstein`, whose
-    arguments it shares, each row is a leaf, joined to its last cluster by an edge as long as their distance.
+    These are Algorithms 3 and 4 of Yamamoto and Hara (ACML 2024). Unlike in `tree_sliced_wasserstein`, each row is a
+    leaf, joined to its last cluster by an edge as long as their distance.
+
+    Args:
+        x: Points (n, d).
+        a, b: Two weightings of them, which are normalised; `b` is by default equal.
+        out: A new Zarr array for the gradient.
+        trees, depth, children, kind, seed, client, device: As for `tree_sliced_wasserstein`.
+
+    Returns:
+        The `value`, and the `gradient` (n,) in the normalised `a`, to which any constant may be added.
+
+    Examples:
+        >>> round(tree_sliced_subgradient([[0.0], [2.0]], a=[1, 0]).value, 3)
+        1.0
     """
     check_output(out)
     first, second = _weightings(x, a, b)

@@ -36,7 +36,8 @@ def tree_sliced_wasserstein(
     """The mean over random trees of W1 in the tree's metric (Le et al., NeurIPS 2019).
 
     The trees are grown on both clouds, or on a subsample of large ones. A node sits at the mean of its rows, and
-    a row counts as lying at its last cluster, so a table is at distance 0 from its copy.
+    a row counts as lying at its last cluster, so a table is at distance 0 from its copy. A wild row lengthens
+    the edges above it, so clean such rows first.
 
     Args:
         x, y, a, b: Points and weights, as for `sliced_wasserstein`.
@@ -48,6 +49,13 @@ def tree_sliced_wasserstein(
         seed: Decides the trees.
         client: A Dask client. Without one, the work runs on threads, with the same result.
         device: "cpu", "cuda" or "auto".
+
+    Returns:
+        The `value`, and its `standard_error` over the trees.
+
+    Examples:
+        >>> round(tree_sliced_wasserstein([[0.0, 0.0]], [[3.0, 4.0]]).value, 3)
+        5.0
     """
     first, second = as_clouds(x, y, a, b)
     executor = Executor(client, device)

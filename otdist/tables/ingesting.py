@@ -33,11 +33,24 @@ def ingest(
     overwrite: bool = False,
     client: "Client | None" = None,
 ) -> Store:
-    """Stream CSV, Parquet, Arrow, JSON Lines, workbook, `.npy` or Zarr files into one store at `out`.
+    """Stream CSV, Parquet, Arrow, JSON Lines, workbook, `.npy` or Zarr files into one checksummed store.
 
-    With `overwrite`, the existing store stays whole until the new one is. An interrupted call with the same
-    files and options goes on from the chunks that it finished, once it has checked them. The work runs on
-    `client`'s workers, or else on threads, and the store is the same.
+    Values are kept as they are, unscaled. An interrupted call goes on from the chunks that it finished.
+
+    Args:
+        tables: Paths, URLs or globs, whose rows are joined in order.
+        out: Where the store goes.
+        options: What the files cannot say about themselves, such as their encoding.
+        overwrite: Replace a store at `out`. It stays whole until the new one is.
+        client: A Dask client. Without one, the work runs on threads, with the same result.
+
+    Returns:
+        The store, which any function takes as a table or, if its columns are numbers, as points.
+
+    Examples:
+        >>> np.save("points.npy", np.zeros((1000, 2)))
+        >>> ingest("points.npy", "points.zarr", overwrite=True).rows
+        1000
     """
     inputs = find_inputs([tables] if isinstance(tables, str | os.PathLike) else tables)
     store = ingest_inputs(inputs, out, options, ANY_PURPOSE, overwrite, client)

@@ -1,20 +1,21 @@
 """Daily tables with faults planted on known days: an invented one, and two of New York's airports in 2013."""
 
 from collections.abc import Iterator
-from datetime import date, timedelta
+from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-FIRST_DAY = date(2025, 3, 3)
+from .. import invented_tables
+from ..invented_tables import FIRST_DAY
+
 DRIFT_DAYS = 4
 FAULTS = "segment", "dependence", "missing", "levels", "dropped", "retyped", "volume", "duplicates", "unit"
-_CITIES = {"Cairo": 0.4, "Giza": 0.25, "Alexandria": 0.2, "Luxor": 0.1, "Aswan": 0.044, "Siwa": 0.006}
 
 
 class Roles(NamedTuple):
@@ -42,34 +43,8 @@ RIDES = Roles("fare", ("km", "minutes"), "city", "Siwa", "wait_seconds", 0.03)
 
 
 def rides(day: int, rows: int, seed: int) -> pd.DataFrame:
-    """Their weekend is Friday and Saturday, their number grows, and every day has its own weather."""
-    rng = np.random.default_rng([seed, day])
-    is_weekend = (FIRST_DAY + timedelta(day)).weekday() in (4, 5)
-    n = int(rows * (1.25 if is_weekend else 1) * (1 + 0.002 * day) * rng.lognormal(0, 0.02))
-    km = rng.gamma(2.2, 3.1 + 0.5 * is_weekend, n)
-    words: dict[str, tuple[list[str], Any]] = {
-        "city": (list(_CITIES), list(_CITIES.values())),
-        "vehicle": (["car", "van", "scooter"], rng.dirichlet([2800, 400, 800])),
-        "driver": ([f"d{k}" for k in range(2000)], None),
-    }
-    route = rng.standard_normal((n, 32), np.float32) + (km / 10).astype(np.float32)[:, None]
-    return pd.DataFrame(
-        {
-            "ride_id": day * 10**8 + np.arange(n),
-            "started": np.datetime64(FIRST_DAY + timedelta(day), "us") + rng.integers(864 * 10**8, size=n),
-            **{
-                name: np.array(levels)[rng.choice(len(levels), n, p=p)] for name, (levels, p) in words.items()
-            },
-            "km": km.round(2),
-            "minutes": (km * rng.lognormal(1 + 0.01 * rng.standard_t(4), 0.3, n)).round(1),
-            "fare": ((5 + 2 * km) * rng.lognormal(rng.normal(0, 0.01), 0.4, n)).round(2),
-            "wait_seconds": rng.gamma(3, 60 * rng.lognormal(0, 0.012), n).round(),
-            "stars": np.where(
-                rng.random(n) < 0.3, np.nan, rng.choice(5, n, p=[0.03, 0.02, 0.1, 0.25, 0.6]) + 1
-            ),
-            "shared": rng.random(n) < 0.1,
-            "route": pd.arrays.ArrowExtensionArray(pa.FixedSizeListArray.from_arrays(route.ravel(), 32)),
-        }
+    return invented_tables.rides(day, rows, seed).to_pandas(
+        types_mapper=lambda type_: pd.ArrowDtype(type_) if pa.types.is_nested(type_) else None
     )
 
 

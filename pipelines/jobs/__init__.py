@@ -22,7 +22,7 @@ JOBS = {
     "recolour": "Give one picture the colours of another.",
     "cluster": "Split a table's rows into clusters of equal size, and say what distinguishes each.",
     "neighbours": "Find the nearest documents by the Word Mover's Distance, and classify by them.",
-    "demo": "Run the sample flow on a local cluster, over millions of synthetic rows.",
+    "demo": "Rig a sample of millions of invented rows, watch an invented table, and leave tables to try.",
     "benchmark": "Measure speed, accuracy and memory beside other solvers.",
     "reproduce": "Run the experiments of the FastSBS paper, with otdist's solver beside the published ones.",
 }

@@ -1,25 +1,29 @@
-"""The sample job on the synthetic model of Yamamoto and Hara (ACML 2024), with no data to fetch."""
+"""The sample job and the monitor on invented tables, which stay for the manual's examples."""
 
-from collections.abc import Sequence
+import posixpath
+from dataclasses import replace
 from typing import Annotated, Any
 
-import numpy as np
-import pyarrow as pa
+import pyarrow.parquet as pq
 from pydantic import model_validator
 
 from otdist.execution import Executor
-from otdist.randomness import stream
-from otdist.tables import Field, Table, write_store
+from otdist.files import Location
+from otdist.tables import Table, write_store
 
-from ..running import Job, Run
+from ..invented_tables import PapersModel, example_files
+from ..running import Job, Run, execute
 from ..settings import JobSettings, Seed, Url, option
 from ..summary import Summary
 from ..tables import STORE
+from . import monitor
+from .monitor.settings import MonitorSettings
 from .sample.files import FILES
 from .sample.settings import SampleSettings
 from .sample.stages import biased_sample
 
 _WORKERS = 2
+_INVENTED = "invented"
 
 
 class DemoSettings(JobSettings):
@@ -36,34 +40,31 @@ class DemoSettings(JobSettings):
         return given
 
 
-class _Synthetic(Table):
-    """x is uniform and s a fair coin; y favours s = 1, which makes a parity gap of 0.2."""
-
-    fields = Field("x", pa.float64()), Field("s", pa.int8()), Field("y", pa.int8())
-    chunk_rows = 2**18
-
-    def __init__(self, rows: int, seed: int) -> None:
-        self.rows = rows
-        self.seed = seed
-
-    @property
-    def fingerprint(self) -> str:
-        return f"demo {self.rows} {self.seed}"
-
-    def read(self, chunk: int, names: Sequence[str]) -> pa.RecordBatch:
-        generator = stream(self.seed, f"demo population {chunk}")
-        count = min(self.chunk_rows, self.rows - chunk * self.chunk_rows)
-        x = generator.random(count)
-        s = generator.integers(2, size=count, dtype=np.int8)
-        return pa.record_batch({"x": x, "s": s, "y": (x + 0.2 * s > 0.5).astype(np.int8)}).select(names)
-
-
 def generate_population(settings: DemoSettings, url: str, executor: Executor) -> Table:
-    return write_store(_Synthetic(settings.rows, settings.seed), url, executor, overwrite=True)
+    return write_store(PapersModel(settings.rows, settings.seed), url, executor, overwrite=True)
+
+
+def write_examples(url: str, seed: int) -> None:
+    folder = Location.of(url)
+    for name, table in example_files(seed):
+        path = f"{folder.path}/{name}"
+        folder.fs.makedirs(posixpath.dirname(path), exist_ok=True)
+        with folder.fs.open(path, "wb") as file:
+            pq.write_table(table, file)
+
+
+def watch_rides(settings: DemoSettings) -> Summary:
+    """As a job of its own, so that the user can run it again on the same folder."""
+    rides, results = (posixpath.join(settings.out, name) for name in (f"{_INVENTED}/rides", "monitor"))
+    watching = MonitorSettings(
+        table=rides, time=("day",), id=("ride_id",), out=results, overwrite=settings.overwrite
+    )
+    return execute(monitor.JOB, watching)
 
 
 def _stages(settings: DemoSettings, run: Run) -> Summary:
-    output = run.output([STORE, *FILES])
+    output = run.output([STORE, _INVENTED, *FILES])
+    run.stage(write_examples, output.url(_INVENTED), settings.seed)
     table = run.stage(generate_population, settings, output.url(STORE), run.executor)
     sampling = SampleSettings(
         tables=(output.show(STORE),),
@@ -74,7 +75,11 @@ def _stages(settings: DemoSettings, run: Run) -> Summary:
         out=settings.out,
     )
     # The model makes y from x, so a warning that x gives y away would leave the user nothing to do.
-    return biased_sample(table, None, sampling, run, output, warn_of_leakage=False)
+    sampled = biased_sample(table, None, sampling, run, output, warn_of_leakage=False)
+    watched = run.stage(watch_rides, settings)
+    facts = {"Monitor": watched.title} | {f"  {label}": fact for label, fact in watched.facts.items()}
+    facts["Tables to try"] = output.show(_INVENTED)
+    return replace(sampled, facts=sampled.facts | facts, warnings=sampled.warnings + watched.warnings)
 
 
 JOB = Job("demo", DemoSettings, _stages, flow_by_default=True)

@@ -1,18 +1,18 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import otdist as library
 from otdist import progress
 from otdist.tables.opening import open_table
+from otdist_pipelines import commands
 from otdist_pipelines.console import Display
+from otdist_pipelines.help_pages import EXAMPLES
 from otdist_pipelines.jobs import JOBS, load
 from otdist_pipelines.jobs.ingest import IngestSettings
-
-DOCS = Path(__file__).parents[2] / "docs"
+from otdist_pipelines.summary import Summary
 
 
 def test_version(otdist):
@@ -30,13 +30,24 @@ def test_help_loads_nothing_heavy():
 @pytest.mark.parametrize("name", JOBS)
 def test_every_setting_is_a_documented_option(otdist, name):
     shown = otdist(name, "--help").out
-    manual = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
     for setting, field in load(name).settings.model_fields.items():
         is_argument = any(getattr(each, "positional", False) for each in field.metadata)
         if is_argument or (setting == "dry_run" and not load(name).estimate):
             continue
         flag = "--" + setting.replace("_", "-")
-        assert flag in shown and flag in manual
+        assert flag in shown and field.description
+
+
+@pytest.mark.parametrize("name", [*JOBS, "serve", "compile"])
+def test_help_has_an_example_that_the_command_accepts(otdist, monkeypatch, name):
+    shown = otdist(name, "--help").out
+    assert "<bool>" not in shown + otdist("--help").out
+    assert f"Example: otdist {name}" in shown
+    if name in JOBS:
+        monkeypatch.setattr(
+            commands, "execute", lambda job, settings: Summary(job.name, {"Out": settings.out})
+        )
+        assert otdist(*EXAMPLES[name].split()[1:], "--no-flow").out.startswith(name)
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,11 @@ def test_the_demo_hides_the_models_gap(prefect, otdist, client, result):
     assert rates.tolist() == pytest.approx([0.6, 0.6], abs=0.01)
     assert result("demo-run")["parity_gap"]["before"] == pytest.approx(0.2, abs=0.015)
     assert result("demo-run")["warnings"] == []
+    alarms = [each for each in result("demo-run/monitor")["periods"] if each["alarm"]]
+    assert [(each["start"], each["findings"][0]["kind"]) for each in alarms] == [
+        ("2025-03-24", "missing"),
+        ("2025-03-30", "segment"),
+    ]
     assert latest_run(prefect).parameters["settings"]["rows"] == 50_000
 
 

@@ -55,6 +55,14 @@ def sinkhorn_kmeans(
         out: A new Zarr array for the labels.
         client: A Dask client. Without one, the work runs on threads, with the same result.
         device: "cpu", "cuda" or "auto", for the Sinkhorn sweeps.
+
+    Returns:
+        The `centroids`, `labels` and `sizes`, and `predict` for new rows.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(100, 2))
+        >>> sinkhorn_kmeans(x, 4).sizes.tolist()
+        [25, 25, 25, 25]
     """
     points = as_points(x)
     rng = stream(seed, "first centroids")

@@ -74,7 +74,20 @@ class Store(Table):
 
 
 def open_store(url: PathOrUrl) -> Store:
-    """Open the store at a path or fsspec URL; raise `StoreError` if it is unfinished or damaged."""
+    """Open a store that `ingest` or a command wrote.
+
+    Args:
+        url: Its path or fsspec URL.
+
+    Returns:
+        The store. If it is unfinished or damaged, this or a later read raises `StoreError`.
+
+    Examples:
+        >>> np.save("points.npy", np.zeros((1000, 2)))
+        >>> _ = ingest("points.npy", "points.zarr", overwrite=True)
+        >>> open_store("points.zarr").names
+        ['x0', 'x1']
+    """
     reader = _Reader(Location.of(url))
     store = Store(reader.location, reader.manifest.fingerprint)
     store._reader = reader

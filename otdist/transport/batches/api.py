@@ -52,7 +52,7 @@ def sinkhorn_batch(
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> BatchResult:
-    """`sinkhorn` for each pair of clouds in two batches.
+    """`sinkhorn` for each pair of clouds in two batches (Cuturi, NeurIPS 2013).
 
     Args:
         xs, ys: Arrays (batch, n, d) and (batch, m, d), which may lie in Zarr or Dask; or lists of arrays (n, d)
@@ -60,6 +60,14 @@ def sinkhorn_batch(
         a, b: Weights (batch, n) and (batch, m), or lists of them; or one set for all problems.
         epsilon: One for all, or one a problem. By default 5% of each problem's mean cost.
         cost, tolerance, max_iterations, relax, mass, client, device: As for `sinkhorn`.
+
+    Returns:
+        Arrays with each problem's `cost`, `objective` and `converged`. Each problem stops by itself.
+
+    Examples:
+        >>> xs = np.zeros((2, 5, 1))
+        >>> sinkhorn_batch(xs, xs + [[[1.0]], [[3.0]]]).cost.round(3)
+        array([1., 9.])
     """
     one_of("cost", cost, KINDS)
     executor = Executor(client, device)
@@ -94,10 +102,20 @@ def solve_batch(
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> BatchResult:
-    """`solve` for many pairs of histograms on one (n, m) cost matrix, as matrix products (Cuturi, NeurIPS 2013).
+    """`solve` for many pairs of histograms on one cost matrix, as matrix products (Cuturi, NeurIPS 2013).
 
-    `a` is (batch, n) and `b` is (batch, m); either may instead be one histogram, and either may lie in Zarr or
-    Dask. By default epsilon is 5% of the matrix's mean.
+    Args:
+        cost: An (n, m) matrix.
+        a, b: Histograms (batch, n) and (batch, m), which may lie in Zarr or Dask; or one histogram for all.
+        epsilon: By default 5% of the matrix's mean.
+        tolerance, max_iterations, client, device: As for `sinkhorn`.
+
+    Returns:
+        Arrays with each problem's `cost`, `objective` and `converged`.
+
+    Examples:
+        >>> solve_batch([[0, 1], [1, 0]], a=[[1, 0], [1, 1]], b=[0, 1]).cost.round(3)
+        array([1. , 0.5])
     """
     executor = Executor(client, without_gpu(device, "solve_batch"))
     settings = Settings(epsilon, tolerance, max_iterations)

@@ -41,8 +41,22 @@ def sinkhorn_minibatch(
 ) -> MinibatchResult:
     """The mean of `sinkhorn` over `batches` pairs of `batch_size` rows, drawn by weight and with replacement.
 
-    This is a biased estimate: batches cost more to transport than the whole tables do. Compare it only with
-    figures at the same batch size and epsilon. Other arguments are as for `sinkhorn`.
+    This is a biased estimate: batches cost more to transport than the whole tables do (Fatras et al., AISTATS
+    2020). Compare it only with figures at the same batch size and epsilon.
+
+    Args:
+        batch_size: The rows that a batch takes from each side.
+        batches: How many pairs of batches.
+        seed: Decides the batches.
+        x, y, a, b, epsilon, cost, tolerance, max_iterations, client, device: As for `sinkhorn`, at any sizes.
+
+    Returns:
+        The mean `cost` and `objective`, and a `standard_error` that does not cover the bias.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(100, 2))
+        >>> sinkhorn_minibatch(x, x, batch_size=10).cost > sinkhorn(x, x).cost
+        True
     """
     one_of("cost", cost, KINDS)
     settings = Settings(epsilon, tolerance, max_iterations)

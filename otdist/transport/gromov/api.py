@@ -67,7 +67,7 @@ def gromov_wasserstein(
     Returns:
         The `cost` and `objective`, and the plan to read.
 
-    Example:
+    Examples:
         >>> line = [[0], [1], [3]]
         >>> upright = [[5, 3], [5, 0], [5, 1]]
         >>> result = gromov_wasserstein(line, upright, epsilon=0.01)

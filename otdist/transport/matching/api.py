@@ -62,7 +62,8 @@ def match(
     """Pair the rows of two sides of any size, at a low mean squared distance, in n log n work a round.
 
     Equal sizes give a permutation, and unequal sizes or weights a sparse plan with exact marginals. The result is valid
-    after every round, and its cost never rises. Up to about two million pairs are solved exactly.
+    after every round, and its cost never rises. Up to about two million pairs are solved exactly. Beyond that, each
+    round regroups the pairs by a random tree, and solves each block by an auction (Bertsekas, 1988).
 
     Args:
         x, y: Points (n, d) and (m, d). They are not rescaled.
@@ -74,6 +75,14 @@ def match(
         scratch: A folder that all workers can reach, for sides that do not fit in memory. By default a temporary one.
         client: A Dask client. Without one, the work runs on threads, with the same result.
         device: "cpu", "auto", or for a permutation "cuda", which gives another matching that is about as good.
+
+    Returns:
+        Each row's `partner` or the sparse `plan()`; the `cost`, with no root; and a `lower_bound` on the best cost.
+
+    Examples:
+        >>> found = match([[0.0], [5.0], [9.0]], [[10.0], [1.0], [6.0]])
+        >>> found.partner[:].tolist(), round(found.cost, 6)
+        ([1, 2, 0], 1.0)
     """
     deadline = np.inf if time_limit is None else time.time() + number("time_limit", time_limit, strictly=True)
     rounds = None if rounds is None else whole("rounds", rounds, 0)

@@ -70,6 +70,9 @@ def solve(
 ) -> TransportResult:
     """As `sinkhorn`, for a given (n, m) matrix of costs. An infinite cost, or one from 1e29, forbids its pair.
 
+    Greenkhorn is from Altschuler et al. (NeurIPS 2017), APDAGD from Dvurechensky et al. (ICML 2018), and the smooth
+    and semi-relaxed problems from Blondel et al. (AISTATS 2018). "exact" is POT's network simplex.
+
     Args:
         cost: In a SciPy sparse matrix, a pair that is not stored is forbidden, and a stored zero is free. Only
             "exact" keeps it sparse.
@@ -80,7 +83,17 @@ def solve(
             gives a sparse plan. The default is "squared" for the smooth methods and "entropy" for "apdagd".
             "semi-relaxed" keeps the column sums, and adds |P 1 - a|^2 / (2 epsilon) for "squared", its default, or
             KL(P 1 | a) / epsilon for "kl".
-        max_iterations: The most steps, by default 20,000. For "exact", the most pivots, by default unlimited.
+        max_iterations: The most steps, by default 20,000. For "exact", the most pivots, by default unlimited;
+            at the limit it warns, and its plan may leave mass unmoved.
+        a, b, epsilon, tolerance, relax, mass, max_kl, warm_start, out, client, device: As for `sinkhorn`.
+
+    Returns:
+        The `cost`, the `objective` with its regulariser, the potentials, and methods that read the plan.
+
+    Examples:
+        >>> solve([[1, 2], [3, 1]], method="exact").plan()
+        array([[0.5, 0. ],
+               [0. , 0.5]])
     """
     choices = METHODS[one_of("method", method, METHODS)]
     if method == "exact":

@@ -44,13 +44,22 @@ def approximate_ot(
 ) -> CertifiedResult:
     """A plan with the marginals a and b, whose cost is within `accuracy` of the least possible.
 
-    It solves with entropy, rounds the plan, and lowers epsilon only until the potentials prove that accuracy.
+    It solves with entropy, rounds the plan, and lowers epsilon only until the potentials prove that accuracy
+    (Altschuler, Weed and Rigollet, NeurIPS 2017).
 
     Args:
         cost, a, b: As for `solve`. The matrix is held in memory.
         accuracy: In the units of the cost.
         method: "sinkhorn", "greenkhorn" or "apdagd".
         max_iterations: The most steps, over all epsilons.
+
+    Returns:
+        The plan, its `cost`, and a `lower_bound` on the optimum. It warns if they end more than `accuracy` apart.
+
+    Examples:
+        >>> near = approximate_ot([[1.0, 2.0], [3.0, 1.0]], accuracy=0.01)
+        >>> round(near.cost, 1), near.cost - near.lower_bound <= 0.01
+        (1.0, True)
     """
     solver = _SOLVERS[one_of("method", method, _SOLVERS)]
     accuracy = number("accuracy", accuracy, strictly=True)

@@ -15,10 +15,19 @@ _TOO_DEAR = 100
 
 
 def round_plan(plan: Any, a: Any = None, b: Any = None, *, cost: Any = None) -> np.ndarray:
-    """A dense plan whose marginals are a and b, which are normalised, and by default equal.
+    """Make a plan meet its marginals exactly (Altschuler, Weed and Rigollet, NeurIPS 2017).
 
-    It differs from `plan`, in L1, by at most twice the L1 error of that one's marginals. With `cost`, it leaves
-    forbidden pairs empty, and may differ by more to do so.
+    Args:
+        plan: An (n, m) matrix that nearly meets them.
+        a, b: The marginals, which are normalised; by default equal.
+        cost: A dense matrix whose forbidden pairs are to stay empty, even if that moves more mass.
+
+    Returns:
+        A dense plan. It differs from `plan`, in L1, by at most twice the L1 error of that one's marginals.
+
+    Examples:
+        >>> round_plan([[0.6, 0.0], [0.0, 0.4]]).sum(axis=1)
+        array([0.5, 0.5])
     """
     check_room(plan.shape if issparse(plan) else as_points(plan, "plan", limit=None).shape, "round_plan")
     plan = as_points(plan.toarray() if issparse(plan) else plan, "plan", limit=None).read().astype(np.float64)

@@ -64,9 +64,9 @@ class TransportResult:
     """
 
     cost: float
-    """<P, C>."""
+    """`<P, C>`."""
     objective: float
-    """What the method minimises: for Sinkhorn, <P, C> + epsilon KL(P | a x b), and the penalties of `relax`."""
+    """What the method minimises: for Sinkhorn, `<P, C> + epsilon KL(P | a x b)`, and the penalties of `relax`."""
     f: RowArray
     g: RowArray
     converged: bool
@@ -180,7 +180,7 @@ class TransportResult:
 
 @dataclass(frozen=True, eq=False)
 class CertifiedResult(TransportResult):
-    """A feasible plan, with potentials for which f[i] + g[j] <= C[i, j]. No plan costs less than <a, f> + <b, g>."""
+    """A feasible plan, with potentials for which f[i] + g[j] <= C[i, j]. No plan costs less than `<a, f> + <b, g>`."""
 
     gap: float
     """`cost` less that bound. `converged` says whether it is within the accuracy."""

@@ -48,7 +48,7 @@ def sinkhorn(
     client: "Client | None" = None,
     device: str = "cpu",
 ) -> TransportResult:
-    """The plan that minimises <P, C> + epsilon KL(P | a x b), without forming C or P (Cuturi, NeurIPS 2013).
+    """The plan that minimises `<P, C> + epsilon KL(P | a x b)`, without forming C or P (Cuturi, NeurIPS 2013).
 
     Args:
         x, y: Points (n, d) and (m, d). The larger side may have any size, and the smaller 4,194,304 points.
@@ -70,9 +70,11 @@ def sinkhorn(
         device: "cpu", "cuda" or "auto".
 
     Returns:
-        The `cost` <P, C>, the `objective`, the potentials, and methods that read the plan.
+        The `cost` `<P, C>`, the `objective`, the potentials, and methods that read the plan.
 
-    Example:
+    Examples:
+        >>> round(sinkhorn([[0.0], [1.0]], [[3.0], [4.0]], epsilon=0.01).cost, 2)
+        9.0
         >>> result = sinkhorn([[0.0], [1.0], [9.0]], [[0.0], [1.0]], epsilon=0.01, relax=1.0)
         >>> result.moved_share()[:].round(2)
         array([1.22, 1.22, 0.  ])
@@ -96,7 +98,19 @@ def sinkhorn_divergence(
 ) -> Divergence:
     """OT(x, y) - OT(x, x) / 2 - OT(y, y) / 2, which is 0 between a table and its copy (Feydy et al., AISTATS 2019).
 
-    Arguments are as for `sinkhorn`. Each side is also solved against itself, so neither may be huge.
+    Each OT is `sinkhorn`'s `objective`, entropy included, with no root. Each side is also solved against itself, so
+    neither may have over 4,194,304 points.
+
+    Args:
+        x, y, a, b, epsilon, cost, tolerance, max_iterations, client, device: As for `sinkhorn`.
+
+    Returns:
+        The `value`, and the problem `between` x and y.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(100, 2))
+        >>> round(sinkhorn_divergence(x, x + [3, 4]).value, 2)
+        25.0
     """
     settings = Settings(epsilon, tolerance, max_iterations)
     executor = Executor(client, device)
