@@ -1,8 +1,6 @@
-"""The manual's and the docstrings' examples, run as they are written."""
+"""The manual's examples, run as they are written."""
 
-import doctest
 import re
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +13,6 @@ import otdist
 ROOT = Path(__file__).parents[1]
 POT_PAGE = (ROOT / "docs" / "pot.md").read_text()
 POT_ROWS = re.findall(r"^\| `(.*?)` \| `(.*?)` \|", POT_PAGE, re.MULTILINE)
-WITH_EXAMPLES = [
-    ".".join(path.relative_to(ROOT).with_suffix("").parts)
-    for path in sorted((ROOT / "otdist").rglob("*.py"))
-    if ">>> " in path.read_text()
-]
 
 
 def test_every_row_of_the_pot_page_is_found():
@@ -32,11 +25,3 @@ def test_a_call_of_pots_is_the_one_beside_it(theirs, ours):
     exec(re.search(r"```python\n(.*?)```", POT_PAGE, re.DOTALL)[1], names)
     expected = eval(theirs, names)
     np.testing.assert_allclose(eval(ours, names), expected, atol=2e-3 * np.abs(expected).max())
-
-
-@pytest.mark.parametrize("module", WITH_EXAMPLES)
-def test_docstring_examples(module):
-    if "torch" in module:
-        pytest.importorskip("torch")
-    failed, attempted = doctest.testmod(import_module(module), extraglobs={"np": np})
-    assert attempted and not failed

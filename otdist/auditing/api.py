@@ -48,6 +48,7 @@ def audit(
     equal can be found. The rigging that it looks for is that of Fukuchi, Hara and Maehara (AAAI 2020).
 
     Args:
+        sample: The published rows, with their decisions.
         population: The rows that the sample is said to come from, with or without their decisions.
         reference: An independent random sample of them, with or without decisions.
         counts: The population's rows by cell: the sensitive columns, perhaps the outcome and label, and `count`.

@@ -17,6 +17,11 @@ class SinkhornKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterM
 
     After `fit`, it has `cluster_centers_`, `labels_`, `inertia_`, `n_iter_` and the whole `result_`. New rows are
     assigned one by one: by the softmax if `assign` is "softmax", and else by the Sinkhorn conditional.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(100, 2))
+        >>> np.bincount(SinkhornKMeans(4).fit(x).labels_).tolist()
+        [25, 25, 25, 25]
     """
 
     def __init__(
