@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from ...execution.outputs import keeps_rows
 from ...kernels.cpu.annealing import early_stages
 from ..geometry import EPSILON_SHARE, FLAT, Geometry
 from ..plan.result import Iteration
+from .aggregation import Aggregated, GroupedRows, aggregating, group_count
 from .ascent import Point, SemiDual, anderson, newton
 from .problem import Problem
 from .relaxation import Relaxation
@@ -22,6 +23,8 @@ from .sweeps import Sweeper
 _POOR_START = 0.3
 # With fewer rows than this for each column, a subsample predicts too little to be worth solving.
 _ROWS_A_COLUMN = 16
+# Rows are grouped once two sweeps leave more than this share of the error.
+_CRAWLING = 0.25
 _SWEEPS_WITHOUT_GAIN = 1000
 _SECONDS_A_REPORT = 10
 
@@ -53,6 +56,7 @@ class Loop:
         self.iterations = 0
         self.history: list[Iteration] = []
         self._needs_newton = False
+        self._groups: dict[Sweeper, GroupedRows] = {}
         self._row_value = [0.0]
         self._next_report = time.monotonic() + _SECONDS_A_REPORT
         self._advance: Callable[[int], None] = lambda sweeps: None
@@ -145,12 +149,20 @@ class Loop:
             log.info("Sweep %d, at epsilon %.3g: marginal error %.2g", *self.history[-1][:3])
         return point
 
+    def _in_groups(self, dual: SemiDual, point: Point) -> Iterator[Point]:
+        if dual.sweeper not in self._groups:
+            self._groups[dual.sweeper] = GroupedRows(dual.sweeper, dual.geometry)
+        grouped = Aggregated(dual.sweeper, dual.geometry, dual.target, dual.noise, self._groups[dual.sweeper])
+        return aggregating(grouped, point)
+
     def _ascend(
         self, dual: SemiDual, point: Point, goal: float, patience: int = _SWEEPS_WITHOUT_GAIN
     ) -> Point:
         """Step until the error is within `goal`, the sweeps run out, or the error has long stopped falling."""
         is_newton = self._needs_newton and dual.newton_price < np.inf
         points = (newton if is_newton else anderson)(dual, point)
+        may_group = not (is_newton or self.relaxation) and group_count(dual.sweeper, dual.geometry)
+        errors = [point.error]
         best = point
         started = self.iterations
         last_gain = started
@@ -159,7 +171,12 @@ class Loop:
                 points = newton(dual, point)
                 is_newton = True
                 self._needs_newton = True
+                may_group = False
+            if may_group and len(errors) > 2 and errors[-1] > _CRAWLING * errors[-3]:
+                points = self._in_groups(dual, point)
+                may_group = False
             point = self._record(dual, next(points))
+            errors.append(point.error)
             if point.error < best.error:
                 best = point
                 last_gain = self.iterations

@@ -1,6 +1,6 @@
 """One Sinkhorn sweep as a fold: from the columns' potential to the mass that each column receives."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ class Sweep(NamedTuple):
     """That sum less 1, which keeps its digits when it is small."""
 
 
-def _merged(first: Sweep, second: Sweep) -> Sweep:
+def merged_sweeps(first: Sweep, second: Sweep) -> Sweep:
     return add(first, second)._replace(log_sent=float(np.logaddexp2(first.log_sent, second.log_sent)))
 
 
@@ -145,7 +145,7 @@ class Sweeper:
         self.rows = Rows(
             executor.local() if is_local else executor,
             *rows.sources,
-            block=max(64, _PAIRS_A_BLOCK // len(columns)) if len(columns) <= COLUMN_BLOCK else 1024,
+            block=max(1024, _PAIRS_A_BLOCK // len(columns)),
             largest_run=max(1024, _PAIRS_A_RUN // len(columns)),
         )
         self._ready: tuple[Geometry, Source | Target] | None = None
@@ -180,8 +180,14 @@ class Sweeper:
     def __call__(self, geometry: Geometry, g: np.ndarray, tilt: Tilt = WHOLE_WEIGHTS) -> Sweep:
         columns = self.against(geometry, g)
         stored = self._stored_for(columns)
-        step = partial(_sweep, columns, tilt, stored, self.cloud.total, self.keep_f)
-        return run(self.rows, Fold("sweep", step, _merged, gpu=True, resumable=stored is None))[0]
+        step = self.step(columns, tilt, stored)
+        return run(self.rows, Fold("sweep", step, merged_sweeps, gpu=True, resumable=stored is None))[0]
+
+    def step(
+        self, columns: Columns, tilt: Tilt = WHOLE_WEIGHTS, stored: StoredCosts | None = None
+    ) -> Callable:
+        """What sweeps one block."""
+        return partial(_sweep, columns, tilt, stored, self.cloud.total, self.keep_f)
 
 
 def _sweep(
