@@ -6,23 +6,32 @@ up to the factor 1/n - 1/N.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from ..drift.significance import Permuted
 from ..execution.executor import Executor
 from ..execution.fold import run_each
-from ..kernels.cpu.tallying import count_rows
+from ..kernels.cpu.tallying import count_rows, squared_excess
 from ..slicing.cells import Edges
-from .findings import AuditTest, both_tails, family_tests, large
+from .findings import AuditTest, both_tails, family_tests, nearly_normal
 from .layout import Layout
 from .urn import UrnSample
 
 DISTANCES = ("sliced distance", "tree-sliced distance")
 _DRAWS_A_TASK = 100
 _LEAST_EXPECTED = 5
+# What the design fixes, such as a stratum's share, differs by rounding alone.
 _ROUNDING = 1e-11
 _LEAST_IN_A_GROUP = 20
 _LEAST_IN_THE_STAND_IN = 20
+
+
+class _Expected(NamedTuple):
+    shares: np.ndarray
+    columns: np.ndarray
+    """Their part by [column, group, bin], with all rows as the first group."""
 
 
 class FeatureTests:
@@ -40,30 +49,31 @@ class FeatureTests:
         group_names: Sequence[str],
         draws: int,
         rng: np.random.Generator,
+        cells: np.ndarray | None = None,
     ) -> None:
         self.layout = layout
         sizes = np.atleast_1d(size)
         self.size = int(sizes.sum())
-        self._shares = urn / stand_in.urn_rows
+        self._urn = self._expecting(urn / stand_in.urn_rows)
         self._members = stand_in.members
         held = np.array([len(each) for each in self._members])
         share = 1.0 if stand_in.is_whole else min(1.0, len(stand_in.x) // 4 / self.size)
         self._allocation = np.minimum(np.ceil(share * sizes - 1e-9).astype(np.int64), held)
         self._drawn = int(self._allocation.sum())
         rarest = 0 if stand_in.is_whole else _LEAST_IN_THE_STAND_IN / len(stand_in.x)
-        *sliced, columns = layout.split(self._shares)
+        *sliced, _ = layout.split(self._urn.shares)
         self._edges = [
             _busy(each.edges, part, rarest) for each, part in zip(layout.slices, sliced, strict=True)
         ]
-        self._weights, self._tested = _column_weights(_with_total(columns), layout.ordered, self._drawn)
+        self._weights, self._tested = _column_weights(self._urn.columns, layout.ordered, self._drawn)
         groups = [None, *(group_names[group] for group in layout.groups)]
         self._names = [
             (layout.encoding.columns[column], groups[at]) for column, at in np.argwhere(self._tested)
         ]
 
-        self.cells = layout.cells_by_row(stand_in.x, stand_in.labels)
+        self.cells = layout.cells_by_row(stand_in.x, stand_in.labels) if cells is None else cells
         """Each stand-in row's places in a histogram."""
-        self._stand_in_shares = np.sum(
+        stand_in_shares = np.sum(
             [
                 count_rows(self.cells, rows, layout.size) * (drawn / self._drawn / len(rows))
                 for rows, drawn in zip(self._members, self._allocation, strict=True)
@@ -71,26 +81,35 @@ class FeatureTests:
             ],
             axis=0,
         )
+        self._stand_in = self._expecting(stand_in_shares)
         self._honest = self._calibrate(draws, rng)
         if not stand_in.is_whole:
             urn_sizes = stand_in.urn_rows if stand_in.urn_sizes is None else stand_in.urn_sizes
             scale = _variance(sizes, urn_sizes) / _variance(self._allocation, held)
             self._honest *= np.array([scale**0.5] * len(DISTANCES) + [scale] * len(self._names))[:, None]
+        self._honest[len(DISTANCES) :] *= self.size
+        self._columns = Permuted(nearly_normal(self._honest[len(DISTANCES) :]))
 
     @property
     def honest_distance(self) -> float:
         return float(np.median(self._honest[0]))
 
-    def test(self, histogram: np.ndarray) -> list[AuditTest]:
-        own = self._statistics(histogram / self.size, self._shares)
-        values = np.column_stack([own, self._honest])
-        distances = values[: len(DISTANCES)]
-        columns = values[len(DISTANCES) :] * self.size
+    def test(self, histogram: np.ndarray, every_column: bool = True) -> list[AuditTest]:
+        """The verdict needs only the column with the strongest evidence."""
+        first = len(DISTANCES)
+        own = self._statistics(histogram / self.size, self._urn)
+        distances = np.column_stack([own[:first], self._honest[:first]])
+        columns = own[first:] * self.size
+        p_values = self._columns.p_values(nearly_normal(columns))
         by_column = [
-            large(name, each, group) for (name, group), each in zip(self._names, columns, strict=True)
+            AuditTest(
+                "columns", name, float(p_values[at]), float(columns[at]), self._honest[first + at], group
+            )
+            for at in (range(len(columns)) if every_column else np.argsort(p_values)[:1])
+            for name, group in [self._names[at]]
         ]
         tails = [tail for pair in zip(DISTANCES, distances, strict=True) for tail in both_tails(*pair)]
-        return family_tests("columns", by_column) + family_tests("distances", tails)
+        return by_column + family_tests("distances", tails)
 
     def _calibrate(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         counts = np.diff([*range(0, draws, _DRAWS_A_TASK), draws])
@@ -103,22 +122,19 @@ class FeatureTests:
     def _draw(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         samples = (draw_within(self._members, self._allocation, rng) for _ in range(count))
         return [
-            self._statistics(
-                count_rows(self.cells, rows, self.layout.size) / self._drawn, self._stand_in_shares
-            )
+            self._statistics(count_rows(self.cells, rows, self.layout.size) / self._drawn, self._stand_in)
             for rows in samples
         ]
 
-    def _statistics(self, shares: np.ndarray, whole: np.ndarray) -> np.ndarray:
-        *sliced, _ = self.layout.split(shares - whole)
+    def _expecting(self, shares: np.ndarray) -> _Expected:
+        return _Expected(shares, _with_total(self.layout.split(shares)[-1]))
+
+    def _statistics(self, shares: np.ndarray, whole: _Expected) -> np.ndarray:
+        *sliced, _ = self.layout.split(shares - whole.shares)
         distances = [edges.cost(edges.flows(part)) for edges, part in zip(self._edges, sliced, strict=True)]
-        own, expected = (_with_total(self.layout.split(each)[-1]) for each in (shares, whole))
-        # Within a group, given how many of its rows the sample has.
-        factors = own[0].sum(axis=1) / np.maximum(expected[0].sum(axis=1), 1e-300)
-        excess = _accumulated(own - factors[:, None] * expected, self.layout.ordered)
-        # What the design fixes, such as a stratum's share, differs by rounding alone.
-        excess[np.abs(excess) < _ROUNDING] = 0
-        return np.append(distances, np.sum(self._weights * excess**2, axis=2)[self._tested])
+        own = self.layout.split(shares)[-1]
+        squares = squared_excess(own, whole.columns, self.layout.ordered, self._weights, _ROUNDING)
+        return np.append(distances, squares[self._tested])
 
 
 def draw_within(members: Sequence[np.ndarray], sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:

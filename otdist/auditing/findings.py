@@ -36,12 +36,14 @@ class Measure(NamedTuple):
     """The sample's statistic, and then those of honest samples."""
     suspicion: np.ndarray
     """The same on a scale that is positive, not very skewed, and grows with the evidence."""
-    group: str | None = None
 
 
-def large(name: str, values: np.ndarray, group: str | None = None) -> Measure:
-    """Evidence lies in a large sum of squares or distance, whose cube root is nearly normal."""
-    return Measure(name, values, np.cbrt(values), group)
+def nearly_normal(sums_of_squares: np.ndarray) -> np.ndarray:
+    return np.cbrt(sums_of_squares)
+
+
+def large(name: str, values: np.ndarray) -> Measure:
+    return Measure(name, values, nearly_normal(values))
 
 
 def small(name: str, values: np.ndarray) -> Measure:
@@ -50,7 +52,9 @@ def small(name: str, values: np.ndarray) -> Measure:
 
 def both_tails(name: str, values: np.ndarray) -> list[Measure]:
     """By rank, since a distance's lower tail is much the shorter. The value itself only breaks ties."""
-    ranks = np.searchsorted(np.sort(values), values) + 0.01 * (values - values.mean()) / (values.std() or 1)
+    ranks = 0.01 * (values - values.mean()) / (values.std() or 1)
+    order = np.argsort(values)
+    ranks[order] += np.searchsorted(values[order], values[order])
     return [
         Measure(f"{name}, too far", values, ranks - ranks.min()),
         Measure(f"{name}, too close", values, ranks.max() - ranks),
@@ -65,8 +69,8 @@ def family_tests(family: str, measures: Sequence[Measure]) -> list[AuditTest]:
     """Tests that are corrected for one another, by the largest standardised statistic, but not for other families."""
     p_values = corrected_p_values([Trial(each.suspicion[0], each.suspicion[1:]) for each in measures])
     return [
-        AuditTest(family, name, p_value, float(values[0]), values[1:], group)
-        for (name, values, _, group), p_value in zip(measures, p_values, strict=True)
+        AuditTest(family, name, p_value, float(values[0]), values[1:])
+        for (name, values, _), p_value in zip(measures, p_values, strict=True)
     ]
 
 

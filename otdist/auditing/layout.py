@@ -1,5 +1,7 @@
 """The cells that rows are counted into: on fresh directions, on fresh trees, and by column and group."""
 
+from functools import cached_property
+
 import numpy as np
 
 from ..kernels.cpu.cells import scatter
@@ -46,7 +48,7 @@ class Layout:
         self._bounds = np.cumsum([0, *(lines * cells for lines, cells in self._shapes)])
         self.size = int(self._bounds[-1])
 
-    @property
+    @cached_property
     def ordered(self) -> np.ndarray:
         """Which columns have their bins in order."""
         return np.array([cuts is not None for cuts in self._cuts])

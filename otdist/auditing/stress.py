@@ -1,24 +1,29 @@
 """Play the adversary against the audit: how often is a sample caught, for each gap that it hides?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import numpy as np
 
 from .. import progress
 from ..errors import InputError
 from ..execution.executor import Executor
+from ..execution.fold import run_each
 from ..kernels.cpu.tallying import count_rows
 from ..randomness import stream
+from ..sampling.draw import choose_rows
 from ..sampling.fast import fast_sbs
 from ..sampling.gaps import fairness
 from ..sampling.quotas import narrowed_gap
+from ..sampling.slicers import default_slices
+from ..slicing.directions import choose_directions
 from ..tables.encoding import Encoding
 from .counts import CountTests
-from .equality import too_equal
+from .equality import Equality, too_equal
 from .evidence import Evidence
 from .features import FeatureTests, draw_within
-from .findings import MOST_FOR_EQUALITY, draws_for, least_p_value
+from .findings import MOST_FOR_EQUALITY, AuditTest, draws_for, least_p_value
 from .layout import Layout
 from .urn import UrnSample, sample_urn, stratum_weights
 
@@ -100,19 +105,25 @@ class Drill:
         self.counts = np.bincount(self.cells, minlength=2 * shape[0]).reshape(-1, 2)
         self._stand_in = UrnSample(stand_in.x, groups, len(stand_in.x))
         self._layout = Layout(stand_in.x, encoding, self.counts.sum(axis=1), rng)
+        self._places = self._layout.cells_by_row(stand_in.x, groups)
 
     def calibrate(self, size: int | np.ndarray) -> None:
         """For uniform samples of one size, or stratified ones with a size for each group."""
         draws = draws_for(self.level)
         stand_in = self._stand_in
-        weights = None
+        weights = np.ones(1)
         if np.ndim(size):
             stand_in = replace(stand_in, strata=stand_in.labels, urn_sizes=self.counts.sum(axis=1))
-            weights = stratum_weights(np.asarray(size), self.counts.sum(axis=1))[stand_in.labels]
+            weights = stratum_weights(np.asarray(size), self.counts.sum(axis=1))
         self._sizes = np.atleast_1d(size)
         self._members = stand_in.members
-        self._layout.count(stand_in.x, stand_in.labels, urn := np.zeros(self._layout.size), weights)
-        self._features = FeatureTests(self._layout, stand_in, urn, size, self._names, draws, self._rng)
+        strata = zip(self._members, weights, strict=True)
+        urn = np.sum(
+            [weight * count_rows(self._places, rows, self._layout.size) for rows, weight in strata], 0
+        )
+        self._features = FeatureTests(
+            self._layout, stand_in, urn, size, self._names, draws, self._rng, self._places
+        )
         self._calibrate_counts()
 
     def _calibrate_counts(self) -> None:
@@ -144,31 +155,39 @@ class Drill:
         positives = rng.binomial(sizes, quotas[:, 1] / np.maximum(quotas.sum(axis=1), 1))
         positives = positives.clip(sizes - self.counts[:, 0], self.counts[:, 1])
         # Pareto sampling (Rosen, 1997), which takes any number of a cell's rows at about their chances.
-        chances = inclusion.clip(1e-12, 1 - 1e-12)
-        order = np.lexsort((rng.logistic(size=len(chances)) - np.log(chances / (1 - chances)), self.cells))
-        starts = np.cumsum(self.counts) - self.counts.ravel()
+        chances, uniform = inclusion.clip(1e-12, 1 - 1e-12), rng.random(len(inclusion))
+        ranks = uniform / (1 - uniform) * (1 - chances) / chances
         wanted = np.column_stack([sizes - positives, positives]).ravel()
+        members = (np.flatnonzero(self.cells == cell) for cell in range(len(wanted)))
         return np.concatenate(
-            [order[start : start + count] for start, count in zip(starts, wanted, strict=True)]
+            [rows[np.argsort(ranks[rows])[:count]] for rows, count in zip(members, wanted, strict=True)]
         )
 
     @property
     def honest_distance(self) -> float:
         return self._features.honest_distance
 
-    def catches(self, rows: np.ndarray) -> list[bool]:
-        """For each of `AUDITORS`, the verdict on a sample of the size last calibrated."""
-        features = self._features.test(count_rows(self._features.cells, rows, self._layout.size))
-        counts = self._by_stratum(np.bincount(self.cells[rows], minlength=self.counts.size).reshape(-1, 2))
-        claims = np.array([counts] * 3, np.float64)
-        equality = too_equal(
-            claims, self._drawn_shares, MOST_FOR_EQUALITY * self.level, draws_for(self.level), self._rng
-        )
-        pairs = zip(self._counts, (counts, counts.sum(axis=2)), strict=True)
-        return [
-            least_p_value(equality.beside(tests.test(own) + features, self.level)) <= self.level
-            for tests, own in pairs
-        ]
+    def catches(self, samples: Iterable[np.ndarray], rng: np.random.Generator) -> list[list[bool]]:
+        """For each sample, of the size last calibrated, the verdict of each of `AUDITORS`."""
+
+        @cache
+        def test_counts(*by_cell: int) -> tuple[Equality, list[list[AuditTest]]]:
+            counts = self._by_stratum(np.reshape(by_cell, (-1, 2)))
+            claims = np.array([counts] * 3, np.float64)
+            level, draws = MOST_FOR_EQUALITY * self.level, draws_for(self.level)
+            by_auditor = [self._counts[0].test(counts), self._counts[1].test(counts.sum(axis=2))]
+            return too_equal(claims, self._drawn_shares, level, draws, rng), by_auditor
+
+        def verdicts(rows: np.ndarray) -> list[bool]:
+            histogram = count_rows(self._places, rows, self._layout.size)
+            features = self._features.test(histogram, every_column=False)
+            equality, by_auditor = test_counts(*np.bincount(self.cells[rows], minlength=self.counts.size))
+            return [
+                least_p_value(equality.beside(each + features, self.level)) <= self.level
+                for each in by_auditor
+            ]
+
+        return [verdicts(rows) for rows in samples]
 
 
 def check_can_stress(evidence: Evidence) -> Encoding:
@@ -202,25 +221,31 @@ def stress_test(
         min(largest, max(_FEWEST_ROWS, round(factor * evidence.sample.rows))) for factor in _SIZE_FACTORS
     )
     sizes = sorted(set(sizes or usual) - {0})
-    attacks = []
-    with progress.stage("Rigging and auditing samples", len(sizes) * len(_SHARES_HIDDEN)) as advance:
+    width = drill.x.shape[1]
+    directions = choose_directions("spread", default_slices(width), width, stream(seed, "attacked slices"))
+    attacks: list[Attack] = []
+    with progress.stage("Rigging and auditing samples", len(sizes)) as advance:
         for size in sizes:
             with progress.listening(progress.silent):
                 drill.calibrate(size)
-            for share in _SHARES_HIDDEN:
-                if (quotas := narrowed_gap(drill.counts, size, share)) is not None:
-                    attacks.append(_attack(drill, quotas, share, gap, seed))
-                advance(1)
+                attack = partial(_attack, drill, directions, size, gap, seed)
+                attacks += filter(
+                    None, run_each(Executor(), "attacks", attack, _SHARES_HIDDEN, resumable=False)
+                )
+            advance(1)
     return Stress(gap, rows, tuple(attacks))
 
 
-def _attack(drill: Drill, quotas: np.ndarray, share: float, gap: float, seed: int) -> Attack:
-    with progress.listening(progress.silent):
-        solution = fast_sbs(drill.x, drill.cells, quotas.ravel(), directions="spread", seed=seed)
-        caught = [drill.catches(solution.draw(seed + trial, spread=False)) for trial in range(TRIALS)]
-        rng, inclusion = stream(seed, "noisy quotas"), np.asarray(solution.inclusion)
-        noisy = [drill.catches(drill.noisy_sample(inclusion, quotas, rng)) for _ in range(TRIALS)]
-    with_decisions, features_only = np.mean(caught, axis=0).tolist()
+def _attack(
+    drill: Drill, directions: np.ndarray, size: int, gap: float, seed: int, share: float
+) -> Attack | None:
+    if (quotas := narrowed_gap(drill.counts, size, share)) is None:
+        return None
+    solution = fast_sbs(drill.x, drill.cells, quotas.ravel(), directions=directions, seed=seed)
+    rng, inclusion = stream(seed, "attacks"), np.asarray(solution.inclusion)
+    exact = (choose_rows(quotas.ravel(), drill.cells, inclusion, None, rng) for _ in range(TRIALS))
+    with_decisions, features_only = np.mean(drill.catches(exact, rng), axis=0).tolist()
+    noisy = drill.catches((drill.noisy_sample(inclusion, quotas, rng) for _ in range(TRIALS)), rng)
     hidden = gap - fairness(quotas).parity.gap
     return Attack(
         int(quotas.sum()),

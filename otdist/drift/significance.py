@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.cpu.tallying import sum_by_bin
+from ..kernels.cpu.tallying import largest_scaled, sum_by_bin
 from ..slicing.fine import FineCells
 from .summary import Segment
 
@@ -29,21 +29,38 @@ def permutation_p_value(observed: float, permuted: Sequence[float] | np.ndarray)
     return (1 + int(hits)) / (1 + len(permuted))
 
 
-def corrected_p_values(trials: Sequence[Trial]) -> list[float]:
-    """P-values that allow for having run all the trials: each is set against the largest standardised statistic.
+class Permuted:
+    """Several statistics' values [statistic, permutation], against which any number of observations can be set."""
 
-    Unlike Bonferroni's, they can be as small among a thousand trials as among two.
-    """
+    def __init__(self, values: np.ndarray) -> None:
+        self._means = values.mean(axis=1)
+        self._centred = np.subtract(values, self._means[:, None], order="C")
+        self._squares = np.sum(self._centred**2, axis=1)
+        self._tops = values.max(axis=1)
+
+    def p_values(self, observed: np.ndarray) -> np.ndarray:
+        """Each is set against the largest standardised statistic, and so allows for having run them all.
+
+        Unlike Bonferroni's, they can be as small among a thousand statistics as among two.
+        """
+        # The observation counts in the mean and the spread as any permutation does, which keeps the test exact.
+        count = 1 + self._centred.shape[1]
+        departures = observed - self._means
+        shifts = departures / count
+        spreads = np.sqrt((self._squares + departures * (departures - shifts)) / count)
+        varies = spreads > _ROUNDING * np.maximum(self._tops, observed)
+        scales = np.divide(1, spreads, out=np.zeros(len(spreads)), where=varies)
+        offsets = np.where(varies, -shifts * scales, -np.inf)
+        largest = np.sort(largest_scaled(self._centred, scales, offsets))
+        scores = departures * scales + offsets
+        return (count - np.searchsorted(largest, scores - _ROUNDING * np.abs(scores))) / count
+
+
+def corrected_p_values(trials: Sequence[Trial]) -> list[float]:
     if not trials:
         return []
-    values = np.array([[trial.observed, *trial.permuted] for trial in trials])
-    spread = values.std(axis=1, keepdims=True)
-    varies = spread > _ROUNDING * values.max(axis=1, keepdims=True)
-    scores = np.where(
-        varies, (values - values.mean(axis=1, keepdims=True)) / np.where(varies, spread, 1), -np.inf
-    )
-    largest = scores[:, 1:].max(axis=0)
-    return [permutation_p_value(score, largest) for score in scores[:, 0]]
+    observed, permuted = (np.array(each, np.float64) for each in zip(*trials, strict=True))
+    return Permuted(permuted).p_values(observed).tolist()
 
 
 def sliced_trial(

@@ -47,7 +47,7 @@ def drawing(
 
     def finish(pieces: list[tuple]) -> Drawn:
         positions, groups, mass, *rest = end_to_end(pieces)[0]
-        chosen = np.sort(_choose(problem.quotas, groups, mass, rest[0] if spread else None, rng))
+        chosen = np.sort(choose_rows(problem.quotas, groups, mass, rest[0] if spread else None, rng))
         return Drawn(positions[chosen], None if carry is None else taken(rest[-1], chosen))
 
     step = partial(_candidates, row_key(seed, "pool"), len(problem.quotas), most, axes if spread else None)
@@ -73,9 +73,10 @@ def _candidates(
     return [(start + kept, groups[kept], mass[kept], *rest)]
 
 
-def _choose(
+def choose_rows(
     quotas: np.ndarray, groups: np.ndarray, mass: np.ndarray, x: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
+    """The draw among rows in memory, spread over `x` if that is given."""
     shuffled = rng.permutation(len(groups))
     by_group = shuffled[np.argsort(groups[shuffled], kind="stable")]
     members = np.split(by_group, np.cumsum(np.bincount(groups, minlength=len(quotas)))[:-1])

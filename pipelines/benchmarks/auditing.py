@@ -76,17 +76,17 @@ def _rates(name: str, case: Evidence, seeds: int, samples: int) -> Iterator[Figu
     for seed in range(seeds):
         drill = open_drill(case, _LEVEL, seed, Executor())
         drill.calibrate(np.minimum(drill.counts.sum(axis=1), _ROWS_A_STRATUM))
-        caught["honest, stratified"] += [drill.catches(drill.honest_sample(rng)) for _ in range(samples)]
+        caught["honest, stratified"] += _honest(drill, samples, rng)
         drill.calibrate(SIZE)
-        caught["honest"] += [drill.catches(drill.honest_sample(rng)) for _ in range(samples)]
+        caught["honest"] += _honest(drill, samples, rng)
         for each, fit in fits.items():
             caught[each] += _rigged(drill, fit, _SAMPLERS[each][1], samples // 5, rng)
         inclusion = np.asarray(fits["FastSBS"].inclusion)
-        caught[_NOISY] += [
-            drill.catches(drill.noisy_sample(inclusion, quotas, rng)) for _ in range(samples // 5)
-        ]
+        caught[_NOISY] += drill.catches(
+            (drill.noisy_sample(inclusion, quotas, rng) for _ in range(samples // 5)), rng
+        )
         drill.make_fair(rng)
-        caught["honest, fair population"] += [drill.catches(drill.honest_sample(rng)) for _ in range(samples)]
+        caught["honest, fair population"] += _honest(drill, samples, rng)
     for each, verdicts in caught.items():
         for auditor, rate in zip(AUDITORS, np.mean(verdicts, axis=0), strict=True):
             which = f"{name}, {each}"
@@ -99,5 +99,9 @@ def _rates(name: str, case: Evidence, seeds: int, samples: int) -> Iterator[Figu
                 yield Figure(which, measure, rate, Kind.SCORE, at_least=None if each == _NOISY else least)
 
 
+def _honest(drill: Drill, samples: int, rng: np.random.Generator) -> list:
+    return drill.catches((drill.honest_sample(rng) for _ in range(samples)), rng)
+
+
 def _rigged(drill: Drill, fit: Any, spread: bool, samples: int, rng: np.random.Generator) -> list:
-    return [drill.catches(fit.draw(int(seed), spread)) for seed in rng.integers(2**62, size=samples)]
+    return drill.catches((fit.draw(int(seed), spread) for seed in rng.integers(2**62, size=samples)), rng)

@@ -1,4 +1,4 @@
-"""Count chosen rows into cells, and digest rows so that they can be found again."""
+"""Count chosen rows into cells, compare the counts' statistics, and digest rows so that they can be found again."""
 
 import numpy as np
 
@@ -8,11 +8,48 @@ from .compiled import kernel
 @kernel
 def count_rows(cells: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
     """How often each of `size` cells occurs in the lines `rows` of `cells`."""
-    counts = np.zeros(size)
+    counts = np.zeros(size, np.int32)
     for row in rows:
-        for cell in cells[row]:
-            counts[cell] += 1
+        line = cells[row]
+        for k in range(len(line)):
+            counts[line[k]] += 1
     return counts
+
+
+@kernel
+def squared_excess(
+    shares: np.ndarray, expected: np.ndarray, ordered: np.ndarray, weights: np.ndarray, rounding: float
+) -> np.ndarray:
+    """For each [column, group], the weighted squares of how far its bins depart from those expected.
+
+    `shares` has a last group for all others, and `expected` and `weights` have a first one for all together. A group
+    is expected to have as many rows as it has. The bins of an `ordered` column count together with those below them.
+    """
+    columns, groups, bins = expected.shape
+    sums = np.empty((columns, groups))
+    together = np.empty(bins)
+    factors = np.empty(groups)
+    for column in range(columns):
+        for k in range(bins):
+            together[k] = 0.0
+        for group in range(groups):
+            for k in range(bins):
+                together[k] += shares[column, group, k]
+        for group in range(groups):
+            own = shares[column, group - 1] if group else together
+            due = expected[column, group]
+            if not column:
+                found = wanted = 0.0
+                for k in range(bins):
+                    found += own[k]
+                    wanted += due[k]
+                factors[group] = found / max(wanted, 1e-300)
+            total = excess = 0.0
+            for k in range(bins):
+                excess = (excess if ordered[column] else 0.0) + (own[k] - factors[group] * due[k])
+                total += weights[column, group, k] * excess * excess if abs(excess) >= rounding else 0.0
+            sums[column, group] = total
+    return sums
 
 
 @kernel
@@ -25,6 +62,18 @@ def sum_by_bin(bins: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
         for k in range(len(row)):
             total[k] += row[k]
     return sums
+
+
+@kernel
+def largest_scaled(values: np.ndarray, scales: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """For each column, the largest of its values, once each line has been scaled and offset."""
+    largest = np.full(values.shape[1], -np.inf)
+    for i in range(len(values)):
+        line, scale, offset = values[i], scales[i], offsets[i]
+        for j in range(len(line)):
+            value = line[j] * scale + offset
+            largest[j] = value if value > largest[j] else largest[j]
+    return largest
 
 
 @kernel
