@@ -52,9 +52,15 @@ def _sinkhorn(dtype: str = "float32") -> None:
     otdist.sinkhorn(x, x[:20] + 1)
 
 
+def _demo(dtype: str = "float32") -> None:
+    x = _points(2**16, dtype)
+    otdist.fast_sbs(x, x[:, 0] > 0, [60, 40]).draw()
+    _sample(dtype)
+    otdist.compare({"x": x[:2000, 0]}, {"x": x[:2000, 1]})
+
+
 def _long_and_wide(dtype: str) -> None:
     x = _points(2**16, dtype)
-    otdist.fast_sbs(x, x[:, 0] > 0, [60, 40])
     for weights in None, abs(x[:, 0]):
         otdist.sliced_wasserstein(x, x + 1, weights, slices=8)
     x = _points(100, dtype, 64)
@@ -62,6 +68,7 @@ def _long_and_wide(dtype: str) -> None:
 
 
 _REHEARSALS: dict[str, Callable[..., None]] = {
+    "demo": _demo,
     "sample": _sample,
     "distance": _distance,
     "sinkhorn": _sinkhorn,

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-NO_TORCH = pytest.mark.skip(reason="needs PyTorch")
+NO_TORCH = pytest.mark.skip(reason="needs PyTorch, which `make install` adds")
 
 
 def public(module):

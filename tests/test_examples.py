@@ -1,6 +1,9 @@
 """Each example learns, in a small part of its full training."""
 
 import pytest
+
+pytest.importorskip("torch", reason="needs PyTorch, which `make install` adds")
+
 import torch
 
 from examples import centroid_network, sinkhorn_network, sliced_autoencoder

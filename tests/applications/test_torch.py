@@ -4,6 +4,9 @@ from functools import partial
 
 import numpy as np
 import pytest
+
+pytest.importorskip("torch", reason="needs PyTorch, which `make install` adds")
+
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.func import grad, vmap

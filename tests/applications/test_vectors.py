@@ -4,7 +4,6 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
-from gensim.models import KeyedVectors
 from safetensors.numpy import save_file
 
 import otdist
@@ -15,7 +14,8 @@ WORDS = ["cat", "naïve", "7", "dog"]
 
 @pytest.fixture(scope="module")
 def keyed():
-    vectors = KeyedVectors(5)
+    models = pytest.importorskip("gensim.models", reason="needs gensim, which `make install` adds")
+    vectors = models.KeyedVectors(5)
     vectors.add_vectors(WORDS, np.random.default_rng(0).normal(size=(4, 5)))
     return vectors
 

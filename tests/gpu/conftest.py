@@ -1,5 +1,6 @@
 """Every test that takes `cp` runs twice: on the host build of the kernels, and, marked `gpu`, on a device."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from otdist.kernels.gpu import runtime
 
 @pytest.fixture
 def host_build(monkeypatch, tmp_path_factory):
+    if not shutil.which("c++"):
+        pytest.skip("needs a C++ compiler, to build the GPU's kernels for this processor")
     folder = tmp_path_factory.getbasetemp() / "host-kernels"
     folder.mkdir(exist_ok=True)
     monkeypatch.setenv("HOST_KERNELS", str(folder))

@@ -38,7 +38,9 @@ needs_no_gpu = pytest.mark.skipif(not devices.gpu_fault(), reason="this machine 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("file", sorted(path.stem for path in Path(runtime.__file__).parent.glob("*.cu")))
 def test_every_kernel_compiles(file, architecture):
-    nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is not built for this platform")
+    nvrtc = pytest.importorskip(
+        "cuda.bindings.nvrtc", reason="needs NVRTC, which `make install` adds on Linux"
+    )
     # CuPy adds -ftz to every compilation.
     options = [
         each.encode() for each in (*runtime.OPTIONS, "-ftz=true", f"--gpu-architecture={architecture}")

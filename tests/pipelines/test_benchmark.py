@@ -1,5 +1,6 @@
 import math
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -42,6 +43,8 @@ SLOW = [
     "suite", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in SUITES]
 )
 def test_every_suite_runs_and_records_its_figures(otdist, result, suite):
+    if missing := [package for package in SUITES[suite].needs if not find_spec(package)]:
+        pytest.skip(f"needs {missing[0]}, which `make install` adds")
     otdist("benchmark", "--suites", suite, "--size", "smoke", "--out", "run")
     figures = result()["figures"]
     assert all(figure["suite"] == suite and math.isfinite(figure["value"]) for figure in figures)

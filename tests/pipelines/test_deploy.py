@@ -4,11 +4,11 @@ import signal
 import socket
 import subprocess
 import sys
-import sysconfig
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import datetime
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -55,7 +55,10 @@ schedules:
 
 
 def installed(package, path):
-    return Path(sysconfig.get_path("purelib"), package, path)
+    """Found without importing it, which would take seconds."""
+    if not (found := find_spec(package)):
+        pytest.skip(f"needs the schemas of {package}, which `make install` adds")
+    return Path(found.origin).parent / path
 
 
 def closed(schema):
@@ -71,9 +74,8 @@ def closed(schema):
 @pytest.mark.parametrize("manifest", MANIFESTS, ids=lambda each: f"{each['kind']}-{each['metadata']['name']}")
 def test_a_manifest_meets_its_schema(manifest):
     if not manifest["kind"].startswith("Dask"):
-        import kubernetes_validate
-
-        kubernetes_validate.validate(manifest, "1.33", strict=True)
+        reason = "needs kubernetes-validate, which `make install` adds"
+        pytest.importorskip("kubernetes_validate", reason=reason).validate(manifest, "1.33", strict=True)
         return
     crds = installed("dask_kubernetes", "operator/deployment/helm/dask-kubernetes-operator/crds")
     crd = yaml.load((crds / f"{manifest['kind'].lower()}.yaml").read_bytes(), yaml.CSafeLoader)["spec"]
