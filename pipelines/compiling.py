@@ -52,15 +52,17 @@ def _sinkhorn(dtype: str = "float32") -> None:
     otdist.sinkhorn(x, x[:20] + 1)
 
 
-def _demo(dtype: str = "float32") -> None:
-    x = _points(2**16, dtype)
-    otdist.fast_sbs(x, x[:, 0] > 0, [60, 40]).draw()
-    _sample(dtype)
-    otdist.compare({"x": x[:2000, 0]}, {"x": x[:2000, 1]})
+def _demo() -> None:
+    """The job itself, for which there is time while Prefect's server starts."""
+    from .jobs.demo import JOB, DemoSettings
+    from .running import execute
+
+    execute(JOB, DemoSettings(out="memory://demo", rows=300_000, workers=None))
 
 
 def _long_and_wide(dtype: str) -> None:
     x = _points(2**16, dtype)
+    otdist.fast_sbs(x, x[:, 0] > 0, [60, 40])
     for weights in None, abs(x[:, 0]):
         otdist.sliced_wasserstein(x, x + 1, weights, slices=8)
     x = _points(100, dtype, 64)
@@ -68,7 +70,6 @@ def _long_and_wide(dtype: str) -> None:
 
 
 _REHEARSALS: dict[str, Callable[..., None]] = {
-    "demo": _demo,
     "sample": _sample,
     "distance": _distance,
     "sinkhorn": _sinkhorn,
@@ -88,7 +89,7 @@ def _mark(job: str) -> Path | None:
 @contextmanager
 def compiling_ahead(job: str) -> Iterator[None]:
     """On a job's first run, another process compiles its kernels while this one loads libraries and reads."""
-    mark = _mark(job) if job in _REHEARSALS and execution.thread_count() > 1 else None
+    mark = _mark(job) if job in (*_REHEARSALS, "demo") and execution.thread_count() > 1 else None
     if mark is None or mark.exists():
         yield
         return
@@ -151,7 +152,10 @@ def _write_tables(folder: Path) -> None:
 def _rehearse(job: str, dtype: str = "float32") -> None:
     warnings.simplefilter("ignore")
     for name in _REHEARSALS if job == "library" else [job]:
-        _REHEARSALS[name](dtype)
+        if name == "demo":
+            _demo()
+        else:
+            _REHEARSALS[name](dtype)
         if dtype == "float32" and (mark := _mark(name)):
             mark.touch()
     if job == "library":
