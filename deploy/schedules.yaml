@@ -1,4 +1,4 @@
-# Check it with `otdist serve deploy/schedules.yaml --check`; docs/service.md has the details.
+# Check it with `otdist serve deploy/schedules.yaml --check`; docs/guides/service.md has the details.
 # Relative paths start from the folder in which the service was started.
 
 defaults:

@@ -1,4 +1,4 @@
-"""A SHA-256 of a table's names, values and row order, whatever its format. See docs/honest-sample.md.
+"""A SHA-256 of a table's names, values and row order, whatever its format. See docs/reference/formats.md.
 
 A store's own fingerprint will not do for a commitment: it is XXH3, whose collisions can be made at will.
 """

@@ -1,7 +1,7 @@
 """What the jobs' estimates share. A job that names one in its `JOB` gains --dry-run and the check that it fits.
 
 A process holds its libraries, a few copies of one chunk, and the job's own state. The constants are fitted to
-the peaks in docs/cluster.md.
+the peaks in docs/guides/cluster.md.
 """
 
 from collections.abc import Sequence

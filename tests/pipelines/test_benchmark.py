@@ -194,7 +194,10 @@ def test_a_failed_write_leaves_the_history(rows, tmp_path, monkeypatch):
 
 def test_another_file_is_refused_and_left_alone(otdist):
     pd.DataFrame({"mine": [1]}).to_parquet("mine.parquet")
-    assert "no benchmark history" in otdist("benchmark", "--history", "mine.parquet", expect=2).err
+    assert (
+        "no benchmark history"
+        in otdist("benchmark", "--suites", "sliced", "--history", "mine.parquet", expect=2).err
+    )
     assert pd.read_parquet("mine.parquet").mine.tolist() == [1]
 
 

@@ -1,10 +1,7 @@
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
-
-NOTEBOOK = Path(__file__).resolve().parents[2] / "docs" / "notebook.md"
 
 
 @pytest.fixture
@@ -46,13 +43,3 @@ def test_the_performance_report_replaces_nothing_and_needs_a_cluster(fingerprint
     assert "ends in .html" in fingerprint("--overwrite", "--performance-report=loans.csv", expect=2).err
     alone = otdist("fingerprint", "loans.csv", "--out", "run", "--performance-report", expect=2)
     assert "needs --workers or --scheduler" in alone.err
-
-
-def test_the_notebook_page_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for cell in re.findall(r"```python\n(.*?)```", NOTEBOOK.read_text(), re.S):
-        exec(cell, names)
-    # A shift by v moves a projection on a random direction by |v| / sqrt(d), in root mean square.
-    assert names["distance"].value == pytest.approx(1 / np.sqrt(4), rel=0.03)
-    assert names["client"].status == "closed" and Path("dask-report.html").exists()

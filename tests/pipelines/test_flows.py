@@ -9,6 +9,7 @@ import pytest
 
 # Before Prefect itself, whose telemetry it switches off.
 import otdist_pipelines.flows
+from otdist_pipelines import compiling
 from otdist_pipelines.summary import FindingError
 
 
@@ -144,3 +145,10 @@ def test_a_monitor_sends_each_new_alarm_once_and_again_if_sending_failed(prefect
             otdist(*watch, "custom-webhook/team", expect=3)
         server.shutdown()
     assert len(received) == 2 and "2025-01-20" in received[1]["text"] and "<!" not in received[1]["text"]
+
+
+def test_the_demos_rehearsal_runs():
+    """It runs unseen beside the first demo, where a failure would only cost time."""
+    compiling._mark("demo").unlink(missing_ok=True)
+    compiling._rehearse("demo")
+    assert compiling._mark("demo").exists()

@@ -11,7 +11,7 @@ import pytest
 
 from otdist_pipelines.jobs.sample.settings import SampleSettings
 
-PAGE = Path(__file__).parents[2] / "docs" / "honest-sample.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "formats.md"
 SEED = "<b>née</b> 'x' " + "9" * 5000
 DRAW = ["--seed", SEED, "--size", 200]
 
@@ -41,7 +41,9 @@ def test_the_manuals_rule_gives_the_commands_rows(otdist, honest, loans, result)
     )
     honest(*where, "--fingerprint", committed.upper())
     manual = {}
-    exec(re.search(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[1], manual)
+    exec(
+        re.search(r"```python\n(from hashlib.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[1], manual
+    )
     kept = loans[loans.income > 45]
     expected = kept.iloc[manual["honest_rows"](committed, SEED, len(kept), 200)]
     drawn = pd.read_parquet("run/sample.parquet")

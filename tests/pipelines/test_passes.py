@@ -1,4 +1,4 @@
-"""The passes that each job makes over a table, as docs/design.md lists them, and jobs on Parquet in place."""
+"""The passes that each job makes over a table, as the manual lists them, and jobs on Parquet in place."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,7 @@ from otdist.execution.reduction import Reduction
 from otdist.tables.store.reader import Store
 from otdist_pipelines.flags import with_flags
 
-DESIGN = Path(__file__).parents[2] / "docs" / "design.md"
+DESIGN = Path(__file__).parents[2] / "docs" / "explanation" / "design.md"
 DECISIONS = ["--sensitive", "sex", "--outcome", "approved"]
 HONEST = ["--seed", "named by the auditor", "--size", 50]
 JOBS = {

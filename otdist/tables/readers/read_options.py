@@ -67,7 +67,7 @@ class Purpose:
     where: tuple[str, ...] = ()
     """Files are skipped if their folders' keys fail one of these conditions."""
     literal: bool | tuple[str, ...] = False
-    """The columns to read as a store of format 1 holds them, or True for the whole table. See docs/tables.md."""
+    """The columns to read as a store of format 1 holds them, or True for the whole table."""
 
     @cached_property
     def _simplified(self) -> list[dict[str, None]]:

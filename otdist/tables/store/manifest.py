@@ -1,4 +1,4 @@
-"""The store's format: where things lie, and the manifest that vouches for them. See docs/tables.md."""
+"""The store's format: where things lie, and the manifest that vouches for them. See docs/reference/formats.md."""
 
 import dataclasses
 import json

@@ -1,0 +1,79 @@
+"""What MkDocs adds to the pages here: the README, CONTRIBUTING, the docstrings and each command's help."""
+
+import ast
+import io
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import typer.rich_utils
+from mkdocs.structure.files import File, Files
+
+from otdist_pipelines.cli import app
+from otdist_pipelines.help_pages import PURPOSES
+
+ROOT = Path(__file__).parents[1]
+SUBJECTS = {
+    "drift": "Drift",
+    "slicing": "Sliced distances",
+    "transport": "Transport",
+    "auditing": "Auditing",
+    "sampling": "Sampling",
+    "applications": "Applications",
+    "tables": "Tables",
+    "rows": "Rows",
+    "errors": "Errors",
+    "torch": "otdist.torch",
+}
+# Where scikit-learn is absent, `estimators` has stand-ins.
+DEFINED_IN = {
+    "SinkhornKMeans": "applications.clustering.estimator",
+    "SinkhornTransport": "applications.adaptation",
+}
+
+
+def exports(file: str) -> Iterator[tuple[str, str]]:
+    """Each name with its module, read from the source so that PyTorch need not be installed."""
+    for node in ast.parse((ROOT / "otdist" / file).read_text(encoding="utf-8")).body:
+        if isinstance(node, ast.ImportFrom) and node.level:
+            yield from ((each.name, DEFINED_IN.get(each.name, str(node.module))) for each in node.names)
+
+
+def docstrings() -> str:
+    entries: dict[str, list[tuple[str, str]]] = {subject: [] for subject in SUBJECTS}
+    for name, module in exports("__init__.pyi"):
+        entries[module.partition(".")[0]].append((name, module))
+    entries["torch"] += exports("torch.py")
+    blocks = []
+    for subject, title in SUBJECTS.items():
+        functions_first = sorted(entries[subject], key=lambda each: (each[0][0].isupper(), each[0]))
+        blocks += [f"## {title}", *(f"::: otdist.{module}.{name}" for name, module in functions_first)]
+    return "\n\n".join(blocks)
+
+
+def options() -> str:
+    typer.rich_utils.MAX_WIDTH = 90
+    typer.rich_utils.FORCE_TERMINAL = False
+    blocks = []
+    for purpose, names in PURPOSES.items():
+        blocks.append(f"## {purpose}")
+        for name in names:
+            with redirect_stdout(io.StringIO()) as page:
+                app([name, "--help"], prog_name="otdist", standalone_mode=False)
+            blocks.append(f"### otdist {name}\n\n```text\n{page.getvalue().strip()}\n```")
+    return "\n\n".join(blocks)
+
+
+def on_files(files: Files, config: Any) -> Files:
+    for page, source in ("index.md", "README.md"), ("CONTRIBUTING.md", "CONTRIBUTING.md"):
+        text = (ROOT / source).read_text(encoding="utf-8")
+        files.append(File.generated(config, page, content=text.replace("](docs/", "](")))
+    return files
+
+
+def on_page_markdown(markdown: str, **context: Any) -> str:
+    for mark, fill in ("<!-- docstrings -->", docstrings), ("<!-- options -->", options):
+        if mark in markdown:
+            markdown = markdown.replace(mark, fill())
+    return markdown.replace("](../../CONTRIBUTING.md", "](../CONTRIBUTING.md")
