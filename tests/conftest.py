@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -8,6 +9,12 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 # Each would add seconds to every process that imports POT.
 os.environ.update({f"POT_BACKEND_DISABLE_{library}": "1" for library in ("PYTORCH", "JAX", "CUPY")})
+# As the command does. Importing and compiling make many objects that last, which Python would search again and again.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,15 @@
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
 from scipy.special import expit
 
+import otdist
 from otdist.kernels.cpu import cells, inclusion, projection, simd, sorting
 from otdist.kernels.cpu.exponential import exp2
 from otdist.slicing.fine import FineCells
@@ -134,6 +137,25 @@ assert np.abs(plan.sum(axis=0) - 1 / 333).sum() < 1e-4
 def test_the_narrowest_vectors_give_right_results():
     generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     assert subprocess.run([sys.executable, "-c", WITHOUT_AVX], env=os.environ | generic).returncode == 0
+
+
+def test_another_installation_loads_the_kernels_unless_their_source_differs(tmp_path):
+    program = (
+        "import logging; logging.basicConfig(level=logging.INFO); from otdist.kernels.cpu.cells import *;"
+        "sweep_up(np.ones((1, 3)), None)"
+    )
+
+    def compiles(name, edit=""):
+        copy = shutil.copytree(
+            Path(otdist.__file__).parent, tmp_path / name / "otdist", copy_function=shutil.copy
+        )
+        with (copy / "kernels" / "cpu" / "compiled.py").open("a") as source:
+            source.write(edit)
+        options = {"cwd": copy.parent, "env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}}
+        done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True, **options)
+        return b"Compiling kernels" in done.stderr
+
+    assert [compiles("first"), compiles("second"), compiles("edited", "# edited")] == [True, False, True]
 
 
 def test_processes_that_start_together_compile_a_kernel_once(tmp_path):

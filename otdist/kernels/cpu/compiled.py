@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import caching
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -26,10 +27,10 @@ log = logging.getLogger("otdist.kernels")
 
 @cache
 def _digest(module: str) -> str:
-    """Of a module here and of those that it imports from here, since numba notices edits to one file only."""
+    """Of numba's version, a module here and those that it imports from here. numba would look at one file only."""
     source = Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
     imported = map(_digest, re.findall(r"^from \.(\w+) import", source, re.MULTILINE))
-    return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()[:16]
+    return hashlib.sha256("".join([numba.__version__, source, *imported]).encode()).hexdigest()[:16]
 
 
 @cache
@@ -54,13 +55,34 @@ def _if_writable(folder: Path) -> Path | None:
 
 @cache
 def _cache_folder(module: str) -> Path | None:
-    return (root := cache_root()) and _if_writable(root / f"{module}-{_digest(module)}")
+    package, _, name = module.rpartition(".")
+    root = cache_root() if package == __package__ else None
+    return root and _if_writable(root / f"{name}-{_digest(name)}")
+
+
+class _Locator(caching.UserProvidedCacheLocator):
+    """By the source's digest alone. numba's own go by its path too, so each installation would compile afresh."""
+
+    def __init__(self, function: Any, file: str) -> None:
+        super().__init__(function, file)
+        self._cache_path = str(_cache_folder(function.__module__))
+
+    def get_source_stamp(self) -> Any:
+        return None
+
+    @classmethod
+    def from_function(cls, function: Any, file: str) -> "_Locator":
+        return cls(function, file)
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = type("_Files", (caching.CompileResultCacheImpl,), {"_locator_classes": [_Locator]})
 
 
 def build_digest() -> str:
     """Of all that machine code depends on: the kernels, numba, Python and the processor."""
     modules = sorted(path.stem for path in Path(__file__).parent.glob("*.py"))
-    parts = [*map(_digest, modules), numba.__version__, sys.version, get_host_cpu_features()]
+    parts = [*map(_digest, modules), sys.version, get_host_cpu_features()]
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]
 
 
@@ -68,13 +90,8 @@ def kernel(function: Callable, **options: Any) -> Callable:
     """Compile on first call, and keep the machine code on disk where that is possible."""
     compiled = numba.njit(**(_OPTIONS | options))(function)
     compiled._compiler.compile = partial(_announced, compiled._compiler.compile)
-    if folder := _cache_folder(function.__module__.rpartition(".")[2]):
-        users_folder = numba.config.CACHE_DIR  # type: ignore[attr-defined]
-        numba.config.CACHE_DIR = str(folder)  # type: ignore[attr-defined]
-        try:
-            compiled.enable_caching()
-        finally:
-            numba.config.CACHE_DIR = users_folder  # type: ignore[attr-defined]
+    if folder := _cache_folder(function.__module__):
+        compiled._cache = _Cache(function)
         compiled.compile = partial(_exclusively, folder / f"{function.__name__}.lock", compiled.compile)
     return compiled
 
