@@ -21,8 +21,10 @@ plugins:
             heading_level: 3
             members_order: source
             separate_signature: true
+            show_attribute_values: false
             show_bases: false
             show_if_no_docstring: true
+            show_labels: false
             show_root_heading: true
             show_root_full_path: false
             show_source: false

@@ -40,6 +40,11 @@ def exports(file: str) -> Iterator[tuple[str, str]]:
             yield from ((each.name, DEFINED_IN.get(each.name, str(node.module))) for each in node.names)
 
 
+def directive(name: str, module: str) -> str:
+    """A class's many fields take a line each."""
+    return f"::: otdist.{module}.{name}\n    options: {{separate_signature: {name[0].islower()}}}"
+
+
 def docstrings() -> str:
     entries: dict[str, list[tuple[str, str]]] = {subject: [] for subject in SUBJECTS}
     for name, module in exports("__init__.pyi"):
@@ -48,7 +53,7 @@ def docstrings() -> str:
     blocks = []
     for subject, title in SUBJECTS.items():
         functions_first = sorted(entries[subject], key=lambda each: (each[0][0].isupper(), each[0]))
-        blocks += [f"## {title}", *(f"::: otdist.{module}.{name}" for name, module in functions_first)]
+        blocks += [f"## {title}", *(directive(name, module) for name, module in functions_first)]
     return "\n\n".join(blocks)
 
 
