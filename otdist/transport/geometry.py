@@ -39,12 +39,13 @@ class Target(NamedTuple):
     y: np.ndarray
     bias: np.ndarray
     size: int
+    sparse: softmin.Departures | None
 
     def shifted(self, logits: np.ndarray, dtype: type) -> "Target":
         """With each column's `logits` added to its bias."""
         bias = self.bias.copy()
         bias[: self.size] += logits
-        return Target(self.y, bias.astype(dtype), self.size)
+        return self._replace(bias=bias.astype(dtype))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,8 @@ class Geometry:
         if self.cost != MATRIX:
             half_squares = softmin.frame_columns(prepared(y, self.cost), self.centre, self._scale, scaled)
             bias[:count] -= half_squares * (self.kind == softmin.DOT)
-        return Target(scaled, bias, count)
+        sparse = softmin.Departures.of(scaled, count) if self.kind == softmin.DOT else None
+        return Target(scaled, bias, count, sparse)
 
     def sweep(
         self,
@@ -91,9 +93,8 @@ class Geometry:
         arguments = weights, self.centre, self._scale, self.kind, target.y, target.bias, mass
         if isinstance(x, DeviceBlock):
             return gpu.sweep(x, *arguments, tilt, length=_COSINE_LENGTH * (self.cost == "cosine"))
-        return softmin.sweep(
-            prepared(x, self.cost), *arguments, np.zeros(len(mass)) if echo is None else echo, tilt
-        )
+        echo = np.zeros(len(mass)) if echo is None else echo
+        return softmin.sweep(prepared(x, self.cost), *arguments, echo, tilt, target.sparse)
 
     def means(self, x: np.ndarray, target: Target, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's log-sum, and the mean under its shares of `values` (columns, k), which should lie near 0."""

@@ -7,12 +7,14 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 import otdist
 from otdist.kernels.cpu import cells, inclusion, projection, simd, sorting
 from otdist.kernels.cpu.exponential import exp2
 from otdist.slicing.fine import FineCells
+from otdist.transport.geometry import Geometry
 
 
 @pytest.mark.parametrize(("dtype", "limit", "error"), [(np.float32, 100, 3e-7), (np.float64, 900, 1e-14)])
@@ -170,3 +172,24 @@ def test_processes_that_start_together_compile_a_kernel_once(tmp_path):
     ]
     assert sum("Compiling kernels" in each.communicate()[1] for each in processes) == 1
     assert not any(each.returncode for each in processes)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 2e-5), (np.float64, 1e-12)])
+@pytest.mark.parametrize("cost", ["sqeuclidean", "cosine"])
+def test_a_sweep_of_one_hot_points_takes_few_terms_and_gives_the_dense_answer(dtype, error, cost):
+    rng = np.random.default_rng(0)
+    levels = [np.eye(k)[rng.integers(k, size=1330) * (rng.random(1330) < 0.7)] for k in (2, 9, 40)]
+    points = np.column_stack([*levels, rng.normal(size=1330), rng.exponential(size=1330).round()]).astype(
+        dtype
+    )
+    points[-1, -2] = -30
+    x, y = points[:100], points[100:]
+    geometry = Geometry(cost, y.mean(axis=0, dtype=float) * (cost != "cosine"), 0.7, dtype)
+    target = geometry.target(y)
+    assert target.sparse.places.shape[1] == 5
+    mass = np.zeros(len(y))
+    log_sums, _ = geometry.sweep(x, np.full(100, 0.01), target.shifted(np.zeros(len(y)), dtype), mass)
+    kernel = np.exp(-cdist(x, y, cost) / 0.7)
+    np.testing.assert_allclose(2**log_sums, kernel.sum(axis=1), rtol=error)
+    np.testing.assert_allclose(mass, (kernel.T / kernel.sum(axis=1)).mean(axis=1), rtol=error, atol=1e-25)
+    assert geometry.target(rng.normal(size=y.shape)).sparse is None

@@ -75,8 +75,12 @@ class _Locator(caching.UserProvidedCacheLocator):
         return cls(function, file)
 
 
+class _Files(caching.CompileResultCacheImpl):
+    _locator_classes = [_Locator]  # noqa: RUF012 - numba's own attribute
+
+
 class _Cache(caching.FunctionCache):
-    _impl_class = type("_Files", (caching.CompileResultCacheImpl,), {"_locator_classes": [_Locator]})
+    _impl_class = _Files
 
 
 def build_digest() -> str:

@@ -31,6 +31,10 @@ _FORBIDDEN = -1e30
 # Column sums move from float32 vectors to float64 this often, which keeps them accurate over any number of rows.
 _STRIPS_A_SUM = 32
 _COLUMNS_AHEAD = 128
+_FEWEST_SPARSE_COLUMNS = 1024
+_FEWEST_SPARSE_DIMENSIONS = 24
+# A sparse product loads a vector for each term, where a dense one shares it among several columns.
+_SPARSE_SLOWNESS = 3
 # Sums are lifted clear of subnormal numbers, which are very slow, and start from a normal one.
 _LIFT = 2.0**60
 _NEARLY_NOTHING = 2.0**-100
@@ -43,6 +47,31 @@ class Strips(NamedTuple):
     """(strips, padded columns, rows of a strip)."""
     offsets: np.ndarray
     """What each row's logits lack."""
+
+
+class Departures(NamedTuple):
+    """Columns that each differ from one point in few coordinates, as one-hot ones do, so a product has few terms."""
+
+    base: np.ndarray
+    places: np.ndarray
+    """(padded columns, terms): the coordinates in which each differs, and then others as padding."""
+    amounts: np.ndarray
+
+    @classmethod
+    def of(cls, y: np.ndarray, count: int) -> "Departures | None":
+        """Of the first `count` lines of `y`; None unless that saves time."""
+        if count < _FEWEST_SPARSE_COLUMNS or y.shape[1] < _FEWEST_SPARSE_DIMENSIONS:
+            return None
+        # A few rows rule out most dense points.
+        for some in y[:32], y[:count]:
+            least = some.min(axis=0)
+            # A value that few columns have may be far out, and would cost the products their precision.
+            base = np.where((some == least).mean(axis=0) >= 1 / 16, least, 0)
+            terms = max(1, (some != base).sum(axis=1).max())
+            if terms * _SPARSE_SLOWNESS > y.shape[1]:
+                return None
+        places = np.argsort(y == base, axis=1, kind="stable")[:, :terms].astype(np.uint32, order="C")
+        return cls(base, places, np.take_along_axis(y, places, axis=1) - base[places])
 
 
 class Tilt(NamedTuple):
@@ -162,6 +191,30 @@ def fill_strip(tile: np.ndarray, kind: int, y: np.ndarray, bias: np.ndarray, str
 
 
 @inline
+def _add_line(sums: tuple, tile: np.ndarray, k: int, factor: float) -> tuple:
+    u, v, w = _load_three(tile, k)
+    return (
+        multiply_add(u, factor, sums[0]),
+        multiply_add(v, factor, sums[1]),
+        multiply_add(w, factor, sums[2]),
+    )
+
+
+@inline
+def _fill_sparse_strip(tile: np.ndarray, y: Departures, bias: np.ndarray, strip: np.ndarray) -> tuple:
+    tops = (filled(tile, _FORBIDDEN), filled(tile, _FORBIDDEN), filled(tile, _FORBIDDEN))
+    shared = (filled(tile, 0), filled(tile, 0), filled(tile, 0))
+    for k in range(len(tile)):
+        shared = _add_line(shared, tile, k, y.base[k])
+    for j in range(len(y.places)):
+        products = shared
+        for term in range(y.places.shape[1]):
+            products = _add_line(products, tile, y.places[j, term], y.amounts[j, term])
+        tops = _keep(strip, j, _plus(products, bias[j]), tops)
+    return tops
+
+
+@inline
 def _raise(strip: np.ndarray, j: int, i: int, top: Any, sums: tuple) -> tuple:
     logit = maximum(load(strip, (j, i)) - top, lowest_exponent(strip))
     power = exp2_within_range(logit)
@@ -263,16 +316,17 @@ def sweep(
     column_mass: np.ndarray,
     echo: np.ndarray,
     tilt: Tilt = WHOLE_WEIGHTS,
+    sparse: Departures | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Share each row's tilted weight among the columns in proportion to 2**logit, adding it to `column_mass`.
 
     Each weight times the square of its share is added to `echo`. Returns each row's log2 of the sum of 2**logit, and
-    the mean logit under its shares. Weights are at most 1.
+    the mean logit under its shares. Weights are at most 1. `sparse` is `y` in another form, for dot products.
     """
     room = _Room.of(len(x), bias)
     tile = new_tile(x.shape[1], y.dtype, strip_rows(y.dtype))
     offsets = np.empty(tile.shape[1])
-    _sweep(x, weights, tilt, centre, scale, kind, y, bias, column_mass, echo, tile, offsets, room)
+    _sweep(x, weights, tilt, centre, scale, kind, y, sparse, bias, column_mass, echo, tile, offsets, room)
     return room.log_sums, room.mean_logits
 
 
@@ -285,6 +339,7 @@ def _sweep(
     scale: float,
     kind: int,
     y: np.ndarray,
+    sparse: Departures | None,
     bias: np.ndarray,
     column_mass: np.ndarray,
     echo: np.ndarray,
@@ -295,7 +350,10 @@ def _sweep(
     for start in range(0, len(x), tile.shape[1]):
         fill_tile(x, start, centre, scale, tile)
         write_offsets(tile, kind, offsets)
-        store_three(room.sums, 0, fill_strip(tile, kind, y, bias, room.strip))
+        if sparse is None:
+            store_three(room.sums, 0, fill_strip(tile, kind, y, bias, room.strip))
+        else:
+            store_three(room.sums, 0, _fill_sparse_strip(tile, sparse, bias, room.strip))
         _share_out(offsets, start, weights, tilt, room, column_mass, echo)
 
 
