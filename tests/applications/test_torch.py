@@ -201,7 +201,9 @@ def test_a_batch_is_each_problem_alone_by_autograd_and_by_torch_func(loss, weigh
 def test_vmap_needs_no_seed_and_takes_the_operator():
     xs, y = normal(1, 5, 3).expand(2, 5, 3), normal(7, 3)
     first, second = vmap(grad(bridge.sliced_wasserstein), (0, None))(xs, y)
-    assert first.any() and torch.equal(first, second)
+    assert first.any()
+    # On some processors, a matrix product rounds a row by its place in the batch.
+    torch.testing.assert_close(first, second, rtol=0, atol=1e-14)
     scores = normal(2, 3, 3)
     corner = lambda each: bridge.sinkhorn_operator(each)[..., 0, 0].sum()  # noqa: E731
     torch.testing.assert_close(vmap(grad(corner))(scores), grad(corner)(scores))
