@@ -108,7 +108,8 @@ def test_a_sample_alone_gives_itself_away_and_small_groups_stay_out_of_the_headl
     options = "--sensitive", "town", "--outcome", "approved"
     otdist("sample", "towns.csv", *options, "--size", 900, "--draw", "unspread", "--out", "run")
     assert result()["solver"]["draw"] == "unspread" and result()["biased"]
-    said = otdist("audit", "run/sample.csv", *options, "--reference-group", "west1", "--out", "audit").out
+    options += "--reference-group", "west1", "--seed", 1
+    said = otdist("audit", "run/sample.csv", *options, "--out", "audit").out
     found = result("audit")
     assert (found["verdict"], found["tests"][0]["family"], found["input"]["baseline"]) == (
         "detected",
