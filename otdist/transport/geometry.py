@@ -39,7 +39,7 @@ class Target(NamedTuple):
     y: np.ndarray
     bias: np.ndarray
     size: int
-    sparse: softmin.Departures | None
+    sparse: softmin.Departures | None = None
 
     def shifted(self, logits: np.ndarray, dtype: type) -> "Target":
         """With each column's `logits` added to its bias."""
@@ -77,8 +77,13 @@ class Geometry:
         if self.cost != MATRIX:
             half_squares = softmin.frame_columns(prepared(y, self.cost), self.centre, self._scale, scaled)
             bias[:count] -= half_squares * (self.kind == softmin.DOT)
-        sparse = softmin.Departures.of(scaled, count) if self.kind == softmin.DOT else None
-        return Target(scaled, bias, count, sparse)
+        return Target(scaled, bias, count)
+
+    def sweep_target(self, y: np.ndarray) -> Target:
+        """With the sparse form of one-hot points, which is slow to find and serves only a sweep."""
+        target = self.target(y)
+        sparse = softmin.Departures.of(target.y, target.size) if self.kind == softmin.DOT else None
+        return target._replace(sparse=sparse)
 
     def sweep(
         self,

@@ -185,11 +185,11 @@ def test_a_sweep_of_one_hot_points_takes_few_terms_and_gives_the_dense_answer(dt
     points[-1, -2] = -30
     x, y = points[:100], points[100:]
     geometry = Geometry(cost, y.mean(axis=0, dtype=float) * (cost != "cosine"), 0.7, dtype)
-    target = geometry.target(y)
+    target = geometry.sweep_target(y)
     assert target.sparse.places.shape[1] == 5
     mass = np.zeros(len(y))
     log_sums, _ = geometry.sweep(x, np.full(100, 0.01), target.shifted(np.zeros(len(y)), dtype), mass)
     kernel = np.exp(-cdist(x, y, cost) / 0.7)
     np.testing.assert_allclose(2**log_sums, kernel.sum(axis=1), rtol=error)
     np.testing.assert_allclose(mass, (kernel.T / kernel.sum(axis=1)).mean(axis=1), rtol=error, atol=1e-25)
-    assert geometry.target(rng.normal(size=y.shape)).sparse is None
+    assert geometry.sweep_target(rng.normal(size=y.shape)).sparse is None

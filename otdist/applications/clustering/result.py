@@ -62,7 +62,7 @@ class Assigner:
             if kind != "softmax":
                 raise InputError("only the softmax takes a temperature; the Sinkhorn conditional has epsilon")
             geometry = replace(geometry, epsilon=number("temperature", temperature, strictly=True))
-        return Columns(geometry, geometry.target(self.centroids), geometry.rate * potential)
+        return Columns(geometry, geometry.sweep_target(self.centroids), geometry.rate * potential)
 
 
 def _check(names: tuple[str, ...] | None, start: int, x: np.ndarray) -> None:

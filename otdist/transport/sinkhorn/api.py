@@ -207,7 +207,7 @@ def _announce(loop: Loop, epsilon: float) -> None:
     geometry = loop.geometry(epsilon, loop.tolerance)
     x = problem.sample.points.read(0, 256)
     y = problem.columns.points.read(0, None if geometry.cost == MATRIX else COLUMN_BLOCK)
-    target = geometry.target(y).shifted(np.zeros(len(y)), geometry.dtype)
+    target = geometry.sweep_target(y).shifted(np.zeros(len(y)), geometry.dtype)
     for _ in range(2):  # the first call may compile
         started = time.perf_counter()
         geometry.sweep(x, np.zeros(len(x)), target, np.zeros(len(y)))

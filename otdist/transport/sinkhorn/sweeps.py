@@ -69,7 +69,7 @@ class Columns:
             return
         for index, y in enumerate(self.points.blocks(0, len(self.logits), COLUMN_BLOCK)):
             part = slice(index * COLUMN_BLOCK, (index + 1) * COLUMN_BLOCK)
-            yield part, self.geometry.target(y).shifted(self.logits[part], self.geometry.dtype)
+            yield part, self.geometry.sweep_target(y).shifted(self.logits[part], self.geometry.dtype)
 
     def _log_sums_by_block(self, x: np.ndarray) -> np.ndarray:
         nothing = np.zeros(len(x))
@@ -163,7 +163,7 @@ class Sweeper:
             one_block = geometry.cost == MATRIX or len(self.columns) <= most
             self._ready = (
                 geometry,
-                geometry.target(self.columns.points.read()) if one_block else self.columns.points,
+                geometry.sweep_target(self.columns.points.read()) if one_block else self.columns.points,
             )
         return Columns(geometry, self._ready[1], geometry.rate * g + np.log2(self.floored_shares(geometry)))
 
