@@ -15,6 +15,7 @@ from scipy.special import ndtr, ndtri
 
 from ..execution.executor import Executor
 from ..kernels.cpu.projection import project
+from ..kernels.cpu.simd import COMPARED, aligned
 from ..points.conversion import as_floats
 from ..randomness import stream
 from ..slicing.directions import choose_directions
@@ -27,7 +28,7 @@ from ..tables.surveys import profile_columns
 from ..tables.table import Table
 from ..tables.values import codes_of, holds, numbers, spelt, vectors
 
-BINS = 64
+BINS = COMPARED**2
 SAMPLE_ROWS = 2**15
 FEW_VALUES = 12
 _SAMPLE_BYTES = 2**24
@@ -108,15 +109,15 @@ class Gauges:
     seed: int
 
     @cached_property
-    def tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The edges, steps and scores, as the kernel takes them."""
-        edges = np.full((len(self.gauges), BINS), np.inf)
+    def tables(self) -> tuple[np.ndarray, np.ndarray]:
+        """The edges and scores, as the kernel takes them."""
+        edges = aligned(len(self.gauges), BINS, np.float64)
+        edges.fill(np.inf)
         scores = np.zeros(edges.shape, np.float32)
         for gauge, own_edges, own_scores in zip(self.gauges, edges, scores, strict=True):
             own_edges[: len(gauge.edges)] = gauge.edges
             own_scores[: len(gauge.scores)] = gauge.scores
-        steps = np.array([2 ** len(each.edges).bit_length() // 2 for each in self.gauges], np.uint32)
-        return edges, steps, scores
+        return edges, scores
 
     @cached_property
     def segments(self) -> list[tuple[Segmenter, Any]]:

@@ -102,7 +102,7 @@ def _marginals(gauges: Gauges, sums: Sequence[Sums]) -> Iterator[_Block]:
     if not places:
         return
     own = [gauges.gauges[at] for at in places]
-    scores = gauges.tables[2][places].astype(np.float64)
+    scores = gauges.tables[1][places].astype(np.float64)
     numbers = np.arange(scores.shape[1])
     ends = np.array([each.far for each in own])
     terms = np.array([*(scores**power for power in range(5)), numbers < ends[:, :1], numbers > ends[:, 1:]])
@@ -192,7 +192,7 @@ def _segments(gauges: Gauges, sums: Sequence[Sums]) -> Iterator[_Block]:
     """A segment's mean score less the whole period's, and its gaps."""
     related = list(gauges.related)
     own = [gauges.gauges[at] for at in related]
-    scores = gauges.tables[2][related]
+    scores = gauges.tables[1][related]
     powers = np.array([scores**power for power in range(3)])
     everyone, total, squares = np.array(
         [np.einsum("kgb,gb->kg", powers, each.bins[related]) for each in sums]

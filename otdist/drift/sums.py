@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..kernels.cpu.cells import scatter
-from ..kernels.cpu.gauging import add_pairs, add_segments, score_values
+from ..kernels.cpu.gauging import add_pairs, add_segments, centre_values, score_values
 from ..kernels.cpu.projection import locate
+from ..kernels.cpu.simd import VECTOR_BYTES, aligned
 from ..kernels.cpu.tallying import scramble
 from ..tables.names import simplified
 from ..tables.row_digests import word_hashes
@@ -27,6 +28,7 @@ LISTED_LEVELS = 256
 DIGESTS = 4096
 WHOLE_ROWS = ""
 _VALUES_AT_ONCE = 2**18
+_TERMS_AT_ONCE = 32
 _ADDED = "bins", "totals", "pairs", "segments", "segment_rows", "slices"
 
 
@@ -232,9 +234,13 @@ class Reader:
     def _add(self, sums: Sums, values: np.ndarray, segments: np.ndarray, with_slices: bool) -> None:
         centres, pairs, related, axes = self._arguments
         z: np.ndarray = np.empty(values.shape, np.float32)
-        score_values(values, *self.gauges.tables, centres, z, sums.bins, sums.totals)
+        score_values(values, *self.gauges.tables, z, sums.bins)
+        centre_values(values, centres, sums.totals)
         add_pairs(z, pairs, sums.pairs)
-        add_segments(values, z, related, segments, sums.segments)
+        count, width = sums.segments.shape
+        room = aligned(_TERMS_AT_ONCE + count, width + -width % (VECTOR_BYTES // 8), np.float64)
+        add_segments(values, z, related, segments, room[count:], room[:count])
+        sums.segments[:] += room[:count, :width]
         if with_slices and len(axes):
             joint = z[: self.gauges.joint]
             joint[np.isnan(joint)] = 0
@@ -244,9 +250,8 @@ class Reader:
 
 
 def _present(array: pa.Array) -> int:
-    return len(array) - (
-        int(is_missing(array).sum()) if pa.types.is_floating(array.type) else array.null_count
-    )
+    is_floating = pa.types.is_floating(array.type)
+    return len(array) - (int(np.count_nonzero(np.isnan(numbers(array)))) if is_floating else array.null_count)
 
 
 def _bits(array: pa.Array, column: Column) -> np.ndarray:

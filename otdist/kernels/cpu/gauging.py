@@ -2,63 +2,49 @@
 
 import numpy as np
 
-from .compiled import inline, kernel, summing
-
-
-@inline
-def _halve(edges: np.ndarray, place: np.uint64, step: np.uint64, value: float) -> np.uint64:
-    """By the sign's bit, since the compiler would turn a comparison into a branch that cannot be predicted."""
-    gap = edges[place + step - np.uint64(1)] - min(value, 1e308)
-    is_beyond = np.float64(gap).view(np.int64) >> 63
-    return place + (step & np.uint64(is_beyond))
+from .compiled import kernel, summing
+from .simd import COMPARED, count_below, lanes, load, store
 
 
 @kernel
 def score_values(
-    values: np.ndarray,
-    edges: np.ndarray,
-    steps: np.ndarray,
-    scores: np.ndarray,
-    centres: np.ndarray,
-    z: np.ndarray,
-    bins: np.ndarray,
-    totals: np.ndarray,
+    values: np.ndarray, edges: np.ndarray, scores: np.ndarray, z: np.ndarray, bins: np.ndarray
 ) -> None:
-    """Count each value in its line's bin, and write that bin's score. Then centre it, and add it to `totals`.
+    """Count each value in its line's bin, and write that bin's score.
 
-    A line's `edges` are padded with infinity, and `steps` holds half a power of two above their number.
+    A line has `COMPARED` runs of as many `edges`, which end in infinity. One comparison finds the run, and one the bin.
     """
+    ends = np.empty(COMPARED)
+    # Successive values count apart, since adding to one bin again would wait for the last store.
+    counts = np.empty((4, COMPARED**2), np.int32)
     for line in range(len(values)):
-        own = edges[line]
-        some = values[line]
+        own, some, own_scores, own_z = edges[line], values[line], scores[line], z[line]
+        for run in range(COMPARED):
+            ends[run] = own[COMPARED * (run + 1) - 1]
+        counts.fill(0)
+        for i in range(len(some)):
+            value = some[np.uint64(i)]
+            first = np.uint64(COMPARED) * count_below(ends, 0, value)
+            place = first + count_below(own, first, value)
+            is_present = value == value
+            counts[np.uint64(i & 3), place] += is_present
+            own_z[np.uint64(i)] = own_scores[place] if is_present else np.float32(np.nan)
+        for copy in range(len(counts)):
+            for k in range(counts.shape[1]):
+                bins[line, k] += counts[copy, k]
+
+
+@summing
+def centre_values(values: np.ndarray, centres: np.ndarray, totals: np.ndarray) -> None:
+    """Take each line's centre from it, and add the number of finite values and their sum to `totals`."""
+    for line in range(len(values)):
+        some, centre = values[line], centres[line]
         count = total = 0.0
-        for start in range(0, len(some), 4):
-            # Four bisections at once, since each step waits for its load. The last value repeats past the end.
-            a = some[start]
-            b = some[min(start + 1, len(some) - 1)]
-            c = some[min(start + 2, len(some) - 1)]
-            d = some[min(start + 3, len(some) - 1)]
-            places = (np.uint64(0), np.uint64(0), np.uint64(0), np.uint64(0))
-            step = np.uint64(steps[line])
-            while step:
-                places = (
-                    _halve(own, places[0], step, a),
-                    _halve(own, places[1], step, b),
-                    _halve(own, places[2], step, c),
-                    _halve(own, places[3], step, d),
-                )
-                step >>= np.uint64(1)
-            for k in range(4):
-                i = np.uint64(start + k)
-                if start + k < len(some):
-                    is_present = not np.isnan(some[i])
-                    bins[line, places[k]] += is_present
-                    z[line, i] = scores[line, places[k]] if is_present else np.nan
-                    offset = some[i] - centres[line]
-                    some[i] = offset
-                    is_finite = abs(offset) < 1e290
-                    count += is_finite
-                    total += offset if is_finite else 0.0
+        for i in range(len(some)):
+            some[i] = offset = some[i] - centre
+            is_finite = abs(offset) < 1e290
+            count += 1.0 if is_finite else 0.0
+            total += offset if is_finite else 0.0
         totals[line, 0] += count
         totals[line, 1] += total
 
@@ -89,26 +75,31 @@ def add_pairs(z: np.ndarray, pairs: np.ndarray, sums: np.ndarray) -> None:
 
 @kernel
 def add_segments(
-    values: np.ndarray, z: np.ndarray, lines: np.ndarray, segments: np.ndarray, sums: np.ndarray
+    values: np.ndarray,
+    z: np.ndarray,
+    lines: np.ndarray,
+    segments: np.ndarray,
+    terms: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     """For each segment and each of `lines`: the rows with a value, and the sums of z, zz and the finite values.
 
-    `segments` has a line for each column that makes some, and `sums` is (segments, 4 x lines).
+    `segments` has a line for each column that makes some. `sums` is (segments, 4 x lines), padded to whole vectors,
+    and `terms` is room for some rows of that width.
     """
-    terms = np.empty((64, sums.shape[1]))
     for start in range(0, z.shape[1], len(terms)):
         count = min(len(terms), z.shape[1] - start)
         for k in range(len(lines)):
+            own_z, own_values = z[lines[k], start:], values[lines[k], start:]
             for i in range(count):
-                score = z[lines[k], start + i]
-                value = values[lines[k], start + i]
+                score, value = own_z[i], own_values[i]
                 terms[i, 4 * k] = score == score
                 terms[i, 4 * k + 1] = score = score if score == score else 0
                 terms[i, 4 * k + 2] = score * score
                 terms[i, 4 * k + 3] = value if abs(value) < 1e30 else 0
-        for column in range(len(segments)):
-            for i in range(count):
+        for i in range(count):
+            for column in range(len(segments)):
                 segment = segments[column, start + i]
                 if segment >= 0:
-                    for k in range(sums.shape[1]):
-                        sums[np.uint64(segment), k] += terms[i, k]
+                    for k in range(0, sums.shape[1], lanes(sums)):
+                        store(sums, (segment, k), load(sums, (segment, k)) + load(terms, (i, k)))
