@@ -251,7 +251,7 @@ class Reader:
 
 def _present(array: pa.Array) -> int:
     is_floating = pa.types.is_floating(array.type)
-    return len(array) - (int(np.count_nonzero(np.isnan(numbers(array)))) if is_floating else array.null_count)
+    return len(array) - (int(np.count_nonzero(is_missing(array))) if is_floating else array.null_count)
 
 
 def _bits(array: pa.Array, column: Column) -> np.ndarray:

@@ -98,6 +98,9 @@ def same_but_for_rounding(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def is_missing(array: pa.Array) -> np.ndarray:
+    if pa.types.is_floating(array.type):
+        # Several times quicker than Arrow's own test for NaN.
+        return np.isnan(numbers(array))
     return array.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
 
 

@@ -24,6 +24,7 @@ VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else
 MOST_LANES = 16
 """On any processor. Buffers that may travel between machines are padded to this."""
 COMPARED = 8
+"""By `count_below`, on any processor. Its square is the number of bins in stored summaries, so it must not change."""
 LANE = ir.IntType(32)
 # Kernels call an intrinsic with values, where numba's own annotations expect their types.
 intrinsic: Callable[[Callable], Callable] = extending.intrinsic
