@@ -99,10 +99,10 @@ def match(
         device = without_gpu(device, "match, between sides of unequal sizes or weights,")
     executor = Executor(client, device)
     is_turned = kind == "partners" and shape[0] > shape[1]
-    dtype = record_type(clouds[0].points.width, precision(*clouds))
+    is_exact = shape[0] * shape[1] <= EXACT_PAIRS and max(shape) <= _EXACT_ROWS
+    dtype = record_type(clouds[0].points.width, np.float64 if is_exact else precision(*clouds))
     # A plan has an entry for each row of both sides, and twice that in mid-round.
     size = dtype.itemsize * (2 * sum(shape) if kind == "plan" else max(shape))
-    is_exact = shape[0] * shape[1] <= EXACT_PAIRS and max(shape) <= _EXACT_ROWS
     room = values_in_memory()
     tasks = (
         1 if is_exact or size <= _ALL_AT_ONCE * room else 2 * power_of_two_up_to(size // (_IN_A_TASK * room))

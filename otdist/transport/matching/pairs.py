@@ -13,6 +13,7 @@ from ...kernels.cpu.cycles import cancel_cycles
 from ...kernels.cpu.halving import halve_at_random, halve_together
 from ...kernels.gpu import auction as gpu
 from ...slicing.line import Line, couple
+from ..matrix.exact import least_cost
 
 Kind = Literal["permutation", "partners", "plan"]
 """One row for one; a row of its own for each of a smaller x; or any masses."""
@@ -20,6 +21,8 @@ NOBODY = -1
 BLOCK = 512
 _PLAN_BLOCK = 256
 _PIECES = 8
+# Where an assignment pays costs that differ by more than this factor, SciPy's solver may confuse the small ones.
+_WIDEST_RANGE = 1e9
 
 
 def record_type(width: int, dtype: type) -> np.dtype:
@@ -143,10 +146,8 @@ class Pairs:
         return cdist(self.x[rows], self.y[columns], "sqeuclidean")
 
     def _assign(self, block: np.ndarray) -> None:
-        from scipy.optimize import linear_sum_assignment
-
         is_real = self.i[block] != NOBODY
-        chosen = linear_sum_assignment(self._costs(block[is_real], block))[1]
+        chosen = _assignment(self._costs(block[is_real], block))
         sources = np.empty_like(block)
         sources[is_real] = block[chosen]
         sources[~is_real] = np.delete(block, chosen)
@@ -156,8 +157,6 @@ class Pairs:
 
     def _transport(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The new entries, each by a pair that holds its row and one that holds its column."""
-        import ot
-
         mass = self.mass[block]
         sides = [
             np.unique(each[block], return_index=True, return_inverse=True)[1:] for each in (self.i, self.j)
@@ -165,22 +164,23 @@ class Pairs:
         rows, columns = (block[firsts] for firsts, _ in sides)
         a, b = (np.bincount(places, mass / mass.sum()) for _, places in sides)
         costs = self._costs(rows, columns)
-        plan, log = ot.emd(
-            a,
-            b,
-            costs / (costs.max() or 1),
-            numItermax=10**9,
-            log=True,
-            center_dual=False,
-            check_marginals=False,
-        )
-        if (
-            log["warning"]
-            or np.einsum("ij,ij", plan, costs) * mass.sum() > mass @ costs[sides[0][1], sides[1][1]]
-        ):
-            return block, block, mass
-        found = np.nonzero(plan)
-        return rows[found[0]], columns[found[1]], plan[found] * mass.sum()
+        plan = least_cost(a, b, costs)[0].plan.tocoo()
+        return rows[plan.row], columns[plan.col], plan.data * mass.sum()
+
+
+def _assignment(costs: np.ndarray) -> np.ndarray:
+    """A column of its own for each row, at the least total cost."""
+    from scipy.optimize import linear_sum_assignment
+
+    n, m = costs.shape
+    chosen = linear_sum_assignment(costs)[1]
+    paid = costs[np.arange(n), chosen]
+    if not paid.any() or paid.max() <= _WIDEST_RANGE * np.quantile(paid[paid > 0], 0.1):
+        return chosen
+    # One more row takes the columns that are left over. With whole masses, the simplex splits no row.
+    supply = np.append(np.ones(n), m - n)[: n + (m > n)]
+    plan = least_cost(supply, np.ones(m), np.vstack([costs, np.zeros(m)])[: len(supply)])[0].plan
+    return plan[:n].argmax(axis=1)
 
 
 def _key(rng: np.random.Generator) -> np.uint64:
