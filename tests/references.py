@@ -1,5 +1,7 @@
 """Answers worked out independently of otdist, with POT, SciPy and plain NumPy."""
 
+from fractions import Fraction
+
 import numpy as np
 import ot
 from scipy import sparse
@@ -113,3 +115,47 @@ def marginal_error(result, costs, a, b):
     )
     plan = np.outer(a, b) * np.exp((np.add.outer(result.f, result.g) - costs) / result.epsilon)
     return np.abs(plan.sum(axis=1) - a).sum() + np.abs(plan.sum(axis=0) - b).sum()
+
+
+def clouds_of_many_scales(seed, rows=12):
+    """Whole-number weights that add up to `rows` a side, on points with sentinels, outliers, offsets and ties."""
+    rng = np.random.default_rng(seed)
+    width, unit = rng.integers(1, 4), 10.0 ** rng.integers(-6, 7)
+    far = 10.0 ** rng.integers(1, 9, 2) - 1
+    sides = []
+    for size in rng.integers(rows // 2, rows + 1, 2):
+        x = rng.normal(size=(size, width)).round(rng.choice([0, 3, 9]))
+        x[: rng.integers(4), 0] = far[0]
+        x[-1, -1] -= far[1] * (rng.random() < 0.3)
+        counts = 1 + rng.multinomial(rows - size, np.full(size, 1 / size))
+        sides.append((unit * (x + far[1] * (seed % 5 == 0)), counts))
+    (x, a), (y, b) = sides
+    return x, y, a, b
+
+
+def least_cost_in_fractions(costs, a, b):
+    """The mean cost of the best pairing of whole units of `a` with units of `b`, by the Hungarian method.
+
+    Nothing is rounded, so it is right at any range of costs. `b` may have units to spare.
+    """
+    costs = [[Fraction(each) for each in row] for row in np.repeat(np.repeat(costs, a, 0), b, 1).tolist()]
+    columns = range(len(costs[0]))
+    f, g, owners = [0] * len(costs), [0] * len(columns), {}
+    for first in range(len(costs)):
+        slack = {j: (costs[first][j] - g[j], None) for j in columns}
+        reached, rows = {}, [first]
+        while True:
+            j = min(slack, key=lambda each: slack[each][0])
+            step, reached[j] = slack.pop(j)
+            for i in rows:
+                f[i] += step
+            for k in reached.keys() - {j}:
+                g[k] -= step
+            slack = {k: (value - step, before) for k, (value, before) in slack.items()}
+            if j not in owners:
+                break
+            rows.append(i := owners[j])
+            slack.update({k: (new, j) for k in slack if (new := costs[i][k] - f[i] - g[k]) < slack[k][0]})
+        while j is not None:
+            owners[j], j = first if reached[j] is None else owners[reached[j]], reached[j]
+    return float(sum(costs[i][j] for j, i in owners.items()) / len(costs))

@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from ..execution.executor import Executor
 from ..points.cloud import Cloud, as_many_clouds, thinned
 from ..points.conversion import as_array
 from ..randomness import stream
+from ..transport.matrix.exact import least_cost
 from ..transport.sinkhorn.problem import COLUMN_BLOCK
-from .clustering.fitting import Fitter, Plan, solve_plan
+from .clustering.fitting import SWEEPS_A_PLAN, Fitter, solve_plan
+from .line_barycentres import line_barycentre
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -30,7 +32,13 @@ _STAGES = (2, 1)
 # Where plans are this small, these stages follow at little cost, and undo what is left of the blur.
 _CHEAP_PAIRS = 2**19
 _SHARPER_STAGES = (1 / 4, 1 / 16)
+# Sinkhorn crawls in those stages if a point has few rows, and in any stage if mass must cross a wide gap. Up to this
+# many pairs, the network simplex then takes over.
+_EXACT_PAIRS = 2**22
+_FEW_ROWS_A_POINT = 32
+_CRAWLING_SWEEPS = 120
 _ROUGH = 1.5e-2
+_OUTLYING = 10
 _FINE = 1e-3
 _STEPS_ON_EVERY_ROW = 2
 
@@ -95,8 +103,12 @@ def barycenter(
     tolerance = number("tolerance", tolerance, strictly=True)
     max_steps = whole("max_steps", max_steps)
     rng = stream(seed, "first support")
-    kept = [cloud for cloud, share in zip(given, shares, strict=True) if share]
-    support = _Support(kept, shares[shares > 0], size, epsilon, rng, Executor(client, device))
+    kept = [_without_equal_weights(cloud) for cloud, share in zip(given, shares, strict=True) if share]
+    shares, executor = shares[shares > 0], Executor(client, device)
+    if given[0].points.width == 1 and not epsilon:
+        points, objective = line_barycentre(kept, shares, size, executor)
+        return Barycenter(points[:, None], objective, 0.0, True, 0)
+    support = _Support(kept, shares, size, epsilon, rng, executor)
     settled = support.fit(tolerance, max_steps)
     objective, error = support.finish()
     if not (converged := settled and error <= _FINE):
@@ -107,7 +119,7 @@ def barycenter(
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     largest = epsilon or support.stages[-1] * max(
-        each.epsilon / (each.stretch(support.points) or 1) for each in support.members
+        0 if each.is_exact else each.epsilon / (each.stretch(support.points) or 1) for each in support.members
     )
     return Barycenter(support.centre + support.points, objective, float(largest), converged, support.steps)
 
@@ -122,6 +134,20 @@ def _shares(weights: Any, count: int) -> np.ndarray:
     return shares / shares.sum()
 
 
+def _without_equal_weights(cloud: Cloud) -> Cloud:
+    weights = cloud.load_weights() if cloud.in_memory else None
+    return replace(cloud, weights=None) if weights is not None and np.ptp(weights) == 0 else cloud
+
+
+class _Received(NamedTuple):
+    """What the support receives from one cloud."""
+
+    means: np.ndarray
+    """For each point, measured from the cloud's own mean."""
+    cost: float
+    error: float
+
+
 class _Member:
     """One cloud, and its plan to the support.
 
@@ -129,7 +155,9 @@ class _Member:
     that lie far apart then cost no digits and no sweeps.
     """
 
-    def __init__(self, cloud: Cloud, size: int, rng: np.random.Generator, executor: Executor) -> None:
+    def __init__(
+        self, cloud: Cloud, size: int, may_be_exact: bool, rng: np.random.Generator, executor: Executor
+    ) -> None:
         self.fitter = Fitter(cloud, size, executor)
         self.mean, self.variance = self.fitter.whole.row_moments
         sample = self.fitter.sample.rows
@@ -142,23 +170,55 @@ class _Member:
         spacing = _EPSILON_SHARE * _squared_spacing(self.seeds) / len(self.mean)
         self.epsilon = max(spacing or 1e-3 * self.variance, _LEAST_EPSILON * self.variance) or 1.0
         """The default, between the cloud and the support as the cloud sees it."""
-        self.g = np.zeros(size)
-        self.plan: Plan
+        self._may_be_exact = may_be_exact and size * len(cloud) <= _EXACT_PAIRS and not self.fitter.is_sampled
+        self.is_exact = False
+        self._g = np.zeros(size)
+        self._last: tuple[np.ndarray, np.ndarray] | None = None
+        """The points as the last entropic plan saw them, and the means that they received."""
+
+    def sharpen(self) -> None:
+        self.is_exact |= self._may_be_exact and len(self.fitter.whole.rows) <= _FEW_ROWS_A_POINT * len(
+            self._g
+        )
 
     def stretch(self, points: np.ndarray) -> float:
         return float(np.sqrt(self.variance / (_variance(points) or self.variance or 1)))
 
-    def solve(self, points: np.ndarray, epsilon: float, tolerance: float, on_every_row: bool) -> None:
-        problem = self.fitter.whole if on_every_row else self.fitter.sample
-        self.plan = solve_plan(problem, self.mean + self.stretch(points) * points, self.g, epsilon, tolerance)
-        self.g = self.plan.point.g
+    def solve(self, points: np.ndarray, epsilon: float, tolerance: float, on_every_row: bool) -> _Received:
+        seen = self.stretch(points) * points
+        found = None if self.is_exact else self._blurred(seen, epsilon, tolerance, on_every_row)
+        if found is None or (self._may_be_exact and found.error > tolerance):
+            self.is_exact = True
+            found = self._exactly(seen)
+        return found._replace(cost=self._unstretched(found.cost, points))
 
-    def cost(self, points: np.ndarray) -> float:
-        """Of the plan to the support itself, but for the gap between their means."""
+    def _blurred(self, points: np.ndarray, epsilon: float, tolerance: float, on_every_row: bool) -> _Received:
+        if self._last:
+            # Each point's potential follows the change in its cost, so that it keeps its rows.
+            before, means = self._last
+            self._g = self._g + np.sum((points - before) * (points + before - 2 * means), axis=1)
+        problem = self.fitter.whole if on_every_row else self.fitter.sample
+        sweeps = _CRAWLING_SWEEPS if self._may_be_exact else SWEEPS_A_PLAN
+        plan = solve_plan(problem, self.mean + points, self._g, epsilon, tolerance, sweeps)
+        self._g, self._last = plan.point.g, (points, plan.means() - self.mean)
+        return _Received(self._last[1], plan.point.sweep.cost, plan.point.shortfall)
+
+    def _exactly(self, points: np.ndarray) -> _Received:
+        from scipy.spatial.distance import cdist
+
+        rows = self.fitter.whole.rows
+        shares = rows.shares()
+        x = rows.points.read()[shares > 0] - self.mean
+        costs = cdist(points, x, "sqeuclidean")
+        plan = least_cost(np.full(len(points), 1 / len(points)), shares[shares > 0], costs)[0].plan
+        return _Received(len(points) * (plan @ x), float(plan.multiply(costs).sum()), 0.0)
+
+    def _unstretched(self, cost: float, points: np.ndarray) -> float:
+        """Of the same plan to the support itself, but for the gap between their means."""
         if not (self.variance and _variance(points)):
             return self.variance + _variance(points)
         gap = np.sqrt(self.variance) - np.sqrt(_variance(points))
-        return float(gap**2 + max(self.plan.point.sweep.cost, 0) / self.stretch(points))
+        return float(gap**2 + max(cost, 0) / self.stretch(points))
 
 
 def _variance(points: np.ndarray) -> float:
@@ -187,7 +247,7 @@ class _Support:
         executor: Executor,
     ) -> None:
         with sharing_memory(len(clouds)):
-            self.members = [_Member(cloud, size, rng, executor) for cloud in clouds]
+            self.members = [_Member(cloud, size, not epsilon, rng, executor) for cloud in clouds]
         self.shares = shares
         self.epsilon = epsilon
         first = self.members[0].mean
@@ -207,9 +267,17 @@ class _Support:
         settled = False
         with progress.stage("Barycentre steps") as advance:
             for factor in self.stages:
+                for each in self.members if factor < 1 else ():
+                    each.sharpen()
                 settled = False
+                allowed = _ROUGH
                 while not settled and self.steps < max_steps:
-                    settled = self._step(factor, _ROUGH, False) <= tolerance * max(1, factor**2)
+                    gain, share = self._step(factor, allowed, False)
+                    settled = share <= tolerance * max(1, factor**2)
+                    # Mass that a plan misplaces moves the points too, and must do so by less than the steps themselves.
+                    allowed = float(
+                        np.clip(np.sqrt(gain / (_variance(self.points) or 1)) / 2, _FINE / 10, allowed)
+                    )
                     advance(1)
         return settled
 
@@ -217,23 +285,31 @@ class _Support:
         """Correct the points by every row. Returns the objective, and the largest marginal error of its plans."""
         for _ in range(_STEPS_ON_EVERY_ROW):
             self._step(self.stages[-1], 3 * _FINE, True)
-        self._solve(self.stages[-1], _FINE, True)
-        costs = [each.cost(self.points) + np.sum((each.mean - self.centre) ** 2) for each in self.members]
-        return float(self.shares @ costs), max(each.plan.point.error for each in self.members)
+        received = self._solve(self.stages[-1], _FINE, True)
+        gaps = [np.sum((each.mean - self.centre) ** 2) for each in self.members]
+        objective = self.shares @ np.add([each.cost for each in received], gaps)
+        return float(objective), max(each.error for each in received)
 
-    def _solve(self, factor: float, tolerance: float, on_every_row: bool) -> None:
+    def _solve(self, factor: float, tolerance: float, on_every_row: bool) -> list[_Received]:
+        received = []
         for each in self.members:
             epsilon = self.epsilon * (each.stretch(self.points) or 1) if self.epsilon else each.epsilon
-            each.solve(self.points, factor * epsilon, tolerance, on_every_row)
+            received.append(each.solve(self.points, factor * epsilon, tolerance, on_every_row))
+        return received
 
-    def _step(self, factor: float, tolerance: float, on_every_row: bool) -> float:
-        """Returns the gain, as a share of the cost."""
-        self._solve(factor, tolerance, on_every_row)
-        cost = float(self.shares @ [each.cost(self.points) for each in self.members])
-        moved = np.tensordot(self.shares, [each.plan.means() - each.mean for each in self.members], 1)
+    def _step(self, factor: float, tolerance: float, on_every_row: bool) -> tuple[float, float]:
+        """Returns the gain, and that as a share of the cost."""
+        received = self._solve(factor, tolerance, on_every_row)
+        cost = float(self.shares @ [each.cost for each in received])
+        moved = np.tensordot(self.shares, [each.means for each in received], 1)
         moved -= moved.mean(axis=0)
         # Moving to the means lowers the plans' cost by the mean squared move.
-        gain = float(np.square(moved - self.points).sum(axis=1).mean())
+        gains = np.square(moved - self.points).sum(axis=1)
+        share = gains.mean() / (max(cost, 1e-6 * _variance(moved)) or 1)
+        # An outlier can make up nearly all of the cost, so the middling point must have settled too.
+        pulls = self.shares @ [np.square(each.means - moved).sum(axis=1) for each in received]
+        if usual := min(cost, _OUTLYING * (np.median(pulls) + _squared_spacing(moved))):
+            share = max(share, np.median(gains) / max(usual, 1e-16 * _variance(moved)))
         self.points = moved
         self.steps += 1
-        return gain / (max(cost, 1e-6 * _variance(moved)) or 1)
+        return float(gains.mean()), float(share)

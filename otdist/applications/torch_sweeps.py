@@ -11,7 +11,8 @@ from torch import Tensor
 
 from ..errors import ConvergenceWarning
 from ..kernels.cpu.annealing import early_stages
-from ..transport.geometry import EPSILON_SHARE
+from ..transport.epsilon import EASY_SHARE
+from ..transport.gaps import sure_tolerance
 from ..transport.sinkhorn.api import Settings
 
 _PAIRS_A_BLOCK = 2**24
@@ -80,13 +81,20 @@ def potentials_on_device(
         pairs = Pairs(x, y, cost, x.dtype)
         means = [a[..., None, rows] @ costs.double() @ b[..., None] for rows, costs in pairs.blocks()]
         typical = float(torch.stack(means).sum(dim=0).max())
-        if torch.finfo(x.dtype).eps * (2 + typical / settings.epsilon) > settings.tolerance / 4:
+        dearest = max(float(costs.max()) for _, costs in pairs.blocks())
+        # The objective is not known yet, but no plan costs less than every row's cheapest pair.
+        cheapest = torch.cat([costs.amin(dim=-1) for _, costs in pairs.blocks()], dim=-1)
+        least = float((a * cheapest).sum(dim=-1).min())
+        goal = settings.tolerance
+        if not is_symmetric:
+            goal = float(sure_tolerance(goal, least, settings.epsilon, dearest))
+        if torch.finfo(x.dtype).eps * (2 + typical / settings.epsilon) > goal / 4:
             pairs = Pairs(x, y, cost, torch.float64)
         log_a, log_b = (each.log().to(pairs.x.dtype) for each in (a, b))
         g = torch.zeros_like(log_b)
-        stages = early_stages(EPSILON_SHARE * typical, settings.epsilon, settings.tolerance)
+        stages = early_stages(EASY_SHARE * typical, settings.epsilon, goal)
         sweeps = 0
-        for epsilon, tolerance in [*stages, (settings.epsilon, settings.tolerance)]:
+        for epsilon, tolerance in [*stages, (settings.epsilon, goal)]:
             while True:
                 f, answer = pairs.sweep(log_a, log_b, g, epsilon)
                 sweeps += 1
@@ -96,7 +104,7 @@ def potentials_on_device(
                         break
                 # Against itself, a cloud's two potentials are equal, and their mean converges in a few steps.
                 g = (f + g) / 2 if is_symmetric else answer
-    if not error <= settings.tolerance:
+    if not error <= goal:
         message = (
             f"Sinkhorn stopped after {sweeps:,} sweeps at a marginal error of {error:.2g}, without converging; raise "
             "max_iterations, the tolerance or epsilon"

@@ -25,8 +25,6 @@ KINDS = {
     "cosine": softmin.DOT,
 }
 MATRIX = "matrix"
-EPSILON_SHARE = 0.05
-"""The default epsilon, as a share of the mean cost."""
 FLAT = 1e7
 """At this many times the mean cost, the plan is a x b to seven digits. A larger epsilon only adds rounding errors."""
 FORBIDDING = 1e29
@@ -120,10 +118,6 @@ class Geometry:
         return out.reshape(-1, target.size)[: len(x)]
 
 
-def default_epsilon(mean_cost: float) -> float:
-    return EPSILON_SHARE * mean_cost if mean_cost > 0 else 1.0
-
-
 def prepared(x: np.ndarray, cost: str) -> np.ndarray:
     """Points as the kernels take them. The cosine cost is a squared distance between points of length 1/sqrt(2)."""
     return unit_vectors(x) * _COSINE_LENGTH if cost == "cosine" else as_floats(x)
@@ -146,15 +140,12 @@ def check_costs(block: np.ndarray, start: int) -> None:
         )
 
 
-def typical_cost(costs: np.ndarray, weights: np.ndarray) -> float:
-    """The weighted mean size of some costs, less those so huge that they must be meant to forbid their pairs."""
-    usable = (weights > 0) & (np.abs(costs) < FORBIDDING)
-    sizes = np.abs(costs[usable])
-    weights = weights[usable]
-    if not (positive := np.unique(sizes[sizes > 0])).size:
-        return 0.0
+def is_ordinary(costs: np.ndarray) -> np.ndarray:
+    """False for the costs that forbid their pairs, or are so huge that they must be meant to."""
+    sizes = np.abs(costs)
+    if not (positive := np.unique(sizes[(sizes > 0) & (sizes < FORBIDDING)])).size:
+        return sizes == 0
     # Such costs stand clear of the others. So do the others of a rounding error, of which a row has one or so.
     gaps = np.flatnonzero(positive[1:] > 1e4 * positive[:-1])
     gaps = gaps[gaps + 1 >= min(len(positive) / 2, 2 * len(costs))]
-    usable = sizes <= positive[gaps[-1] if gaps.size else -1]
-    return float(np.average(sizes[usable], weights=weights[usable]))
+    return sizes <= positive[gaps[-1] if gaps.size else -1]

@@ -17,7 +17,45 @@ def test_on_a_line_it_is_the_mean_of_the_quantiles():
     clouds = [rng.normal(size=(600, 1)), 5 * rng.exponential(size=(900, 1))]
     found = otdist.barycenter(clouds, weights=[1, 3], size=10)
     means = [np.sort(x.ravel()).reshape(10, -1).mean(axis=1) for x in clouds]
-    np.testing.assert_allclose(np.sort(found.points.ravel()), (means[0] + 3 * means[1]) / 4, atol=0.05)
+    np.testing.assert_allclose(np.sort(found.points.ravel()), (means[0] + 3 * means[1]) / 4, rtol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_on_a_line_any_weights_ties_and_sentinels_are_exact(seed):
+    rng = np.random.default_rng(seed)
+    clouds = [rng.normal(size=(n, 1)).round(seed % 3) + 1e6 * (seed == 3) for n in (70, 41, 5)]
+    clouds[0][: seed % 4] = 9999
+    counts = [rng.multinomial(91, ot.unif(len(x))) for x in clouds]
+    found = otdist.barycenter(clouds, row_weights=counts, size=13)
+    parts = [np.sort(np.repeat(x, each)).reshape(13, 7) for x, each in zip(clouds, counts, strict=True)]
+    points = np.mean(parts, axis=(0, 2))
+    np.testing.assert_allclose(found.points.ravel(), points, rtol=1e-9, atol=1e-9)
+    assert found.objective == pytest.approx(np.mean((parts - points[:, None]) ** 2), rel=1e-7)
+
+
+def test_a_long_line_is_counted_into_cells():
+    x = np.random.default_rng(0).lognormal(size=(300_000, 1))
+    found = otdist.barycenter([x], size=500)
+    np.testing.assert_allclose(
+        found.points.ravel(), np.sort(x.ravel()).reshape(500, -1).mean(axis=1), rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("kind", ["alike", "clusters", "sentinel"])
+def test_hard_clouds_converge_to_about_pots_objective(kind):
+    rng = np.random.default_rng(6)
+    clouds = list(rng.normal(size=(3, 300, 2)))
+    if kind == "clusters":
+        centres = 30 * rng.normal(size=(6, 2))
+        clouds = [x + rng.choice(centres, 300, p=rng.dirichlet(np.ones(6))) for x in clouds]
+    clouds[0][:2, 0] += 9999 * (kind == "sentinel")
+    found = otdist.barycenter(clouds, size=100)
+    theirs = ot.lp.free_support_barycenter(clouds, [ot.unif(300)] * 3, clouds[1][:100])
+    assert found.objective == pytest.approx(exact_objective(found.points, clouds, ot.unif(3)), rel=1e-6)
+    assert found.objective <= 1.03 * exact_objective(theirs, clouds, ot.unif(3))
+    np.testing.assert_array_equal(
+        otdist.barycenter(clouds, size=100, row_weights=np.ones((3, 300))).points, found.points
+    )
 
 
 def test_gaussians_keep_the_covariance_of_their_closed_form():
@@ -57,14 +95,15 @@ def test_rows_without_weight_do_not_count_and_single_points_are_allowed():
     assert otdist.barycenter([[[1, 1]], [[3, 1]]], size=3).points.tolist() == [[2, 1]] * 3
 
 
-def test_stores_on_a_cluster_give_what_threads_do(client, tmp_path):
+@pytest.mark.parametrize("epsilon", [None, 0.05])
+def test_stores_on_a_cluster_give_what_threads_do(client, tmp_path, epsilon):
     rng = np.random.default_rng(4)
     stores = [tmp_path / "a", tmp_path / "b"]
     for k, store in enumerate(stores):
         zarr.create_array(store, data=rng.normal(4 * k, 1 + 2 * k, (60_000, 1)), chunks=(10_000, 1))
     with memory_limit(2**20):
-        found = otdist.barycenter(stores, size=2, client=client)
-        np.testing.assert_array_equal(found.points, otdist.barycenter(stores, size=2).points)
+        found = otdist.barycenter(stores, size=2, epsilon=epsilon, client=client)
+        np.testing.assert_array_equal(found.points, otdist.barycenter(stores, size=2, epsilon=epsilon).points)
     np.testing.assert_allclose(
         np.sort(found.points.ravel()), 2 + 2 * np.sqrt(2 / np.pi) * np.array([-1, 1]), atol=0.03
     )

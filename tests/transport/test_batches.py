@@ -19,7 +19,7 @@ def test_ragged_problems_match_pot(cost, tolerance, error):
     result = otdist.sinkhorn_batch(xs, ys, a, b, cost=cost, tolerance=tolerance)
     for k in range(5):
         costs = cost_matrix(xs[k], ys[k], cost)
-        assert result.epsilon[k] == pytest.approx(0.05 * a[k] @ costs @ b[k])
+        assert result.epsilon[k] == pytest.approx(otdist.solve(costs, a[k], b[k]).epsilon)
         expected = entropic_plan(costs, a[k], b[k], result.epsilon[k])[1:]
         assert [result.cost[k], result.objective[k]] == pytest.approx(expected, rel=error)
     assert result.converged.all()

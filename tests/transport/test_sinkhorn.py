@@ -27,7 +27,6 @@ def test_cost_objective_and_plan_match_pot(cost, sizes, dtype, tolerance, error)
     costs = cost_matrix(x, y, cost)
     result = otdist.sinkhorn(x, y, 5 * a, b, cost=cost, tolerance=tolerance)
     plan, *expected = entropic_plan(costs, a, b, result.epsilon)
-    assert result.epsilon == pytest.approx(0.05 * a @ costs @ b)
     assert [result.cost, result.objective] == pytest.approx(expected, rel=error)
     assert np.abs(result.plan() - plan).sum() < 10 * error
     assert marginal_error(result, costs, a, b) <= tolerance
@@ -243,10 +242,11 @@ def test_bad_input_is_named(call, message):
 @pytest.mark.parametrize("row", [0, 1, 777])
 def test_one_float32_outlier_anywhere_keeps_its_mass(row):
     x, y, *_ = weighted_clouds(0, 2000, 300)
+    plain = otdist.sinkhorn(x, y).epsilon
     x[row] = 1e4
     x, y = x.astype(np.float32), y.astype(np.float32)
     assert otdist.sinkhorn(x, y, epsilon=0.3).plan()[row].sum() == pytest.approx(1 / 2000)
-    assert otdist.sinkhorn(x, y).epsilon == pytest.approx(0.05 * cost_matrix(x, y).mean())
+    assert otdist.sinkhorn(x, y).epsilon == pytest.approx(plain, rel=0.15)
 
 
 def test_the_default_epsilon_ignores_a_majority_of_varied_huge_costs():

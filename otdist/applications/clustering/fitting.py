@@ -10,6 +10,7 @@ from ...execution.executor import Executor
 from ...execution.fold import Fold, run
 from ...kernels.cpu.assigning import assign
 from ...points.cloud import Cloud, as_cloud, block_shares, precision
+from ...transport.epsilon import PROBE
 from ...transport.geometry import Geometry
 from ...transport.sinkhorn.ascent import Point
 from ...transport.sinkhorn.loop import Loop
@@ -20,13 +21,17 @@ from .seeding import seed_centroids
 
 MARGINAL_TOLERANCE = 1e-4
 _FIRST_TOLERANCE = 1e-2
-_SWEEPS_A_PLAN = 2000
+SWEEPS_A_PLAN = 2000
 _SWEEPS_BEFORE_ASSIGNING = 10
 _ASSIGNED_PAIRS = 2**23
 _STEPS_ON_EVERY_ROW = 3
 # A step on every row takes several passes, so another follows only a gain of this many times the tolerance.
 _WORTH_MORE_PASSES = 50
-_LEAST_EPSILON = 1e-9
+# Centroids merge once epsilon passes twice a cluster's largest variance. A row's squared distance from its seed,
+# over the dimensions, is about twice the mean variance, so this share of it is safely below.
+_EPSILON_SHARE = 0.1
+# Of the mean cost. Below it, rounding would keep the plan from its tolerance.
+_LEAST_EPSILON = 5e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,17 +84,21 @@ class Fitter:
     def __init__(self, cloud: Cloud, k: int, executor: Executor) -> None:
         # Any points among the data can stand in for the centroids while the rows are checked.
         stand_ins = np.resize(cloud.glimpse(k), (min(k, len(cloud)), cloud.points.width))
+        stand_ins = stand_ins.clip(*np.quantile(cloud.glimpse(PROBE), [0.05, 0.95], axis=0))
         self.whole = between_clouds(
             cloud, as_cloud(stand_ins.astype(precision(cloud)), None), "sqeuclidean", executor
         )
         self.k = k
+        self._usual_cost = 0.0
+        """Of a middling row, once there are seeds."""
         self.is_sampled = self.whole.sample is not self.whole.rows
         kept = self.whole.sample
         sample = Cloud.of(kept.points.read(), None if cloud.weights is None else kept.load_weights())
         self.sample = replace(self.whole, executor=executor.local(), rows=sample, sample=sample)
 
     def seeds(self, rng: np.random.Generator) -> tuple[np.ndarray, float]:
-        centroids, epsilon = seed_centroids(self.sample.rows.points.read(), self.k, rng)
+        centroids, self._usual_cost = seed_centroids(self.sample.rows.points.read(), self.k, rng)
+        epsilon = _EPSILON_SHARE * self._usual_cost / centroids.shape[1]
         mean_cost = self.whole.scale.typical
         epsilon = max(epsilon or 1e-3 * mean_cost, _LEAST_EPSILON * mean_cost)
         # Centroids that start at one place would take the same shares of every row, and never part.
@@ -97,24 +106,30 @@ class Fitter:
         return centroids + nudges, epsilon or 1.0
 
     def on_sample(self, centroids: np.ndarray, epsilon: float, tolerance: float, steps: int) -> Fit:
-        return _descend(self.sample, centroids, np.zeros(self.k), epsilon, tolerance, steps)
+        return _descend(self.sample, centroids, np.zeros(self.k), epsilon, tolerance, steps, self._usual_cost)
 
     def finish(self, fit: Fit, epsilon: float, tolerance: float) -> tuple[Plan, int]:
         """The plan from every row to the final centroids, and the steps taken in all."""
         steps = fit.steps
         g = fit.plan.point.g
         if self.is_sampled:
+            looser = _WORTH_MORE_PASSES * tolerance
             fit = _descend(
-                self.whole, fit.centroids, g, epsilon, _WORTH_MORE_PASSES * tolerance, _STEPS_ON_EVERY_ROW
+                self.whole, fit.centroids, g, epsilon, looser, _STEPS_ON_EVERY_ROW, self._usual_cost
             )
             steps += fit.steps
-        elif fit.settled and fit.plan.point.error <= MARGINAL_TOLERANCE:
+        elif fit.settled and fit.plan.point.shortfall <= MARGINAL_TOLERANCE:
             return fit.plan, steps
         return solve_plan(self.whole, fit.centroids, fit.plan.point.g, epsilon, MARGINAL_TOLERANCE), steps
 
 
 def solve_plan(
-    problem: Problem, centroids: np.ndarray, g: np.ndarray, epsilon: float, tolerance: float
+    problem: Problem,
+    centroids: np.ndarray,
+    g: np.ndarray,
+    epsilon: float,
+    tolerance: float,
+    sweeps: int = SWEEPS_A_PLAN,
 ) -> Plan:
     problem = replace(problem, columns=Cloud.of(centroids))
     rows = len(problem.rows)
@@ -126,7 +141,7 @@ def solve_plan(
 
     if problem.sample is problem.rows and problem.rows.weights is None and k <= rows <= _ASSIGNED_PAIRS // k:
         plan = sweeps_from(g, _SWEEPS_BEFORE_ASSIGNING)
-        if plan.point.error <= tolerance:
+        if plan.point.shortfall <= tolerance:
             return plan
         g = plan.point.g
         # Sinkhorn crawls when mass must cross a gap far wider than epsilon. An exact assignment's prices cross it
@@ -134,11 +149,17 @@ def solve_plan(
         if plan.point.error * rows <= 50 * k**2:
             scores = plan.columns.logits_of(problem.rows.points.read())
             g = g - assign(scores, equal_sizes(rows, plan.point.sweep.mass))[1] / plan.geometry.rate
-    return sweeps_from(g, _SWEEPS_A_PLAN)
+    return sweeps_from(g, sweeps)
 
 
 def _descend(
-    problem: Problem, centroids: np.ndarray, g: np.ndarray, epsilon: float, tolerance: float, steps: int
+    problem: Problem,
+    centroids: np.ndarray,
+    g: np.ndarray,
+    epsilon: float,
+    tolerance: float,
+    steps: int,
+    usual_cost: float,
 ) -> Fit:
     allowed = _FIRST_TOLERANCE
     with progress.stage("Centroid steps") as advance:
@@ -148,8 +169,13 @@ def _descend(
             g = plan.point.g
             advance(1)
             # Moving to the means lowers the plan's cost by the mean squared move.
-            gain = np.square(centroids - plan.centroids).sum(axis=1).mean()
-            settled = bool(gain <= tolerance * max(plan.point.sweep.cost, epsilon))
+            gains = np.square(centroids - plan.centroids).sum(axis=1)
+            gain = gains.mean()
+            # An outlier can make up nearly all of the cost, so the middling centroid must have settled too.
+            settled = bool(
+                gain <= tolerance * max(plan.point.sweep.cost, epsilon)
+                and np.median(gains) <= tolerance * max(usual_cost, epsilon)
+            )
             if settled or step == steps:
                 break
             # Mass that a plan misplaces moves the means too, and must do so by less than the steps themselves.

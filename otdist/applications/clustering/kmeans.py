@@ -92,7 +92,7 @@ def sinkhorn_kmeans(
     labels = delivered_labels(source, points, executor, out)
     measuring = Fold("measure clusters", partial(_measure, plan.centroids))
     ((sizes, inertia),) = run(Rows(executor, points, labels.source), measuring)
-    converged = _checked_convergence(best.settled, plan.point.error, max_steps)
+    converged = _checked_convergence(best.settled, plan.point.shortfall, max_steps)
     return Clustering(plan.centroids.copy(), labels, sizes, inertia, epsilon, converged, steps, assigner)
 
 

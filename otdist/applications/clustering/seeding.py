@@ -1,19 +1,16 @@
-"""The first centroids, and an epsilon that suits them."""
+"""The first centroids, and how far rows usually lie from them."""
 
 import numpy as np
 
 _ROWS_A_CLUSTER = 32
 _LEAST_ROWS = 2048
-# Centroids merge once epsilon passes twice a cluster's largest variance. A row's squared distance from its seed,
-# over the dimensions, is about twice the mean variance, so this share of it is safely below.
-_EPSILON_SHARE = 0.1
 
 
 def seed_centroids(x: np.ndarray, k: int, rng: np.random.Generator) -> tuple[np.ndarray, float]:
-    """Greedy k-means++ on some of the rows. The epsilon is 0 if every one of those is a centroid."""
+    """Greedy k-means++ on some of the rows. Also the median squared distance of the others from a seed, or 0."""
     chosen = rng.choice(len(x), min(len(x), max(_LEAST_ROWS, _ROWS_A_CLUSTER * k)), replace=False)
     rows = x[chosen].astype(np.float64)
-    centred = rows - rows.mean(axis=0)
+    centred = rows - np.median(rows, axis=0)
     squares = np.einsum("ij,ij->i", centred, centred)
     lines = np.ascontiguousarray(-2 * centred.T)
 
@@ -38,4 +35,4 @@ def seed_centroids(x: np.ndarray, k: int, rng: np.random.Generator) -> tuple[np.
         seeds[index] = candidates[best]
         nearest = np.maximum(outcomes[best], 0)
     apart = nearest[nearest > rounding]
-    return rows[seeds], _EPSILON_SHARE * float(np.median(apart)) / x.shape[1] if apart.size else 0.0
+    return rows[seeds], float(np.median(apart)) if apart.size else 0.0

@@ -8,34 +8,15 @@ import numpy as np
 
 from .annealing import STAGE_FACTOR, STAGE_TOLERANCE, stage_count
 from .compiled import inline, kernel, summing
+from .costs import pair_costs
 from .exponential import LOG2_E, exp2
 from .simd import VECTOR_BYTES, filled, lanes, load, multiply_add, store
-from .softmin import EUCLIDEAN, MANHATTAN
 
 _PAD = VECTOR_BYTES
 """Four vectors of float32."""
 _ABSORB_AT = 12.0
 
 _stage_count = inline(stage_count)
-
-
-@inline
-def _costs(x: np.ndarray, y: np.ndarray, kind: int) -> np.ndarray:
-    costs = np.zeros((len(x), len(y)))
-    lines = np.ascontiguousarray(y.T)
-    for i in range(len(x)):
-        row = costs[i]
-        for k in range(x.shape[1]):
-            value = x[i, k]
-            if kind != MANHATTAN:
-                for j in range(len(row)):
-                    row[j] += (value - lines[k, j]) ** 2
-            else:
-                for j in range(len(row)):
-                    row[j] += abs(value - lines[k, j])
-        for j in range(len(row) if kind == EUCLIDEAN else 0):
-            row[j] = np.sqrt(row[j])
-    return costs
 
 
 @inline
@@ -192,9 +173,9 @@ def solve_each(
 ) -> np.ndarray:
     """For each problem: cost, objective, marginal error, iterations and epsilon. Kernels have the type of `like`.
 
-    The problems' points lie end to end. `settings` holds the default epsilon's share of the mean cost, which
-    applies where epsilon is 0; the tolerance; the most iterations; and the most pairs. A problem with more pairs,
-    or too large an epsilon for that type, is left with infinite figures.
+    The problems' points lie end to end. `settings` holds the share of the mean cost from which epsilon is lowered, and
+    at which it stays if it is given as 0; the tolerance; the most iterations; and the most pairs. A problem with more
+    pairs, or too large an epsilon for that type, is left with infinite figures.
     """
     share, tolerance, max_iterations, most_pairs = settings
     out = np.full((len(epsilons), 5), np.inf)
@@ -205,5 +186,5 @@ def solve_each(
             shares_a = a[here] / a[here].sum()
             shares_b = b[there] / b[there].sum()
             own = (epsilons[k], share, tolerance, max_iterations)
-            _solve(_costs(x[here], y[there], kind), shares_a, shares_b, own, like, out[k])
+            _solve(pair_costs(x[here], y[there], kind), shares_a, shares_b, own, like, out[k])
     return out

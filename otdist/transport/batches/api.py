@@ -11,30 +11,24 @@ import numpy as np
 
 from ...arguments import one_of
 from ...errors import ConvergenceWarning, InputError
-from ...execution.devices import on_gpu, without_gpu
+from ...execution.devices import without_gpu
 from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
-from ...kernels.cpu.dense import solve_each
-from ...kernels.gpu import dense as gpu
 from ...points.cloud import as_clouds
 from ...points.conversion import as_array, as_source
 from ...rows.source import MemorySource, Source
-from ..geometry import EPSILON_SHARE, KINDS, default_epsilon, prepared
+from ..geometry import KINDS
 from ..sinkhorn.api import MAX_ITERATIONS, Settings
 from ..sinkhorn.problem import Problem, between_points, from_matrix
 from ..sinkhorn.relaxation import Relaxation
+from .clouds import QUICK_STEPS, checked_weights, solve_clouds
 from .result import BatchResult
 from .shared_cost import SharedCost
 
 if TYPE_CHECKING:
     from distributed import Client
 
-_MOST_PAIRS = 2**22
-# A problem that needs more steps than this gets on faster with the full solver's Newton steps.
-_QUICK_STEPS = 3000
 _PROBLEMS_A_BLOCK = 32
-# The types of a stored kernel, each with how far it can move the marginals.
-_PRECISIONS = ((np.float32, 2e-6), (np.float64, 1e-14))
 
 
 def sinkhorn_batch(
@@ -58,7 +52,7 @@ def sinkhorn_batch(
         xs, ys: Arrays (batch, n, d) and (batch, m, d), which may lie in Zarr or Dask; or lists of arrays (n, d)
             and (m, d) whose n and m vary.
         a, b: Weights (batch, n) and (batch, m), or lists of them; or one set for all problems.
-        epsilon: One for all, or one a problem. By default 5% of each problem's mean cost.
+        epsilon: One for all, or one a problem. By default each problem's own, as in `sinkhorn`.
         cost, tolerance, max_iterations, relax, mass, client, device: As for `sinkhorn`.
 
     Returns:
@@ -86,7 +80,7 @@ def sinkhorn_batch(
         )
         entries: list[Any] = [*map(np.array, figures), list(unmatched)]
         return _warned(BatchResult(*entries), 3)
-    fold = Fold("solve problems", partial(_solve_clouds, cost, settings), gpu=True)
+    fold = Fold("solve problems", partial(solve_clouds, cost, settings), gpu=True)
     (figures,) = run(Rows(executor, *sources, block=_PROBLEMS_A_BLOCK), fold)
     return _finish(figures, sources, settings, lambda x, y, a, b: between_points(x, y, a, b, cost, executor))
 
@@ -107,7 +101,7 @@ def solve_batch(
     Args:
         cost: An (n, m) matrix.
         a, b: Histograms (batch, n) and (batch, m), which may lie in Zarr or Dask; or one histogram for all.
-        epsilon: By default 5% of the matrix's mean.
+        epsilon: By default as in `sinkhorn`, for equal weights.
         tolerance, max_iterations, client, device: As for `sinkhorn`.
 
     Returns:
@@ -192,65 +186,6 @@ def _epsilons(given: Any, count: int) -> Source:
     return MemorySource(np.broadcast_to(values, count))
 
 
-def _joined(
-    start: int, clouds: np.ndarray, weights: np.ndarray, cost: str, roles: tuple[str, str]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One side of several problems as the kernels take it: points and weights end to end, and where each starts."""
-
-    def refuse(problem: Any, what: str) -> InputError:
-        return InputError(f"problem {start + problem}: {what}")
-
-    sizes = np.array([len(cloud) for cloud in clouds])
-    width = clouds[0].shape[1]
-    for index, (cloud, each) in enumerate(zip(clouds, weights, strict=True)):
-        if not cloud.size or cloud.shape[1] != width:
-            raise refuse(
-                index, f"{roles[0]} has shape {cloud.shape}, where points with {width} columns are needed"
-            )
-        if each is not None and len(each) != len(cloud):
-            raise refuse(index, f"{roles[1]} has {len(each)} weights for {len(cloud)} points")
-    points = np.ascontiguousarray(np.concatenate(clouds), np.float64)
-    starts = np.append(0, np.cumsum(sizes))
-    if not (finite := np.isfinite(points)).all():
-        raise refuse(
-            np.searchsorted(starts, finite.all(axis=1).argmin(), "right") - 1,
-            f"{roles[0]} has NaN or infinity",
-        )
-    shares = (
-        np.ones(len(points))
-        if weights[0] is None
-        else _checked(start, np.concatenate(weights), starts, roles[1])
-    )
-    return prepared(points, cost), shares, starts
-
-
-def _checked(start: int, weights: np.ndarray, starts: np.ndarray, role: str) -> np.ndarray:
-    weights = weights.astype(np.float64)
-    totals = np.add.reduceat(np.where(weights >= 0, weights, np.nan), starts[:-1])
-    if not (valid := (totals > 0) & (totals < np.inf)).all():
-        raise InputError(
-            f"problem {start + valid.argmin()}: {role} must not be negative, and must have a positive, finite sum"
-        )
-    return weights
-
-
-def _solve_clouds(cost: str, settings: Settings, start: int, *blocks: np.ndarray) -> list[np.ndarray]:
-    xs, ys, a, b, epsilons = blocks
-    x = _joined(start, xs, a, cost, ("xs", "a"))
-    y = _joined(start, ys, b, cost, ("ys", "b"))
-    if x[0].shape[1] != y[0].shape[1]:
-        raise InputError(f"problem {start}: xs has {x[0].shape[1]} columns, but ys has {y[0].shape[1]}")
-    needs_double = on_gpu() or settings.tolerance < 10 * _PRECISIONS[0][1]
-    for dtype, rounding in _PRECISIONS[needs_double:]:
-        limits = (settings.tolerance - rounding, min(settings.max_iterations, _QUICK_STEPS), _MOST_PAIRS)
-        arguments: tuple = *x, *y, KINDS[cost], epsilons.copy(), (EPSILON_SHARE, *limits)
-        solved = gpu.solve_each(*arguments) if on_gpu() else solve_each(*arguments, np.empty(0, dtype))
-        solved[:, 2] += rounding
-        if np.isfinite(solved[:, 1]).all():
-            break
-    return [solved]
-
-
 def _solve_in_full(cost: str, settings: Settings, start: int, *blocks: np.ndarray) -> list[tuple]:
     """Each problem's entries of a `BatchResult`."""
     found = []
@@ -276,10 +211,12 @@ def _solve_histograms(
     shared: SharedCost, settings: Settings, start: int, *histograms: np.ndarray
 ) -> list[np.ndarray]:
     a, b = (
-        _checked(start, each.ravel(), np.arange(len(each) + 1) * each.shape[1], role).reshape(each.shape)
+        checked_weights(start, each.ravel(), np.arange(len(each) + 1) * each.shape[1], role).reshape(
+            each.shape
+        )
         for each, role in zip(histograms, "ab", strict=True)
     )
-    return [shared.solve(a, b, settings.tolerance, min(settings.max_iterations, _QUICK_STEPS))]
+    return [shared.solve(a, b, settings.tolerance, min(settings.max_iterations, QUICK_STEPS))]
 
 
 def _finish(
@@ -295,14 +232,13 @@ def _finish(
         *arguments, given = (source.read(k, k + 1)[0] for source in sources)
         with _naming(k):
             problem = make_problem(*arguments)
-        own = given or (epsilon[k] if np.isfinite(epsilon[k]) else default_epsilon(problem.scale.typical))
-        result = settings.at(own).solve(problem)
+        result = settings.at(given or None).solve(problem)
         cost[k] = result.cost
         objective[k] = result.objective
         error[k] = result.marginal_error
         iterations[k] = result.iterations
         converged[k] = result.converged
-        epsilon[k] = own
+        epsilon[k] = result.epsilon
     return _warned(BatchResult(cost, objective, converged, error, iterations.astype(np.int64), epsilon), 4)
 
 

@@ -11,7 +11,7 @@ from ...execution.subsample import at_positions
 from ...points.cloud import Cloud, as_clouds, positions_by_weight, subsample_of
 from ...points.conversion import as_floats
 from ...randomness import stream
-from ..geometry import KINDS, default_epsilon
+from ..geometry import KINDS
 from ..sinkhorn.api import MAX_ITERATIONS, Settings
 from ..sinkhorn.problem import between_points
 from .api import sinkhorn_batch
@@ -70,7 +70,7 @@ def sinkhorn_minibatch(
         for cloud in clouds
     ]
     some = between_points(drawn[0][: 2**16], drawn[1][: 2**16], None, None, cost, executor.local())
-    epsilon = settings.epsilon or default_epsilon(some.scale.typical)
+    epsilon = settings.epsilon or some.default_epsilon()
     options: dict[str, Any] = {
         "tolerance": tolerance,
         "max_iterations": max_iterations,

@@ -3,7 +3,9 @@
 import numpy as np
 
 from ...errors import InputError
-from ..geometry import FLAT, FORBIDDING, check_costs, default_epsilon, typical_cost
+from ..gaps import sure_tolerance
+from ..geometry import FLAT, FORBIDDING, check_costs
+from ..matrix.problem import Matrix
 
 # Scalings within e**+-REACH cannot lift a kernel entry below e**-FLOOR to any weight, so such entries can be 0.
 _REACH = 150.0
@@ -17,12 +19,17 @@ class SharedCost:
         check_costs(costs, 0)
         self.costs = costs.astype(np.float64)
         self.shape = costs.shape
-        self.epsilon = epsilon or default_epsilon(typical_cost(self.costs, np.ones(costs.shape)))
+        even = Matrix(self.costs, *(np.full(size, 1 / size) for size in costs.shape))
+        self.epsilon = epsilon or even.default_epsilon()
         allowed = np.abs(self.costs[self.costs < FORBIDDING])
         self.solved_at = min(self.epsilon, FLAT * allowed.max(initial=0) or self.epsilon)
         self.least = np.nan_to_num(self.costs.min(axis=1), posinf=0)
         exponents = (self.least[:, None] - self.costs) / self.solved_at
         self.kernel = np.where((exponents > -_FLOOR) & (self.costs < FORBIDDING), np.exp(exponents), 0)
+        # A huge cost that merely forbids its pair is never paid, but a gap that has no way round it may be.
+        self.dearest = max(
+            even.tree.widest_gap, self.solved_at * -exponents.min(where=self.kernel > 0, initial=0)
+        )
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def solve(self, a: np.ndarray, b: np.ndarray, tolerance: float, max_iterations: int) -> np.ndarray:
@@ -46,8 +53,10 @@ class SharedCost:
             error = np.abs(mass - b).sum(axis=1)
             sound = (np.abs(logs).max(axis=1) < _REACH) & (sums.min(axis=1) > np.exp(-_REACH))
             if (done := sound & (error <= tolerance - 1e-14)).any():
-                duals = np.sum(b[done] * logs[done], axis=1) - np.sum(a[done] * np.log(sums[done]), axis=1)
                 cost = np.sum((u[done] @ priced) * w[done], axis=1)
+                is_sure = error[done] <= sure_tolerance(tolerance, cost, self.solved_at, self.dearest)
+                done[done], cost = is_sure, cost[is_sure]
+                duals = np.sum(b[done] * logs[done], axis=1) - np.sum(a[done] * np.log(sums[done]), axis=1)
                 objective = a[done] @ self.least + self.solved_at * duals
                 figures[active[done]] = np.c_[
                     cost, objective, error[done], np.full((len(cost), 2), [iteration, self.epsilon])

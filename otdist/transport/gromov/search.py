@@ -7,7 +7,7 @@ import numpy as np
 
 from ...execution.executor import Executor
 from ...kernels.cpu.annealing import early_stages
-from ..geometry import EPSILON_SHARE
+from ..epsilon import EASY_SHARE
 from .descent import Descent, State
 from .lifting import Pair
 from .spaces import AXES, SQUARE, Side, Space
@@ -24,6 +24,13 @@ _PAIRS_A_ROUND = 2**25
 _ALIKE = 0.05
 
 
+def default_epsilon(rows: Side, columns: Side, whole: Pair) -> float:
+    """A share of the spread, unless outliers have swollen that beyond the default of the transport problem itself."""
+    pool = Pair(rows.pool, columns.pool, whole.executor.local())
+    along_axes = _full_strength(pool, np.eye(len(pool.rows.covariance), len(pool.columns.covariance)))
+    return min(EASY_SHARE * whole.spread, pool.lifted(along_axes, np.float64)[0].default_epsilon())
+
+
 def best_start(
     rows: Side, columns: Side, whole: Pair, epsilon: float, starts: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray | None, float]:
@@ -31,7 +38,7 @@ def best_start(
     pool = Pair(rows.pool, columns.pool, whole.executor.local())
     alignments = list(islice(_starts(pool, rng), starts))
     # A small epsilon makes local optima of single rows, and a subsample's are not the whole's.
-    smooth = max(epsilon, EPSILON_SHARE * whole.spread)
+    smooth = max(epsilon, EASY_SHARE * whole.spread)
     for pair in _subsamples(rows.pool, columns.pool, pool.executor):
         alignments = _affordable(alignments, pair) if len(pair.rows) > _FIRST_ROWS else alignments
         alignments = [state.alignment for state in _ranked(pair, smooth, alignments)]

@@ -18,7 +18,7 @@ from ...points.cloud import Cloud, Validator, block_shares, subsample_of, weighi
 from ...points.conversion import as_floats
 from ...randomness import row_key
 from ...rows.source import DerivedSource, MemorySource
-from ..sinkhorn.problem import PROBE
+from ..epsilon import PROBE
 
 MAX_WIDTH = 4096
 SQUARE = 1

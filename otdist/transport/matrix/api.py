@@ -142,7 +142,8 @@ def _checked(method: str, result: TransportResult) -> TransportResult:
         message = (
             f"{stop} without converging; raise max_iterations or the tolerance"
             if method == "semi-relaxed"
-            else f"{stop} at {error}, without converging; raise max_iterations, the tolerance or epsilon{CHECK_PAIRS}"
+            else f"{stop} at {error}, without converging in both marginals and cost; "
+            f"raise max_iterations, the tolerance or epsilon{CHECK_PAIRS}"
         )
         warnings.warn(f"The method {method!r} {message}", ConvergenceWarning, stacklevel=3)
     return result
@@ -178,7 +179,7 @@ def _regularised(given: Matrix, method: str, regulariser: str, settings: Setting
     steps = Steps(settings.max_iterations)
     solver = _SOLVERS[method]
     kind = Entropy if regulariser == "entropy" else Squared
-    epsilon = settings.epsilon or kind.default_epsilon(given)
+    epsilon = settings.epsilon or kind.unit(given) * given.default_epsilon()
     if epsilon < max(1e-15 * presolve.reduced.typical, 1e-290):
         raise InputError(f"epsilon {epsilon:g} is lost in the rounding of costs of about {given.scale:.3g}")
     # The semi-dual keeps the sums of the caller's columns, and the kernels work by rows.
@@ -189,10 +190,14 @@ def _regularised(given: Matrix, method: str, regulariser: str, settings: Setting
     dual = kind(problem, min(epsilon, flat or epsilon))
     # Sinkhorn's own loop ascends the entropic semi-dual, and faster than L-BFGS.
     solver = sinkhorn_in_memory if turned and kind is Entropy else solver
-    solved = in_stages(solver, dual, _AIM * settings.tolerance, steps)
+
+    def shortfall(plan: Any, epsilon: float, leniency: float = 1.0) -> float:
+        return presolve.shortfall(plan.T if turned else plan, epsilon / kind.unit(problem), leniency)
+
+    solved = in_stages(solver, dual, _AIM * settings.tolerance, steps, shortfall)
     penalty = dual.penalty(solved.plan)
     result = presolve.result(solved.transposed() if turned else solved, steps, epsilon, penalty, False)
-    return replace(result, converged=result.marginal_error <= settings.tolerance)
+    return replace(result, converged=shortfall(solved.plan, dual.epsilon) <= settings.tolerance)
 
 
 def _relaxed(given: Matrix, is_kl: bool, settings: Settings) -> TransportResult:

@@ -14,7 +14,7 @@ from ..sinkhorn.problem import from_matrix
 from .apdagd import apdagd
 from .greenkhorn import greenkhorn
 from .problem import Matrix, Presolve, Solution, Steps, c_transform, read_matrix
-from .regularised import Entropy, Solver
+from .regularised import NOISE, Entropy, Solver
 from .rounding import rounded
 
 _LEAST_EPSILON = 1e-12
@@ -78,7 +78,7 @@ def approximate_ot(
 
 def _tighten(solver: Solver, problem: Matrix, accuracy: float, steps: Steps) -> tuple[Solution, float, float]:
     """The cheapest plan with the best potentials, the gap between them, and the last epsilon."""
-    epsilon = Entropy.default_epsilon(problem)
+    epsilon = problem.first_epsilon()
     g = np.zeros(len(problem.b))
     upper = np.inf
     lower = 0.0
@@ -94,7 +94,9 @@ def _tighten(solver: Solver, problem: Matrix, accuracy: float, steps: Steps) -> 
             cheapest = plan
         f = c_transform(problem.costs, g)
         feasible = f, c_transform(problem.costs.T, f)
-        if (bound := problem.a @ f + problem.b @ feasible[1]) > lower:
+        # Across a wide gap the potentials are huge and nearly cancel, so their rounding counts against the bound.
+        terms = np.r_[problem.a * f, problem.b * feasible[1]]
+        if (bound := terms.sum() - NOISE * np.abs(terms).sum()) > lower:
             lower = bound
             potentials = feasible
         gap = max(float(upper - lower), 0.0)

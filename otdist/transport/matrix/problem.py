@@ -9,18 +9,19 @@ from scipy.sparse import coo_array, csr_array
 
 from ...errors import InputError
 from ...kernels.cpu.simd import VECTOR_BYTES
-from ...points.cloud import thinned, weighted
+from ...points.cloud import weighted
 from ...points.conversion import as_points
 from ...rows.row_array import RowArray
 from ...rows.source import MemorySource
-from ..geometry import FORBIDDING, check_costs, typical_cost
+from ..epsilon import default_epsilon, first_epsilon, least_epsilon, mean_size, probed_gain, probed_matrix
+from ..gaps import ColumnTree, Misplaced
+from ..geometry import FORBIDDING, check_costs
 from ..plan.coupling import ExplicitCoupling
 from ..plan.result import Iteration, TransportResult, fates_of
-from ..sinkhorn.problem import PROBE, all_forbidden
+from ..sinkhorn.problem import all_forbidden
 
 # The matrix as given and as reduced, a plan or a kernel with its transpose, and temporaries.
 _BYTES_A_PAIR = 64
-_QUICK_PROBE = 64
 _STREAM_IT = "use sinkhorn, or solve with method='sinkhorn', which stream it"
 
 
@@ -57,14 +58,27 @@ class Matrix:
     costs: np.ndarray
     a: np.ndarray
     b: np.ndarray
-    probe: int = _QUICK_PROBE
-    """How many rows and columns to estimate `typical` on."""
+
+    @cached_property
+    def _probe(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return probed_matrix(self.costs, self.a, self.b)
 
     @cached_property
     def typical(self) -> float:
         """The mean size of the costs that do not forbid their pairs."""
-        rows, columns = (thinned(np.flatnonzero(side), self.probe) for side in (self.a, self.b))
-        return typical_cost(self.costs[np.ix_(rows, columns)], np.outer(self.a[rows], self.b[columns]))
+        return mean_size(*self._probe)
+
+    @cached_property
+    def tree(self) -> ColumnTree:
+        return ColumnTree.of_matrix(self.costs, self.a, self.b)
+
+    def default_epsilon(self) -> float:
+        """For entropy."""
+        wanted = float(default_epsilon(probed_gain(*self._probe), self.scale))
+        return max(wanted, least_epsilon(max(self.typical, self.tree.mean_depth), self.tree.widest_gap))
+
+    def first_epsilon(self) -> float:
+        return first_epsilon(self.scale, self.tree.widest_gap)
 
     @cached_property
     def largest(self) -> float:
@@ -123,8 +137,7 @@ def read_matrix(cost: Any, a: Any, b: Any, work: str) -> Matrix:
     check_costs(costs, 0)
     costs[costs >= FORBIDDING] = np.inf
     check_floor(costs)
-    # The same probe as Sinkhorn's gives the same default epsilon.
-    return Matrix(costs, *shares, PROBE)
+    return Matrix(costs, *shares)
 
 
 def check_floor(costs: np.ndarray) -> None:
@@ -160,6 +173,24 @@ class Presolve:
             raise all_forbidden("column", stuck[0])
         costs -= self.g
         self.reduced = Matrix(costs, a, b)
+
+    def shortfall(self, plan: Any, blur: float, leniency: float = 1.0) -> float:
+        """A reduced plan's marginal error, or more if its cost is not yet as sure. `blur` is entropy's epsilon.
+
+        At an early stage, whose tolerance is `leniency` times the last, mass behind a wide gap gets none of that slack.
+        """
+        reduced = self.reduced
+        sent, received = plan.sum(axis=1), plan.sum(axis=0)
+        extra, excess = sent - reduced.a, received - reduced.b
+        # A row that sends too much can take it back from its cheapest column.
+        found = reduced.tree.misplaced(excess - np.bincount(reduced.costs.argmin(axis=1), extra, len(excess)))
+        stranded = leniency * found.stranded(blur) if leniency > 1 else 0
+        # What was taken out of the rows and columns is paid on the wrong masses too.
+        found = Misplaced(
+            np.append(found.mass, abs(extra @ self.f + excess @ self.g)), np.append(found.lengths, 1)
+        )
+        cost = reduced.cost_of(plan) + sent @ self.f + received @ self.g
+        return max(reduced.marginal_error(plan), found.cost_error(cost, blur, reduced.scale), stranded)
 
     def result(
         self, solved: Solution, steps: Steps, epsilon: float, penalty: float, converged: bool

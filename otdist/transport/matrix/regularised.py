@@ -7,10 +7,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import kl_div
 
-from ...kernels.cpu.annealing import early_stages
+from ...kernels.cpu.annealing import LEAST_STRANDED, early_stages, extrapolated
 from ...kernels.cpu.exponential import LOG2_E
 from ...kernels.cpu.plans import dense_sums
-from ..geometry import EPSILON_SHARE
 from .lbfgs import Slope
 from .problem import Matrix, Solution, Steps, c_transform
 
@@ -36,7 +35,8 @@ class Dual:
         self._bias = np.log2(self.weights) if self.entropic else 0
 
     @staticmethod
-    def default_epsilon(problem: Matrix) -> float:
+    def unit(problem: Matrix) -> float:
+        """The epsilon that blurs about as much as entropy does at 1."""
         raise NotImplementedError
 
     def penalty(self, plan: Any) -> float:
@@ -89,8 +89,8 @@ class Entropy(Dual):
     entropic = True
 
     @staticmethod
-    def default_epsilon(problem: Matrix) -> float:
-        return EPSILON_SHARE * problem.scale
+    def unit(problem: Matrix) -> float:
+        return 1.0
 
     def penalty(self, plan: np.ndarray) -> float:
         independent = np.maximum(np.outer(self.problem.a, self.problem.b), _NO_MASS)
@@ -123,9 +123,9 @@ class Squared(Dual):
     entropic = False
 
     @staticmethod
-    def default_epsilon(problem: Matrix) -> float:
+    def unit(problem: Matrix) -> float:
         # The plan's entries shrink as the points grow in number.
-        return EPSILON_SHARE * problem.scale * max(problem.costs.shape)
+        return max(problem.costs.shape)
 
     def penalty(self, plan: Any) -> float:
         return self.epsilon / 2 * float(plan.data @ plan.data)
@@ -148,10 +148,26 @@ Solver = Callable[[Any, np.ndarray, float, Steps], Solution]
 """From a dual, a first g, a tolerance and the steps so far."""
 
 
-def in_stages(solver: Solver, dual: Dual, tolerance: float, steps: Steps) -> Solution:
-    """Lower epsilon from its default."""
-    g = np.zeros(dual.columns)
-    for epsilon, looser in early_stages(dual.default_epsilon(dual.problem), dual.epsilon, tolerance):
-        if steps.left:
-            g = solver(type(dual)(dual.problem, epsilon), g, looser, steps).g
-    return solver(dual, g, tolerance, steps)
+def in_stages(
+    solver: Solver,
+    dual: Dual,
+    tolerance: float,
+    steps: Steps,
+    shortfall: Callable[[Any, float, float], float],
+) -> Solution:
+    """Lower epsilon from an easy one, until `shortfall(plan, epsilon, leniency)` is within the tolerance."""
+    problem = dual.problem
+    stages = early_stages(dual.unit(problem) * problem.first_epsilon(), dual.epsilon, tolerance)
+    g, before = np.zeros(dual.columns), None
+    for epsilon, goal in [*stages, (dual.epsilon, tolerance)]:
+        aim = goal
+        while True:
+            solved = solver(type(dual)(problem, epsilon), g, aim, steps)
+            g, error = solved.g, problem.marginal_error(solved.plan)
+            short = shortfall(solved.plan, epsilon, goal / max(tolerance, LEAST_STRANDED))
+            if short <= goal or not steps.left or not NOISE < error <= aim:
+                break
+            # The solvers see only the marginals, so they are asked for better ones.
+            aim = max(error * goal / short / 2, NOISE)
+        g, before = extrapolated(g, before), g
+    return solved

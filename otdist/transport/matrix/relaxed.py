@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import kl_div
 
-from ..geometry import EPSILON_SHARE
+from ..epsilon import EASY_SHARE
 from .lbfgs import minimise
 from .problem import Matrix, Solution, Steps, c_transform
 from .regularised import Squared
@@ -43,7 +43,7 @@ class Penalty:
 
 def default_gamma(scale: float, count: int, is_kl: bool) -> float:
     """At which a potential of `scale` changes the mass of each of `count` points by about 5%."""
-    return EPSILON_SHARE / scale / (1 if is_kl else count)
+    return EASY_SHARE / scale / (1 if is_kl else count)
 
 
 def semi_relaxed(problem: Matrix, penalty: Penalty, tolerance: float, steps: Steps) -> tuple[Solution, bool]:
@@ -51,7 +51,7 @@ def semi_relaxed(problem: Matrix, penalty: Penalty, tolerance: float, steps: Ste
     plan = csr_array(problem.costs.shape)
     g = np.zeros(len(problem.b))
     costs = problem.costs.copy()
-    sigma = first = Squared.default_epsilon(problem)
+    sigma = first = EASY_SHARE * problem.scale * Squared.unit(problem)
     goal = _FIRST_TOLERANCE
     while True:
         last = plan.tocoo()

@@ -13,7 +13,7 @@ from ...execution.executor import Executor
 from ...execution.outputs import check_output
 from ...files.location import PathOrUrl
 from ...points.conversion import as_column, require_finite
-from ..geometry import MATRIX, default_epsilon
+from ..geometry import MATRIX
 from ..plan.result import Divergence, TransportResult
 from .constrained import within_kl
 from .loop import Loop, log
@@ -128,7 +128,7 @@ def warned(result: TransportResult) -> TransportResult:
         forbidden = CHECK_PAIRS * (result._coupling.cost == MATRIX)
         message = (
             f"Sinkhorn stopped after {result.iterations:,} sweeps at a marginal error of {result.marginal_error:.2g}, "
-            f"without converging; raise max_iterations, the tolerance or epsilon{forbidden}"
+            f"without converging in both marginals and cost; raise max_iterations, the tolerance or epsilon{forbidden}"
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return result
@@ -166,7 +166,7 @@ class Settings:
         if relaxation and not relaxation.is_partial:
             _check_masses(problem, any(relaxation.may_stay))
         loop = Loop(problem, self.tolerance, self.max_iterations, relaxation)
-        epsilon = self.epsilon or default_epsilon(problem.scale.typical)
+        epsilon = self.epsilon or problem.default_epsilon(relaxation)
         g = _starting_potential(problem, warm_start)
         if g is not None and relaxation and relaxation.is_partial:
             g = np.append(g, 0)

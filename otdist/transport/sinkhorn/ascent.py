@@ -3,16 +3,19 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ...execution.executor import one_blas_thread
 from ...points.cloud import block_shares
+from ..gaps import ColumnTree, Misplaced
 from ..geometry import Geometry
 from .sweeps import Sweep, Sweeper
 
 _MEMORY = 8
+# In epsilons.
+_FIRST_LEAP = 4.0
 # The Hessian's diagonal is trusted to this power, and down to this share of the mass.
 _TRUST = 0.7
 _LEAST_CURVATURE = 0.02
@@ -32,6 +35,8 @@ class Point:
     """The L1 distance of the columns' mass from their target, as a share of the mass that moves."""
     target: np.ndarray
     """The mass that the columns should receive at this potential."""
+    shortfall: float = field(default=np.inf, kw_only=True)
+    """The error, or more if the cost is not yet as sure. The loop fills it in, and brings it within the tolerance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,9 @@ class SemiDual:
         g = g - np.sum(self.target * g)
         sweep = self.sweeper(self.geometry, g)
         return Point(g, sweep, sweep.mean_f, float(np.abs(sweep.mass - self.target).sum()), self.target)
+
+    def misplaced(self, point: Point, tree: ColumnTree) -> Misplaced:
+        return tree.misplaced(point.sweep.mass - point.target)
 
     def sinkhorn_step(self, point: Point) -> np.ndarray:
         """The kernels floor each exponential, so a starved column takes a long but finite step."""
@@ -110,28 +118,45 @@ class SemiDual:
 
 
 def anderson(dual: SemiDual, point: Point) -> Iterator[Point]:
-    """Sinkhorn's iteration with Anderson's extrapolation. Yields the current point after every sweep."""
+    """Sinkhorn's iteration with Anderson's extrapolation. Yields the current point after every sweep.
+
+    Until mass crosses a gap, the value rises along a straight line, and the extrapolation cannot tell how far to go.
+    So its leap has a longest length, which doubles while leaps gain and shrinks when one overshoots.
+    """
+    epsilon = dual.geometry.epsilon
     step = dual.scaled_step(point)
     moves: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
+    longest = _FIRST_LEAP * epsilon
     has_lost = False
     while True:
-        proposal = point.g + (dual.sinkhorn_step(point) if has_lost else step)
-        if moves:
-            changes, images = (np.array(each) for each in zip(*moves, strict=True))
-            weighted = changes * point.target
-            gram = weighted @ changes.T
-            ridge = np.diag(1e-10 * np.diag(gram) + 1e-300)
-            proposal -= np.linalg.solve(gram + ridge, weighted @ step) @ images
-        reached = dual.at(proposal)
+        leap = _leap(moves, step, point)
+        length = np.abs(leap).max()
+        leap *= longest / max(length, longest)
+        reached = dual.at(point.g + leap + (dual.sinkhorn_step(point) if has_lost else step))
         # A plain step never loses.
-        if has_lost := not (has_lost or dual.gains(reached, point)):
-            moves.clear()
-        else:
+        if has_lost or dual.gains(reached, point):
             next_step = dual.scaled_step(reached)
             moves.append((next_step - step, reached.g + next_step - point.g - step))
-            point = reached
-            step = next_step
+            point, step, has_lost = reached, next_step, False
+            longest *= 2 if length > longest else 1
+        elif min(length, longest) > epsilon:
+            longest = min(length, longest) / 4
+        else:
+            moves.clear()
+            longest, has_lost = _FIRST_LEAP * epsilon, True
         yield point
+
+
+def _leap(moves: deque[tuple[np.ndarray, np.ndarray]], step: np.ndarray, point: Point) -> np.ndarray:
+    """What the extrapolation adds to `step`, turned round if the two together would lead downhill."""
+    if not moves:
+        return np.zeros(len(step))
+    changes, images = (np.array(each) for each in zip(*moves, strict=True))
+    weighted = changes * point.target
+    gram = weighted @ changes.T
+    ridge = np.diag(1e-10 * np.diag(gram) + 1e-300)
+    leap = -np.linalg.solve(gram + ridge, weighted @ step) @ images
+    return leap if (point.target - point.sweep.mass) @ (step + leap) >= 0 else -leap
 
 
 def newton(dual: SemiDual, point: Point) -> Iterator[Point]:

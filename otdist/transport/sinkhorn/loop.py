@@ -10,8 +10,9 @@ import numpy as np
 from ... import progress
 from ...errors import InputError
 from ...execution.outputs import keeps_rows
-from ...kernels.cpu.annealing import early_stages
-from ..geometry import EPSILON_SHARE, FLAT, Geometry
+from ...kernels.cpu.annealing import LEAST_STRANDED, early_stages, extrapolated
+from ..epsilon import first_epsilon
+from ..geometry import FLAT, Geometry
 from ..plan.result import Iteration
 from .aggregation import Aggregated, GroupedRows, aggregating, group_count
 from .ascent import Point, SemiDual, anderson, newton
@@ -56,6 +57,8 @@ class Loop:
         self.iterations = 0
         self.history: list[Iteration] = []
         self._needs_newton = False
+        self._leniency = 1.0
+        """An early stage's tolerance over the final one. Mass behind a wide gap gets none of that slack."""
         self._groups: dict[Sweeper, GroupedRows] = {}
         self._row_value = [0.0]
         self._next_report = time.monotonic() + _SECONDS_A_REPORT
@@ -63,7 +66,10 @@ class Loop:
 
     def rounding(self, geometry: Geometry) -> float:
         """About how far rounding in the kernels can move the marginals, in L1."""
-        return float(np.finfo(geometry.dtype).eps) * (2 + self.problem.scale.carried * geometry.rate) / 2
+        return float(np.finfo(geometry.dtype).eps) * (2 + self.problem.carried * geometry.rate) / 2
+
+    def has_converged(self, geometry: Geometry, point: Point) -> bool:
+        return bool(point.shortfall + self.rounding(geometry) <= self.tolerance)
 
     def geometry(self, epsilon: float, tolerance: float) -> Geometry:
         """In float32 if the points are, and if that leaves most of the tolerance to the solver."""
@@ -76,13 +82,15 @@ class Loop:
         single = replace(self.problem.geometry, epsilon=epsilon, dtype=np.float32)
         # The cost is epsilon times a difference of logits, so a large epsilon magnifies their rounding.
         suffices = self.rounding(single) <= tolerance / 4 and epsilon <= 4 * scale.typical
+        # However light a far column is, its logit must keep enough digits to set its mass.
+        suffices &= np.finfo(np.float32).eps * self.problem.tree.widest_gap * single.rate <= 10 * tolerance
         return single if self.problem.single and suffices else replace(single, dtype=np.float64)
 
     def solve(self, epsilon: float, g: np.ndarray | None) -> tuple[Geometry, Point]:
         geometry = self.geometry(epsilon, self.tolerance)
         with progress.stage("Sinkhorn sweeps") as self._advance:
             warm = None if g is None else self._measure(self.dual(self.coarse, geometry), g)
-            if g is None or (warm and warm.error > _POOR_START):
+            if g is None or (warm and warm.shortfall > _POOR_START):
                 g = self._lower_epsilon(epsilon)
                 warm = None
             # Rounding may add to the error that a sweep sees, and sets a floor under it.
@@ -97,13 +105,20 @@ class Loop:
 
     def _lower_epsilon(self, epsilon: float) -> np.ndarray:
         g = np.zeros(len(self.problem.columns) + bool(self.relaxation and self.relaxation.is_partial))
-        first = EPSILON_SHARE * self.problem.scale.typical
+        first = first_epsilon(self.problem.scale.typical, self.problem.tree.widest_gap)
+        before = None
         for larger, tolerance in early_stages(first, epsilon, self.tolerance):
-            dual = self.dual(self.coarse, self.geometry(larger, tolerance))
             if self.iterations >= self.max_iterations - 1:
                 break
             # Mass that a stage leaves misplaced costs more to move at each smaller epsilon.
-            g = self._ascend(dual, self._measure(dual, g), tolerance / (10 if self._needs_newton else 1)).g
+            goal = tolerance / (10 if self._needs_newton else 1)
+            strictest = max(self.tolerance, LEAST_STRANDED)
+            self._leniency = goal / strictest
+            precise_to = strictest if self.problem.tree.has_wide_gap(larger) else tolerance
+            dual = self.dual(self.coarse, self.geometry(larger, precise_to))
+            reached = self._ascend(dual, self._measure(dual, g), goal).g
+            g, before = extrapolated(reached, before), reached
+        self._leniency = 1.0
         return g
 
     def _correct(self, whole: SemiDual, g: np.ndarray, goal: float) -> Point:
@@ -139,6 +154,14 @@ class Loop:
     def _record(self, dual: SemiDual, point: Point) -> Point:
         if not np.isfinite(point.value + point.error):
             raise InputError("the costs overflow at this epsilon; rescale the points or raise epsilon")
+        epsilon = dual.geometry.epsilon
+        misplaced = dual.misplaced(point, self.problem.tree)
+        shortfall = max(
+            point.error, misplaced.cost_error(point.sweep.cost, epsilon, self.problem.scale.typical)
+        )
+        if self._leniency > 1:
+            shortfall = max(shortfall, self._leniency * misplaced.stranded(epsilon))
+        point = replace(point, shortfall=shortfall)
         self.iterations += 1
         self.history.append(
             Iteration(self.iterations, dual.geometry.epsilon, point.error, dual.sweeper is self.whole)
@@ -162,11 +185,11 @@ class Loop:
         is_newton = self._needs_newton and dual.newton_price < np.inf
         points = (newton if is_newton else anderson)(dual, point)
         may_group = not (is_newton or self.relaxation) and group_count(dual.sweeper, dual.geometry)
-        errors = [point.error]
+        errors = [point.shortfall]
         best = point
         started = self.iterations
         last_gain = started
-        while best.error > goal and self.iterations < min(self.max_iterations, last_gain + patience):
+        while best.shortfall > goal and self.iterations < min(self.max_iterations, last_gain + patience):
             if not is_newton and self.iterations - started >= dual.newton_price:
                 points = newton(dual, point)
                 is_newton = True
@@ -176,8 +199,8 @@ class Loop:
                 points = self._in_groups(dual, point)
                 may_group = False
             point = self._record(dual, next(points))
-            errors.append(point.error)
-            if point.error < best.error:
+            errors.append(point.shortfall)
+            if point.shortfall < best.shortfall:
                 best = point
                 last_gain = self.iterations
         return best

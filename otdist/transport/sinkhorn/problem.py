@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,28 +12,41 @@ from ...errors import InputError
 from ...execution.budget import values_in_memory
 from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
-from ...execution.subsample import by_weight, subsampling
+from ...execution.subsample import Subsample, by_weight, subsampling
 from ...kernels.cpu.softmin import moments
-from ...points.cloud import Cloud, Validator, as_clouds, block_shares, precision, thinned, weighing, weighted
+from ...points.cloud import Cloud, Validator, as_clouds, block_shares, precision, weighing, weighted
 from ...points.conversion import as_floats, as_points
 from ...randomness import row_key
 from ...rows.source import MemorySource
-from ..geometry import FORBIDDING, KINDS, MATRIX, Geometry, check_costs, prepared, typical_cost
+from ..epsilon import (
+    PROBE,
+    default_epsilon,
+    least_epsilon,
+    mean_size,
+    probed_costs,
+    probed_gain,
+    probed_matrix,
+)
+from ..gaps import ColumnTree
+from ..geometry import FORBIDDING, KINDS, MATRIX, Geometry, check_costs, prepared
+from .relaxation import Relaxation
 
 MAX_COLUMNS = 2**22
 """The most points on the smaller side, whose potential the driver holds."""
 COLUMN_BLOCK = 2**14
 _MOST_SAMPLE_ROWS = 1_000_000
-PROBE = 256
+# The probe is taken from a subsample of so many rows or values, whatever the memory budget.
+_SURVEYED_ROWS = 2**16
+_SURVEYED_VALUES = 2**21
 
 
 class Scale(NamedTuple):
     """How large the costs are."""
 
     typical: float
-    """Their mean, which sets the default epsilon."""
+    """Their mean."""
     carried: float
-    """About the mean size of those that the plan may use, outliers included. Rounding errors grow with it."""
+    """About the mean size of those that the plan may use, outliers included."""
     mean_at_most: float
 
 
@@ -51,8 +64,38 @@ class Problem:
     """Whether all the points are float32."""
     masses: tuple[float, float]
     """What the rows' and the columns' weights add up to, as they were given; 1 if there were none."""
+    surveyed: tuple[Cloud, Cloud]
+    """In memory: the rows and the columns, or subsamples that are the same wherever the problem is solved."""
     row_moments: tuple[np.ndarray, float] = (np.zeros(0), 0.0)
     """For points, the rows' mean and their mean squared distance from it."""
+
+    @cached_property
+    def tree(self) -> ColumnTree:
+        if self.geometry.cost == MATRIX:
+            costs = np.ascontiguousarray(self.sample.points.read())
+            return ColumnTree.of_matrix(costs, self.sample.shares(), self.columns.shares())
+        return ColumnTree.of_points(self.columns.points, self.columns.shares(), self.geometry.cost)
+
+    @property
+    def carried(self) -> float:
+        """The size of the costs with which rounding errors grow. A huge one counts if there is no way round it."""
+        return (
+            max(self.scale.carried, self.tree.mean_depth)
+            if self.geometry.cost == MATRIX
+            else self.scale.carried
+        )
+
+    def default_epsilon(self, relaxation: Relaxation | None = None) -> float:
+        gain = probed_gain(*_probed(*self.surveyed, self.geometry.cost))
+        wanted = float(default_epsilon(gain, self.scale.typical))
+        wanted = relaxation.sharpened(wanted) if relaxation else wanted
+        return max(wanted, least_epsilon(self.carried, self.tree.widest_gap))
+
+
+def _probed(rows: Cloud, columns: Cloud, cost: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    if cost == MATRIX:
+        return probed_matrix(rows.points.read(), rows.shares(), columns.shares())
+    return probed_costs(rows, columns, cost)
 
 
 def between_points(x: Any, y: Any, a: Any, b: Any, cost: str, executor: Executor) -> Problem:
@@ -85,9 +128,7 @@ def between_clouds(first: Cloud, second: Cloud, cost: str, executor: Executor) -
     typical = most = max(squared, 0.0)
     if cost in ("euclidean", "l1"):
         most = float(np.sqrt(most * (len(origin) if cost == "l1" else 1)))
-        x, a = _probe(rows.sample)
-        y, b = _probe(columns.sample)
-        typical = float(np.average(-geometry.logits(x, geometry.target(y)), weights=np.outer(a, b)))
+        typical = mean_size(*_probed(rows.surveyed, columns.surveyed, cost))
     scale = Scale(typical, most, most)
     spread = origin + rows.means[1:], max(0.0, float(rows.means[0] - np.sum(rows.means[1:] ** 2)))
     single = precision(*clouds) == np.float32
@@ -101,6 +142,7 @@ def between_clouds(first: Cloud, second: Cloud, cost: str, executor: Executor) -
         scale,
         single,
         (rows.mass, columns.mass),
+        (rows.surveyed, columns.surveyed),
         spread,
     )
 
@@ -140,8 +182,7 @@ def from_matrix(
     )
     if (unreached := np.flatnonzero((shares > 0) & (rows.means[2:] == 0))).size and not columns_may_stay:
         raise all_forbidden("row" if turned else "column", unreached[0])
-    costs, weights = _probe(rows.sample)
-    typical = typical_cost(costs.astype(np.float64), np.outer(weights, shares))
+    typical = mean_size(*_probed(rows.surveyed, columns, MATRIX))
     scale = Scale(typical, typical + rows.means[0], rows.means[1])
     geometry = Geometry(MATRIX, np.zeros(len(small)))
     return Problem(
@@ -154,6 +195,7 @@ def from_matrix(
         scale,
         False,
         (rows.mass, _given_mass(small)),
+        (rows.surveyed, columns),
     )
 
 
@@ -179,6 +221,8 @@ class _FirstPass(NamedTuple):
     whole: Cloud
     sample: Cloud
     """In memory. It is `whole` itself, if that is small."""
+    surveyed: Cloud
+    """As `sample`, but of a size that the memory budget does not change."""
     means: np.ndarray
     """Of what the inspection summed."""
     mass: float
@@ -201,21 +245,29 @@ def _first_pass(executor: Executor, cloud: Cloud, size: int, inspect: Callable) 
         points = MemorySource(as_floats(cloud.points.read()).copy(order="K"), cloud.points.names)
         weights = cloud.load_weights()
         cloud = replace(cloud, points=points, weights=None if weights is None else MemorySource(weights))
-    # A subsample that is not much smaller than the whole would save nothing.
-    rate = 0.0 if small and len(cloud) < 4 * size else size / len(cloud)
-    totals, sums, some = run(
+    surveyed = max(PROBE, min(_SURVEYED_ROWS, _SURVEYED_VALUES // cloud.points.width))
+    rates = [
+        # A subsample that is not much smaller than the whole would save nothing.
+        0.0 if small and len(cloud) < 4 * size else size / len(cloud),
+        0.0 if small and len(cloud) <= surveyed else surveyed / len(cloud),
+    ]
+    totals, sums, *kept = run(
         Rows(executor.local() if small else executor, *cloud.sources),
         # It goes first, so that the others meet only weights that it has checked.
         weighing(cloud, "check rows"),
         Fold("inspect rows", partial(_inspect, inspect)),
-        subsampling(by_weight(row_key(0, "warm start"), rate)),
+        *(subsampling(by_weight(row_key(0, "warm start"), rate)) for rate in rates if rate),
     )
-    whole = sample = replace(cloud, total=totals[-1])
-    if rate:
-        x, *kept = some.values
-        sample = Cloud.of(as_floats(x), (kept[0] if kept else 1) / some.chances)
+    whole = replace(cloud, total=totals[-1])
+    subsamples = map(_as_cloud, kept)
+    sample, survey = (next(subsamples) if rate else whole for rate in rates)
     mass = _given_mass(given) if small or given.weights is None else whole.total
-    return _FirstPass(whole, sample, sums / whole.total, mass)
+    return _FirstPass(whole, sample, survey, sums / whole.total, mass)
+
+
+def _as_cloud(some: Subsample) -> Cloud:
+    x, *weights = some.values
+    return Cloud.of(as_floats(x), (weights[0] if weights else 1) / some.chances)
 
 
 def _inspect(inspect: Callable, start: int, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
@@ -225,12 +277,6 @@ def _inspect(inspect: Callable, start: int, x: np.ndarray, *weights: np.ndarray)
 def _sample_size(cloud: Cloud, columns: int) -> int:
     wanted = int(np.clip(len(cloud) // 64, 256 * columns, 1024 * columns))
     return max(PROBE, min(max(wanted, 2**15), _MOST_SAMPLE_ROWS, values_in_memory() // cloud.points.width))
-
-
-def _probe(cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
-    shares = cloud.shares()
-    rows = thinned(np.flatnonzero(shares), PROBE)
-    return cloud.points.read()[rows], shares[rows]
 
 
 def all_forbidden(line: str, number: int) -> InputError:

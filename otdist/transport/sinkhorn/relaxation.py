@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from ...errors import InputError
 
+_BLUR_OF_RHO = 0.05
+
 
 class Relaxation(NamedTuple):
     """Either each side's rho, where infinity holds the side exactly, or a `share` of the mass to move."""
@@ -44,6 +46,10 @@ class Relaxation(NamedTuple):
     def may_stay(self) -> tuple[bool, bool]:
         """For each side, whether a point of it may move nothing."""
         return self.is_partial or self.rows < inf, self.is_partial or self.columns < inf
+
+    def sharpened(self, epsilon: float) -> float:
+        """The default epsilon, from the balanced problem's. Its blur must not be what decides which mass stays."""
+        return min(self.share * epsilon, _BLUR_OF_RHO * min(self.rows, self.columns))
 
     def turned(self) -> "Relaxation":
         return self._replace(rows=self.columns, columns=self.rows)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ...kernels.cpu.softmin import Tilt
+from ..gaps import ColumnTree, Misplaced
 from .ascent import Point, SemiDual
 from .relaxation import Relaxation
 
@@ -75,6 +76,13 @@ class Unbalanced(SemiDual):
         log_target[free] += exponents - log_sum
         return float(least - rho * log_sum + self.target[~free] @ g[~free]), log_target
 
+    def misplaced(self, point: Point, tree: ColumnTree) -> Misplaced:
+        """Across a gap that is far wider than rho, mass is dropped and made afresh."""
+        found = super().misplaced(point, tree)
+        return found._replace(
+            lengths=np.minimum(found.lengths, self.relaxation.rows + self.relaxation.columns)
+        )
+
     def sinkhorn_step(self, point: Point) -> np.ndarray:
         shortfall = self._demand(point.g)[1] - np.log(np.maximum(point.sweep.mass, 1e-320))
         return self.geometry.epsilon * shortfall / (1 + self.softness)
@@ -140,6 +148,12 @@ class Partial(SemiDual):
         logits = g[:-1] / self.geometry.epsilon + np.log(self.sweeper.floored_shares(self.geometry))
         powers = np.exp(logits - logits.max())
         return float(logits.max() + np.log(powers.sum())), powers / powers.sum()
+
+    def misplaced(self, point: Point, tree: ColumnTree) -> Misplaced:
+        """The added row reaches every column for nothing, so what it sends need cross no gap."""
+        assert isinstance(point, PartialPoint)
+        mass, target = (each[:-1] * (2 - self.share) for each in (point.sweep.mass, point.target))
+        return tree.misplaced(mass - target, spare=mass - point.received)
 
     def scaled_step(self, point: Point) -> np.ndarray:
         """Sinkhorn's step would hardly move the added column when nearly all stays, so it goes by the odds."""

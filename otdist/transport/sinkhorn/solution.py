@@ -79,7 +79,7 @@ def result_of(
         point.value,
         written[0],
         written[1],
-        converged=bool(point.error + loop.rounding(geometry) <= loop.tolerance),
+        converged=loop.has_converged(geometry, point),
         marginal_error=point.error,
         iterations=loop.iterations,
         passes=loop.whole.rows.passes,
