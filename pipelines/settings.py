@@ -216,11 +216,6 @@ class SidesSettings(JobSettings, InputSettings, SelectionSettings):
         return {"--features": self.features or (), "--exclude": self.exclude, "--id": self.id, **single}
 
     @property
-    def own_units_for(self) -> str | None:
-        """The cost, if numbers are not to be scaled."""
-        return "sqeuclidean" if self.own_units else None
-
-    @property
     def ids(self) -> tuple[str, ...]:
         """Columns that both tables must have, but that are no features."""
         return tuple(dict.fromkeys(self.id))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -12,8 +12,10 @@ from otdist.execution import unseen_by_workers
 from otdist.files import Location
 from otdist.tables import (
     ANY_PURPOSE,
+    MAX_ONE_HOT_LEVELS,
     Column,
     Encoding,
+    Feature,
     Input,
     Purpose,
     ReadOptions,
@@ -130,28 +132,34 @@ def read_reference_table(
 
 
 def read_current_table(
-    url: str, needed: Sequence[Column], where: Sequence[str], options: ReadOptions, run: Run, purpose: Purpose
+    url: str,
+    needed: Sequence[Column],
+    wanted: Sequence[str],
+    where: Sequence[str],
+    options: ReadOptions,
+    run: Run,
+    purpose: Purpose,
 ) -> Table:
-    """The second of two tables, which must have the columns that are `needed` of the first."""
+    """The second of two tables. It must have the first's columns that are `needed`, and may have those `wanted`."""
 
     def check_names(columns: Sequence[str]) -> list[str]:
-        return [*own_names(needed, columns).values(), *_mentioned(where, columns)]
+        return [*own_names(needed, columns).values(), *_shared(wanted, columns), *_mentioned(where, columns)]
 
     table = read_table([url], options, run, check_names, "current.zarr", purpose)
     check_kinds(needed, table.columns)
     return table
 
 
+def _shared(names: Sequence[str], columns: Sequence[str]) -> list[str]:
+    wanted = set(map(simplified, names))
+    return [name for name in columns if simplified(name) in wanted]
+
+
 def read_shared_columns(
     url: str, needed: Sequence[str], where: Sequence[str], options: ReadOptions, run: Run, purpose: Purpose
 ) -> Table:
     """The same, for a job that goes on without the columns that it lacks."""
-    wanted = set(map(simplified, needed))
-
-    def check_names(columns: Sequence[str]) -> list[str]:
-        return [*(name for name in columns if simplified(name) in wanted), *_mentioned(where, columns)]
-
-    return read_table([url], options, run, check_names, "current.zarr", purpose)
+    return read_current_table(url, [], needed, where, options, run, purpose)
 
 
 def is_text(url: str) -> bool:
@@ -177,9 +185,16 @@ def why_left_out(encoding: Encoding, name: str) -> str | None:
     return with_flags(encoding.left_out.get(name, ""), ["features", "exclude"]) or None
 
 
+def _described(feature: Feature) -> dict[str, Any]:
+    fields = vars(feature).copy()
+    if "levels" in fields:
+        fields["levels"] = fields["levels"][:MAX_ONE_HOT_LEVELS]
+    return fields
+
+
 def describe_columns(encoding: Encoding) -> dict[str, Any]:
     return {
-        "used": [asdict(feature) for feature in encoding.features],
+        "used": list(map(_described, encoding.features)),
         "left_out": [{"name": name, "reason": why_left_out(encoding, name)} for name in encoding.left_out],
         "dimensions": len(encoding.names),
     }

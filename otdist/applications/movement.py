@@ -1,10 +1,13 @@
 """Where the mass moves: some rows of one table, followed through the plan to all of the other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
 
 from ..drift.columns import own_units
 from ..execution.executor import Executor
@@ -13,15 +16,19 @@ from ..execution.outputs import collect
 from ..points.cloud import Cloud, positions_by_weight
 from ..rows.source import MemorySource
 from ..tables.encoding import Encoding
-from ..tables.features import Feature, OneHot, Scaled, Unscaled, Vector
+from ..tables.features import Coded, Feature, OneHot, Scaled, Unscaled, Vector
+from ..tables.matching import codes_in
 from ..tables.selection import take_rows
+from ..tables.values import codes_of
+from ..tables.vocabulary import Vocabulary
 from ..transport.geometry import Geometry, prepared
-from ..transport.plan.coupling import Coupling, Marginal
+from ..transport.plan.coupling import Block, Coupling, Marginal, PlanReduction
 from ..transport.plan.reductions import barycentres
 from ..transport.plan.result import TransportResult
 from .weighted_tables import WeightedTable
 
 FOLLOWED_ROWS = 2048
+_NAMED_LEVELS = 64
 _MICROSECONDS_A_DAY = 86_400e6
 
 
@@ -52,6 +59,8 @@ class Movement:
     ends: np.ndarray
     """Each row's barycentre in the other table."""
     shares: np.ndarray
+    coded_flows: tuple[Flows, ...] = ()
+    """Of the categories whose levels cannot be read off a barycentre."""
 
     def shifts(self) -> list[Shift]:
         """Largest first."""
@@ -62,7 +71,7 @@ class Movement:
     def flows(self) -> list[Flows]:
         """Largest first."""
         found = [self._flows(each) for each in self.encoding.features if isinstance(each, OneHot)]
-        return sorted(found, key=lambda each: -each.shares.sum())
+        return sorted([*found, *self.coded_flows], key=lambda each: -each.shares.sum())
 
     def principal_axes(self) -> tuple[np.ndarray, np.ndarray]:
         """Directions as rows, and the share of the squared movement along each, largest first."""
@@ -121,7 +130,44 @@ def follow_rows(
     )
     ends = coupling.reduce("follow rows", barycentres(x.shape[1])).read()
     weights = weights * read_moved_share(rows) if read_moved_share else weights
-    return Movement(a.encoding, x, ends, weights / (weights.sum() or 1))
+    shares = weights / (weights.sum() or 1)
+    coded = (each.name for each in a.encoding.features if isinstance(each, Coded))
+    flows = (_follow_levels(coupling, name, values[name].combine_chunks(), shares, b) for name in coded)
+    return Movement(a.encoding, x, ends, shares, tuple(flows))
+
+
+def _follow_levels(
+    coupling: Coupling, name: str, followed: pa.Array, shares: np.ndarray, b: WeightedTable
+) -> Flows:
+    """The commonest levels of each table are named. A move between two others counts from (other) to (other)."""
+    own = b.column(name).name
+    drawn, _ = take_rows(b.selection, _choose_rows(b.cloud, coupling.executor)[0], coupling.executor, [own])
+    counts = [Vocabulary.of(each).counts for each in (followed, drawn[own].combine_chunks())]
+    named = list(dict.fromkeys(level for each in counts for level, _ in each.most_common(_NAMED_LEVELS)))
+    known = tuple(dict.fromkeys([*named, *counts[0]]))
+    places = np.append(np.minimum(np.arange(len(known) + 1), len(named)), len(named) + 1)
+    levels = [*named, "(other)", "(missing)"]
+    starts = codes_of(followed, known)
+    ends = replace(coupling, own=replace(coupling.own, values=MemorySource(starts))).reduce(
+        "follow levels",
+        PlanReduction(partial(_mass_by_level, places), _shares_by_level, len(levels)),
+        b.selection.derived(partial(codes_in, own, known), [own], np.int32),
+    )
+    flows = np.zeros((len(levels), len(levels)))
+    np.add.at(flows, places[starts], shares[:, None] * ends.read())
+    return Flows(name, levels, flows)
+
+
+def _mass_by_level(places: np.ndarray, rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
+    """The mass that each row sends to a level unlike its own, by that level's place; and lastly all its mass."""
+    assert own.values is not None and other.values is not None
+    count = len(other.values)
+    members = csr_array((np.ones(count), places[other.values], np.arange(count + 1)), (count, places[-1] + 1))
+    return np.column_stack([(rows * (own.values[:, None] != other.values)) @ members, rows.sum(axis=1)])
+
+
+def _shares_by_level(sums: np.ndarray, own: Block) -> np.ndarray:
+    return sums[:, :-1] / np.maximum(sums[:, -1:], 1e-300)
 
 
 def _choose_rows(cloud: Cloud, executor: Executor) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from ..slicing.directions import choose_directions
 from ..slicing.projections import Grid
 from ..slicing.trees import Forest, TreeShape
 from ..tables.encoding import Encoding
-from ..tables.features import Feature, OneHot, Vector
+from ..tables.features import Coded, Feature, OneHot, Vector
 
 MOST_GROUPS = 8
 _SLICES = 128
@@ -20,6 +20,7 @@ _LAYOUT_ROWS = 4096
 _QUANTILES = 16
 _COLUMN_BINS = 2 * _QUANTILES + 2
 _SAME_VALUE = 1e-5
+_SAME_LEVEL = 0.9
 
 
 class Layout:
@@ -39,10 +40,16 @@ class Layout:
         """Those that are counted apart. A last place holds all the others."""
         self._places = np.full(len(sizes), len(self.groups), np.uint32)
         self._places[self.groups] = np.arange(len(self.groups))
+        parts = list(zip(encoding.features, self._by_column(x), strict=True))
         self._cuts = [
-            None if isinstance(feature, OneHot) else _cuts(_ordered(feature, part)[0])
-            for feature, part in zip(encoding.features, self._by_column(x), strict=True)
+            None if isinstance(feature, OneHot | Coded) else _cuts(_ordered(feature, part)[0])
+            for feature, part in parts
         ]
+        self._levels = {
+            feature.name: _commonest_levels(part)
+            for feature, part in parts
+            if isinstance(feature, OneHot | Coded) and part.shape[1] > _COLUMN_BINS
+        }
         by_column = (len(encoding.features), (len(self.groups) + 1) * _COLUMN_BINS)
         self._shapes = [*(each.edges.lengths.shape for each in self.slices), by_column]
         self._bounds = np.cumsum([0, *(lines * cells for lines, cells in self._shapes)])
@@ -85,7 +92,9 @@ class Layout:
         for line, cuts, feature, part in zip(
             bins, self._cuts, self.encoding.features, self._by_column(x), strict=True
         ):
-            if cuts is None:
+            if (levels := self._levels.get(feature.name)) is not None:
+                line[:] = (part @ levels.T > _SAME_LEVEL) @ np.arange(1, len(levels) + 1, dtype=np.float32)
+            elif cuts is None:
                 line[:] = part @ np.arange(part.shape[1], dtype=np.float32)
             else:
                 values, missing = _ordered(feature, part)
@@ -93,6 +102,12 @@ class Layout:
                 line[:] = np.where(missing, 0, 1 + np.searchsorted(cuts, values))
         bins += self._places[groups] * np.uint32(_COLUMN_BINS)
         return [*(each.place(x).cells for each in self.slices), bins]
+
+
+def _commonest_levels(part: np.ndarray) -> np.ndarray:
+    """The unit vectors of the levels that get a bin each. All others share the first bin."""
+    levels, counts = np.unique(part, axis=0, return_counts=True)
+    return levels[np.argsort(-counts, kind="stable")[: _COLUMN_BINS - 1]]
 
 
 def _ordered(feature: Feature, part: np.ndarray) -> tuple:

@@ -177,6 +177,10 @@ def _stand_in_values(feature: Feature, column: ColumnProfile, rng: np.random.Gen
         return as_vectors(
             rng.normal(means, np.sqrt(squares / np.maximum(1, counts)), (len(missing), len(means))), missing
         )
-    assert column.level_counts is not None
+    if column.level_counts is None:
+        assert column.words
+        return column.words.entries["word"].take(
+            pa.array(rng.integers(len(column.words.entries), size=_STAND_IN_ROWS), mask=missing)
+        )
     codes = rng.choice(len(column.level_counts), _STAND_IN_ROWS, p=column.level_counts / column.count)
     return pa.array(column.column.levels).take(pa.array(codes, mask=missing))

@@ -2,8 +2,9 @@ from .distributions import Distribution as Distribution
 from .distributions import binning as binning
 from .distributions import distributions_of as distributions_of
 from .encoding import Encoding as Encoding
-from .features import MAX_ENCODED_LEVELS as MAX_ENCODED_LEVELS
+from .features import MAX_ONE_HOT_LEVELS as MAX_ONE_HOT_LEVELS
 from .features import REACH as REACH
+from .features import Feature as Feature
 from .features import Scaled as Scaled
 from .fingerprint import cell_bytes as cell_bytes
 from .groups import Cells as Cells
@@ -67,6 +68,7 @@ from .surveys import Survey as Survey
 from .surveys import profile_columns as profile_columns
 from .surveys import select_rows as select_rows
 from .surveys import survey_table as survey_table
+from .surveys import survey_together as survey_together
 from .table import Table as Table
 from .values import holds as holds
 from .values import kind_of as kind_of

@@ -1,4 +1,4 @@
-"""From a table's columns to float32 points. An encoding is chosen on one table, and applies to any other."""
+"""From a table's columns to float32 points. An encoding is chosen on one table or two, and applies to any."""
 
 import hashlib
 import json
@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from ..errors import InputError
 from ..rows.source import Source, block_rows
-from .features import Feature, feature_from_json, fit_feature, why_unhelpful, why_unusable
+from .features import Feature, feature_from_json, fit_feature
 from .names import resolve
 from .profile import ColumnProfile, Profile
+from .relevance import why_unhelpful, why_unusable
 from .schema import index_columns
 from .selection import Selection
 from .values import column_of, infinity_error
@@ -88,8 +89,13 @@ def choose_encoding(
     exclude: Sequence[str] = (),
     never: Sequence[str] = (),
     always: Sequence[str] = (),
+    second: Profile | None = None,
 ) -> Encoding:
-    """Encode `features` (by default every useful column) and `always`, but not `exclude` or `never`."""
+    """Encode `features` (by default every useful column) and `always`, but not `exclude` or `never`.
+
+    `second` has a second table's columns, under their names in `profile`.
+    """
+    columns = side_by_side(profile, second)
     named = {resolve(name, profile, "`features`") for name in features or ()}
     excluded = {resolve(name, profile, "`exclude`") for name in exclude}
     barred = {resolve(name, profile, "`outcome`") for name in never}
@@ -101,34 +107,46 @@ def choose_encoding(
     reasons = dict.fromkeys(excluded, "named in `exclude`") | dict.fromkeys(barred, "the outcome")
     wanted = (named | needed) - excluded
     for name in sorted(wanted):
-        if reason := why_unusable(profile[name]):
+        if reason := why_unusable(*columns[name]):
             raise InputError(f"Column {name!r} cannot be a feature: it is {reason}")
     optional = [name for name in profile if name not in wanted and name not in reasons]
     if features:
         reasons |= dict.fromkeys(optional, "not named in `features`")
     else:
-        reasons |= _unfit(profile, optional, originals=sorted(barred | wanted))
+        reasons |= _unfit(columns, optional, originals=sorted(barred | wanted))
     encoding = Encoding(
-        tuple(fit_feature(column) for name, column in profile.items() if name not in reasons),
+        tuple(fit_feature(*columns[name]) for name in profile if name not in reasons),
         {name: reasons[name] for name in profile if name in reasons},
     )
     _check_size(encoding)
     return encoding
 
 
-def _unfit(profile: Profile, names: Sequence[str], originals: Sequence[str]) -> dict[str, str]:
+def side_by_side(profile: Profile, second: Profile | None) -> dict[str, tuple[ColumnProfile, ...]]:
+    """Each column's profile in every table that has it."""
+    return {
+        name: (each, second[name]) if second and name in second else (each,) for name, each in profile.items()
+    }
+
+
+def _unfit(
+    columns: Mapping[str, Sequence[ColumnProfile]], names: Sequence[str], originals: Sequence[str]
+) -> dict[str, str]:
     """Which of `names` to leave out, and why. A copy of an earlier one, or of `originals`, is left out."""
 
     def content(name: str) -> tuple:
-        return profile[name].digest, profile[name].column.levels
+        return tuple(
+            (each.digest, each.column.levels, each.words and each.words.digest) for each in columns[name]
+        )
 
     first_with = {content(name): name for name in originals}
-    indexes = index_columns([column.column for column in profile.values()])
+    indexes = index_columns([first.column for first, *_ in columns.values()])
     reasons = {}
     for name in names:
-        if name in indexes and (profile[name].column.is_index or _counts_rows(profile[name])):
+        first = columns[name][0]
+        if name in indexes and (first.column.is_index or _counts_rows(first)):
             reasons[name] = INDEX
-        elif reason := why_unusable(profile[name]) or why_unhelpful(profile[name]):
+        elif reason := why_unusable(*columns[name]) or why_unhelpful(*columns[name]):
             reasons[name] = reason
         elif (original := first_with.setdefault(content(name), name)) != name:
             reasons[name] = f"a copy of {original}"

@@ -1,7 +1,7 @@
-"""How one column becomes dimensions, and which columns are unfit to."""
+"""How one column becomes dimensions."""
 
 import math
-import re
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import ClassVar
 
@@ -9,12 +9,24 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
-from ..kernels.cpu.encode import one_hot, standardise, standardise_rows
+from ..kernels.cpu.encode import one_hot, signs, standardise, standardise_rows
+from .codes import hashed_codes, listed_codes
 from .profile import ColumnProfile
+from .relevance import holds_levels, vocabulary_of, with_values
+from .row_digests import word_hashes
 from .schema import Kind
-from .values import infinity_error, look_up, numbers, vectors
+from .values import (
+    as_words,
+    codes_of,
+    infinity_error,
+    is_missing,
+    look_up,
+    numbers,
+    same_but_for_rounding,
+    vectors,
+)
 
-MAX_ENCODED_LEVELS = 32
+MAX_ONE_HOT_LEVELS = 128
 REACH = 20.0
 """Past this many scales from the centre values grow logarithmically, so one row cannot outweigh the rest."""
 
@@ -22,8 +34,10 @@ _FLOAT32_REACH = 1e38
 # In scales. This near, float32 moves a value by under a hundred-thousandth of one.
 _NEAR_ZERO = 100
 _INFLATION = 5
-_ROWS_TO_TELL = 30
-_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|key|uuid|index))$|[a-z](Id|ID)$")
+_HASHED_BITS = 256
+_CHANCE_OF_A_MERGE = 1e-6
+_LONG_INTEGER_STEP = 2**11
+"""A float64 holds every multiple of this that a 64-bit integer does."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,8 @@ class Scaled:
     marks_missing: bool
     is_rounded: bool = False
     """Whether values are first rounded to float32, so that a copy in float32 gives the very same points."""
+    keeps_remainder: bool = False
+    """Whether a last dimension holds what float32 rounds off the first, so that close values stay apart."""
     reach: ClassVar[float] = REACH
 
     def __post_init__(self) -> None:
@@ -47,16 +63,33 @@ class Scaled:
 
     @property
     def dimensions(self) -> list[str]:
-        return [self.name, f"{self.name}=(missing)"] if self.marks_missing else [self.name]
+        return [
+            self.name,
+            *[f"{self.name}=(missing)"] * self.marks_missing,
+            *[f"{self.name} (remainder)"] * self.keeps_remainder,
+        ]
 
     def prepare(self, array: pa.Array) -> np.ndarray:
-        return numbers(array)
+        """The values; or, if the remainder is kept, their offsets from the centre."""
+        if not self.keeps_remainder:
+            return numbers(array)
+        if array.type not in (pa.int64(), pa.uint64()):
+            return numbers(array).astype(np.float64) - self.centre
+        whole = array.fill_null(0).to_numpy()
+        rest = whole % _LONG_INTEGER_STEP
+        return np.where(is_missing(array), np.nan, (whole - rest) - self.centre + rest)
 
     def write(self, values: np.ndarray, out: np.ndarray) -> int:
         """From prepared values, fill a row of `out` for each dimension. Returns the first infinity's place, or -1."""
         if self.marks_missing:
             np.isnan(values, out=out[1])
-        return standardise(values, self.centre, 1 / self.scale, self.reach, self.is_rounded, out[0])
+        if not self.keeps_remainder:
+            return standardise(values, self.centre, 1 / self.scale, self.reach, self.is_rounded, out[0])
+        scores = np.empty(len(values))
+        if (place := standardise(values, 0.0, 1 / self.scale, self.reach, False, scores)) < 0:
+            out[0] = scores
+            out[-1] = scores - out[0]
+        return place
 
 
 class Unscaled(Scaled):
@@ -86,6 +119,36 @@ class OneHot:
 
     def write(self, values: np.ndarray, out: np.ndarray) -> int:
         one_hot(values, out)
+        return -1
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A category of many levels. Each is a vector of signs, about as far from the others as one-hot levels are."""
+
+    name: str
+    kind: Kind
+    levels: tuple[str, ...]
+    """The commonest first. Without any, a hash of a level's text decides its signs."""
+    bits: int
+    norm: int = 2
+    """1 if distances are sums of absolute differences."""
+
+    @property
+    def dimensions(self) -> list[str]:
+        return [f"{self.name}=(code {k + 1})" for k in range(self.bits)]
+
+    def prepare(self, array: pa.Array) -> np.ndarray:
+        """Each row's code."""
+        if self.levels:
+            # A missing value comes first, since it is often the commonest of all.
+            places = codes_of(array, self.levels) + 1
+            return listed_codes(len(self.levels) + 2)[places % (len(self.levels) + 2)]
+        words = array if pa.types.is_dictionary(array.type) else as_words(array)
+        return hashed_codes(np.where(is_missing(array), 0, word_hashes(words, as_written=True)), self.bits)
+
+    def write(self, values: np.ndarray, out: np.ndarray) -> int:
+        signs(values, 2 / self.bits if self.norm == 1 else self.bits**-0.5, out)
         return -1
 
 
@@ -123,36 +186,66 @@ class Vector:
         return standardise_rows(values, np.array(self.centre), 1 / self.scale, out)
 
 
-Feature = Scaled | OneHot | Vector
+Feature = Scaled | OneHot | Coded | Vector
 
 
 def feature_from_json(entry: dict) -> Feature:
     fields: dict = {name: tuple(value) if isinstance(value, list) else value for name, value in entry.items()}
-    return (OneHot if "levels" in entry else Vector if entry["kind"] == "vector" else Scaled)(**fields)
+    if "levels" in entry:
+        return (Coded if "bits" in entry else OneHot)(**fields)
+    return (Vector if entry["kind"] == "vector" else Scaled)(**fields)
 
 
-def fit_feature(profile: ColumnProfile) -> Feature:
-    marks_missing = profile.missing > 0
-    if profile.kind == "category":
-        levels = tuple(sorted(profile.commonest(MAX_ENCODED_LEVELS)))
-        return OneHot(profile.name, profile.kind, levels, marks_missing)
-    if profile.first_infinite is not None:
-        raise infinity_error(profile.name, profile.first_infinite)
-    if profile.moments is not None:
-        counts, means, squares = profile.moments
-        spread = math.sqrt(np.sum(squares / np.maximum(1, counts)))
-        return Vector(profile.name, profile.kind, tuple(means.tolist()), spread or 1.0, marks_missing)
-    centre, scale = _centre_and_scale(profile)
+def fit_feature(*columns: ColumnProfile) -> Feature:
+    """From a column's profile in each table. Levels and gaps count in all, and the first that varies sets the scale."""
+    name = columns[0].name
+    marks_missing = any(each.missing for each in columns)
+    present = with_values(columns)
+    if holds_levels(present):
+        return _fit_levels(name, present, marks_missing)
+    first, last = present[0], present[-1]
+    if first.first_infinite is not None:
+        raise infinity_error(name, first.first_infinite)
+    if first.moments is not None and last.moments is not None:
+        means = first.moments[1]
+        spread = _spread(first.moments) or _spread(last.moments) or math.dist(means, last.moments[1])
+        return Vector(name, first.kind, tuple(means.tolist()), spread or 1.0, marks_missing)
+    centre, scale = _centre_and_scale(first)
+    if _has_one_value(first) and last.finite:
+        if not _has_one_value(last):
+            scale = _centre_and_scale(last)[1]
+        elif not same_but_for_rounding(np.array(last.minimum), np.array(centre)):
+            scale = abs(last.minimum - centre)
     # A few distinct values lie far apart, and their ties would show the smallest move.
-    near = _NEAR_ZERO if profile.counts is None else _NEAR_ZERO**2
-    is_rounded = profile.kind == "number" and abs(centre) < near * scale and 1e-20 < scale < 1e20
-    return Scaled(profile.name, profile.kind, centre, scale, marks_missing, is_rounded)
+    near = _NEAR_ZERO if first.counts is None else _NEAR_ZERO**2
+    is_rounded = first.kind == "number" and abs(centre) < near * scale and 1e-20 < scale < 1e20
+    return Scaled(name, first.kind, centre, scale, marks_missing, is_rounded)
+
+
+def _fit_levels(name: str, columns: Sequence[ColumnProfile], marks_missing: bool) -> OneHot | Coded:
+    words = vocabulary_of(columns)
+    if not words.is_complete:
+        return Coded(name, "category", (), _HASHED_BITS)
+    counts = words.counts
+    if len(counts) <= MAX_ONE_HOT_LEVELS:
+        return OneHot(name, "category", tuple(counts), marks_missing)
+    levels = tuple(level for level, _ in counts.most_common())
+    return Coded(name, "category", levels, 64 * listed_codes(len(levels) + 2).shape[1])
+
+
+def _spread(moments: np.ndarray) -> float:
+    counts, _, squares = moments
+    return math.sqrt(np.sum(squares / np.maximum(1, counts)))
+
+
+def _has_one_value(profile: ColumnProfile) -> bool:
+    return len(profile.counts or ()) == 1
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def _centre_and_scale(profile: ColumnProfile) -> tuple[float, float]:
     """The mean and standard deviation; of the winsorised column, if outliers inflate them."""
-    if len(profile.counts or ()) == 1:
+    if _has_one_value(profile):
         return profile.minimum, 1.0
     ordered = np.sort(profile.sample)
     # A column that is nearly all zeros has no spread left once 1% is cut, so then cut one value only.
@@ -176,36 +269,31 @@ def unscaled(feature: Feature, cost: str) -> Feature:
     return Unscaled(*astuple(replace(feature, centre=0.0 if cost == "cosine" else feature.centre, scale=1.0)))
 
 
-def why_unusable(profile: ColumnProfile) -> str | None:
-    """Why a column cannot be a feature, even if asked for."""
-    if unread := profile.column.unread:
-        return f"unread, since it holds {unread}"
-    if not profile.count:
-        return "empty"
-    return "free text, or too many distinct values" if profile.kind == "text" else None
+def keeping_values_apart(feature: Feature, columns: Sequence[ColumnProfile]) -> Feature:
+    """With a remainder, if float32 would give one score to values that differ."""
+    if not isinstance(feature, Scaled):
+        return feature
+    known = (
+        [*each.sample, *(each.value_counts or ()), each.minimum, each.maximum]
+        for each in columns
+        if each.finite
+    )
+    values = np.unique(np.concatenate(list(known)))
+    # Values that were not sampled may lie one step from any others, and the ends are rounded most.
+    if len(values) > 1 and not np.any(values % 1) and any(each.counts is None for each in columns):
+        step = 1 if np.abs(values).max() >= 2**53 else math.gcd(*map(int, np.diff(values)))
+        steps = np.arange(4.0) * step
+        whole = np.concatenate([values[0] + steps, values[-1] - steps])
+        merges = np.count_nonzero(np.diff(_scores(feature, whole).reshape(2, -1)) == 0)
+    else:
+        are_apart = ~same_but_for_rounding(values[:-1], values[1:])
+        merges = np.count_nonzero(are_apart & (np.diff(_scores(feature, values)) == 0))
+        # Among many fractions, a few are that close by chance.
+        merges -= int(len(values) ** 2 * _CHANCE_OF_A_MERGE)
+    return replace(feature, is_rounded=False, keeps_remainder=True) if merges > 0 else feature
 
 
-def why_unhelpful(profile: ColumnProfile) -> str | None:
-    """Why a column is not a feature unless asked for."""
-    counts = profile.counts
-    if counts is not None and len(counts) == 1 and not profile.missing and not profile.infinite:
-        return "constant"
-    if profile.moments is not None and not (profile.moments[2].any() or profile.missing or profile.infinite):
-        return "constant"
-    if profile.count < _ROWS_TO_TELL:
-        return None
-    if profile.kind == "category" and len(counts or ()) > profile.count / 2:
-        return "an identifier or free text: most rows have a value of their own"
-    return "an identifier" if profile.kind == "number" and _numbers_rows(profile) else None
-
-
-def _numbers_rows(profile: ColumnProfile) -> bool:
-    """Whole numbers that are named as keys are, or that never repeat and either rise or fill their range."""
-    sample = profile.sample
-    distinct = len(np.unique(profile.sample))
-    if distinct < _ROWS_TO_TELL or np.any(sample % 1):
-        return False
-    if _IDENTIFIER.search(profile.name) and (distinct == len(sample) or profile.name.lower().endswith("id")):
-        return True
-    dense = profile.maximum - profile.minimum < 2 * profile.count
-    return distinct == len(sample) and (dense or bool(np.all(np.diff(sample) > 0)))
+def _scores(feature: Scaled, values: np.ndarray) -> np.ndarray:
+    out = np.empty((len(feature.dimensions), len(values)), np.float32)
+    feature.write(values, out)
+    return out[0]

@@ -1,7 +1,7 @@
-"""Categories with many rare levels, encoded without looking at how often each occurs.
+"""Categories that are encoded by a hash of each level's text, for tables that are yet to be seen.
 
-Levels that are kept for being the reference's commonest are commoner there than in a second table from the same
-source, at any size. That would pass for drift.
+A list of the reference's levels would set apart any later table, even from the same source, since only the later
+one can have levels that are not listed. That would pass for drift.
 """
 
 from dataclasses import dataclass, replace
@@ -12,17 +12,18 @@ import pyarrow.compute as pc
 import xxhash
 
 from .encoding import Encoding
-from .features import MAX_ENCODED_LEVELS, OneHot
+from .features import Coded, Feature, OneHot
 from .profile import ColumnProfile, Profile
+from .relevance import ROWS_TO_TELL, vocabulary_of
 from .values import look_up, spelt
 
 _GROUPS = 32
-_ROWS_TO_TELL = 30
+_BITS = 64
 
 
 @dataclass(frozen=True)
-class Hashed(OneHot):
-    """A dimension for each group of levels, which a hash of their text decides. `levels` is empty."""
+class Grouped(OneHot):
+    """A dimension for each group of levels, as in references of formats 1 and 2. `levels` is empty."""
 
     @property
     def dimensions(self) -> list[str]:
@@ -36,24 +37,32 @@ class Hashed(OneHot):
 
 
 def with_hashed(encoding: Encoding, names: list[str]) -> Encoding:
+    """The named columns in groups, but for those that have hashed codes."""
+    grouped = set(names) - {
+        each.name for each in encoding.features if isinstance(each, Coded) and not each.levels
+    }
     features = (
-        Hashed(each.name, each.kind, (), True) if each.name in names else each for each in encoding.features
+        Grouped(each.name, each.kind, (), True) if each.name in grouped else each
+        for each in encoding.features
     )
     return replace(encoding, features=tuple(features))
 
 
 def hashed_columns(encoding: Encoding) -> list[str]:
-    return [each.name for each in encoding.features if isinstance(each, Hashed)]
+    return [each.name for each in encoding.features if isinstance(each, OneHot | Coded) and not each.levels]
 
 
 def hash_rare_levels(encoding: Encoding, profile: Profile) -> Encoding:
-    return with_hashed(encoding, [name for name in encoding.columns if _has_rare_levels(profile[name])])
+    features = (
+        Coded(each.name, each.kind, (), _BITS) if _has_rare_levels(each, profile[each.name]) else each
+        for each in encoding.features
+    )
+    return replace(encoding, features=tuple(features))
 
 
-def _has_rare_levels(column: ColumnProfile) -> bool:
-    if column.level_counts is None:
-        return False
+def _has_rare_levels(feature: Feature, column: ColumnProfile) -> bool:
+    if not isinstance(feature, OneHot):
+        return isinstance(feature, Coded)
     # About as many rows of a second table have an unseen level as there are levels seen once (Good and Turing).
-    unseen = np.count_nonzero(column.level_counts == 1)
-    above_noise = column.count >= _ROWS_TO_TELL and 4 * unseen**2 > column.count
-    return bool(above_noise or np.count_nonzero(column.level_counts) > MAX_ENCODED_LEVELS)
+    unseen = vocabulary_of([column]).unrepeated
+    return column.count >= ROWS_TO_TELL and 4 * unseen**2 > column.count

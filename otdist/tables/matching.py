@@ -93,6 +93,18 @@ def broken_columns(needed: Sequence[Column], columns: Sequence[Column]) -> list[
     ]
 
 
+def counterparts(wanted: Sequence[Column], columns: Sequence[Column]) -> dict[str, str]:
+    """Those wanted columns whose values another table's can be pooled with, as that table spells them."""
+    broken = {each.name for each in broken_columns(wanted, columns)}
+    kinds = {each.name: each.kind for each in columns}
+    own = own_names([each for each in wanted if each.name not in broken], list(kinds))
+    return {
+        each.name: own[each.name]
+        for each in wanted
+        if each.name in own and (each.kind, kinds[own[each.name]]) != ("text", "time")
+    }
+
+
 class Blanked(Table):
     """A table in which some columns, whether it has them or not, are empty."""
 

@@ -19,6 +19,7 @@ from ..randomness import stream
 from .schema import Column, Kind
 from .selection import ROW, Selection
 from .values import codes_of, level_codes, numbers, same_but_for_rounding, vectors
+from .vocabulary import Vocabulary
 
 FEW_VALUES = 256
 SAMPLE_ROWS = 8192
@@ -51,6 +52,8 @@ class ColumnProfile:
     """The table's first row with an infinity."""
     moments: np.ndarray | None = None
     """For a vector, three rows: each element's count, mean and sum of squared differences from it."""
+    words: Vocabulary | None = None
+    """For values that may be levels, though they are not stored as a category. A survey counts them."""
 
     @property
     def name(self) -> str:
@@ -244,7 +247,7 @@ def profile_to_bytes(profile: Profile) -> bytes:
     """As JSON, whose floats come back exactly."""
 
     def plain(column: ColumnProfile) -> dict[str, Any]:
-        return {name: value for name, value in vars(column).items() if name != "column"} | {
+        return {name: value for name, value in vars(column).items() if name not in ("column", "words")} | {
             "digest": column.digest.hex(),
             "level_counts": None if column.level_counts is None else column.level_counts.tolist(),
             "moments": None if column.moments is None else column.moments.tolist(),

@@ -116,6 +116,11 @@ def index_columns(columns: Sequence[Column]) -> list[str]:
     return [each.name for each in columns if each.is_index or (each.name in named and each.kind == "number")]
 
 
+def are_local_dates(words: Iterable[str]) -> bool:
+    """01/02/2024 has two readings, and is a category under neither."""
+    return all(map(_LOCAL_DATE.fullmatch, words))
+
+
 def category(name: str, levels: Iterable[str]) -> Field:
     ordered = tuple(sorted(levels))
     return Field(name, pa.dictionary(pa.int8() if len(ordered) < 128 else pa.int16(), pa.string()), ordered)
@@ -188,7 +193,6 @@ class Words:
         if not self.count:
             return Field(name, pa.null())
         few = self.levels is not None and len(self.levels) <= max(FEW_LEVELS, self.count // 2)
-        # 01/02/2024 has two readings, and is a category under neither.
-        if self.levels and (is_declared or (few and not all(map(_LOCAL_DATE.fullmatch, self.levels)))):
+        if self.levels and (is_declared or (few and not are_local_dates(self.levels))):
             return category(name, self.levels)
         return Field(name, pa.large_string(), text_bytes=int(np.ceil(self.size / self.count)))

@@ -11,14 +11,20 @@ from ..errors import InputError
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
 from ..rows.source import Source
-from .encoding import Encoding, choose_encoding
-from .features import unscaled
+from .encoding import Encoding, choose_encoding, side_by_side
+from .features import Coded, keeping_values_apart, unscaled
 from .hashing import hash_rare_levels
-from .names import listed, resolve
+from .matching import check_kinds, counterparts
+from .names import listed, resolve, simplified
 from .profile import ColumnProfile, Profile, profiling
+from .relevance import CONSTANT
+from .schema import MAX_LEVEL_BYTES, Field
 from .selection import RowFilter, Selection
 from .table import Table
+from .vocabulary import count_words
 from .where import parse
+
+_EXACT_INTEGERS = 2**53
 
 
 @dataclass(frozen=True)
@@ -33,9 +39,11 @@ class FeatureChoice:
     sensitive: Sequence[str] = ()
     """Always features."""
     for_comparing: bool = False
-    """Whether a second table will be encoded alike, and must not differ by the encoding alone."""
-    own_units_for: str | None = None
-    """The cost, if numbers are not to be scaled."""
+    """Whether tables that are yet to be seen will be encoded alike, and must not differ by the encoding alone."""
+    own_units: bool = False
+    """Whether numbers are left unscaled."""
+    cost: str = "sqeuclidean"
+    """How distances between the points will be measured."""
 
     def columns(self, available: Sequence[str]) -> list[str]:
         """Those that must be profiled for the choice."""
@@ -43,17 +51,24 @@ class FeatureChoice:
         named = [resolve(name, available, "`features`") for name in self.features or ()]
         return [name for name in named or available if name not in excluded]
 
-    def encoding(self, profile: Profile) -> Encoding:
-        encoding = choose_encoding(profile, self.features, self.exclude, self.outcome, self.sensitive)
+    def encoding(self, profile: Profile, second: Profile | None = None) -> Encoding:
+        """`second` has the columns of a table whose rows will be paired with these, under their names here."""
+        encoding = choose_encoding(profile, self.features, self.exclude, self.outcome, self.sensitive, second)
         if self.for_comparing:
             # Two columns that are equal in the reference need not stay so.
             if copies := [name for name, why in encoding.left_out.items() if why.startswith("a copy of ")]:
                 reasons = {name: why for name, why in encoding.left_out.items() if name not in copies}
                 encoding = Encoding(choose_encoding(profile, [*encoding.columns, *copies]).features, reasons)
             encoding = hash_rare_levels(encoding, profile)
-        if cost := self.own_units_for:
-            encoding = replace(encoding, features=tuple(unscaled(each, cost) for each in encoding.features))
-        return encoding
+        features = list(encoding.features)
+        if self.own_units:
+            features = [unscaled(each, self.cost) for each in features]
+        if self.cost == "l1":
+            features = [replace(each, norm=1) if isinstance(each, Coded) else each for each in features]
+        if second is not None:
+            columns = side_by_side(profile, second)
+            features = [keeping_values_apart(each, columns[each.name]) for each in features]
+        return replace(encoding, features=tuple(features))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,17 +86,70 @@ class Survey:
 def survey_table(
     table: Table,
     executor: Executor,
-    choice: FeatureChoice | Encoding,
+    choice: FeatureChoice,
     where: Sequence[str] = (),
     required: Sequence[str] = (),
     also: Iterable[str] = (),
 ) -> Survey:
-    """Select, profile and encode. `choice` may be another table's encoding; `also` names more columns to profile."""
+    """Select, profile and encode. `also` names more columns to profile."""
     selection = select_rows(table, where, executor, required)
-    needed = choice.columns if isinstance(choice, Encoding) else choice.columns(table.names)
-    found = profile_columns(selection, [*needed, *required, *also], executor)
-    profile = {each.name: found.get(each.name, ColumnProfile(each, 0, 0)) for each in table.columns}
-    return Survey(selection, profile, choice if isinstance(choice, Encoding) else choice.encoding(profile))
+    candidates = choice.columns(table.names)
+    profile = _every_column(selection, [*candidates, *required, *also], executor)
+    profile = _with_words(selection, profile, candidates, executor)
+    return Survey(selection, profile, choice.encoding(profile))
+
+
+def survey_together(
+    first: Selection, second: Selection, executor: Executor, choice: FeatureChoice, also: Sequence[str] = ()
+) -> tuple[Survey, Survey]:
+    """Profile two tables whose rows will be paired, and choose one encoding on both.
+
+    The second table must have the features and the columns in `also`, but may lack any others.
+    """
+    candidates = choice.columns(first.table.names)
+    own = counterparts(
+        [each for each in first.table.columns if each.name in candidates], second.table.columns
+    )
+    profile = _every_column(first, [*candidates, *also], executor)
+    other = _every_column(second, [*own.values(), *also], executor)
+    # A file that cannot declare a category of numbers has plain numbers in its place.
+    coded = [own[name] for name in own if profile[name].column.is_coded]
+    profile = _with_words(first, profile, candidates, executor)
+    other = _with_words(second, other, list(own.values()), executor, coded)
+    encoding = choice.encoding(profile, {name: other[own[name]] for name in own})
+    # A constant differs from whatever the second table has of another kind under its name.
+    shared = set(map(simplified, second.table.names))
+    constants = [
+        name for name, why in encoding.left_out.items() if why == CONSTANT and simplified(name) in shared
+    ]
+    check_kinds([profile[name].column for name in (*encoding.columns, *constants)], second.table.columns)
+    return Survey(first, profile, encoding), Survey(second, other, encoding)
+
+
+def _every_column(selection: Selection, names: Sequence[str], executor: Executor) -> Profile:
+    found = profile_columns(selection, names, executor) if names else {}
+    return {each.name: found.get(each.name, ColumnProfile(each, 0, 0)) for each in selection.table.columns}
+
+
+def _with_words(
+    selection: Selection,
+    profile: Profile,
+    names: Sequence[str],
+    executor: Executor,
+    coded: Sequence[str] = (),
+) -> Profile:
+    """Count the words of those named columns that may be categories, although they are not stored so."""
+
+    def may_be_category(field: Field) -> bool:
+        column = profile[field.name]
+        if field.kind != "number":
+            return field.kind == "text" and field.text_bytes <= MAX_LEVEL_BYTES
+        is_long = pa.types.is_integer(field.type) and max(-column.minimum, column.maximum) >= _EXACT_INTEGERS
+        return is_long or field.name in coded
+
+    wanted = [each.name for each in selection.table.fields if each.name in names and may_be_category(each)]
+    found = count_words(selection, wanted, executor)
+    return {name: replace(each, words=found.get(name)) for name, each in profile.items()}
 
 
 def select_rows(

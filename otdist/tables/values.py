@@ -23,6 +23,7 @@ _HOLDS = {
 _FIRST_BYTE_OF_AN_ACCENT = 0xCC
 _ROUNDINGS = 4
 _COMPARED_IN_TURN = 128
+_FLOAT_DIGITS = 15
 
 
 def holds(kind: Kind) -> str:
@@ -112,6 +113,13 @@ def level_codes(array: pa.DictionaryArray) -> np.ndarray:
     return indices.to_numpy()
 
 
+def as_words(array: pa.Array) -> pa.Array:
+    """Words or numbers as plain strings. Whole numbers keep every digit."""
+    if pa.types.is_floating(array.type) or pa.types.is_boolean(array.type):
+        array = pa.array(numbers(array) + 0, from_pandas=True)
+    return array.cast(pa.large_string())
+
+
 def look_up(array: pa.Array, known: Sequence[str] | Sequence[float], places: Sequence[int]) -> np.ndarray:
     """For each row, places[k] if it holds known[k]; otherwise places[-2], or places[-1] if it is missing.
 
@@ -121,6 +129,8 @@ def look_up(array: pa.Array, known: Sequence[str] | Sequence[float], places: Seq
     kind = kind_of("", array.type)
     if kind == "empty":
         return np.full(len(array), targets[-1])
+    if pa.types.is_integer(array.type) and any(map(_is_long_code, known)):
+        kind = "text"
     if kind in ("number", "time"):
         return _look_up_numbers(numbers(array), np.array([*map(as_number, known)], np.float64), targets)
     if kind == "text":
@@ -128,6 +138,10 @@ def look_up(array: pa.Array, known: Sequence[str] | Sequence[float], places: Seq
     found = pc.index_in(array.dictionary.cast(pa.large_string()), pa.array(known, pa.large_string()))
     by_level = targets[np.append(found.fill_null(len(known)).to_numpy(), -1)]
     return by_level.take(level_codes(array))
+
+
+def _is_long_code(value: str | float) -> bool:
+    return isinstance(value, str) and len(value) > _FLOAT_DIGITS and value.lstrip("-").isdigit()
 
 
 def codes_of(array: pa.Array, known: Sequence[str] | Sequence[float]) -> np.ndarray:

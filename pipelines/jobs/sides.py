@@ -8,7 +8,6 @@ from otdist.execution import Executor
 from otdist.tables import (
     Column,
     ColumnProfile,
-    Encoding,
     FeatureChoice,
     Purpose,
     Table,
@@ -17,9 +16,9 @@ from otdist.tables import (
     counts_as,
     listed,
     resolve,
-    simplified,
+    select_rows,
     spelling_cautions,
-    survey_table,
+    survey_together,
 )
 
 from ..running import Run
@@ -30,10 +29,10 @@ Sides = tuple[WeightedTable, WeightedTable]
 _SHARE_WORTH_A_WARNING = 0.01
 
 
-def read_sides(settings: SidesSettings, run: Run) -> Sides:
+def read_sides(settings: SidesSettings, run: Run, cost: str = "sqeuclidean") -> Sides:
     options = options_for_each(settings.read_options(), list(map(is_text, settings.inputs)))
     purposes = [beside(url, Purpose(reads_unused=False)) for url in (settings.current, settings.reference)]
-    table = run.stage(
+    first = run.stage(
         read_reference_table,
         settings.reference,
         settings.named_columns,
@@ -42,49 +41,62 @@ def read_sides(settings: SidesSettings, run: Run) -> Sides:
         run,
         purposes[0],
     )
-    a = run.stage(survey_side, table, settings, run.executor)
-    table = run.stage(
+    choice = _feature_choice(first, settings, cost)
+    second = run.stage(
         read_current_table,
         settings.current,
-        needed_columns(a, settings),
+        _needed_columns(first, choice, settings),
+        choice.columns(first.names),
         settings.where,
         options[1],
         run,
         purposes[1],
     )
-    return a, run.stage(survey_side, table, settings, run.executor, a.encoding)
+    return run.stage(survey_sides, (first, second), choice, settings, run.executor)
 
 
-def needed_columns(side: WeightedTable, settings: SidesSettings) -> list[Column]:
-    names = [*side.encoding.columns, *filter(None, [settings.weight, settings.by]), *settings.ids]
-    return [side.column(name).column for name in names]
+def _needed_columns(table: Table, choice: FeatureChoice, settings: SidesSettings) -> list[Column]:
+    """Those that the flags ask for. The others that both tables need are known once the features are."""
+    named = [*_profiled(settings), *settings.ids, *(choice.columns(table.names) if choice.features else ())]
+    names = {resolve(name, table.names, "The table") for name in named}
+    return [each for each in table.columns if each.name in names]
 
 
-def survey_side(
-    table: Table, settings: SidesSettings, executor: Executor, encoding: Encoding | None = None
-) -> WeightedTable:
-    """Without an `encoding`, one is chosen on this table."""
+def _profiled(settings: SidesSettings) -> list[str]:
+    """The columns whose values matter, whether or not they are features."""
+    return [*filter(None, [settings.weight, settings.by])]
+
+
+def _feature_choice(table: Table, settings: SidesSettings, cost: str) -> FeatureChoice:
     weights = [resolve(settings.weight, table.names, "--weight")] if settings.weight else []
-    if not encoding and set(weights) & {
-        resolve(name, table.names, "--features") for name in settings.features or ()
-    }:
+    if set(weights) & {resolve(name, table.names, "--features") for name in settings.features or ()}:
         raise InputError(f"Column {weights[0]!r} is the weight, so leave it out of --features")
-    choice = FeatureChoice(
-        settings.features,
-        [*settings.exclude, *weights, *settings.ids],
-        for_comparing=True,
-        own_units_for=settings.own_units_for,
+    excluded = [*settings.exclude, *weights, *settings.ids]
+    return FeatureChoice(settings.features, excluded, own_units=settings.own_units, cost=cost)
+
+
+def survey_sides(
+    tables: tuple[Table, Table], choice: FeatureChoice, settings: SidesSettings, executor: Executor
+) -> Sides:
+    weights = [
+        resolve(settings.weight, each.names, "--weight") if settings.weight else None for each in tables
+    ]
+    first, second = (
+        select_rows(table, settings.where, executor, [weight] if weight else [])
+        for table, weight in zip(tables, weights, strict=True)
     )
-    constants = (
-        {simplified(name) for name, why in encoding.left_out.items() if why == "constant"} if encoding else ()
+    surveys = survey_together(first, second, executor, choice, _profiled(settings))
+    encoding = surveys[0].encoding
+    if weights[0]:
+        encoding = replace(encoding, left_out={**encoding.left_out, weights[0]: "the weight"})
+    a, b = (
+        WeightedTable(survey.selection, survey.profile, encoding, weight)
+        for survey, weight in zip(surveys, weights, strict=True)
     )
-    also = [*filter(None, [settings.by]), *(name for name in table.names if simplified(name) in constants)]
-    survey = survey_table(table, executor, encoding or choice, settings.where, weights, also)
-    for name in weights:
-        _check_weights(survey.profile[name], "B" if encoding else "A")
-    left_out = {**survey.encoding.left_out, **dict.fromkeys(weights, "the weight")}
-    chosen = encoding or replace(survey.encoding, left_out=left_out)
-    return WeightedTable(survey.selection, survey.profile, chosen, weights[0] if weights else None)
+    for side, label in (a, "A"), (b, "B"):
+        if side.weight:
+            _check_weights(side.profile[side.weight], label)
+    return a, b
 
 
 def _check_weights(column: ColumnProfile, table: str) -> None:
@@ -96,30 +108,19 @@ def _check_weights(column: ColumnProfile, table: str) -> None:
 
 
 def column_cautions(sides: Sides) -> list[str]:
-    """What B holds that an encoding chosen on A cannot express."""
+    """Signs that the two tables were not written alike."""
     a, b = sides
     found = []
     if added := added_columns(a.profile, b.selection.table.columns):
         found.append(f"Only B has {listed(added)}, which is no part of the cost.")
-    others = {simplified(name): column for name, column in b.profile.items()}
-    for name, reason in a.encoding.left_out.items():
-        other = others.get(simplified(name))
-        if (
-            reason == "constant"
-            and other
-            and set(counts_as(a.profile[name].counts or (), other)) != set(a.profile[name].counts or ())
-        ):
-            found.append(
-                f"{name!r} is constant in A, so it is left out, but B differs: name it in --features."
-            )
     for name in a.encoding.columns:
         found += _value_cautions(a.column(name), b.column(name))
     return found
 
 
 def _value_cautions(before: ColumnProfile, now: ColumnProfile) -> list[str]:
-    if before.kind != "category":
-        gaps = f"{before.name!r} is missing in {now.missing:,} rows of B and none of A. They count as typical of A."
+    if before.kind != "category" or now.counts is None:
+        gaps = f"{before.name!r} is missing in {now.missing:,} rows of B and none of A."
         return [gaps] if now.missing and not before.missing else []
     seen = before.counts or {}
     counts = counts_as(seen, now)

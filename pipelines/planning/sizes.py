@@ -10,7 +10,7 @@ from otdist.errors import InputError
 from otdist.execution import Executor
 from otdist.files import Location
 from otdist.tables import (
-    MAX_ENCODED_LEVELS,
+    MAX_ONE_HOT_LEVELS,
     Column,
     Draft,
     Field,
@@ -75,7 +75,7 @@ class TableSize:
             and (name in wanted or not wanted)
         )
         return max(
-            1, sum(min(len(column.levels), MAX_ENCODED_LEVELS) or column.width or 1 for column in used)
+            1, sum(min(len(column.levels), MAX_ONE_HOT_LEVELS) or column.width or 1 for column in used)
         )
 
     def describe(self) -> str:

@@ -167,10 +167,12 @@ def test_the_estimate_of_time_is_shown(sinkhorn, monkeypatch):
     assert sinkhorn().err.count("pairs will take about") == 1
 
 
-def test_what_the_encoding_cannot_express_is_warned_of(sinkhorn):
+def test_what_only_the_second_table_has_counts_in_the_cost(sinkhorn, result):
     b = B.assign(z=5.5, y=B.y.mask(B.y > 3), region=B.region.replace("south", "South."))
     warned = sinkhorn(a=A.assign(z=0.5), b=b).err
-    assert all(each in warned for each in ("'z' is constant in A", "'y' is missing in", "'South.'"))
+    assert all(each in warned for each in ("'y' is missing in", "'South.'"))
+    used = {each["name"]: each for each in result()["encoding"]["used"]}
+    assert used["z"]["scale"] == 5 and used["y"]["marks_missing"] and "South." in used["region"]["levels"]
 
 
 @pytest.mark.parametrize(

@@ -115,10 +115,10 @@ def test_another_table_is_mapped_by_name_and_level_text():
         encoding.points(Selection.whole(ArrowTable({"pet": ["cat"], "x": [1]})))
 
 
-def test_rare_levels_share_a_dimension():
+def test_rare_levels_have_a_dimension_each():
     encoding, points = fit({"c": [f"v{level}" for level in range(50) for _ in range(level + 1)]})
-    assert set(encoding.names) == {f"c=v{level}" for level in range(18, 50)} | {"c=(other)"}
-    assert points.read()[:, -1].sum() == sum(range(1, 19))
+    rows = dict(zip(encoding.names, points.read().sum(axis=0), strict=True))
+    assert rows == {f"c=v{level}": level + 1 for level in range(50)} | {"c=(other)": 0}
 
 
 def test_unfit_columns_are_left_out_with_the_reason(frame):

@@ -1,7 +1,8 @@
 """Each cluster's means in the table's own units, and the columns that set it apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,11 @@ from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
 from ...rows.source import Source, block_rows
 from ...tables.encoding import Encoding
-from ...tables.features import Scaled, Vector
-from ...tables.profile import Profile
-from ...tables.selection import ROW, Selection
+from ...tables.features import MAX_ONE_HOT_LEVELS, Coded, Feature, OneHot, Scaled, Vector
+from ...tables.profile import Profile, sample_positions
+from ...tables.selection import ROW, Selection, take_rows
 from ...tables.values import column_of, numbers
+from ...tables.vocabulary import Vocabulary
 
 _TRAITS = 5
 _LEAST_DEVIATIONS = 0.2
@@ -78,6 +80,7 @@ def average_clusters(
     labels: Source, k: int, selection: Selection, encoding: Encoding, executor: Executor
 ) -> ClusterMeans:
     """`labels` has an entry for each row of the table, selected or not."""
+    encoding = _with_named_levels(encoding, labels, k, selection, executor)
     step = partial(_add_rows, encoding, k, labels)
     fold = Fold("average clusters", step, block=block_rows(encoding.points(selection)))
     ((sizes, sums, gaps),) = run(Rows(executor, selection.columns([*encoding.columns, ROW])), fold)
@@ -93,9 +96,37 @@ def average_clusters(
         )
 
 
+def _with_named_levels(
+    encoding: Encoding, labels: Source, k: int, selection: Selection, executor: Executor
+) -> Encoding:
+    """A code's mean says nothing, so the levels that are commonest in each cluster get a dimension in its place."""
+    coded = [each.name for each in encoding.features if isinstance(each, Coded)]
+    if not coded:
+        return encoding
+    values, rows = take_rows(selection, sample_positions(selection.rows), executor, coded)
+    pieces = np.split(rows, np.flatnonzero(np.diff(rows // selection.table.chunk_rows)) + 1)
+    clusters = np.concatenate([_labels_of(labels, each) for each in pieces])
+
+    def named(feature: Feature) -> Feature:
+        if not isinstance(feature, Coded):
+            return feature
+        column = values[feature.name].combine_chunks()
+        by_cluster = (Vocabulary.of(column.filter(clusters == each)).counts for each in range(k))
+        in_turn = chain(*zip_longest(*(counts.most_common(MAX_ONE_HOT_LEVELS) for counts in by_cluster)))
+        levels = dict.fromkeys(level for level, _ in filter(None, in_turn))
+        kept = islice(levels, max(k, MAX_ONE_HOT_LEVELS))
+        return OneHot(feature.name, feature.kind, tuple(sorted(kept)), marks_missing=True)
+
+    return replace(encoding, features=tuple(map(named, encoding.features)))
+
+
+def _labels_of(labels: Source, rows: np.ndarray) -> np.ndarray:
+    """`rows` rise, and lie close together."""
+    return labels.read(rows[0], rows[-1] + 1)[rows - rows[0]]
+
+
 def _add_rows(encoding: Encoding, k: int, labels: Source, start: int, batch: pa.RecordBatch) -> tuple:
-    rows = batch[ROW].to_numpy()
-    own = labels.read(rows[0], rows[-1] + 1)[rows - rows[0]]
+    own = _labels_of(labels, batch[ROW].to_numpy())
     members = csr_array((np.ones(len(own)), own, np.arange(len(own) + 1)), (len(own), k)).T
     values = _values(encoding, batch)
     missing = np.isnan(values)

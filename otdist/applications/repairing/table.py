@@ -40,7 +40,7 @@ _EXACT_INTEGERS = 2**53
 
 def why_unrepairable(column: ColumnProfile) -> str | None:
     if column.kind != "number":
-        return {"category": "a category", "time": "a date", "vector": "a vector"}[column.kind]
+        return {"time": "a date", "vector": "a vector"}.get(column.kind, "a category")
     if max(-column.minimum, column.maximum) >= _EXACT_INTEGERS:
         return "numbers of over 15 digits"
     return None

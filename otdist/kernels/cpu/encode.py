@@ -93,3 +93,16 @@ def histogram(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
             reaching = beyond
         counts[-2] += reaching
     return counts
+
+
+@kernel
+def signs(codes: np.ndarray, size: float, out: np.ndarray) -> None:
+    """Set out[k, i] to `size` where bit k of the 64-bit words codes[i] is set, and to -`size` elsewhere."""
+    high = np.float32(size)
+    for word in range(codes.shape[1]):
+        words = codes[:, word].copy()
+        for bit in range(64):
+            row = out[64 * word + bit]
+            mask = np.uint64(1) << np.uint64(bit)
+            for i in range(len(words)):
+                row[i] = high if words[i] & mask else -high

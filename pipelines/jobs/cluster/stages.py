@@ -75,9 +75,7 @@ def cluster(settings: ClusterSettings, run: Run) -> Summary:
 
 
 def survey_rows(table: Table, settings: ClusterSettings, executor: Executor) -> Survey:
-    choice = FeatureChoice(
-        settings.features, settings.exclude, own_units_for="sqeuclidean" if settings.own_units else None
-    )
+    choice = FeatureChoice(settings.features, settings.exclude, own_units=settings.own_units)
     survey = survey_table(table, executor, choice, settings.where)
     if settings.clusters > survey.selection.rows:
         raise InputError(f"--clusters {settings.clusters} is more than the {survey.selection.rows:,} rows")

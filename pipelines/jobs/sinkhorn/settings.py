@@ -53,10 +53,6 @@ class SinkhornSettings(SidesSettings):
     seed: Seed = 0
     device: Device = "cpu"
 
-    @property
-    def own_units_for(self) -> str | None:
-        return self.cost if self.own_units else None
-
     def solver_options(self) -> dict[str, Any]:
         options = self.model_dump(include={"cost", "epsilon", "tolerance", "max_iterations"})
         if self.relax:

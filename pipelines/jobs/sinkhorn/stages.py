@@ -20,7 +20,7 @@ from .solving import check_sizes, solve, solve_minibatches, solve_segments
 def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
     stores = [files.POTENTIALS] * (not settings.minibatch) + [files.MATCHES] * bool(settings.matches)
     output = run.output([REPORT, *stores, *[files.UNMATCHED] * settings.is_relaxed])
-    sides = read_sides(settings, run)
+    sides = read_sides(settings, run, settings.cost)
     check_sizes(sides, settings)
     segments = run.stage(count_segments, sides, settings.by, run.executor) if settings.by else None
 
