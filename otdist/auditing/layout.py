@@ -105,7 +105,7 @@ class Layout:
 
 
 def _commonest_levels(part: np.ndarray) -> np.ndarray:
-    """The unit vectors of the levels that get a bin each. All others share the first bin."""
+    """The points of the levels that get a bin each. All others share the first bin."""
     levels, counts = np.unique(part, axis=0, return_counts=True)
     return levels[np.argsort(-counts, kind="stable")[: _COLUMN_BINS - 1]]
 

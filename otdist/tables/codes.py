@@ -7,6 +7,8 @@ import numpy as np
 from ..kernels.cpu.tallying import scramble
 
 MOST_CODES = 2**15
+OVERLAPS = {64: 1 / 8, 128: 1 / 8, 256: 1 / 16}
+"""By their bits, the largest inner product of two listed codes, as unit vectors of signs."""
 # For each degree m, the t for which x^m + x^t + 1 is primitive over GF(2).
 _TAPS = {5: 2, 6: 1, 7: 1}
 
@@ -14,10 +16,17 @@ _TAPS = {5: 2, 6: 1, 7: 1}
 def listed_codes(count: int) -> np.ndarray:
     """At least `count` codes of 64, 128 or 256 bits, as rows of 64-bit words.
 
-    As unit vectors of signs, any two have an inner product of at most 1/8 in size. Each run of as many codes as a
-    code has bits is an orthonormal basis.
+    Each run of as many codes as a code has bits is an orthogonal basis.
     """
     return _kerdock(min(degree for degree in _TAPS if count <= 2 * 4**degree))
+
+
+def sign_size(bits: int, overlap: float) -> float:
+    """Puts codes with that inner product as far apart as one-hot levels are.
+
+    A solver that must cross levels seeks out the nearest, so their distance decides its cost, and not the mean.
+    """
+    return (bits * (1 - overlap)) ** -0.5
 
 
 @cache

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from ..kernels.cpu.encode import one_hot, signs, standardise, standardise_rows
-from .codes import hashed_codes, listed_codes
+from .codes import OVERLAPS, hashed_codes, listed_codes, sign_size
 from .profile import ColumnProfile
 from .relevance import holds_levels, vocabulary_of, with_values
 from .row_digests import word_hashes
@@ -35,6 +35,8 @@ _FLOAT32_REACH = 1e38
 _NEAR_ZERO = 100
 _INFLATION = 5
 _HASHED_BITS = 256
+_HASHED_OVERLAP = 1 / 8
+"""Two standard deviations of the inner product of random codes."""
 _CHANCE_OF_A_MERGE = 1e-6
 _LONG_INTEGER_STEP = 2**11
 """A float64 holds every multiple of this that a 64-bit integer does."""
@@ -131,8 +133,8 @@ class Coded:
     levels: tuple[str, ...]
     """The commonest first. Without any, a hash of a level's text decides its signs."""
     bits: int
-    norm: int = 2
-    """1 if distances are sums of absolute differences."""
+    size: float
+    """Of each sign."""
 
     @property
     def dimensions(self) -> list[str]:
@@ -148,7 +150,7 @@ class Coded:
         return hashed_codes(np.where(is_missing(array), 0, word_hashes(words, as_written=True)), self.bits)
 
     def write(self, values: np.ndarray, out: np.ndarray) -> int:
-        signs(values, 2 / self.bits if self.norm == 1 else self.bits**-0.5, out)
+        signs(values, self.size, out)
         return -1
 
 
@@ -225,12 +227,13 @@ def fit_feature(*columns: ColumnProfile) -> Feature:
 def _fit_levels(name: str, columns: Sequence[ColumnProfile], marks_missing: bool) -> OneHot | Coded:
     words = vocabulary_of(columns)
     if not words.is_complete:
-        return Coded(name, "category", (), _HASHED_BITS)
+        return Coded(name, "category", (), _HASHED_BITS, sign_size(_HASHED_BITS, _HASHED_OVERLAP))
     counts = words.counts
     if len(counts) <= MAX_ONE_HOT_LEVELS:
         return OneHot(name, "category", tuple(counts), marks_missing)
     levels = tuple(level for level, _ in counts.most_common())
-    return Coded(name, "category", levels, 64 * listed_codes(len(levels) + 2).shape[1])
+    bits = 64 * listed_codes(len(levels) + 2).shape[1]
+    return Coded(name, "category", levels, bits, sign_size(bits, OVERLAPS[bits]))
 
 
 def _spread(moments: np.ndarray) -> float:
@@ -267,6 +270,11 @@ def unscaled(feature: Feature, cost: str) -> Feature:
         return feature
     # Centring keeps float32's digits far from the origin, and changes no cost but the cosine.
     return Unscaled(*astuple(replace(feature, centre=0.0 if cost == "cosine" else feature.centre, scale=1.0)))
+
+
+def for_l1(feature: Feature) -> Feature:
+    """Sums of absolute differences between codes become what their squared distances were, as for one-hot levels."""
+    return replace(feature, size=2 * feature.size**2) if isinstance(feature, Coded) else feature
 
 
 def keeping_values_apart(feature: Feature, columns: Sequence[ColumnProfile]) -> Feature:

@@ -54,7 +54,9 @@ def hashed_columns(encoding: Encoding) -> list[str]:
 
 def hash_rare_levels(encoding: Encoding, profile: Profile) -> Encoding:
     features = (
-        Coded(each.name, each.kind, (), _BITS) if _has_rare_levels(each, profile[each.name]) else each
+        Coded(each.name, each.kind, (), _BITS, _BITS**-0.5)
+        if _has_rare_levels(each, profile[each.name])
+        else each
         for each in encoding.features
     )
     return replace(encoding, features=tuple(features))

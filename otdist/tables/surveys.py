@@ -12,7 +12,7 @@ from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
 from ..rows.source import Source
 from .encoding import Encoding, choose_encoding, side_by_side
-from .features import Coded, keeping_values_apart, unscaled
+from .features import for_l1, keeping_values_apart, unscaled
 from .hashing import hash_rare_levels
 from .matching import check_kinds, counterparts
 from .names import listed, resolve, simplified
@@ -64,7 +64,7 @@ class FeatureChoice:
         if self.own_units:
             features = [unscaled(each, self.cost) for each in features]
         if self.cost == "l1":
-            features = [replace(each, norm=1) if isinstance(each, Coded) else each for each in features]
+            features = list(map(for_l1, features))
         if second is not None:
             columns = side_by_side(profile, second)
             features = [keeping_values_apart(each, columns[each.name]) for each in features]

@@ -15,7 +15,7 @@ from otdist.execution.executor import Executor
 from otdist.execution.packing import Packed, unpack
 from otdist.rows.source import MemorySource
 from otdist.tables import vocabulary
-from otdist.tables.codes import listed_codes
+from otdist.tables.codes import OVERLAPS, listed_codes
 from otdist.tables.encoding import Encoding
 from otdist.tables.features import Coded
 from otdist.tables.hashing import hashed_columns, with_hashed
@@ -59,26 +59,27 @@ def test_codes_are_nearly_orthogonal(count, bits):
     some = np.random.default_rng(0).choice(count, 200, replace=False)
     products = codes[some] @ codes.T
     products[np.arange(200), some] = 0
-    assert np.abs(products).max() <= bits / 8
+    assert np.abs(products).max() == bits * OVERLAPS[bits]
     np.testing.assert_array_equal(codes[:bits] @ codes[:bits].T, bits * np.eye(bits))
 
 
 @pytest.mark.parametrize(
-    ("levels", "error"), [(33, 1e-5), (100, 1e-5), (1000, 0.25), (4096, 0.25), (6000, 0.25)]
+    ("levels", "error"), [(33, 1e-5), (100, 1e-5), (1000, 4 / 7), (4096, 4 / 7), (6000, 4 / 7)]
 )
 def test_costs_and_pairs_are_those_of_the_full_one_hot_encoding(levels, error):
     a, b = patients(100, levels, 0), patients(3 * levels, levels, 1)
     assert len(together(a, b)[0].encoding.names) <= 130
     found, expected = costs(a, b), one_hot_costs(a, b)
-    np.testing.assert_allclose(found, expected, atol=error + 1e-4)
+    assert (found - expected).min() > -1e-4 and (found - expected).max() < error + 1e-4
     least = expected[linear_sum_assignment(expected)].sum()
-    assert expected[linear_sum_assignment(found)].sum() <= 1.01 * least
+    pairs = linear_sum_assignment(found)
+    assert [found[pairs].sum(), expected[pairs].sum()] == pytest.approx([least, least], rel=0.01)
 
 
 def test_levels_are_2_apart_under_the_l1_cost():
     a = {"site": words(np.arange(900) % 300)}
     apart = costs(a, a, "cityblock", cost="l1")[:300, :300][~np.eye(300, dtype=bool)]
-    assert apart.min() >= 1.75 and apart.max() <= 2.25
+    assert [apart.min(), apart.max()] == pytest.approx([2, 18 / 7])
 
 
 def test_words_too_many_to_list_are_kept_apart_by_their_hashes():
@@ -89,7 +90,7 @@ def test_words_too_many_to_list_are_kept_apart_by_their_hashes():
     assert list(survey.encoding.left_out) == ["key"] and hashed_columns(survey.encoding) == ["postcode"]
     assert survey.profile["postcode"].words.distinct == pytest.approx(50_000, rel=0.02)
     points = survey.encoding.encode(pa.table({"postcode": [*words(range(500)), "", None]}))
-    assert np.abs(pdist(points, "sqeuclidean") - 2).max() < 0.75
+    assert np.abs(pdist(points, "sqeuclidean") - 16 / 7).max() < 0.8
     np.testing.assert_array_equal(survey.points.read(50_000, 50_500), points[:500])
 
 
@@ -160,7 +161,7 @@ def test_a_float32_copy_is_at_distance_0():
 def test_a_category_of_numbers_meets_plain_numbers():
     a, b = np.arange(600) % 200, np.arange(1200) % 400
     found = costs(pd.DataFrame({"branch": pd.Categorical(a)}), {"branch": b.astype(float)})
-    np.testing.assert_allclose(found, 2 * np.not_equal.outer(a, b), atol=0.2501)
+    np.testing.assert_allclose(found, 16 / 7 * np.not_equal.outer(a, b), rtol=0.1251)
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -268,5 +269,5 @@ def test_hashed_codes_follow_their_definition_since_stored_references_depend_on_
     value = value + 0x9E3779B97F4A7C15 & mask
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
         value = (value ^ value >> shift) * factor & mask
-    (point,) = Encoding((Coded("town", "category", (), 64),)).encode(pa.table({"town": ["Zürich"]}))
+    (point,) = Encoding((Coded("town", "category", (), 64, 0.125),)).encode(pa.table({"town": ["Zürich"]}))
     assert point.tolist() == [0.125 if value >> bit & 1 else -0.125 for bit in range(64)]
