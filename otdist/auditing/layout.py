@@ -112,7 +112,7 @@ def _commonest_levels(part: np.ndarray) -> np.ndarray:
 
 def _ordered(feature: Feature, part: np.ndarray) -> tuple:
     """A number, or a vector's distance from its centre; and whether it is missing."""
-    width = part.shape[1] - feature.marks_missing
+    width = feature.width if isinstance(feature, Vector) else 1
     values = np.linalg.norm(part[:, :width], axis=1) if isinstance(feature, Vector) else part[:, 0]
     return values, part[:, width:].any(axis=1)
 

@@ -16,6 +16,7 @@ CONSTANT = "constant"
 ROWS_TO_TELL = 30
 # Fewer whole numbers than this, such as the ages of some patients, may well happen not to repeat.
 _ROWS_TO_BE_SURE = 100
+_ROWS_IN_A_GROUP = 10
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|key|uuid|index))$|[a-z](Id|ID)$")
 
 
@@ -28,8 +29,18 @@ def holds_levels(columns: Sequence[ColumnProfile]) -> bool:
     present = with_values(columns)
     if present[0].kind in ("category", "text"):
         return True
-    # These are integers too long for a float. If they repeat, they are codes.
-    return all(each.words for each in present) and not _label_rows(present)
+    # A survey counts the words of numbers that may be codes. They are codes if they repeat.
+    is_counted = all(each.words or each.kind == "category" for each in present)
+    return is_counted and not _label_rows(present)
+
+
+def names_groups(*columns: ColumnProfile) -> bool:
+    """Whole numbers such as `hospital_id`, which are named as a key is but stand for many rows each."""
+    if columns[0].kind != "number" or not _IDENTIFIER.search(name := columns[0].name):
+        return False
+    values = np.concatenate([each.sample for each in columns])
+    are_few = ROWS_TO_TELL <= len(np.unique(values)) <= len(values) / _ROWS_IN_A_GROUP
+    return are_few and name.lower().endswith("id") and not np.any(values % 1)
 
 
 def vocabulary_of(columns: Sequence[ColumnProfile]) -> Vocabulary:

@@ -17,7 +17,7 @@ from .hashing import hash_rare_levels
 from .matching import check_kinds, counterparts
 from .names import listed, resolve, simplified
 from .profile import ColumnProfile, Profile, profiling
-from .relevance import CONSTANT
+from .relevance import CONSTANT, names_groups
 from .schema import MAX_LEVEL_BYTES, Field
 from .selection import RowFilter, Selection
 from .table import Table
@@ -95,7 +95,8 @@ def survey_table(
     selection = select_rows(table, where, executor, required)
     candidates = choice.columns(table.names)
     profile = _every_column(selection, [*candidates, *required, *also], executor)
-    profile = _with_words(selection, profile, candidates, executor)
+    coded = [] if choice.for_comparing else [name for name in candidates if names_groups(profile[name])]
+    profile = _with_words(selection, profile, candidates, executor, coded)
     return Survey(selection, profile, choice.encoding(profile))
 
 
@@ -113,9 +114,11 @@ def survey_together(
     profile = _every_column(first, [*candidates, *also], executor)
     other = _every_column(second, [*own.values(), *also], executor)
     # A file that cannot declare a category of numbers has plain numbers in its place.
-    coded = [own[name] for name in own if profile[name].column.is_coded]
-    profile = _with_words(first, profile, candidates, executor)
-    other = _with_words(second, other, list(own.values()), executor, coded)
+    coded = [
+        name for name in own if profile[name].column.is_coded or names_groups(profile[name], other[own[name]])
+    ]
+    profile = _with_words(first, profile, candidates, executor, coded)
+    other = _with_words(second, other, list(own.values()), executor, [own[name] for name in coded])
     encoding = choice.encoding(profile, {name: other[own[name]] for name in own})
     # A constant differs from whatever the second table has of another kind under its name.
     shared = set(map(simplified, second.table.names))
@@ -136,9 +139,12 @@ def _with_words(
     profile: Profile,
     names: Sequence[str],
     executor: Executor,
-    coded: Sequence[str] = (),
+    coded: Sequence[str],
 ) -> Profile:
-    """Count the words of those named columns that may be categories, although they are not stored so."""
+    """Count the words of those named columns that may be categories, although they are not stored so.
+
+    `coded` names columns whose numbers are known to be codes.
+    """
 
     def may_be_category(field: Field) -> bool:
         column = profile[field.name]

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist, pdist
 
 import otdist
 from otdist.applications import WeightedTable, average_clusters, cluster_traits, follow_rows
+from otdist.auditing.layout import Layout
 from otdist.errors import InputError
 from otdist.execution.executor import Executor
 from otdist.execution.packing import Packed, unpack
@@ -191,6 +192,29 @@ def test_both_tables_decide_what_is_left_out(cases, order):
     large = table(rng.integers(20, 85, 2000), numbers[cases:])
     encoding = together(*[small, large][::order])[0].encoding
     assert encoding.columns == ("age", "diagnosis", "bmi", "bmi later", "dose")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_numbered_hospitals_are_a_category_and_numbered_patients_are_not(order):
+    a, b = [np.arange(40), np.arange(1500)][::order]
+    tables = ({"hospital_id": each % 100, "patient_id": each // 2} for each in (a, b))
+    np.testing.assert_array_equal(costs(*tables), 2 * np.not_equal.outer(a % 100, b % 100))
+
+
+@pytest.mark.parametrize("levels", [60, 300])
+def test_the_audit_counts_the_commonest_of_many_levels_apart(levels):
+    sites = np.append(np.arange(3 * levels) % levels, np.repeat(np.arange(33), np.arange(1, 34)))
+    survey = survey_table(ArrowTable({"site": words(sites)}), THREADS, FeatureChoice())
+    x = survey.points.read()
+    layout = Layout(x, survey.encoding, np.array([len(x)]), np.random.default_rng(0))
+    layout.count(x, np.zeros(len(x), int), histogram := np.zeros(layout.size))
+    assert layout.split(histogram)[-1][0, 0].tolist() == [3 * (levels - 33), *range(36, 3, -1)]
+
+
+def test_workers_choose_the_same_encoding_as_threads(client):
+    a, b = (patients(rows, 5000, rows) for rows in (50, 12_000))
+    found = survey_together(whole(a), whole(b), Executor(client), FeatureChoice())[0].encoding
+    assert found == together(a, b)[0].encoding and "site" in found.columns
 
 
 def test_a_key_that_both_tables_share_is_left_out():

@@ -142,7 +142,8 @@ def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:
         facts["Direction"] = formula(result["direction"])
     if result["by"]:
         facts["Segments that moved"] = _moved(result["segments"])
-    if unmeasured := [each["name"] for each in result["columns"] if each["measure"] == "missing-rate"]:
+    left_out = (each for each in result["columns"] if each["left_out"])
+    if unmeasured := [each["name"] for each in left_out if each["measure"] == "missing-rate"]:
         facts["Not compared, as identifiers or text"] = listed(unmeasured)
     facts["Report"] = output.show(REPORT)
     limit = result["settings"]["fail_above"]
