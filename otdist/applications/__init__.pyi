@@ -15,6 +15,7 @@ from .movement import Flows as Flows
 from .movement import Movement as Movement
 from .movement import follow_rows as follow_rows
 from .repairing.classifier import most_telling as most_telling
+from .repairing.domains import Domain as Domain
 from .repairing.table import TableRepair as TableRepair
 from .repairing.table import repair_table as repair_table
 from .segments import Segment as Segment

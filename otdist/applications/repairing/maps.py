@@ -2,10 +2,11 @@
 
 Each column's distribution goes to its exact barycentre on the line (Feldman et al., KDD 2015), which keeps its range
 and the values that are common in every group. What is left to repair is how the columns vary together. A smooth map
-does that by moving rows least, and a sampled one does it whatever the pattern.
+does that by moving rows least, and a sampled one does it whatever the pattern. Flags that make a category
+have no place on a line, and move together.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -14,11 +15,13 @@ import numpy as np
 from scipy.special import ndtri
 
 from ...randomness import stream
+from .categories import CategoryMap
 from .mixing import Mixing
 from .ranks import Stairs, levels, quantiles, ranking
 
 _EXTREME = 1e-6
 _GAUSSIAN_STEPS = 30
+_FLAG_SCALE = 2
 _MOST_PATTERNS = 16
 _ROWS_OF_A_PATTERN = 200
 
@@ -36,8 +39,29 @@ class Sample(NamedTuple):
         return Sample(np.compress(chosen, self.x.T, axis=1).T, self.groups[chosen], self.rows[chosen])
 
 
-Joint = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From one group's ranks and row numbers to coordinates whose joint distribution is the same in every group."""
+class _Linear(NamedTuple):
+    matrix: np.ndarray
+
+    def __call__(self, ranks: np.ndarray, sample: Sample) -> np.ndarray:
+        return (self.matrix @ _normal_scores(ranks).T).T
+
+
+class _Mixed(NamedTuple):
+    mixing: Mixing
+    scaled: list[Stairs]
+    flags: np.ndarray
+    group: int
+
+    def __call__(self, ranks: np.ndarray, sample: Sample) -> np.ndarray:
+        values = _scaled_values(self.scaled, ranks, sample.rows)
+        blend, flags = self.mixing(self.group, ranks, values, sample.x[:, self.flags], sample.rows)
+        blend[:, self.flags] = flags
+        # Rounding would otherwise decide the order among equal values.
+        return blend.round(6)
+
+
+Joint = _Linear | _Mixed
+"""From one group's ranks and rows to coordinates whose joint distribution is the same in every group."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +74,7 @@ class _GroupMap:
 
     def __call__(self, sample: Sample) -> np.ndarray:
         ranks = _by_column(self.rankings, sample.x, sample.rows, self.keys[0])
-        return _by_column(self.values, self.joint(ranks, sample.rows), sample.rows, self.keys[1])
+        return _by_column(self.values, self.joint(ranks, sample), sample.rows, self.keys[1])
 
 
 def _by_column(stairs: list[Stairs], x: np.ndarray, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -62,9 +86,21 @@ class Maps:
     by_group: dict[int, _GroupMap]
     by_gaps: tuple[tuple[np.ndarray, "Maps"], ...] = ()
     """For rows that lack just these columns, where they have a map for the row's group."""
+    categories: tuple[CategoryMap, ...] = ()
+    """For the columns that the other maps do not take."""
 
     def __call__(self, sample: Sample) -> np.ndarray:
         """Where the rows go. A missing value stays missing."""
+        if not self.categories:
+            return self._by_groups(sample)
+        ends = np.empty(sample.x.shape, order="F")
+        if len(others := _other_columns(sample, [each.columns for each in self.categories])):
+            ends[:, others] = self._by_groups(sample._replace(x=sample.x[:, others]))
+        for each in self.categories:
+            ends[:, each.columns] = each(*sample)
+        return np.where(np.isnan(sample.x), np.nan, ends)
+
+    def _by_groups(self, sample: Sample) -> np.ndarray:
         gaps = np.isnan(sample.x)
         lines = np.empty(sample.x.shape[::-1])
         left = np.ones(len(gaps), bool)
@@ -77,14 +113,27 @@ class Maps:
         return np.where(gaps, np.nan, lines.T)
 
 
-def smooth_maps(sample: Sample, weights: np.ndarray, seed: int) -> Maps:
-    """A linear map of normal scores gives every group the same correlations. `weights` has one for each group's row."""
-    return _fitted(sample, weights, seed, _linear_joints)
+def _other_columns(sample: Sample, categories: Sequence[np.ndarray]) -> np.ndarray:
+    return np.setdiff1d(np.arange(sample.x.shape[1]), [k for columns in categories for k in columns])
 
 
-def sampled_maps(sample: Sample, weights: np.ndarray, seed: int) -> Maps:
+def smooth_maps(sample: Sample, weights: np.ndarray, categories: Sequence[np.ndarray], seed: int) -> Maps:
+    """A linear map of normal scores gives every group the same correlations, and each category moves by itself.
+
+    `weights` has one for each group's row, and `categories` has the columns of each one's flags.
+    """
+    rng = stream(seed, "repair's categories")
+    own = tuple(CategoryMap.fit(columns, sample.x, sample.groups, weights, rng) for columns in categories)
+    if not len(others := _other_columns(sample, categories)):
+        return Maps({}, categories=own)
+    numbers = sample._replace(x=sample.x[:, others]) if categories else sample
+    return replace(_fitted(numbers, weights, seed, _linear_joints), categories=own)
+
+
+def sampled_maps(sample: Sample, weights: np.ndarray, categories: Sequence[np.ndarray], seed: int) -> Maps:
     """Gaps cannot move, so rows are made alike among those with the same gaps, where there are enough."""
-    fit = partial(_fitted, weights=weights, seed=seed, joints=_mixing_joints)
+    flags = [k for columns in categories for k in columns]
+    fit = partial(_fitted, weights=weights, seed=seed, joints=partial(_mixing_joints, flags), flags=flags)
     gaps = np.isnan(sample.x)
     patterns, counts = np.unique(gaps, axis=0, return_counts=True) if gaps.any() else (gaps[:0], np.zeros(0))
     by_gaps = []
@@ -95,7 +144,14 @@ def sampled_maps(sample: Sample, weights: np.ndarray, seed: int) -> Maps:
     return replace(fit(sample), by_gaps=tuple(by_gaps))
 
 
-def _fitted(sample: Sample, weights: np.ndarray, seed: int, joints: Callable[..., list[Joint]]) -> Maps:
+def _fitted(
+    sample: Sample,
+    weights: np.ndarray,
+    seed: int,
+    joints: Callable[..., list[Joint]],
+    flags: Sequence[int] = (),
+) -> Maps:
+    """The `joints` give the final values of the columns in `flags`."""
     groups, counts = np.unique(sample.groups, return_counts=True)
     shares = counts * weights[groups] / (counts @ weights[groups])
     parts = [sample.among(sample.groups == group) for group in groups]
@@ -108,9 +164,12 @@ def _fitted(sample: Sample, weights: np.ndarray, seed: int, joints: Callable[...
     maps = {}
     for k, joint in enumerate(joints(parts, ranks, targets, shares, stream(seed, "repair's cells"))):
         present = ~np.isnan(parts[k].x)
-        lines = zip(joint(ranks[k], parts[k].rows).T, (present | ~present.any(axis=0)).T, strict=True)
+        lines = zip(joint(ranks[k], parts[k]).T, (present | ~present.any(axis=0)).T, strict=True)
         places = (quantiles(line[known].astype(np.float64)) for line, known in lines)
-        maps[int(groups[k])] = _GroupMap(keys, rankings[k], joint, list(map(Stairs.through, places, targets)))
+        values = list(map(Stairs.through, places, targets))
+        for flag in flags:
+            values[flag] = Stairs.through(np.arange(2.0), np.arange(2.0))
+        maps[int(groups[k])] = _GroupMap(keys, rankings[k], joint, values)
     return Maps(maps)
 
 
@@ -124,6 +183,7 @@ def _barycentre_on_a_line(columns: tuple[np.ndarray, ...], shares: np.ndarray) -
 
 
 def _mixing_joints(
+    flags: list[int],
     parts: list[Sample],
     ranks: list[np.ndarray],
     targets: list[np.ndarray],
@@ -135,24 +195,16 @@ def _mixing_joints(
         Stairs.through(levels(), (each - each[middles[500]]) / (each[middles].std() or np.ptp(each) or 1))
         for each in targets
     ]
+    for flag in flags:
+        # By its own spread, each rare level would weigh as much as a whole column.
+        scaled[flag] = Stairs.through(levels(), _FLAG_SCALE * targets[flag])
     values = [_scaled_values(scaled, own, part.rows) for own, part in zip(ranks, parts, strict=True)]
-    mixing = Mixing.fit(ranks, values, shares, rng)
-    return [partial(_mixed, mixing, scaled, group) for group in range(len(parts))]
+    mixing = Mixing.fit(ranks, values, [part.x[:, flags] for part in parts], shares, rng)
+    return [_Mixed(mixing, scaled, np.array(flags, np.intp), group) for group in range(len(parts))]
 
 
 def _scaled_values(scaled: list[Stairs], ranks: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(_by_column(scaled, ranks, rows, np.zeros(len(scaled), np.uint64)))
-
-
-def _mixed(
-    mixing: Mixing, scaled: list[Stairs], group: int, ranks: np.ndarray, rows: np.ndarray
-) -> np.ndarray:
-    # Rounding would otherwise decide the order among equal values.
-    return mixing(group, ranks, _scaled_values(scaled, ranks, rows), rows).round(6)
-
-
-def _linear(matrix: np.ndarray, ranks: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return (matrix @ _normal_scores(ranks).T).T
 
 
 def _normal_scores(ranks: np.ndarray) -> np.ndarray:
@@ -180,7 +232,7 @@ def _linear_joints(
         mean = step @ mean @ step
         if np.abs(step - np.eye(width)).max() < 1e-4:
             break
-    return [partial(_linear, _gaussian_map(each, mean)) for each in covariances]
+    return [_Linear(_gaussian_map(each, mean)) for each in covariances]
 
 
 def _gaussian_map(start: np.ndarray, end: np.ndarray) -> np.ndarray:

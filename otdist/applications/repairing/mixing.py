@@ -1,7 +1,8 @@
 """A sampled map: couple the groups cell by cell, and blend each row with a partner from every other group.
 
 One tree cuts every group at the same shares, so a cell holds the same share of each. Within it, a blend of one
-row from each group has one distribution, whichever of them was the row's own.
+row from each group has one distribution, whichever of them was the row's own. The flags of categories cannot be
+blended, so they are all taken from one of those rows.
 """
 
 import heapq
@@ -25,6 +26,8 @@ class _Pool(NamedTuple):
     means: np.ndarray
     offsets: np.ndarray
     """Of each row from its cell's mean."""
+    flags: np.ndarray
+    """Of each row, with -1 where missing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,37 +46,52 @@ class Mixing:
 
     @classmethod
     def fit(
-        cls, ranks: list[np.ndarray], values: list[np.ndarray], shares: np.ndarray, rng: np.random.Generator
+        cls,
+        ranks: list[np.ndarray],
+        values: list[np.ndarray],
+        flags: list[np.ndarray],
+        shares: np.ndarray,
+        rng: np.random.Generator,
     ) -> "Mixing":
         """`values` rise with `ranks`, column by column, and are scaled alike in every group."""
         axes, children, thresholds = _grow(ranks, values, rng)
         pools = []
-        for own, x, cuts in zip(ranks, values, thresholds, strict=True):
+        for own, x, states, cuts in zip(ranks, values, flags, thresholds, strict=True):
             cells = _route(axes, children, cuts, own)
             counts = np.bincount(cells, minlength=len(axes))
             means = (
                 np.array([np.bincount(cells, line, len(axes)) for line in x.T]).T / counts.clip(1)[:, None]
             )
-            offsets = (x - means[cells])[np.argsort(cells, kind="stable")].astype(np.float32)
-            pools.append(_Pool(np.append(0, counts.cumsum()), means, offsets))
+            order = np.argsort(cells, kind="stable")
+            offsets = (x - means[cells])[order].astype(np.float32)
+            states = np.nan_to_num(states[order], nan=-1).astype(np.int8)
+            pools.append(_Pool(np.append(0, counts.cumsum()), means, offsets, states))
         weights = shares[:, None] * [np.diff(pool.starts) > 0 for pool in pools]
         weights /= weights.sum(axis=0).clip(1e-300)
         centres = np.einsum("gc,gcd->cd", weights, np.array([pool.means for pool in pools]))
-        keys = rng.integers(2**64, size=len(pools), dtype=np.uint64)
+        keys = rng.integers(2**64, size=len(pools) + 1, dtype=np.uint64)
         return cls(axes, children, thresholds, pools, weights, centres, keys)
 
-    def __call__(self, group: int, ranks: np.ndarray, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def __call__(
+        self, group: int, ranks: np.ndarray, values: np.ndarray, flags: np.ndarray, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The blend of the `values`, and the new `flags`."""
         cells = _route(self.axes, self.children, self.thresholds[group], ranks)
         blend = self.centres[cells]
+        donors = np.sum(self.weights.cumsum(axis=0)[:-1, cells] <= uniforms_of(self.keys[-1], rows), axis=0)
+        flags = flags.copy()
         for other, pool in enumerate(self.pools):
             if other == group:
                 offsets = values - pool.means[cells]
             else:
                 drawn = uniforms_of(self.keys[other], rows) * np.diff(pool.starts)[cells]
-                offsets = pool.offsets.take(pool.starts[cells] + drawn.astype(np.intp), axis=0, mode="clip")
+                partners = (pool.starts[cells] + drawn.astype(np.intp)).clip(max=len(pool.offsets) - 1)
+                offsets = pool.offsets.take(partners, axis=0)
+                given = pool.flags[partners[takes := donors == other]]
+                flags[takes] = np.where(given < 0, flags[takes], given)
             # With the roots of the shares, the blend keeps the cell's variance.
             blend += np.sqrt(self.weights[other])[cells, None] * offsets
-        return blend
+        return blend, flags
 
 
 def _route(axes: np.ndarray, children: np.ndarray, thresholds: np.ndarray, ranks: np.ndarray) -> np.ndarray:

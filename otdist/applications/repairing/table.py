@@ -1,13 +1,14 @@
 """Repair a table: choose its columns, fit the maps on a subsample, move every row, and judge the result."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...errors import InputError
 from ...execution.budget import values_in_memory
@@ -16,82 +17,39 @@ from ...execution.fold import Fold, Rows, run
 from ...execution.outputs import writing_array
 from ...execution.subsample import at_rates, subsampling
 from ...files.location import PathOrUrl
-from ...kernels.cpu.picking import uniforms_of
 from ...randomness import row_key, stream
 from ...rows.source import Source, in_blocks
 from ...tables.encoding import Encoding
 from ...tables.features import Feature, Scaled
 from ...tables.groups import Groups
-from ...tables.profile import ColumnProfile
+from ...tables.profile import ColumnProfile, Profile
 from ...tables.selection import ROW, Selection, as_written
-from ...tables.surveys import Survey
-from ...tables.values import is_missing, numbers
+from ...tables.surveys import Survey, profile_columns
 from .classifier import Separation, most_telling, separations
-from .maps import Maps, Sample, sampled_maps, smooth_maps
+from .constraints import find_constraints, taking_census
+from .discovery import KeptRule
+from .domains import EXACT_INTEGERS, Domain
+from .maps import Maps, sampled_maps, smooth_maps
+from .repairer import Repairer, columns_of, sample_of
 
 MAX_COLUMNS = 512
 _FITTED_ROWS = 2**17
 _JUDGED_ROWS = 2**14
 _JUDGED_DIMENSIONS = 256
 _NEGLIGIBLE_AUC = 0.015
-_ROWS_AT_ONCE = 2**14
-_EXACT_INTEGERS = 2**53
 
 
 def why_unrepairable(column: ColumnProfile) -> str | None:
     if column.kind != "number":
         return {"category": "a category", "time": "a date", "vector": "a vector"}[column.kind]
-    if max(-column.minimum, column.maximum) >= _EXACT_INTEGERS:
+    if max(-column.minimum, column.maximum) >= EXACT_INTEGERS:
         return "numbers of over 15 digits"
     return None
 
 
-@dataclass(frozen=True, eq=False)
-class _Repairer:
-    """All that a worker needs to repair any rows."""
-
-    columns: tuple[str, ...]
-    are_whole: np.ndarray
-    groups: Groups
-    maps: Maps
-    amount: float
-    seed: int
-    dtype: type
-
-    @property
-    def reads(self) -> list[str]:
-        return [*self.columns, *self.groups.columns, ROW]
-
-    def __call__(self, batch: pa.RecordBatch) -> np.ndarray:
-        """With 0 for a missing value."""
-        lines: np.ndarray = np.empty((len(self.columns), len(batch)), self.dtype)
-        for start in range(0, len(batch), _ROWS_AT_ONCE):
-            lines[:, start : start + _ROWS_AT_ONCE] = self._lines(batch[start : start + _ROWS_AT_ONCE])
-        return lines.T
-
-    def _lines(self, batch: pa.RecordBatch) -> np.ndarray:
-        return np.nan_to_num(self.moved(_sample(batch, self.columns, self.groups)).T, copy=False)
-
-    def moved(self, sample: Sample) -> np.ndarray:
-        ends = self.maps(sample)
-        lines = (ends if self.amount == 1 else sample.x + self.amount * (ends - sample.x)).T
-        rows = sample.rows
-        for k in np.flatnonzero(self.are_whole):
-            # Rounding to the nearest would leave a count or a flag as it is at any small amount.
-            below = np.floor(lines[k])
-            lines[k] = below + (
-                uniforms_of(row_key(self.seed, f"repair's rounding {k}"), rows) < lines[k] - below
-            )
-        return lines.T
-
-
-def _sample(batch: pa.RecordBatch, columns: Sequence[str], groups: Groups) -> Sample:
-    return Sample(_numbers(batch, columns).T, groups.of(batch), batch[ROW].to_numpy())
-
-
-def _numbers(batch: pa.RecordBatch | pa.Table, columns: Sequence[str]) -> np.ndarray:
+def _numbers(batch: pa.RecordBatch, columns: Iterable[str]) -> np.ndarray:
     """A line for each column."""
-    return np.array([numbers(batch[name]) for name in columns], np.float64)
+    return np.array(list(columns_of(batch, columns).values()))
 
 
 class Moves(NamedTuple):
@@ -138,6 +96,8 @@ class TableRepair:
     """The reason for each feature that could not be."""
     is_sampled: bool
     """Whether the sampled map was needed."""
+    domains: dict[str, Domain]
+    rules: list[KeptRule]
     counts: np.ndarray
     moves: Moves
     verdicts: Verdicts
@@ -155,14 +115,16 @@ class TableRepair:
 def _with_values(batch: pa.RecordBatch, names: Sequence[str], values: np.ndarray) -> pa.RecordBatch:
     for name, column in zip(names, np.ascontiguousarray(values.T), strict=True):
         old = batch[name]
-        gaps = is_missing(old)
-        if pa.types.is_floating(old.type):
-            new = pa.array(np.where(gaps, np.nan, column), mask=old.is_null().to_numpy(zero_copy_only=False))
-        elif pa.types.is_time(old.type):
-            new = pa.array(np.rint(column * 1e6).astype(np.int64), pa.time64("us"), mask=gaps)
+        (before,) = _numbers(batch, [name])
+        if not (is_moved := (column != before) & ~np.isnan(before)).any():
+            continue
+        if pa.types.is_time(old.type):
+            new = pa.array(np.rint(column * 1e6).astype(np.int64), pa.time64("us"))
         else:
-            new = pa.array(column.astype(np.int64), mask=gaps)
-        batch = batch.set_column(batch.schema.get_field_index(name), name, new.cast(old.type, safe=False))
+            new = pa.array(column if pa.types.is_floating(old.type) else column.astype(np.int64))
+        # The other rows keep their very bits, which a float does not hold for every type.
+        new = pc.if_else(is_moved, new.cast(old.type, safe=False), old)
+        batch = batch.set_column(batch.schema.get_field_index(name), name, new)
     return batch
 
 
@@ -171,8 +133,9 @@ def repair_table(
 ) -> TableRepair:
     """Move each group's numbers the share `amount` of the way to the barycentre. `scratch` is a new Zarr array."""
     selection = survey.selection
-    features, others, unrepaired = _choose(survey)
-    columns = tuple(each.name for each in features)
+    features, unrepaired = _choose(survey)
+    profile = _numeric_columns(survey, executor)
+    columns = [each.name for each in features]
     codes = selection.derived(groups.of, groups.columns, np.int32)
     (counts,) = run(Rows(executor, codes), Fold("count groups", partial(_count, len(groups.names))))
     if len(present := np.flatnonzero(counts)) < 2:
@@ -185,59 +148,84 @@ def repair_table(
         choose = at_rates(row_key(seed, purpose), np.minimum(1, rows / np.maximum(counts, 1)))
         return subsampling(choose, [selection.columns([*names, *groups.columns, ROW]), codes])
 
-    fitted, judged = run(
+    fitted, judged, census = run(
         Rows(executor, codes),
-        some(_FITTED_ROWS, "repair's fitted rows", columns, len(columns)),
+        some(_FITTED_ROWS, "repair's fitted rows", list(profile), len(profile)),
         some(
             _JUDGED_ROWS,
             "repair's judged rows",
-            [*columns, *others.columns],
-            len(columns) + len(others.names),
+            [*profile, *unrepaired],
+            len(profile) + len(survey.encoding.names) - len(columns),
         ),
+        taking_census(selection, profile, columns),
     )
-    sample, unseen = (_sample(each.values[0], columns, groups) for each in (fitted, judged))
+    batch, unseen = fitted.values[0], judged.values[0]
+    domains, rules, kept, group_flags = find_constraints(
+        selection, profile, columns, groups, census, batch, executor
+    )
+    features, unrepaired = _choose(survey, group_flags)
+    columns = list(domains)
+    sample = sample_of(batch, columns_of(batch, columns), domains, rules, groups)
     weights = counts / np.bincount(sample.groups, minlength=len(counts)).clip(1)
-    types = {field.name: field.type for field in selection.table.fields}
-    dtype = np.float32 if all(types[name] == pa.float32() for name in columns) else np.float64
-    are_whole = ~np.any(np.nan_to_num(sample.x) % 1, axis=0)
-    smooth = _Repairer(columns, are_whole, groups, smooth_maps(sample, weights, seed), 1.0, seed, dtype)
-    best = _more_thorough(smooth, partial(sampled_maps, sample, weights, seed), unseen) if amount else smooth
+    fit = sample, weights, [np.array(list(map(columns.index, names))) for names in rules.categories], seed
+    smooth = Repairer(domains, groups, smooth_maps(*fit), rules, 1.0, seed)
+    best = _more_thorough(smooth, partial(sampled_maps, *fit), unseen) if amount else smooth
     repairer = replace(best, amount=amount)
 
-    values = selection.derived(repairer, repairer.reads, dtype, len(columns))
+    values = selection.derived(repairer, repairer.reads, repairer.dtype, len(columns))
     moving = Fold(
         "measure moves",
         partial(_add_moves, features, groups),
         reads=[selection.columns(repairer.reads), values],
     )
     written, moves = run(Rows(executor, values), writing_array("repair rows", values, scratch), moving)
-    verdicts = _judge(repairer, unseen, others.encode(judged.values[0]) if others.features else None)
+    others = Encoding(tuple(each for each in survey.encoding.features if each.name in unrepaired))
+    verdicts = _judge(repairer, unseen, others.encode(unseen) if others.features else None)
     return TableRepair(
-        selection, features, unrepaired, best is not smooth, counts, moves, verdicts, written.source
+        selection,
+        features,
+        unrepaired,
+        best is not smooth,
+        domains,
+        kept,
+        counts,
+        moves,
+        verdicts,
+        written.source,
     )
 
 
-def _more_thorough(smooth: _Repairer, sampled_maps: Callable[[], Maps], unseen: Sample) -> _Repairer:
+def _more_thorough(smooth: Repairer, sampled_maps: Callable[[], Maps], unseen: pa.RecordBatch) -> Repairer:
     """The sampled map moves rows farther, so it is used only if the smooth one leaves more of the group to see."""
 
-    def telling(repairer: _Repairer) -> Separation | None:
+    def telling(repairer: Repairer) -> Separation | None:
         # The report's classifier has other rows to learn from, so that this choice does not flatter it.
         return most_telling(
-            separations(repairer.moved(unseen), unseen.groups, stream(smooth.seed, "repair's choice"))
+            separations(
+                repairer.moved(unseen), smooth.groups.of(unseen), stream(smooth.seed, "repair's choice")
+            )
         )
 
-    first = telling(smooth) if len(smooth.columns) > 1 else None
+    first = telling(smooth) if len(smooth.domains) > 1 else None
     if not first or first.auc < 0.5 + max(_NEGLIGIBLE_AUC, 2 * first.standard_error):
         return smooth
     second = telling(sampled := replace(smooth, maps=sampled_maps()))
     return sampled if second and second.auc < first.auc - first.standard_error else smooth
 
 
-def _choose(survey: Survey) -> tuple[tuple[Scaled, ...], Encoding, dict[str, str]]:
-    """The features to repair, the others, and why those cannot be."""
+def _numeric_columns(survey: Survey, executor: Executor) -> Profile:
+    """Those that a rule may name, whether they are features or not."""
+    profile = {name: each for name, each in survey.profile.items() if each.kind == "number"}
+    if unread := [name for name, each in profile.items() if not each.count + each.missing]:
+        profile |= profile_columns(survey.selection, unread, executor)
+    return {name: each for name, each in profile.items() if each.finite and not why_unrepairable(each)}
+
+
+def _choose(survey: Survey, group_flags: Sequence[str] = ()) -> tuple[tuple[Scaled, ...], dict[str, str]]:
+    """The features to repair, and why the others cannot be."""
     reasons = {
         name: why for name in survey.encoding.columns if (why := why_unrepairable(survey.profile[name]))
-    }
+    } | dict.fromkeys(group_flags, "a level of the sensitive category")
     every: Sequence[Feature] = survey.encoding.features
     features = tuple(each for each in every if isinstance(each, Scaled) and each.name not in reasons)
     if not features:
@@ -247,20 +235,20 @@ def _choose(survey: Survey) -> tuple[tuple[Scaled, ...], Encoding, dict[str, str
         raise InputError(
             f"{len(features):,} columns hold numbers, and the limit is {MAX_COLUMNS}; name some in `features`"
         )
-    return features, Encoding(tuple(each for each in every if each.name in reasons)), reasons
+    return features, reasons
 
 
 def _count(size: int, start: int, codes: np.ndarray) -> np.ndarray:
     return np.bincount(codes, minlength=size)
 
 
-def _judge(repairer: _Repairer, sample: Sample, rest: np.ndarray | None) -> Verdicts:
+def _judge(repairer: Repairer, batch: pa.RecordBatch, rest: np.ndarray | None) -> Verdicts:
     def by(x: np.ndarray) -> dict[int, Separation]:
-        return separations(x, sample.groups, stream(repairer.seed, "repair's classifier"))
+        return separations(x, repairer.groups.of(batch), stream(repairer.seed, "repair's classifier"))
 
-    after = by(moved := repairer.moved(sample))
+    before, after = by(_numbers(batch, repairer.domains).T), by(moved := repairer.moved(batch))
     if rest is None:
-        return Verdicts(by(sample.x), after, after)
+        return Verdicts(before, after, after)
     return Verdicts(
-        by(sample.x), after, by(np.hstack([moved, rest[:, :: math.ceil(rest.shape[1] / _JUDGED_DIMENSIONS)]]))
+        before, after, by(np.hstack([moved, rest[:, :: math.ceil(rest.shape[1] / _JUDGED_DIMENSIONS)]]))
     )

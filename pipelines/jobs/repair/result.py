@@ -1,10 +1,11 @@
 """What the repair job says about its work: result.json's own keys, the warnings and the summary."""
 
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
 
-from otdist.applications import TableRepair, most_telling
+from otdist.applications import Domain, TableRepair, most_telling
 from otdist.tables import Groups, Survey, listed
 
 from ...output import REPORT, OutputFolder
@@ -19,6 +20,7 @@ NOTICE = (
 )
 _TELLING_AUC = 0.55
 _STANDARD_ERRORS = 3
+_MOST_RULES_LISTED = 1000
 
 
 def describe(settings: RepairSettings, survey: Survey, groups: Groups, found: TableRepair) -> dict[str, Any]:
@@ -39,6 +41,7 @@ def describe(settings: RepairSettings, survey: Survey, groups: Groups, found: Ta
             "typical_move_scaled": float(size / feature.scale),
             "means_before": means(moves.before, k),
             "means_after": means(moves.after, k),
+            **_possible_values(found.domains[feature.name]),
         }
         for k, feature in enumerate(found.features)
     ]
@@ -59,9 +62,21 @@ def describe(settings: RepairSettings, survey: Survey, groups: Groups, found: Ta
             for g in present
         ],
         "columns": sorted(columns, key=lambda each: -each["typical_move_scaled"]),
+        "rule_count": len(found.rules),
+        "rules": [
+            {"kind": kind, "rule": text, "columns": list(names), "exceptions": exceptions}
+            for kind, text, names, exceptions, _ in found.rules[:_MOST_RULES_LISTED]
+        ],
         "not_repaired": _not_repaired(survey, groups, found),
         "dropped": [column.name for column in survey.selection.table.columns if column.unread],
         "input": describe_input(settings.tables, survey.selection),
+    }
+
+
+def _possible_values(domain: Domain) -> dict[str, Any]:
+    return {
+        "values": None if domain.listed is None else domain.listed.tolist(),
+        "step": domain.step / domain.denominator or None,
     }
 
 
@@ -88,9 +103,14 @@ def cautions(result: dict[str, Any]) -> list[str]:
     auc = result["auc"]
     others = [each["name"] for each in result["not_repaired"] if each["is_feature"]]
     if result["amount"] == 1 and _tells(auc["after"]):
+        repaired = {each["name"] for each in result["columns"]}
+        ties = dict.fromkeys(
+            name for rule in result["rules"] for name in rule["columns"] if name not in repaired
+        )
         found.append(
             f"The repaired columns still show the group, at an AUC of {auc['after']['auc']:.2f}. Missing values, "
             "which stay missing, or a fine pattern between columns can do that."
+            + (f" So can the rules that tie them to {listed(list(ties))}, which stay." if ties else "")
         )
     if others and _tells(auc["with_the_rest"]):
         found.append(
@@ -117,6 +137,10 @@ def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:
     facts = {"Repaired": listed([each["name"] for each in result["columns"]])}
     if result["not_repaired"]:
         facts["Not repaired"] = listed([each["name"] for each in result["not_repaired"]])
+    if count := result["rule_count"]:
+        first = [each["rule"] for each in result["rules"][:3]]
+        more = f"; and {count - len(first):,} more" * (count > len(first))
+        facts["Rules kept"] = "; ".join(shorten(each, 60, placeholder=" ...") for each in first) + more
     facts["Mean move of a row"] = f"{result['distance']:.3g} standard deviations"
     if auc["after"]:
         facts["Classifier's AUC"] = (

@@ -1,0 +1,121 @@
+"""The values that a column can take: a short list, a grid such as whole numbers or cents, or any in its range."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from ...tables.profile import ColumnProfile
+
+EXACT_INTEGERS = 2**53
+_MOST_DECIMALS = 6
+_EXACT_DIGITS = 1e15
+_FIRST_VALUES = 64
+_ALWAYS_LISTED = 12
+_ROWS_A_LISTED_VALUE = 8
+
+Columns = Mapping[str, np.ndarray]
+"""Some rows, as float64 by column name, with NaN where missing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    low: float
+    high: float
+    dtype: str = "float64"
+    """The float type that holds its values exactly."""
+    step: int = 0
+    """The values are `low` and whole steps above it, each of `step / denominator`. 0 if they are on no grid."""
+    denominator: int = 1
+    listed: np.ndarray | None = None
+    """All the values in order, if they are few."""
+
+    def around(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nearest possible values below and above each of `x`. Both are the end of the range beyond it."""
+        x = x.clip(self.low, self.high)
+        if self.listed is not None:
+            places = np.searchsorted(self.listed, x).clip(max=len(self.listed) - 1)
+            above = self.listed[places]
+            return np.where(above > x, self.listed[places - 1], above), above
+        if not self.step:
+            nearest = x.astype(self.dtype)
+            ends = (np.nextafter(nearest, np.array(end, self.dtype)) for end in (-np.inf, np.inf))
+        else:
+            steps = np.rint((x - self.low) * (self.denominator / self.step))
+            nearest = self._on_grid(steps)
+            ends = (self._on_grid(steps + way) for way in (-1, 1))
+        below, above = (end.astype(np.float64) for end in ends)
+        return np.where(nearest > x, below, nearest), np.where(nearest < x, above, nearest)
+
+    def nearest(self, x: np.ndarray) -> np.ndarray:
+        below, above = self.around(x)
+        return np.where(x - below > above - x, above, below)
+
+    def rounded(self, x: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        """Up or down at random, so that the mean is `x`. The nearest value would undo every small move."""
+        if self.listed is None and not self.step:
+            return x.clip(self.low, self.high).astype(self.dtype).astype(np.float64, copy=False)
+        below, above = self.around(x)
+        return np.where(uniforms * (above - below) < x - below, above, below)
+
+    def _on_grid(self, steps: np.ndarray) -> np.ndarray:
+        # One division of whole numbers gives the very float that a decimal is read as.
+        units = round(self.low * self.denominator) + steps * self.step
+        return (units / self.denominator).astype(self.dtype)
+
+
+def grid_step(values: np.ndarray, low: float, dtype: str) -> Fraction | None:
+    """The widest decimal step that leads from `low` to all the `values`. None if there is none."""
+    for part in values[:_FIRST_VALUES], values:
+        part = np.append(part[~np.isnan(part)], low)
+        if (decimals := _decimals(part, dtype)) is None:
+            return None
+    units = np.rint(part * 10**decimals).astype(np.int64)
+    units -= units[-1]
+    step = np.gcd.reduce(units[:_FIRST_VALUES])
+    return Fraction(int(step if step == 1 else np.gcd.reduce(units)), 10**decimals)
+
+
+def _decimals(values: np.ndarray, dtype: str) -> int | None:
+    largest = np.abs(values).max()
+    for decimals in range(_MOST_DECIMALS + 1):
+        if decimals and largest >= _EXACT_DIGITS / 10**decimals:
+            break
+        if np.array_equal(values.round(decimals).astype(dtype), values):
+            return decimals
+    return None
+
+
+def common_step(first: Fraction | None, second: Fraction | None) -> Fraction | None:
+    if first is None or second is None:
+        return None
+    return Fraction(
+        math.gcd(first.numerator, second.numerator), math.lcm(first.denominator, second.denominator)
+    )
+
+
+def domain_of(
+    column: ColumnProfile, dtype: str, step: Fraction | None, sample: np.ndarray, groups: np.ndarray
+) -> Domain:
+    """`step` is the column's `grid_step` over all rows. `sample` holds some of its values, from these `groups`."""
+    domain = Domain(column.minimum, column.maximum, dtype)
+    counts = column.value_counts or {}
+    # Between groups that share few values, a list would leave nothing for them to meet at.
+    if 0 < len(counts) <= _ALWAYS_LISTED or (
+        0 < len(counts) <= column.count / _ROWS_A_LISTED_VALUE and _are_shared(sample, groups)
+    ):
+        return replace(domain, listed=np.array(sorted(counts)))
+    if not step:
+        return domain
+    decimals = _decimals(np.array([column.minimum]), dtype) or 0
+    denominator = math.lcm(step.denominator, 10**decimals)
+    return replace(domain, step=int(step * denominator), denominator=denominator)
+
+
+def _are_shared(values: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether most of the other groups' rows have a value that the largest group has too."""
+    values, groups = (each[~np.isnan(values)] for each in (values, groups))
+    is_largest = groups == np.bincount(groups, minlength=1).argmax()
+    return bool(2 * np.isin(values[~is_largest], values[is_largest]).sum() >= np.sum(~is_largest))

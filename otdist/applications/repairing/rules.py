@@ -1,0 +1,224 @@
+"""Rules that rows keep, and how rows that a repair has moved are made to keep them again.
+
+A rule binds only the rows that kept it before the repair, and says nothing of a row that lacks one of its values.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .domains import Columns, Domain
+from .flags import Exclusions, Flag
+
+_MOST_ROUNDS = 16
+_NEARLY_ALL = 1 - 1e-6
+
+Domains = Mapping[str, Domain]
+"""Of the columns that may be changed."""
+
+
+class Rule:
+    columns: tuple[str, ...]
+
+    def fails(self, rows: Columns) -> np.ndarray:
+        """False for a row that lacks one of the values."""
+        raise NotImplementedError
+
+    def is_lost(self, before: Columns, after: Columns) -> np.ndarray:
+        return self.fails(after) & ~self.fails(before)
+
+    def is_strained(self, before: Columns, after: Columns) -> np.ndarray:
+        """The rows that are worth mending."""
+        return self.is_lost(before, after)
+
+    def mended(self, before: Columns, after: Columns, domains: Domains) -> Columns:
+        """New values for some columns of strained rows, which may fall short of keeping the rule."""
+        return {}
+
+    def describe(self) -> tuple[str, str]:
+        """Its kind, and the rule as a person would write it."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Order(Rule):
+    """The first column is at most the second."""
+
+    columns: tuple[str, str]
+    margin: float = 0.0
+    """Above 0 for a strict order: the least difference that was seen."""
+
+    def fails(self, rows: Columns) -> np.ndarray:
+        return self._difference(rows) <= 0 if self.margin else self._difference(rows) < 0
+
+    def is_lost(self, before: Columns, after: Columns) -> np.ndarray:
+        # A tie breaks a strict order, but must not become an inversion.
+        is_inverted = (self._difference(after) < 0) & (self._difference(before) >= 0)
+        return is_inverted | super().is_lost(before, after) if self.margin else is_inverted
+
+    def is_strained(self, before: Columns, after: Columns) -> np.ndarray:
+        return (self._difference(before) >= 0) & (self._difference(after) < self._wanted(before))
+
+    def mended(self, before: Columns, after: Columns, domains: Domains) -> Columns:
+        first, second = self.columns
+        low, high = after[first], after[second]
+        if first in domains and second in domains:
+            # Meeting halfway would make a heap of ties that the table never had.
+            low, high = domains[first].around(np.minimum(low, high))[0], np.maximum(low, high)
+        if second in domains:
+            high = domains[second].around(np.maximum(high, low + self._wanted(before)))[1]
+        if first in domains:
+            low = domains[first].around(np.minimum(low, high - self._wanted(before)))[0]
+        return {first: low, second: high}
+
+    def describe(self) -> tuple[str, str]:
+        return "order", (" < " if self.margin else " <= ").join(self.columns)
+
+    def _difference(self, rows: Columns) -> np.ndarray:
+        return rows[self.columns[1]] - rows[self.columns[0]]
+
+    def _wanted(self, before: Columns) -> np.ndarray:
+        return _NEARLY_ALL * np.minimum(self.margin, self._difference(before))
+
+
+@dataclass(frozen=True)
+class Sum(Rule):
+    """The first column is a constant plus multiples of the others. Two equal columns are the simplest case."""
+
+    columns: tuple[str, ...]
+    multiples: tuple[float, ...] = (1.0,)
+    constant: float = 0.0
+    tolerance: float = 0.0
+    """For the rounding of floats, as a share of the terms' sizes."""
+
+    def fails(self, rows: Columns) -> np.ndarray:
+        terms = [weight * rows[name] for name, weight in self._weights.items()]
+        allowed = self.tolerance * sum(map(np.abs, terms)) if self.tolerance else 0
+        return np.abs(sum(terms, np.float64(self.constant))) > allowed
+
+    def mended(self, before: Columns, after: Columns, domains: Domains) -> Columns:
+        """Each column in turn makes up as much of the difference as its domain allows."""
+        rows = {name: after[name] for name in self.columns}
+        for name in filter(domains.__contains__, self.columns):
+            others = sum(weight * rows[other] for other, weight in self._weights.items() if other != name)
+            solved = np.divide(others + self.constant, -self._weights[name])
+            rows[name] = np.where(self.fails(rows), domains[name].nearest(solved), rows[name])
+        return rows
+
+    def describe(self) -> tuple[str, str]:
+        terms = [
+            f"{'-' if multiple < 0 else '+'} {f'{abs(multiple):g} * ' * (abs(multiple) != 1)}{name}"
+            for name, multiple in zip(self.columns[1:], self.multiples, strict=True)
+        ]
+        terms += [f"{'-' if self.constant < 0 else '+'} {abs(self.constant):.12g}"] * bool(self.constant)
+        kind = "equal" if (self.multiples, self.constant) == ((1,), 0) else "sum"
+        return kind, f"{self.columns[0]} = {' '.join(terms).removeprefix('+ ')}"
+
+    @property
+    def _weights(self) -> dict[str, float]:
+        return dict(zip(self.columns, (-1.0, *self.multiples), strict=True))
+
+
+@dataclass(frozen=True)
+class Range(Rule):
+    """Where the first column, a flag, has one value, the second lies between two limits."""
+
+    columns: tuple[str, str]
+    value: float
+    low: float
+    high: float
+
+    def fails(self, rows: Columns) -> np.ndarray:
+        flag, number = (rows[name] for name in self.columns)
+        return (flag == self.value) & ((number < self.low) | (number > self.high))
+
+    def mended(self, before: Columns, after: Columns, domains: Domains) -> Columns:
+        return {self.columns[1]: after[self.columns[1]].clip(self.low, self.high)}
+
+    def describe(self) -> tuple[str, str]:
+        flag, number = self.columns
+        limits = f"= {self.low:g}" if self.low == self.high else f"is from {self.low:g} to {self.high:g}"
+        return "implication", f"if {flag} = {self.value:g}, then {number} {limits}"
+
+
+@dataclass(frozen=True)
+class OneOf(Rule):
+    """One of some flags is set. `Exclusions` see to it that no second one is."""
+
+    columns: tuple[str, ...]
+    off: tuple[float, ...]
+
+    @classmethod
+    def among(cls, flags: Sequence[Flag]) -> "OneOf":
+        return cls(tuple(flag.name for flag in flags), tuple(flag.off for flag in flags))
+
+    def fails(self, rows: Columns) -> np.ndarray:
+        return np.all([rows[name] == off for name, off in zip(self.columns, self.off, strict=True)], axis=0)
+
+    def describe(self) -> tuple[str, str]:
+        return "exactly one", f"exactly one of {', '.join(self.columns)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    rules: tuple[Rule, ...]
+    """In the order in which they are mended."""
+    exclusions: Exclusions
+    categories: tuple[tuple[str, ...], ...]
+    """Sets of flags that move as one category does."""
+
+    @property
+    def columns(self) -> list[str]:
+        named = [name for rule in self.rules for name in rule.columns]
+        return list(dict.fromkeys([*named, *(flag.name for flag in self.exclusions.flags)]))
+
+    def restore(self, before: Columns, after: dict[str, np.ndarray], domains: Domains) -> None:
+        """Change `after` in place, until each row keeps every rule that it kept `before`.
+
+        Numbers are mended first, in a way that does not depend on the group. What is still broken then goes back to its
+        old values, which always ends in a possible row.
+        """
+        self._undo(before, after, domains, [rule for rule in self.rules if isinstance(rule, OneOf)])
+        numbers = {
+            name: each for name, each in domains.items() if each.listed is None or len(each.listed) > 2
+        }
+        places = np.arange(len(next(iter(after.values()))))
+        old, new = before, after
+        for _ in range(_MOST_ROUNDS):
+            is_touched = self._mend(old, new, numbers, len(places))
+            if new is not after:
+                for name, values in new.items():
+                    after[name][places] = values
+            if not len(places := places[is_touched]):
+                return
+            old, new = (_among(rows, self.columns, places) for rows in (before, after))
+        self._undo(before, after, domains, self.rules)
+
+    def _mend(self, before: Columns, after: Columns, domains: Domains, count: int) -> np.ndarray:
+        """Mend each rule once. Returns the rows that needed it."""
+        is_touched = np.zeros(count, bool)
+        for rule in self.rules:
+            if len(places := np.flatnonzero(rule.is_strained(before, after))):
+                is_touched[places] = True
+                old, new = (_among(rows, rule.columns, places) for rows in (before, after))
+                for name, values in rule.mended(old, new, domains).items():
+                    after[name][places] = values
+        return is_touched
+
+    def _undo(self, before: Columns, after: Columns, domains: Domains, rules: Sequence[Rule]) -> None:
+        together = {name: names for names in self.categories for name in names}
+        while True:
+            broken = list(self.exclusions.clashes(before, after))
+            for rule in rules:
+                if (is_lost := rule.is_lost(before, after)).any():
+                    broken += [(name, is_lost) for name in rule.columns if name in domains]
+            if not broken:
+                return
+            for name, rows in broken:
+                for each in together.get(name, [name]):
+                    np.copyto(after[each], before[each], where=rows)
+
+
+def _among(rows: Columns, names: Sequence[str], places: np.ndarray) -> dict[str, np.ndarray]:
+    return {name: rows[name][places] for name in names}
