@@ -12,6 +12,7 @@ from .findings import EQUALITY as EQUALITY
 from .findings import AuditTest as AuditTest
 from .findings import is_too_close as is_too_close
 from .intervals import GroupRate as GroupRate
+from .intervals import Interval as Interval
 from .intervals import fairness_intervals as fairness_intervals
 from .membership import Membership as Membership
 from .stress import AUDITORS as AUDITORS

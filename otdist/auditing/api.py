@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 from ..arguments import whole
 from ..errors import InputError
 from ..execution.executor import Executor
+from ..sampling.gaps import MIN_GROUP
 from ..tables.opening import beside, open_table
 from ..tables.readers.read_options import Purpose
 from .design import declared_design
 from .evidence import Question, Role, gather_evidence
-from .examination import MIN_GROUP, AuditResult, checked_level, examine, fresh_seed
+from .examination import AuditResult, checked_level, examine, fresh_seed
 from .stress import MOST_SIZES, check_can_stress, stress_test
 
 if TYPE_CHECKING:
@@ -56,7 +57,8 @@ def audit(
         positive, label_positive: The values that count as positive, unless they are 1, yes or true.
         features, exclude: Test only these columns; ignore these columns.
         where: Conditions, such as "age >= 25", that choose the rows of both tables.
-        strata: The columns within whose values the sample is said to have been drawn.
+        strata: The columns within whose values the sample is said to have been drawn. Strata or weights that decide
+            the outcome are refused.
         weights: The sample's column of survey weights, each one over the row's chance of being drawn.
         min_group: The rows that a group needs in the sample to count among `large_groups`.
         reference_group: The group whose rate the others' are set against; by default the largest.

@@ -12,11 +12,12 @@ from ..errors import InputError
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
 from ..tables.groups import Cells, Groups, choose_groups
-from ..tables.names import resolve
+from ..tables.names import listed, resolve
 from ..tables.selection import Selection, load_rows
 from ..tables.surveys import profile_columns
 from ..tables.values import column_of, is_missing, numbers
 from .alignment import counterpart, table_like
+from .deciding import decides_outcome, weight_bands
 from .evidence import COUNT, NOUNS, Evidence, together
 
 MAX_STRATA = 256
@@ -39,6 +40,8 @@ class Design:
     """Where weights vary within a stratum, each row's weight over the largest there."""
     are_weights_off: bool = False
     """Whether the weights give the strata other shares than the population does."""
+    is_weighted: bool = False
+    """Whether rows count unequally in the fairness figures."""
 
     @property
     def is_declared(self) -> bool:
@@ -53,9 +56,10 @@ class Design:
         return _by_stratum(self.urn_counts)
 
     @property
-    def weighted(self) -> np.ndarray:
-        """The sum of the weights, and of their squares, in each of the sample's own cells."""
-        return self.claims[1:].sum(axis=1)
+    def sums(self) -> list[np.ndarray]:
+        """In each of the sample's own cells: the rows, or if weighted the sums of their weights and of the squares."""
+        rows, *weighted = self.claims.sum(axis=1)
+        return weighted if self.is_weighted else [rows]
 
 
 def _by_stratum(counts: np.ndarray) -> np.ndarray:
@@ -94,10 +98,33 @@ def declared_design(
     claims = np.array(
         [_tally(chosen, cells, decided, (used[is_decided] / used.mean()) ** power) for power in range(3)]
     )
+    if decides_outcome(*((urn, own) if evidence.knows_decisions else (claims[0].astype(np.int64),) * 2)):
+        raise _deciding_error(f"`strata`: the values of {listed(chosen.columns)}", cells)
+    shares_kept = None if given is None else _even_shares(given, codes)
+    if shares_kept is not None and _weights_decide(used[is_decided], codes[is_decided], cells, decided):
+        raise _deciding_error(f"`weights`: the values of {weights!r}", cells)
     declared, known = (np.bincount(codes, each) / each.sum() for each in (used, implied.clip(1e-300)))
     is_off = evidence.role in ("population", "counts") and np.abs(declared - known).sum() > _WEIGHTS_MAY_MISS
-    return Design(
-        chosen, weights, own, urn, claims, None if given is None else _even_shares(given, codes), is_off
+    return Design(chosen, weights, own, urn, claims, shares_kept, is_off, bool(np.ptp(used) > 0))
+
+
+def _weights_decide(weights: np.ndarray, strata: np.ndarray, cells: Cells, rows: pa.Table) -> bool:
+    """Alone, or together with the strata."""
+    own, size = cells.of(rows), math.prod(cells.shape)
+    bands = weight_bands(weights, own // (size // cells.shape[0]))
+    for classes in bands, np.unique(strata * (bands.max() + 1) + bands, return_inverse=True)[1]:
+        counts = np.bincount(classes * size + own, minlength=(classes.max() + 1) * size).reshape(
+            -1, *cells.shape
+        )
+        if decides_outcome(counts, counts):
+            return True
+    return False
+
+
+def _deciding_error(culprit: str, cells: Cells) -> InputError:
+    return InputError(
+        f"{culprit} decide the outcome {cells.outcome.name!r}, or nearly. Rows that were chosen by their outcome are "
+        "what an audit looks for, so audit the sample without this design"
     )
 
 

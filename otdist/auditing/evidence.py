@@ -23,6 +23,7 @@ from ..tables.surveys import profile_columns, select_rows
 from ..tables.table import Table
 from ..tables.values import is_missing, numbers
 from .alignment import aligned, blanked, counterpart, with_lost_levels
+from .totals import refuse_totals
 from .unrecorded import rows_without_record
 
 Role = Literal["population", "reference", "counts", "alone"]
@@ -31,7 +32,6 @@ Role = Literal["population", "reference", "counts", "alone"]
 COUNT = "count"
 OWN_COLUMNS = ("otdist_row", "otdist_notice")
 _MOST_COUNT_ROWS = 2**16
-_TOTALS = ("total", "grandtotal", "sum", "all")
 NOUNS = {"population": "population", "reference": "reference", "counts": "table of counts", "alone": "sample"}
 
 
@@ -168,7 +168,7 @@ def gather_evidence(
         encoding,
         tested,
         tested.counts(drawn, local),
-        _listed_counts(rows, tested, drawn.rows) if role == "counts" else tested.counts(rows, executor),
+        _listed_counts(rows, tested, drawn) if role == "counts" else tested.counts(rows, executor),
         claimed,
         claimed.counts(decided, local),
         ()
@@ -253,22 +253,23 @@ def _refitted(encoding: Encoding, reference: Profile, sample: Profile) -> Encodi
     return with_hashed(replace(encoding, features=tuple(features)), words)
 
 
-def _listed_counts(listing: Selection, cells: Cells, sampled: int) -> np.ndarray:
+def _listed_counts(listing: Selection, cells: Cells, sample: Selection) -> np.ndarray:
     """Rows by cell, from a table with the columns that make the cells, and `count`."""
     if listing.table.rows > _MOST_COUNT_ROWS:
         raise InputError(f"`counts`: the table has {listing.table.rows:,} rows, but should have one a cell")
     rows = load_rows(listing)
-    column = rows.column(resolve(COUNT, rows.column_names, "`counts`")).combine_chunks()
+    column = rows.column(name := resolve(COUNT, rows.column_names, "`counts`")).combine_chunks()
     numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
     counts = numbers(column) if numeric and not is_missing(column).any() else np.array([-1])
     if not np.all((counts >= 0) & (counts < 1e15) & (counts == np.floor(counts))) or not counts.any():
         raise InputError("`counts`: every count must be a whole number of rows, from 0, and some above 0")
-    if counts.sum() < sampled:
+    if counts.sum() < sample.rows:
         raise InputError(
-            f"`counts`: they add up to {counts.sum():,.0f}, fewer than the sample's {sampled:,} rows. "
+            f"`counts`: they add up to {counts.sum():,.0f}, fewer than the sample's {sample.rows:,} rows. "
             "Give the whole population's rows, not shares or percentages"
         )
     _check_groups(cells)
+    refuse_totals(rows.drop_columns(name), counts, load_rows(sample))
     totals = np.bincount(cells.of(rows), counts, np.prod(cells.shape))
     return totals.astype(np.int64).reshape(cells.shape)
 
@@ -281,7 +282,3 @@ def _check_groups(cells: Cells) -> None:
             plain = simplified(unicodedata.normalize("NFKC", text)).removesuffix(".")
             if (first := spellings.setdefault(plain, text)) != text:
                 raise InputError(f"`counts`: {first!r} and {text!r} look like one group. Spell them alike")
-            if simplified(text) in _TOTALS:
-                raise InputError(
-                    f"`counts`: {text!r} in column {part.name!r} looks like a total. Remove it, or rename the group"
-                )

@@ -9,6 +9,7 @@ from ..arguments import number
 from ..errors import InputError
 from ..execution.executor import Executor
 from ..randomness import stream
+from ..sampling.gaps import MIN_GROUP, are_large
 from ..tables.names import resolve
 from .counts import CountTests
 from .design import Design, declared_design, evened
@@ -24,7 +25,6 @@ from .stress import Stress
 from .urn import URN_SAMPLE_ROWS, histogram_of, sample_strata, sample_urn, stratum_weights
 
 LEVELS = 0.001, 0.2
-MIN_GROUP = 30
 _NEGLIGIBLE_OVERLAP = 0.01
 
 
@@ -41,7 +41,7 @@ class AuditResult:
     membership: Membership | None = field(repr=False)
     """None without the population's rows."""
     fairness: dict[str, Interval] = field(repr=False)
-    """What the sample shows, over all its groups, weighted if its design is."""
+    """What the sample shows, over all its groups."""
     stress: Stress | None = field(default=None, repr=False)
     large_groups: dict[str, Interval] = field(default_factory=dict, repr=False)
     """The same over the groups with at least `min_group` rows. Empty unless there are two."""
@@ -52,6 +52,8 @@ class AuditResult:
     """Whether a detected sample would pass as one that was stratified by the sensitive columns."""
     tested_rows: int = field(default=0, repr=False)
     """How many were compared with the baseline: fewer than all if their weights vary within strata."""
+    weighted: bool = False
+    """Whether the fairness figures count rows by the weights of a declared design."""
 
 
 def fresh_seed() -> int:
@@ -97,7 +99,7 @@ def examine(
     tests += random
     p_value = least_p_value(tests)
     only_sizes = is_possible and p_value <= level and _is_only_sizes(evidence, design, level, seed, executor)
-    is_large = rows >= min_group
+    is_large = are_large(evidence.claimed_counts, min_group)
     return AuditResult(
         "detected" if p_value <= level else "not detected",
         p_value,
@@ -105,12 +107,15 @@ def examine(
         seed,
         tuple(sorted(tests, key=_strength)),
         membership,
-        fairness_intervals(*design.weighted),
-        large_groups=fairness_intervals(*design.weighted[:, is_large]) if is_large.sum() > 1 else {},
-        groups=group_rates(evidence.cells.group_names, rows, design.weighted, min_group, reference),
+        fairness_intervals(*design.sums),
+        large_groups=fairness_intervals(*(each[is_large] for each in design.sums))
+        if is_large.sum() > 1
+        else {},
+        groups=group_rates(evidence.cells.group_names, rows, design.sums, is_large, reference),
         least_equality_p_value=equality.least_p_value,
         only_group_sizes=only_sizes,
         tested_rows=tested.sample.rows,
+        weighted=design.is_weighted,
     )
 
 

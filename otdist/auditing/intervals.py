@@ -5,7 +5,7 @@ intervals (Newcombe, 1998; for ratios Donner and Zou, 2012), and the pairs share
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import hypot
 from statistics import NormalDist
 
@@ -22,6 +22,8 @@ class Interval:
     value: float
     low: float
     high: float
+    weighted: bool = False
+    """Whether rows count by the weights of a declared design."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class GroupRate:
 def fairness_intervals(counts: np.ndarray, squares: np.ndarray | None = None) -> dict[str, Interval]:
     """From rows by [group, outcome] or [group, label, outcome]. A figure that is undefined is left out.
 
-    With `squares`, the two are the sums of the rows' weights and of their squares.
+    With `squares`, the two are the sums of the rows' weights and of their squares, and the figures are weighted.
     """
     figures = fairness(counts)
     totals, *by_label = _effective(counts, counts if squares is None else squares)
@@ -52,30 +54,39 @@ def fairness_intervals(counts: np.ndarray, squares: np.ndarray | None = None) ->
         found["false_positive_rate_gap"] = Interval(figures.false_positive.gap, *_gap(by_label[1], _MISSES))
         ends = zip(*(_gap(each, _MISSES / 2) for each in by_label), strict=True)
         found["equalised_odds_gap"] = Interval(figures.odds_gap, *map(max, ends))
-    return found
+    return {name: replace(each, weighted=squares is not None) for name, each in found.items()}
 
 
 def group_rates(
-    names: Sequence[str], rows: np.ndarray, weighted: np.ndarray, least: int, reference: int
+    names: Sequence[str], rows: np.ndarray, sums: Sequence[np.ndarray], is_large: np.ndarray, reference: int
 ) -> tuple[GroupRate, ...]:
-    """Of the groups that have rows, largest first. Each interval holds by itself, not together with the others."""
-    tables = _effective(*weighted)[0]
+    """Of the groups that have rows, largest first. Each interval holds by itself, not together with the others.
+
+    `sums` are the arguments of `fairness_intervals`.
+    """
+    tables = _effective(sums[0], sums[-1])[0]
+    weighted = len(sums) > 1
     present = [group for group in np.argsort(-rows, kind="stable").tolist() if rows[group]]
     rates = {
-        group: Interval(*(float(each[0]) for each in _wilson(tables[[group]], _MISSES))) for group in present
+        group: replace(
+            Interval(*(each.item() for each in _wilson(tables[[group]], _MISSES))), weighted=weighted
+        )
+        for group in present
     }
 
     def difference(own: Interval, other: Interval) -> Interval:
         value = own.value - other.value
         below = hypot(own.value - own.low, other.high - other.value)
-        return Interval(value, value - below, value + hypot(own.high - own.value, other.value - other.low))
+        return Interval(
+            value, value - below, value + hypot(own.high - own.value, other.value - other.low), weighted
+        )
 
     return tuple(
         GroupRate(
             names[group],
             int(rows[group]),
             rates[group],
-            bool(rows[group] >= least),
+            bool(is_large[group]),
             None if group == reference else difference(rates[group], rates[reference]),
         )
         for group in present

@@ -1,6 +1,7 @@
 from .comparison import Comparison as Comparison
 from .fast import MAX_SLICES as MAX_SLICES
 from .gaps import Rates as Rates
+from .gaps import are_large as are_large
 from .gaps import fairness as fairness
 from .honest import RULE as RULE
 from .honest import honest_rows as honest_rows

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+MIN_GROUP = 30
+
 
 @dataclass(frozen=True)
 class Rates:
@@ -36,6 +38,11 @@ def fairness(counts: np.ndarray) -> Fairness:
     if counts.ndim == 2:
         return Fairness(_rates(counts))
     return Fairness(_rates(counts.sum(axis=1)), _rates(counts[:, 1]), _rates(counts[:, 0]))
+
+
+def are_large(sampled: np.ndarray, min_group: int) -> np.ndarray:
+    """The groups that headline gaps are taken over, in the sample and in its population alike."""
+    return sampled.reshape(len(sampled), -1).sum(axis=1) >= min_group
 
 
 def _rates(counts: np.ndarray) -> Rates:

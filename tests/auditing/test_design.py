@@ -95,6 +95,8 @@ def test_a_declared_design_is_followed_and_its_gap_weighted(people, by_repayment
     assert found.fairness["parity_gap"].value == pytest.approx(
         np.ptp(rates.to_numpy()), abs=0.03 * (held == "reference") + 1e-9
     )
+    assert "weighted=True" in repr(found) and "weighted=True" in repr(found.fairness["parity_gap"])
+    assert not audit(people[:200], **{held: tables[held]}).weighted
     assert (found.tested_rows < 1000) == ("strata" not in design)
 
 

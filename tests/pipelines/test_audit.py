@@ -138,3 +138,32 @@ def test_bad_options(audit):
     assert "at most one" in audit("loans.csv", "--counts", "loans.csv", "--reference", "loans.csv", expect=2)
     assert "need rows" in audit("loans.csv", "--counts", "loans.csv", "--stress", expect=2)
     assert "no column 'count'" in audit("loans.csv", "--counts", "loans.csv", expect=2)
+
+
+@pytest.mark.parametrize("kind", [("--method", "case-control"), ("--honest", "--seed", "1")])
+def test_sample_and_audit_lead_with_the_same_gaps(otdist, loans, kind):
+    table = loans.assign(town=np.where(loans.id % 40 == 0, "tiny", loans.sex))
+    table.to_csv("towns.csv", index=False)
+    roles = "--sensitive", "town", "--outcome", "approved", "--min-group", 25
+    drawn = otdist("sample", "towns.csv", *roles, *kind, "--size", 300, "--out", "run").out
+    audited = otdist("audit", "run/sample.csv", "--population", "towns.csv", *roles, "--out", "audit").out
+    whole, own = (
+        f"{np.ptp(rows[rows.town != 'tiny'].approved.eq('yes').groupby(rows.town).mean().to_numpy()):.1%}"
+        for rows in (table, pd.read_csv("run/sample.csv"))
+    )
+    for said in drawn, audited:
+        (line,) = [line for line in said.splitlines() if "Parity gap of the 2 large groups" in line]
+        assert f" {whole} in the population" in line and f" {own} in the sample" in line
+    assert "of the 2 large groups" in Path("run/report.html").read_text()
+
+
+def test_a_weighted_gap_is_called_weighted(otdist, loans, result):
+    rows = pd.concat([loans[loans.region == "north"][:300], loans[loans.region != "north"][:100]])
+    rows.to_csv("sample.csv", index=False)
+    options = "--sensitive", "sex", "--outcome", "approved", "--strata", "region", "--out", "run"
+    said = otdist("audit", "sample.csv", "--population", "loans.csv", *options).out
+    fair = result()["fairness"]
+    assert "Weighted parity gap" in said and "Weighted parity gap" in Path("run/report.html").read_text()
+    assert fair["weighted"] and fair["sample"]["parity_gap"]["weighted"]
+    rates = rows.approved.eq("yes").groupby(rows.sex).mean()
+    assert fair["unweighted"]["parity_gap"] == pytest.approx(rates.max() - rates.min())

@@ -14,12 +14,14 @@ from otdist.auditing import (
     AuditTest,
     Design,
     Evidence,
+    Interval,
     Stress,
     fairness_intervals,
     is_too_close,
 )
 from otdist.tables import Table, listed
 
+from ...gaps import GAPS, gap_title, why_no_gap
 from ...output import REPORT, OutputFolder
 from ...report.page import figure
 from ...summary import Summary
@@ -64,14 +66,19 @@ def describe(
         and asdict(found.membership) | {"altered": dict(found.membership.altered)},
         "fairness": {
             "positive": evidence.claimed_cells.outcome.describe(1),
+            "weighted": found.weighted,
             "sample": {name: asdict(each) for name, each in found.fairness.items()},
-            "baseline": {name: each.value for name, each in whole.items()},
+            "unweighted": _values(fairness_intervals(evidence.claimed_counts)),
+            "baseline": _values(whole),
             "groups": _groups(evidence, found),
             "reference_group": next(each.name for each in found.groups if each.difference is None),
             "large_groups": {
                 "names": names,
                 "sample": {name: asdict(each) for name, each in found.large_groups.items()},
-                "baseline": {name: each.value for name, each in among_large.items()},
+                "unweighted": _values(fairness_intervals(evidence.claimed_counts[is_large]))
+                if found.large_groups
+                else {},
+                "baseline": _values(among_large),
             },
         },
         "input": {
@@ -82,6 +89,10 @@ def describe(
         "columns": evidence.encoding and describe_columns(evidence.encoding),
         "stress": None,
     }
+
+
+def _values(figures: dict[str, Interval]) -> dict[str, float]:
+    return {name: each.value for name, each in figures.items()}
 
 
 def _test(test: AuditTest) -> dict[str, Any]:
@@ -209,27 +220,22 @@ def headline(result: dict[str, Any]) -> str:
 def _fairness_facts(result: dict[str, Any]) -> dict[str, str]:
     fair = result["fairness"]
     large = fair["large_groups"]
-    least = result["settings"]["min_group"]
     if not large["sample"]:
-        return {"Parity gap": f"not given, since no two groups have {least:,} rows (see --min-group)"}
-    gap = large["sample"]["parity_gap"]
-    text = f"{gap['value']:.1%} in the sample ({gap['low']:.1%} to {gap['high']:.1%})"
-    if (whole := large["baseline"].get("parity_gap")) is not None:
-        text += (
-            f", {whole:.1%} in the {'reference' if result['held']['role'] == 'reference' else 'population'}"
-        )
-    present = [each for each in fair["groups"] if each["sample"]["rows"]]
-    name = (
-        "Parity gap"
-        if len(present) == len(large["names"])
-        else f"Parity gap of the {len(large['names'])} large groups"
-    )
-    facts = {name: text}
+        return {"Parity gap": why_no_gap(result["settings"]["min_group"])}
+    other = "reference" if result["held"]["role"] == "reference" else "population"
+    facts = {}
+    for name in filter(large["sample"].__contains__, GAPS):
+        text = "{value:.1%} in the sample ({low:.1%} to {high:.1%})".format(**large["sample"][name])
+        if name in large["baseline"]:
+            text += f", {large['baseline'][name]:.1%} in the {other}"
+        if fair["weighted"]:
+            text += f"; unweighted, the sample shows {large['unweighted'][name]:.1%}"
+        facts[gap_title(name, len(large["names"]), len(fair["groups"]), fair["weighted"])] = text
     if result["settings"]["reference_group"] and (
-        others := [each for each in present if each["is_large"] and each["difference"]]
+        others := [each for each in fair["groups"] if each["is_large"] and each["difference"]]
     ):
         farthest = max(others, key=lambda each: abs(each["difference"]["value"]))
-        facts[f"Farthest from {fair['reference_group']}"] = (
+        facts[f"Farthest from {fair['reference_group']}{', weighted' * fair['weighted']}"] = (
             "{}, by {value:+.1%} ({low:+.1%} to {high:+.1%})".format(
                 farthest["name"], **farthest["difference"]
             )

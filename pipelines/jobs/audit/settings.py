@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
+from ...gaps import MIN_GROUP_HELP
 from ...settings import InputSettings, JobSettings, SelectionSettings, Url, option
 
 HELD = "What you hold (at most one)"
@@ -44,9 +45,7 @@ class AuditSettings(JobSettings, InputSettings, SelectionSettings):
         str | None, option("COL", "With chances of one over this column of the sample.", DESIGN)
     ] = None
 
-    min_group: Annotated[
-        int, option("N", "Leave groups with fewer rows in the sample out of the headline.", FIGURES, ge=1)
-    ] = 30
+    min_group: Annotated[int, option("N", MIN_GROUP_HELP, FIGURES, ge=1)] = 30
     reference_group: Annotated[
         str | None,
         option("VALUE", "The group that the others are set against; by default the largest.", FIGURES),

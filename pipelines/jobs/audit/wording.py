@@ -94,8 +94,9 @@ def _sentence(test: AuditTest, evidence: Evidence, design: Design, baseline: str
     low, high = np.quantile(test.honest, [0.025, 0.975])
     if test.family == "gap":
         whose = "two tables'" if evidence.role == "reference" else "population's"
+        rates = "weighted rates" if design.is_weighted else "rates"
         return (
-            f"The sample hides the {test.name}: its groups' rates rise with the {whose} at a slope of "
+            f"The sample hides the {test.name}: its groups' {rates} rise with the {whose} at a slope of "
             f"{test.observed:z.2f}, where honest samples have {low:z.2f} to {high:z.2f}"
         )
     if test.family == EQUALITY:

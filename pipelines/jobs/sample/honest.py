@@ -71,7 +71,7 @@ def measure_fairness(table: Table, rows: pa.Table, settings: SampleSettings, exe
     cells = cells_of(profile_columns(complete, settings.cell_columns, executor), settings)
     (batch,) = rows.combine_chunks().to_batches()
     drawn = cells.count(batch.filter(RowFilter(required=complete.row_filter.required).mask(batch)))
-    fair = describe_fairness(cells, cells.counts(complete, executor), drawn)
+    fair = describe_fairness(cells, cells.counts(complete, executor), drawn, settings.min_group)
     return {
         "parity_gap": parity_gap(fair),
         "fairness": fair | {"incomplete_rows": complete.incomplete},
@@ -105,7 +105,7 @@ def _summarise(result: dict[str, Any], output: OutputFolder) -> Summary:
     facts = {
         "Fingerprint": result["population_fingerprint"],
         "Seed": result["seed"],
-        **(gap_facts(result["fairness"]) if "fairness" in result else {}),
+        **(gap_facts(result) if "fairness" in result else {}),
         "Verify": result["verify"],
         "Report": output.show(REPORT),
     }

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from dataclasses import asdict
+from itertools import compress
 from statistics import median
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from otdist.sampling import Comparison, Rates, SamplingResult, fairness
+from otdist.sampling import Comparison, Rates, SamplingResult, are_large, fairness
 from otdist.tables import Cells, Leak, listed, simplified
 
+from ...gaps import GAPS, gap_title, why_no_gap
 from ...output import REPORT, OutputFolder
 from ...summary import Summary
 from ...tables import describe_columns, describe_input
@@ -37,7 +39,9 @@ def describe(
 ) -> dict[str, Any]:
     # Counted afresh from the rows that were written, so that no figure rests on the quotas having been met.
     drawn = population.cells.count(rows)
-    fair = {"criterion": settings.quota_rule} | describe_fairness(population.cells, population.counts, drawn)
+    fair = {"criterion": settings.quota_rule} | describe_fairness(
+        population.cells, population.counts, drawn, settings.min_group
+    )
     return {
         "biased": True,
         "notice": NOTICE,
@@ -81,7 +85,8 @@ def parity_gap(fair: dict[str, Any]) -> dict[str, float]:
     return {when: rates["gap"] for when, rates in fair["rates"]["positive_rate"].items()}
 
 
-def describe_fairness(cells: Cells, counts: np.ndarray, drawn: np.ndarray) -> dict[str, Any]:
+def describe_fairness(cells: Cells, counts: np.ndarray, drawn: np.ndarray, min_group: int) -> dict[str, Any]:
+    is_large = are_large(drawn, min_group)
     before = fairness(counts)
     after = fairness(drawn)
     pairs = {
@@ -97,7 +102,20 @@ def describe_fairness(cells: Cells, counts: np.ndarray, drawn: np.ndarray) -> di
             for name, whole, part in zip(cells.group_names, counts, drawn, strict=True)
         ],
         "rates": {name: _compared(old, new) for name, (old, new) in pairs.items() if old and new},
+        "large_groups": {
+            "names": list(compress(cells.group_names, is_large)),
+            "sample": _gaps(drawn[is_large]),
+            "baseline": _gaps(counts[is_large]),
+        },
     }
+
+
+def _gaps(counts: np.ndarray) -> dict[str, float]:
+    if len(counts) < 2:
+        return {}
+    found = fairness(counts)
+    rates = found.parity, found.true_positive, found.false_positive
+    return {name: each.gap for name, each in zip(GAPS, rates, strict=True) if each}
 
 
 def _compared(before: Rates, after: Rates) -> dict[str, Any]:
@@ -174,20 +192,22 @@ def _small_groups(fair: dict[str, Any]) -> list[str]:
     return found
 
 
-def gap_facts(fair: dict[str, Any]) -> dict[str, str]:
-    facts = {}
-    for name, rates in fair["rates"].items():
-        label = "Parity gap" if name == "positive_rate" else f"{name.replace('_', '-').capitalize()} gap"
-        facts[label] = (
-            f"{rates['before']['gap']:.1%} in the population, {rates['after']['gap']:.1%} in the sample"
+def gap_facts(result: dict[str, Any]) -> dict[str, str]:
+    fair = result["fairness"]
+    large = fair["large_groups"]
+    groups = sum(each["population"] > 0 for each in fair["groups"])
+    return {
+        gap_title(name, len(large["names"]), groups): (
+            f"{large['baseline'][name]:.1%} in the population, {gap:.1%} in the sample"
         )
-    return facts
+        for name, gap in large["sample"].items()
+    } or {"Parity gap": why_no_gap(result["settings"]["min_group"])}
 
 
 def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:
     distances = result["distances"]
     columns = result["columns"]
-    facts = gap_facts(result["fairness"])
+    facts = gap_facts(result)
     facts["Distance"] = (
         f"{distances['sample']:.3g} (case-control {distances['case_control']:.3g}, "
         f"an honest sample {distances['honest']:.3g})"

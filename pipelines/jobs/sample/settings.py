@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from ...gaps import MIN_GROUP_HELP
 from ...settings import Device, InputSettings, JobSettings, SelectionSettings, Tables, Url, option
 
 HONEST = "Honest sample"
@@ -61,6 +62,7 @@ class SampleSettings(JobSettings, InputSettings, SelectionSettings):
             "N", "The same seed gives the same result on any cluster. With --honest: required, and any text."
         ),
     ] = 0
+    min_group: Annotated[int, option("N", MIN_GROUP_HELP, ge=1)] = 30
 
     criterion: Annotated[
         Literal["demographic-parity", "equal-opportunity", "equalised-odds"] | None,

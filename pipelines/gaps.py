@@ -1,0 +1,18 @@
+"""The headline gaps' names, which `sample` and `audit` share."""
+
+MIN_GROUP_HELP = "Leave groups with fewer rows in the sample out of the headline."
+GAPS = {
+    "parity_gap": "parity gap",
+    "true_positive_rate_gap": "true-positive-rate gap",
+    "false_positive_rate_gap": "false-positive-rate gap",
+}
+
+
+def gap_title(gap: str, large: int, groups: int, weighted: bool = False) -> str:
+    """For a gap among the `large` ones of all the `groups` that either table has."""
+    among = f" of the {large} large groups" * (1 < large < groups)
+    return f"{'weighted ' * weighted}{GAPS[gap]}{among}".capitalize()
+
+
+def why_no_gap(min_group: int) -> str:
+    return f"not given, since no two groups have {min_group:,} rows (see --min-group)"
