@@ -8,11 +8,13 @@ import numpy as np
 from ..randomness import stream
 
 _EXPLAINED = 2 / 3
-_IN_PURE_STRATA = 0.5
+_OF_EACH_OUTCOME = 0.5
+_OF_ALL_ROWS = 2 / 3
 _EXCEPTIONS = 0.02
 _RARE = 0.1
 _LEAST_OF_AN_OUTCOME = 5
 _LEAST_IN_ONE_GROUP = 30
+_LEAST_DRAWN = 100
 _DRAWS = 499
 _MOST_WEIGHT_BANDS = 64
 _ROWS_A_BAND = 5
@@ -58,9 +60,12 @@ def _decides(counts: np.ndarray, drawn: np.ndarray) -> bool:
     is_rare = counts.sum(axis=0).min(axis=1).sum() < _RARE * rows.sum()
     measures: list[tuple[Callable[[np.ndarray], np.ndarray], float]] = [
         (partial(_explained, rows, rows @ (rates * (1 - rates))), _EXPLAINED),
-        (partial(_in_pure_strata, rows, rows, is_rare), _IN_PURE_STRATA),
-        (partial(_in_pure_strata, rows, drawn.sum(axis=2)[is_filled], is_rare), _IN_PURE_STRATA),
     ]
+    # Strata that are pure but small in the population may still make up most of the sample.
+    for weights in rows, *[drawn.sum(axis=2)[is_filled]] * int(drawn.sum() >= _LEAST_DRAWN):
+        measures.append((partial(_pure_by_outcome, rows, weights), _OF_EACH_OUTCOME))
+        if not is_rare:
+            measures.append((partial(_pure_overall, rows, weights), _OF_ALL_ROWS))
     for measure, limit in measures:
         if (found := measure(positives)) > limit:
             chance = measure(stream(0, "audit strata").binomial(rows, rates, (_DRAWS, len(rows))))
@@ -74,10 +79,11 @@ def _explained(rows: np.ndarray, variance: float, positives: np.ndarray) -> np.n
     return 1 - np.sum(positives * (1 - positives / rows), axis=-1) / variance
 
 
-def _in_pure_strata(
-    rows: np.ndarray, weights: np.ndarray, is_rare: bool, positives: np.ndarray
-) -> np.ndarray:
-    """The share of the `weights` in strata with one outcome. If one is rare, the lesser of the two's shares."""
+def _pure_by_outcome(rows: np.ndarray, weights: np.ndarray, positives: np.ndarray) -> np.ndarray:
+    """The mean, over both outcomes, of the share of its rows that lie in strata with no other."""
     shares = np.array([positives / rows, 1 - positives / rows])
-    pure, every = (shares * (shares >= 1 - _EXCEPTIONS)) @ weights, shares @ weights
-    return (pure / every.clip(1e-300)).min(axis=0) if is_rare else pure.sum(axis=0) / max(1, weights.sum())
+    return np.mean((shares * (shares >= 1 - _EXCEPTIONS)) @ weights / (shares @ weights).clip(1e-300), axis=0)
+
+
+def _pure_overall(rows: np.ndarray, weights: np.ndarray, positives: np.ndarray) -> np.ndarray:
+    return (np.minimum(positives, rows - positives) <= _EXCEPTIONS * rows) @ weights / weights.sum()

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from otdist.applications.repairing import table as repairing
 from otdist.execution import Executor
+from otdist.execution.packing import Packed
 from otdist.tables import FeatureChoice, choose_groups, survey_table
 from otdist.tables.opening import open_table
 
@@ -170,6 +171,16 @@ def test_parts_keep_their_fixed_total_and_a_flag_its_gap(repair, kind):
     assert repaired.no_tax.equals(frame.no_tax)
 
 
+def test_a_sum_is_found_where_no_row_is_complete(repair):
+    frame, rng = staff(1500)[["pay", "bonus", "total", *JOBS]], np.random.default_rng(0)
+    frame[list("abcdefghijklmnopqrst")] = rng.normal(size=(1500, 20))
+    frame = frame.mask(rng.random(frame.shape) < 0.3).assign(group=staff(1500).group)
+    frame.loc[frame.group == "a", "job_a"] = np.nan
+    repaired, _ = repair(frame, "sampled")
+    assert (repaired.pay + repaired.bonus - repaired.total).abs().max() < 1e-9
+    assert repaired[JOBS].sum(axis=1).max() == 1
+
+
 def test_the_other_levels_of_a_sensitive_flag_stay_but_a_proxy_is_repaired(repair):
     frame = staff()[[*JOBS, "pay"]]
     frame = frame.assign(proxy=frame.job_a + np.random.default_rng(0).random(len(frame)))
@@ -203,19 +214,10 @@ def test_no_digit_is_lost_in_rows_that_the_subsample_misses(repair, monkeypatch)
 
 
 @pytest.mark.parametrize("kind", ["smooth", "sampled"])
-def test_the_fitted_repair_holds_only_plain_data(repair, monkeypatch, kind):
-    def leaves(value):
-        if dataclasses.is_dataclass(value):
-            value = vars(value)
-        if isinstance(value, dict | list | tuple):
-            return [
-                leaf
-                for each in (value.values() if isinstance(value, dict) else value)
-                for leaf in leaves(each)
-            ]
-        return [value]
-
-    fitted = []
-    monkeypatch.setattr(repairing, "_judge", lambda repairer, *_: fitted.append(repairer))
+def test_the_fitted_repair_is_plain_data_and_repairs_each_row_by_itself(repair, monkeypatch, kind):
+    judged = []
+    monkeypatch.setattr(repairing, "_judge", lambda *arguments: judged.extend(arguments))
     repair(staff(600), kind)
-    assert all(isinstance(leaf, np.ndarray | str | int | float | None) for leaf in leaves(fitted))
+    repairer, rows, _ = judged
+    assert Packed(repairer).size  # Anything but arrays and plain records is refused.
+    np.testing.assert_array_equal(repairer(rows[100:]), repairer(rows)[100:])

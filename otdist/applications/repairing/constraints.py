@@ -1,7 +1,6 @@
 """What makes a row possible in one table: its columns' domains and its rules, each checked on all rows."""
 
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from ...tables.groups import Groups
 from ...tables.profile import Profile
 from ...tables.selection import Selection
 from .discovery import KeptRule, confirmed, flag_rules, proposals, tally
-from .domains import Domain, common_step, domain_of, grid_step
+from .domains import Domain, Step, common_step, domain_of, grid_step
 from .flags import Flag, Pairs, count_pairs
 from .repairer import ROWS_AT_ONCE, columns_of
 from .rules import Rule, Rules
@@ -26,7 +25,7 @@ _ROWS_TO_PROPOSE = 2**14
 class Census(NamedTuple):
     """What must be known of all rows before any rule is proposed."""
 
-    steps: dict[str, Fraction | None]
+    steps: dict[str, Step]
     pairs: np.ndarray
 
 

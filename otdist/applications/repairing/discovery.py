@@ -16,6 +16,7 @@ _PROPOSED_EXCEPTIONS = 0.06
 """The most in a subsample, where a small group's exceptions count for more than in the table."""
 _FIRST_ROWS = 256
 _TIMES_RARER = 3
+_BEYOND_NOISE = 5
 _ROWS_IN_A_STATE = 20
 _OUTSIDE_A_RANGE = 0.9
 _SPARE_ROWS = 24
@@ -23,6 +24,7 @@ _SMALL_DRAWS = 8
 _MOST_GAP_PATTERNS = 16
 _VALUES_FOR_SUMS = 2**21
 _MOST_CODES = 12
+_NEAREST_COLUMNS = 8
 _ROUNDINGS = 4
 
 
@@ -50,7 +52,8 @@ def tally(rules: Sequence[Rule], rows: Columns) -> np.ndarray:
     size = len(next(iter(rows.values())))
 
     def complete(rule: Rule) -> int:
-        return size - np.count_nonzero(np.any([gaps[name] for name in rule.columns if name in gaps], axis=0))
+        own = [gaps[name] for name in rule.columns if name in gaps]
+        return size - int(np.count_nonzero(np.any(own, axis=0))) if own else size
 
     return np.array([[np.count_nonzero(rule.fails(rows)), complete(rule)] for rule in rules], np.int64)
 
@@ -79,16 +82,23 @@ def proposals(
         if {low, high} <= is_flag:
             continue
         differences = sample[high] - sample[low]
-        present = np.count_nonzero(~np.isnan(differences))
+        inversions, ties = np.count_nonzero(differences < 0), np.count_nonzero(differences == 0)
         positive = differences[differences > 0]
-        overlap = domains[low].high > domains[high].low
-        names_group = low in sensitive or high in sensitive
-        if overlap and not names_group and names.index(low) > names.index(high):
-            equal.append(Sum((low, high)))
-        if len(positive) >= (1 - _PROPOSED_EXCEPTIONS) * present > 0:
+        if not _may_hold(Order((low, high)), inversions, inversions + ties + len(positive), sample):
+            continue
+        is_strict = len(positive) > 0 and ties <= most_exceptions(_PROPOSED_EXCEPTIONS, len(positive))
+        if is_strict:
             orders.append(Order((low, high), float(positive.min())))
-        if overlap and (not names_group or len(positive) > present / 2):
+        if domains[low].high == domains[high].low or (is_strict and not ties):
+            continue
+        names_group = low in sensitive or high in sensitive
+        if not names_group and names.index(low) > names.index(high):
+            equal.append(Sum((low, high)))
+        if not names_group or len(positive) > ties:
             orders.append(Order((low, high)))
+    # From the lowest columns up, so that one round of mending carries a change along a whole chain.
+    middles = {name: np.sort(sample[name])[np.count_nonzero(~np.isnan(sample[name])) // 2] for name in names}
+    orders.sort(key=lambda rule: [middles[name] for name in rule.columns])
     found = _plausible(sorted(equal, key=lambda rule: names.index(rule.columns[0])), sample)
     copies = [each.rule.columns for each in found if not each.rule.fails(sample).any()]
     terms = [name for name in names if name not in (*dict(copies), *sensitive)]
@@ -116,7 +126,9 @@ def confirmed(proposed: Sequence[Proposal], tallies: np.ndarray) -> list[tuple[R
     kept = [
         (rule, KeptRule(*rule.describe(), rule.columns, exceptions, chance * rows))
         for (rule, chance), (exceptions, rows) in zip(proposed, tallies.tolist(), strict=True)
-        if rows and exceptions <= min(most_exceptions(_EXCEPTIONS, rows), chance * rows / _TIMES_RARER)
+        if rows
+        and exceptions <= most_exceptions(_EXCEPTIONS, rows)
+        and (not exceptions or chance * rows >= _TIMES_RARER * exceptions + _BEYOND_NOISE)
     ]
     always_equal = {
         frozenset(rule.columns) for rule, said in kept if said.kind == "equal" and not said.exceptions
@@ -168,14 +180,25 @@ def _spread(values: np.ndarray) -> float:
 def _plausible(rules: Sequence[Rule], sample: Columns) -> list[Proposal]:
     found = []
     for rule in rules:
-        own = {name: sample[name] for name in rule.columns}
-        ((exceptions, rows),) = tally([rule], own)
-        if exceptions <= most_exceptions(_PROPOSED_EXCEPTIONS, rows):
-            shuffled = {name: np.roll(values, k) for k, (name, values) in enumerate(own.items())}
-            ((by_chance, others),) = tally([rule], shuffled)
-            if (chance := by_chance / max(1, others)) * rows >= exceptions * _TIMES_RARER / 2:
-                found.append(Proposal(rule, float(chance)))
+        ((exceptions, rows),) = tally([rule], {name: sample[name] for name in rule.columns})
+        if _may_hold(rule, exceptions, rows, sample):
+            found.append(Proposal(rule, _chance(rule, sample)))
     return found
+
+
+def _may_hold(rule: Rule, exceptions: int, rows: int, sample: Columns) -> bool:
+    """Laxer than `confirmed`, since the `rows` are only a subsample."""
+    if exceptions > most_exceptions(_PROPOSED_EXCEPTIONS, rows):
+        return False
+    return not exceptions or _chance(rule, sample) * rows >= _TIMES_RARER * exceptions / 2 + _BEYOND_NOISE / 2
+
+
+def _chance(rule: Rule, sample: Columns) -> float:
+    """Each column starts one row later than the last, which makes them independent."""
+    count = len(sample[rule.columns[0]]) - len(rule.columns) + 1
+    shifted = {name: sample[name][k : k + max(0, count)] for k, name in enumerate(rule.columns)}
+    ((broken, rows),) = tally([rule], shifted)
+    return float(broken / max(1, rows))
 
 
 def _ordered_pairs(
@@ -216,7 +239,7 @@ def _sums(
 ) -> list[Sum]:
     """Each of `totals` that is a sum of multiples of earlier `names`."""
     found: dict[frozenset[str], Sum] = {}
-    for columns in _complete_columns(sample, names):
+    for columns in filter(totals.intersection, _complete_columns(sample, names) if totals else ()):
         rows = np.flatnonzero(~np.any([np.isnan(sample[name]) for name in columns], axis=0))
         numbers = [name for name in columns if name not in flags]
         unexplained = totals & set(columns)
@@ -244,7 +267,19 @@ def _complete_columns(sample: Columns, names: Sequence[str]) -> list[tuple[str, 
     is_enough = np.count_nonzero(~union, axis=1) >= len(names) + _SPARE_ROWS
     patterns += list(union[is_enough][-1:])
     sets = (tuple(name for name in names if not (gaps[name] & ~pattern).any()) for pattern in patterns)
-    return list(dict.fromkeys(sets))
+    return list(dict.fromkeys([*sets, *(() if is_enough.all() else _neighbourhoods(sample, names))]))
+
+
+def _neighbourhoods(sample: Columns, names: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    """For a table with few complete rows: each column with those that correlate most with it, as a total's parts do."""
+    x = np.array([sample[name] for name in names])
+    present = ~np.isnan(x)
+    means = np.nansum(x, axis=1, keepdims=True) / present.sum(axis=1, keepdims=True).clip(1)
+    x = np.nan_to_num(x - means)
+    x /= np.linalg.norm(x, axis=1, keepdims=True).clip(1e-300)
+    for nearest in np.argsort(-np.abs(x @ x.T), axis=1, kind="stable")[:, :_NEAREST_COLUMNS]:
+        complete = np.logical_and.accumulate(present[nearest]).sum(axis=1)
+        yield tuple(names[k] for k in sorted(nearest[complete >= _NEAREST_COLUMNS + _SPARE_ROWS]))
 
 
 def _dependent(rows: Columns, domains: Mapping[str, Domain], totals: set[str]) -> Iterator[Sum]:

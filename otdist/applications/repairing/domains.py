@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from fractions import Fraction
 
 import numpy as np
 
@@ -18,6 +17,8 @@ _ROWS_A_LISTED_VALUE = 8
 
 Columns = Mapping[str, np.ndarray]
 """Some rows, as float64 by column name, with NaN where missing."""
+Step = tuple[int, int] | None
+"""A grid's step, as a numerator and a power of ten to divide it by. None where there is no grid."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,8 @@ class Domain:
             above = self.listed[places]
             return np.where(above > x, self.listed[places - 1], above), above
         if not self.step:
+            if self.dtype == "float64":
+                return x, x
             nearest = x.astype(self.dtype)
             ends = (np.nextafter(nearest, np.array(end, self.dtype)) for end in (-np.inf, np.inf))
         else:
@@ -66,8 +69,8 @@ class Domain:
         return (units / self.denominator).astype(self.dtype)
 
 
-def grid_step(values: np.ndarray, low: float, dtype: str) -> Fraction | None:
-    """The widest decimal step that leads from `low` to all the `values`. None if there is none."""
+def grid_step(values: np.ndarray, low: float, dtype: str) -> Step:
+    """The widest decimal step that leads from `low` to all the `values`."""
     for part in values[:_FIRST_VALUES], values:
         part = np.append(part[~np.isnan(part)], low)
         if (decimals := _decimals(part, dtype)) is None:
@@ -75,7 +78,7 @@ def grid_step(values: np.ndarray, low: float, dtype: str) -> Fraction | None:
     units = np.rint(part * 10**decimals).astype(np.int64)
     units -= units[-1]
     step = np.gcd.reduce(units[:_FIRST_VALUES])
-    return Fraction(int(step if step == 1 else np.gcd.reduce(units)), 10**decimals)
+    return int(step if step == 1 else np.gcd.reduce(units)), 10**decimals
 
 
 def _decimals(values: np.ndarray, dtype: str) -> int | None:
@@ -88,16 +91,15 @@ def _decimals(values: np.ndarray, dtype: str) -> int | None:
     return None
 
 
-def common_step(first: Fraction | None, second: Fraction | None) -> Fraction | None:
+def common_step(first: Step, second: Step) -> Step:
     if first is None or second is None:
         return None
-    return Fraction(
-        math.gcd(first.numerator, second.numerator), math.lcm(first.denominator, second.denominator)
-    )
+    denominator = max(first[1], second[1])
+    return math.gcd(*(step * denominator // own for step, own in (first, second))), denominator
 
 
 def domain_of(
-    column: ColumnProfile, dtype: str, step: Fraction | None, sample: np.ndarray, groups: np.ndarray
+    column: ColumnProfile, dtype: str, step: Step, sample: np.ndarray, groups: np.ndarray
 ) -> Domain:
     """`step` is the column's `grid_step` over all rows. `sample` holds some of its values, from these `groups`."""
     domain = Domain(column.minimum, column.maximum, dtype)
@@ -107,11 +109,7 @@ def domain_of(
         0 < len(counts) <= column.count / _ROWS_A_LISTED_VALUE and _are_shared(sample, groups)
     ):
         return replace(domain, listed=np.array(sorted(counts)))
-    if not step:
-        return domain
-    decimals = _decimals(np.array([column.minimum]), dtype) or 0
-    denominator = math.lcm(step.denominator, 10**decimals)
-    return replace(domain, step=int(step * denominator), denominator=denominator)
+    return replace(domain, step=step[0], denominator=step[1]) if step else domain
 
 
 def _are_shared(values: np.ndarray, groups: np.ndarray) -> bool:

@@ -165,10 +165,12 @@ def _fitted(
     for k, joint in enumerate(joints(parts, ranks, targets, shares, stream(seed, "repair's cells"))):
         present = ~np.isnan(parts[k].x)
         lines = zip(joint(ranks[k], parts[k]).T, (present | ~present.any(axis=0)).T, strict=True)
-        places = (quantiles(line[known].astype(np.float64)) for line, known in lines)
-        values = list(map(Stairs.through, places, targets))
-        for flag in flags:
-            values[flag] = Stairs.through(np.arange(2.0), np.arange(2.0))
+        values = [
+            Stairs.through(np.arange(2.0), np.arange(2.0))
+            if column in flags
+            else Stairs.through(quantiles(line[known].astype(np.float64)), targets[column])
+            for column, (line, known) in enumerate(lines)
+        ]
         maps[int(groups[k])] = _GroupMap(keys, rankings[k], joint, values)
     return Maps(maps)
 

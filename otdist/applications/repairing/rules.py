@@ -58,7 +58,10 @@ class Order(Rule):
         return is_inverted | super().is_lost(before, after) if self.margin else is_inverted
 
     def is_strained(self, before: Columns, after: Columns) -> np.ndarray:
-        return (self._difference(before) >= 0) & (self._difference(after) < self._wanted(before))
+        if not (is_close := self._difference(after) < self.margin).any():
+            return is_close
+        # Half will do, or rounding would leave a mended row strained for ever.
+        return (self._difference(before) >= 0) & (self._difference(after) < self._wanted(before) / 2)
 
     def mended(self, before: Columns, after: Columns, domains: Domains) -> Columns:
         first, second = self.columns
@@ -184,27 +187,34 @@ class Rules:
             name: each for name, each in domains.items() if each.listed is None or len(each.listed) > 2
         }
         places = np.arange(len(next(iter(after.values()))))
-        old, new = before, after
+        old, new, changed = before, after, set(after)
         for _ in range(_MOST_ROUNDS):
-            is_touched = self._mend(old, new, numbers, len(places))
+            is_touched, changed = self._mend(old, new, numbers, changed)
             if new is not after:
-                for name, values in new.items():
-                    after[name][places] = values
+                for name in changed:
+                    after[name][places] = new[name]
             if not len(places := places[is_touched]):
                 return
             old, new = (_among(rows, self.columns, places) for rows in (before, after))
         self._undo(before, after, domains, self.rules)
 
-    def _mend(self, before: Columns, after: Columns, domains: Domains, count: int) -> np.ndarray:
-        """Mend each rule once. Returns the rows that needed it."""
-        is_touched = np.zeros(count, bool)
+    def _mend(
+        self, before: Columns, after: Columns, domains: Domains, changed: set[str]
+    ) -> tuple[np.ndarray, set[str]]:
+        """Mend once each rule that names a `changed` column. Returns the rows and the columns that needed it."""
+        is_touched = np.zeros(len(next(iter(after.values()))), bool)
+        touched: set[str] = set()
         for rule in self.rules:
-            if len(places := np.flatnonzero(rule.is_strained(before, after))):
-                is_touched[places] = True
-                old, new = (_among(rows, rule.columns, places) for rows in (before, after))
-                for name, values in rule.mended(old, new, domains).items():
-                    after[name][places] = values
-        return is_touched
+            if changed.isdisjoint(rule.columns) or not len(
+                places := np.flatnonzero(rule.is_strained(before, after))
+            ):
+                continue
+            is_touched[places] = True
+            touched.update(rule.columns)
+            old, new = (_among(rows, rule.columns, places) for rows in (before, after))
+            for name, values in rule.mended(old, new, domains).items():
+                after[name][places] = values
+        return is_touched, touched
 
     def _undo(self, before: Columns, after: Columns, domains: Domains, rules: Sequence[Rule]) -> None:
         together = {name: names for names in self.categories for name in names}
