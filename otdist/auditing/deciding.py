@@ -34,7 +34,7 @@ def decides_outcome(counts: np.ndarray, drawn: np.ndarray) -> bool:
         rarer = rows.sum(axis=0).min(axis=1)
         varied = np.flatnonzero((rarer > 0) & (np.count_nonzero(rows.sum(axis=2), axis=0) > 1))
         # To close a gap, it is enough to steer one group's rate.
-        choices = [varied, *([group] for group in varied if rarer[group] >= _LEAST_IN_ONE_GROUP)]
+        choices = [varied, *(np.array([group]) for group in varied if rarer[group] >= _LEAST_IN_ONE_GROUP)]
         for groups in choices:
             if rarer[groups].sum() >= _LEAST_OF_AN_OUTCOME and _decides(rows[:, groups], own[:, groups]):
                 return True

@@ -91,7 +91,7 @@ def _dtype(selection: Selection, name: str) -> str:
 
 def _flags(profile: Profile) -> list[Flag]:
     flags = [
-        Flag(name, *sorted(counts))
+        Flag(name, min(counts), max(counts))
         for name, each in profile.items()
         if len(counts := each.value_counts or {}) == 2
     ]

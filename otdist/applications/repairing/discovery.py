@@ -82,7 +82,7 @@ def proposals(
         if {low, high} <= is_flag:
             continue
         differences = sample[high] - sample[low]
-        inversions, ties = np.count_nonzero(differences < 0), np.count_nonzero(differences == 0)
+        inversions, ties = int(np.count_nonzero(differences < 0)), int(np.count_nonzero(differences == 0))
         positive = differences[differences > 0]
         if not _may_hold(Order((low, high)), inversions, inversions + ties + len(positive), sample):
             continue
@@ -101,7 +101,7 @@ def proposals(
     orders.sort(key=lambda rule: [middles[name] for name in rule.columns])
     found = _plausible(sorted(equal, key=lambda rule: names.index(rule.columns[0])), sample)
     copies = [each.rule.columns for each in found if not each.rule.fails(sample).any()]
-    terms = [name for name in names if name not in (*dict(copies), *sensitive)]
+    terms = [name for name in names if name not in (*(pair[0] for pair in copies), *sensitive)]
     known = {frozenset(each.rule.columns) for each in found}
     sums = [
         rule
@@ -222,15 +222,15 @@ def _ranges(sample: Columns, flags: Sequence[Flag], names: Sequence[str]) -> Ite
         states = flag.states(sample)
         if flag.marks_gaps or min(map(np.count_nonzero, states)) < _ROWS_IN_A_STATE:
             continue
-        sides = [x[:, state] for state in states]
-        for value, own, other in (flag.off, *sides), (flag.on, *sides[::-1]):
+        off, on = (x[:, state] for state in states)
+        for value, own, other in (flag.off, off, on), (flag.on, on, off):
             lows, highs = np.fmin.reduce(own, axis=1), np.fmax.reduce(own, axis=1)
             outside = np.count_nonzero((other < lows[:, None]) | (other > highs[:, None]), axis=1)
             present, others = (np.count_nonzero(~np.isnan(each), axis=1) for each in (own, other))
             is_apart = (outside >= _OUTSIDE_A_RANGE * others) & (
                 np.minimum(present, others) >= _ROWS_IN_A_STATE
             )
-            for k in np.flatnonzero(is_apart):
+            for k in np.flatnonzero(is_apart).tolist():
                 yield Range((flag.name, names[k]), value, float(lows[k]), float(highs[k]))
 
 

@@ -71,10 +71,12 @@ class Domain:
 
 def grid_step(values: np.ndarray, low: float, dtype: str) -> Step:
     """The widest decimal step that leads from `low` to all the `values`."""
-    for part in values[:_FIRST_VALUES], values:
-        part = np.append(part[~np.isnan(part)], low)
-        if (decimals := _decimals(part, dtype)) is None:
-            return None
+    # The first values settle it for a continuous column, which saves trying them all.
+    if _decimals(np.append(np.nan_to_num(values[:_FIRST_VALUES]), low), dtype) is None:
+        return None
+    part = np.append(values[~np.isnan(values)], low)
+    if (decimals := _decimals(part, dtype)) is None:
+        return None
     units = np.rint(part * 10**decimals).astype(np.int64)
     units -= units[-1]
     step = np.gcd.reduce(units[:_FIRST_VALUES])

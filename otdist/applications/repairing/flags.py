@@ -65,7 +65,7 @@ class Exclusions:
             old, new = (states_of(self.flags, rows) for rows in (before, after))
             clashing = (self.is_barred.astype(np.float32) @ new > 0) & (new > old)
             for state in np.flatnonzero(clashing.any(axis=1)):
-                yield self.flags[state // 2].name, clashing[state]
+                yield self.flags[int(state) // 2].name, clashing[state]
 
 
 class Pairs:
@@ -92,7 +92,7 @@ class Pairs:
         """Those that moving these columns could break, among the flags that are not `ignored`."""
         is_barred = self._binding(moved, ignored)
         is_used = is_barred.any(axis=1).reshape(-1, 2).any(axis=1)
-        flags = tuple(self.flags[k] for k in np.flatnonzero(is_used))
+        flags = tuple(self.flags[k] for k in np.flatnonzero(is_used).tolist())
         return Exclusions(flags, is_barred[np.ix_(is_used.repeat(2), is_used.repeat(2))])
 
     def barred(self, moved: Sequence[str], ignored: Sequence[str]) -> list[list[int]]:
@@ -159,7 +159,7 @@ def _cover(
     """`first` and some `others` that exclude each other, and leave at most `allowed` rows with none on; or nothing."""
 
     def suffices(flags: np.ndarray, open_rows: np.ndarray) -> bool:
-        return np.count_nonzero(open_rows & ~may_be_on[flags].any(axis=0)) <= allowed
+        return bool(np.count_nonzero(open_rows & ~may_be_on[flags].any(axis=0)) <= allowed)
 
     members, open_rows = [first], ~may_be_on[first]
     while len(others) and suffices(others, open_rows):
