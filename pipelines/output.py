@@ -2,7 +2,7 @@
 
 A run writes into a hidden folder, and its files take their names only once all are whole. result.json goes
 first and comes back last, so a folder that has one is finished. Nothing relies on an atomic rename, which
-object stores lack.
+object stores lack. Nothing that a run writes is more readable than any of its inputs.
 """
 
 import json
@@ -28,6 +28,7 @@ class OutputFolder:
         self._files = self._location.fs
         self._root = self._location.path
         self._inputs = [match for each in inputs for match in _matches(Location.of(each))]
+        self._location = self._location.for_rows_of(self._inputs)
         self._overwrite = overwrite
         self._written: list[str] = []
         self._change_checks: list[Callable[[], None]] = []
@@ -58,7 +59,7 @@ class OutputFolder:
             self._withdraw(take_back(unfinished, RESULT))
             for name in (RESULT, *names):
                 self.check(name)
-            identity = identity and identity_of(identity, self._inputs)
+            identity = identity and identity_of((identity, self._location.access), self._inputs)
             undo.enter_context(staging(unfinished, identity, self.show(), self._check_lock))
             yield
 
@@ -88,7 +89,16 @@ class OutputFolder:
 
     def open(self, name: str) -> IO[bytes]:
         """A new file that is to be published as `name`."""
-        return self._files.open(self._claim(name), "wb")
+        self._claim(name)
+        return self._location.create(f"{UNFINISHED}/{name}")
+
+    def subfolder(self, name: str) -> Location:
+        """A folder whose files are written in place, and not published."""
+        return self._location.at(self._path(name))
+
+    def draw_on(self, sources: Sequence[Location]) -> None:
+        """Make the files that are opened from now on no more readable than these, besides the inputs."""
+        self._location = self._location.for_rows_of(sources)
 
     def depend_on(self, source: Location) -> None:
         """Publish nothing if `source`, which the run reads again and again, is written meanwhile."""
@@ -136,7 +146,7 @@ class OutputFolder:
 
     def _create(self) -> None:
         try:
-            self._files.makedirs(self._root, exist_ok=True)
+            self._location.make_folder()
         except (NotADirectoryError, FileExistsError, PermissionError) as error:
             raise InputError(f"cannot create {self.show()}: {error.strerror or error}") from None
 

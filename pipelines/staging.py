@@ -22,10 +22,11 @@ def staging(folder: Location, identity: str | None, shown: str, check_lock: Lock
     if checkpoints.resumed:
         log.info("Resuming the run that was interrupted")
     elif folder.fs.exists(folder.path):
-        log.info("Starting afresh: the interrupted run had other input, settings or otdist")
+        log.info("Starting afresh: the interrupted run had other input, settings, permissions or otdist")
         _remove(folder, checkpoints)
     try:
-        with checkpoints.activated():
+        folder.make_folder()
+        with folder.as_job_folder(), checkpoints.activated():
             yield
     except BaseException as failure:
         # Whatever stopped the run may well stop this too, and is the error to report.
@@ -48,7 +49,7 @@ def take_back(folder: Location, result: str) -> list[str]:
     staged = f"{folder.path}/{result}"
     try:
         names = json.loads(files.cat_file(staged))["files"]
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         return []
     for path in files.ls(folder.path, detail=False):
         if not path.endswith((_CHECKPOINTS, staged)):

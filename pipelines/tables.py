@@ -1,13 +1,12 @@
 """Reading a job's table, and describing it in result.json."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
-from otdist.errors import InputError, StoreError
+from otdist.errors import InputError
 from otdist.execution import unseen_by_workers
 from otdist.files import Location
 from otdist.tables import (
@@ -24,8 +23,9 @@ from otdist.tables import (
     column_names,
     find_inputs,
     ingest_inputs,
+    keep_store,
+    kept_store,
     open_files,
-    open_store,
     own_names,
     resolve,
     simplified,
@@ -92,10 +92,9 @@ def _open(inputs: Sequence[Input], options: ReadOptions, purpose: Purpose, run: 
     purpose = replace(purpose, reads_unused=True)
     url = output.scratch(store) if no_store else output.url(store)
     # In a run's unfinished folder, a finished store can only be this run's from before an interruption.
-    with suppress(StoreError):
-        if (kept := open_store(url)).is_literal == (purpose.literal is True):
-            return kept
-    return ingest_inputs(inputs, url, options, purpose, True, run.client)
+    if (kept := kept_store(url, run.executor)) and kept.is_literal == (purpose.literal is True):
+        return kept
+    return keep_store(ingest_inputs(inputs, url, options, purpose, True, run.client))
 
 
 def require_columns(named: Mapping[str, Sequence[str]], columns: Sequence[str]) -> dict[str, list[str]]:

@@ -10,6 +10,7 @@ from otdist.execution import WorkerCheck
 from otdist.files import Location
 
 from .output import OutputFolder
+from .staging import UNFINISHED
 
 _SHARE_IT = "Workers need it at the same path or URL, as on a shared disk or in object storage"
 
@@ -21,8 +22,9 @@ def of_table(location: Location) -> WorkerCheck:
 @contextmanager
 def of_folder(output: OutputFolder) -> Iterator[WorkerCheck]:
     """A fresh marker tells the folder from another of the same name."""
-    marker = Location(output.scratch(f"marker-{uuid.uuid4().hex}"))
-    marker.fs.pipe_file(marker.path, b"otdist")
+    folder = output.subfolder(UNFINISHED)
+    folder.write({(name := f"marker-{uuid.uuid4().hex}"): b"otdist"})
+    marker = folder.at(f"{folder.path}/{name}")
     try:
         yield partial(_folder_fault, marker, output.show())
     finally:
@@ -59,5 +61,7 @@ def _folder_fault(marker: Location, folder: str) -> str | None:
     try:
         marker.fs.cat_file(marker.path)
     except (InputError, OSError) as error:
+        if isinstance(error, PermissionError) and marker.is_local:
+            return f"may not enter the output folder {folder}, which is open only to those who may read every input"
         return f"cannot see the output folder {folder} ({type(error).__name__}). {_SHARE_IT}"
     return None

@@ -1,32 +1,35 @@
 """The folder in which a watched table's summaries are kept from run to run. Nothing in it is unpickled."""
 
-import io
 import json
 import posixpath
-import zipfile
-import zlib
+import re
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from ..errors import StoreError
+from ..execution.packing import pack_arrays, unpack_arrays
+from ..files.checksums import BLANK_SEAL, checksum, is_intact, sealed
 from ..files.location import DRAFT, Location
 from .parts import ByPeriod
 from .sums import Sums
 
 FORMAT_VERSION = 1
-_HEAD = "watch.json"
-_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError
+HEAD = "watch.json"
+_OWN_NAME = re.compile(r"watch\.json|[0-9a-f-]{32,}\.(npz|arrow)")
+_DAMAGE = LookupError, TypeError, ValueError
 
 
 class Archive:
-    """A damaged or missing file is no error, since it can be made again from the table."""
+    """A damaged file reads as a missing one, since most can be made again from the table."""
 
     def __init__(self, folder: Location) -> None:
         self._folder = folder
         self._files = folder.fs
+
+    def location(self, name: str) -> Location:
+        return self._folder.at(self._path(name))
 
     def _path(self, name: str) -> str:
         return f"{self._folder.path}/{name}"
@@ -39,11 +42,17 @@ class Archive:
 
     @property
     def exists(self) -> bool:
-        return self._files.exists(self._path(_HEAD))
+        return any(map(_OWN_NAME.fullmatch, self.names()))
+
+    def narrow_access(self) -> None:
+        """The table may have become less readable since earlier runs wrote their files."""
+        if self._folder.is_local:
+            for name in filter(_OWN_NAME.fullmatch, self.names()):
+                self._folder.access.narrow(self._path(name))
 
     def head(self) -> dict[str, Any]:
         try:
-            head = json.loads(self._read(_HEAD))
+            head = json.loads(self._read(HEAD))
             version = head["format_version"]
         except _DAMAGE:
             return {}
@@ -51,14 +60,17 @@ class Archive:
             raise StoreError(
                 f"{self._folder} has format version {version}, and this release reads {FORMAT_VERSION}"
             )
-        return head
+        # Earlier releases wrote no checksum.
+        recorded = head.pop("checksum", None)
+        return head if recorded in (None, _checksum_of(head)) else {}
 
     def write_head(self, head: dict[str, Any]) -> None:
-        self._folder.write_whole(_HEAD, json.dumps(head | {"format_version": FORMAT_VERSION}).encode())
+        head = head | {"format_version": FORMAT_VERSION}
+        self._folder.write_whole(HEAD, json.dumps(head | {"checksum": _checksum_of(head)}).encode())
 
     def names(self) -> list[str]:
         self._files.invalidate_cache()
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             return sorted(map(posixpath.basename, self._files.ls(self._folder.path, detail=False)))
         return []
 
@@ -70,28 +82,31 @@ class Archive:
     def write_part(self, name: str, about: dict[str, Any], periods: ByPeriod) -> None:
         apart = {period: sums.apart(f"{period}.") for period, sums in periods.items()}
         header = about | {"periods": [[period, plain] for period, (plain, _) in apart.items()]}
-        arrays: Any = {key: array for _, own in apart.values() for key, array in own.items()}
-        np.savez_compressed(
-            file := io.BytesIO(), header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays
-        )
-        self._folder.write_whole(name, file.getvalue())
+        arrays = {key: array for _, own in apart.values() for key, array in own.items()}
+        self._folder.write_whole(name, pack_arrays(name, header, arrays, compress=True))
 
     def read_part(self, name: str) -> tuple[dict[str, Any], ByPeriod] | None:
-        with suppress(*_DAMAGE), np.load(io.BytesIO(self._read(name)), allow_pickle=False) as arrays:
-            about = json.loads(arrays["header"].tobytes())
+        with suppress(*_DAMAGE):
+            about, arrays = unpack_arrays(name, self._read(name), may_lack_seal=True)
             return about, {
                 period: Sums.joined(plain, arrays, f"{period}.") for period, plain in about.pop("periods")
             }
         return None
 
     def write_rows(self, name: str, rows: pa.Table) -> None:
-        with pa.ipc.new_file(sink := pa.BufferOutputStream(), rows.schema) as writer:
+        schema = rows.schema.with_metadata({**(rows.schema.metadata or {}), b"checksum": BLANK_SEAL})
+        with pa.ipc.new_file(sink := pa.BufferOutputStream(), schema) as writer:
             writer.write_table(rows)
-        self._folder.write_whole(name, sink.getvalue().to_pybytes())
+        self._folder.write_whole(name, sealed(sink.getvalue().to_pybytes(), name))
 
     def read_rows(self, name: str) -> pa.Table | None:
-        with suppress(pa.ArrowException, OSError):
-            rows = pa.ipc.open_file(pa.py_buffer(self._read(name))).read_all()
-            rows.validate(full=True)
-            return rows
-        return None
+        """Rows that an earlier release kept have no checksum, and are looked up in the table again."""
+        content = self._read(name)
+        return pa.ipc.open_file(pa.py_buffer(content)).read_all() if is_intact(content, name) else None
+
+
+def _checksum_of(head: dict[str, Any]) -> str:
+    """It leaves out the table's path, which every run compares with its own, so that a moved table can be named."""
+    settings = head.get("settings")
+    covered = head | {"settings": settings | {"table": None}} if isinstance(settings, dict) else head
+    return f"{checksum(json.dumps(covered, sort_keys=True).encode()):016x}"

@@ -1,15 +1,12 @@
-"""A reference's scheme and summary as one file: a zip of NumPy arrays and JSON, each with its CRC."""
+"""A reference's scheme and summary as one file: a zip of NumPy arrays and JSON, with a checksum."""
 
-import io
-import json
-import zipfile
-import zlib
 from dataclasses import asdict, dataclass
 from typing import IO, Any
 
 import numpy as np
 
 from ..errors import StoreError
+from ..execution.packing import pack_arrays, unpack_arrays
 from ..files.location import Location, reading
 from ..slicing.fine import FineCells, SparseHistogram
 from ..slicing.projections import Frame
@@ -22,7 +19,8 @@ from .sums import Sums
 
 SUFFIX = ".otdist"
 FORMAT_VERSION = 2
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError)
+_SEALED_AS = "reference"
+_DAMAGE = LookupError, TypeError, ValueError
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +55,7 @@ def write_reference(reference: Reference, file: IO[bytes]) -> None:
         header["sums"], gauged = summary.sums.apart("sums.")
         header["gauges"] = scheme.gauges.to_json()
     sparse = SparseHistogram.of(summary.histogram)
-    np.savez_compressed(
-        file,
-        header=np.frombuffer(json.dumps(header).encode(), np.uint8),
+    arrays = dict(
         centre=cells.frame.centre,
         directions=cells.directions,
         middles=cells.middles,
@@ -71,18 +67,15 @@ def write_reference(reference: Reference, file: IO[bytes]) -> None:
         kept_evenly=summary.kept_evenly,
         **gauged,
     )
+    file.write(pack_arrays(_SEALED_AS, header, arrays, compress=True))
 
 
 def read_reference(url: str) -> Reference:
     location = Location.of(url)
     with reading(location, IsADirectoryError):
-        content = io.BytesIO(location.fs.cat_file(location.path))
+        content = location.fs.cat_file(location.path)
     try:
-        if (member := zipfile.ZipFile(content).testzip()) is not None:
-            raise ValueError(f"{member} fails its checksum")
-        content.seek(0)
-        arrays = np.load(content, allow_pickle=False)
-        header = json.loads(arrays["header"].tobytes())
+        header, arrays = unpack_arrays(_SEALED_AS, content, may_lack_seal=True)
         if (version := header["format_version"]) in range(1, FORMAT_VERSION + 1):
             return _reference(header, arrays)
     except _DAMAGE as error:

@@ -14,13 +14,13 @@ import pyarrow as pa
 import xxhash
 
 from .. import progress
-from ..errors import InputError, InputWarning
+from ..errors import InputError, InputWarning, StoreError
 from ..execution.executor import Executor
 from ..execution.fold import run_each
 from ..files.location import Location
 from ..tables.names import listed, resolve, simplified
 from ..tables.values import is_missing
-from .archive import Archive
+from .archive import HEAD, Archive
 from .gauges import SAMPLE_ROWS, Gauges, choose_gauges, content_of
 from .parts import ByPeriod, OpenPart, Part, Watch, add_periods, find_parts
 from .periods import UNKNOWN
@@ -71,11 +71,15 @@ def summarise_periods(watch: Watch, archive: Archive, executor: Executor, afresh
             )
         head = {}
     parts = find_parts(watch)
+    versions = {f"{part.version}.npz" for part in parts}
+    summarised = {name.partition("-")[2] for name in archive.names() if name.endswith(".npz")}
+    if not (head or afresh) and summarised - versions:
+        raise _lost(archive, HEAD)
     if "gauges" not in head or head["is_provisional"]:
         gauges, is_provisional = _first_gauges(watch, parts, executor.local())
         identity = xxhash.xxh3_64_hexdigest((json.dumps(settings) + gauges.to_json()).encode())
         if identity != head.get("identity"):
-            head |= {"settings": settings, "gauges": gauges.to_json(), "identity": identity}
+            head |= {"settings": settings, "gauges": gauges.to_json(), "identity": identity, "ends": {}}
         head["is_provisional"] = is_provisional
         archive.write_head(head)
     gauges = Gauges.from_json(head["gauges"])
@@ -96,11 +100,22 @@ def summarise_periods(watch: Watch, archive: Archive, executor: Executor, afresh
         ) is None:
             break
         gauges = gauges.extended(later)
-        archive.write_head(head | {"gauges": gauges.to_json()})
+        archive.write_head(head := head | {"gauges": gauges.to_json()})
     present = [summaries[name] for name in files]
+    first = min((period for each in present for period in each.periods if period > UNKNOWN), default=UNKNOWN)
+    # A table that drops its oldest partitions keeps their history. Any other part that is gone was rewritten.
+    ends = dict.fromkeys(kept, UNKNOWN) | head.get("ends", {})
+    ends |= {name: max(each.periods, default=None) for name, each in summaries.items()}
+    retired = [
+        name for name, end in sorted(ends.items()) if name not in files and end is not None and end < first
+    ]
+    if (lost := [name for name in retired if name not in summaries]) and not afresh:
+        raise _lost(archive, lost[0])
+    retired = [name for name in retired if name in summaries]
+    archive.write_head(head | {"ends": {name: ends[name] for name in (*retired, *files)}})
     for caution in dict.fromkeys(caution for each in present for caution in each.cautions):
         warnings.warn(caution, InputWarning, stacklevel=2)
-    return History(watch, gauges, [*_retired(summaries, present), *present], len(read))
+    return History(watch, gauges, [*(summaries[name] for name in retired), *present], len(read))
 
 
 def _kept(archive: Archive, name: str, part: Part | None) -> Summary | None:
@@ -108,12 +123,11 @@ def _kept(archive: Archive, name: str, part: Part | None) -> Summary | None:
     return found and Summary(name, part, found[0]["gauged"], found[0]["cautions"], found[1])
 
 
-def _retired(summaries: dict[str, Summary], present: list[Summary]) -> list[Summary]:
-    """A table that drops its oldest partitions keeps their history. Any other part that is gone was rewritten."""
-    first = min((period for each in present for period in each.periods if period > UNKNOWN), default=UNKNOWN)
-    return [
-        each for each in summaries.values() if not each.part and each.periods and max(each.periods) < first
-    ]
+def _lost(archive: Archive, name: str) -> StoreError:
+    return StoreError(
+        f"{archive.location(name)} is missing or damaged, and the history of parts that the table no longer has "
+        "depends on it. Restore it, or use `overwrite` to go on without that history"
+    )
 
 
 def _is_current(summary: Summary | None, gauges: Gauges) -> bool:

@@ -13,7 +13,9 @@ from .fold import run as run
 from .fold import run_each as run_each
 from .outputs import collect as collect
 from .outputs import deliver as deliver
+from .outputs import label_array as label_array
 from .outputs import within as within
+from .outputs import write_group as write_group
 from .preflight import WorkerCheck as WorkerCheck
 from .preflight import check_scheduler as check_scheduler
 from .preflight import check_workers as check_workers

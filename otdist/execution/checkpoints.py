@@ -7,7 +7,6 @@ A total is filed under a digest of everything that its tasks were given, so it c
 import pickle
 import posixpath
 import time
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -18,7 +17,7 @@ from typing import Any
 
 from ..files.location import Location
 from ..files.locking import LockCheck
-from .packing import Packed, unpack
+from .packing import Packed, load_packed
 from .resuming import Pace
 
 _IDENTITY = ".identity"
@@ -61,8 +60,8 @@ class Checkpoints:
 
     @contextmanager
     def activated(self) -> Iterator[None]:
-        self._files.makedirs(self._root, exist_ok=True)
-        self._files.pipe_file(self._mark, (self._identity or "").encode())
+        self._folder.make_folder()
+        self._folder.write({_IDENTITY: (self._identity or "").encode()})
         token = _active.set(self if self._identity else None)
         try:
             yield
@@ -80,8 +79,8 @@ class Checkpoints:
         _remove(self._folder, [_IDENTITY])
 
     def recall(self, key: str) -> Any:
-        """What an earlier run noted; None if it did not, or was killed in the middle of writing."""
-        return _load(self._folder, key) if key in self._earlier else None
+        """What an earlier run noted; None if it did not, or the file is damaged."""
+        return load_packed(self._folder, key, key) if key in self._earlier else None
 
     def branches(self, key: str, tasks: int) -> "Branches":
         return Branches(self._folder, key, tasks, self.pace.seconds, self.resumed)
@@ -92,7 +91,7 @@ class Checkpoints:
         packed = Packed(value)
         is_affordable = packed.size < _SMALL or sum(self._sizes.values()) < _BUDGET
         if is_affordable and not (self.pace.seconds and _is_quick(packed, seconds)):
-            self._pending[key] = bytes(packed)
+            self._pending[key] = packed.to_bytes(key)
             self._sizes[key] = packed.size
         if replaced or self.pace.is_due or sum(map(len, self._pending.values())) > _MOST_PENDING:
             self.save()
@@ -101,7 +100,7 @@ class Checkpoints:
 
     def save(self) -> None:
         if self._pending:
-            self._files.pipe({f"{self._root}/{key}": data for key, data in self._pending.items()})
+            self._folder.write(self._pending)
             self._pending = {}
 
 
@@ -135,7 +134,7 @@ class Branches:
         # A task can outlive its run, and must not bring the run's folder back.
         if not self.folder.fs.exists(f"{self.folder.path}/{_IDENTITY}"):
             return False
-        self.folder.fs.pipe_file(f"{self.folder.path}/{name}", bytes(packed))
+        self.folder.write({name: packed.to_bytes(name)})
         return True
 
 
@@ -149,7 +148,7 @@ class Midway:
         self.exists = False
 
     def recall(self) -> Any:
-        found = _load(self._branches.folder, self.name) if self._branches.resumed else None
+        found = load_packed(self._branches.folder, self.name, self.name) if self._branches.resumed else None
         self.exists = found is not None
         return found
 
@@ -157,12 +156,6 @@ class Midway:
         if self._branches.write(self.name, value, time.monotonic() - self._since):
             self.exists = True
             self._since = time.monotonic()
-
-
-def _load(folder: Location, name: str) -> Any:
-    with suppress(zipfile.BadZipFile, EOFError, ValueError, FileNotFoundError):
-        return unpack(folder.fs.cat_file(f"{folder.path}/{name}"))
-    return None
 
 
 def _is_quick(packed: Packed, seconds: float) -> bool:

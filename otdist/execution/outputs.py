@@ -1,40 +1,27 @@
 """Write a result with one entry a row to Zarr, from the workers."""
 
+import json
 import os
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, StoreError
+from ..errors import InputError
 from ..files.location import Location, PathOrUrl, writing
-from ..rows.arrays import CupySource, ZarrSource
+from ..files.zarr_metadata import METADATA, array_metadata, group_metadata
+from ..rows.arrays import CHECKSUMS, CupySource, ZarrSource, checksum_of_rows
 from ..rows.row_array import RowArray
-from ..rows.source import MemorySource, Source, block_rows, joined, power_of_two_up_to
+from ..rows.source import MemorySource, Source, block_rows, joined, locations_of, power_of_two_up_to
 from .budget import values_in_memory
-from .checkpoints import active_checkpoints, digest
-from .executor import Executor
+from .checkpoints import active_checkpoints
+from .executor import Executor, on_threads
 from .fold import Fold, Rows, run
 
 _CHUNK_VALUES = 2**18
-
-
-class _WrittenSource(ZarrSource):
-    """Our own output never holds its fill value, NaN or -1: Zarr would pass a lost chunk off as that."""
-
-    def __init__(self, url: str, attempt: str) -> None:
-        super().__init__(url)
-        # Part of its digest, so that no pass over an earlier array at this URL answers for this one.
-        self.attempt = attempt
-
-    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        for piece in super().pieces(start, stop):
-            if (np.isnan(piece) if self.dtype.kind == "f" else piece < 0).any():
-                raise StoreError(f"{self.location} has lost a chunk since it was written")
-            yield piece
 
 
 def check_output(out: PathOrUrl | None) -> None:
@@ -64,7 +51,7 @@ def kept_if_small(stage: str, values: Source, executor: Executor, inputs: Sequen
         return values
     # Rows in this process are not worth a journey to the cluster and back.
     rows = Rows(executor.local() if values.on_driver else executor, values)
-    return MemorySource(collect(stage, rows))
+    return MemorySource(collect(stage, rows), locations=locations_of([values, *inputs]))
 
 
 def collect(stage: str, rows: Rows) -> Any:
@@ -77,78 +64,95 @@ def _listed(start: int, block: Any) -> list[Any]:
 
 
 def deliver(
-    stage: str, values: Source, executor: Executor, out: PathOrUrl | None, **attributes: Any
+    stage: str,
+    values: Source,
+    executor: Executor,
+    out: PathOrUrl | None,
+    origins: Sequence[Source] = (),
+    **attributes: Any,
 ) -> RowArray:
     """`values` as a result: as they are, or written to the Zarr array `out`."""
     if out is None:
         return RowArray(values)
-    return run(Rows(executor, values), writing_array(stage, values, out, **attributes))[0]
+    return run(Rows(executor, values), writing_array(stage, values, out, origins, **attributes))[0]
 
 
-def writing_array(stage: str, values: Source, out: PathOrUrl, **attributes: Any) -> Fold:
-    """The fold that fills a new Zarr array, and lastly sets its attribute `complete`."""
-    import zarr
+def writing_array(
+    stage: str, values: Source, out: PathOrUrl, origins: Sequence[Source] = (), **attributes: Any
+) -> Fold:
+    """The fold that fills a new Zarr array, and lastly records its checksums and sets its attribute `complete`.
 
-    url = os.fspath(out) if "://" in os.fspath(out) else os.path.abspath(out)
+    The array is no more readable than the files behind `values`, or behind the `origins` that they were computed from.
+    """
+    check_output(out)
+    place = Location.of(out).for_rows_of(locations_of([values, *origins]))
     # A chunk is a block, so that each has one writer. Several of them let a small table use several threads.
     most = min(_CHUNK_VALUES // values.width, max(len(values) // 8, block_rows(values)))
-    chunk_rows = power_of_two_up_to(most)
-    attempt, is_new = _attempt(url, values)
-    if is_new:
-        zarr.create_array(
-            Location(url).zarr_store,
-            shape=values.shape,
-            chunks=(chunk_rows, *values.shape[1:]),
-            dtype=values.dtype,
-            fill_value=np.nan if values.dtype.kind == "f" else -1,
-            compressors=None,
-            zarr_format=3,
-            attributes={**attributes, "complete": False},
+    block = power_of_two_up_to(most)
+    array = _Array(place, values.shape, values.dtype.newbyteorder("<"), min(block, len(values)))
+    with writing(place):
+        place.make_folder()
+        array.describe(attributes, None)
+    checkpoints = active_checkpoints()
+
+    def finish(checksums: list[str]) -> RowArray:
+        if checkpoints and checkpoints.resumed:
+            checksums = list(on_threads(partial(array.mend, values, checksums), range(len(checksums))))
+        array.describe(attributes, checksums)
+        return RowArray(ZarrSource(place.url))
+
+    return Fold(stage, array.write, finish=finish, reads=[values], block=block)
+
+
+@dataclass(frozen=True)
+class _Array:
+    place: Location
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    chunk_rows: int
+
+    @property
+    def _fill(self) -> float:
+        return np.nan if self.dtype.kind == "f" else -1
+
+    def _key(self, chunk: int) -> str:
+        return f"c/{chunk}" + "/0" * (len(self.shape) - 1)
+
+    def describe(self, attributes: dict[str, Any], checksums: list[str] | None) -> None:
+        attributes = {**attributes, "complete": checksums is not None, CHECKSUMS: checksums}
+        rows, *width = self.shape
+        self.place.write(
+            {METADATA: array_metadata(self.dtype, self._fill, rows, self.chunk_rows, attributes, *width)}
         )
 
-    def finish(_: None) -> RowArray:
-        _reopen(Location(url), attempt).update_attributes({"complete": True})
-        return RowArray(_WrittenSource(url, attempt))
+    def write(self, start: int, block: np.ndarray) -> list[str]:
+        chunk = np.ascontiguousarray(block, self.dtype)
+        if lacking := self.chunk_rows - len(block):
+            chunk = np.concatenate([chunk, np.full((lacking, *self.shape[1:]), self._fill, self.dtype)])
+        self.place.write({self._key(start // self.chunk_rows): chunk.ravel().view(np.uint8).data})
+        return [checksum_of_rows(chunk[: len(block)])]
 
-    return Fold(
-        stage,
-        _write,
-        finish=finish,
-        reads=[values],
-        zeros=partial(_reopen, Location(url), attempt),
-        pack=_nothing,
-        block=chunk_rows,
-    )
-
-
-def _attempt(url: str, values: Source) -> tuple[str, bool]:
-    """A name for this array's life, and whether that starts now. Checkpoints of another life do not apply to it."""
-    if not (checkpoints := active_checkpoints()):
-        return "", True
-    key = digest(url)
-    content = digest(values)
-    place = Location(url)
-    noted = checkpoints.recall(key)
-    if noted and noted[0] == content and place.fs.exists(f"{place.path}/zarr.json"):
-        return noted[1], False
-    # Gone before the note is made, so that the note never vouches for what an earlier life wrote.
-    with suppress(FileNotFoundError):
-        place.fs.rm(place.path, recursive=True)
-    checkpoints.note(key, (content, attempt := uuid.uuid4().hex))
-    checkpoints.save()
-    return attempt, True
+    def mend(self, values: Source, checksums: list[str], chunk: int) -> str:
+        """Write a chunk again unless it is as the interrupted run left it, and return its checksum."""
+        start = chunk * self.chunk_rows
+        with suppress(FileNotFoundError, ValueError):
+            content = self.place.fs.cat_file(f"{self.place.path}/{self._key(chunk)}")
+            rows = np.frombuffer(content, self.dtype).reshape(self.chunk_rows, *self.shape[1:])
+            if checksum_of_rows(rows[: self.shape[0] - start]) == checksums[chunk]:
+                return checksums[chunk]
+        return self.write(start, values.read(start, start + self.chunk_rows))[0]
 
 
-def _reopen(place: Location, attempt: str) -> Any:
-    """`attempt` is there for the digest of the fold."""
-    import zarr
-
-    return zarr.open_array(place.zarr_store, mode="r+", zarr_format=3)
-
-
-def _write(array: Any, start: int, block: np.ndarray) -> None:
-    array[start : start + len(block)] = block
+def write_group(url: str, **attributes: Any) -> None:
+    """A Zarr group in a job's folder, to deliver arrays into."""
+    place = Location.of(url).for_rows_of([])
+    place.make_folder()
+    place.write({METADATA: group_metadata(attributes)})
 
 
-def _nothing(array: Any) -> None:
-    return None
+def label_array(url: str, **attributes: Any) -> None:
+    """Add attributes to an array that has just been delivered into a job's folder."""
+    place = Location.of(url).for_rows_of([])
+    metadata = json.loads(place.fs.cat_file(f"{place.path}/{METADATA}"))
+    metadata["attributes"] |= attributes
+    place.write({METADATA: json.dumps(metadata).encode()})

@@ -1,17 +1,56 @@
-"""Partial results as bytes and back, without pickle: JSON for the structure, and NumPy's format for arrays."""
+"""The one serialiser of checkpoints, references and summaries: a zip of NumPy arrays and JSON, with a checksum.
+
+Nothing is pickled. The checksum is the zip's comment, so NumPy opens these files as it does any other.
+"""
 
 import dataclasses
 import io
 import json
 import sys
+import zipfile
+import zlib
 from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from ..files.checksums import BLANK_SEAL, has_seal, is_intact, sealed
+from ..files.location import Location
+
 _OWN_PACKAGES = ("otdist", "otdist_pipelines")
 _COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS: dict[str, type] = {"dict": dict, "Counter": Counter}
+_ZIP_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, RuntimeError, OverflowError
+
+
+def pack_arrays(name: str, header: Any, arrays: Mapping[str, Any], compress: bool = False) -> bytes:
+    """`header` is anything that JSON holds. The bytes unpack only under the same `name`."""
+    save = np.savez_compressed if compress else np.savez
+    save(file := io.BytesIO(), header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.comment = BLANK_SEAL
+    return sealed(file.getvalue(), name)
+
+
+def unpack_arrays(name: str, data: bytes, may_lack_seal: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
+    """The header and the arrays. Damage raises a `ValueError`.
+
+    References and summaries from earlier releases lack the seal, and have only a CRC on each member.
+    """
+    is_sealed = not may_lack_seal or has_seal(data[-len(BLANK_SEAL) :])
+    if is_sealed and not is_intact(data, name):
+        raise ValueError("it fails its checksum")
+    try:
+        # NumPy stops short of a member's CRC if damage has shrunk the array's shape.
+        if not is_sealed and (member := zipfile.ZipFile(io.BytesIO(data)).testzip()):
+            raise ValueError(f"{member} fails its checksum")
+        with np.load(io.BytesIO(data), allow_pickle=False) as members:
+            arrays = dict(members)
+        return json.loads(arrays.pop("header").tobytes()), arrays
+    except _ZIP_DAMAGE as error:
+        raise ValueError(error) from None
 
 
 class Packed:
@@ -22,11 +61,8 @@ class Packed:
         self._structure = self._describe(value)
         self.size = sum(array.nbytes for array in self._arrays)
 
-    def __bytes__(self) -> bytes:
-        file = io.BytesIO()
-        structure = np.frombuffer(json.dumps(self._structure).encode(), np.uint8)
-        np.savez(file, *self._arrays, structure=structure)
-        return file.getvalue()
+    def to_bytes(self, name: str) -> bytes:
+        return pack_arrays(name, self._structure, {str(at): each for at, each in enumerate(self._arrays)})
 
     def _describe(self, value: Any) -> Any:
         kind = type(value)
@@ -57,10 +93,16 @@ def _as_stream(batch: Any) -> Any:
     return sink.getvalue()
 
 
-def unpack(data: bytes) -> Any:
-    """Damage raises an error, since the archive holds a checksum of each part."""
-    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-        return _build(json.loads(arrays["structure"].tobytes()), arrays)
+def unpack(name: str, data: bytes) -> Any:
+    """The value that was packed under this name. Damage raises a `ValueError`."""
+    return _build(*unpack_arrays(name, data))
+
+
+def load_packed(folder: Location, file: str, name: str) -> Any:
+    """The value in a file; None if that is missing, damaged, or was packed under another `name`."""
+    with suppress(ValueError, FileNotFoundError):
+        return unpack(name, folder.fs.cat_file(f"{folder.path}/{file}"))
+    return None
 
 
 def _build(description: Any, arrays: Any) -> Any:
@@ -76,7 +118,7 @@ def _build(description: Any, arrays: Any) -> Any:
             return pa.type_for_alias(content)
         return pa.ipc.open_stream(pa.py_buffer(_build(content, arrays))).read_next_batch()
     if kind in ("array", "scalar"):
-        array = arrays[f"arr_{content}"]
+        array = arrays[str(content)]
         return array if kind == "array" else array[()]
     items = [_build(item, arrays) for item in content]
     if kind in _COLLECTIONS:

@@ -3,24 +3,30 @@
 import os
 import posixpath
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import IO, Any
 
 from ..errors import InputError, UnavailableError
+from .access import PRIVATE, Access
 from .redaction import holds_credentials, without_secrets
 
 PathOrUrl = str | os.PathLike[str]
 DRAFT = "draft-"
 """Begins the name of a file that is still being written."""
 
+_job_folder: ContextVar["Location | None"] = ContextVar("otdist_job_folder", default=None)
+
 
 @dataclass(frozen=True)
 class Location:
-    """Holds only a string, so it pickles without the environment's credentials. Local paths are absolute."""
+    """Holds no file system, so it pickles without the environment's credentials. Local paths are absolute."""
 
     url: str
+    access: Access = field(default=Access(), compare=False, repr=False)
+    """Who may read the local files that are made here."""
 
     @classmethod
     def of(cls, given: PathOrUrl) -> "Location":
@@ -28,6 +34,10 @@ class Location:
         if not location.url:
             raise InputError("The path is empty.")
         return cls(location.path) if location.is_local else location
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Tasks carry many locations, and most are only read.
+        return Location, (self.url,) if self.access.mode is None else (self.url, self.access)
 
     def _resolve(self) -> tuple[Any, str]:
         import fsspec
@@ -84,20 +94,71 @@ class Location:
     def at(self, path: str) -> "Location":
         """Another path on the same file system."""
         if self.is_local:
-            return Location(path)
+            return Location(path, self.access)
         shared = len(posixpath.commonpath([self.path, path]).rstrip("/"))
         return Location(self.url.rstrip("/").removesuffix(self.path[shared:]) + path[shared:])
 
+    def for_rows_of(self, sources: Iterable["Location"]) -> "Location":
+        """This place, such that the files made here are no more readable than any of the `sources`."""
+        if not self.is_local:
+            return self
+        if (job := _job_folder.get()) and job.holds(self):
+            return replace(self, access=job.access)
+        files = [each for each in sources if not each.url.startswith("memory://")]
+        access = self.access & Access.of((each.path for each in files if each.is_local), self.path)
+        # Nothing tells who else may read a bucket, or a URL that needs a secret.
+        is_unknown = any(each.holds_secret or not each.is_web for each in files if not each.is_local)
+        return replace(self, access=access & PRIVATE if is_unknown else access)
+
+    @contextmanager
+    def as_job_folder(self) -> Iterator[None]:
+        """Meanwhile, whatever the library writes in this folder has its access, which covers all of a job's inputs."""
+        token = _job_folder.set(self)
+        try:
+            yield
+        finally:
+            _job_folder.reset(token)
+
+    def make_folder(self) -> None:
+        """Folders that are missing above it are ordinary ones, since they may come to hold other things."""
+        if self.is_local:
+            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+            self.access.make_folder(self.path)
+        else:
+            self.fs.makedirs(self.path, exist_ok=True)
+
+    def create(self, name: str) -> IO[bytes]:
+        """A new file in this folder."""
+        path = f"{self.path}/{name}"
+        return self.access.create(path) if self.is_local else self.fs.open(path, "wb")
+
+    def write(self, files: Mapping[str, Any]) -> None:
+        """Files of bytes, by their paths below this folder.
+
+        The folder itself must exist, so that a task which outlives its run cannot bring it back.
+        """
+        root = self.path
+        folders = sorted({name[:at] for name in files for at, letter in enumerate(name) if letter == "/"})
+        if not self.is_local:
+            for folder in folders:
+                self.fs.makedirs(f"{root}/{folder}", exist_ok=True)
+            self.fs.pipe({f"{root}/{name}": bytes(content) for name, content in files.items()})
+            return
+        for folder in folders:
+            self.access.make_folder(f"{root}/{folder}")
+        for name, content in files.items():
+            with self.access.create(f"{root}/{name}") as file:
+                file.write(content)
+
     def write_whole(self, name: str, content: bytes) -> None:
         """A file in this folder, of which a reader never sees a part, even after a kill."""
-        files, folder = self.fs, self.path
         # An object store writes whole objects, and a disk renames whole files.
         draft = f"{DRAFT}{uuid.uuid4().hex}" if self.is_local else name
         with writing(self):
-            files.makedirs(folder, exist_ok=True)
-            files.pipe_file(f"{folder}/{draft}", content)
+            self.make_folder()
+            self.write({draft: content})
             if draft != name:
-                files.mv(f"{folder}/{draft}", f"{folder}/{name}")
+                self.fs.mv(f"{self.path}/{draft}", f"{self.path}/{name}")
 
     def holds(self, other: "Location") -> bool:
         """Whether `other` is this location or lies inside it."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arguments import require_eager
 from ..errors import InputError
+from ..files.location import Location
 from ..kernels.gpu.block import DeviceBlock
 from ..rows.arrays import ArraySource, CupySource, DaskSource, SparseSource, ZarrSource
 from ..rows.source import DerivedSource, MemorySource, Source
@@ -167,7 +168,8 @@ def _wrap(x: Any, role: str) -> Source:
     require_eager(x, role)
     if hasattr(x, "columns"):
         return _from_frame(x, role)
-    return MemorySource(as_array(x, role))
+    mapped = [Location(os.fspath(x.filename))] if isinstance(x, np.memmap) and x.filename else []
+    return MemorySource(as_array(x, role), locations=mapped)
 
 
 def _masked_as_nan(block: np.ndarray) -> np.ndarray:

@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, StoreError
+from ..files.checksums import checksum
 from ..files.location import Location, reading
 from .source import Source
 
 _PIECE_VALUES = 2**22
+CHECKSUMS = "otdist_checksums"
+"""The attribute in which an array that otdist wrote lists its chunks' checksums. It is null until all are written."""
+_UNDECODABLE = ValueError, RuntimeError, EOFError, zlib.error
 
 
 class ArraySource(Source):
@@ -60,7 +64,7 @@ class CupySource(ArraySource):
 
 
 class ZarrSource(ArraySource):
-    """A Zarr array that each worker opens for itself."""
+    """A Zarr array that each worker opens for itself. One that otdist wrote is verified as it is read."""
 
     on_driver = False
 
@@ -71,6 +75,13 @@ class ZarrSource(ArraySource):
         self.shape = array.shape
         self.dtype = array.dtype
         self.chunk_rows = array.chunks[0] if array.chunks else 1
+        self.checksums: list[str] | None = array.attrs.get(CHECKSUMS)
+        if CHECKSUMS in array.attrs and not isinstance(self.checksums, list):
+            raise StoreError(f"{self.location} is unfinished: the run that was writing it stopped.")
+
+    @property
+    def locations(self) -> list[Location]:
+        return [self.location]
 
     def _open(self, zarr_format: Any) -> Any:
         """Told the format, Zarr does not ask for the metadata files of both."""
@@ -83,5 +94,47 @@ class ZarrSource(ArraySource):
         return array
 
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        with reading(self.location, ValueError, RuntimeError, EOFError, zlib.error):
-            yield from self._pieces_of(self._open(self.format), start, stop)
+        array = self._open(self.format)
+        if self.checksums is None:
+            with reading(self.location, *_UNDECODABLE):
+                yield from self._pieces_of(array, start, stop)
+            return
+        first = start - start % self.chunk_rows
+        end = stop + -stop % self.chunk_rows if start < stop else first
+        try:
+            with reading(self.location):
+                for piece in self._pieces_of(array, first, end):
+                    self._verify(piece, first)
+                    yield piece[max(0, start - first) : stop - first]
+                    first += len(piece)
+        except InputError:
+            raise
+        except _UNDECODABLE:
+            raise self._damaged(f"a chunk from row {first:,} on cannot be read") from None
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Some rows, in any order. Only their chunks are read."""
+        taken = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        chunks, within = np.divmod(rows, self.chunk_rows)
+        for chunk in np.unique(chunks).tolist():
+            own = chunks == chunk
+            taken[own] = self.read(chunk * self.chunk_rows, (chunk + 1) * self.chunk_rows)[within[own]]
+        return taken
+
+    def _verify(self, piece: np.ndarray, start: int) -> None:
+        """Zarr alone reads a missing chunk as the fill value, and a damaged one as whatever it holds."""
+        assert self.checksums is not None
+        for at in range(0, len(piece), self.chunk_rows):
+            chunk = (start + at) // self.chunk_rows
+            if [checksum_of_rows(piece[at : at + self.chunk_rows])] != self.checksums[chunk : chunk + 1]:
+                raise self._damaged(f"chunk {chunk} is missing or fails its checksum")
+
+    def _damaged(self, cause: str) -> StoreError:
+        return StoreError(
+            f"{self.location} has changed or lost a chunk since it was written: {cause}. Compute it again or, "
+            f"if you edited it, delete its attribute {CHECKSUMS!r}."
+        )
+
+
+def checksum_of_rows(rows: np.ndarray) -> str:
+    return f"{checksum(np.ascontiguousarray(rows, rows.dtype.newbyteorder('<')).view(np.uint8)):016x}"

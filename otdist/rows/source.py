@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..files.location import Location
+
 _BLOCK_ROWS = 2**14
 
 
@@ -37,6 +39,11 @@ class Source:
     def width(self) -> int:
         """The values in a row."""
         return math.prod(self.shape[1:])
+
+    @property
+    def locations(self) -> list[Location]:
+        """The files and folders that its rows come from."""
+        return locations_of(self.inputs)
 
     def pieces(self, start: int, stop: int) -> Iterator[Any]:
         """Rows `start` to `stop` in order, as arrays of bounded size in C or Fortran order.
@@ -72,6 +79,10 @@ class Source:
         return joined(pieces) if pieces else np.empty((0, *self.shape[1:]), self.dtype)
 
 
+def locations_of(sources: Iterable[Source]) -> list[Location]:
+    return list(dict.fromkeys(location for source in sources for location in source.locations))
+
+
 def in_blocks(pieces: Iterable[Any], size: int) -> Iterator[Any]:
     gathered = []
     missing = size
@@ -104,11 +115,18 @@ class MemorySource(Source):
 
     on_driver = True
 
-    def __init__(self, array: np.ndarray, names: tuple[str, ...] | None = None) -> None:
+    def __init__(
+        self, array: np.ndarray, names: tuple[str, ...] | None = None, locations: Sequence[Location] = ()
+    ) -> None:
         self.array = array
         self.shape = array.shape
         self.dtype = array.dtype
         self.names = names
+        self._locations = locations
+
+    @property
+    def locations(self) -> list[Location]:
+        return list(self._locations)
 
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         yield self.array[start:stop]

@@ -157,7 +157,14 @@ def case_control(
 
 
 def finish(problem: Problem, solution: Solution, out: PathOrUrl | None) -> SamplingResult:
-    inclusion = deliver("write probabilities", solution.inclusion, problem.executor, out, description=LABEL)
+    inclusion = deliver(
+        "write probabilities",
+        solution.inclusion,
+        problem.executor,
+        out,
+        problem.rows.sources,
+        description=LABEL,
+    )
     return SamplingResult(
         **{**vars(solution), "inclusion": inclusion}, passes=problem.rows.passes, _problem=problem
     )

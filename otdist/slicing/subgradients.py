@@ -77,7 +77,8 @@ def sliced_subgradient(
     surplus = first.shares() - second.shares()
     prepared = prepared_for_sorting(executor, _support(first, second))
     value, gradient = over_slices(executor, prepared, subgradient_task, surplus, axes, _TASKS)
-    return Subgradient(value / len(axes), _delivered(MemorySource(gradient / len(axes)), executor, out), 0.0)
+    delivered = _delivered(MemorySource(gradient / len(axes)), executor, out, first, second)
+    return Subgradient(value / len(axes), delivered, 0.0)
 
 
 def tree_sliced_subgradient(
@@ -119,7 +120,7 @@ def tree_sliced_subgradient(
         without_gpu(device, "A linkage")
         placed = from_linkage(trees, len(first))
         surplus = first.shares() - second.shares()
-        gradient = _delivered(MemorySource(placed.subgradient(surplus)), executor, out)
+        gradient = _delivered(MemorySource(placed.subgradient(surplus)), executor, out, first, second)
         return Subgradient(placed.distance(surplus), gradient, 0.0)
     forest = grow_forest(executor, [_support(first, second)], TreeShape(trees, depth, children, kind), seed)
     return _by_cells(executor, first, second, forest, out)
@@ -140,8 +141,10 @@ def _support(first: Cloud, second: Cloud) -> Cloud:
     )
 
 
-def _delivered(gradient: Source, executor: Executor, out: PathOrUrl | None) -> RowArray:
-    return deliver("write gradient", gradient, executor, out)
+def _delivered(
+    gradient: Source, executor: Executor, out: PathOrUrl | None, first: Cloud, second: Cloud
+) -> RowArray:
+    return deliver("write gradient", gradient, executor, out, [*first.sources, *second.sources])
 
 
 def _by_cells(
@@ -163,7 +166,7 @@ def _by_cells(
     # Bins move each row by at most half their width, and those beyond them as far as their leaf edges.
     bound = 0.0 if edges.parents is not None else moved * float(edges.lengths[:, 0].mean()) + 2 * leaf_cost
     delivered = _delivered(
-        kept_if_small("gradient", gradient, executor, [first.points, *weights]), executor, out
+        kept_if_small("gradient", gradient, executor, [first.points, *weights]), executor, out, first, second
     )
     return Subgradient(edges.distance(histogram) + leaf_cost, delivered, bound)
 

@@ -62,6 +62,8 @@ from .selection import load_rows as load_rows
 from .selection import take_rows as take_rows
 from .store.reader import Store as Store
 from .store.reader import open_store as open_store
+from .store.resuming import keep_store as keep_store
+from .store.resuming import kept_store as kept_store
 from .surveys import FeatureChoice as FeatureChoice
 from .surveys import Survey as Survey
 from .surveys import profile_columns as profile_columns

@@ -39,7 +39,7 @@ def ingest(
 
     Args:
         tables: Paths, URLs or globs, whose rows are joined in order.
-        out: Where the store goes.
+        out: Where the store goes. It is no more readable than the files.
         options: What the files cannot say about themselves, such as their encoding.
         overwrite: Replace a store at `out`. It stays whole until the new one is.
         client: A Dask client. Without one, the work runs on threads, with the same result.
@@ -66,10 +66,10 @@ def ingest_inputs(
     overwrite: bool,
     client: "Client | None",
 ) -> Store:
-    place = Location.of(out)
     locations = [item.location for item in inputs]
+    place = Location.of(out).for_rows_of(locations)
     check_unchanged = change_check(locations)
-    identity = identity_of((options, purpose, [item.partition for item in inputs]), locations)
+    identity = identity_of((options, purpose, [item.partition for item in inputs], place.access), locations)
     with destination(place, overwrite, locations, identity) as to:
         executor = Executor(client)
         marker = to.place.at(f"{to.place.path}/{ROOT}")
@@ -85,7 +85,7 @@ def write_store(
     table: Table, out: PathOrUrl, executor: Executor | None = None, *, overwrite: bool = False
 ) -> Store:
     """Write a table that is generated, or in memory, to a store at `out`."""
-    place = Location.of(out)
+    place = Location.of(out).for_rows_of(table.locations)
     with destination(place, overwrite) as to:
         write_table(table, to, executor or Executor())
     return open_store(place.url)

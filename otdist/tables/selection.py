@@ -10,6 +10,7 @@ from ..errors import InputError
 from ..execution.executor import Executor
 from ..execution.fold import Rows
 from ..execution.outputs import collect
+from ..files.location import Location
 from ..rows.source import Source, joined
 from .table import Table
 from .values import is_missing
@@ -133,6 +134,10 @@ class Columns(Source):
 
     def pieces(self, start: int, stop: int) -> Iterator[pa.RecordBatch]:
         return self.selection.batches(start, stop, self.names)
+
+    @property
+    def locations(self) -> list[Location]:
+        return list(self.selection.table.locations)
 
     @property
     def stored_rows(self) -> int:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from ..files.location import Location
 from .schema import Column, Field
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class Table(ABC):
     """Conditions for which some of its files were skipped."""
     is_literal: bool = False
     """Whether it was read as a store of format 1 was."""
+    locations: Sequence[Location] = ()
+    """The files and folders that it reads."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

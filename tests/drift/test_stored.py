@@ -1,3 +1,5 @@
+import io
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +49,22 @@ def test_damage_is_refused(tmp_path):
         (tmp_path / "bad.otdist").write_bytes(damaged)
         with pytest.raises(StoreError, match="damaged"):
             read_reference(str(tmp_path / "bad.otdist"))
+
+
+@pytest.mark.parametrize("is_released", [True, False])
+def test_a_flipped_bit_is_refused_or_changes_nothing(tmp_path, is_released):
+    def saved(reference):
+        write_reference(reference, file := io.BytesIO())
+        return file.getvalue()
+
+    expected = saved(read_reference(str(FIXTURE)))
+    content = FIXTURE.read_bytes() if is_released else expected
+    for at in [*range(0, len(content), 97), *range(len(content) - 600, len(content), 3)]:
+        (path := tmp_path / "bad.otdist").write_bytes(
+            content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :]
+        )
+        with suppress(StoreError):
+            assert saved(read_reference(str(path))) == expected
 
 
 def test_a_newer_version_is_refused(tmp_path, monkeypatch):

@@ -1,21 +1,24 @@
 import io
-import json
 from collections import Counter
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
+from damage import DAMAGES, damage
 
 import otdist
-from otdist.execution import fold
+from otdist.execution import budget, deliver, fold
 from otdist.execution.checkpoints import Checkpoints
 from otdist.execution.executor import Executor
 from otdist.execution.fold import Fold, Rows, run
-from otdist.execution.packing import Packed, unpack
+from otdist.execution.packing import Packed, pack_arrays, unpack, unpack_arrays
 from otdist.files.location import Location
+from otdist.rows.arrays import ZarrSource
 from otdist.rows.source import MemorySource
 from otdist.tables.schema import Column
+from otdist.transport.matching import api as matching
 from otdist.transport.sinkhorn.sweeps import Sweep
 
 
@@ -71,16 +74,88 @@ def test_other_rows_or_another_state_find_nothing(attempt):
 
 
 @pytest.mark.parametrize(
-    "damage",
+    "change",
     [lambda data: data[:-30], lambda data: b"", lambda data: data.replace(b"\xc0\xbf@", b"\xc0\xbfA")],
 )
-def test_a_damaged_checkpoint_is_not_believed(attempt, tmp_path, damage):
+def test_a_damaged_checkpoint_is_not_believed(attempt, tmp_path, change):
     values = np.arange(128.0)
     attempt(summing(values))
     (path,) = (tmp_path / "checkpoints").glob("[!.]*")
-    path.write_bytes(damage(path.read_bytes()))
+    path.write_bytes(change(path.read_bytes()))
     total, tasks = attempt(summing(values))
     assert total == values.sum() and len(tasks) == 8
+
+
+def test_a_checkpoint_cannot_pass_for_another(attempt, tmp_path):
+    values = np.arange(128.0)
+    attempt(summing(values))
+    attempt(summing(values, factor=2))
+    damage(*(tmp_path / "checkpoints").glob("[!.]*"), how="swapped")
+    assert attempt(summing(values))[0] == values.sum()
+
+
+def test_no_byte_of_a_packed_file_can_change_unnoticed():
+    data = pack_arrays("key", {"a": 1}, {"x": np.arange(1000.0)})
+    np.testing.assert_array_equal(np.load(io.BytesIO(data))["x"], np.arange(1000.0))
+    for at in range(len(data)):
+        with pytest.raises(ValueError, match="checksum"):
+            unpack_arrays("key", data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :])
+
+
+@pytest.mark.parametrize("how", DAMAGES)
+@pytest.mark.parametrize("shape", [(40_000,), (40_000, 2)])
+def test_damaged_rows_are_refused_and_a_resumed_run_writes_them_again(attempt, tmp_path, how, shape):
+    values = np.random.default_rng(0).normal(size=shape)
+    values[::7] = np.nan
+    write = partial(deliver, "write", MemorySource(values), Executor(), out := tmp_path / "out")
+    written, _ = attempt(write)
+    for rows in slice(None), slice(5, 5), slice(16_000, 33_000), slice(39_999, None):
+        np.testing.assert_array_equal(written[rows], values[rows])
+    np.testing.assert_array_equal(
+        written.source.take(np.array([39_999, 3, 20_000])), values[[39_999, 3, 20_000]]
+    )
+    damage(*sorted(path for path in (out / "c").rglob("*") if path.is_file())[:2], how=how)
+    for source in written.source, ZarrSource(str(out)):
+        with pytest.raises(otdist.StoreError, match=f"{out} has changed"):
+            source.read(0, 1)
+    assert attempt(write)[1] == []
+    np.testing.assert_array_equal(zarr.open_array(out)[:], values)
+
+
+def test_an_unfinished_array_is_no_input(attempt, tmp_path):
+    attempt(partial(deliver, "write", MemorySource(np.ones((40_000, 1))), Executor(), tmp_path / "out"), 1)
+    with pytest.raises(otdist.StoreError, match="unfinished"):
+        otdist.sliced_wasserstein(tmp_path / "out", [[0.0]])
+
+
+@pytest.mark.parametrize("fault", [*DAMAGES, "state", "more memory", "none"])
+def test_a_resumed_matching_is_the_undisturbed_one(attempt, tmp_path, monkeypatch, fault):
+    monkeypatch.setattr(matching, "EXACT_PAIRS", 0)
+    monkeypatch.setattr(budget, "_MOST_VALUES", 2**12)
+    x, y = np.random.default_rng(0).normal(size=(2, 600, 3))
+    match = partial(otdist.match, x, y, rounds=8, scratch=(scratch := tmp_path / "pairs"))
+    _, whole = attempt(partial(match, scratch=tmp_path / "whole"))
+    attempt(partial(match, rounds=4))
+    if fault == "more memory":
+        monkeypatch.setattr(budget, "_MOST_VALUES", 2**13)
+    elif fault == "state":
+        damage(scratch / "state", how="flipped")
+    elif fault != "none":
+        damage(*sorted(scratch.glob("epoch-*"))[:2], how=fault)
+    found, tasks = attempt(match)
+    assert fault != "none" or len(tasks) < len(whole)
+    assert sorted(found.partner) == list(range(600))
+    np.testing.assert_array_equal(found.partner, otdist.match(x, y, rounds=8).partner)
+
+
+@pytest.mark.parametrize("how", DAMAGES)
+def test_a_matching_whose_scratch_is_damaged_names_the_file(tmp_path, monkeypatch, how):
+    monkeypatch.setattr(matching, "EXACT_PAIRS", 0)
+    monkeypatch.setattr(budget, "_MOST_VALUES", 2**12)
+    found = otdist.match(*np.random.default_rng(0).normal(size=(2, 600, 3)), rounds=0, scratch=tmp_path)
+    damage(*sorted(tmp_path.glob("*/entries-*"))[:2], how=how)
+    with pytest.raises(otdist.StoreError, match="entries-0 is lost or damaged"):
+        found.plan()
 
 
 @pytest.mark.parametrize("solver", ["sample", "sinkhorn", "distance"])
@@ -112,7 +187,7 @@ def test_values_come_back_as_they_were():
         np.zeros(1), np.asfortranarray(np.eye(3, 2, dtype=np.float32)), float("inf"), np.float64(0.1), []
     )
     value = [sweep, (None, b"\0\xff", True), Counter({0.5: 2}), Column("é", "category", ("a",))]
-    back = unpack(bytes(Packed(value)))
+    back = unpack("key", Packed(value).to_bytes("key"))
     assert repr(back) == repr(value)
     assert back[0].mass.flags.f_contiguous
 
@@ -121,9 +196,7 @@ def test_values_come_back_as_they_were():
     "name", ["pathlib:Path", "otdist.execution.packing:Counter", "otdist.execution.packing:unpack"]
 )
 def test_a_file_can_name_only_our_own_records(name):
-    file = io.BytesIO()
-    np.savez(file, structure=np.frombuffer(json.dumps([name, []]).encode(), np.uint8))
     with pytest.raises(TypeError):
-        unpack(file.getvalue())
+        unpack("key", pack_arrays("key", [name, []], {}))
     with pytest.raises(TypeError):
         Packed(Path())

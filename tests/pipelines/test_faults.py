@@ -1,6 +1,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from damage import DAMAGES, damage
 from made_tables import store_of
 
 from otdist import open_store
@@ -193,6 +195,39 @@ def test_a_run_resumes_after_any_stage(job, otdist, loans, stop_after, result):
     assert outcome("run") == outcome("undisturbed")
 
 
+@pytest.mark.parametrize("job", ON_FILES)
+def test_no_damage_to_unfinished_work_changes_the_result(job, otdist, loans, stop_after, result):
+    loans[:100].to_csv("few.csv", index=False)
+    otdist(*ON_FILES[job], "--out", "undisturbed")
+    rng = np.random.default_rng(0)
+    stop_after(len(result("undisturbed")["seconds"]))
+    otdist(*ON_FILES[job], "--out", "run", expect=130)
+    for work in sorted(Path("run/.otdist-unfinished").iterdir()):
+        # A store is made again for one bad file, so that each must be noticed by itself.
+        files = sorted(path for path in [work, *work.rglob("[!.]*")] if path.is_file())
+        share = 1 if work.name != ".checkpoints" else 0.2
+        for path in [rng.choice(files)] if (work / "_manifest").exists() else files:
+            if rng.random() < share:
+                damage(path, how=rng.choice(DAMAGES[:-1]))
+    stop_after(None)
+    assert "Resuming" in otdist(*ON_FILES[job], "--out", "run").err
+    assert outcome("run") == outcome("undisturbed")
+
+
+def test_a_kept_store_is_used_again_but_cannot_pass_for_another(otdist, loans, stop_after):
+    loans[:100].to_csv("few.csv", index=False)
+    command, work = [*ON_FILES["sinkhorn"], "--out", "run"], Path("run/.otdist-unfinished")
+    stop_after(3)
+    otdist(*command, expect=130)
+    written = (work / "reference.zarr/income/c/0").stat().st_mtime_ns
+    shutil.rmtree(work / "current.zarr")
+    shutil.copytree(work / "reference.zarr", work / "current.zarr")
+    stop_after(None)
+    otdist(*command)
+    assert open_store("run/current.zarr").rows == 100
+    assert Path("run/reference.zarr/income/c/0").stat().st_mtime_ns == written
+
+
 @pytest.mark.parametrize("change", ["input", "settings"])
 def test_a_change_starts_afresh(change, otdist, loans, stop_after):
     command = [*ON_FILES["sample"], "--out", "run"]
@@ -306,6 +341,7 @@ def test_ingest_goes_on_from_its_finished_chunks(table, stop, changed, otdist, l
     # What the first try left may have been cut short or lost since.
     Path("t.zarr/income/c/3").write_bytes(Path("t.zarr/income/c/3").read_bytes()[:100])
     Path("t.zarr/region/c/7").unlink()
+    Path("t.zarr/zarr.json").write_bytes(b"")
     if changed:
         Path(table).write_text(Path(table).read_text().replace("north", "NORTH"))
     otdist(*command)

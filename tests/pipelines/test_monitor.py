@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from damage import DAMAGES, damage
 
 from otdist.drift import Archive, watching
 from otdist_pipelines.benchmarks import lakes
@@ -78,6 +79,37 @@ def test_nights_read_only_what_is_new_and_agree_with_one_run_on_a_cluster(
     otdist(*WATCH)
     assert (result()["parts_read"], result()["periods"][5]["rows"]) == (2, 900)
     assert "--exclude" in otdist(*WATCH, "--exclude", "km", expect=2).err
+
+
+def test_damaged_summaries_are_made_again_and_lost_history_is_named(otdist, result):
+    rows = steady(16).assign(day=lambda rows: rows["at"].dt.date)
+    rows.loc[rows.index[-200:], "x"] += 5
+    rows.to_parquet("lake", partition_cols=["day"])
+    otdist(*WATCH, expect=3)
+    expected, examples = result()["periods"], pd.read_parquet("run/rows.parquet")
+    parts = sorted(Path("run/summaries").glob("*.npz"))
+    for path, how in zip(parts, DAMAGES, strict=False):
+        damage(path, parts[-1], how=how)
+    for path in Path("run/summaries").glob("*.arrow"):
+        value = pd.read_feather(path).get("x", pd.Series([np.pi])).to_numpy()[0].tobytes()
+        path.write_bytes(path.read_bytes().replace(value, bytes(8)))
+    head = Path("run/summaries/watch.json")
+    head.write_text(head.read_text().replace('"seed": 0', '"seed": 1'))
+    otdist(*WATCH, expect=3)
+    assert (result()["parts_read"], result()["periods"]) == (7, expected)
+    assert len(examples) and pd.read_parquet("run/rows.parquet").equals(examples)
+
+    shutil.rmtree("lake/day=2025-01-06")
+    ends = json.loads(head.read_text())["ends"]
+    for path in head, head.with_name(min(ends, key=ends.get)):
+        whole = path.read_bytes()
+        for how in "missing", "flipped":
+            damage(path, how=how)
+            assert path.name in otdist(*WATCH, expect=2).err.replace("\n", "")
+            path.write_bytes(whole)
+    path.unlink()
+    otdist(*WATCH, "--overwrite", expect=3)
+    assert len(result()["periods"]) == 15
 
 
 def test_a_stopped_run_keeps_the_parts_that_it_had_finished(otdist, result, monkeypatch):

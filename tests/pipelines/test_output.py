@@ -1,4 +1,6 @@
 import json
+import shutil
+import signal
 from pathlib import Path
 
 import fsspec
@@ -7,6 +9,7 @@ import pytest
 import zarr
 
 from otdist.errors import InputError
+from otdist.files.locking import LOCK
 from otdist_pipelines.output import OutputFolder
 
 
@@ -101,3 +104,57 @@ def test_a_failure_while_publishing_leaves_no_result(sample, monkeypatch):
     monkeypatch.setattr(local, "mv", fail_at_the_csv)
     assert "No space left" in sample("--overwrite", expect=1).err
     assert not Path("run/result.json").exists()
+
+
+def readable_by_others(folder="run"):
+    return [path for path in Path(folder).rglob("*") if path.stat().st_mode & 0o077 and path.name != LOCK]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sample loans.csv --sensitive sex --outcome approved --size 50 --method case-control",
+        "distance open.csv loans.csv --slices 8 --store-reference",
+        "sinkhorn loans.csv open.csv --matches 1",
+        "match open.csv loans.csv",
+        "repair loans.csv --sensitive sex",
+        "cluster loans.csv --clusters 2",
+    ],
+)
+def test_a_private_input_keeps_every_file_private(command, otdist, loans, monkeypatch):
+    def look_and_publish(folder, result, publish=OutputFolder.publish):
+        assert not readable_by_others()
+        publish(folder, result)
+
+    loans[:300].to_csv("loans.csv", index=False)
+    loans[300:400].to_csv("open.csv", index=False)
+    Path("loans.csv").chmod(0o600)
+    monkeypatch.setattr(OutputFolder, "publish", look_and_publish)
+    otdist(*command.split(), "--out", "run")
+    assert not readable_by_others()
+
+
+def test_work_from_before_an_input_became_private_is_not_published(otdist, loans, monkeypatch):
+    otdist("ingest", "loans.csv", "--out", "loans.zarr")
+    command = ["cluster", "loans.zarr", "--clusters", 2, "--out", "run"]
+    with monkeypatch.context() as patch:
+        patch.setenv("OTDIST_CHECKPOINT_SECONDS", "0")
+        patch.setattr(OutputFolder, "publish", lambda *given: signal.default_int_handler(0, None))
+        otdist(*command, expect=130)
+    Path("loans.zarr").chmod(0o700)
+    otdist(*command)
+    assert not readable_by_others()
+
+
+def test_the_monitors_history_is_as_private_as_its_table_ever_was(otdist, loans):
+    command = ["monitor", "lake", "--time", "day", "--out", "run"]
+    loans.assign(day=[f"2026-01-0{1 + at % 9}" for at in loans.index]).to_parquet(
+        "lake", partition_cols=["day"]
+    )
+    otdist(*command)
+    Path("lake/day=2026-01-01").chmod(0o700)
+    otdist(*command)
+    assert not any(path.is_file() for path in readable_by_others())
+    shutil.rmtree("lake/day=2026-01-01")
+    otdist(*command)
+    assert Path("run/report.html") not in readable_by_others()

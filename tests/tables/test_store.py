@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import zarr
+from damage import DAMAGES, damage
 from made_tables import store_of
 
 from otdist.errors import InputError, StoreError
@@ -19,6 +20,7 @@ from otdist.tables.ingesting import ingest
 from otdist.tables.opening import open_table
 from otdist.tables.selection import Selection, load_rows, take_rows
 from otdist.tables.store.reader import open_store
+from otdist.tables.store.resuming import kept_store
 
 ROWS = 2**18 + 5
 
@@ -226,3 +228,17 @@ def test_a_file_system_that_is_not_local():
     memory.rm("/remote/store/a/c/0")
     with pytest.raises(StoreError, match="missing"):
         whole(store)
+
+
+def test_a_kept_store_is_taken_up_only_if_every_file_is_whole(tmp_path):
+    columns = {
+        "x": [1.0, None],
+        "word": ["a", "b"],
+        "vector": pa.array([[1.0, 2.0]] * 2, pa.list_(pa.float32(), 2)),
+    }
+    store_of(columns, store := tmp_path / "s")
+    assert kept_store(str(store), Executor()).rows == 2
+    for number, path in enumerate([path for path in store.rglob("*") if path.is_file()]):
+        store_of(columns, store, overwrite=True)
+        damage(path, how=DAMAGES[number % 5])
+        assert kept_store(str(store), Executor()) is None, path

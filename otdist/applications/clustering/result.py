@@ -133,4 +133,4 @@ class Clustering:
 def delivered_labels(labels: Source, points: Source, executor: Executor, out: PathOrUrl | None) -> RowArray:
     if out is None:
         labels = kept_if_small("label rows", labels, executor, [points])
-    return deliver("write labels", labels, executor, out)
+    return deliver("write labels", labels, executor, out, [points])

@@ -40,6 +40,7 @@ class ArrayTable(Table):
                     "Only real numbers, strings and times are read; Python objects never are."
                 )
         self.location = location
+        self.locations = [location]
         self.shape = shape
         self.dtype = dtype
         with reading(location, pa.ArrowInvalid, pa.ArrowNotImplementedError):

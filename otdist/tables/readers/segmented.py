@@ -42,6 +42,7 @@ class SegmentedTable(Table):
         self._version = xxhash.xxh3_128_hexdigest(ascii(version).encode())
         self.rows = int(self._starts[-1])
         self.chunk_rows = rows_per_chunk(sum(field.row_bytes for field in self.fields))
+        self.locations = [each.location for each in partitions.files]
         self.where = partitions.where
         self.is_literal = purpose.literal is True
         self.cautions = dict(cautions)

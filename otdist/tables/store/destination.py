@@ -14,7 +14,7 @@ from ...files.locking import LOCK, LockCheck, locked
 from . import manifest as layout
 
 _CHECKPOINTS = ".otdist-checkpoints"
-_STORE_FILE = re.compile(rf"(.+/)?(zarr\.json|\.[^/]+|{_CHECKPOINTS}/[^/]+)|.+/c/\d+")
+_STORE_FILE = re.compile(rf"(.+/)?(zarr\.json|\.[^/]+|{_CHECKPOINTS}/[^/]+)|.+/c/\d+(/0)?")
 _REPLACEMENT = ".otdist-replacement"
 
 
@@ -36,7 +36,7 @@ def destination(
         existed = out.fs.exists(out.path)
     try:
         with _writing(out):
-            out.fs.makedirs(out.path, exist_ok=True)
+            out.make_folder()
             with locked(out) as check_lock:
                 _check(out, overwrite, ())
                 place = out.at(f"{out.path}/{_REPLACEMENT}") if layout.is_finished(out) else out
@@ -58,7 +58,8 @@ def _check(out: Location, overwrite: bool, inputs: Iterable[Location]) -> None:
     out.fs.invalidate_cache()
     if not out.fs.exists(out.path) or (out.fs.isdir(out.path) and not _entries(out, but=[LOCK])):
         return
-    if not layout.is_store(out):
+    # A crash may have left an unfinished store without its marker.
+    if not (layout.is_store(out) or out.fs.exists(f"{out.path}/{_CHECKPOINTS}")):
         raise InputError(
             f"{out} exists and is not a store, so even `overwrite` leaves it alone. Change `out`."
         )
@@ -106,8 +107,8 @@ def _unfinished(
         if not checkpoints.resumed:
             checkpoints.withdraw()
             _clear(place)
-            place.fs.makedirs(place.path, exist_ok=True)
-            place.fs.pipe_file(f"{place.path}/{layout.ROOT}", layout.group_metadata({"otdist": "store"}))
+        place.make_folder()
+        place.write({layout.ROOT: layout.MARKER})
         with checkpoints.activated():
             yield checkpoints.resumed
     except BaseException as failure:
@@ -131,4 +132,4 @@ def _swap(replacement: Location, out: Location) -> None:
         out.fs.mv(path, f"{out.path}/{posixpath.basename(path)}", recursive=True)
     with suppress(FileNotFoundError):
         out.fs.rm(replacement.path, recursive=True)
-    out.fs.pipe_file(f"{out.path}/{layout.MANIFEST}", document)
+    out.write({layout.MANIFEST: document})

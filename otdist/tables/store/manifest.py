@@ -15,19 +15,18 @@ import xxhash
 from ...errors import StoreError
 from ...files.location import Location
 from ...files.versions import MANIFEST
+from ...files.zarr_metadata import METADATA, group_metadata
 from ..schema import Field, category
 
 FORMAT = 2
-ROOT = "zarr.json"
+ROOT = METADATA
+MARKER = group_metadata({"otdist": "store"})
+"""What that file holds at the top of a store."""
 CHECKSUMS = "_manifest/checksums"
 PROFILE = "_manifest/profile"
 MASKS = "_missing"
 NO_CHUNK = 0
 """The checksum recorded for a chunk that is not written: a mask with nothing missing, or an empty column."""
-
-
-def checksum(data: bytes | memoryview) -> int:
-    return xxhash.xxh3_64_intdigest(data) or 1
 
 
 def chunk_key(array: str, chunk: int) -> str:
@@ -49,36 +48,6 @@ def array_names(fields: Sequence[Field]) -> tuple[str, ...]:
         names.append(field.name if safe and field.name.lower() not in taken else f"_column{index}")
         taken.add(field.name.lower())
     return tuple(names)
-
-
-def group_metadata(attributes: dict[str, Any]) -> bytes:
-    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=1).encode()
-
-
-def array_metadata(
-    dtype: np.dtype, fill: Any, rows: int, chunk_rows: int, attributes: dict[str, Any], width: int = 0
-) -> bytes:
-    data_type: Any = dtype.name
-    codec = {"name": "bytes", "configuration": {"endian": "little"}}
-    if dtype.kind == "O":
-        data_type = "string"
-        codec = {"name": "vlen-utf8", "configuration": {}}
-    elif dtype.kind == "M":
-        unit = np.datetime_data(dtype)[0]
-        data_type = {"name": "numpy.datetime64", "configuration": {"unit": unit, "scale_factor": 1}}
-    across = [width] if width else []
-    document = {
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": [rows, *across],
-        "data_type": data_type,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [min(rows, chunk_rows), *across]}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        "fill_value": "NaN" if dtype.kind == "f" else fill,
-        "codecs": [codec],
-        "attributes": attributes,
-    }
-    return json.dumps(document).encode()
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...errors import InputError, StoreError
+from ...files.checksums import checksum
 from ...files.location import Location, PathOrUrl, reading
 from ..profile import Profile, profile_from_bytes
 from ..schema import Field
@@ -16,7 +17,6 @@ from .manifest import (
     NO_CHUNK,
     PROFILE,
     Manifest,
-    checksum,
     chunk_key,
     column_keys,
     damaged,
@@ -29,6 +29,7 @@ class Store(Table):
 
     def __init__(self, location: Location, fingerprint: str) -> None:
         self.url = location.url
+        self.locations = [location]
         self._fingerprint = fingerprint
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,7 +1,7 @@
 """Writing a store: the chunks from any process, and the manifest last. Nothing is renamed."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -12,8 +12,10 @@ import pyarrow as pa
 from ...errors import InputError
 from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run, run_each
+from ...files.checksums import checksum
 from ...files.location import Location
 from ...files.locking import LockCheck
+from ...files.zarr_metadata import array_metadata, group_metadata
 from ..profile import Profile, profile_to_bytes, profiling
 from ..selection import Selection
 from ..table import Table
@@ -64,14 +66,7 @@ class _Writer:
 
     def put(self, files: Mapping[str, Any]) -> None:
         self.check_lock()
-        fs = self.place.fs
-        root = self.place.path
-        for folder in {posixpath.dirname(key) for key in files}:
-            fs.makedirs(f"{root}/{folder}", exist_ok=True)
-        # Only a local file takes a view of the column's own memory.
-        fs.pipe(
-            {f"{root}/{key}": data if self.place.is_local else bytes(data) for key, data in files.items()}
-        )
+        self.place.write(files)
 
     def _keys(self, chunk: int) -> list[tuple[str, str]]:
         """For each column, where its values lie, and its mask."""
@@ -97,8 +92,7 @@ class _Writer:
                 statistics[-1] |= _finite_range(values)
         self.put(files)
         checksums = [
-            [layout.checksum(files[key]) if key in files else layout.NO_CHUNK for key in pair]
-            for pair in keys
+            [checksum(files[key]) if key in files else layout.NO_CHUNK for key in pair] for pair in keys
         ]
         return _Written([np.array(checksums, "<u8")], statistics)
 
@@ -107,11 +101,7 @@ class _Writer:
         expected = zip(np.ravel(self._keys(chunk)), checksums[chunk].ravel().tolist(), strict=True)
         with suppress(FileNotFoundError):
             read = partial(posixpath.join, self.place.path)
-            if all(
-                layout.checksum(self.place.fs.cat_file(read(key))) == value
-                for key, value in expected
-                if value
-            ):
+            if all(checksum(self.place.fs.cat_file(read(key))) == value for key, value in expected if value):
                 return
         again = self.write(chunk * self.table.chunk_rows, self.table.read(chunk, self.table.names))
         if not np.array_equal(again.checksums[0], checksums[chunk]):
@@ -121,17 +111,6 @@ class _Writer:
         self, checksums: np.ndarray, statistics: list[dict[str, Any]], profile: Profile | None = None
     ) -> None:
         described = profile_to_bytes(profile) if profile else b""
-        files = dict(self._array_metadata(statistics))
-        files[f"{layout.MASKS}/zarr.json"] = layout.group_metadata({})
-        for name, array in (
-            (layout.CHECKSUMS, checksums),
-            (layout.PROFILE, np.frombuffer(described, np.uint8)),
-        ):
-            if not array.size:
-                continue
-            files[f"{name}/zarr.json"] = layout.array_metadata(array.dtype, 0, array.size, array.size, {})
-            files[layout.chunk_key(name, 0)] = array.tobytes()
-        self.put(files)
         table = self.table
         manifest = layout.Manifest(
             table.fields,
@@ -140,24 +119,34 @@ class _Writer:
             table.rows,
             table.chunk_rows,
             checksums,
-            layout.checksum(described) if profile else None,
+            checksum(described) if profile else None,
             table.cautions,
             table.where,
             table.is_literal,
         )
+        self.put(files_beside_chunks(manifest, described))
         self.put({layout.MANIFEST: manifest.document()})
 
-    def _array_metadata(self, statistics: list[dict[str, Any]]) -> Iterator[tuple[str, bytes]]:
-        shape = self.table.rows, self.table.chunk_rows
-        for codec, array, own in zip(self.codecs, self.arrays, statistics, strict=True):
-            about = layout.describe(codec.field)
-            yield (
-                f"{array}/zarr.json",
-                layout.array_metadata(codec.dtype, codec.fill, *shape, about, codec.field.width),
-            )
-            if own["missing"]:
-                mask = layout.array_metadata(np.dtype(bool), codec.kind == "empty", *shape, {})
-                yield f"{layout.MASKS}/{array}/zarr.json", mask
+
+def files_beside_chunks(manifest: layout.Manifest, profile: bytes) -> dict[str, bytes]:
+    """By their paths: the metadata for other Zarr readers, the checksums and the profile."""
+    files = {f"{layout.MASKS}/zarr.json": group_metadata({})}
+    shape = manifest.rows, manifest.chunk_rows
+    for field, name, statistics in zip(manifest.fields, manifest.arrays, manifest.statistics, strict=True):
+        codec = ChunkCodec(field)
+        about = layout.describe(field)
+        files[f"{name}/zarr.json"] = array_metadata(codec.dtype, codec.fill, *shape, about, field.width)
+        if statistics["missing"]:
+            mask = array_metadata(np.dtype(bool), codec.kind == "empty", *shape, {})
+            files[f"{layout.MASKS}/{name}/zarr.json"] = mask
+    for name, array in (
+        (layout.CHECKSUMS, manifest.checksums),
+        (layout.PROFILE, np.frombuffer(profile, np.uint8)),
+    ):
+        if array.size:
+            files[f"{name}/zarr.json"] = array_metadata(array.dtype, 0, array.size, array.size, {})
+            files[layout.chunk_key(name, 0)] = array.tobytes()
+    return files
 
 
 def _finite_range(values: np.ndarray) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from ...execution.subsample import by_weight
 from ...points.cloud import Cloud, Validator, block_shares, subsample_of, weighing
 from ...points.conversion import as_floats
 from ...randomness import row_key
-from ...rows.source import DerivedSource, MemorySource
+from ...rows.source import DerivedSource, MemorySource, locations_of
 from ..sinkhorn.problem import PROBE
 
 MAX_WIDTH = 4096
@@ -91,7 +91,8 @@ class Side:
         if is_small:
             # A copy, so that the result stays true if the caller goes on to change the array.
             points, weights = cloud.load()
-            cloud = replace(Cloud.of(points.copy(), weights), roles=cloud.roles)
+            copy = MemorySource(points.copy(), locations=locations_of(cloud.sources))
+            cloud = replace(Cloud.of(points, weights), points=copy, roles=cloud.roles)
             executor = executor.local()
         cloud, centre, covariance = _mean_and_covariance(cloud, executor)
         radius = float(np.sqrt(np.trace(covariance)))
@@ -103,7 +104,8 @@ class Side:
         rank = max(1, int(np.sum(variances > _NO_VARIANCE * variances[-1])))
         describe = partial(_features, centre, axes[:, ::-1][:, :rank] / (radius or 1))
         features = DerivedSource(describe, [cloud.points], 2 + rank)
-        described = replace(cloud, points=MemorySource(features.read()) if is_small else features)
+        loaded = MemorySource(features.read(), locations=features.locations) if is_small else features
+        described = replace(cloud, points=loaded)
         (moments,) = run(
             Rows(executor, *described.sources), Fold("adding moments", partial(_outer, cloud.total))
         )

@@ -13,16 +13,17 @@ import numpy as np
 from ...arguments import number, whole
 from ...errors import InputError
 from ...execution.budget import values_in_memory
-from ...execution.checkpoints import active_checkpoints
+from ...execution.checkpoints import active_checkpoints, digest
 from ...execution.devices import without_gpu
 from ...execution.executor import Executor
 from ...execution.fold import Rows, run
 from ...execution.preflight import unseen_by_workers
 from ...execution.subsample import at_positions
+from ...files.access import PRIVATE
 from ...files.location import Location, PathOrUrl, writing
 from ...points.cloud import Cloud, as_clouds, positions_by_weight, precision, subsample_of, weighing
 from ...randomness import stream
-from ...rows.source import power_of_two_up_to
+from ...rows.source import locations_of, power_of_two_up_to
 from ...slicing.projections import Frame
 from . import bounds, epochs
 from .dealing import deal, framed
@@ -110,15 +111,16 @@ def match(
     reading = executor.local() if tasks == 1 and all(each.in_memory for each in clouds) else executor
     clouds = [_weighed(each, reading) for each in (clouds[::-1] if is_turned else clouds)]
     solving = executor.local() if tasks == 1 else executor
-    kept = _scratch(scratch, tasks, solving)
-    work = Work(kind, kept.folder, dtype, tasks, seed, is_exact, deadline)
+    kept = _scratch(scratch, tasks, solving, clouds)
 
     samples = [
         _sample(each, max(_SAMPLE_ROWS, _SAMPLE_A_LEAF * _LEAVES_A_TASK * tasks * (tasks > 1)), seed, reading)
         for each in clouds
     ]
     frame = Frame.around(np.concatenate(samples))
-    state = work.recalled() or _start(work, clouds, samples, frame, solving)
+    problem = digest((kind, shape, tasks, seed, samples))
+    work = Work(kind, kept.folder, dtype, tasks, seed, is_exact, deadline, problem)
+    state = work.recalled(solving) or _start(work, clouds, samples, frame, solving)
     mass = 1.0 if kind == "plan" else 1 / min(shape)
     scale = mass * frame.unit**2
     bound = 0.0 if is_exact else bounds.lower_bound(kind, clouds[0], clouds[1], frame, reading)
@@ -165,17 +167,19 @@ def _is_a_jobs(scratch: PathOrUrl | None) -> bool:
     return scratch is not None and active_checkpoints() is not None
 
 
-def _scratch(given: PathOrUrl | None, tasks: int, executor: Executor) -> Scratch:
+def _scratch(given: PathOrUrl | None, tasks: int, executor: Executor, clouds: list[Cloud]) -> Scratch:
     default = "memory://otdist" if tasks == 1 else tempfile.gettempdir()
     root = Location.of(default if given is None else os.fspath(given))
     folder = root if _is_a_jobs(given) else root.at(f"{root.path}/otdist-match-{uuid.uuid4().hex}")
-    kept = Scratch(folder)
-    if folder is not root:
+    folder = folder.for_rows_of(locations_of(source for cloud in clouds for source in cloud.sources))
+    # Rows in memory may have come from any file, and the temporary folder is open to every user.
+    kept = Scratch(folder := replace(folder, access=PRIVATE) if given is None else folder)
+    if not _is_a_jobs(given):
         weakref.finalize(kept, remove_folder, folder)
     probe = folder.at(f"{folder.path}/probe")
     with writing(root):
-        folder.fs.makedirs(folder.path, exist_ok=True)
-        folder.fs.pipe_file(probe.path, b"otdist")
+        folder.make_folder()
+        folder.write({"probe": b"otdist"})
     if executor.client and unseen_by_workers(executor.client, [probe]):
         raise InputError(f"The workers cannot see {root}: give a folder that they share as `scratch`")
     return kept

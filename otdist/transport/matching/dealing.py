@@ -64,8 +64,8 @@ def deal(
     """The cloud's rows must have been checked. In a plan the masses add up to 1. Otherwise each is 1."""
     dealer = _Dealer(cloud.total if kind == "plan" else 1.0, frame, guide, tree, shelf, block)
     fold = Fold("dealing rows", partial(_deal, dealer), block=block, resumable=False)
-    counts, masses = map(np.array, zip(*run(Rows(executor, *cloud.sources), fold)[0], strict=True))
-    return Side(replace(shelf, counts=counts), np.append(0, masses.sum(axis=0).cumsum()))
+    index, masses = map(np.array, zip(*run(Rows(executor, *cloud.sources), fold)[0], strict=True))
+    return Side(replace(shelf, index=index), np.append(0, masses.sum(axis=0).cumsum()))
 
 
 def _deal(
@@ -78,13 +78,9 @@ def _deal(
     records["y"] = dealer.guide(points) if dealer.guide else points
     records = records if weights is None else records[weights > 0]
     bins = dealer.tree.route(records["y"], records["i"])
-    dealer.shelf.write(start // dealer.block, records[np.argsort(bins, kind="stable")])
-    return [
-        (
-            np.bincount(bins, minlength=dealer.tree.leaves),
-            np.bincount(bins, records["mass"], dealer.tree.leaves),
-        )
-    ]
+    counts = np.bincount(bins, minlength=dealer.tree.leaves)
+    index = dealer.shelf.write(start // dealer.block, records[np.argsort(bins, kind="stable")], counts)
+    return [(index, np.bincount(bins, records["mass"], dealer.tree.leaves))]
 
 
 def shares(x: Side, y: Side, kind: Kind, count: int) -> np.ndarray:
@@ -96,7 +92,6 @@ def shares(x: Side, y: Side, kind: Kind, count: int) -> np.ndarray:
     knots = np.union1d(x.masses / totals[0], y.masses / totals[1])
     rows = np.zeros(len(knots))
     for side, total in zip((x, y), totals, strict=True):
-        assert side.shelf.counts is not None
         rows += np.interp(knots, side.masses / total, np.append(0, side.shelf.counts.sum(axis=0).cumsum()))
     inner = np.interp(np.linspace(0, rows[-1], count + 1)[1:-1], rows, knots)
     return np.r_[0, inner, 1][:, None] * totals

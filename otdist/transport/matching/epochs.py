@@ -1,8 +1,7 @@
 """The rounds of a matching, in epochs: each task takes some pairs through a few rounds, and deals them out again."""
 
+import logging
 import time
-import zipfile
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -12,7 +11,7 @@ import numpy as np
 from ... import progress
 from ...execution.executor import Executor
 from ...execution.fold import run_each
-from ...execution.packing import Packed, unpack
+from ...execution.packing import Packed, load_packed
 from ...files.location import Location
 from ...points.cloud import thinned
 from ...randomness import stream
@@ -32,12 +31,14 @@ _SHARE_OF_THE_GAINS = 2e-3
 _SAMPLE_A_LEAF = 512
 _STATE = "state"
 
+log = logging.getLogger("otdist.matching")
+
 
 class State(NamedTuple):
     """After an epoch. It is all that the driver holds, and all that a resumed run needs beside the shelf."""
 
     epoch: int
-    counts: np.ndarray
+    shelf_index: np.ndarray
     trace: list[float]
     """The total cost at the start, and after each round."""
     sample: np.ndarray
@@ -54,13 +55,21 @@ class Work:
     is_exact: bool
     deadline: float
     """By the wall clock, which workers share."""
+    problem: str
+    """A digest of the sides and of how they are dealt out. A state of another problem is not resumed."""
 
     def shelf(self, state: State) -> Shelf:
-        return Shelf(self.folder, f"epoch-{state.epoch}", self.dtype, state.counts)
+        return Shelf(self.folder, f"epoch-{state.epoch}", self.dtype, state.shelf_index)
 
-    def recalled(self) -> State | None:
-        with suppress(FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
-            return unpack(self.folder.fs.cat_file(f"{self.folder.path}/{_STATE}"))
+    def recalled(self, executor: Executor) -> State | None:
+        """Where an interrupted run stood, if its scratch files are all whole."""
+        if (state := load_packed(self.folder, _STATE, self.problem)) is None:
+            return None
+        shelf = self.shelf(state)
+        if all(run_each(executor, "checking kept pairs", shelf.is_whole, range(self.tasks), resumable=False)):
+            return state
+        log.info("Matching afresh: a scratch file of the interrupted run is lost or damaged")
+        shelf.remove()
         return None
 
 
@@ -123,7 +132,7 @@ def _epoch(work: Work, state: State, load: partial, rounds: int, executor: Execu
     shelf = Shelf(work.folder, f"epoch-{epoch}", work.dtype)
     task = partial(_task, work, load, range(len(state.trace), len(state.trace) + rounds), tree, shelf)
     with progress.listening(progress.silent):
-        counts, costs, samples = zip(
+        index, costs, samples = zip(
             *run_each(executor, "matching", task, range(work.tasks), resumable=False, gpu=rounds > 0),
             strict=True,
         )
@@ -131,8 +140,8 @@ def _epoch(work: Work, state: State, load: partial, rounds: int, executor: Execu
     longest = max(map(len, costs))
     totals = np.sum([own + own[-1:] * (longest - len(own)) for own in costs], axis=0).tolist()
     trace = [*state.trace, *totals[bool(state.trace) :]]
-    state = State(epoch, np.array(counts), trace, np.concatenate(samples))
-    work.folder.write_whole(_STATE, bytes(Packed(state)))
+    state = State(epoch, np.array(index), trace, np.concatenate(samples))
+    work.folder.write_whole(_STATE, Packed(state).to_bytes(work.problem))
     return state
 
 
@@ -148,9 +157,9 @@ def _task(
             break
     positions = pairs.positions(turns.stop // _ROUNDS_APART)
     bins = tree.route(positions, pairs.j if work.kind != "plan" else pairs.i + pairs.j)
-    shelf.write(task, pairs.records(np.argsort(bins, kind="stable")))
+    counts = np.bincount(bins, minlength=tree.leaves)
     return (
-        np.bincount(bins, minlength=tree.leaves),
+        shelf.write(task, pairs.records(np.argsort(bins, kind="stable")), counts),
         costs,
         thinned(positions, _SAMPLE_A_LEAF * (work.tasks > 1) + 1),
     )
@@ -162,10 +171,10 @@ def gather(
     """The entries, in bins by the row of the caller's x; and each dimension's total move and squared move."""
     shelf = Shelf(work.folder, "entries", ENTRY)
     task = partial(_entries, work.shelf(state), shelf, -(-rows // ENTRIES_A_BIN), is_turned)
-    counts, moves = zip(
+    index, moves = zip(
         *run_each(executor, "sorting pairs", task, range(work.tasks), resumable=False), strict=True
     )
-    return replace(shelf, counts=np.array(counts)), np.sum(moves, axis=0)
+    return replace(shelf, index=np.array(index)), np.sum(moves, axis=0)
 
 
 def _entries(
@@ -179,6 +188,7 @@ def _entries(
     entries["j"] = records["i" if is_turned else "j"]
     entries["mass"] = records["mass"]
     entries["squared"] = np.einsum("ij,ij->i", gaps, gaps)
-    shelf.write(task, entries[np.argsort(entries["i"], kind="stable")])
+    counts = np.bincount(entries["i"] // ENTRIES_A_BIN, minlength=bins)
+    index = shelf.write(task, entries[np.argsort(entries["i"], kind="stable")], counts)
     moves = [np.einsum("i,ij->j", entries["mass"], each) for each in (gaps, gaps**2)]
-    return np.bincount(entries["i"] // ENTRIES_A_BIN, minlength=bins), np.array(moves)
+    return index, np.array(moves)

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...errors import StoreError
+from ...files.checksums import checksum
 from ...files.location import Location
 from ...kernels.cpu.picking import uniforms_of
 
+_BIN = np.dtype([("count", np.int64), ("checksum", np.uint64)])
 _JITTER = 1e-7
 _JITTER_KEY = np.uint64(1)
 
@@ -22,39 +24,62 @@ class Shelf:
     folder: Location
     name: str
     dtype: np.dtype
-    counts: np.ndarray | None = None
-    """(files, bins), once it is written."""
+    index: np.ndarray | None = None
+    """(files, bins), once it is written: each bin's count and checksum."""
+
+    @property
+    def counts(self) -> np.ndarray:
+        assert self.index is not None
+        return self.index["count"]
 
     def _path(self, file: int) -> str:
         return f"{self.folder.path}/{self.name}-{file}"
 
-    def write(self, file: int, records: np.ndarray) -> None:
-        with self.folder.fs.open(self._path(file), "wb") as out:
-            out.write(records.view(np.uint8).data)
+    def write(self, file: int, records: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Write records of which each bin has so many, and return the file's line of the index."""
+        self.folder.write({f"{self.name}-{file}": records.view(np.uint8).data})
+        return np.array(
+            list(zip(counts, _checksums(np.split(records, counts.cumsum()[:-1])), strict=True)), _BIN
+        )
 
     def read(self, first: int, stop: int) -> np.ndarray:
         """The records of these bins, in the order of their bins and then of their files."""
-        assert self.counts is not None
         counts = self.counts[:, first:stop]
         records = np.empty(counts.sum(), self.dtype)
         starts = (counts.T.cumsum() - counts.T.ravel()).reshape(counts.T.shape).T
         for file in np.flatnonzero(counts.any(axis=1)).tolist():
-            begin, end = (int(self.counts[file, :at].sum()) * self.dtype.itemsize for at in (first, stop))
-            content = b""
-            with suppress(FileNotFoundError):
-                content = self.folder.fs.cat_file(self._path(file), start=begin, end=end)
-            if len(content) != end - begin:
-                raise StoreError(f"The scratch file {self.folder.at(self._path(file))} is lost or cut short")
-            pieces = np.split(np.frombuffer(content, self.dtype), counts[file].cumsum()[:-1])
-            for start, piece in zip(starts[file], pieces, strict=True):
+            for start, piece in zip(starts[file], self._bins(file, first, stop), strict=True):
                 records[start : start + len(piece)] = piece
         return records
 
+    def _bins(self, file: int, first: int, stop: int) -> list[np.ndarray]:
+        assert self.index is not None
+        begin, end = (int(self.counts[file, :at].sum()) * self.dtype.itemsize for at in (first, stop))
+        expected = self.index[file, first:stop]
+        content = b""
+        with suppress(FileNotFoundError):
+            content = self.folder.fs.cat_file(self._path(file), start=begin, end=end) if begin < end else b""
+        if len(content) == end - begin:
+            pieces = np.split(np.frombuffer(content, self.dtype), expected["count"].cumsum()[:-1])
+            if _checksums(pieces) == expected["checksum"].tolist():
+                return pieces
+        raise StoreError(
+            f"The scratch file {self.folder.at(self._path(file))} is lost or damaged. Run the matching again."
+        )
+
+    def is_whole(self, file: int) -> bool:
+        with suppress(StoreError):
+            return bool(self._bins(file, 0, self.counts.shape[1]))
+        return False
+
     def remove(self) -> None:
-        assert self.counts is not None
         for file in range(len(self.counts)):
             with suppress(FileNotFoundError):
                 self.folder.fs.rm(self._path(file))
+
+
+def _checksums(pieces: list[np.ndarray]) -> list[int]:
+    return [checksum(piece.view(np.uint8)) for piece in pieces]
 
 
 def remove_folder(folder: Location) -> None:

@@ -85,6 +85,10 @@ class Coupling:
     def cost(self) -> str:
         return self.geometry.cost
 
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return *self.own.sources, *self.other.sources
+
     def transposed(self) -> "Coupling":
         return replace(self, own=self.other, other=self.own, own_are_rows=not self.own_are_rows)
 
@@ -128,6 +132,7 @@ class ExplicitCoupling:
 
     plan: Any
     cost = MATRIX
+    sources = ()
 
     @property
     def executor(self) -> Executor:

@@ -10,7 +10,7 @@ from ...arguments import whole
 from ...errors import InputError
 from ...execution.outputs import check_output, deliver, within
 from ...files.location import PathOrUrl
-from ...points.conversion import as_rows, require_finite
+from ...points.conversion import as_points, as_rows, require_finite
 from ...rows.row_array import RowArray
 from ...rows.source import DerivedSource, MemorySource, Source
 from ..geometry import MATRIX
@@ -128,7 +128,8 @@ class TransportResult:
         self._width()
         assert isinstance(self._coupling, Coupling)
         check_output(out)
-        return self._deliver(mapped(self._coupling, new_x), out)
+        new = RowArray(as_points(new_x, "new_x"))
+        return self._deliver(mapped(self._coupling, new), out, new.source)
 
     def unmatched(self, out: PathOrUrl | None = None) -> RowArray:
         """(n,): each point's weight less the mass that it sends. With `relax`, it may send more than it has."""
@@ -172,10 +173,11 @@ class TransportResult:
         self, stage: str, reduction: PlanReduction, out: PathOrUrl | None, values: Source | None = None
     ) -> RowArray:
         check_output(out)
-        return self._deliver(self._coupling.reduce(stage, reduction, values), out)
+        return self._deliver(self._coupling.reduce(stage, reduction, values), out, values)
 
-    def _deliver(self, values: Source, out: PathOrUrl | None) -> RowArray:
-        return deliver("write rows", values, self._coupling.executor.or_local(), out)
+    def _deliver(self, values: Source, out: PathOrUrl | None, given: Source | None = None) -> RowArray:
+        origins = [*self._coupling.sources, *([] if given is None else [given])]
+        return deliver("write rows", values, self._coupling.executor.or_local(), out, origins)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from ...kernels.cpu.softmin import moments
 from ...points.cloud import Cloud, Validator, as_clouds, block_shares, precision, thinned, weighing, weighted
 from ...points.conversion import as_floats, as_points
 from ...randomness import row_key
-from ...rows.source import MemorySource
+from ...rows.source import MemorySource, locations_of
 from ..geometry import FORBIDDING, KINDS, MATRIX, Geometry, check_costs, prepared, typical_cost
 
 MAX_COLUMNS = 2**22
@@ -198,7 +198,9 @@ def _first_pass(executor: Executor, cloud: Cloud, size: int, inspect: Callable) 
     given = cloud
     if small:
         # A copy, so that the result stays true if the caller goes on to change the array.
-        points = MemorySource(as_floats(cloud.points.read()).copy(order="K"), cloud.points.names)
+        points = MemorySource(
+            as_floats(cloud.points.read()).copy(order="K"), cloud.points.names, locations_of(cloud.sources)
+        )
         weights = cloud.load_weights()
         cloud = replace(cloud, points=points, weights=None if weights is None else MemorySource(weights))
     # A subsample that is not much smaller than the whole would save nothing.

@@ -66,8 +66,9 @@ def result_of(
         settled = point.g + loop.dual(loop.whole, geometry).sinkhorn_step(point)
         f = swept
         g = MemorySource(np.where(shares > 0, point.g, settled))
+    origins = [*problem.rows.sources, *problem.columns.sources]
     written = [
-        deliver("write potentials", each, problem.executor, within(out, name))
+        deliver("write potentials", each, problem.executor, within(out, name), origins)
         for each, name in zip((f, g), "gf" if problem.turned else "fg", strict=True)
     ]
     marginals = (

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import zarr
 
-from otdist.execution import Executor, deliver
-from otdist.files import Location
+from otdist.execution import Executor, deliver, label_array
 from otdist.rows import RowArray
 from otdist.tables import InTableRows, Selection, distinct_names
 
@@ -77,7 +75,7 @@ def finish_inclusion(
     url = output.url(INCLUSION)
     if not _is_whole(selection):
         deliver("place probabilities", InTableRows(written.source, selection, absent=0.0), executor, url)
-    zarr.open_array(Location(url).zarr_store, mode="r+").attrs["otdist"] = _label(selection)
+    label_array(url, otdist=_label(selection))
 
 
 def _is_whole(selection: Selection) -> bool:

@@ -3,11 +3,9 @@
 from typing import Any
 
 import numpy as np
-import zarr
 
-from otdist.execution import Executor, deliver, within
-from otdist.files import Location
-from otdist.rows import DerivedSource
+from otdist.execution import Executor, deliver, within, write_group
+from otdist.rows import DerivedSource, ZarrSource
 from otdist.tables import InTableRows
 from otdist.transport import TransportResult
 
@@ -53,9 +51,7 @@ def write_unmatched(result: TransportResult, sides: Sides, output: OutputFolder,
 
 
 def read_rows(output: OutputFolder, group: str, name: str, rows: np.ndarray) -> np.ndarray:
-    return np.asarray(
-        zarr.open_array(Location(output.url(group)).zarr_store, path=name, mode="r").oindex[rows]
-    )
+    return ZarrSource(f"{output.url(group)}/{name}").take(rows)
 
 
 def _new_group(name: str, result: TransportResult, sides: Sides, output: OutputFolder) -> str:
@@ -65,5 +61,5 @@ def _new_group(name: str, result: TransportResult, sides: Sides, output: OutputF
         "converged": bool(result.converged),
         "fingerprints": [side.selection.table.fingerprint for side in sides],
     }
-    zarr.open_group(Location(output.url(name)).zarr_store, mode="a").update_attributes({"otdist": label})
+    write_group(output.url(name), otdist=label)
     return output.url(name)
