@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -37,35 +38,42 @@ class Shelf:
 
     def write(self, file: int, records: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Write records of which each bin has so many, and return the file's line of the index."""
-        self.folder.write({f"{self.name}-{file}": records.view(np.uint8).data})
-        return np.array(
-            list(zip(counts, _checksums(np.split(records, counts.cumsum()[:-1])), strict=True)), _BIN
-        )
+        content = records.view(np.uint8).data
+        self.folder.write({f"{self.name}-{file}": content})
+        line = np.empty(len(counts), _BIN)
+        line["count"] = counts
+        line["checksum"] = list(map(checksum, self._cut(content, counts)))
+        return line
 
     def read(self, first: int, stop: int) -> np.ndarray:
         """The records of these bins, in the order of their bins and then of their files."""
         counts = self.counts[:, first:stop]
         records = np.empty(counts.sum(), self.dtype)
-        starts = (counts.T.cumsum() - counts.T.ravel()).reshape(counts.T.shape).T
+        content = records.view(np.uint8).data
+        starts = (counts.T.cumsum() - counts.T.ravel()).reshape(counts.T.shape).T * self.dtype.itemsize
         for file in np.flatnonzero(counts.any(axis=1)).tolist():
-            for start, piece in zip(starts[file], self._bins(file, first, stop), strict=True):
-                records[start : start + len(piece)] = piece
+            for start, piece in zip(starts[file].tolist(), self._bins(file, first, stop), strict=True):
+                content[start : start + len(piece)] = piece
         return records
 
-    def _bins(self, file: int, first: int, stop: int) -> list[np.ndarray]:
+    def _cut(self, content: memoryview, counts: np.ndarray) -> list[memoryview]:
+        ends = (counts.cumsum() * self.dtype.itemsize).tolist()
+        return [content[begin:end] for begin, end in pairwise([0, *ends])]
+
+    def _bins(self, file: int, first: int, stop: int) -> list[memoryview]:
+        """The bytes of each of these bins in one file, verified."""
         assert self.index is not None
         begin, end = (int(self.counts[file, :at].sum()) * self.dtype.itemsize for at in (first, stop))
         expected = self.index[file, first:stop]
         content = b""
         with suppress(FileNotFoundError):
             content = self.folder.fs.cat_file(self._path(file), start=begin, end=end) if begin < end else b""
-        if len(content) == end - begin:
-            pieces = np.split(np.frombuffer(content, self.dtype), expected["count"].cumsum()[:-1])
-            if _checksums(pieces) == expected["checksum"].tolist():
-                return pieces
-        raise StoreError(
-            f"The scratch file {self.folder.at(self._path(file))} is lost or damaged. Run the matching again."
-        )
+        pieces = self._cut(memoryview(content), expected["count"])
+        if list(map(checksum, pieces)) != expected["checksum"].tolist():
+            raise StoreError(
+                f"The scratch file {self.folder.at(self._path(file))} is lost or damaged. Run the matching again."
+            )
+        return pieces
 
     def is_whole(self, file: int) -> bool:
         with suppress(StoreError):
@@ -76,10 +84,6 @@ class Shelf:
         for file in range(len(self.counts)):
             with suppress(FileNotFoundError):
                 self.folder.fs.rm(self._path(file))
-
-
-def _checksums(pieces: list[np.ndarray]) -> list[int]:
-    return [checksum(piece.view(np.uint8)) for piece in pieces]
 
 
 def remove_folder(folder: Location) -> None:
