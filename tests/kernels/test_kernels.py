@@ -7,11 +7,12 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from damage import DAMAGES, damage
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 import otdist
-from otdist.kernels.cpu import cells, inclusion, projection, simd, sorting
+from otdist.kernels.cpu import cells, compiled, inclusion, projection, simd, sorting
 from otdist.kernels.cpu.exponential import exp2
 from otdist.slicing.fine import FineCells
 from otdist.transport.geometry import Geometry
@@ -62,6 +63,21 @@ def test_offsets_meet_the_total_however_saturated(scale, target):
     offset = inclusion.meet_total(potential, np.zeros(100), 0.0, 0.0, 0.0, target, mu)
     assert mu.sum() == pytest.approx(target, rel=1e-10)
     np.testing.assert_allclose(mu, expit(offset - potential), atol=1e-4)
+
+
+@pytest.mark.parametrize("how", DAMAGES)
+def test_damaged_machine_code_is_compiled_again(tmp_path, monkeypatch, how):
+    def compiles():
+        again = compiled.kernel(cells.sweep_up.py_func)
+        again(totals := np.ones((1, 3)), None)
+        assert totals.tolist() == [[1, 2, 3]]
+        return not again.stats.cache_hits
+
+    monkeypatch.setattr(compiled, "_cache_folder", lambda module: tmp_path)
+    assert compiles()
+    files = sorted(tmp_path.glob("*.nb?"), reverse=DAMAGES.index(how) % 2)
+    damage(*files, how=how)
+    assert compiles() and not compiles()
 
 
 def test_kernels_run_where_no_cache_can_be_written(tmp_path):

@@ -1,12 +1,15 @@
 """How every CPU kernel is compiled and cached."""
 
 import hashlib
+import io
 import logging
 import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -79,8 +82,40 @@ class _Files(caching.CompileResultCacheImpl):
     _locator_classes = [_Locator]  # noqa: RUF012 - numba's own attribute
 
 
+class _CheckedFiles(caching.IndexDataCacheFile):
+    """Each ends in a checksum, and counts as absent if that fails. Damaged code would crash or miscalculate."""
+
+    @contextmanager
+    def _open_for_write(self, path: str) -> Iterator[io.BytesIO]:
+        yield (content := io.BytesIO())
+        with super()._open_for_write(path) as file:
+            file.write(content.getvalue() + _checksum(content.getvalue(), path))
+
+    def _load_index(self) -> dict:
+        return super()._load_index() if _is_intact(self._index_path) else {}
+
+    def _load_data(self, name: str) -> Any:
+        return super()._load_data(name) if _is_intact(self._data_path(name)) else None
+
+
+def _checksum(content: bytes, path: str) -> bytes:
+    """It covers the file's name too. Kernels must run without xxhash."""
+    return zlib.crc32(content, zlib.crc32(Path(path).name.encode())).to_bytes(4)
+
+
+def _is_intact(path: str) -> bool:
+    with suppress(OSError):
+        content = Path(path).read_bytes()
+        return content[-4:] == _checksum(content[:-4], path)
+    return False
+
+
 class _Cache(caching.FunctionCache):
     _impl_class = _Files
+
+    def __init__(self, function: Callable) -> None:
+        super().__init__(function)
+        self._cache_file = _CheckedFiles(self._cache_path, self._impl.filename_base, None)
 
 
 def build_digest() -> str:
