@@ -4,13 +4,16 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from ...errors import StoreError
+from ...files.checksums import checksum
 from ...files.location import Location
 from ...kernels.cpu.picking import uniforms_of
 
+_BIN = np.dtype([("count", np.int64), ("checksum", np.uint64)])
 _JITTER = 1e-7
 _JITTER_KEY = np.uint64(1)
 
@@ -22,36 +25,62 @@ class Shelf:
     folder: Location
     name: str
     dtype: np.dtype
-    counts: np.ndarray | None = None
-    """(files, bins), once it is written."""
+    index: np.ndarray | None = None
+    """(files, bins), once it is written: each bin's count and checksum."""
+
+    @property
+    def counts(self) -> np.ndarray:
+        assert self.index is not None
+        return self.index["count"]
 
     def _path(self, file: int) -> str:
         return f"{self.folder.path}/{self.name}-{file}"
 
-    def write(self, file: int, records: np.ndarray) -> None:
-        with self.folder.fs.open(self._path(file), "wb") as out:
-            out.write(records.view(np.uint8).data)
+    def write(self, file: int, records: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Write records of which each bin has so many, and return the file's line of the index."""
+        content = records.view(np.uint8).data
+        self.folder.write({f"{self.name}-{file}": content})
+        line = np.empty(len(counts), _BIN)
+        line["count"] = counts
+        line["checksum"] = list(map(checksum, self._cut(content, counts)))
+        return line
 
     def read(self, first: int, stop: int) -> np.ndarray:
         """The records of these bins, in the order of their bins and then of their files."""
-        assert self.counts is not None
         counts = self.counts[:, first:stop]
         records = np.empty(counts.sum(), self.dtype)
-        starts = (counts.T.cumsum() - counts.T.ravel()).reshape(counts.T.shape).T
+        content = records.view(np.uint8).data
+        starts = (counts.T.cumsum() - counts.T.ravel()).reshape(counts.T.shape).T * self.dtype.itemsize
         for file in np.flatnonzero(counts.any(axis=1)).tolist():
-            begin, end = (int(self.counts[file, :at].sum()) * self.dtype.itemsize for at in (first, stop))
-            content = b""
-            with suppress(FileNotFoundError):
-                content = self.folder.fs.cat_file(self._path(file), start=begin, end=end)
-            if len(content) != end - begin:
-                raise StoreError(f"The scratch file {self.folder.at(self._path(file))} is lost or cut short")
-            pieces = np.split(np.frombuffer(content, self.dtype), counts[file].cumsum()[:-1])
-            for start, piece in zip(starts[file], pieces, strict=True):
-                records[start : start + len(piece)] = piece
+            for start, piece in zip(starts[file].tolist(), self._bins(file, first, stop), strict=True):
+                content[start : start + len(piece)] = piece
         return records
 
+    def _cut(self, content: memoryview, counts: np.ndarray) -> list[memoryview]:
+        ends = (counts.cumsum() * self.dtype.itemsize).tolist()
+        return [content[begin:end] for begin, end in pairwise([0, *ends])]
+
+    def _bins(self, file: int, first: int, stop: int) -> list[memoryview]:
+        """The bytes of each of these bins in one file, verified."""
+        assert self.index is not None
+        begin, end = (int(self.counts[file, :at].sum()) * self.dtype.itemsize for at in (first, stop))
+        expected = self.index[file, first:stop]
+        content = b""
+        with suppress(FileNotFoundError):
+            content = self.folder.fs.cat_file(self._path(file), start=begin, end=end) if begin < end else b""
+        pieces = self._cut(memoryview(content), expected["count"])
+        if list(map(checksum, pieces)) != expected["checksum"].tolist():
+            raise StoreError(
+                f"The scratch file {self.folder.at(self._path(file))} is lost or damaged. Run the matching again."
+            )
+        return pieces
+
+    def is_whole(self, file: int) -> bool:
+        with suppress(StoreError):
+            return bool(self._bins(file, 0, self.counts.shape[1]))
+        return False
+
     def remove(self) -> None:
-        assert self.counts is not None
         for file in range(len(self.counts)):
             with suppress(FileNotFoundError):
                 self.folder.fs.rm(self._path(file))
