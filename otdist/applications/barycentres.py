@@ -50,9 +50,9 @@ class Barycenter:
     points: np.ndarray = field(repr=False)
     """(size, d), with the columns in the order of the first cloud."""
     objective: float
-    """The weighted mean of `<P, C>` over the plans to the clouds. Their blur puts it a little above the exact one."""
+    """The weighted mean of `<P, C>` over the plans to the clouds. Any blur puts it a little above the exact one."""
     epsilon: float
-    """The largest that any cloud was solved at."""
+    """The largest that any cloud was solved at; 0 if every plan was exact."""
     converged: bool
     steps: int
 
@@ -72,8 +72,9 @@ def barycenter(
 ) -> Barycenter:
     """The `size` points that minimise the sum of weights[k] W_2(points, clouds[k])^2 (Cuturi and Doucet, ICML 2014).
 
-    Each step solves an entropic plan to every cloud, and moves each point to the mean of what it receives. The
-    problem is not convex, so the result is a local optimum.
+    Each step solves a plan to every cloud, and moves each point to the mean of what it receives. Plans are entropic,
+    and small ones end exact. The problem is not convex, so the result is a local optimum. One column has a closed
+    form, which is used unless `epsilon` is given.
 
     Args:
         clouds: Points (n_k, d) of any sizes and kinds. They are not rescaled. Named columns are matched by name.

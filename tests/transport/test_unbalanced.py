@@ -210,3 +210,16 @@ def test_the_semi_relaxed_solver_reports_what_it_leaves():
     np.testing.assert_allclose(found.unmatched(), a / a.sum() - found.plan().sum(axis=1), atol=1e-15)
     with pytest.raises(otdist.InputError, match="takes no relax"):
         otdist.solve(ot.dist(x, y), method="exact", relax=1)
+
+
+@pytest.mark.parametrize("relaxed", [{"relax": 1.0}, {"mass": 0.8}])
+@pytest.mark.parametrize("as_matrix", [False, True])
+def test_a_point_of_the_smaller_side_that_moves_nothing_still_has_its_best_match(relaxed, as_matrix):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(30, 2)), rng.normal(size=(50, 2))
+    x[:2] = [300, 0], [0, -300]
+    costs = ot.dist(x, y)
+    result = otdist.solve(costs, **relaxed) if as_matrix else otdist.sinkhorn(x, y, **relaxed)
+    rows, shares = (np.asarray(each)[:2, 0] for each in result.best_matches())
+    assert np.asarray(result.moved_share())[:2].max() < 1e-12
+    assert rows.tolist() == costs[:2].argmin(axis=1).tolist() and shares == pytest.approx(1, abs=0.01)

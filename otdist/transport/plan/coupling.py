@@ -12,7 +12,7 @@ from ...execution.fold import Fold, Rows, run
 from ...execution.outputs import kept_if_small
 from ...points.cloud import Cloud, block_shares
 from ...rows.source import DerivedSource, MemorySource, Source
-from ..geometry import MATRIX, Geometry
+from ..geometry import FORBIDDING, MATRIX, Geometry
 
 _PAIRS = 2**20
 _MOST_COLUMNS = 2**12
@@ -80,6 +80,8 @@ class Coupling:
     own: Marginal
     other: Marginal
     own_are_rows: bool
+    has_starved_columns: bool = False
+    """Whether some receive less than the kernels can count, so that their potentials are not yet known."""
 
     @property
     def cost(self) -> str:
@@ -109,11 +111,22 @@ class Coupling:
         size = len(columns.cloud) if self.geometry.cost == MATRIX else min(len(columns.cloud), _MOST_COLUMNS)
         return _PlanBlocks(replace(self.geometry, dtype=np.float64), columns, size, max(64, _PAIRS // size))
 
+    def _with_exact_potential(self, columns: Marginal, rows: Marginal, executor: Executor) -> Marginal:
+        """From a pass that adds each column's densities as logarithms."""
+        blocks = self._blocks_of(columns)
+        fold = Fold("settle potentials", partial(_column_log_sums, blocks, rows.as_block), np.logaddexp2)
+        (log_sums,) = run(Rows(executor, *rows.sources, block=blocks.rows), fold)
+        # A column whose every pair is forbidden has no best row.
+        change = np.where(log_sums > -FORBIDDING, log_sums / self.geometry.rate, 0)
+        return replace(columns, potential=MemorySource(columns.potential.read() - change))
+
     def reduce(self, stage: str, reduction: PlanReduction, values: Source | None = None) -> Source:
         """One result for each of the own points, from `values` on the other side's."""
         other = replace(self.other, values=values)
         executor = self.executor.or_local()
         rows, columns = (self.own, other) if self.own_are_rows else (other, self.own)
+        if self.has_starved_columns and not self.own_are_rows:
+            columns = self._with_exact_potential(columns, rows, executor)
         blocks = self._blocks_of(columns)
         given = blocks, reduction, rows.as_block
         if self.own_are_rows:
@@ -173,14 +186,24 @@ class _PlanBlocks:
     rows: int
     """How many rows to take at once."""
 
-    def densities(self, rows: Block) -> Iterator[tuple[np.ndarray, Block]]:
-        """exp((f + g - C) / epsilon) for some rows against each block of columns."""
+    def logits(self, rows: Block) -> Iterator[tuple[np.ndarray, Block]]:
+        """(f + g - C) / epsilon, in base 2, for some rows against each block of columns."""
         rate = self.geometry.rate
         for columns in self.columns.blocks(self.size):
             target = self.geometry.target(columns.points).shifted(rate * columns.potential, np.float64)
             logits = self.geometry.logits(rows.points, target)
             logits += rate * rows.potential[:, None]
+            yield logits, columns
+
+    def densities(self, rows: Block) -> Iterator[tuple[np.ndarray, Block]]:
+        for logits, columns in self.logits(rows):
             yield np.exp2(np.minimum(logits, 1000, out=logits), out=logits), columns
+
+
+def _column_log_sums(plan: _PlanBlocks, as_block: Callable, start: int, *blocks: np.ndarray) -> np.ndarray:
+    rows = as_block(start, *blocks)
+    log_shares = np.log2(np.maximum(rows.shares, 1e-300))[:, None]
+    return np.concatenate([np.logaddexp2.reduce(logits + log_shares) for logits, _ in plan.logits(rows)])
 
 
 def _reduce_rows(

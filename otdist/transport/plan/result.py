@@ -70,7 +70,8 @@ class TransportResult:
     f: RowArray
     g: RowArray
     converged: bool
-    """Whether `marginal_error` is within the tolerance, with room for rounding. Some methods ask more or other."""
+    """Whether `marginal_error` is within the tolerance, and the misplaced mass could change `cost` by no more than about
+    ten times that share. Some methods ask more or other."""
     marginal_error: float
     """The L1 distance of the plan's two marginals from a and b; with `relax` or `mass`, from those that its
     potentials ask for, as a share of its mass."""

@@ -53,10 +53,11 @@ def sinkhorn(
     Args:
         x, y: Points (n, d) and (m, d). The larger side may have any size, and the smaller 4,194,304 points.
         a, b: Their weights, which are normalised unless `relax` is given; by default equal, with a sum of 1.
-        epsilon: In the units of the cost. By default 5% of the mean cost, which for "euclidean" and
-            "l1" is estimated on 65,536 pairs.
+        epsilon: The blur, in the units of the cost. By default 4% of what two rows typically gain or lose by swapping
+            partners, which no shift or outlier changes.
         cost: "sqeuclidean" (with no factor 1/2), "euclidean", "l1" or "cosine" (1 - the cosine).
-        tolerance: The L1 error of the marginals at which to stop.
+        tolerance: The L1 error of the marginals at which to stop, once the cost is also sure to about ten times
+            that share.
         max_iterations: The most sweeps.
         relax: Unbalanced transport (Chizat et al., 2018). A number rho adds rho KL(marginal | weights) for each
             side, in place of its constraint. In a pair (rho_x, rho_y), None holds that side exactly.

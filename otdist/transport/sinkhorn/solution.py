@@ -25,6 +25,8 @@ from .relaxed import PartialPoint, Unbalanced, UnbalancedPoint
 # A side that is held exactly has a rho of this many times everything else.
 _HELD = 1e20
 _LARGEST_EXPONENT = 700
+# Below this logarithm of its weight, what a column receives may be only the floor of the kernels' exponential.
+_STARVED = -20
 
 
 class _Relaxed(NamedTuple):
@@ -196,12 +198,13 @@ def _with_own_marginals(
         marginals.append(Marginal(Cloud(cloud.points, sent, cloud.roles, 1.0), potential, mass=relaxed.mass))
         unmatched = DerivedSource(partial(_unmatched, cloud.total / mass, log_moved), inputs)
         fates.append(Fate(unmatched, DerivedSource(partial(_moved_share, log_moved), [own])))
+    has_starved_columns = bool(relaxed.column_logs.min() < _STARVED)
     return replace(
         result,
         cost=relaxed.cost,
         objective=relaxed.objective,
         mass=relaxed.mass,
-        _coupling=Coupling(problem.executor, geometry, marginals[0], marginals[1], own_are_rows=True),
+        _coupling=Coupling(problem.executor, geometry, marginals[0], marginals[1], True, has_starved_columns),
         _fates=(fates[0], fates[1]),
     )
 
