@@ -113,3 +113,10 @@ def test_distances_on_a_line_and_between_documents_are_exact(seed):
     assert otdist.word_movers_distance(words[:12], words[12:], vectors) == pytest.approx(
         best, rel=1e-6, abs=0
     )
+
+
+def test_no_rounding_error_of_the_weights_crosses_to_a_sentinel():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(21_000, 3)), rng.normal(size=(14_000, 3))
+    x[:105, 0] = y[:70, 0] = 999_999_999
+    assert otdist.match(x, y, np.full(21_000, 0.1), rounds=4).cost < 0.1
