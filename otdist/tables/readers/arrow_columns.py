@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from ..schema import MAX_LEVELS, MAX_VECTOR_WIDTH, Field, Words, is_list
 from ..values import as_vectors, composed, spelt, vectors
+from .decimals import nearest_floats
 from .notations import TIME_OF_DAY
 
 WORDS = pa.large_string()
@@ -97,26 +98,30 @@ def _is_uuid(arrow: pa.DataType) -> bool:
     return getattr(arrow, "extension_name", None) == "arrow.uuid"
 
 
-def converted(array: pa.Array, arrow: pa.DataType, is_literal: bool = False) -> pa.Array:
+def converted(
+    array: pa.Array, arrow: pa.DataType, is_literal: bool = False, earlier_rules: bool = False
+) -> pa.Array:
     """In a type from `stored_type`, or a wider one. Strings keep their dictionary, which saves hashing every row."""
     types = pa.types
     if types.is_null(arrow) or array.null_count == len(array):
         return pa.nulls(len(array), arrow)
     if types.is_dictionary(array.type):
-        values = converted(array.dictionary, arrow, is_literal)
+        values = converted(array.dictionary, arrow, is_literal, earlier_rules)
         if arrow == WORDS and not values.null_count:
             return pa.DictionaryArray.from_arrays(array.indices, values, safe=False)
         return values.take(array.indices)
     if _is_uuid(array.type):
         return _uuid_text(array.storage)
     if isinstance(array, pa.ExtensionArray):
-        return converted(array.storage, arrow, is_literal)
+        return converted(array.storage, arrow, is_literal, earlier_rules)
     if types.is_struct(array.type):
         # The bins that pandas' `cut` makes.
         return pa.array([" to ".join(map(str, each.values())) for each in array.to_pylist()], WORDS)
     if is_list(array.type):
-        return _lists(array, arrow)
-    if types.is_interval(array.type):
+        return _lists(array, arrow, earlier_rules)
+    if types.is_decimal(array.type) and types.is_floating(arrow) and not earlier_rules:
+        array = nearest_floats(array)
+    elif types.is_interval(array.type):
         parts = np.frombuffer(array.buffers()[1], "<i4,<i4,<i8", len(array), 16 * array.offset)
         array = interval_seconds(parts["f0"], parts["f1"], parts["f2"] / 1e9, array)
     elif types.is_duration(array.type) and not is_literal:
@@ -135,10 +140,13 @@ def interval_seconds(months: np.ndarray, days: np.ndarray, seconds: np.ndarray, 
     )
 
 
-def _lists(array: pa.Array, arrow: pa.DataType) -> pa.Array:
+def _lists(array: pa.Array, arrow: pa.DataType, earlier_rules: bool) -> pa.Array:
     if not (width := getattr(arrow, "list_size", 0)):
         # Only its lengths are wanted yet.
         return array
+    if pa.types.is_decimal(array.type.value_type) and not earlier_rules:
+        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+        array = pa.LargeListArray.from_arrays(np.r_[0, lengths.cumsum()], nearest_floats(array.flatten()))
     rows = vectors(array.cast(pa.large_list(arrow.value_type), safe=False), width)
     return as_vectors(rows, pc.list_value_length(array).fill_null(0).to_numpy() == 0)
 

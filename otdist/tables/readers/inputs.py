@@ -16,7 +16,7 @@ from ..store.manifest import ROOT, is_store, root_metadata
 from ..store.reader import open_store
 from ..table import Table
 from .arrays import NpyTable, ZarrTable
-from .lakes import live_files
+from .lakes import Keys, Lakes, roots_among, unread_lake
 
 Format = Literal["text", "workbook", "parquet", "arrow", "json", "stored", "empty"]
 
@@ -25,6 +25,8 @@ _SUFFIXES: dict[Format, str] = {
     "workbook": r"\.(xlsx|xlsm|xlsb|xls|ods)$",
     "json": r"\.(jsonl|ndjson|json)(\.(gz|bz2|xz|zst|lz4|zip))?$",
 }
+_LAKE_SUFFIXES = r"\.(parquet|orc|avro)$"
+_ICEBERG_METADATA = r"/metadata/[^/]*\.metadata\.json(\.gz)?$"
 _SIGNATURES: dict[bytes, Format] = {
     b"PAR1\x15": "parquet",
     b"ARROW1\0": "arrow",
@@ -77,30 +79,111 @@ class Input:
         return self.format in ("parquet", "arrow")
 
 
-def find_inputs(tables: Sequence[PathOrUrl]) -> list[Input]:
-    """Every file named, in the order given; a glob or a folder in the order of its names. Empty files come last."""
+def find_inputs(tables: Sequence[PathOrUrl], earlier_rules: bool = False) -> list[Input]:
+    """Every file named, in the order given; a glob or a folder in the order of its names. Empty files come last.
+
+    Of a Delta table, only the files of its current version count. By the `earlier_rules`, that held only for a
+    table that was named by its own folder.
+    """
     if not tables:
         raise InputError("No table was given.")
     inputs = []
+    search = _Search(earlier_rules)
     for table in tables:
         given = Location.of(table)
         with reading(given):
-            inputs += _inputs_of(given)
+            inputs += search.inputs_of(given)
+    if not inputs:
+        raise InputError(
+            f"{Location.of(tables[0])} has no rows in the current version of its Delta table. "
+            "To read a file that the table does not list, copy it out of the table's folder."
+        )
     inputs.sort(key=lambda each: each.format == "empty")
     if inputs[0].format == "empty":
         raise InputError(f"{inputs[0].location} has no rows: it is an empty file.")
     return inputs
 
 
-def _inputs_of(given: Location) -> list[Input]:
-    if given.fs.exists(given.path):
-        return _inputs_at(given, given)
-    if not glob.has_magic(given.path):
-        raise InputError(f"There is no file or folder {given}.")
-    matches = _data_among(given.fs.glob(given.path, detail=True), given)
-    if not matches:
-        raise InputError(f"Nothing matches {given}.")
-    return [found for path in matches for found in _inputs_at(given.at(path), given)]
+class _Search:
+    def __init__(self, earlier_rules: bool) -> None:
+        self._earlier_rules = earlier_rules
+        self._lakes = Lakes()
+
+    def inputs_of(self, given: Location) -> list[Input]:
+        if given.fs.exists(given.path):
+            return self._inputs_at(given, given)
+        if not glob.has_magic(given.path):
+            raise InputError(f"There is no file or folder {given}.")
+        matches = _data_among(given.fs.glob(given.path, detail=True), given)
+        if not matches:
+            raise InputError(f"Nothing matches {given}.")
+        return [found for path in matches for found in self._inputs_at(given.at(path), given)]
+
+    def _inputs_at(self, location: Location, given: Location) -> list[Input]:
+        if (table := open_stored(location.url)) is not None:
+            return [Input(location, "stored", table)]
+        if location.fs.isfile(location.path):
+            return self._if_live(location, given, location.fs.size(location.path))
+        if not location.fs.isdir(location.path):
+            raise InputError(f"{location} is a pipe or device, and a table is read twice. Save it to a file.")
+        if (live := self._live_below(location, given)) is not None:
+            return live
+        listing = location.fs.find(location.path, detail=True)
+        files = self._files_among(listing, location, given)
+        # Text may be anything, so only its suffix tells a part from a README.
+        kinds = {
+            posixpath.splitext(each.location.path)[1] if each.is_text else each.format: each.location
+            for each in files
+            if each.format != "empty"
+        }
+        if len(kinds) > 1:
+            raise InputError(
+                f"The folder {location} holds files of several kinds, such as "
+                f"{' and '.join(map(str, kinds.values()))}. Choose some with a glob, such as '{location}/**/*.csv'."
+            )
+        return files
+
+    def _files_among(self, listing: dict[str, dict[str, Any]], folder: Location, given: Location) -> list[Input]:
+        """Of a folder that is in no lake's table, but may hold some."""
+        roots = [] if self._earlier_rules else roots_among(listing)
+        inside = tuple(f"{root}/" for root in roots)
+        plain = [path for path in _data_among(listing, given) if not path.startswith(inside)]
+        roots = [root for root in roots if not _is_hidden(root, given)]
+        if not (plain or roots):
+            raise InputError(f"The folder {folder} holds no files.")
+        files = [_file(folder.at(path), given, listing[path]["size"]) for path in plain]
+        files += [file for root in roots for file in self._live_below(folder.at(root), given) or ()]
+        return sorted(files, key=lambda each: each.location.path) if roots else files
+
+    def _live_below(self, folder: Location, given: Location) -> list[Input] | None:
+        """None if the folder is in no lake's table. The log names the files, so that a lost one is noticed."""
+        found = self._lakes.around(folder, is_folder=True)
+        if not found or (self._earlier_rules and found[1]):
+            return None
+        lake, below = found
+        start = f"{below}/" if below else ""
+        files = {
+            folder.at(posixpath.join(folder.path, path.removeprefix(start))): keys
+            for path, keys in lake.live_files.items()
+            if path.startswith(start)
+        }
+        if self._earlier_rules:
+            return [Input(file, "parquet", partition=keys) for file, keys in files.items()]
+        return [_live_file(file, given, below, keys) for file, keys in files.items()]
+
+    def _if_live(self, location: Location, given: Location, size: int | None) -> list[Input]:
+        path = location.path.lower()
+        if re.search(_ICEBERG_METADATA, path):
+            raise unread_lake(location, "Iceberg")
+        # A server of single files is not asked about the folders above one.
+        may_be_listed = not (self._earlier_rules or (location.is_web and location == given))
+        if not (may_be_listed and re.search(_LAKE_SUFFIXES, path)) or not (
+            found := self._lakes.around(location, is_folder=False)
+        ):
+            return [_file(location, given, size)]
+        lake, below = found
+        keys = lake.live_files.get(below)
+        return [] if keys is None else [_live_file(location, given, below, keys)]
 
 
 def _data_among(listing: dict[str, dict[str, Any]], given: Location) -> list[str]:
@@ -111,8 +194,12 @@ def _data_among(listing: dict[str, dict[str, Any]], given: Location) -> list[str
         for path, info in sorted(listing.items())
         if not (path.rstrip("/") in folders or path.endswith("_$folder$"))
         and not (path.endswith("/") and info["type"] == "file")
-        and not any(part.startswith((".", "_")) and "=" not in part for part in _parts_below(path, given))
+        and not _is_hidden(path, given)
     ]
+
+
+def _is_hidden(path: str, given: Location) -> bool:
+    return any(part.startswith((".", "_")) and "=" not in part for part in _parts_below(path, given))
 
 
 def _parts_below(path: str, given: Location) -> list[str]:
@@ -136,40 +223,24 @@ def open_stored(location: PathOrUrl) -> Table | None:
     return None
 
 
-def _inputs_at(location: Location, given: Location) -> list[Input]:
-    if (table := open_stored(location.url)) is not None:
-        return [Input(location, "stored", table)]
-    if location.fs.isfile(location.path):
-        return [_file(location, given, location.fs.size(location.path))]
-    if not location.fs.isdir(location.path):
-        raise InputError(f"{location} is a pipe or device, and a table is read twice. Save it to a file.")
-    if (live := live_files(location)) is not None:
-        return [Input(file, "parquet", partition=partition) for file, partition in live]
-    listing = location.fs.find(location.path, detail=True)
-    files = [_file(location.at(path), given, listing[path]["size"]) for path in _data_among(listing, given)]
-    if not files:
-        raise InputError(f"The folder {location} holds no files.")
-    # Text may be anything, so only its suffix tells a part from a README.
-    kinds = {
-        posixpath.splitext(each.location.path)[1] if each.is_text else each.format: each.location
-        for each in files
-        if each.format != "empty"
-    }
-    if len(kinds) > 1:
-        raise InputError(
-            f"The folder {location} holds files of several kinds, such as {' and '.join(map(str, kinds.values()))}. "
-            f"Choose some with a glob, such as '{location}/**/*.csv'."
-        )
-    return files
-
-
 def _file(location: Location, given: Location, size: int | None) -> Input:
-    pairs = (part.split("=", 1) for part in _parts_below(location.path, given)[:-1] if "=" in part)
     return Input(
-        location,
-        "empty" if size == 0 else _format_of(location),
-        partition={unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs},
+        location, "empty" if size == 0 else _format_of(location), partition=_folder_keys(location, given)
     )
+
+
+def _live_file(location: Location, given: Location, below: str, keys: Keys) -> Input:
+    """As with plain folders, a key that the given path fixes is no column. `below` is a path from the table's root."""
+    varying = _folder_keys(location, given)
+    fixed = {unquote(part.partition("=")[0]) for part in below.split("/") if "=" in part} - set(varying)
+    own = {key: value for key, value in keys.items() if key not in fixed}
+    outer = {key: value for key, value in varying.items() if key not in own}
+    return Input(location, "parquet", partition=outer | own)
+
+
+def _folder_keys(location: Location, given: Location) -> Keys:
+    pairs = (part.split("=", 1) for part in _parts_below(location.path, given)[:-1] if "=" in part)
+    return {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
 
 
 def _format_of(location: Location) -> Format:

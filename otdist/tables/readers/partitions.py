@@ -59,10 +59,12 @@ def _typed(key: str, values: list, options: ReadOptions, purpose: Purpose) -> tu
     name = purpose.named(key)
     is_forced = simplified(key) in map(simplified, options.text)
     is_literal = purpose.is_literal(key)
-    declared = next((value.type for value in values if isinstance(value, pa.Scalar)), None)
-    if declared:
-        array = converted(pa.array(values, declared), stored_type(declared), is_literal)
+    types = {getattr(value, "type", None) for value in values if value is not None}
+    # Several tables, or plain folders beside one, may not agree on a type.
+    if declared := types.pop() if len(types) == 1 else None:
+        array = converted(pa.array(values, declared), stored_type(declared), is_literal, purpose.earlier_rules)
     else:
+        values = [each.cast(pa.string()).as_py() if isinstance(each, pa.Scalar) else each for each in values]
         array = with_nulls(
             pa.array(values, pa.string()), [*options.na, *(() if is_literal or is_forced else _NULLS)]
         )

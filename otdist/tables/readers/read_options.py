@@ -32,6 +32,8 @@ class ReadOptions:
     """"dmy", "mdy" or "ymd", for dates such as 01/02/2024; by default, whichever alone can read a column."""
     sheet: str | None = None
     """The sheet of a workbook that has several."""
+    totals: str | None = None
+    """"keep" or "drop" the rows that look like totals; by default, those are dropped that the sums prove."""
 
     def __post_init__(self) -> None:
         if self.delimiter in ("\\t", "tab"):
@@ -44,6 +46,8 @@ class ReadOptions:
             raise InputError(f"`decimal` must be '.' or ',', not {self.decimal!r}.")
         if self.date_order is not None:
             one_of("`date_order`", self.date_order, DATE_ORDERS)
+        if self.totals is not None:
+            one_of("`totals`", self.totals, ("keep", "drop"))
         if self.skip_rows is not None and self.skip_rows < 0:
             raise InputError(f"`skip_rows` must be 0 or more, not {self.skip_rows}.")
         if self.names is not None and not (self.names and all(name.strip() for name in self.names)):
@@ -68,6 +72,18 @@ class Purpose:
     """Files are skipped if their folders' keys fail one of these conditions."""
     literal: bool | tuple[str, ...] = False
     """The columns to read as a store of format 1 holds them, or True for the whole table."""
+    words: tuple[str, ...] = ()
+    """Columns that hold words in the table that this one is compared with, so that JSON's strings stay words."""
+    earlier_rules: bool = False
+    """Whether to read as the first releases did, since a commitment to that reading holds for ever.
+
+    They kept rows of totals and a Delta table's replaced files, took JSON's quoted numbers for words, left merged
+    cells blank, and rounded decimals as Arrow does. A literal reading of the whole table does so too.
+    """
+
+    def __post_init__(self) -> None:
+        if self.literal is True:
+            object.__setattr__(self, "earlier_rules", True)
 
     @cached_property
     def _simplified(self) -> list[dict[str, None]]:

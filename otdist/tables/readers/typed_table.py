@@ -152,9 +152,9 @@ class TypedTable(SegmentedTable):
             yield arrays
 
     def _convert(self, array: pa.Array, field: Field) -> pa.Array:
-        array = converted(
-            array, WORDS if field.is_words else field.type, self._purpose.is_literal(field.name)
-        )
+        purpose = self._purpose
+        arrow = WORDS if field.is_words else field.type
+        array = converted(array, arrow, purpose.is_literal(field.name), purpose.earlier_rules)
         if not self._markers or field.kind in ("vector", "empty"):
             return array
         array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
