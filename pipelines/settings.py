@@ -164,6 +164,10 @@ class ReadSettings(BaseModel):
         option("ORDER", "dmy, mdy or ymd, for dates such as 01/02/2024.", READING),
     ] = None
     sheet: Annotated[str | None, option("NAME", "The sheet of a workbook that has several.", READING)] = None
+    totals: Annotated[
+        Literal["keep", "drop"] | None,
+        option("WHAT", "keep or drop the rows that only look like totals.", READING),
+    ] = None
 
     def read_options(self) -> ReadOptions:
         return ReadOptions(**self.model_dump(include=set(ReadSettings.model_fields), exclude_none=True))

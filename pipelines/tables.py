@@ -51,7 +51,7 @@ def read_table(
     `check_names` sees the column names first, so that a misspelling does not wait for a large file. It may return
     the only columns that the job depends on.
     """
-    inputs = find_inputs(tables)
+    inputs = find_inputs(tables, purpose.earlier_rules)
 
     def unused_among(files: int | None) -> tuple[str, ...]:
         names = column_names(inputs, options, purpose, files)
@@ -93,7 +93,7 @@ def _open(inputs: Sequence[Input], options: ReadOptions, purpose: Purpose, run: 
     url = output.scratch(store) if no_store else output.url(store)
     # In a run's unfinished folder, a finished store can only be this run's from before an interruption.
     with suppress(StoreError):
-        if (kept := open_store(url)).is_literal == (purpose.literal is True):
+        if (kept := open_store(url)).is_literal == (purpose.literal is True) == purpose.earlier_rules:
             return kept
     return ingest_inputs(inputs, url, options, purpose, True, run.client)
 
@@ -158,9 +158,12 @@ def is_text(url: str) -> bool:
     return any(each.is_text for each in find_inputs([url]))
 
 
-def options_for_each(options: ReadOptions, texts: Sequence[bool]) -> list[ReadOptions]:
-    """If only some tables are text, the options are for those, so that a CSV can meet a store."""
-    return [options if each or not any(texts) else ReadOptions() for each in texts]
+def options_for_each(options: ReadOptions, urls: Sequence[str]) -> list[ReadOptions]:
+    """If only some tables are text, the options are for those and for JSON Lines, so that a CSV can meet a store."""
+    inputs = [find_inputs([url]) for url in urls]
+    has_text = any(each.is_text for own in inputs for each in own)
+    is_wanted = (any(each.is_text or each.format == "json" for each in own) for own in inputs)
+    return [options if each or not has_text else ReadOptions() for each in is_wanted]
 
 
 def describe_input(tables: Sequence[str], selection: Selection) -> dict[str, Any]:

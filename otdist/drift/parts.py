@@ -23,6 +23,7 @@ from ..tables.readers.read_options import Purpose, ReadOptions
 from ..tables.schema import Column
 from ..tables.selection import Selection, glimpsed_positions, take_rows
 from ..tables.table import Table
+from ..tables.values import holds
 from ..tables.where import Condition, parse
 from .gauges import Gauges, sample_rows
 from .periods import UNKNOWN, Calendar
@@ -107,10 +108,18 @@ class OpenPart:
     ignored: list[str]
 
     @classmethod
-    def of(cls, watch: Watch, part: Part, executor: Executor, also: Sequence[str] = ()) -> "OpenPart | None":
+    def of(
+        cls,
+        watch: Watch,
+        part: Part,
+        executor: Executor,
+        also: Sequence[str] = (),
+        gauges: Gauges | None = None,
+    ) -> "OpenPart | None":
         """None if it has no rows. The columns in `also` are read even if they are not watched."""
+        words = tuple(name for name, content in gauges.seen if content == holds("text")) if gauges else ()
         try:
-            table = part.inputs[0].table or cls._opened(watch, part, executor, also)
+            table = part.inputs[0].table or cls._opened(watch, part, executor, also, Purpose(words=words))
         except NoRowsError:
             return None
         time = [resolve(name, table.names, f"`time`, in {part.name}") for name in watch.time]
@@ -120,9 +129,9 @@ class OpenPart:
         )
 
     @staticmethod
-    def _opened(watch: Watch, part: Part, executor: Executor, also: Sequence[str]) -> Table:
+    def _opened(watch: Watch, part: Part, executor: Executor, also: Sequence[str], purpose: Purpose) -> Table:
         if not (watch.features or watch.exclude or watch.options.text):
-            return open_files(part.inputs, watch.options, Purpose(), executor)
+            return open_files(part.inputs, watch.options, purpose, executor)
         names = column_names(part.inputs, replace(watch.options, text=()), most=None)
         needed = simplified(" ".join([*watch.time, *watch.where, *also]))
         unused = tuple(name for name in names if watch.ignores(name) and simplified(name) not in needed)
@@ -130,7 +139,7 @@ class OpenPart:
         options = replace(
             watch.options, text=tuple(name for name in watch.options.text if simplified(name) in present)
         )
-        return open_files(part.inputs, options, Purpose(unused, reads_unused=False), executor)
+        return open_files(part.inputs, options, replace(purpose, unused=unused, reads_unused=False), executor)
 
     @property
     def columns(self) -> list[Column]:

@@ -141,7 +141,7 @@ def _search(
     watch: Watch, gauges: Gauges, ids: Sequence[str], work: tuple[Part, list[_Wanted]]
 ) -> list[pa.Table]:
     part, wanted = work
-    opened = OpenPart.of(watch, part, Executor(), also=ids)
+    opened = OpenPart.of(watch, part, Executor(), also=ids, gauges=gauges)
     assert opened is not None
     names = {simplified(name): name for name in opened.table.names}
     shown = [

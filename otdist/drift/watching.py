@@ -62,6 +62,9 @@ class History:
 def summarise_periods(watch: Watch, archive: Archive, executor: Executor, afresh: bool = False) -> History:
     """With `afresh`, summaries that were made with other settings are dropped rather than refused."""
     settings = json.loads(json.dumps(asdict(watch) | {"table": str(Location.of(watch.table))}))
+    if watch.options.totals is None:
+        # Summaries that were made before there was this option stay valid.
+        del settings["options"]["totals"]
     head = archive.head()
     if changed := [name for name, value in head.get("settings", {}).items() if settings.get(name) != value]:
         if not afresh:
@@ -153,7 +156,7 @@ def _summarised(
 def _summarise(
     watch: Watch, gauges: Gauges, part: Part, executor: Executor | None = None
 ) -> tuple[list[str], ByPeriod]:
-    if (opened := OpenPart.of(watch, part, executor or Executor())) is None:
+    if (opened := OpenPart.of(watch, part, executor or Executor(), gauges=gauges)) is None:
         return [], {}
     cautions = [text for name, text in opened.table.cautions.items() if name not in opened.ignored]
     return cautions, opened.summarise(gauges, executor or Executor(), resumable=executor is not None)
@@ -238,7 +241,7 @@ def _later_gauges(
     part = next(
         (each.part for each, own in zip(summaries, counts, strict=True) if lasting & own.keys()), None
     )
-    if part is None or (opened := OpenPart.of(watch, part, executor)) is None:
+    if part is None or (opened := OpenPart.of(watch, part, executor, gauges=gauges)) is None:
         return None
     known = opened.reader(gauges).columns
     columns = {name: each for name, each in known.items() if (name, content_of(each)) in lasting}

@@ -11,9 +11,10 @@ _SIGNATURE = re.compile(r"[?&](X-Amz-)?Signature=", re.IGNORECASE)
 _WEB_QUERY = re.compile(r"(\bhttps?://[^?]*)\?.*", re.IGNORECASE | re.DOTALL)
 _SECRET_NAME = r"[\w.-]*(sig|signature|token|key|secret|password|passwd|pwd|credentials?|auth|sas)"
 # Elsewhere a question mark is a glob's wildcard, as in `year=202?/month=1`, unless what follows reads as a query:
-# it names a secret, has several parameters, or comes after a file's suffix.
+# it names a secret, has several parameters, ends the URL, or comes after a file's suffix.
 _OTHER_QUERY = re.compile(
-    rf"\?(?={_SECRET_NAME}=|[\w.-]+(=[^&]*)?&[\w.-]+=).*|(?P<suffix>\.[a-z]\w*/?)\?[\w.-]+=.*",
+    rf"\?(?={_SECRET_NAME}=|[\w.-]+(=[^&]*)?&[\w.-]+=|[a-z][\w.-]{{2,}}=[^/*?]*$).*"
+    r"|(?P<suffix>\.[a-z]\w*/?)\?[\w.-]+=.*",
     re.IGNORECASE | re.DOTALL,
 )
 

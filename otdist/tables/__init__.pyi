@@ -20,12 +20,12 @@ from .matching import added_columns as added_columns
 from .matching import check_kinds as check_kinds
 from .matching import counts_as as counts_as
 from .matching import own_names as own_names
-from .matching import read_differently as read_differently
 from .matching import spelling_cautions as spelling_cautions
 from .names import listed as listed
 from .names import resolve as resolve
 from .names import simplified as simplified
 from .opening import beside as beside
+from .opening import beside_columns as beside_columns
 from .opening import column_names as column_names
 from .opening import open_files as open_files
 from .opening import warn_about as warn_about

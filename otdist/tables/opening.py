@@ -11,6 +11,7 @@ from ..errors import InputError, InputWarning
 from ..execution.executor import Executor
 from .matching import read_differently
 from .names import listed, look_alikes
+from .readers.arrow_columns import WORDS, stored_type
 from .readers.csv_header import NoRowsError
 from .readers.csv_table import CsvTable
 from .readers.frames import ArrowTable
@@ -20,7 +21,9 @@ from .readers.partitions import Partitions
 from .readers.read_options import ANY_PURPOSE, Purpose, ReadOptions
 from .readers.typed_table import TypedTable, header_of, typed_files
 from .readers.workbook import text_files
+from .schema import Column
 from .table import Table
+from .values import holds
 
 
 def open_table(given: Any, executor: Executor | None = None, purpose: Purpose = ANY_PURPOSE) -> Table:
@@ -36,14 +39,21 @@ def open_table(given: Any, executor: Executor | None = None, purpose: Purpose = 
 
 
 def beside(other: Any, purpose: Purpose = ANY_PURPOSE) -> Purpose:
-    """For a table that is compared with `other`, which may be a store or a sample that holds a literal reading."""
+    """For a table that is compared with `other`, which may be a store or a sample that holds another reading."""
     if isinstance(other, str | os.PathLike):
         first, *others = find_inputs([other])
-        if first.format == "parquet" and not others and ParquetFile(first.location).is_literal_sample:
-            return replace(purpose, literal=True)
+        if first.format == "parquet" and not others:
+            file = ParquetFile(first.location)
+            words = tuple(each.name for each in file.columns if stored_type(each.type) == WORDS)
+            return replace(purpose, literal=file.is_literal_sample or purpose.literal, words=words)
         other = None if others else first.table
-    is_literal = isinstance(other, Table) and other.is_literal
-    return replace(purpose, literal=read_differently(other.columns)) if is_literal else purpose
+    return beside_columns(other.columns, other.is_literal, purpose) if isinstance(other, Table) else purpose
+
+
+def beside_columns(columns: Sequence[Column], is_literal: bool, purpose: Purpose) -> Purpose:
+    """For a table that is compared with one that has these columns."""
+    words = tuple(each.name for each in columns if holds(each.kind) == "text" and not each.is_coded)
+    return replace(purpose, words=words, literal=read_differently(columns) if is_literal else purpose.literal)
 
 
 def open_files(inputs: Sequence[Input], options: ReadOptions, purpose: Purpose, executor: Executor) -> Table:
@@ -72,7 +82,9 @@ def column_names(
             names |= dict.fromkeys(header_of(file, purpose) if any(file.segment_rows) else ())
             continue
         with suppress(NoRowsError):
-            names |= dict.fromkeys(map(purpose.named, text_files([item], options)[0][1].header.names))
+            names |= dict.fromkeys(
+                map(purpose.named, text_files([item], options, purpose.earlier_rules)[0][1].header.names)
+            )
     if not names:
         raise NoRowsError(
             f"{partitions.files[0].location} has no rows{' after `skip_rows`' * bool(options.skip_rows)}."

@@ -24,14 +24,14 @@ from otdist.tables import (
 
 from ..running import Run
 from ..settings import SidesSettings
-from ..tables import is_text, options_for_each, read_current_table, read_reference_table
+from ..tables import options_for_each, read_current_table, read_reference_table
 
 Sides = tuple[WeightedTable, WeightedTable]
 _SHARE_WORTH_A_WARNING = 0.01
 
 
 def read_sides(settings: SidesSettings, run: Run) -> Sides:
-    options = options_for_each(settings.read_options(), list(map(is_text, settings.inputs)))
+    options = options_for_each(settings.read_options(), settings.inputs)
     purposes = [beside(url, Purpose(reads_unused=False)) for url in (settings.current, settings.reference)]
     table = run.stage(
         read_reference_table,

@@ -1,5 +1,6 @@
 """Whether a file holds the honest sample that a population, a seed and a size fix."""
 
+from functools import cache
 from typing import Annotated
 
 from ..output import REPORT
@@ -31,22 +32,18 @@ def _stages(settings: VerifySettings, run: Run) -> Summary:
     from ..report.page import render
     from ..tables import describe_input
     from .sample.checking import compare_rows, find_sample
-    from .sample.commitment import LITERAL, Commitment, draw_rows, read_literally, read_population
+    from .sample.commitment import Commitment, draw_rows, read_population
 
     sample = find_sample(settings.sample)
     output = run.output([REPORT])
 
+    @cache
     def differences_from(population: Commitment) -> list[str]:
         expected = run.stage(draw_rows, population, settings.seed, settings.size, run.executor)
         return run.stage(compare_rows, sample, expected)
 
-    population = read_population(settings, run)
+    population = read_population(settings, run, explains_sample=lambda each: not differences_from(each))
     differences = differences_from(population)
-    literal = read_literally(settings, run) if differences and not settings.fingerprint else None
-    if literal and literal.fingerprint != population.fingerprint and not differences_from(literal):
-        run.warn(LITERAL)
-        population = literal
-        differences = []
     if not settings.fingerprint:
         run.warnings.append(
             "Without --fingerprint, nothing shows that the table is as it was before the seed was named."

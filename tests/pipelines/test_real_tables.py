@@ -1,11 +1,13 @@
 """Every job, on tables as other tools leave them."""
 
 import unicodedata
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 import otdist as library
 from otdist.tables import Purpose, ReadOptions, find_inputs, ingest_inputs
@@ -194,6 +196,56 @@ def test_a_commitment_to_the_literal_reading_still_holds(otdist, result, literal
     )
     otdist("audit", "old/sample.parquet", "--population", "a.csv", *WHO, "--seed", 0, "--out", "audit")
     assert result("audit")["verdict"] == "not detected"
+
+
+def with_decimals():
+    frame = pd.DataFrame({"price": [Decimal(cents % 90).scaleb(-2) for cents in range(300)]})
+    frame.to_parquet("t.parquet")
+    return "t.parquet"
+
+
+def with_quoted_numbers():
+    frame = pd.DataFrame({"code": np.arange(300).astype(str), "v": np.arange(300) % 7})
+    frame.to_json("t.jsonl", orient="records", lines=True)
+    return "t.jsonl"
+
+
+def with_a_doubtful_total():
+    pd.DataFrame({"k": [*"ab" * 150, "Grand total"], "v": np.arange(301) % 7}).to_csv("t.csv", index=False)
+    return "t.csv"
+
+
+def with_deleted_rows():
+    write_deltalake("t", pd.DataFrame({"v": np.arange(300) % 7}))
+    DeltaTable("t").delete("v = 1")
+    return "t/*.parquet"
+
+
+@pytest.mark.parametrize(
+    ("write", "fingerprint"),
+    [
+        (with_decimals, "36f8288a18bab13fc8f9d3be6b3524cc63fefa20318bd9c3b99de65527e62f73"),
+        (with_quoted_numbers, "df8806ff423547998fca15f8cf10694d4594d36a6597ddb9d10bd0309d3ff244"),
+        (with_a_doubtful_total, "00a0fd248ca6631c1e3b7e5d5c4178148a52a21b931cf8c2973712e95ded3d9e"),
+        (with_deleted_rows, None),
+    ],
+)
+def test_a_commitment_under_the_earlier_rules_still_holds(otdist, result, write, fingerprint):
+    """The fingerprints are those that the release before these rules printed."""
+    inputs = find_inputs([table := write()], earlier_rules=True)
+    ingest_inputs(inputs, "old.zarr", ReadOptions(), Purpose(earlier_rules=True), False, None)
+    otdist("sample", "old.zarr", "--honest", *HONEST, "--out", "old")
+    committed = result("old")["population_fingerprint"]
+    assert committed == (fingerprint or committed)
+    for extra in (), ("--fingerprint", committed):
+        otdist("verify", table, "--sample", "old/sample.csv", *HONEST, *extra, "--out", "run", "--overwrite")
+        assert "earlier otdist" in " ".join(result()["warnings"])
+
+
+def test_options_reach_json_lines_beside_a_csv(otdist, result):
+    pd.read_json(with_quoted_numbers(), lines=True).to_csv("t.csv", index=False)
+    otdist("distance", "t.jsonl", "t.csv", "--text", "code", "--out", "run")
+    assert result()["distance"] == 0
 
 
 def test_a_literal_store_or_reference_is_compared_with_a_literal_reading(otdist, result, literal_store):

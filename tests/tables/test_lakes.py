@@ -14,7 +14,9 @@ from deltalake import DeltaTable, write_deltalake
 from scipy import sparse
 
 import otdist
+from otdist.drift.parts import OpenPart, Watch, find_parts
 from otdist.errors import InputError, InputWarning
+from otdist.execution import Executor
 from otdist.tables.opening import open_table
 from otdist.tables.readers.read_options import Purpose
 from otdist.tables.selection import load_rows
@@ -45,11 +47,73 @@ def test_a_delta_table_that_cannot_be_read_whole_is_refused(tmp_path, monkeypatc
     ("log", "name"), [("metadata/v1.metadata.json", "Iceberg"), (".hoodie/hoodie.properties", "Hudi")]
 )
 def test_other_lakes_are_never_read_as_plain_parquet(tmp_path, log, name):
-    pd.DataFrame({"v": [1]}).to_parquet(tmp_path / "part.parquet")
-    (tmp_path / log).parent.mkdir()
-    (tmp_path / log).write_text("{}")
-    with pytest.raises(InputError, match=name):
-        open_table(tmp_path)
+    table = parts(tmp_path / "t", ".parquet", data={"v": [1]})
+    (table / log).parent.mkdir()
+    (table / log).write_text("{}")
+    for path in "t", "", "t/data", "t/data/part.parquet", "**/*.parquet", "t/**":
+        with pytest.raises(InputError, match=name):
+            open_table(tmp_path / path)
+
+
+@pytest.fixture
+def lake(tmp_path):
+    """Two tables, each with the live values 4 to 11, of which the even ones are on day 01."""
+    for name in "first", "second":
+        rows = pa.table({"v": range(12), "day": ["01", "a b"] * 6})
+        write_deltalake(tmp_path / "lake" / name, rows, partition_by="day")
+        DeltaTable(tmp_path / "lake" / name).delete("v < 4")
+        DeltaTable(tmp_path / "lake" / name).create_checkpoint()
+    return tmp_path / "lake"
+
+
+@pytest.mark.parametrize(
+    ("path", "values", "has_days"),
+    [
+        ("first/**/*.parquet", range(4, 12), True),
+        ("first/**", range(4, 12), True),
+        ("first/*", range(4, 12), True),
+        ("first/day=0?/*", range(4, 12, 2), True),
+        ("first/day=01", range(4, 12, 2), False),
+        ("first/day=01/*.parquet", range(4, 12, 2), False),
+        ("", [*range(4, 12)] * 2, True),
+        ("*", [*range(4, 12)] * 2, True),
+        ("**/*.parquet", [*range(4, 12)] * 2, True),
+    ],
+)
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_any_path_into_or_above_a_delta_table_gives_its_live_rows(lake, scheme, path, values, has_days):
+    rows = load_rows(open_table(f"{scheme}{lake}/{path}")).to_pydict()
+    assert sorted(rows["v"]) == sorted(values)
+    assert rows.get("day") == (["a b" if v % 2 else "01" for v in rows["v"]] if has_days else None)
+
+
+def test_a_delta_tables_files_by_name_or_through_a_link(lake, tmp_path):
+    files = sorted(lake.glob("first/day=01/*.parquet"), key=lambda file: len(pd.read_parquet(file)))
+    assert otdist.ingest(files, tmp_path / "t.zarr").rows == open_table(files[0]).rows == 4
+    with pytest.raises(InputError, match="no rows in the current version"):
+        open_table(files[1])
+    (tmp_path / "link").symlink_to(files[0].parent)
+    assert open_table(tmp_path / "link").rows == open_table(tmp_path / "link/*").rows == 4
+    files[0].unlink()
+    with pytest.raises(InputError, match=files[0].name):
+        open_table(files[0].parent)
+
+
+def test_plain_files_may_lie_beside_a_delta_table(lake):
+    parts(lake, ".parquet", **{"plain/day=02": {"v": [99]}})
+    rows = load_rows(open_table(lake)).sort_by("v").to_pydict()
+    assert (len(rows["v"]), rows["day"][0], rows["day"][-1]) == (17, "01", "02")
+
+
+def test_the_monitor_follows_a_delete_through_a_glob(tmp_path):
+    rows = pa.table({"v": range(12), "day": [dt.date(2024, 1, 1), dt.date(2024, 1, 2)] * 6})
+    write_deltalake(tmp_path / "t", rows, partition_by="day")
+    watch = Watch(f"{tmp_path}/t/*/*.parquet", ("day",))
+    before = find_parts(watch)
+    DeltaTable(tmp_path / "t").delete("v = 1")
+    after = find_parts(watch)
+    assert [OpenPart.of(watch, part, Executor()).table.rows for part in after] == [6, 5]
+    assert [a.version == b.version for a, b in zip(before, after, strict=True)] == [True, False]
 
 
 def parts(folder, suffix, **frames):

@@ -28,7 +28,7 @@ MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\
 TIME_TYPES = (pa.date32(), *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")))
 FEW_STRAYS = 3
 
-_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 # What people mean as a number, whether or not one notation reads it: 1,234.5 and $12 and 15% and (3).
 DRESSED_NUMBER = (
     r"^[(+\x{2212}-]?\p{Sc}?\pZ?[+-]?(\d+|\d{1,3}([,.'\x{2019}\pZ]\d\d\d)+)([.,]\d+)?([eE][+-]?\d+)?"
@@ -45,6 +45,9 @@ class Cell(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.value[:60]!r} in data row {self.row + 1:,} of {self.source}"
+
+    def moved(self, source: str | int, rows_before: int) -> "Cell":
+        return Cell(source, rows_before + self.row, self.value)
 
 
 @dataclass
@@ -223,7 +226,7 @@ def _examine_words(cells: pa.Array, notations: Sequence[str], with_levels: bool)
     def matching(pattern: str, values: pa.Array = distinct) -> pa.Array:
         return pc.match_substring_regex(values, pattern).take(encoded.indices)
 
-    number = matching(_NUMBER, with_point(distinct, notations[0]))
+    number = matching(NUMBER, with_point(distinct, notations[0]))
     evidence.count("number", number)
     evidence.count("dressed", pc.and_not(matching(DRESSED_NUMBER), number))
     evidence.count("boolean", matching("(?i)^(true|false)$"))

@@ -95,6 +95,13 @@ class CsvFile:
         )
         return is_plain and not is_compressed(self.location) and not self.location.is_web
 
+    def faults(self) -> dict[int, str]:
+        """By its place, what each column has that the text does not show, and that forbids using it."""
+        return {}
+
+    def cautions(self) -> list[str]:
+        return []
+
     def blocks(self, span: Span = Span()) -> Iterator[Block]:  # noqa: B008
         with self._open(span) as (text, raw):
             for _ in range(0 if span.start else self.header.lines):
@@ -149,7 +156,7 @@ class CsvFile:
         except pa.ArrowInvalid as error:
             raise InputError(self._ragged(block) or f"Cannot read {self.location}: {error}") from None
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
-        return dict(zip(names, _without_blank_rows(list(map(_trimmed, columns))), strict=True))
+        return dict(zip(names, _without_blank_rows(list(map(trimmed, columns))), strict=True))
 
     def _ragged(self, block: Block) -> str | None:
         width = len(self.header.names)
@@ -163,7 +170,7 @@ class CsvFile:
         return None
 
 
-def _trimmed(cells: pa.Array) -> pa.Array:
+def trimmed(cells: pa.Array) -> pa.Array:
     # Seeing that there is nothing to trim is far quicker than trimming.
     if may_start_with(cells, SPACES) or may_end_with(cells, SPACES):
         return pc.utf8_trim(cells, SPACES)

@@ -1,5 +1,7 @@
 """Deciding a text column's type from all of its cells, and converting them to it."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -11,7 +13,7 @@ from ..values import numbers
 from .csv_cells import may_start_with
 from .csv_evidence import DRESSED_NUMBER, FEW_STRAYS, TIME_TYPES, Evidence, iso_times
 from .notations import FIRST_SHORT_YEAR, MARKS, NOTATIONS, TIME_OF_DAY, cast_or_none, plain_numbers
-from .read_options import DATE_ORDERS
+from .read_options import DATE_ORDERS, Purpose
 
 # Where these are used, a comma before three digits marks thousands.
 _POINT_CURRENCIES = {"$", "£", "¥", "₹"}
@@ -54,6 +56,32 @@ def decide(name: str, evidence: Evidence, is_literal: bool = False) -> Reading:
     return Reading(evidence.words.field(name))
 
 
+def decide_all(
+    evidence: Mapping[str, Evidence], purpose: Purpose, delimiter: str = ","
+) -> dict[str, Reading]:
+    """For the columns of one table. One that is not used is text if it has no other type."""
+    readings = {}
+    for name, each in evidence.items():
+        try:
+            readings[name] = decide(name, each, purpose.is_literal(name))
+        except InputError:
+            if purpose.uses(name):
+                raise
+            readings[name] = Reading(replace(each.words, levels=None).field(name))
+    # 1.234 is a fraction, unless the rest of the file says otherwise.
+    sure = {each.notation for name, each in readings.items() if len(evidence[name].notations) == 1}
+    for name, reading in readings.items():
+        if reading.notation != "." or not evidence[name].doubt or not purpose.uses(name):
+            continue
+        if "," in sure:
+            raise InputError(_two_readings(name, evidence[name]))
+        if "." not in sure and delimiter == ";":
+            readings[name] = reading._replace(
+                caution=f"{_two_readings(name, evidence[name])} A point is assumed."
+            )
+    return readings
+
+
 def time_type(evidence: Evidence) -> pa.DataType:
     """The coarsest that holds every cell of ISO 8601, or failing that, all but their nanoseconds."""
     choose = max if "nanoseconds" in evidence.counts else min
@@ -87,11 +115,11 @@ def _as_numbers(name: str, evidence: Evidence) -> Reading:
             f"unit, or read the column as words with `text={name!r}`."
         )
     if (cell := evidence.doubt) and not is_plain and not ("," in cell.value and units & _POINT_CURRENCIES):
-        raise InputError(two_readings(name, evidence))
+        raise InputError(_two_readings(name, evidence))
     return Reading(Field(name, arrow), mark)
 
 
-def two_readings(name: str, evidence: Evidence) -> str:
+def _two_readings(name: str, evidence: Evidence) -> str:
     return (
         f"Column {name!r} can be read in two ways: {evidence.doubt} has a decimal mark or a thousands separator. "
         "Say which the decimal mark is, with `decimal='.'` or `decimal=','`."

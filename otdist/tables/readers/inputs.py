@@ -143,7 +143,9 @@ class _Search:
             )
         return files
 
-    def _files_among(self, listing: dict[str, dict[str, Any]], folder: Location, given: Location) -> list[Input]:
+    def _files_among(
+        self, listing: dict[str, dict[str, Any]], folder: Location, given: Location
+    ) -> list[Input]:
         """Of a folder that is in no lake's table, but may hold some."""
         roots = [] if self._earlier_rules else roots_among(listing)
         inside = tuple(f"{root}/" for root in roots)

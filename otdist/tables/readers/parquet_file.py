@@ -2,7 +2,8 @@
 
 import base64
 import json
-from collections.abc import Iterator, Sequence
+from bisect import bisect
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -14,6 +15,7 @@ from ...files.location import Location
 from ...rows.source import power_of_two_up_to
 from .arrow_columns import (
     CATEGORY,
+    UNREAD,
     flat_arrays,
     flat_fields,
     flat_schema,
@@ -21,6 +23,7 @@ from .arrow_columns import (
     marked,
     storage_type,
 )
+from .parquet_footer import check_footer, column_chunks, empty_leaves, encrypted_leaves
 from .segmented import BATCH_ROWS
 from .typed_file import TypedFile, opened
 
@@ -29,6 +32,8 @@ _BATCH_BYTES = 2**25
 # A dictionary's indices take this little, so a column that takes more has too many values to read as one.
 _CODED_BYTES_A_ROW = 3
 _LOGICAL_TYPES = {"UUID": pa.uuid(), "Interval": pa.float64()}
+# A type that no table keeps.
+_OPAQUE = pa.binary(1)
 
 
 class ParquetFile(TypedFile):
@@ -40,11 +45,12 @@ class ParquetFile(TypedFile):
         self._int96_unit = "ns" if is_literal else "us"
         with self.reading() as file:
             footer = _footer(location, self.stamp)
-            stored = self._reader(file, footer).schema_arrow
-        self._owners = [owner for owner, each in enumerate(stored) for _ in flat_fields(each)]
-        """For each column, the file's top-level one that holds it."""
-        self._leaves = np.cumsum([0, *(_leaf_count(each.type) for each in stored)]).tolist()
-        self.columns = _as_meant(flat_schema(stored), footer)
+            parquet = self._reader(file, footer)
+            stored = parquet.schema_arrow
+            self._owners = [owner for owner, each in enumerate(stored) for _ in flat_fields(each)]
+            """For each column, the file's top-level one that holds it."""
+            self._leaves = np.cumsum([0, *(_leaf_count(each.type) for each in stored)]).tolist()
+            self.columns = self._as_meant(flat_schema(stored), parquet)
         label = (footer.metadata or {}).get(b"otdist")
         self.is_literal_sample = label is not None and b'"literal": false' not in label
         groups: list[list[int]] = []
@@ -59,7 +65,43 @@ class ParquetFile(TypedFile):
     def _reader(self, file: Any, footer: Any, **options: Any) -> Any:
         import pyarrow.parquet as pq
 
-        return pq.ParquetFile(file, metadata=footer, coerce_int96_timestamp_unit=self._int96_unit, **options)
+        # Unbuffered, Arrow holds a whole row group, which may be the whole file.
+        return pq.ParquetFile(
+            file,
+            metadata=footer,
+            coerce_int96_timestamp_unit=self._int96_unit,
+            buffer_size=2**16,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            **options,
+        )
+
+    def _as_meant(self, columns: list[pa.Field], parquet: Any) -> list[pa.Field]:
+        """With what the footer says of them, and Arrow's reader does not pass on."""
+        footer = parquet.metadata
+        categories, durations = _declared(footer.metadata or {})
+        encrypted = encrypted_leaves(parquet)
+        locked = {bisect(self._leaves, leaf) - 1 for leaf in encrypted}
+        firsts = np.cumsum([0, *(_leaf_count(each.type) for each in columns)]).tolist()
+        plain = [
+            leaf
+            for column, owner, leaf in zip(columns, self._owners, firsts, strict=False)
+            if owner not in locked and not storage_type(column.type).num_fields
+        ]
+        # A part without values gets whatever type its writer gives to nothing.
+        empty = empty_leaves(parquet, plain)
+        meant = []
+        for column, owner, leaf in zip(columns, self._owners, firsts, strict=False):
+            if owner in locked:
+                column = marked(column.with_type(_OPAQUE), UNREAD, "encrypted values")
+            elif leaf in empty:
+                column = column.with_type(pa.null())
+            elif not storage_type(column.type).num_fields:
+                arrow = _LOGICAL_TYPES.get(str(footer.schema.column(leaf).logical_type), column.type)
+                is_duration = column.name in durations and arrow == pa.int64()
+                column = column.with_type(pa.duration("us") if is_duration else arrow)
+            meant.append(marked(column, CATEGORY) if column.name in categories else column)
+        return meant
 
     def arrays(self, segment: int, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         owners = sorted({self._owners[column] for column in columns})
@@ -67,26 +109,21 @@ class ParquetFile(TypedFile):
         given = np.flatnonzero(np.isin(self._owners, owners)).tolist()
         with self.reading() as file:
             footer = _footer(self.location, self.stamp)
-            groups = list(map(footer.row_group, self._groups[segment]))
-            group = max(groups, key=lambda each: each.num_rows)
-            rows = max(1, group.num_rows)
-            row_bytes = {leaf: group.column(leaf).total_uncompressed_size / rows for leaf in leaves}
-            row_cells = sum(group.column(leaf).num_values for leaf in leaves) // rows
+            parquet = self._reader(file, footer)
+            groups = {group: column_chunks(parquet, group, list(leaves)) for group in self._groups[segment]}
+            largest = max(groups, key=lambda group: footer.row_group(group).num_rows)
+            rows = max(1, footer.row_group(largest).num_rows)
+            row_bytes = {
+                leaf: chunk.total_uncompressed_size / rows for leaf, chunk in groups[largest].items()
+            }
+            row_cells = sum(chunk.num_values for chunk in groups[largest].values()) // rows
             most = min(_BATCH_CELLS // max(1, row_cells), _BATCH_BYTES // (1 + int(sum(row_bytes.values()))))
             coded = [
                 leaf
                 for leaf, size in row_bytes.items()
-                if size < _CODED_BYTES_A_ROW and _can_be_coded(footer, groups, leaf)
+                if size < _CODED_BYTES_A_ROW and _can_be_coded(footer, groups.values(), leaf)
             ]
-            # Unbuffered, Arrow holds a whole row group, which may be the whole file.
-            parquet = self._reader(
-                file,
-                footer,
-                read_dictionary=coded,
-                buffer_size=2**16,
-                pre_buffer=False,
-                page_checksum_verification=True,
-            )
+            parquet = self._reader(file, footer, read_dictionary=coded) if coded else parquet
             size = min(BATCH_ROWS, power_of_two_up_to(most))
             # By number, since names may repeat.
             for batch in parquet.reader.iter_batches(
@@ -101,34 +138,11 @@ def _leaf_count(arrow: pa.DataType) -> int:
     return sum(_leaf_count(arrow.field(at).type) for at in range(arrow.num_fields)) or 1
 
 
-def _can_be_coded(footer: Any, groups: Sequence[Any], leaf: int) -> bool:
+def _can_be_coded(footer: Any, groups: Iterable[dict[int, Any]], leaf: int) -> bool:
     """Arrow cannot read a nested column, or one with deltas, as a dictionary."""
     column = footer.schema.column(leaf)
-    encodings = (encoding for group in groups for encoding in group.column(leaf).encodings)
+    encodings = (encoding for group in groups for encoding in group[leaf].encodings)
     return column.path == column.name and not any("DELTA" in encoding for encoding in encodings)
-
-
-def _as_meant(columns: list[pa.Field], footer: Any) -> list[pa.Field]:
-    """With what the footer says of them, and Arrow's reader does not pass on."""
-    categories, durations = _declared(footer.metadata or {})
-    groups = list(map(footer.row_group, range(footer.num_row_groups)))
-    meant = []
-    leaf = 0
-    for column in columns:
-        if not storage_type(column.type).num_fields:
-            arrow = _LOGICAL_TYPES.get(str(footer.schema.column(leaf).logical_type), column.type)
-            arrow = pa.duration("us") if column.name in durations and arrow == pa.int64() else arrow
-            # A part without values gets whatever type its writer gives to nothing.
-            if all(_is_all_null(group.column(leaf)) for group in groups):
-                arrow = pa.null()
-            column = column.with_type(arrow)
-        leaf += _leaf_count(column.type)
-        meant.append(marked(column, CATEGORY) if column.name in categories else column)
-    return meant
-
-
-def _is_all_null(chunk: Any) -> bool:
-    return not chunk.num_values or (chunk.is_stats_set and chunk.statistics.null_count == chunk.num_values)
 
 
 def _declared(metadata: dict[bytes, bytes]) -> tuple[set[str], set[str]]:
@@ -161,4 +175,6 @@ def _footer(location: Location, stamp: str) -> Any:
     import pyarrow.parquet as pq
 
     with opened(location) as file:
-        return pq.read_metadata(file)
+        footer = pq.read_metadata(file)
+    check_footer(footer)
+    return footer

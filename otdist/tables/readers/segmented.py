@@ -46,9 +46,10 @@ class SegmentedTable(Table):
         self.is_literal = purpose.literal is True
         self.cautions = dict(cautions)
         if partitions.blank:
-            self.cautions[""] = (
+            skipped = (
                 f"Skipped for having no bytes, though they may be cut short: {listed(partitions.blank)}."
             )
+            self.cautions[""] = f"{cautions.get('', '')} {skipped}".lstrip()
 
     @abstractmethod
     def _arrays(self, segment: int, fields: Sequence[Field]) -> Iterator[list[pa.Array]]:

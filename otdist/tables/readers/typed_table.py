@@ -16,6 +16,7 @@ from .arrow_columns import WORDS, Draft, Seen, converted, stored_type
 from .csv_header import NoRowsError
 from .inputs import Input
 from .json_file import open_json
+from .json_quoted import with_quoted_values
 from .parquet_file import ParquetFile
 from .partitions import Partitions
 from .read_options import Purpose, ReadOptions
@@ -71,6 +72,7 @@ class TypedTable(SegmentedTable):
         ]
         known = [*names, *(each.name for each in partitions.fields)]
         forced = {resolve(name, known, "`text`") for name in options.text}
+        self._files, doubts = with_quoted_values(self._files, self._places, options, purpose, executor)
         self._segments = [
             (number, segment)
             for number, file in enumerate(self._files)
@@ -81,7 +83,7 @@ class TypedTable(SegmentedTable):
             self._surveyed([self._draft(name, name in forced) for name in names], executor),
             [(numbers[file], self._files[file].segment_rows[segment]) for file, segment in self._segments],
             partitions,
-            cautions,
+            cautions | doubts,
             purpose,
             (options, [(str(file.location), file.stamp) for file in self._files]),
         )

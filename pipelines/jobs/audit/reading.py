@@ -27,7 +27,7 @@ def read_tables(settings: AuditSettings, run: Run) -> tuple[Table, Table]:
     """The sample and the table that it is checked against."""
     role, url = settings.baseline
     texts = [is_text(each) for each in settings.inputs]
-    own, theirs = options_for_each(settings.read_options(), [texts[0], texts[-1]])
+    own, theirs = options_for_each(settings.read_options(), [settings.inputs[0], settings.inputs[-1]])
     own = _options_for(settings.sample, own, settings) if texts[0] else own
     header = column_names(find_inputs([settings.sample]), own, most=None)
     for flag, names in {"--sensitive": settings.sensitive, "--outcome": [settings.outcome]}.items():
@@ -65,7 +65,7 @@ def _require(names: Sequence[str], columns: Sequence[str], flag: str) -> None:
 def _options_for(url: str, options: ReadOptions, settings: AuditSettings) -> ReadOptions:
     """The options less those that this file, beside the other, plainly has no use for."""
     inputs = find_inputs([url])
-    plain = ReadOptions(date_order=options.date_order, sheet=options.sheet)
+    plain = ReadOptions(date_order=options.date_order, sheet=options.sheet, totals=options.totals)
     with suppress(InputError):
         if OWN_COLUMNS[0] in column_names(inputs, plain):
             # otdist writes commas between cells, so any other delimiter is a spreadsheet's, and so is the decimal mark.

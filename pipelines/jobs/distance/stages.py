@@ -29,8 +29,8 @@ from otdist.tables import (
     Selection,
     Table,
     beside,
+    beside_columns,
     check_kinds,
-    read_differently,
     resolve,
     simplified,
 )
@@ -42,7 +42,6 @@ from ...running import Run
 from ...summary import Summary
 from ...tables import (
     describe_input,
-    is_text,
     options_for_each,
     read_reference_table,
     read_shared_columns,
@@ -84,8 +83,8 @@ def distance(settings: DistanceSettings, run: Run) -> Summary:
             table.is_literal or bool(purpose.literal),
         )
     scheme = reference.scheme
-    literal = read_differently(scheme.needed) if reference.is_literal else ()
-    purpose = Purpose(reads_unused=False, where=scheme.choices.where, literal=literal)
+    purpose = Purpose(reads_unused=False, where=scheme.choices.where)
+    purpose = beside_columns(scheme.needed, reference.is_literal, purpose)
     found = run.stage(read_current_table, settings, scheme, options[1], run, purpose)
     ids = [resolve(name, found.names, "--id") for name in settings.id]
     table, changes = comparable(scheme, found)
@@ -146,8 +145,8 @@ def _is_stored(url: str) -> bool:
 def _read_options(settings: DistanceSettings) -> list[ReadOptions]:
     if _is_stored(settings.current):
         raise InputError("A stored reference can only be REFERENCE, the first of the two tables")
-    texts = [not _is_stored(url) and is_text(url) for url in settings.inputs]
-    return options_for_each(settings.read_options(), texts)
+    tables = [settings.current if _is_stored(url) else url for url in settings.inputs]
+    return options_for_each(settings.read_options(), tables)
 
 
 def open_stored_reference(settings: DistanceSettings) -> Reference:

@@ -66,8 +66,10 @@ def compare_rows(source: Input, expected: pa.Table) -> list[str]:
 
 def _read(source: Input) -> pa.Table:
     location = source.location
-    with reading(location, pa.ArrowException, UnicodeError), location.fs.open(location.path) as file:
-        return pq.ParquetFile(file).read() if source.format == "parquet" else _read_text(file)
+    with reading(location, pa.ArrowException, UnicodeError, OSError), location.fs.open(location.path) as file:
+        if source.format == "parquet":
+            return pq.ParquetFile(file, page_checksum_verification=True).read()
+        return _read_text(file)
 
 
 def _read_text(file: IO[bytes]) -> pa.Table:

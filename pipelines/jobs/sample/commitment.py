@@ -10,13 +10,21 @@ import pyarrow as pa
 from otdist.errors import InputError
 from otdist.execution import Executor
 from otdist.sampling import RULE, honest_rows, population_fingerprint
-from otdist.tables import Purpose, Selection, Table, find_inputs, select_rows, take_rows
+from otdist.tables import ANY_PURPOSE, Purpose, Selection, Table, find_inputs, select_rows, take_rows
 
 from ...running import Run
 from ...tables import read_table
 from .files import numbered
 
-LITERAL = "The commitment is to the files read literally, with accents, dates, durations and folders' keys as written."
+_EARLIER_READINGS = {
+    Purpose(earlier_rules=True): (
+        "The commitment is to the files as an earlier otdist read them, which may differ in decimals' last digits, "
+        "quoted numbers, merged cells, rows of totals or a Delta table's deleted rows."
+    ),
+    Purpose(literal=True): (
+        "The commitment is to the files read literally, with accents, dates, durations and folders' keys as written."
+    ),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,35 +37,48 @@ class Commitment:
 
 
 def read_population(
-    settings: Any, run: Run, check_names: Callable[[Sequence[str]], object] = len, is_literal: bool = False
+    settings: Any,
+    run: Run,
+    check_names: Callable[[Sequence[str]], object] = len,
+    explains_sample: Callable[[Commitment], bool] | None = None,
 ) -> Commitment:
-    """`settings` has `tables`, `where`, the options for reading, and perhaps the `fingerprint` to expect."""
+    """`settings` has `tables`, `where`, the options for reading, and perhaps the `fingerprint` to expect.
+
+    A commitment holds for ever. So if today's reading does not give the fingerprint or, without one, the sample in
+    question, the earlier readings are tried too.
+    """
+    expected = getattr(settings, "fingerprint", None)
 
     def all_used(names: Sequence[str]) -> None:
         check_names(names)
 
-    expected = getattr(settings, "fingerprint", None)
-    options = settings.read_options()
-    try:
+    def read(purpose: Purpose) -> Commitment:
         table = run.stage(
-            read_table, settings.tables, options, run, all_used, purpose=Purpose(literal=is_literal)
+            read_table, settings.tables, settings.read_options(), run, all_used, purpose=purpose
         )
         return run.stage(fingerprint_population, table, settings.where, run.executor, expected)
+
+    def fits(population: Commitment) -> bool:
+        return bool(expected) or explains_sample is None or explains_sample(population)
+
+    def earlier() -> Commitment | None:
+        for purpose, warning in _EARLIER_READINGS.items():
+            with suppress(InputError):
+                has_files = any(
+                    each.table is None for each in find_inputs(settings.tables, earlier_rules=True)
+                )
+                if has_files and fits(population := read(purpose)):
+                    run.warn(warning)
+                    return population
+        return None
+
+    try:
+        population = read(ANY_PURPOSE)
     except InputError:
-        if expected and not is_literal and (literal := read_literally(settings, run, check_names)):
-            run.warn(LITERAL)
-            return literal
+        if (expected or explains_sample) and (found := earlier()):
+            return found
         raise
-
-
-def read_literally(
-    settings: Any, run: Run, check_names: Callable[[Sequence[str]], object] = len
-) -> Commitment | None:
-    """A commitment holds for ever, and may have been made on that reading of the files."""
-    with suppress(InputError):
-        if any(each.table is None for each in find_inputs(settings.tables)):
-            return read_population(settings, run, check_names, is_literal=True)
-    return None
+    return population if fits(population) else earlier() or population
 
 
 def fingerprint_population(

@@ -1,0 +1,194 @@
+"""Rows of totals are left out, and real rows never are."""
+
+import warnings
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+
+from otdist.errors import InputError, InputWarning
+from otdist.execution import Executor
+from otdist.tables import Purpose, ReadOptions, find_inputs, load_rows, open_files, warn_about
+from otdist.tables.readers import csv_spans
+
+RNG = np.random.default_rng(0)
+SALES = pd.DataFrame(
+    {
+        "region": np.repeat(["east", "north", "south", "west"], 6),
+        "product": list("abcdef") * 4,
+        "units": RNG.integers(10, 99, 24),
+        "revenue": RNG.uniform(100, 900, 24).round(2),
+    }
+)
+AMOUNTS = ["units", "revenue"]
+
+
+def read(path, purpose=Purpose(), **options):  # noqa: B008
+    table = open_files(find_inputs([path]), ReadOptions(**options), purpose, Executor())
+    warn_about(table)
+    return load_rows(table).to_pydict()
+
+
+def saved(frame, folder, suffix="csv"):
+    (frame.to_csv if suffix == "csv" else frame.to_excel)(path := folder / f"t.{suffix}", index=False)
+    return path
+
+
+def total(rows, **labels):
+    return pd.DataFrame([labels | {name: rows[name].sum() for name in rows.select_dtypes("number")}])
+
+
+def below(rows, **labels):
+    return pd.concat([rows, total(rows, **labels)])
+
+
+def with_subtotals(label, rows=SALES):
+    return pd.concat(below(own, **label(name)) for name, own in rows.groupby("region"))
+
+
+def grouped(how):
+    query = f"select region, product, sum(units) units, sum(revenue) revenue from SALES group by {how}"
+    return duckdb.sql(f"{query}(region, product) order by region, product").df()
+
+
+REPORTS = {
+    "total": lambda: below(SALES, region="Total"),
+    "in capitals": lambda: below(SALES, product="GRAND TOTAL:"),
+    "unlabelled": lambda: below(SALES),
+    "another language": lambda: below(SALES, region="Yhteensä", product="-"),
+    "on top": lambda: pd.concat([total(SALES, region="Total"), SALES])[SALES.columns],
+    "pandas' sum": lambda: pd.concat([SALES, SALES.sum().to_frame().T]),
+    "and a mean": lambda: pd.concat(
+        [below(SALES, region="Sum"), SALES[AMOUNTS].mean().to_frame().T.assign(region="Average")]
+    ),
+    "subtotals": lambda: with_subtotals(lambda name: {"region": name, "product": "Subtotal"}),
+    "Excel's subtotals": lambda: pd.concat(
+        [with_subtotals(lambda name: {"region": f"{name} Total"}), total(SALES, region="Grand Total")]
+    ),
+    "one label for both": lambda: pd.concat(
+        [with_subtotals(lambda name: {"region": "Total"}), total(SALES, region="Total")]
+    ),
+    "subtotals and an unlabelled total": lambda: pd.concat(
+        [with_subtotals(lambda name: {"region": f"Total {name}"}), total(SALES)]
+    ),
+    "rollup": lambda: grouped("rollup"),
+    "cube": lambda: grouped("cube"),
+    "labelled rollup": lambda: grouped("rollup").fillna("Total"),
+    "labelled cube": lambda: grouped("cube").fillna("All"),
+}
+
+
+@pytest.mark.parametrize("report", REPORTS)
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_totals_are_left_out_and_named(tmp_path, report, suffix):
+    with pytest.warns(InputWarning, match="Left out .* of totals"):
+        assert read(saved(REPORTS[report](), tmp_path, suffix)) == SALES.to_dict("list")
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("k,v\na,1\nb,2\nTotal,3\n", [1, 2]),
+        ("id,v\n1,5\n2,7\n3,9\nTotal,21\n", [5, 7, 9]),
+        ("day,v\n2024-01-01,5\n2024-01-02,7\nTotal,12\n", [5, 7]),
+        ('k,v\na,"$1,200.50"\nb,$30\nc,($5)\nTotal,"$1,225.50"\n', [1200.5, 30, -5]),
+        ("k;v\na;600,5\nb;700,25\nSumme;1.300,75\n", [600.5, 700.25]),
+        ("k,v\na,33.3\nb,33.3\nc,33.3\nTotal,100.0\n", [33.3] * 3),
+        ("k,v,rate\na,120,0.5\nb,345,0.25\nc,77,0.1\nTotal,542,0.31\n", [120, 345, 77]),
+        ("u,v\n11,52\n23,17\n35,90\n69,159\n", [52, 17, 90]),
+        ("id,v\n1,52\n2,17\n3,90\n,159\n", [52, 17, 90]),
+    ],
+)
+def test_totals_as_people_type_them(tmp_path, text, kept):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.warns(InputWarning, match="a row of totals"):
+        assert read(tmp_path / "t.csv")["v"] == kept
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "company,v\nBP,280\nShell,380\nTotal,260\n",
+        "company,v\nBP,280\nTotal,990\nShell,380\n",
+        "company,land,v\nBP,UK,28\nShell,UK,38\nEni,IT,9\nTotal,FR,260\n",
+        "company,v,w\nBP,100,7\nShell,200,8\nEni,300,5\n",
+        "v\n1\n2\n3\n",
+        "u,v\n1,2\n2,4\n3,6\n",
+        "k,v\na,0\nb,0\nTotal,0\n",
+        "ages,year,v\nAll,2020,5\nkids,2020,3\nAll,2021,6\nkids,2021,9\n",
+        "product,v\nColgate Total,4\nTotal Wine,6\nCrest,5\nSum 41,2\n",
+    ],
+)
+def test_real_rows_stay(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    assert read(tmp_path / "t.csv") == pd.read_csv(tmp_path / "t.csv").to_dict("list")
+
+
+@pytest.mark.parametrize("subtotals", [False, True])
+def test_a_company_called_total_stays_beside_the_totals(tmp_path, subtotals):
+    rows = SALES.assign(product=SALES["product"].replace("c", "Total"))
+    body = with_subtotals(lambda name: {"region": f"{name} total"}, rows) if subtotals else rows
+    with pytest.warns(InputWarning, match="totals"):
+        assert read(saved(pd.concat([body, total(rows, product="Total")]), tmp_path)) == rows.to_dict("list")
+
+
+def test_no_row_of_a_random_table_is_lost(tmp_path):
+    refused = 0
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        rows = int(rng.choice([5, 8, 30, 200]))
+        columns = {
+            "name": rng.choice(["Total", "All", "BP", "Eni", "Total Wine", "Shell"], rows),
+            "note": rng.choice(["x", "y", "z", None], rows),
+            "flag": rng.random(rows) < 2 / rows,
+            "small": rng.integers(-2, 3, rows),
+            "count": rng.poisson(1, rows),
+            "heavy": rng.pareto(1, rows).round(1),
+        }
+        names = [name for name in columns if rng.random() < 0.5] + ["count"]
+        frame = pd.DataFrame(columns).astype({"flag": int})[list(dict.fromkeys(names))]
+        try:
+            assert read(saved(frame, tmp_path))["count"] == list(columns["count"]), seed
+        except InputError:
+            refused += 1
+    assert refused <= 5
+
+
+def test_pandas_margins(tmp_path):
+    for function in "sum", "mean":
+        pivot = SALES.pivot_table("units", "region", "product", function, margins=True)
+        with pytest.warns(InputWarning, match="'All' in data row 5"):
+            assert read(saved(pivot.reset_index(), tmp_path))["a"] == list(pivot["a"][:4])
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        below(SALES, region="Total")[5:],
+        pd.concat([SALES, total(SALES[:1], region="Grand total")]),
+        SALES[3:].pivot_table("revenue", "region", margins=True).reset_index(),
+        pd.concat([SALES, total(SALES).assign(units=lambda x: x.units + 3, revenue=lambda x: x.revenue + 9)]),
+    ],
+)
+def test_a_doubtful_row_is_refused_until_the_user_decides(tmp_path, frame):
+    path = saved(frame, tmp_path)
+    with pytest.raises(InputError, match=f"data row {len(frame)} .* looks like a row of totals.*`totals="):
+        read(path)
+    assert len(read(path, totals="keep")["revenue"]) == len(frame)
+    assert len(read(path, Purpose(earlier_rules=True))["revenue"]) == len(frame)
+    with pytest.warns(InputWarning):
+        assert read(path, totals="drop")["revenue"] == pytest.approx(list(frame["revenue"][:-1]))
+
+
+@pytest.mark.parametrize("labels", [{}, {"k": "Total"}])
+def test_totals_of_many_spans_and_files(tmp_path, monkeypatch, labels):
+    monkeypatch.setattr(csv_spans, "SPAN_BYTES", 2000)
+    parts = [pd.DataFrame({"k": "a", "v": RNG.normal(size=900).round(6) + shift}) for shift in (0, 5, 9)]
+    for number, part in enumerate(parts):
+        (part if number == 1 else below(part, **labels)).to_csv(tmp_path / f"{number}.csv", index=False)
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        assert read(tmp_path)["v"] == list(pd.concat(parts)["v"])
+    assert "2 rows of totals" in str(said[0].message)
