@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zipfile
 import zlib
 from dataclasses import asdict, dataclass
@@ -22,6 +23,7 @@ from .sums import Sums
 
 SUFFIX = ".otdist"
 FORMAT_VERSION = 2
+_TEXT_FILE = re.compile(r"\.(csv|tsv|txt|jsonl?|ndjson|xls[xmb]?|ods)(\.\w+)?$", re.IGNORECASE)
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError)
 
 
@@ -33,6 +35,8 @@ class Reference:
     """What the summary was made from, as JSON."""
     is_literal: bool = False
     """Whether its table was read as a store of format 1 was."""
+    earlier_decimals: bool = False
+    """Whether `where` chose its rows among decimals that may have missed their nearest floats."""
 
 
 def write_reference(reference: Reference, file: IO[bytes]) -> None:
@@ -43,6 +47,7 @@ def write_reference(reference: Reference, file: IO[bytes]) -> None:
         "format_version": FORMAT_VERSION,
         "origin": reference.origin,
         "literal": reference.is_literal,
+        "earlier_decimals": reference.earlier_decimals,
         "choices": asdict(scheme.choices),
         "encoding": scheme.encoding.to_json(),
         "hashed": hashed_columns(scheme.encoding),
@@ -109,7 +114,9 @@ def _reference(header: dict[str, Any], arrays: Any) -> Reference:
         histogram, tallies, arrays["kept"], arrays["kept_segments"], arrays["kept_evenly"], sums
     )
     _check_agreement(scheme, summary)
-    return Reference(scheme, summary, header["origin"], header.get("literal", True))
+    is_from_text = any(_TEXT_FILE.search(each) for each in header["origin"].get("tables", ()))
+    earlier_decimals = header.get("earlier_decimals", bool(scheme.choices.where) and not is_from_text)
+    return Reference(scheme, summary, header["origin"], header.get("literal", True), earlier_decimals)
 
 
 def _check_agreement(scheme: Scheme, summary: TableSummary) -> None:

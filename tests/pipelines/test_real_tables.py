@@ -1,5 +1,6 @@
 """Every job, on tables as other tools leave them."""
 
+import json
 import unicodedata
 from decimal import Decimal
 
@@ -240,6 +241,22 @@ def test_a_commitment_under_the_earlier_rules_still_holds(otdist, result, write,
     for extra in (), ("--fingerprint", committed):
         otdist("verify", table, "--sample", "old/sample.csv", *HONEST, *extra, "--out", "run", "--overwrite")
         assert "earlier otdist" in " ".join(result()["warnings"])
+
+
+def test_an_earlier_reference_is_compared_with_rows_that_are_chosen_as_its_own_were(otdist, result):
+    inputs = find_inputs([table := with_decimals()])
+    ingest_inputs(inputs, "old.zarr", ReadOptions(), Purpose(earlier_rules=True), False, None)
+    stored = "--where", "price <= 0.35", "--store-reference"
+    otdist("distance", table, table, *stored, "--out", "new")
+    otdist("distance", "old.zarr", "old.zarr", *stored, "--out", "old")
+    arrays = dict(np.load("old/reference.otdist"))
+    header = json.loads(arrays["header"].tobytes())
+    del header["earlier_decimals"]
+    with open("old/reference.otdist", "wb") as file:
+        np.savez(file, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+    for name, rows in ("new", 138), ("old", 135):
+        otdist("distance", f"{name}/reference.otdist", table, "--out", "run", "--overwrite")
+        assert (result()["distance"], result()["current"]["selected_rows"]) == (0, rows)
 
 
 def test_options_reach_json_lines_beside_a_csv(otdist, result):

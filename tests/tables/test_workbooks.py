@@ -1,5 +1,7 @@
 """What a sheet shows and does not store: merged cells, formulas and errors."""
 
+import zipfile
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -85,6 +87,34 @@ def test_a_frames_levels_of_columns_are_joined(path, index, inner):
 )
 def test_merged_cells(path, rows, merges, expected):
     assert read(sheet(path, rows, *merges)) == expected
+
+
+def test_merged_cells_of_an_open_document(tmp_path):
+    def word(text, more=""):
+        return (
+            f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p></table:table-cell>'
+        )
+
+    rows = [
+        word("k") + word("j"),
+        word("a", 'table:number-rows-spanned="2"') + word("x"),
+        "<table:covered-table-cell/>" + word("y"),
+    ]
+    spaces = " ".join(
+        f'xmlns:{each}="urn:oasis:names:tc:opendocument:xmlns:{each}:1.0"'
+        for each in ("office", "table", "text")
+    )
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr(
+            "content.xml",
+            f"<office:document-content {spaces}><office:body><office:spreadsheet>"
+            f'<table:table table:name="a">{body}</table:table>'
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
+    assert read(tmp_path / "t.ods") == {"k": ["a", "a"], "j": ["x", "y"]}
 
 
 def test_a_heading_across_the_table_is_no_row(path):

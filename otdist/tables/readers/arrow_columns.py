@@ -99,27 +99,27 @@ def _is_uuid(arrow: pa.DataType) -> bool:
 
 
 def converted(
-    array: pa.Array, arrow: pa.DataType, is_literal: bool = False, earlier_rules: bool = False
+    array: pa.Array, arrow: pa.DataType, is_literal: bool = False, earlier_decimals: bool = False
 ) -> pa.Array:
     """In a type from `stored_type`, or a wider one. Strings keep their dictionary, which saves hashing every row."""
     types = pa.types
     if types.is_null(arrow) or array.null_count == len(array):
         return pa.nulls(len(array), arrow)
     if types.is_dictionary(array.type):
-        values = converted(array.dictionary, arrow, is_literal, earlier_rules)
+        values = converted(array.dictionary, arrow, is_literal, earlier_decimals)
         if arrow == WORDS and not values.null_count:
             return pa.DictionaryArray.from_arrays(array.indices, values, safe=False)
         return values.take(array.indices)
     if _is_uuid(array.type):
         return _uuid_text(array.storage)
     if isinstance(array, pa.ExtensionArray):
-        return converted(array.storage, arrow, is_literal, earlier_rules)
+        return converted(array.storage, arrow, is_literal, earlier_decimals)
     if types.is_struct(array.type):
         # The bins that pandas' `cut` makes.
         return pa.array([" to ".join(map(str, each.values())) for each in array.to_pylist()], WORDS)
     if is_list(array.type):
-        return _lists(array, arrow, earlier_rules)
-    if types.is_decimal(array.type) and types.is_floating(arrow) and not earlier_rules:
+        return _lists(array, arrow, earlier_decimals)
+    if types.is_decimal(array.type) and types.is_floating(arrow) and not earlier_decimals:
         array = nearest_floats(array)
     elif types.is_interval(array.type):
         parts = np.frombuffer(array.buffers()[1], "<i4,<i4,<i8", len(array), 16 * array.offset)
@@ -140,11 +140,11 @@ def interval_seconds(months: np.ndarray, days: np.ndarray, seconds: np.ndarray, 
     )
 
 
-def _lists(array: pa.Array, arrow: pa.DataType, earlier_rules: bool) -> pa.Array:
+def _lists(array: pa.Array, arrow: pa.DataType, earlier_decimals: bool) -> pa.Array:
     if not (width := getattr(arrow, "list_size", 0)):
         # Only its lengths are wanted yet.
         return array
-    if pa.types.is_decimal(array.type.value_type) and not earlier_rules:
+    if pa.types.is_decimal(array.type.value_type) and not earlier_decimals:
         lengths = pc.list_value_length(array).fill_null(0).to_numpy()
         array = pa.LargeListArray.from_arrays(np.r_[0, lengths.cumsum()], nearest_floats(array.flatten()))
     rows = vectors(array.cast(pa.large_list(arrow.value_type), safe=False), width)

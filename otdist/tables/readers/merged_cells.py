@@ -1,16 +1,45 @@
 """A sheet's merged cells as plain ones. A workbook keeps each one's value in its first cell alone."""
 
-from collections.abc import Sequence
+import io
+import zipfile
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 Grid = list[list[Any]]
 
 _ROWS_EXAMINED = 200
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 class Merge(NamedTuple):
     rows: range
     columns: range
+
+
+def merges_in_ods(content: bytes, sheet: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """The first and last cell of each, as calamine gives them for the other formats."""
+    xml = zipfile.ZipFile(io.BytesIO(content)).read("content.xml")
+    if b"-spanned=" not in xml:
+        return
+
+    def count(element: ElementTree.Element, what: str) -> int:
+        return int(element.get(f"{_ODS}number-{what}", 1))
+
+    is_wanted = False
+    top = 0
+    for event, element in ElementTree.iterparse(io.BytesIO(xml), ("start", "end")):
+        if (event, element.tag) == ("start", f"{_ODS}table"):
+            is_wanted = element.get(f"{_ODS}name") == sheet
+        elif (event, element.tag) == ("end", f"{_ODS}table-row"):
+            left = 0
+            for cell in element if is_wanted else ():
+                height, width = count(cell, "rows-spanned"), count(cell, "columns-spanned")
+                if height * width > 1:
+                    yield (top, left), (top + height - 1, left + width - 1)
+                left += count(cell, "columns-repeated")
+            top += count(element, "rows-repeated") * is_wanted
+            element.clear()
 
 
 def unmerge(grid: Grid, merges: Sequence[Merge], skip_rows: int, has_header: bool) -> list[int]:

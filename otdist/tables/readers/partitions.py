@@ -63,7 +63,7 @@ def _typed(key: str, values: list, options: ReadOptions, purpose: Purpose) -> tu
     # Several tables, or plain folders beside one, may not agree on a type.
     if declared := types.pop() if len(types) == 1 else None:
         array = converted(
-            pa.array(values, declared), stored_type(declared), is_literal, purpose.earlier_rules
+            pa.array(values, declared), stored_type(declared), is_literal, purpose.earlier_decimals
         )
     else:
         values = [each.cast(pa.string()).as_py() if isinstance(each, pa.Scalar) else each for each in values]

@@ -80,10 +80,14 @@ class Purpose:
     They kept rows of totals and a Delta table's replaced files, took JSON's quoted numbers for words, left merged
     cells blank, and rounded decimals as Arrow does. A literal reading of the whole table does so too.
     """
+    earlier_decimals: bool = False
+    """Whether to follow the earlier rules for decimals, at least."""
 
     def __post_init__(self) -> None:
         if self.literal is True:
             object.__setattr__(self, "earlier_rules", True)
+        if self.earlier_rules:
+            object.__setattr__(self, "earlier_decimals", True)
 
     @cached_property
     def _simplified(self) -> list[dict[str, None]]:

@@ -34,7 +34,7 @@ _ANY_LABEL = "|".join(_PATTERNS)
 _DIGIT = re.compile(r"\d")
 _NEIGHBOURS = 256
 _UNITS = 10.0 ** np.arange(6, -7, -1)
-_MOST_LABEL_COLUMNS = 6
+_MOST_LABEL_COLUMNS = 4
 _ONE_SIDED = 0.8
 
 

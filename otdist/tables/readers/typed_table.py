@@ -156,7 +156,7 @@ class TypedTable(SegmentedTable):
     def _convert(self, array: pa.Array, field: Field) -> pa.Array:
         purpose = self._purpose
         arrow = WORDS if field.is_words else field.type
-        array = converted(array, arrow, purpose.is_literal(field.name), purpose.earlier_rules)
+        array = converted(array, arrow, purpose.is_literal(field.name), purpose.earlier_decimals)
         if not self._markers or field.kind in ("vector", "empty"):
             return array
         array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

@@ -19,7 +19,7 @@ from .csv_file import CsvFile, Span
 from .csv_header import NoRowsError
 from .formulas import DAMAGE, Formula, address, formulas_in
 from .inputs import Input
-from .merged_cells import Grid, Merge, unmerge
+from .merged_cells import Grid, Merge, merges_in_ods, unmerge
 from .read_options import ReadOptions
 
 
@@ -106,7 +106,9 @@ def _load(location: Location, options: ReadOptions, earlier_rules: bool, stamp: 
         ]
         names = [resolve(options.sheet, book.sheet_names, "`sheet`", "sheet")] if options.sheet else shown
         sheets = [
-            (sheet, merges) for sheet, merges in (_with_merges(book, each) for each in names) if sheet.height
+            (sheet, merges)
+            for sheet, merges in (_with_merges(book, each, content) for each in names)
+            if sheet.height
         ]
         if len(sheets) > 1:
             raise InputError(
@@ -132,13 +134,13 @@ def _load(location: Location, options: ReadOptions, earlier_rules: bool, stamp: 
     return sheet
 
 
-def _with_merges(book: Any, name: str) -> tuple[Any, list]:
+def _with_merges(book: Any, name: str, content: bytes) -> tuple[Any, list]:
     from python_calamine import MergedCellsNotSupported
 
     try:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
     except MergedCellsNotSupported:
-        return book.get_sheet_by_name(name, load_merged_cells=False), []
+        return book.get_sheet_by_name(name, load_merged_cells=False), list(merges_in_ods(content, name))
     return sheet, sheet.merged_cell_ranges
 
 
@@ -172,13 +174,13 @@ def _check_formulas(sheet: _Sheet, grid: Grid, formulas: Sequence[Formula], opti
             grid[row][formula.column] = ""
 
 
-def _check_errors(sheet: _Sheet, grid: Grid, error_type: type, options: ReadOptions) -> None:
+def _check_errors(sheet: _Sheet, grid: Grid, error_type: Any, options: ReadOptions) -> None:
     markers = missing_markers(options, forced=False)
     for row, cells in enumerate(grid):
         if error_type not in map(type, cells):
             continue
         for column, cell in enumerate(cells):
-            if type(cell) is error_type:
+            if isinstance(cell, error_type):
                 cells[column] = ""
                 if cell.value not in markers:
                     sheet.valueless.append((row, column, cell.value))

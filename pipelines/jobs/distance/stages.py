@@ -83,7 +83,9 @@ def distance(settings: DistanceSettings, run: Run) -> Summary:
             table.is_literal or bool(purpose.literal),
         )
     scheme = reference.scheme
-    purpose = Purpose(reads_unused=False, where=scheme.choices.where)
+    purpose = Purpose(
+        reads_unused=False, where=scheme.choices.where, earlier_decimals=reference.earlier_decimals
+    )
     purpose = beside_columns(scheme.needed, reference.is_literal, purpose)
     found = run.stage(read_current_table, settings, scheme, options[1], run, purpose)
     ids = [resolve(name, found.names, "--id") for name in settings.id]
