@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from deltalake import DeltaTable, write_deltalake
 from made_tables import store_of
 from moto.server import DomainDispatcherApplication, create_backend_app
 from s3fs import S3FileSystem
@@ -499,3 +500,13 @@ def test_reading_asks_for_little_more_than_it_needs(bucket, server):
     assert sorted(line for line, _ in server.seen) == [
         f"GET /{bucket.name}/t.zarr/{name}/c/0?" for name in "ac"
     ]
+
+
+def test_any_url_into_a_delta_table_gives_its_live_rows(bucket, monkeypatch):
+    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    write_deltalake("lake/t", pd.DataFrame({"v": range(12), "day": [1, 2] * 6}), partition_by="day")
+    DeltaTable("lake/t").delete("v < 4")
+    bucket.upload("lake")
+    for path, rows in ("lake", 8), ("lake/t/day=?/*.parquet", 8), ("lake/t/day=1", 4):
+        assert open_table(f"{bucket.url}/{path}").rows == rows

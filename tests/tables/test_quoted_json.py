@@ -55,6 +55,7 @@ def test_strings_read_as_the_same_cells_do_in_csv(tmp_path, cells, options):
     ("values", "meant"),
     [
         ([1, "2", None, 2.5, ""], [1, 2, None, 2.5, None]),
+        ([1.5, float("nan"), float("inf")], [1.5, None, float("inf")]),
         (["true", False], [True, False]),
         ([12345, "01234"], ["12345", "01234"]),
         (["12345", "01234"], ["12345", "01234"]),

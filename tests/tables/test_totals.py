@@ -96,13 +96,20 @@ def test_totals_are_left_out_and_named(tmp_path, report, suffix):
         ("k;v\na;600,5\nb;700,25\nSumme;1.300,75\n", [600.5, 700.25]),
         ("k,v\na,33.3\nb,33.3\nc,33.3\nTotal,100.0\n", [33.3] * 3),
         ("k,v,rate\na,120,0.5\nb,345,0.25\nc,77,0.1\nTotal,542,0.31\n", [120, 345, 77]),
+        ("k,v\na,120\nb,345\nc,77\nTotal,542\nSource: ours,\n", [120, 345, 77, None]),
+        ("k,v\na,120\nb,345\nc,77\n,542\nSource: ours,\n", [120, 345, 77, None]),
+        ("k,v\na,-5\nb,10\nc,3\nTotal,8\n", [-5, 10, 3]),
+        (
+            "year,sex,v\n2020,Total,31\n2021,Total,45\n2020,F,14\n2021,F,20\n2020,M,17\n2021,M,25\n",
+            [14, 20, 17, 25],
+        ),
         ("u,v\n11,52\n23,17\n35,90\n69,159\n", [52, 17, 90]),
         ("id,v\n1,52\n2,17\n3,90\n,159\n", [52, 17, 90]),
     ],
 )
 def test_totals_as_people_type_them(tmp_path, text, kept):
     (tmp_path / "t.csv").write_text(text)
-    with pytest.warns(InputWarning, match="a row of totals"):
+    with pytest.warns(InputWarning, match="of totals"):
         assert read(tmp_path / "t.csv")["v"] == kept
 
 
@@ -154,6 +161,12 @@ def test_no_row_of_a_random_table_is_lost(tmp_path):
         except InputError:
             refused += 1
     assert refused <= 5
+
+
+def test_a_sum_that_skips_real_rows_proves_nothing(tmp_path):
+    (tmp_path / "t.csv").write_text("k,v\nEni,1\nShell,2\nTotal,8\nShell,4\nAll,7\n")
+    with pytest.raises(InputError, match="looks like a row of totals"):
+        read(tmp_path / "t.csv")
 
 
 def test_pandas_margins(tmp_path):

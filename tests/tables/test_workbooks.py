@@ -54,6 +54,12 @@ def test_a_frames_levels_of_columns_are_joined(path, index, inner):
     assert read(path) == {index or "column_1": list("abc"), **expected}
 
 
+def test_several_summaries_of_one_column(path):
+    frame = pd.DataFrame({"a": list("ppqq"), "b": list("xyxy"), "v": [5, 3, 9, 2]})
+    frame.groupby(["a", "b"]).agg({"v": ["min", "max"]}).to_excel(path)
+    assert read(path) == {"a": list("ppqq"), "b": list("xyxy"), "min": [5, 3, 9, 2], "max": [5, 3, 9, 2]}
+
+
 @pytest.mark.parametrize(
     ("rows", "merges", "expected"),
     [

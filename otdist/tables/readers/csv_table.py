@@ -24,7 +24,7 @@ from .csv_types import convert, decide_all
 from .notations import MARKS
 from .partitions import Partitions
 from .read_options import Purpose, ReadOptions
-from .row_classes import Layout, RowClass, Sums, add_sums, has_labels, stands_out
+from .row_classes import Layout, RowClass, Sums, add_sums, footnotes, has_labels, stands_out
 from .segmented import SegmentedTable, shared_columns
 from .totals import Classes, describe_totals, find_totals
 from .workbook import text_files
@@ -43,6 +43,7 @@ class _Seen(NamedTuple):
     """The columns with words such as Total."""
     stands_out: bool
     """Whether it has its file's first or last row, and that could be a total."""
+    footnotes: int
 
 
 class CsvTable(SegmentedTable):
@@ -137,7 +138,7 @@ class CsvTable(SegmentedTable):
         labelled = set()
         is_suspect = False
         last: list[pa.Array] = []
-        rows = 0
+        rows = notes = 0
         for columns in self._cells(span, self._names):
             for at, (name, cells) in enumerate(zip(self._names, columns, strict=True)):
                 with_levels = evidence[at].words.levels is not None
@@ -150,8 +151,10 @@ class CsvTable(SegmentedTable):
             last = columns if len(columns[0]) else last
             rows += len(columns[0])
         if seeks_totals and (span + 1 == len(self._spans) or self._spans[span + 1][0] != number):
-            is_suspect = is_suspect or stands_out(last, _marks(file), is_last=True)
-        return [_Seen(rows, sorted(labelled), is_suspect)], tuple(evidence)
+            notes = footnotes(last)
+            above = [cells[: len(cells) - notes] for cells in last]
+            is_suspect = is_suspect or stands_out(above, _marks(file), is_last=True)
+        return [_Seen(rows, sorted(labelled), is_suspect, notes)], tuple(evidence)
 
     def _find_totals(
         self, seen: Sequence[_Seen], evidence: dict[str, Evidence], executor: Executor
@@ -164,7 +167,7 @@ class CsvTable(SegmentedTable):
         layouts = {}
         for number, own in by_file.items():
             labelled = [name for name in self._names if any(name in each.labelled for each in own)]
-            rows = sum(each.rows for each in own)
+            rows = sum(each.rows - each.footnotes for each in own)
             in_file = layout.in_file(self._places[number], labelled, rows, _marks(self._files[number]))
             if in_file.numbers and (labelled or any(each.stands_out for each in own)):
                 layouts[number] = in_file

@@ -29,6 +29,8 @@ from .typed_file import TypedFile, chosen
 BLOCK_BYTES = 2**22
 _LONGEST_LINE = 2**24
 _STRINGS_EXAMINED = 256
+# Python writes these, which JSON lacks.
+_NOT_FINITE = {"NaN": None, "Infinity": "inf", "-Infinity": "-inf"}
 
 
 class JsonFile(TypedFile):
@@ -198,7 +200,9 @@ def _evenly_quoted(block: bytes, schema: pa.Schema) -> bytes | None:
     None if the lines are not objects.
     """
     try:
-        rows = [json.loads(line) for line in block.splitlines() if line.strip()]
+        rows = [
+            json.loads(line, parse_constant=_NOT_FINITE.get) for line in block.splitlines() if line.strip()
+        ]
         cells = [cell for row in rows for cell in _scalars(row)]
     except (ValueError, AttributeError, RecursionError):
         return None
@@ -206,7 +210,7 @@ def _evenly_quoted(block: bytes, schema: pa.Schema) -> bytes | None:
     strings |= {name for name, owner, key in cells if isinstance(owner[key], str)}
     for name, owner, key in cells:
         if name in strings and isinstance(value := owner[key], int | float):
-            owner[key] = json.dumps(value) if value == value else None
+            owner[key] = json.dumps(value)
     return "\n".join(map(json.dumps, rows)).encode()
 
 

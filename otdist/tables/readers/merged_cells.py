@@ -57,6 +57,11 @@ def unmerge(grid: Grid, merges: Sequence[Merge], skip_rows: int, has_header: boo
     )
     if top is None:
         return []
+    # But one that starts further right may name a group of columns.
+    while top > skip_rows and any(
+        each.rows[-1] == top - 1 and each.columns[0] > real[0] and len(each.columns) > 1 for each in merges
+    ):
+        top = min(each.rows[0] for each in merges if each.rows[-1] == top - 1)
     body = (
         _join_header(grid, [each for each in merges if each.rows[0] >= top], top, real) if has_header else top
     )

@@ -7,6 +7,7 @@ for each class are enough to judge them, in a file of any size.
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,9 @@ LABELS = {
 _PATTERNS = [rf"(?i)^[(*_\[]*({pattern})[ )*_\]:.]*$" for pattern in LABELS.values()]
 _ANY_LABEL = "|".join(_PATTERNS)
 _DIGIT = re.compile(r"\d")
+_WORD = re.compile(r"[^\W\d]{2}")
 _NEIGHBOURS = 256
+_MOST_FOOTNOTES = 10
 _UNITS = 10.0 ** np.arange(6, -7, -1)
 _MOST_LABEL_COLUMNS = 4
 _ONE_SIDED = 0.8
@@ -44,6 +47,13 @@ def has_labels(cells: pa.Array, found: Evidence) -> bool:
         return False
     distinct = pa.array(found.words.levels, pa.string()) if found.words.levels else cells
     return bool(pc.match_substring_regex(distinct, _ANY_LABEL).true_count)
+
+
+def footnotes(columns: Sequence[pa.Array]) -> int:
+    """How many of the last rows have one cell of words and nothing else."""
+    rows = zip(*(cells[-_MOST_FOOTNOTES:].to_pylist()[::-1] for cells in columns), strict=True)
+    filled = ([cell for cell in row if cell] for row in rows)
+    return len(list(takewhile(lambda row: len(row) == 1 < len(columns) and _WORD.search(row[0]), filled)))
 
 
 def stands_out(columns: Sequence[pa.Array], marks: Sequence[str], is_last: bool) -> bool:
@@ -148,6 +158,7 @@ class Layout:
     """Those that are not numbers, and that most rows fill."""
     labelled: tuple[str, ...] = ()
     rows: int = 0
+    """Above any footnotes."""
     marks: tuple[str, ...] = ()
     """The decimal marks to try."""
 

@@ -37,18 +37,33 @@ class _Claim(NamedTuple):
 def find_totals(layout: Layout, sums: Mapping[RowClass, Sums], drops_doubtful: bool) -> Classes:
     """Those that the sums prove. Doubtful ones are refused, unless they are to be dropped too."""
     left = dict(sums)
-    while True:
-        found: dict[Verdict, _Claim] = {}
-        for each in _claims(left):
-            found.setdefault(_verdict(layout, left, each), each)
-        if (claim := found.get("proven") or found.get("doubtful")) is None:
-            return frozenset(sums.keys() - left.keys())
-        if "proven" not in found and not drops_doubtful:
-            raise InputError(
-                f"{_together(left, claim.own).example} looks like a row of totals, but the other rows' sums do not "
-                "prove it. Leave such rows out with `totals='drop'`, or read them as data with `totals='keep'`."
-            )
+    passed_over: dict[RowClass, _Claim] = {}
+    while claim := _strongest_claim(layout, left, drops_doubtful):
+        passed_over |= dict.fromkeys(left.keys() - claim.totals - claim.others, claim)
         left = {key: each for key, each in left.items() if key not in claim.totals}
+    # A proof that took some rows for other totals fails if they were real.
+    if not drops_doubtful and (failed := [passed_over[key] for key in left if key in passed_over]):
+        raise _doubt(_together(sums, failed[0].own))
+    return frozenset(sums.keys() - left.keys())
+
+
+def _strongest_claim(layout: Layout, sums: Mapping[RowClass, Sums], drops_doubtful: bool) -> _Claim | None:
+    doubtful = None
+    for claim in _claims(sums):
+        if (verdict := _verdict(layout, sums, claim)) == "proven":
+            return claim
+        if verdict == "doubtful":
+            doubtful = doubtful or claim
+    if doubtful and not drops_doubtful:
+        raise _doubt(_together(sums, doubtful.own))
+    return doubtful
+
+
+def _doubt(rows: Sums) -> InputError:
+    return InputError(
+        f"{rows.example} looks like a row of totals, but the other rows' sums do not prove it. "
+        "Leave such rows out with `totals='drop'`, or read them as data with `totals='keep'`."
+    )
 
 
 def describe_totals(sums: Collection[Sums]) -> str:
@@ -152,8 +167,9 @@ def _labelled_verdict(layout: Layout, sums: Mapping[RowClass, Sums], claim: _Cla
     is_footer = is_single and not is_full_record and all(each.place == "last" for each in own)
     is_margin = is_footer and bool(kinds & {"all", "mean"})
     # In the usual place and with the usual label, even the sum of a few small numbers will do.
-    is_usual = bool(kinds & _NEVER_NAMES) or (is_footer and "total" in kinds)
-    needed = _BITS_IF_SET_APART if is_set_apart or "ends in total" in kinds else _BITS_IF_ORDINARY
+    is_usual = bool(kinds & _NEVER_NAMES) or (is_footer and bool(kinds & {"total", "all"}))
+    is_likely = is_set_apart or "ends in total" in kinds or (fit.is_whole and not is_single)
+    needed = _BITS_IF_SET_APART if is_likely else _BITS_IF_ORDINARY
     if (
         fit.bits >= _BITS_BEYOND_DOUBT
         or (fit.bits >= needed and (is_usual or fit.summed >= fit.unexplained))
@@ -162,9 +178,11 @@ def _labelled_verdict(layout: Layout, sums: Mapping[RowClass, Sums], claim: _Cla
     ):
         return "proven"
     is_only_gap = has_gaps and is_at_an_end and all(each in own for each in sums if each.has_gaps)
+    repeats_the_only_row = _together(sums, claim.others).rows == 1 and fit.averaged and not fit.unexplained
     is_doubtful = (
         is_margin
         or fit.is_near
+        or (is_usual and (fit.is_near_in_any or repeats_the_only_row))
         or (fit.bits > 0 and (is_usual or fit.is_whole))
         or (bool(kinds & _NEVER_NAMES) and not is_full_record)
         or (has_gaps and "ends in total" in kinds and not is_single and fit.is_larger)
@@ -183,6 +201,8 @@ class _Fit:
     bits: float
     """About -log2 of the chance that real rows would agree as well."""
     is_near: bool
+    """Whether the sums nearly agree in most columns."""
+    is_near_in_any: bool
     is_larger: bool
     """Whether the mean is well above the other rows' in most columns."""
     towers: bool
@@ -215,6 +235,7 @@ class _Fit:
         bits = np.log2(spread / np.maximum(2 * tolerance, others.unit) * np.maximum(1, rows_worth))
         bits = np.where(others.is_one_sided | (bits >= _BITS_BEYOND_DOUBT), np.maximum(bits, 0), 0)
         is_large = others.is_one_sided & (np.abs(own.total / own.present) > 1.5 * np.abs(mean))
+        near = can_tell & is_large & (error <= _NEAR * np.abs(expected)) & (others.rows > 2)
 
         def in_most(columns: np.ndarray) -> bool:
             return bool(2 * (columns & filled).sum() > filled.sum())
@@ -224,7 +245,8 @@ class _Fit:
             int(averaged.sum()),
             int((filled & ~summed & ~averaged).sum()),
             float(bits[summed].sum()),
-            others.rows > 2 and in_most(can_tell & is_large & (error <= _NEAR * np.abs(expected))),
+            in_most(near),
+            bool(near.any()),
             in_most(is_large),
             in_most(is_large & (np.abs(own.total) > spread)),
         )
