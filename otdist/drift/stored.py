@@ -1,5 +1,6 @@
 """A reference's scheme and summary as one file: a zip of NumPy arrays and JSON, with a checksum."""
 
+import re
 from dataclasses import asdict, dataclass
 from typing import IO, Any
 
@@ -19,6 +20,7 @@ from .sums import Sums
 
 SUFFIX = ".otdist"
 FORMAT_VERSION = 2
+_TEXT_FILE = re.compile(r"\.(csv|tsv|txt|jsonl?|ndjson|xls[xmb]?|ods)(\.\w+)?$", re.IGNORECASE)
 _SEALED_AS = "reference"
 _DAMAGE = LookupError, TypeError, ValueError
 
@@ -31,6 +33,8 @@ class Reference:
     """What the summary was made from, as JSON."""
     is_literal: bool = False
     """Whether its table was read as a store of format 1 was."""
+    earlier_decimals: bool = False
+    """Whether `where` chose its rows among decimals that may have missed their nearest floats."""
 
 
 def write_reference(reference: Reference, file: IO[bytes]) -> None:
@@ -41,6 +45,7 @@ def write_reference(reference: Reference, file: IO[bytes]) -> None:
         "format_version": FORMAT_VERSION,
         "origin": reference.origin,
         "literal": reference.is_literal,
+        "earlier_decimals": reference.earlier_decimals,
         "choices": asdict(scheme.choices),
         "encoding": scheme.encoding.to_json(),
         "hashed": hashed_columns(scheme.encoding),
@@ -102,7 +107,9 @@ def _reference(header: dict[str, Any], arrays: Any) -> Reference:
         histogram, tallies, arrays["kept"], arrays["kept_segments"], arrays["kept_evenly"], sums
     )
     _check_agreement(scheme, summary)
-    return Reference(scheme, summary, header["origin"], header.get("literal", True))
+    is_from_text = any(_TEXT_FILE.search(each) for each in header["origin"].get("tables", ()))
+    earlier_decimals = header.get("earlier_decimals", bool(scheme.choices.where) and not is_from_text)
+    return Reference(scheme, summary, header["origin"], header.get("literal", True), earlier_decimals)
 
 
 def _check_agreement(scheme: Scheme, summary: TableSummary) -> None:

@@ -1,11 +1,14 @@
 """Every job, on tables as other tools leave them."""
 
+import json
 import unicodedata
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 import otdist as library
 from otdist.tables import Purpose, ReadOptions, find_inputs, ingest_inputs
@@ -194,6 +197,72 @@ def test_a_commitment_to_the_literal_reading_still_holds(otdist, result, literal
     )
     otdist("audit", "old/sample.parquet", "--population", "a.csv", *WHO, "--seed", 0, "--out", "audit")
     assert result("audit")["verdict"] == "not detected"
+
+
+def with_decimals():
+    frame = pd.DataFrame({"price": [Decimal(cents % 90).scaleb(-2) for cents in range(300)]})
+    frame.to_parquet("t.parquet")
+    return "t.parquet"
+
+
+def with_quoted_numbers():
+    frame = pd.DataFrame({"code": np.arange(300).astype(str), "v": np.arange(300) % 7})
+    frame.to_json("t.jsonl", orient="records", lines=True)
+    return "t.jsonl"
+
+
+def with_a_doubtful_total():
+    pd.DataFrame({"k": [*"ab" * 150, "Grand total"], "v": np.arange(301) % 7}).to_csv("t.csv", index=False)
+    return "t.csv"
+
+
+def with_deleted_rows():
+    write_deltalake("t", pd.DataFrame({"v": np.arange(300) % 7}))
+    DeltaTable("t").delete("v = 1")
+    return "t/*.parquet"
+
+
+@pytest.mark.parametrize(
+    ("write", "fingerprint"),
+    [
+        (with_decimals, "36f8288a18bab13fc8f9d3be6b3524cc63fefa20318bd9c3b99de65527e62f73"),
+        (with_quoted_numbers, "df8806ff423547998fca15f8cf10694d4594d36a6597ddb9d10bd0309d3ff244"),
+        (with_a_doubtful_total, "00a0fd248ca6631c1e3b7e5d5c4178148a52a21b931cf8c2973712e95ded3d9e"),
+        (with_deleted_rows, None),
+    ],
+)
+def test_a_commitment_under_the_earlier_rules_still_holds(otdist, result, write, fingerprint):
+    """The fingerprints are those that the release before these rules printed."""
+    inputs = find_inputs([table := write()], earlier_rules=True)
+    ingest_inputs(inputs, "old.zarr", ReadOptions(), Purpose(earlier_rules=True), False, None)
+    otdist("sample", "old.zarr", "--honest", *HONEST, "--out", "old")
+    committed = result("old")["population_fingerprint"]
+    assert committed == (fingerprint or committed)
+    for extra in (), ("--fingerprint", committed):
+        otdist("verify", table, "--sample", "old/sample.csv", *HONEST, *extra, "--out", "run", "--overwrite")
+        assert "earlier otdist" in " ".join(result()["warnings"])
+
+
+def test_an_earlier_reference_is_compared_with_rows_that_are_chosen_as_its_own_were(otdist, result):
+    inputs = find_inputs([table := with_decimals()])
+    ingest_inputs(inputs, "old.zarr", ReadOptions(), Purpose(earlier_rules=True), False, None)
+    stored = "--where", "price <= 0.35", "--store-reference"
+    otdist("distance", table, table, *stored, "--out", "new")
+    otdist("distance", "old.zarr", "old.zarr", *stored, "--out", "old")
+    arrays = dict(np.load("old/reference.otdist"))
+    header = json.loads(arrays["header"].tobytes())
+    del header["earlier_decimals"]
+    with open("old/reference.otdist", "wb") as file:
+        np.savez(file, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+    for name, rows in ("new", 138), ("old", 135):
+        otdist("distance", f"{name}/reference.otdist", table, "--out", "run", "--overwrite")
+        assert (result()["distance"], result()["current"]["selected_rows"]) == (0, rows)
+
+
+def test_options_reach_json_lines_beside_a_csv(otdist, result):
+    pd.read_json(with_quoted_numbers(), lines=True).to_csv("t.csv", index=False)
+    otdist("distance", "t.jsonl", "t.csv", "--text", "code", "--out", "run")
+    assert result()["distance"] == 0
 
 
 def test_a_literal_store_or_reference_is_compared_with_a_literal_reading(otdist, result, literal_store):

@@ -16,6 +16,7 @@ from .arrow_columns import WORDS, Draft, Seen, converted, stored_type
 from .csv_header import NoRowsError
 from .inputs import Input
 from .json_file import open_json
+from .json_quoted import with_quoted_values
 from .parquet_file import ParquetFile
 from .partitions import Partitions
 from .read_options import Purpose, ReadOptions
@@ -71,6 +72,7 @@ class TypedTable(SegmentedTable):
         ]
         known = [*names, *(each.name for each in partitions.fields)]
         forced = {resolve(name, known, "`text`") for name in options.text}
+        self._files, doubts = with_quoted_values(self._files, self._places, options, purpose, executor)
         self._segments = [
             (number, segment)
             for number, file in enumerate(self._files)
@@ -81,7 +83,7 @@ class TypedTable(SegmentedTable):
             self._surveyed([self._draft(name, name in forced) for name in names], executor),
             [(numbers[file], self._files[file].segment_rows[segment]) for file, segment in self._segments],
             partitions,
-            cautions,
+            cautions | doubts,
             purpose,
             (options, [(str(file.location), file.stamp) for file in self._files]),
         )
@@ -152,9 +154,9 @@ class TypedTable(SegmentedTable):
             yield arrays
 
     def _convert(self, array: pa.Array, field: Field) -> pa.Array:
-        array = converted(
-            array, WORDS if field.is_words else field.type, self._purpose.is_literal(field.name)
-        )
+        purpose = self._purpose
+        arrow = WORDS if field.is_words else field.type
+        array = converted(array, arrow, purpose.is_literal(field.name), purpose.earlier_decimals)
         if not self._markers or field.kind in ("vector", "empty"):
             return array
         array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
