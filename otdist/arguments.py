@@ -27,6 +27,12 @@ def number(name: str, value: Any, least: float = 0.0, *, strictly: bool = False)
     return float(value)
 
 
+def refuse_unused(reason: str, **is_given: bool) -> None:
+    """Refuse the arguments that were given, but would have no effect for this `reason`."""
+    if names := [name for name, given in is_given.items() if given]:
+        raise InputError(f"{reason}: leave out {' and '.join(names)}")
+
+
 def require_eager(frame: Any, role: str) -> None:
     """Refuse a lazy frame, since only its owner knows whether its rows fit in memory."""
     for method in "collect", "compute":

@@ -34,7 +34,7 @@ class Recording:
         # The scheduler keeps a task stream only once it has been asked for one.
         client.get_task_stream(start=0, stop=0)
 
-    def save(self, settings: JobSettings, output: OutputFolder) -> str:
+    def save(self, settings: JobSettings, output: OutputFolder | None) -> str:
         """Write the report, and say where it will be."""
         client = self._client
         url = settings.performance_report
@@ -47,6 +47,7 @@ class Recording:
             place.fs.makedirs(posixpath.dirname(place.path), exist_ok=True)
             place.fs.pipe_file(place.path, page)
             return str(Location(url))
+        assert output is not None
         with output.open(DASK_REPORT) as file:
             file.write(page)
         return output.show(DASK_REPORT)

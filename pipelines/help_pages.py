@@ -1,8 +1,11 @@
 """How the commands present themselves: their order and purposes, and an example of each."""
 
+from collections import Counter
 from typing import Any
 
 from typer.core import TyperCommand
+
+from otdist.errors import InputError
 
 _TABLES = "demo-run/invented"
 _LOANS = f"{_TABLES}/loans.parquet"
@@ -60,6 +63,16 @@ class PlainFlags:
 
 
 class Command(PlainFlags, TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a repeated option that holds one value, since Typer would silently keep the last."""
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        rest = super().parse_args(ctx, args)
+        for parameter, times in Counter(given).items():
+            if times > 1 and not parameter.multiple:
+                names = " or ".join([*parameter.opts, *parameter.secondary_opts])
+                raise InputError(f"{names} is given {times} times, but can be given only once")
+        return rest
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
         super().format_help(ctx, formatter)
         # Typer's epilog would break the line, which could then not be pasted.

@@ -6,9 +6,9 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from otdist.applications import MAX_PIXELS, check_pixels
+from otdist.applications import MAX_PIXELS, check_pixels, srgb_pixels
 from otdist.errors import InputError
 from otdist.files import Location, reading
 
@@ -19,7 +19,7 @@ _MOST_BYTES = 8 * MAX_PIXELS
 
 class Picture(NamedTuple):
     pixels: np.ndarray
-    """Upright, as RGB or RGBA bytes."""
+    """Upright, as sRGB bytes, with transparency if it has any."""
     fingerprint: str
 
 
@@ -30,22 +30,14 @@ def read_picture(url: str) -> Picture:
             raise InputError(f"{location} is over {_MOST_BYTES // 2**20} MiB, the limit for a picture")
         data = location.fs.cat_file(location.path)
     damage = OSError, SyntaxError, ValueError, Image.DecompressionBombError
-    with reading(location, *damage), warnings.catch_warnings(action="ignore"):
+    with reading(location, *damage), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")
         try:
             image = Image.open(io.BytesIO(data), formats=_FORMATS)
         except UnidentifiedImageError:
             raise InputError(f"{location} is not a picture in one of {', '.join(_FORMATS)}") from None
         check_pixels(image.height, image.width, str(location))
-        return Picture(_pixels(ImageOps.exif_transpose(image), location), hashlib.sha256(data).hexdigest())
-
-
-def _pixels(image: Image.Image, location: Location) -> np.ndarray:
-    if image.mode in ("I", "F"):
-        raise InputError(f"{location} has 32-bit pixels, which have no set range. Save it with 8 or 16 bits")
-    # Pillow would clip these rather than scale them.
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+        return Picture(srgb_pixels(image, str(location)), hashlib.sha256(data).hexdigest())
 
 
 def png(pixels: np.ndarray, longest_side: int | None = None) -> bytes:

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
@@ -33,6 +33,7 @@ Result = TypeVar("Result")
 StageRunner = Callable[[str, Callable[[], Any]], Any]
 
 RESULT_FORMAT = 1
+NOT_CONVERGED = "NOT CONVERGED: the solver stopped short of its tolerance, so do not rely on these results"
 _RECORDED_PACKAGES = ("numpy", "numba", "pyarrow", "zarr", "dask", "distributed")
 
 log = logging.getLogger(__package__)
@@ -71,6 +72,7 @@ class Run:
         self._seconds: dict[str, float] = {}
         self._gpus = closing.enter_context(recording_gpus())
         self.warnings: list[str] = []
+        self.converged = True
 
     @cached_property
     def client(self) -> "Client | None":
@@ -131,8 +133,8 @@ class Run:
     ) -> Result:
         """Call the function as a stage, which takes its name in the progress, the timings and the flow."""
         name = function.__name__
-        if self._recording and self._output and function == self._output.publish:
-            log.info("Dask's report: %s", self._recording.save(self.settings, self._output))
+        if self._output and function == self._output.publish:
+            self.save_dask_report()
 
         def work() -> Result:
             with _span(name, self.settings), _naming_flags(self._job):
@@ -144,13 +146,21 @@ class Run:
         self._seconds[name] = round(self._seconds.get(name, 0) + time.perf_counter() - started, 3)
         return result
 
+    def save_dask_report(self) -> None:
+        if self._recording:
+            log.info("Dask's report: %s", self._recording.save(self.settings, self._output))
+
     def warn(self, *messages: str) -> None:
         """Add the library's messages to the warnings, once each."""
         flagged = (with_flags(message, self._job.settings.model_fields) for message in messages)
         self.warnings += [message for message in dict.fromkeys(flagged) if message not in self.warnings]
 
     def record(self, figures: dict[str, Any]) -> dict[str, Any]:
-        """The contents of result.json: a job's own figures, amid what every job records."""
+        """The contents of result.json: a job's own figures, amid what every job records.
+
+        If the figures say that `converged` is false, the report is labelled and the run fails once it has published.
+        """
+        self.converged = figures.get("converged") is None or bool(figures["converged"])
         packages = {name: version(name) for name in _RECORDED_PACKAGES}
         return {
             "format_version": RESULT_FORMAT,
@@ -215,7 +225,14 @@ def _execute(job: Job, settings: JobSettings, run_stage: StageRunner) -> Summary
     if isinstance(settings.performance_report, str):
         check_path(settings.performance_report, settings)
     with _span(f"otdist {job.name}", settings), ExitStack() as closing:
-        return job.stages(settings, Run(job, settings, run_stage, closing, plan))
+        run = Run(job, settings, run_stage, closing, plan)
+        summary = job.stages(settings, run)
+    return summary if run.converged else _not_converged(summary)
+
+
+def _not_converged(summary: Summary) -> Summary:
+    finding = "\n".join(filter(None, [NOT_CONVERGED, summary.finding]))
+    return replace(summary, title=f"NOT CONVERGED. {summary.title}", finding=finding)
 
 
 def _plan(job: Job, settings: JobSettings) -> Plan | None:

@@ -1,9 +1,18 @@
 """The settings that jobs share. Each field is also a command-line option."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    field_validator,
+    model_validator,
+)
 from pydantic.fields import FieldInfo
 
 from otdist.files import Location
@@ -54,6 +63,16 @@ def is_a_page(url: str) -> bool:
     return _without_credentials(url).lower().endswith((".html", ".htm"))
 
 
+def _as_names(given: Any) -> Any:
+    return () if given is None else (given,) if isinstance(given, str) else given
+
+
+def recorded_by(names: Sequence[str]) -> str | list[str] | None:
+    """The columns of --by, as result.json has them: null, one name, or a list of several."""
+    return list(names) if len(names) > 1 else next(iter(names), None)
+
+
+By = Annotated[tuple[str, ...], BeforeValidator(_as_names), PlainSerializer(recorded_by, when_used="json")]
 Url = Annotated[str, Field(min_length=1), PlainSerializer(_without_credentials, when_used="json")]
 Tables = Annotated[
     tuple[Url, ...],
@@ -112,6 +131,14 @@ class JobSettings(BaseModel):
     def identity(self) -> str | None:
         """The settings that shape the result. A run resumes only from one with the same; with None, never."""
         return f"{type(self).__name__} {self.model_dump_json(exclude=set(JobSettings.model_fields))}"
+
+    @field_validator("*")
+    @classmethod
+    def _is_not_empty(cls, value: Any) -> Any:
+        # An unset shell variable gives this, and it would pass for an option that was left out.
+        if value == "":
+            raise ValueError("give a value, or leave the option out")
+        return value
 
     @field_validator("memory_limit")
     @classmethod
@@ -202,7 +229,9 @@ class SidesSettings(JobSettings, InputSettings, SelectionSettings):
     ]
     current: Annotated[Url, option("B", "The current table, which it reaches.", positional=True)]
     weight: Annotated[str | None, option("COL", "Each row's mass; equal by default.", COLUMNS)] = None
-    by: Annotated[str | None, option("COL", "Also solve one problem for each value of it.", COLUMNS)] = None
+    by: Annotated[
+        By, option("COL,...", "Solve one problem for each combination of their values.", COLUMNS, commas=True)
+    ] = ()
     own_units: Annotated[bool, option(None, "Do not scale numbers, as for coordinates.", COLUMNS)] = False
     id: Ids = ()
 
@@ -212,8 +241,13 @@ class SidesSettings(JobSettings, InputSettings, SelectionSettings):
 
     @property
     def named_columns(self) -> dict[str, tuple[str, ...]]:
-        single = {flag: (name,) for flag, name in (("--by", self.by), ("--weight", self.weight)) if name}
-        return {"--features": self.features or (), "--exclude": self.exclude, "--id": self.id, **single}
+        return {
+            "--features": self.features or (),
+            "--exclude": self.exclude,
+            "--id": self.id,
+            "--by": self.by,
+            "--weight": (self.weight,) if self.weight else (),
+        }
 
     @property
     def own_units_for(self) -> str | None:

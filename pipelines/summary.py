@@ -9,7 +9,7 @@ class Summary:
     facts: dict[str, str]
     warnings: tuple[str, ...] = ()
     finding: str | None = None
-    """What the job found that the user asked it to fail on. Its results are published all the same."""
+    """Why the job fails, such as an alarm or a solver that did not converge. Its results are published all the same."""
 
 
 class FindingError(Exception):

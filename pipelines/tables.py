@@ -21,11 +21,14 @@ from otdist.tables import (
     Table,
     ZarrTable,
     check_kinds,
+    check_options_apply,
     column_names,
     find_inputs,
     ingest_inputs,
+    listed,
     open_files,
     open_store,
+    options_taken,
     own_names,
     resolve,
     simplified,
@@ -52,6 +55,7 @@ def read_table(
     the only columns that the job depends on.
     """
     inputs = find_inputs(tables)
+    check_options_apply(options, inputs)
 
     def unused_among(files: int | None) -> tuple[str, ...]:
         names = column_names(inputs, options, purpose, files)
@@ -158,9 +162,17 @@ def is_text(url: str) -> bool:
     return any(each.is_text for each in find_inputs([url]))
 
 
-def options_for_each(options: ReadOptions, texts: Sequence[bool]) -> list[ReadOptions]:
-    """If only some tables are text, the options are for those, so that a CSV can meet a store."""
-    return [options if each or not any(texts) else ReadOptions() for each in texts]
+def options_for_each(options: ReadOptions, urls: Sequence[str]) -> list[ReadOptions]:
+    """Each table gets the options that its format takes. A store beside a file has been read already, and gets none."""
+    if options == ReadOptions():
+        return [options] * len(urls)
+    tables = [find_inputs([url]) for url in urls]
+    check_options_apply(options, list(chain(*tables)))
+    are_stored = [len(inputs) == 1 and inputs[0].table is not None for inputs in tables]
+    return [
+        ReadOptions() if is_stored and not all(are_stored) else options_taken(options, inputs)
+        for inputs, is_stored in zip(tables, are_stored, strict=True)
+    ]
 
 
 def describe_input(tables: Sequence[str], selection: Selection) -> dict[str, Any]:
@@ -171,6 +183,11 @@ def describe_input(tables: Sequence[str], selection: Selection) -> dict[str, Any
         "selected_rows": selection.rows,
         "incomplete_rows": selection.incomplete,
     }
+
+
+def in_segments(by: str | list[str] | None, names: Sequence[str]) -> str:
+    """Words for the rows of some segments. With several columns, each segment's name already has them all."""
+    return f"whose {by!r} is {listed(names)}" if isinstance(by, str) else f"with {listed(names)}"
 
 
 def why_left_out(encoding: Encoding, name: str) -> str | None:

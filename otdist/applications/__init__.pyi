@@ -14,6 +14,7 @@ from .leftovers import find_leftovers as find_leftovers
 from .movement import Flows as Flows
 from .movement import Movement as Movement
 from .movement import follow_rows as follow_rows
+from .pixels import srgb_pixels as srgb_pixels
 from .repairing.classifier import most_telling as most_telling
 from .repairing.table import TableRepair as TableRepair
 from .repairing.table import repair_table as repair_table

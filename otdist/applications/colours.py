@@ -14,6 +14,7 @@ from ..points.cloud import thinned
 from ..points.conversion import as_array
 from ..transport.matrix.api import solve
 from ..transport.plan.result import TransportResult
+from .pixels import srgb_pixels
 
 MAX_PIXELS = 2**26
 MAX_COLOURS = 256
@@ -44,8 +45,8 @@ def recolour(source: Any, palette: Any, *, colours: int = MAX_COLOURS, **solver:
     This is the colour transfer of Blondel, Seguy and Rolet (AISTATS 2018).
 
     Args:
-        source, palette: Arrays (height, width, 3 or 4) or (height, width): whole numbers from 0 to 255, or
-            fractions from 0 to 1. Pixels that are wholly transparent have no say.
+        source, palette: Pillow images, or sRGB arrays (height, width, 3 or 4) or (height, width) of whole numbers
+            from 0 to 255 or fractions from 0 to 1. Pixels that are wholly transparent have no say.
         colours: How many each picture is reduced to for the solver. The result keeps the source's detail.
         solver: Passed to `solve`, such as `method` and `epsilon`. The cost is the squared distance in RGB from 0
             to 1. The method is "exact" unless one is given.
@@ -81,6 +82,9 @@ def check_pixels(height: int, width: int, role: str) -> None:
 
 
 def _as_picture(given: Any, role: str) -> np.ndarray:
+    if isinstance(given, Image.Image):
+        check_pixels(given.height, given.width, role)
+        return srgb_pixels(given, role)
     array = as_array(given, role)
     if array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
         raise InputError(

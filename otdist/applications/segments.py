@@ -1,6 +1,6 @@
-"""One transport problem between two tables for each value of a column."""
+"""One transport problem between two tables for each of their segments."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -10,36 +10,32 @@ import numpy as np
 import pyarrow as pa
 
 from .. import progress
-from ..errors import InputError
 from ..execution.budget import values_in_memory
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
 from ..execution.subsample import end_to_end
-from ..tables.matching import codes_in
-from ..tables.profile import FEW_VALUES
+from ..tables.segmentation import Segmentation, choose_segments
 from ..tables.selection import RowFilter, Selection
-from ..tables.values import numbers, spelt
+from ..tables.values import numbers
 from ..transport.batches.api import sinkhorn_batch
 from .weighted_tables import WeightedTable, solve_tables
 
-MAX_SEGMENTS = 2000
 SMALL_ROWS = 2048
 """With no more rows than this on either table, a segment's problems fit the batch solver's stored kernel."""
 _FIGURES = ("cost", "objective", "marginal_error", "iterations", "converged")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _InSegments(RowFilter):
-    column: str = ""
-    values: tuple = ()
-    wanted: tuple[int, ...] = ()
+    by: Segmentation
+    wanted: tuple[int, ...]
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*super().names, self.column]))
+        return list(dict.fromkeys([*super().names, *self.by.columns]))
 
     def mask(self, batch: pa.RecordBatch) -> np.ndarray:
-        return super().mask(batch) & np.isin(codes_in(self.column, self.values, batch), self.wanted)
+        return super().mask(batch) & np.isin(self.by.of(batch), self.wanted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +43,7 @@ class _Split:
     """One table's rows by segment."""
 
     table: WeightedTable
-    column: str
-    values: tuple
+    by: Segmentation
     counts: np.ndarray
     """Rows by chunk and segment."""
     mass: np.ndarray
@@ -56,7 +51,7 @@ class _Split:
     def only(self, wanted: list[int]) -> WeightedTable:
         whole = self.table.selection
         kept = _InSegments(
-            whole.row_filter.condition, whole.row_filter.required, self.column, self.values, tuple(wanted)
+            whole.row_filter.condition, whole.row_filter.required, by=self.by, wanted=tuple(wanted)
         )
         offsets = np.append(0, self.counts[:, wanted].sum(axis=1).cumsum())
         return replace(self.table, selection=Selection(whole.table, offsets, kept))
@@ -64,7 +59,7 @@ class _Split:
     def load(self, wanted: list[int], executor: Executor) -> tuple[list[np.ndarray], list[np.ndarray] | None]:
         """The points and weights of each of these segments, whose numbers rise."""
         table = self.only(wanted)
-        codes = table.selection.derived(partial(codes_in, self.column, self.values), [self.column], np.int32)
+        codes = table.selection.derived(self.by.of, self.by.columns, np.int32)
         fold = Fold("load segments", _listed, finish=end_to_end)
         ((segments, *arrays),) = run(Rows(executor, codes, *table.cloud.sources), fold)[0]
         order = np.argsort(segments, kind="stable")
@@ -138,35 +133,27 @@ class Segments:
         return pa.table(figures).to_pylist()
 
 
-def count_segments(tables: tuple[WeightedTable, WeightedTable], by: str, executor: Executor) -> Segments:
-    columns = [table.column(by) for table in tables]
-    values = tuple(sorted({value for column in columns for value in column.counts or ()}))
-    if len(values) > MAX_SEGMENTS or any(column.count and column.counts is None for column in columns):
-        raise InputError(
-            f"`by`: column {columns[0].name!r} has too many values. The limit is {MAX_SEGMENTS:,} categories, or "
-            f"{FEW_VALUES} numbers or dates; `text` reads numbers as categories"
-        )
-    a, b = (
-        _split(table, column.name, values, executor) for table, column in zip(tables, columns, strict=True)
-    )
-    return Segments(
-        [*(spelt(value, columns[0].kind) for value in values), "(other)", "(missing)"], (a, b), executor
-    )
+def count_segments(
+    tables: tuple[WeightedTable, WeightedTable], by: Sequence[str], executor: Executor
+) -> Segments:
+    segmentation = choose_segments(tables, by, executor)
+    a, b = (_split(table, segmentation.spelt_as(table.selection.table.names), executor) for table in tables)
+    return Segments(segmentation.names, (a, b), executor)
 
 
-def _split(table: WeightedTable, column: str, values: tuple, executor: Executor) -> _Split:
+def _split(table: WeightedTable, by: Segmentation, executor: Executor) -> _Split:
     selection = table.selection
-    counts = np.zeros((selection.table.chunks, len(values) + 2), np.int64)
-    rows = Rows(executor, selection.columns([column, table.weight or column]))
-    ((by_chunk, mass),) = run(rows, Fold("count segments", partial(_tally, column, values, table.weight)))
+    counts = np.zeros((selection.table.chunks, len(by)), np.int64)
+    rows = Rows(executor, selection.columns([*by.columns, *filter(None, [table.weight])]))
+    ((by_chunk, mass),) = run(rows, Fold("count segments", partial(_tally, by, table.weight)))
     counts[np.diff(selection.offsets) > 0] = by_chunk
-    return _Split(table, column, values, counts, mass)
+    return _Split(table, by, counts, mass)
 
 
-def _tally(column: str, values: tuple, weight: str | None, start: int, batch: pa.RecordBatch) -> tuple:
-    codes = codes_in(column, values, batch)
+def _tally(by: Segmentation, weight: str | None, start: int, batch: pa.RecordBatch) -> tuple:
+    codes = by.of(batch)
     weights = numbers(batch[weight]) if weight else None
-    return [np.bincount(codes, None, len(values) + 2)], np.bincount(codes, weights, len(values) + 2)
+    return [np.bincount(codes, None, len(by))], np.bincount(codes, weights, len(by))
 
 
 def _groups(codes: np.ndarray, sizes: np.ndarray) -> Iterator[list[int]]:

@@ -10,7 +10,7 @@ from ..arguments import number, whole
 from ..errors import InputError
 from ..kernels.cpu.line import SAME_SHARE
 from ..randomness import stream
-from ..slicing.directions import choose_directions
+from ..slicing.directions import check_slices, choose_directions
 from ..slicing.distances import MAX_SLICES
 from .torch_clouds import checked_clouds
 from .torch_tensors import OverBatches, seed_or_fresh
@@ -47,6 +47,7 @@ def sliced_wasserstein(
     x, y, a, b = checked_clouds(x, y, a, b)
     p = number("p", p, 1)
     slices = whole("slices", slices, most=MAX_SLICES)
+    check_slices(directions, slices)
     dtype = x.dtype
     x, y = (each.to(torch.promote_types(dtype, torch.float32)) for each in (x, y))
     axes = _axes(directions, slices, x.shape[-1], seed).to(x)

@@ -1,6 +1,6 @@
 """Compare two tables, as users call it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -107,7 +107,7 @@ def compare(
     *,
     features: Sequence[str] | str | None = None,
     exclude: Sequence[str] | str = (),
-    by: str | None = None,
+    by: Sequence[str] | str | None = None,
     where: Sequence[str] | str = (),
     p: float = 1,
     slices: int = 128,
@@ -125,7 +125,7 @@ def compare(
             A column that `current` lacks, or has with another type, is a finding, and counts as missing.
         features: The columns to compare; by default all.
         exclude: Columns to leave out.
-        by: A column within whose values the distance is measured too. Findings about segments do not need it.
+        by: Columns within whose combined values the distance is measured too. Findings do not need them.
         where: Conditions on the rows of both tables, such as "age >= 25".
         p: The order of the distance.
         slices: How many random directions.
@@ -143,8 +143,7 @@ def compare(
         ('shift', ('price',))
     """
     p = number("p", p, 1)
-    named, excluded, conditions = map(_listed, (features, exclude, where))
-    segments = None if by is None else str(by)
+    named, excluded, conditions, segments = map(_listed, (features, exclude, where, by))
     choices = Choices(
         named, excluded, conditions, segments, whole("slices", slices, 2, 1024), whole("seed", seed, 0)
     )
@@ -171,4 +170,10 @@ def compare(
 
 
 def _listed(given: Any) -> tuple[str, ...]:
-    return () if given is None else (given,) if isinstance(given, str) else tuple(map(str, given))
+    if given is None:
+        return ()
+    return (
+        tuple(map(str, given))
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else (str(given),)
+    )

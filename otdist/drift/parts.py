@@ -18,6 +18,7 @@ from ..tables.names import listed, resolve, simplified
 from ..tables.opening import column_names, open_files
 from ..tables.readers.csv_header import NoRowsError
 from ..tables.readers.inputs import Input, find_inputs
+from ..tables.readers.option_scope import check_options_apply
 from ..tables.readers.partitions import Partitions
 from ..tables.readers.read_options import Purpose, ReadOptions
 from ..tables.schema import Column
@@ -69,6 +70,7 @@ class Part:
 def find_parts(watch: Watch) -> list[Part]:
     """In the order of their periods, or else of their names."""
     inputs = find_inputs([watch.table])
+    check_options_apply(watch.options, inputs)
     partitions = Partitions(inputs, watch.options, Purpose(where=watch.where))
     keys = {simplified(name): name for name in partitions.values.schema.names}
     periods: list[int | None] = [None] * len(partitions.files)

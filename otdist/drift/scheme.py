@@ -15,9 +15,10 @@ from ..tables.encoding import INDEX, Encoding
 from ..tables.features import Feature, Scaled, Vector
 from ..tables.matching import are_numerals
 from ..tables.names import resolve
-from ..tables.profile import FEW_VALUES, ColumnProfile, Profile
+from ..tables.profile import ColumnProfile, Profile
 from ..tables.schema import Column, Kind
-from ..tables.values import as_vectors, spelt
+from ..tables.segmentation import Segmentation
+from ..tables.values import as_vectors
 from .gauges import Gauges
 
 DIRECTIONS = "orthogonal"
@@ -35,7 +36,7 @@ class Choices:
     features: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     where: tuple[str, ...] = ()
-    by: str | None = None
+    by: tuple[str, ...] = ()
     slices: int = 128
     seed: int = 0
 
@@ -62,15 +63,13 @@ class Scheme:
     cells: FineCells
     """On the random directions, then on an axis for each feature that is a number, and then within each vector."""
     columns: tuple[Watched, ...]
-    by: Watched | None
+    by: Segmentation | None
     gauges: Gauges | None = None
     """None in a stored reference of format 1."""
 
     @property
     def segment_names(self) -> list[str]:
-        if self.by is None:
-            return ["(all)"]
-        return [*(spelt(value, self.by.kind) for value in self.by.values or ()), "(other)", "(missing)"]
+        return self.by.names if self.by else ["(all)"]
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -100,19 +99,19 @@ class Scheme:
     @property
     def needed(self) -> list[Column]:
         widths = {each.name: each.width for each in self.encoding.features if isinstance(each, Vector)}
-        watched = (*self.columns, *([self.by] if self.by else []))
+        by = map(Watched, self.by.columns, self.by.kinds, self.by.values) if self.by else ()
+        watched = (*self.columns, *by)
         return [replace(each.column, width=widths.get(each.name, 0)) for each in watched]
 
 
-def choose_scheme(profile: Profile, encoding: Encoding, choices: Choices) -> Scheme:
+def choose_scheme(profile: Profile, encoding: Encoding, choices: Choices, by: Segmentation | None) -> Scheme:
     excluded = {resolve(name, profile, "`exclude`") for name in choices.exclude}
     excluded |= {
         name for name, why in encoding.left_out.items() if why == INDEX or profile[name].column.unread
     }
     names = encoding.columns if choices.features else [name for name in profile if name not in excluded]
-    by = None if choices.by is None else _segments(profile[resolve(choices.by, profile, "`by`")])
     directions = _directions(encoding, choices)
-    resolution = _resolution(len(directions), len(by.values or ()) + 2 if by else 1)
+    resolution = _resolution(len(directions), len(by) if by else 1)
     cells = FineCells.around(_stand_in_rows(encoding, profile), directions, resolution)
     return Scheme(choices, encoding, cells, tuple(_watched(profile[name], encoding) for name in names), by)
 
@@ -122,15 +121,6 @@ def _watched(column: ColumnProfile, encoding: Encoding) -> Watched:
     is_feature = column.name in encoding.columns
     by_value = column.kind == "category" if is_feature else counts is not None and len(counts) == 1
     return Watched(column.name, column.kind, tuple(counts or ()) if by_value or not column.count else None)
-
-
-def _segments(column: ColumnProfile) -> Watched:
-    if not column.counts:
-        raise InputError(
-            f"`by`: column {column.name!r} is empty, free text, a vector, or has over {FEW_VALUES} distinct numbers. "
-            "Use a column of categories or bands"
-        )
-    return Watched(column.name, column.kind, tuple(sorted(column.commonest(MAX_SEGMENTS))))
 
 
 def _directions(encoding: Encoding, choices: Choices) -> np.ndarray:
@@ -152,7 +142,7 @@ def _resolution(directions: int, segments: int) -> int:
     if resolution < _LEAST_RESOLUTION:
         raise InputError(
             f"{directions:,} slices and numeric columns in {segments} segments are too many to count. "
-            "Lower `slices`, choose columns with `features`, or use a `by` column with fewer values"
+            "Lower `slices`, choose columns with `features`, or use `by` columns with fewer values"
         )
     return 1 << (resolution.bit_length() - 1)
 

@@ -15,13 +15,14 @@ from ..slicing.fine import FineCells, SparseHistogram
 from ..slicing.projections import Frame
 from ..tables.encoding import Encoding
 from ..tables.hashing import hashed_columns, with_hashed
+from ..tables.segmentation import Segmentation
 from .gauges import Gauges
 from .scheme import Choices, Scheme, Watched
 from .summary import TableSummary, Tally
 from .sums import Sums
 
 SUFFIX = ".otdist"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError)
 
 
@@ -94,12 +95,13 @@ def read_reference(url: str) -> Reference:
 
 def _reference(header: dict[str, Any], arrays: Any) -> Reference:
     frame = Frame(arrays["centre"], header["unit"])
+    by = _segmentation(header["by"]) if header["by"] else None
     scheme = Scheme(
-        Choices(**_with_tuples(header["choices"])),
+        Choices(**_with_tuples(header["choices"]) | {"by": by.columns if by else ()}),
         with_hashed(Encoding.from_json(header["encoding"]), header["hashed"]),
         FineCells(frame, arrays["directions"], arrays["middles"], arrays["reaches"], header["resolution"]),
         tuple(Watched(**_with_tuples(column)) for column in header["columns"]),
-        Watched(**_with_tuples(header["by"])) if header["by"] else None,
+        by,
         Gauges.from_json(header["gauges"]) if "gauges" in header else None,
     )
     histogram = SparseHistogram(arrays["steps"].cumsum(), arrays["mass"]).dense(scheme.shape)
@@ -110,6 +112,14 @@ def _reference(header: dict[str, Any], arrays: Any) -> Reference:
     )
     _check_agreement(scheme, summary)
     return Reference(scheme, summary, header["origin"], header.get("literal", True))
+
+
+def _segmentation(fields: dict[str, Any]) -> Segmentation:
+    # Formats 1 and 2 hold one column, with its values.
+    if "name" in fields:
+        return Segmentation((fields["name"],), (fields["kind"],), tuple(zip(fields["values"])))
+    combinations = tuple(map(tuple, fields["combinations"]))
+    return Segmentation(tuple(fields["columns"]), tuple(fields["kinds"]), combinations)
 
 
 def _check_agreement(scheme: Scheme, summary: TableSummary) -> None:

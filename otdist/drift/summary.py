@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
 from ..execution.subsample import at_rates, subsampling
@@ -24,12 +23,13 @@ from ..tables.matching import (
     own_names,
 )
 from ..tables.profile import ColumnProfile, Profile, profiling
+from ..tables.segmentation import choose_segments
 from ..tables.selection import Selection, glimpsed_positions, take_rows
-from ..tables.surveys import FeatureChoice, known_profile, profile_columns, select_rows, survey_table
+from ..tables.surveys import FeatureChoice, known_profile, select_rows, survey_table
 from ..tables.table import Table
 from ..tables.values import spelt
 from .gauges import choose_gauges, sample_rows
-from .scheme import Choices, Scheme, Watched, choose_scheme
+from .scheme import MAX_SEGMENTS, Choices, Scheme, Watched, choose_scheme
 from .sums import Reader, Sums
 
 SUBSAMPLE_ROWS = 4096
@@ -95,9 +95,9 @@ def summarise(
     reads = [points]
     sizes = np.array([selection.rows])
     if by := scheme.by:
-        name = own[by.name]
-        sizes = _segment_sizes(by, (profile or profile_columns(selection, [name], executor))[name])
-        reads.append(selection.derived(partial(codes_in, name, by.values or ()), [name], np.int32))
+        by = by.spelt_as(selection.table.names)
+        sizes = by.sizes(selection, profile, executor)
+        reads.append(selection.derived(by.of, by.columns, np.int32))
     wanted = min(SUBSAMPLE_ROWS, _SUBSAMPLE_VALUES // points.width)
     even_rate = wanted / selection.rows
     rates = np.maximum(even_rate, wanted * _SEGMENT_SHARE / np.maximum(1, sizes))
@@ -141,17 +141,6 @@ def _read_gauges(reader: Reader, start: int, batch: Any) -> Sums:
     return reader.sums(batch, with_slices=False)
 
 
-def _segment_sizes(by: Watched, column: ColumnProfile) -> np.ndarray:
-    if column.counts is None:
-        if column.count > SUBSAMPLE_ROWS:
-            raise InputError(f"`by`: column {by.name!r} has too many distinct values in the current table")
-        # As if every segment were tiny, which keeps all of its rows.
-        return np.array([*[1] * (len(by.values or ()) + 1), column.missing])
-    counts = counts_as(by.values or (), column)
-    sizes = [counts[value] for value in by.values or ()]
-    return np.array([*sizes, column.count - sum(sizes), column.missing])
-
-
 def _count(
     cells: FineCells, key: np.uint64, histogram: np.ndarray, start: int, x: Any, *segments: np.ndarray
 ) -> None:
@@ -185,8 +174,9 @@ def summarise_reference(
     table: Table, choices: Choices, executor: Executor
 ) -> tuple[Selection, Scheme, TableSummary]:
     features = FeatureChoice(choices.features, choices.exclude, for_comparing=True)
-    survey = survey_table(table, executor, features, choices.where, also=filter(None, [choices.by]))
-    scheme = choose_scheme(survey.profile, survey.encoding, choices)
+    survey = survey_table(table, executor, features, choices.where, also=choices.by)
+    by = choose_segments([survey], choices.by, executor, MAX_SEGMENTS) if choices.by else None
+    scheme = choose_scheme(survey.profile, survey.encoding, choices, by)
     selection = survey.selection
     watched = {each.name for each in scheme.columns}
     columns = [each for each in table.columns if each.name in watched]

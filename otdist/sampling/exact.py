@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arguments import one_of, whole
+from ..arguments import one_of, refuse_unused, whole
 from ..errors import ConvergenceWarning, InputError
 from ..execution.devices import without_gpu
 from ..execution.executor import Executor
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 MAX_ROWS = 20_000
 """The most rows in one transport problem, which keeps four bytes for each pair."""
 MAX_VALUES = 2**27
+_BOOTSTRAP_ROWS = 4000
 
 
 def exact_sbs(
@@ -38,7 +39,7 @@ def exact_sbs(
     *,
     cost: str = "sqeuclidean",
     bootstrap: int | None = None,
-    bootstrap_rows: int = 4000,
+    bootstrap_rows: int = _BOOTSTRAP_ROWS,
     seed: int = 0,
     client: "Client | None" = None,
     device: str = "cpu",
@@ -73,6 +74,8 @@ def exact_sbs(
     squared = one_of("cost", cost, ["sqeuclidean", "euclidean"]) == "sqeuclidean"
     bootstrap = None if bootstrap is None else whole("bootstrap", bootstrap)
     bootstrap_rows = whole("bootstrap_rows", bootstrap_rows, most=MAX_ROWS)
+    if bootstrap is None:
+        refuse_unused("only bootstrap takes subsamples", bootstrap_rows=bootstrap_rows != _BOOTSTRAP_ROWS)
     x = as_points(x)
     _check_size(len(x), x.width, bootstrap)
     problem = Problem(x, groups, quotas, Executor(client, without_gpu(device, "exact_sbs")))

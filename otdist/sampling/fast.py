@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arguments import number, one_of, whole
+from ..arguments import number, one_of, refuse_unused, whole
 from ..errors import ConvergenceWarning, InputError
 from ..execution.devices import without_gpu
 from ..execution.executor import Executor
@@ -15,6 +15,7 @@ from ..execution.outputs import check_output, deliver
 from ..files.location import PathOrUrl
 from ..randomness import stream
 from ..rows.source import DerivedSource
+from ..slicing.directions import check_slices
 from ..slicing.trees import TreeShape
 from . import paper
 from .descent import Descent
@@ -91,6 +92,11 @@ def fast_sbs(
         raise InputError("directions apply to slicing='projections' only")
     one_of("method", method, ["primal-dual", "paper"])
     slices = None if slices is None else whole("slices", slices, most=MAX_SLICES)
+    check_slices(directions, slices, None)
+    if slicing == "projections":
+        refuse_unused(
+            "projections grow no trees", depth=depth is not None, children=children != TreeShape.children
+        )
     tolerance = None if tolerance is None else number("tolerance", tolerance)
     max_steps = None if max_steps is None else whole("max_steps", max_steps)
     if fresh_slices and (method != "paper" or not isinstance(directions, str | None)):

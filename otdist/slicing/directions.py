@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arguments import refuse_unused
 from ..errors import InputError
 from ..points.conversion import as_array
 
@@ -11,6 +12,7 @@ from ..points.conversion import as_array
 _FEWEST_FOR_HADAMARD = 16
 _SPREADING_STEPS = 40
 _MOST_SPREAD = 2048
+_DEFAULT_SLICES = 128
 
 
 def _independent(slices: int, dimensions: int, rng: np.random.Generator) -> np.ndarray:
@@ -69,6 +71,12 @@ def block_size(directions: Any, dimensions: int) -> int:
         return 1
     padded = directions == "hadamard" and dimensions >= _FEWEST_FOR_HADAMARD
     return 1 << (dimensions - 1).bit_length() if padded else dimensions
+
+
+def check_slices(directions: Any, slices: int | None, default: int | None = _DEFAULT_SLICES) -> None:
+    """Refuse a number of slices that an array of directions would overrule."""
+    if not isinstance(directions, str) and len(shape := np.shape(directions)) == 2:
+        refuse_unused(f"directions gives all {shape[0]:,} slices", slices=slices not in (default, shape[0]))
 
 
 def choose_directions(directions: Any, slices: int, dimensions: int, rng: np.random.Generator) -> np.ndarray:

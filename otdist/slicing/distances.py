@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arguments import number, one_of, whole
+from ..arguments import number, one_of, refuse_unused, whole
 from ..errors import ConvergenceWarning, InputError
 from ..execution.devices import without_gpu
 from ..execution.executor import Executor
@@ -20,7 +20,7 @@ from ..rows.arrays import CupySource
 from ..rows.row_array import RowArray
 from ..rows.source import MemorySource
 from .binning import fine_histogram
-from .directions import block_size, choose_directions
+from .directions import block_size, check_slices, choose_directions
 from .fine import RESOLUTION, FineCells
 from .line import Line, couple, line_distance
 from .result import BoundedFloat, Potentials, SlicedDistance
@@ -34,6 +34,7 @@ MAX_SLICES = 2**20
 MAX_LOADED_VALUES = 2**28
 SLICES_A_PASS = 512
 _FINEST = 2**13
+_MOST_ADDED = 16_384
 
 Measure = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From directions to the distance on each, and a bound on its error."""
@@ -49,7 +50,7 @@ def sliced_wasserstein(
     slices: int = 128,
     directions: Any = "orthogonal",
     standard_error: float | None = None,
-    max_slices: int = 16_384,
+    max_slices: int = _MOST_ADDED,
     method: str = "auto",
     seed: int = 0,
     client: "Client | None" = None,
@@ -80,6 +81,8 @@ def sliced_wasserstein(
         >>> round(sliced_wasserstein(x, x + [1, 1]).value, 3)  # the shift's length over the root of d
         1.0
     """
+    if standard_error is None:
+        refuse_unused("only standard_error adds slices", max_slices=max_slices != _MOST_ADDED)
     clouds = as_clouds(x, y, a, b)
     executor = Executor(client, device)
     p = number("p", p, 1)
@@ -287,6 +290,7 @@ def _over_directions(
     seed: int,
 ) -> SlicedDistance:
     slices = whole("slices", slices, most=MAX_SLICES)
+    check_slices(directions, slices)
     most = whole("max_slices", most, most=MAX_SLICES)
     rng = stream(seed, "sliced distance")
     drawn = isinstance(directions, str)

@@ -16,7 +16,7 @@ from ..execution.fold import run_each
 from ..points.cloud import Cloud, as_many_clouds, precision
 from ..randomness import stream
 from .binning import fine_histogram
-from .directions import choose_directions
+from .directions import check_slices, choose_directions
 from .distances import MAX_LOADED_VALUES, MAX_SLICES, SLICES_A_PASS
 from .fine import FineCells
 from .line import Line, power_mean
@@ -82,6 +82,7 @@ def pairwise(
     p = number("p", p, 1)
     tolerance = number("tolerance", tolerance)
     slices = whole("slices", slices, most=MAX_SLICES)
+    check_slices(directions, slices)
     given = as_many_clouds(clouds, weights)
     executor = Executor(client, without_gpu(device, "pairwise"))
     width = given[0].points.width

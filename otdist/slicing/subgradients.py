@@ -17,13 +17,13 @@ from ..randomness import stream
 from ..rows.row_array import RowArray
 from ..rows.source import DerivedSource, MemorySource, Source
 from .cells import Slices
-from .directions import choose_directions
+from .directions import check_slices, choose_directions
 from .distances import MAX_SLICES, sorts
 from .projections import Grid
 from .result import Subgradient
 from .sorting import over_slices, prepared_for_sorting, subgradient_task
 from .tree_distances import grow_forest
-from .trees import TreeShape, from_linkage
+from .trees import TreeShape, from_linkage, refuse_shape
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -69,6 +69,7 @@ def sliced_subgradient(
     width = first.points.width
     exact = sorts((first,), method)
     slices = whole("slices", slices, most=MAX_SLICES if exact else _MOST_BINNED_SLICES)
+    check_slices(directions, slices)
     axes = choose_directions(directions, 1 if width == 1 else slices, width, stream(seed, "sliced distance"))
     if not exact:
         return _by_cells(
@@ -117,6 +118,7 @@ def tree_sliced_subgradient(
     executor = Executor(client, device)
     if np.ndim(trees):
         without_gpu(device, "A linkage")
+        refuse_shape("a linkage is the whole tree", depth, children, kind)
         placed = from_linkage(trees, len(first))
         surplus = first.shares() - second.shares()
         gradient = _delivered(MemorySource(placed.subgradient(surplus)), executor, out)

@@ -13,7 +13,7 @@ from ..points.conversion import as_floats
 from ..randomness import row_key, stream
 from .binning import histogram_of_shares
 from .result import SlicedDistance
-from .trees import Forest, TreeShape, from_linkage
+from .trees import Forest, TreeShape, from_linkage, refuse_shape
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -61,6 +61,7 @@ def tree_sliced_wasserstein(
     executor = Executor(client, device)
     if np.ndim(trees):
         without_gpu(device, "A linkage")
+        refuse_shape("a linkage is the whole tree", depth, children, kind)
         placed = from_linkage(trees, len(first) + len(second))
         value = placed.distance(np.concatenate([first.shares(), -second.shares()]))
         return replace(SlicedDistance.over(np.array([value]), 1.0), standard_error=0.0)

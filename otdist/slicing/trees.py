@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arguments import one_of, whole
+from ..arguments import one_of, refuse_unused, whole
 from ..errors import InputError
 from ..execution.executor import Executor
 from ..execution.fold import run_each
@@ -46,7 +46,8 @@ class TreeShape:
         whole("the number of trees", self.trees, most=MAX_TREES)
         whole("depth", self.depth, most=64)
         whole("children", self.children, 2, most=256)
-        one_of("the kind of tree", self.kind, KINDS)
+        if one_of("the kind of tree", self.kind, KINDS) == "quadtree":
+            refuse_unused("a quadtree halves its cells", children=self.children != TreeShape.children)
 
     def most_rows(self, width: int) -> int:
         """How many rows to grow on: all of a small table, but so few that the forest stays small enough to send."""
@@ -118,6 +119,14 @@ class Forest(Slices):
     def certify(self, x: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         placed = self.place(x)
         return placed.look_up(table), placed.leaf
+
+
+def refuse_shape(reason: str, depth: int, children: int, kind: str) -> None:
+    """Refuse any shape but the default, where no tree is grown."""
+    usual = TreeShape()
+    refuse_unused(
+        reason, depth=depth != usual.depth, children=children != usual.children, kind=kind != usual.kind
+    )
 
 
 def from_linkage(linkage: Any, rows: int) -> Placement:

@@ -208,7 +208,7 @@ def choose_cells(
     return cells
 
 
-def _counts(column: ColumnProfile) -> dict | None:
+def counts_for_classing(column: ColumnProfile) -> dict | None:
     if column.kind == "vector" or column.column.unread:
         raise InputError(
             f"Column {column.name!r} holds {column.column.unread or 'vectors'}, which cannot class rows"
@@ -227,7 +227,7 @@ def _counts(column: ColumnProfile) -> dict | None:
 
 
 def _groups(column: ColumnProfile, flag: str = "`sensitive`", most: int = MAX_GROUPS) -> Classes:
-    counts = _counts(column)
+    counts = counts_for_classing(column)
     if counts is None or len(counts) > most:
         raise InputError(
             f"{flag}: column {column.name!r} has more than {most} distinct values, the limit on "
@@ -237,7 +237,7 @@ def _groups(column: ColumnProfile, flag: str = "`sensitive`", most: int = MAX_GR
 
 
 def _binary(column: ColumnProfile, positive: Sequence[str], flag: str) -> Classes:
-    counts = _counts(column)
+    counts = counts_for_classing(column)
     if counts is None:
         raise InputError(
             f"Column {column.name!r} has more than {FEW_VALUES} distinct values, so it cannot be split into "

@@ -12,6 +12,7 @@ from ..files.location import Location, PathOrUrl
 from ..files.versions import change_check, identity_of
 from .opening import open_files, warn_about
 from .readers.inputs import Input, find_inputs
+from .readers.option_scope import check_options_apply
 from .readers.read_options import ANY_PURPOSE, Purpose, ReadOptions
 from .store.destination import destination
 from .store.manifest import ROOT
@@ -53,6 +54,7 @@ def ingest(
         1000
     """
     inputs = find_inputs([tables] if isinstance(tables, str | os.PathLike) else tables)
+    check_options_apply(options, inputs)
     store = ingest_inputs(inputs, out, options, ANY_PURPOSE, overwrite, client)
     warn_about(store)
     return store

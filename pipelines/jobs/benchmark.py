@@ -90,9 +90,9 @@ class BenchmarkSettings(JobSettings):
         return tuple(dict.fromkeys(suites))
 
     @model_validator(mode="after")
-    def _accepts_into_a_history(self) -> Self:
-        if self.accept and not self.history:
-            raise ValueError("--accept needs --history")
+    def _judges_against_a_history(self) -> Self:
+        if (self.accept or self.tolerance is not None) and not self.history:
+            raise ValueError(f"{'--accept' if self.accept else '--tolerance'} needs --history")
         return self
 
 

@@ -1,7 +1,9 @@
 """Tables into a store that any job can read in place."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import model_validator
 
 import otdist
 from otdist.files import Location
@@ -17,6 +19,12 @@ class IngestSettings(JobSettings, ReadSettings):
     tables: Tables
     out: Annotated[Url, option("STORE", "The store to write: a path or an fsspec URL.")]
 
+    @model_validator(mode="after")
+    def _names_its_report(self) -> Self:
+        if self.performance_report is True:
+            raise ValueError("ingest has no output folder, so give --performance-report a FILE.html")
+        return self
+
 
 if TYPE_CHECKING:
     from otdist.tables import Table
@@ -31,6 +39,7 @@ def write_store(settings: IngestSettings, run: Run) -> "Table":
 
 def _stages(settings: IngestSettings, run: Run) -> Summary:
     store = run.stage(write_store, settings, run)
+    run.save_dask_report()
     kinds = Counter(column.kind for column in store.columns).most_common()
     facts = {
         "Rows": f"{store.rows:,}",

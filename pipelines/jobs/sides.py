@@ -24,14 +24,14 @@ from otdist.tables import (
 
 from ..running import Run
 from ..settings import SidesSettings
-from ..tables import is_text, options_for_each, read_current_table, read_reference_table
+from ..tables import options_for_each, read_current_table, read_reference_table
 
 Sides = tuple[WeightedTable, WeightedTable]
 _SHARE_WORTH_A_WARNING = 0.01
 
 
 def read_sides(settings: SidesSettings, run: Run) -> Sides:
-    options = options_for_each(settings.read_options(), list(map(is_text, settings.inputs)))
+    options = options_for_each(settings.read_options(), settings.inputs)
     purposes = [beside(url, Purpose(reads_unused=False)) for url in (settings.current, settings.reference)]
     table = run.stage(
         read_reference_table,
@@ -56,7 +56,7 @@ def read_sides(settings: SidesSettings, run: Run) -> Sides:
 
 
 def needed_columns(side: WeightedTable, settings: SidesSettings) -> list[Column]:
-    names = [*side.encoding.columns, *filter(None, [settings.weight, settings.by]), *settings.ids]
+    names = [*side.encoding.columns, *filter(None, [settings.weight]), *settings.by, *settings.ids]
     return [side.column(name).column for name in names]
 
 
@@ -78,7 +78,7 @@ def survey_side(
     constants = (
         {simplified(name) for name, why in encoding.left_out.items() if why == "constant"} if encoding else ()
     )
-    also = [*filter(None, [settings.by]), *(name for name in table.names if simplified(name) in constants)]
+    also = [*settings.by, *(name for name in table.names if simplified(name) in constants)]
     survey = survey_table(table, executor, encoding or choice, settings.where, weights, also)
     for name in weights:
         _check_weights(survey.profile[name], "B" if encoding else "A")

@@ -24,5 +24,6 @@ def render(template: str, **context: Any) -> bytes:
         "figure": figure,
         "count": "{:,}".format,
         "percent": "{:.1%}".format,
+        "columns": lambda names: names if isinstance(names, str) else ", ".join(names),
     }
     return environment.get_template(template).render(**context).encode(errors="backslashreplace")

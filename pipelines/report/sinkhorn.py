@@ -20,8 +20,6 @@ _LEAST_ERROR = 1e-16
 
 
 def headline(result: dict[str, Any]) -> str:
-    if not result["converged"]:
-        return "NOT CONVERGED: do not rely on these figures"
     if result["minibatch"]:
         return f"A biased estimate of the cost of moving A to B: {result['cost']:.4g}"
     if result["unmatched"]:

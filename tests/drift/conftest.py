@@ -1,12 +1,13 @@
 import pyarrow as pa
 import pytest
 
-from otdist.drift.scheme import Choices, choose_scheme
+from otdist.drift.scheme import MAX_SEGMENTS, Choices, choose_scheme
 from otdist.drift.summary import summarise
 from otdist.execution.executor import Executor
 from otdist.tables.schema import Field, category
+from otdist.tables.segmentation import choose_segments
 from otdist.tables.selection import Selection
-from otdist.tables.surveys import FeatureChoice, profile_columns
+from otdist.tables.surveys import FeatureChoice, Survey, profile_columns
 from otdist.tables.table import Table
 
 
@@ -35,7 +36,9 @@ def summaries_of(reference, current, adjust=lambda scheme: scheme, **choices):
     profile = profile_columns(selections[0], list(reference), executor)
     chosen = Choices(**{"slices": 16} | choices)
     encoding = FeatureChoice(chosen.features, chosen.exclude, for_comparing=True).encoding(profile)
-    scheme = adjust(choose_scheme(profile, encoding, chosen))
+    survey = Survey(selections[0], profile, encoding)
+    by = choose_segments([survey], chosen.by, executor, MAX_SEGMENTS) if chosen.by else None
+    scheme = adjust(choose_scheme(profile, encoding, chosen, by))
     return (
         scheme,
         summarise(selections[0], scheme, executor, profile),

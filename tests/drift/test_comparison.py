@@ -107,7 +107,7 @@ def test_a_small_segment_that_moved_comes_first(summaries, monkeypatch):
     first, second = normal(0, 20_000).assign(shop=shops), normal(1, 20_000).assign(shop=shops)
     second.loc[second.shop == "small", "x0"] += 1.5
     second.loc[:9, "shop"] = "new"
-    small, *still, new = compare(*summaries(first, second, by="shop"), 1).segments
+    small, *still, new = compare(*summaries(first, second, by=("shop",)), 1).segments
     assert (small.name, small.reference_rows, small.p_value) == ("small", 100, 0.001)
     assert small.distance > 3 * small.noise_floor
     assert len(still) == 2 and all(segment.p_value > 0.05 for segment in still)

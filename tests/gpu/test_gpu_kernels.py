@@ -44,7 +44,7 @@ def on_device(cp, x, layout="rows"):
 def test_rows_fall_in_the_cpus_cells(cp, rng, n, d, slices, dtype, layout):
     x, sample = points(n, d, dtype), points(200, d)
     block, axes = on_device(cp, x, layout), choose_directions("independent", slices, d, rng)
-    forests = (Forest(sample, TreeShape(3, 3, 4, kind), rng) for kind in ("farthest", "quadtree"))
+    forests = (Forest(sample, shape, rng) for shape in (TreeShape(3, 3, 4), TreeShape(3, 3, kind="quadtree")))
     for each in Grid(sample, axes), *forests:
         found, expected = each.place(block), each.place(x)
         np.testing.assert_array_equal(found.cells.get(), expected.cells[:, :n])

@@ -33,7 +33,11 @@ def otdist(capsys, monkeypatch, tmp_path):
     """The real entry point, in this process so that libraries load once, with `tmp_path` as its folder."""
     monkeypatch.chdir(tmp_path)
 
-    def run(*arguments, expect=0):
+    def run(*arguments, expect=0, defaults=None):
+        """`defaults` maps flags to values, or to True, and each is added unless the arguments have it."""
+        for flag, value in (defaults or {}).items():
+            if flag not in arguments and value is not None:
+                arguments += (flag,) if value is True else (flag, value)
         monkeypatch.setattr(sys, "argv", ["otdist", *map(str, arguments)])
         handler = signal.getsignal(signal.SIGTERM)
         try:
@@ -95,12 +99,11 @@ def loans(tmp_path):
 
 @pytest.fixture
 def sample(otdist, loans):
-    """Run `otdist sample` on the loans. A later option wins, so `extra` can override these."""
+    """Run `otdist sample` on the loans. `extra` can override the outcome, the size and the folder."""
 
     def run(*extra, table="loans.csv", size=200, expect=0):
-        sized = ["--size", size] if size else []
-        options = ["--sensitive", "sex", "--outcome", "approved", "--out", "run", *sized]
-        return otdist("sample", table, *options, *extra, expect=expect)
+        defaults = {"--outcome": "approved", "--out": "run", "--size": size or None}
+        return otdist("sample", table, "--sensitive", "sex", *extra, expect=expect, defaults=defaults)
 
     return run
 

@@ -8,18 +8,8 @@ import pytest
 @pytest.fixture
 def audit(otdist, loans, result):
     def run(sample, *extra, expect=0):
-        options = [
-            "--sensitive",
-            "sex",
-            "--outcome",
-            "approved",
-            "--seed",
-            1,
-            "--out",
-            "audit",
-            "--overwrite",
-        ]
-        outcome = otdist("audit", sample, *options, *extra, expect=expect)
+        defaults = {"--outcome": "approved", "--seed": 1, "--out": "audit", "--overwrite": True}
+        outcome = otdist("audit", sample, "--sensitive", "sex", *extra, expect=expect, defaults=defaults)
         return outcome.err if expect == 2 else result("audit")
 
     return run

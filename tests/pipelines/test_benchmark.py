@@ -100,8 +100,13 @@ def night(otdist, monkeypatch, tmp_path):
 
     def run(seconds, *extra, suites="steady", expect=0):
         monkeypatch.setenv("SECONDS_TAKEN", str(seconds))
-        options = ["--history", "kept/history.parquet", "--out", "run", "--overwrite", "--size", "smoke"]
-        return otdist("benchmark", "--suites", suites, *options, *extra, expect=expect)
+        defaults = {
+            "--history": "kept/history.parquet",
+            "--out": "run",
+            "--overwrite": True,
+            "--size": "smoke",
+        }
+        return otdist("benchmark", "--suites", suites, *extra, expect=expect, defaults=defaults)
 
     return run
 

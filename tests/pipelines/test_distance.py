@@ -26,7 +26,9 @@ def distance(otdist, loans):
 
     def run(current, *extra, reference="loans.csv", out="run", expect=0):
         current.to_csv("now.csv", index=False)
-        return otdist("distance", reference, "now.csv", "--out", out, "--slices", 16, *extra, expect=expect)
+        return otdist(
+            "distance", reference, "now.csv", *extra, expect=expect, defaults={"--out": out, "--slices": 16}
+        )
 
     return run
 

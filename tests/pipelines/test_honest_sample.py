@@ -13,13 +13,13 @@ from otdist_pipelines.jobs.sample.settings import SampleSettings
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference" / "formats.md"
 SEED = "<b>née</b> 'x' " + "9" * 5000
-DRAW = ["--seed", SEED, "--size", 200]
+DRAW = {"--seed": SEED, "--size": 200}
 
 
 @pytest.fixture
 def honest(otdist, loans):
     def run(*extra, table="loans.csv", expect=0):
-        return otdist("sample", table, "--honest", *DRAW, "--out", "run", *extra, expect=expect)
+        return otdist("sample", table, "--honest", *extra, expect=expect, defaults=DRAW | {"--out": "run"})
 
     return run
 
@@ -27,9 +27,8 @@ def honest(otdist, loans):
 @pytest.fixture
 def verify(otdist):
     def run(file, *extra, table="loans.csv", expect=0):
-        return otdist(
-            "verify", table, "--sample", file, *DRAW, "--out", "check", "--overwrite", *extra, expect=expect
-        )
+        defaults = DRAW | {"--out": "check", "--overwrite": True}
+        return otdist("verify", table, "--sample", file, *extra, expect=expect, defaults=defaults)
 
     return run
 

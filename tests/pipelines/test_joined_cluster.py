@@ -83,7 +83,7 @@ def address(shared_scheduler):
 @pytest.fixture
 def fingerprint(otdist, loans):
     def run(*extra, table="loans.csv", expect=0):
-        return otdist("fingerprint", table, "--out", "run", "--overwrite", *extra, expect=expect)
+        return otdist("fingerprint", table, "--overwrite", *extra, expect=expect, defaults={"--out": "run"})
 
     return run
 

@@ -15,8 +15,8 @@ def neighbours(otdist, tmp_path):
     pd.DataFrame(NOTES).to_csv(tmp_path / "notes.csv", index=False)
 
     def run(*extra, table="notes.csv", expect=0):
-        options = ["--text", "body", "--vectors", "v.txt", "--k", 2, "--out", "run"]
-        return otdist("neighbours", table, *options, *extra, expect=expect)
+        defaults = {"--vectors": "v.txt", "--k": 2, "--out": "run"}
+        return otdist("neighbours", table, "--text", "body", *extra, expect=expect, defaults=defaults)
 
     return run
 

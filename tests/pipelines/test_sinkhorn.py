@@ -64,7 +64,7 @@ def sinkhorn(otdist):
     def run(*extra, a=A, b=B, expect=0):
         a.to_csv("a.csv", index=False)
         b.to_csv("b.csv", index=False)
-        return otdist("sinkhorn", "a.csv", "b.csv", "--out", "run", *extra, expect=expect)
+        return otdist("sinkhorn", "a.csv", "b.csv", *extra, expect=expect, defaults={"--out": "run"})
 
     return run
 

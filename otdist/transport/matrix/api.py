@@ -97,7 +97,7 @@ def solve(
     """
     choices = METHODS[one_of("method", method, METHODS)]
     if method == "exact":
-        _refuse(method, regulariser=regulariser)
+        _refuse(method, regulariser=regulariser, epsilon=epsilon)
     elif regulariser is not None:
         one_of(f"the regulariser of {method!r}", regulariser, choices)
     steps = MAX_ITERATIONS if max_iterations is None else max_iterations

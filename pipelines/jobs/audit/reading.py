@@ -27,8 +27,8 @@ def read_tables(settings: AuditSettings, run: Run) -> tuple[Table, Table]:
     """The sample and the table that it is checked against."""
     role, url = settings.baseline
     texts = [is_text(each) for each in settings.inputs]
-    own, theirs = options_for_each(settings.read_options(), [texts[0], texts[-1]])
-    own = _options_for(settings.sample, own, settings) if texts[0] else own
+    own, theirs = options_for_each(settings.read_options(), [settings.sample, url])
+    own = _options_for(settings.sample, own, settings) if texts[0] else _for_typed(settings.sample, own)
     header = column_names(find_inputs([settings.sample]), own, most=None)
     for flag, names in {"--sensitive": settings.sensitive, "--outcome": [settings.outcome]}.items():
         _require(names, header, f"{flag}, in the sample")
@@ -43,7 +43,7 @@ def read_tables(settings: AuditSettings, run: Run) -> tuple[Table, Table]:
         _require(settings.sensitive, columns, f"--sensitive, in --{role}")
         return used(columns)
 
-    theirs = _options_for(url, theirs, settings) if texts[1] else theirs
+    theirs = _options_for(url, theirs, settings) if texts[1] else _for_typed(url, theirs)
     purpose = beside(settings.sample, Purpose(where=settings.where))
     baseline = read_table([url], theirs, run, checked, f"{role}.zarr", purpose)
     if texts[0]:
@@ -60,6 +60,12 @@ def read_tables(settings: AuditSettings, run: Run) -> tuple[Table, Table]:
 def _require(names: Sequence[str], columns: Sequence[str], flag: str) -> None:
     for name in names:
         resolve(counterpart(name, columns) or name, columns, flag)
+
+
+def _for_typed(url: str, options: ReadOptions) -> ReadOptions:
+    """--text may name columns that only the other table has."""
+    header = column_names(find_inputs([url]), options) if options.text else []
+    return replace(options, text=tuple(name for name in options.text if counterpart(name, header)))
 
 
 def _options_for(url: str, options: ReadOptions, settings: AuditSettings) -> ReadOptions:

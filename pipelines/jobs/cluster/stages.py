@@ -94,7 +94,12 @@ def fit_clusters(
 
 
 def write_labels(found: Clustering, selection: Selection, output: OutputFolder, executor: Executor) -> None:
-    label = {"format_version": 1, "clusters": len(found.sizes), "fingerprint": selection.table.fingerprint}
+    label = {
+        "format_version": 1,
+        "clusters": len(found.sizes),
+        "converged": found.converged,
+        "fingerprint": selection.table.fingerprint,
+    }
     deliver(
         "write labels",
         InTableRows(found.labels.source, selection),

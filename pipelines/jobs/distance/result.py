@@ -19,8 +19,9 @@ from otdist.tables import (
 
 from ...output import REPORT, OutputFolder
 from ...report.distance import SIGNIFICANT, formula, headline
+from ...settings import recorded_by
 from ...summary import Summary
-from ...tables import describe_columns, describe_input, why_left_out
+from ...tables import describe_columns, describe_input, in_segments, why_left_out
 from .settings import DistanceSettings
 
 _LISTED_LEVELS = 20
@@ -53,7 +54,7 @@ def describe(
         "columns": [_column(shift, encoding, sizes) for shift in drift.columns],
         "added_columns": [] if scheme.choices.features else added,
         "direction": _direction(drift.direction, encoding),
-        "by": scheme.by.name if scheme.by else None,
+        "by": recorded_by(scheme.by.columns if scheme.by else ()),
         "segments": [asdict(segment) for segment in drift.segments],
         "reference": reference.origin,
         "current": describe_input([settings.current], current),
@@ -98,7 +99,7 @@ def cautions(result: dict[str, Any]) -> list[str]:
         if alone := [
             each["name"] for each in result["segments"] if each[f"{side}_rows"] and not each[f"{other}_rows"]
         ]:
-            found.append(f"Only the {side} table has rows whose {result['by']!r} is {listed(alone)}.")
+            found.append(f"Only the {side} table has rows {in_segments(result['by'], alone)}.")
     if added := result["added_columns"]:
         found.append(f"Only the current table has {listed(added)}, which could not be compared.")
     return found

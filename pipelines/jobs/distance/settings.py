@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from ...settings import COLUMNS, Device, Ids, InputSettings, JobSettings, SelectionSettings, Url, option
+from ...settings import COLUMNS, By, Device, Ids, InputSettings, JobSettings, SelectionSettings, Url, option
 
 MEASURE = "Measure"
 
@@ -20,7 +20,9 @@ class DistanceSettings(JobSettings, InputSettings, SelectionSettings):
     store_reference: Annotated[
         bool, option(None, "Also write reference.otdist, which later runs take as REFERENCE.")
     ] = False
-    by: Annotated[str | None, option("COL", "Also compare the rows with each value of it.", COLUMNS)] = None
+    by: Annotated[
+        By, option("COL,...", "Also compare within each combination of their values.", COLUMNS, commas=True)
+    ] = ()
     id: Ids = ()
 
     p: Annotated[float, option("P", "The order of the Wasserstein distance.", MEASURE, ge=1)] = 1
@@ -41,7 +43,7 @@ class DistanceSettings(JobSettings, InputSettings, SelectionSettings):
         return {
             "--features": self.features or (),
             "--exclude": self.exclude,
-            "--by": (self.by,) if self.by else (),
+            "--by": self.by,
         }
 
     def frozen_options(self) -> dict[str, Any]:

@@ -42,7 +42,6 @@ from ...running import Run
 from ...summary import Summary
 from ...tables import (
     describe_input,
-    is_text,
     options_for_each,
     read_reference_table,
     read_shared_columns,
@@ -86,7 +85,7 @@ def distance(settings: DistanceSettings, run: Run) -> Summary:
     scheme = reference.scheme
     literal = read_differently(scheme.needed) if reference.is_literal else ()
     purpose = Purpose(reads_unused=False, where=scheme.choices.where, literal=literal)
-    found = run.stage(read_current_table, settings, scheme, options[1], run, purpose)
+    found = run.stage(read_current_table, settings, scheme, options[-1], run, purpose)
     ids = [resolve(name, found.names, "--id") for name in settings.id]
     table, changes = comparable(scheme, found)
     selection, current = run.stage(summarise_current, table, scheme, run.executor)
@@ -144,10 +143,10 @@ def _is_stored(url: str) -> bool:
 
 
 def _read_options(settings: DistanceSettings) -> list[ReadOptions]:
+    """For each of the two that is a table, rather than a stored reference."""
     if _is_stored(settings.current):
         raise InputError("A stored reference can only be REFERENCE, the first of the two tables")
-    texts = [not _is_stored(url) and is_text(url) for url in settings.inputs]
-    return options_for_each(settings.read_options(), texts)
+    return options_for_each(settings.read_options(), [url for url in settings.inputs if not _is_stored(url)])
 
 
 def open_stored_reference(settings: DistanceSettings) -> Reference:
@@ -166,9 +165,9 @@ def open_stored_reference(settings: DistanceSettings) -> Reference:
 
 
 def _meaning(name: str, value: Any) -> Any:
-    if name in ("features", "exclude"):
+    if name in ("features", "exclude", "by"):
         return set(map(simplified, value))
-    return simplified(value) if name == "by" and value else value
+    return set(value) if name == "where" else value
 
 
 def store_reference(reference: Reference, output: OutputFolder) -> None:

@@ -10,6 +10,7 @@ from otdist.tables import Encoding, Scaled
 
 from ...output import REPORT, OutputFolder
 from ...report.match import verdict
+from ...settings import recorded_by
 from ...summary import Summary
 from ...tables import describe_columns, describe_input
 from ..sides import Sides
@@ -54,7 +55,7 @@ def describe(
         "stopped": max(matchings, key=lambda each: (each.stopped != "solved exactly", each.rounds)).stopped,
         "trace": (shares @ traces).tolist(),
         "columns": _columns(sides[0].encoding, *moves),
-        "by": settings.by,
+        "by": recorded_by(settings.by),
         "groups": named
         + [{"name": name, "rows": rows, "cost": None, "lower_bound": None} for name, rows in alone.items()],
         "reference": describe_input([settings.reference], sides[0].selection),

@@ -16,7 +16,9 @@ from otdist.tables import listed
 from ...output import REPORT
 from ...report.match import match_report
 from ...running import Run
+from ...settings import recorded_by
 from ...summary import Summary
+from ...tables import in_segments
 from ..sides import column_cautions, read_sides
 from .result import MATCHES, describe, shares_of, summary_of
 from .settings import MatchSettings
@@ -32,10 +34,10 @@ def match(settings: MatchSettings, run: Run) -> Summary:
     if settings.by:
         groups, alone = groups_of(run.stage(count_segments, sides, settings.by, run.executor))
         if not groups:
-            raise InputError(f"--by: the two tables have no value of {settings.by!r} in common")
+            raise InputError(f"--by: no row of A agrees with a row of B in {listed(settings.by)}")
     if alone:
         run.warn(
-            f"Only one table has rows whose {settings.by!r} is {listed(list(alone))}. They stay unmatched."
+            f"Only one table has rows {in_segments(recorded_by(settings.by), list(alone))}. They stay unmatched."
         )
     matchings = run.stage(match_rows, groups, settings, run)
     shares = shares_of(groups, matchings, settings)

@@ -29,9 +29,9 @@ class Documents:
 
 def read_options(settings: NeighboursSettings) -> list[ReadOptions]:
     """For the documents, and for the queries if there are any. --text also names the columns of a store."""
-    texts = [is_text(url) for url in filter(None, [settings.tables[0], settings.queries])]
-    options = options_for_each(settings.read_options(), texts)
-    return [each if text else replace(each, text=()) for each, text in zip(options, texts, strict=True)]
+    urls = list(filter(None, [settings.tables[0], settings.queries]))
+    options = options_for_each(settings.read_options(), urls)
+    return [each if is_text(url) else replace(each, text=()) for each, url in zip(options, urls, strict=True)]
 
 
 def read_documents(settings: NeighboursSettings, run: Run) -> Documents:

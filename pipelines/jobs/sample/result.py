@@ -57,6 +57,8 @@ def describe(
         "quotas": _cells(population, quotas, drawn),
         "fairness": fair,
         "solver": _solver(settings, solution),
+        # Without a tolerance, the solver has no target to miss: it improves the sample for as long as it may.
+        "converged": None if settings.tolerance is None else bool(solution.converged),
     }
 
 

@@ -20,7 +20,7 @@ def _estimate(settings: SinkhornSettings) -> Plan:
     tables = [measure([url], settings.read_options()) for url in settings.inputs]
     width = tables[0].dimensions(settings.features, settings.exclude)
     fewer, more = sorted(table.rows for table in tables)
-    surveys = 1 + bool(settings.where or settings.weight) + bool(settings.by)
+    surveys = 1 + bool(settings.where or settings.weight) + bool(settings.by) + (len(settings.by) > 1)
     if settings.minibatch:
         batches = 16 * settings.minibatch * (settings.batches or 64) * width
         return plan_for(tables, (surveys, surveys + 3), driver=batches)

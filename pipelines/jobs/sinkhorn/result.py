@@ -14,6 +14,7 @@ from otdist.transport import MinibatchResult
 
 from ...output import REPORT, OutputFolder
 from ...report.sinkhorn import headline
+from ...settings import recorded_by
 from ...summary import Summary
 from ...tables import describe_columns, describe_input
 from ..sides import Sides, column_cautions
@@ -110,7 +111,7 @@ def describe(
     columns = {"hashed": hashed_columns(a.encoding), "scaled": not settings.own_units}
     return whole | {
         "converged": whole["converged"] and all(each.converged is not False for each in segments),
-        "by": a.column(settings.by).name if settings.by else None,
+        "by": recorded_by(list(dict.fromkeys(a.column(name).name for name in settings.by))),
         "segments": list(map(asdict, segments)),
         "reference": describe_input([settings.reference], a.selection),
         "current": describe_input([settings.current], b.selection),
