@@ -108,3 +108,10 @@ def test_a_copy_has_no_findings_whatever_it_holds(values):
     frame = pd.DataFrame({"a": values * 20, "b": np.arange(20 * len(values)) % 3})
     frame["a"] = frame.a.clip(-1e100, 1e100) if frame.a.dtype == float else frame.a
     assert otdist.compare(frame, frame, slices=2).findings == []
+
+
+def test_by_takes_several_columns():
+    frame = {"x": np.arange(40.0) % 7, "u": list("ab") * 20, "v": [1, 1, 2, None] * 10}
+    found = otdist.compare(frame, frame, by=["u", "v"], slices=4)
+    assert {each.name for each in found.segments} == {"u=a, v=1", "u=b, v=1", "u=a, v=2", "u=b, v=(missing)"}
+    assert all((each.current_rows, each.distance) == (10, 0) for each in found.segments)

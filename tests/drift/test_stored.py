@@ -14,6 +14,7 @@ from otdist.errors import StoreError
 from otdist.execution.executor import Executor
 from otdist.files import Location
 from otdist.tables.ingesting import ingest
+from otdist.tables.opening import open_table
 from otdist.tables.readers.read_options import ReadOptions
 from otdist.tables.selection import Selection
 
@@ -38,6 +39,29 @@ def test_a_version_1_file_still_measures_new_tables(tmp_path, shift, moved):
     assert drift.columns[0].name == "size" and drift.columns[0].distance == pytest.approx(moved, abs=0.005)
     assert (drift.distance.value > 1e-3) == bool(shift)
     assert {each.name: each.reference_rows for each in drift.segments} == {"north": 80, "south": 40}
+
+
+@pytest.mark.parametrize(
+    ("version", "rows"),
+    [
+        (2, {"north": 80, "south": 40}),
+        (
+            3,
+            {
+                "shop=north, half=0": 40,
+                "shop=north, half=1": 40,
+                "shop=south, half=0": 20,
+                "shop=south, half=1": 20,
+            },
+        ),
+    ],
+)
+def test_later_versions_keep_their_segments(version, rows):
+    reference = read_reference(str(FIXTURE.with_name(f"version-{version}.otdist")))
+    now = Selection.whole(open_table(fixture_rows().assign(half=np.arange(120) % 2)))
+    drift = compare(reference.scheme, reference.summary, summarise(now, reference.scheme, Executor()), 1)
+    assert {each.name: each.current_rows for each in drift.segments} == rows
+    assert all(each.distance < 1e-3 for each in drift.segments)
 
 
 def test_damage_is_refused(tmp_path):

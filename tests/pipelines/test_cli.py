@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 
@@ -12,6 +13,7 @@ from otdist_pipelines.console import Display
 from otdist_pipelines.help_pages import EXAMPLES
 from otdist_pipelines.jobs import JOBS, load
 from otdist_pipelines.jobs.ingest import IngestSettings
+from otdist_pipelines.schedules import settings_at
 from otdist_pipelines.summary import Summary
 
 
@@ -69,12 +71,63 @@ def test_help_has_an_example_that_the_command_accepts(otdist, monkeypatch, name)
         (["--out", "loans.csv"], "input"),
         (["--out", "loans.csv/run"], "input"),
         (["--encoding", "klingon"], "--encoding"),
+        (["--sheet", "first"], "--sheet does not apply to CSV"),
+        (["--label", ""], "--label '': give a value"),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(sample, tmp_path, options, message):
     *_, error = sample(*options, expect=2).err.splitlines()
     assert error.startswith("Error: ") and message in error
     assert [path.name for path in tmp_path.iterdir()] == ["loans.csv"]
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_every_option_adds_its_values_up_or_is_refused_twice(otdist, name):
+    for option in commands.job_command(name).params:
+        if option.param_type_name == "option" and not option.multiple:
+            flag = option.opts[0]
+            twice = (
+                [flag, *(option.secondary_opts or [flag])]
+                if option.is_flag
+                else [f"{flag}=1.html", flag, "2.html"]
+            )
+            example = EXAMPLES[name].split()[1:]
+            error = otdist(*example, *twice, expect=2).err
+            assert flag in error and "only once" in error
+
+
+def test_serve_refuses_a_repeated_option(otdist):
+    assert "--run is given 2 times" in otdist("serve", "a.yaml", "--run", "a", "--run=b", expect=2).err
+
+
+def test_a_value_that_looks_like_an_option_is_no_repeat(otdist, monkeypatch):
+    monkeypatch.setattr(commands, "execute", lambda job, settings: Summary(settings.out, {"Job": job.name}))
+    assert otdist("ingest", "a.csv", "--out", "--out").out.startswith("--out")
+
+
+@pytest.mark.parametrize("job", ["match", "sinkhorn", "distance"])
+@pytest.mark.parametrize(("by", "columns"), [("site", ("site",)), (["a, b", "c"], ("a, b", "c")), (None, ())])
+def test_flows_and_schedules_take_one_column_or_a_list(job, by, columns):
+    given = {"reference": "a.csv", "current": "b.csv", "out": "run", "by": by}
+    settings = load(job).settings(**given)
+    assert settings.by == columns and settings.model_dump(mode="json")["by"] == by
+    assert settings_at(job, given, datetime.now(UTC)) == settings
+
+
+@pytest.mark.parametrize(
+    "command", [["ingest"], ["fingerprint"], ["monitor", "--time", "id"], ["match", "a.parquet"]]
+)
+def test_an_option_for_csv_is_refused_on_parquet(otdist, loans, command):
+    loans.to_parquet("a.parquet")
+    error = otdist(*command, "a.parquet", "--skip-rows", 5, "--out", "run", expect=2).err
+    assert "--skip-rows does not apply to Parquet" in error
+
+
+def test_ingest_saves_dasks_report(otdist, loans, client, tmp_path):
+    ingest = "ingest", "loans.csv", "--out", "a.zarr", "--scheduler", client.scheduler.address
+    assert "FILE.html" in otdist(*ingest, "--performance-report", expect=2).err
+    otdist(*ingest, "--performance-report", "dask.html")
+    assert "Task Stream" in (tmp_path / "dask.html").read_text()
 
 
 def test_a_misspelt_column_is_found_before_the_rows_are_read(sample):

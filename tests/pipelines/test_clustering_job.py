@@ -81,3 +81,11 @@ def test_a_dry_run_and_refusals_write_no_result(otdist, shops):
         in otdist("cluster", "shops.csv", "--clusters", 2, "--exclude", "twon", "--out", "run", expect=2).err
     )
     assert not Path("run/result.json").exists()
+
+
+def test_a_fit_that_stops_short_is_written_and_fails(otdist, loans, result):
+    outcome = otdist("cluster", "loans.csv", "--clusters", 4, "--max-steps", 1, "--out", "run", expect=3)
+    assert (
+        outcome.out.startswith("NOT CONVERGED") and "<h1>NOT CONVERGED" in Path("run/report.html").read_text()
+    )
+    assert not result()["converged"] and len(labels()) == len(loans)

@@ -180,3 +180,26 @@ def test_an_unnamed_index_is_not_a_feature(otdist, loans, result, saved_twice):
     otdist("distance", "a.csv", "b.csv", "--slices", 8, "--out", "run")
     assert result()["distance"] == 0
     assert all("index" in each["reason"] for each in result()["encoding"]["left_out"])
+
+
+def test_several_columns_make_the_segments_of_a_stored_reference(distance, loans, result):
+    current = loans.assign(income=loans.income + 12 * ((loans.region == "west") & (loans.sex == "male")))
+    distance(current, "--by", "region", "--by", "sex", "--store-reference")
+    sizes = loans.groupby(["region", "sex"]).size()
+    assert {each["name"]: each["current_rows"] for each in result()["segments"]} == {
+        f"region={region}, sex={sex}": rows for (region, sex), rows in sizes.items()
+    }
+    assert result()["segments"][0]["name"] == "region=west, sex=male"
+    stored = {"reference": "run/reference.otdist", "out": "again"}
+    assert "--by region, sex" in distance(current, "--by", "sex", **stored, expect=2).err
+    distance(current, "--by", "sex,region", **stored)
+    assert result("again")["segments"] == result()["segments"] and result("again")["by"] == ["region", "sex"]
+
+
+def test_reading_options_reach_parquet_beside_csv(otdist, loans, result):
+    loans = loans.assign(region=loans.region.replace("west", "unknown"))[:300]
+    loans.to_csv("a.csv", index=False, sep="|")
+    loans.to_parquet("b.parquet")
+    otdist("distance", "a.csv", "b.parquet", "--na", "unknown", "--delimiter", "|", "--out", "run")
+    (region,) = (each for each in result()["columns"] if each["name"] == "region")
+    assert list(region["missing"].values()) == pytest.approx([(loans.region == "unknown").mean()] * 2)

@@ -87,6 +87,14 @@ def test_a_finding_fails_the_flow_run_after_publishing(prefect, otdist, loans, r
     assert any(each.flow_run_id == run.id for each in prefect.read_artifacts())
 
 
+def test_a_solver_that_stops_short_fails_the_flow_run(prefect, loans, tmp_path, result):
+    loans[:200].to_csv(table := tmp_path / "few.csv", index=False)
+    settings = {"reference": str(table), "current": str(table), "by": "sex", "max_iterations": 1}
+    state = otdist_pipelines.flows.sinkhorn(settings | {"out": str(tmp_path / "run")}, return_state=True)
+    assert state.is_failed() and "NOT CONVERGED" in state.message
+    assert {each["name"] for each in result(tmp_path / "run")["segments"]} == {"female", "male"}
+
+
 @pytest.mark.parametrize("wrong", [{}, {"seed": "many"}])
 def test_credentials_in_a_url_never_reach_the_server(prefect, tmp_path, wrong, caplog):
     settings = {"reference": "memory://me:hunter2@a.csv", "current": "b.csv", "out": str(tmp_path), **wrong}

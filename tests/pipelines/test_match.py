@@ -38,6 +38,7 @@ def test_controls_are_matched_within_groups_and_named_by_their_ids(otdist, resul
         )
         least += costs[linear_sum_assignment(costs)].sum()
     assert result()["cost"] == pytest.approx(least / len(pairs), rel=1e-5) == np.mean(pairs.distance**2)
+    assert result()["by"] == result()["settings"]["by"] == "site"
     assert result()["farthest"][0]["distance"] == pairs.distance.max()
     assert "&lt;a" in Path("run/report.html").read_text() and result()["files"] == [
         "matches.parquet",
@@ -77,3 +78,24 @@ def test_a_stopped_run_resumes_from_its_last_epoch(otdist, result, monkeypatch):
     assert begun == [-1, 0, 1, 1, 2] and result()["trace"] == result("whole")["trace"]
     pd.testing.assert_frame_equal(*(pd.read_parquet(f"{each}/matches.parquet") for each in ("run", "whole")))
     assert result()["columns"][0]["mean_move"] == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("by", [["--by", "site", "--by", "sex"], ["--by", "sex,site"]])
+def test_pairs_agree_in_every_column_of_by(otdist, result, by):
+    rng = np.random.default_rng(2)
+    a, b = (
+        people(name, rows, 0, "xyz").assign(sex=rng.choice(["f", "m", None], rows))
+        for name, rows in (("a.parquet", 60), ("b.csv", 400))
+    )
+    a.to_parquet("a.parquet")
+    b.to_csv("b.csv", index=False)
+    otdist(*MATCH, "--one-to-one", "--features", "u,v", *by, "--out", "run")
+    pairs = pd.read_parquet("run/matches.parquet")
+    a, b = (each.fillna("gap").set_index(["site", "sex"]) for each in (a, b))
+    assert len(pairs) == 60 and a.index[pairs.a_row].equals(b.index[pairs.b_row])
+    least = 0
+    for key in a.index.unique():
+        costs = cdist(*(each[each.index.isin([key])][["u", "v"]] for each in (a, b)), "sqeuclidean")
+        least += costs[linear_sum_assignment(costs)].sum()
+    assert result()["cost"] == pytest.approx(least / 60, rel=1e-5)
+    assert sorted(result()["by"]) == ["sex", "site"] and pairs.group.nunique() == a.index.nunique()

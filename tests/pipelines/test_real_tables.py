@@ -190,7 +190,17 @@ def test_a_commitment_to_the_literal_reading_still_holds(otdist, result, literal
         )
         assert "literally" in result()["warnings"][0]
     otdist(
-        "verify", "a.csv", "--sample", "old/sample.csv", *HONEST, "--seed", "another", "--out", "no", expect=3
+        "verify",
+        "a.csv",
+        "--sample",
+        "old/sample.csv",
+        "--size",
+        40,
+        "--seed",
+        "another",
+        "--out",
+        "no",
+        expect=3,
     )
     otdist("audit", "old/sample.parquet", "--population", "a.csv", *WHO, "--seed", 0, "--out", "audit")
     assert result("audit")["verdict"] == "not detected"

@@ -47,3 +47,10 @@ def test_bad_input(recolour):
         assert cause in recolour(name, expect=2)
     assert "'sinkhorn'" in recolour("palette.png", "--method", "best", expect=2)
     assert not Path("run").exists()
+
+
+def test_a_solver_that_stops_short_fails_the_run(recolour, result, monkeypatch):
+    monkeypatch.setattr("otdist.transport.matrix.api.MAX_ITERATIONS", 1)
+    Image.fromarray(GREYS).save("source.png")
+    assert "NOT CONVERGED" in recolour("source.png", "--method", "smooth-dual", expect=3)
+    assert not result()["converged"] and "<h1>NOT CONVERGED" in Path("run/report.html").read_text()

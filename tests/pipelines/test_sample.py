@@ -165,7 +165,7 @@ def test_warnings_reach_the_terminal_the_result_and_the_report(sample, loans, re
     messages = sample("--max-steps", 2).err
     warnings = result()["warnings"]
     assert len(warnings) == 2 and "'letter' (100%)" in warnings[1]
-    assert not result()["solver"]["converged"]
+    assert not result()["solver"]["converged"] and result()["converged"] is None
     assert all(warning in messages for warning in warnings)
     assert "is given away" in Path("run/report.html").read_text()
 
@@ -216,3 +216,9 @@ def test_adult_as_published(otdist, public_data, result):
     assert result()["parity_gap"] == pytest.approx(
         {"before": 6662 / 21790 - 1179 / 10771, "after": 0}, abs=2e-3
     )
+
+
+def test_a_tolerance_that_is_missed_fails_the_run(sample, result):
+    assert sample("--tolerance", 1e-9, "--max-steps", 2, expect=3).out.startswith("NOT CONVERGED")
+    page = Path("run/report.html").read_text()
+    assert result()["converged"] is False and "<h1>NOT CONVERGED" in page and result()["notice"] in page

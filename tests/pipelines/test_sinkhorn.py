@@ -156,10 +156,35 @@ def test_minibatches_state_their_bias_everywhere(sinkhorn, result):
     assert found["batches"] == 40 and found["bias"] in report() and "biased upward" in outcome.out
 
 
-def test_a_run_that_stops_short_says_so_first(sinkhorn, result):
-    outcome = sinkhorn("--epsilon", 0.01, "--max-iterations", 2)
+@pytest.mark.parametrize(
+    "mode", [[], ["--divergence"], ["--minibatch", 64, "--batches", 2], ["--by", "region"]]
+)
+def test_a_run_that_stops_short_says_so_first_and_fails(sinkhorn, result, mode):
+    outcome = sinkhorn("--epsilon", 0.01, "--max-iterations", 2, *mode, expect=3)
     assert outcome.out.startswith("NOT CONVERGED") and not result()["converged"]
     assert "<h1>NOT CONVERGED" in report()
+
+
+def test_one_segment_that_stops_short_fails_the_run(sinkhorn, result, monkeypatch):
+    def hurried(*clouds, solve=segments.sinkhorn_batch, **options):
+        return solve(*clouds, **options | {"max_iterations": 1})
+
+    monkeypatch.setattr(segments, "sinkhorn_batch", hurried)
+    assert "segments did not converge" in sinkhorn(*EXACT, "--by", "region", expect=3).err
+    assert result()["marginal_error"] <= 1e-7 and not result()["converged"]
+
+
+def test_segments_of_several_columns_are_those_of_pot(sinkhorn, result):
+    a, b = (each.assign(heavy=each.mass > 1) for each in (A, B))
+    sinkhorn(*EXACT, "--by", "region,heavy", a=a, b=b)
+    expected = {
+        f"region={region}, heavy={heavy:d}": by_pot(
+            encoded(rows), encoded(b[(b.region == region) & (b.heavy == heavy)])
+        )[1]
+        for (region, heavy), rows in a.groupby(["region", "heavy"])
+    }
+    assert {each["name"]: each["cost"] for each in result()["segments"]} == pytest.approx(expected, rel=1e-4)
+    assert result()["by"] == ["region", "heavy"] and "By region, heavy" in report()
 
 
 def test_the_estimate_of_time_is_shown(sinkhorn, monkeypatch):
