@@ -26,6 +26,7 @@ WEIGHTS = X, np.arange(12.0)
         (otdist.fast_sbs, QUOTAS, {"slicing": "quadtrees"}, {"children": 3}),
         (otdist.fast_sbs, QUOTAS, {"directions": AXES}, {"slices": 128}),
         (otdist.exact_sbs, QUOTAS, {}, {"bootstrap_rows": 6}),
+        (otdist.audit, ({"s": [0, 1], "y": [0, 1]},), {"sensitive": "s", "outcome": "y"}, {"features": "s"}),
         (otdist.solve, (AXES,), {"method": "exact"}, {"epsilon": 0.1}),
         (otdist.recolour, (AXES, AXES), {}, {"epsilon": 0.1}),
     ],

@@ -23,7 +23,9 @@ def srgb_pixels(image: Image.Image, role: str) -> np.ndarray:
         image = _grey_bytes(image, tiff_tags)
     with_alpha = image.convert("RGBA") if image.has_transparency_data else None
     colours = _through_profile(with_alpha or image, image.mode, info, role)
-    return np.asarray(colours) if with_alpha is None else np.dstack([colours, with_alpha.getchannel("A")])
+    if with_alpha is not None:
+        colours.putalpha(with_alpha.getchannel("A"))
+    return np.asarray(colours)
 
 
 def _grey_bytes(image: Image.Image, tiff_tags: dict) -> Image.Image:

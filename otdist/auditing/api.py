@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ..arguments import whole
+from ..arguments import refuse_unused, whole
 from ..errors import InputError
 from ..execution.executor import Executor
 from ..tables.opening import beside, open_table
@@ -78,6 +78,8 @@ def audit(
     roles = [role for role, table in given.items() if table is not None] or ["alone"]
     if len(roles) > 1:
         raise InputError("give at most one of population, reference and counts")
+    if population is None and reference is None:
+        refuse_unused("there are no rows to compare the sample's with", features=features is not None)
     level = checked_level(level)
     seed = fresh_seed() if seed is None else whole("seed", seed, 0)
     sizes = [] if isinstance(stress, bool) else [whole("a size in stress", size) for size in stress]

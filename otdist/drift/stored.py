@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import IO, Any
 
 import numpy as np
@@ -97,7 +97,7 @@ def _reference(header: dict[str, Any], arrays: Any) -> Reference:
     frame = Frame(arrays["centre"], header["unit"])
     by = _segmentation(header["by"]) if header["by"] else None
     scheme = Scheme(
-        Choices(**_with_tuples(header["choices"]) | {"by": by.columns if by else ()}),
+        replace(Choices(**_with_tuples(header["choices"])), by=by.columns if by else ()),
         with_hashed(Encoding.from_json(header["encoding"]), header["hashed"]),
         FineCells(frame, arrays["directions"], arrays["middles"], arrays["reaches"], header["resolution"]),
         tuple(Watched(**_with_tuples(column)) for column in header["columns"]),

@@ -53,7 +53,7 @@ class Segmentation:
     def values(self) -> list[tuple]:
         """For each column, the values that the combinations use."""
         return [
-            tuple(sorted({each[at] for each in self.combinations} - {None}))  # type: ignore[type-var]
+            tuple(sorted({each[at] for each in self.combinations} - {None}))
             for at in range(len(self.columns))
         ]
 

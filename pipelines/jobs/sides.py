@@ -23,7 +23,7 @@ from otdist.tables import (
 )
 
 from ..running import Run
-from ..settings import SidesSettings
+from ..settings import SidesSettings, recorded_by
 from ..tables import options_for_each, read_current_table, read_reference_table
 
 Sides = tuple[WeightedTable, WeightedTable]
@@ -58,6 +58,11 @@ def read_sides(settings: SidesSettings, run: Run) -> Sides:
 def needed_columns(side: WeightedTable, settings: SidesSettings) -> list[Column]:
     names = [*side.encoding.columns, *filter(None, [settings.weight]), *settings.by, *settings.ids]
     return [side.column(name).column for name in names]
+
+
+def by_columns(side: WeightedTable, settings: SidesSettings) -> str | list[str] | None:
+    """Those of --by for result.json, once each, as the table spells them."""
+    return recorded_by(list(dict.fromkeys(side.column(name).name for name in settings.by)))
 
 
 def survey_side(

@@ -10,10 +10,9 @@ from otdist.tables import Encoding, Scaled
 
 from ...output import REPORT, OutputFolder
 from ...report.match import verdict
-from ...settings import recorded_by
 from ...summary import Summary
 from ...tables import describe_columns, describe_input
-from ..sides import Sides
+from ..sides import Sides, by_columns
 from .settings import MatchSettings
 
 MATCHES = "matches.parquet"
@@ -55,7 +54,7 @@ def describe(
         "stopped": max(matchings, key=lambda each: (each.stopped != "solved exactly", each.rounds)).stopped,
         "trace": (shares @ traces).tolist(),
         "columns": _columns(sides[0].encoding, *moves),
-        "by": recorded_by(settings.by),
+        "by": by_columns(sides[0], settings),
         "groups": named
         + [{"name": name, "rows": rows, "cost": None, "lower_bound": None} for name, rows in alone.items()],
         "reference": describe_input([settings.reference], sides[0].selection),

@@ -16,10 +16,9 @@ from otdist.tables import listed
 from ...output import REPORT
 from ...report.match import match_report
 from ...running import Run
-from ...settings import recorded_by
 from ...summary import Summary
 from ...tables import in_segments
-from ..sides import column_cautions, read_sides
+from ..sides import by_columns, column_cautions, read_sides
 from .result import MATCHES, describe, shares_of, summary_of
 from .settings import MatchSettings
 
@@ -37,7 +36,7 @@ def match(settings: MatchSettings, run: Run) -> Summary:
             raise InputError(f"--by: no row of A agrees with a row of B in {listed(settings.by)}")
     if alone:
         run.warn(
-            f"Only one table has rows {in_segments(recorded_by(settings.by), list(alone))}. They stay unmatched."
+            f"Only one table has rows {in_segments(by_columns(sides[0], settings), list(alone))}. They stay unmatched."
         )
     matchings = run.stage(match_rows, groups, settings, run)
     shares = shares_of(groups, matchings, settings)

@@ -14,10 +14,9 @@ from otdist.transport import MinibatchResult
 
 from ...output import REPORT, OutputFolder
 from ...report.sinkhorn import headline
-from ...settings import recorded_by
 from ...summary import Summary
 from ...tables import describe_columns, describe_input
-from ..sides import Sides, column_cautions
+from ..sides import Sides, by_columns, column_cautions
 from .settings import SinkhornSettings
 
 _LISTED_FLOWS = 8
@@ -111,7 +110,7 @@ def describe(
     columns = {"hashed": hashed_columns(a.encoding), "scaled": not settings.own_units}
     return whole | {
         "converged": whole["converged"] and all(each.converged is not False for each in segments),
-        "by": recorded_by(list(dict.fromkeys(a.column(name).name for name in settings.by))),
+        "by": by_columns(a, settings),
         "segments": list(map(asdict, segments)),
         "reference": describe_input([settings.reference], a.selection),
         "current": describe_input([settings.current], b.selection),
