@@ -11,6 +11,7 @@ from otdist.randomness import stream
 from otdist.slicing.trees import Forest, TreeShape
 
 SHAPE = {"trees": 3, "depth": 3, "children": 3}
+SHAPES = {"farthest": SHAPE, "quadtree": {"trees": 3, "depth": 3, "kind": "quadtree"}}
 
 
 def metrics(placed):
@@ -23,13 +24,13 @@ def metrics(placed):
 @pytest.mark.parametrize("kind", ["farthest", "quadtree"])
 def test_the_distance_is_exact_transport_on_the_trees(kind):
     x, y, a, b = weighted_clouds(0)
-    forest = Forest(np.r_[x[a > 0], y[b > 0]], TreeShape(**SHAPE, kind=kind), stream(5, "trees"))
+    forest = Forest(np.r_[x[a > 0], y[b > 0]], TreeShape(**SHAPES[kind]), stream(5, "trees"))
     expected = [ot.emd2(a, b, metric[:60, 60:].copy()) for metric in metrics(forest.place(np.r_[x, y]))]
-    result = otdist.tree_sliced_wasserstein(x, y, a, b, **SHAPE, kind=kind, seed=5)
+    result = otdist.tree_sliced_wasserstein(x, y, a, b, **SHAPES[kind], seed=5)
     np.testing.assert_allclose(result.by_slice, expected)
     assert result.value == pytest.approx(np.mean(expected))
     assert result.standard_error == pytest.approx(np.std(expected, ddof=1) / np.sqrt(3))
-    assert otdist.tree_sliced_wasserstein(y, x, b, a, **SHAPE, kind=kind, seed=5).value == pytest.approx(
+    assert otdist.tree_sliced_wasserstein(y, x, b, a, **SHAPES[kind], seed=5).value == pytest.approx(
         result.value
     )
 
@@ -38,9 +39,9 @@ def test_the_distance_is_exact_transport_on_the_trees(kind):
 def test_the_subgradient_is_the_matrix_form_with_leaf_edges(kind):
     x, _, a, b = weighted_clouds(1, 80, 80)
     a = (a + 0.001) / np.sum(a + 0.001)
-    placed = Forest(x, TreeShape(**SHAPE, kind=kind), stream(0, "trees")).place(x)
+    placed = Forest(x, TreeShape(**SHAPES[kind]), stream(0, "trees")).place(x)
     w, below = tree_matrix(placed)
-    result = otdist.tree_sliced_subgradient(x, a, b, **SHAPE, kind=kind)
+    result = otdist.tree_sliced_subgradient(x, a, b, **SHAPES[kind])
     assert result.value == pytest.approx(np.abs(w * (below @ (a - b))).sum())
     np.testing.assert_allclose(
         result.gradient, below.T @ (w * np.where(below @ (a - b) >= 0, 1, -1)), atol=1e-12
