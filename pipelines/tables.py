@@ -164,8 +164,6 @@ def is_text(url: str) -> bool:
 
 def options_for_each(options: ReadOptions, urls: Sequence[str]) -> list[ReadOptions]:
     """Each table gets the options that its format takes. A store beside a file has been read already, and gets none."""
-    if options == ReadOptions():
-        return [options] * len(urls)
     tables = [find_inputs([url]) for url in urls]
     check_options_apply(options, list(chain(*tables)))
     are_stored = [len(inputs) == 1 and inputs[0].table is not None for inputs in tables]
