@@ -52,7 +52,9 @@ def test_pytorch_is_optional():
 @pytest.mark.parametrize("p", [1, 2, 3.5, 400])
 @pytest.mark.parametrize(("m", "given"), [(30, 2), (45, 2), (1, 2), (45, 3), (45, 4)])
 def test_sliced_loss_equals_the_library(directions, p, m, given):
-    inputs, settings = clouds(30, m, 20)[:given], {"p": p, "directions": directions, "slices": 40, "seed": 3}
+    slices = 40 if isinstance(directions, str) else len(directions)
+    inputs = clouds(30, m, 20)[:given]
+    settings = {"p": p, "directions": directions, "slices": slices, "seed": 3}
     expected = otdist.sliced_wasserstein(*arrays(inputs), **settings).value
     assert bridge.sliced_wasserstein(*inputs, **settings).item() == pytest.approx(expected, rel=1e-9)
 
