@@ -1,8 +1,7 @@
 """Reading a job's table, and describing it in result.json."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -23,12 +22,15 @@ from otdist.tables import (
     Table,
     ZarrTable,
     check_kinds,
+    check_options_apply,
     column_names,
     find_inputs,
     ingest_inputs,
     keep_store,
     kept_store,
+    listed,
     open_files,
+    options_taken,
     own_names,
     resolve,
     simplified,
@@ -55,6 +57,7 @@ def read_table(
     the only columns that the job depends on.
     """
     inputs = find_inputs(tables, purpose.earlier_rules)
+    check_options_apply(options, inputs)
 
     def unused_among(files: int | None) -> tuple[str, ...]:
         names = column_names(inputs, options, purpose, files)
@@ -169,11 +172,14 @@ def is_text(url: str) -> bool:
 
 
 def options_for_each(options: ReadOptions, urls: Sequence[str]) -> list[ReadOptions]:
-    """If only some tables are text, the options are for those and for JSON Lines, so that a CSV can meet a store."""
-    inputs = [find_inputs([url]) for url in urls]
-    has_text = any(each.is_text for own in inputs for each in own)
-    is_wanted = (any(each.is_text or each.format == "json" for each in own) for own in inputs)
-    return [options if each or not has_text else ReadOptions() for each in is_wanted]
+    """Each table gets the options that its format takes. A store beside a file has been read already, and gets none."""
+    tables = [find_inputs([url]) for url in urls]
+    check_options_apply(options, list(chain(*tables)))
+    are_stored = [len(inputs) == 1 and inputs[0].table is not None for inputs in tables]
+    return [
+        ReadOptions() if is_stored and not all(are_stored) else options_taken(options, inputs)
+        for inputs, is_stored in zip(tables, are_stored, strict=True)
+    ]
 
 
 def describe_input(tables: Sequence[str], selection: Selection) -> dict[str, Any]:
@@ -184,6 +190,11 @@ def describe_input(tables: Sequence[str], selection: Selection) -> dict[str, Any
         "selected_rows": selection.rows,
         "incomplete_rows": selection.incomplete,
     }
+
+
+def in_segments(by: str | list[str] | None, names: Sequence[str]) -> str:
+    """Words for the rows of some segments. With several columns, each segment's name already has them all."""
+    return f"whose {by!r} is {listed(names)}" if isinstance(by, str) else f"with {listed(names)}"
 
 
 def why_left_out(encoding: Encoding, name: str) -> str | None:

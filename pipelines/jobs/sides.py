@@ -22,7 +22,7 @@ from otdist.tables import (
 )
 
 from ..running import Run
-from ..settings import SidesSettings
+from ..settings import SidesSettings, recorded_by
 from ..tables import options_for_each, read_current_table, read_reference_table
 
 Sides = tuple[WeightedTable, WeightedTable]
@@ -55,6 +55,11 @@ def read_sides(settings: SidesSettings, run: Run, cost: str = "sqeuclidean") -> 
     return run.stage(survey_sides, (first, second), choice, settings, run.executor)
 
 
+def by_columns(side: WeightedTable, settings: SidesSettings) -> str | list[str] | None:
+    """Those of --by for result.json, once each, as the table spells them."""
+    return recorded_by(list(dict.fromkeys(side.column(name).name for name in settings.by)))
+
+
 def _needed_columns(table: Table, choice: FeatureChoice, settings: SidesSettings) -> list[Column]:
     """Those that the flags ask for. The others that both tables need are known once the features are."""
     named = [*_profiled(settings), *settings.ids, *(choice.columns(table.names) if choice.features else ())]
@@ -64,7 +69,7 @@ def _needed_columns(table: Table, choice: FeatureChoice, settings: SidesSettings
 
 def _profiled(settings: SidesSettings) -> list[str]:
     """The columns whose values matter, whether or not they are features."""
-    return [*filter(None, [settings.weight, settings.by])]
+    return [*filter(None, [settings.weight]), *settings.by]
 
 
 def _feature_choice(table: Table, settings: SidesSettings, cost: str) -> FeatureChoice:

@@ -109,7 +109,7 @@ def _with_defaults(epsilons: np.ndarray, x: Joined, y: Joined, cost: str) -> np.
     is_small = np.maximum(np.diff(x.starts), np.diff(y.starts)) <= PROBE
     if (small := np.flatnonzero((epsilons == 0) & is_small)).size:
         gains[small] = swap_gains(*x, *y, KINDS[cost], small)
-    for k in np.flatnonzero((epsilons == 0) & ~is_small):
+    for k in np.flatnonzero((epsilons == 0) & ~is_small).tolist():
         gains[k] = probed_gain(
             *probed_costs(x.cloud(k), y.cloud(k), "sqeuclidean" if cost == "cosine" else cost)
         )

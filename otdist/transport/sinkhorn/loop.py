@@ -83,7 +83,9 @@ class Loop:
         # The cost is epsilon times a difference of logits, so a large epsilon magnifies their rounding.
         suffices = self.rounding(single) <= tolerance / 4 and epsilon <= 4 * scale.typical
         # However light a far column is, its logit must keep enough digits to set its mass.
-        suffices &= np.finfo(np.float32).eps * self.problem.tree.widest_gap * single.rate <= 10 * tolerance
+        suffices &= (
+            float(np.finfo(np.float32).eps) * self.problem.tree.widest_gap * single.rate <= 10 * tolerance
+        )
         return single if self.problem.single and suffices else replace(single, dtype=np.float64)
 
     def solve(self, epsilon: float, g: np.ndarray | None) -> tuple[Geometry, Point]:

@@ -87,7 +87,7 @@ def distance(settings: DistanceSettings, run: Run) -> Summary:
         reads_unused=False, where=scheme.choices.where, earlier_decimals=reference.earlier_decimals
     )
     purpose = beside_columns(scheme.needed, reference.is_literal, purpose)
-    found = run.stage(read_current_table, settings, scheme, options[1], run, purpose)
+    found = run.stage(read_current_table, settings, scheme, options[-1], run, purpose)
     ids = [resolve(name, found.names, "--id") for name in settings.id]
     table, changes = comparable(scheme, found)
     selection, current = run.stage(summarise_current, table, scheme, run.executor)
@@ -145,10 +145,10 @@ def _is_stored(url: str) -> bool:
 
 
 def _read_options(settings: DistanceSettings) -> list[ReadOptions]:
+    """For each of the two that is a table, rather than a stored reference."""
     if _is_stored(settings.current):
         raise InputError("A stored reference can only be REFERENCE, the first of the two tables")
-    tables = [settings.current if _is_stored(url) else url for url in settings.inputs]
-    return options_for_each(settings.read_options(), tables)
+    return options_for_each(settings.read_options(), [url for url in settings.inputs if not _is_stored(url)])
 
 
 def open_stored_reference(settings: DistanceSettings) -> Reference:
@@ -167,9 +167,9 @@ def open_stored_reference(settings: DistanceSettings) -> Reference:
 
 
 def _meaning(name: str, value: Any) -> Any:
-    if name in ("features", "exclude"):
+    if name in ("features", "exclude", "by"):
         return set(map(simplified, value))
-    return simplified(value) if name == "by" and value else value
+    return set(value) if name == "where" else value
 
 
 def store_reference(reference: Reference, output: OutputFolder) -> None:

@@ -12,7 +12,7 @@ from ...output import REPORT, OutputFolder
 from ...report.match import verdict
 from ...summary import Summary
 from ...tables import describe_columns, describe_input
-from ..sides import Sides
+from ..sides import Sides, by_columns
 from .settings import MatchSettings
 
 MATCHES = "matches.parquet"
@@ -54,7 +54,7 @@ def describe(
         "stopped": max(matchings, key=lambda each: (each.stopped != "solved exactly", each.rounds)).stopped,
         "trace": (shares @ traces).tolist(),
         "columns": _columns(sides[0].encoding, *moves),
-        "by": settings.by,
+        "by": by_columns(sides[0], settings),
         "groups": named
         + [{"name": name, "rows": rows, "cost": None, "lower_bound": None} for name, rows in alone.items()],
         "reference": describe_input([settings.reference], sides[0].selection),

@@ -22,9 +22,14 @@ class SinkhornSettings(SidesSettings):
         option("NAME", "sqeuclidean, euclidean, l1 or cosine.", SOLVER),
     ] = "sqeuclidean"
     epsilon: Annotated[
-        float | None, option("X", "The blur, in units of cost; by default 5% of the mean cost.", SOLVER, gt=0)
+        float | None,
+        option(
+            "X", "The blur, in units of cost; by default small beside what decides the plan.", SOLVER, gt=0
+        ),
     ] = None
-    tolerance: Annotated[float, option("X", "The marginal error to stop at.", SOLVER, gt=0)] = 1e-4
+    tolerance: Annotated[
+        float, option("X", "The marginal error to stop at, once the cost is sure too.", SOLVER, gt=0)
+    ] = 1e-4
     max_iterations: Annotated[int, option("N", "The most sweeps.", SOLVER, ge=1)] = 20_000
 
     relax: Annotated[
