@@ -66,4 +66,5 @@ nav:
       - explanation/reproduction.md
       - explanation/performance.md
       - explanation/design.md
+  - CHANGELOG.md
   - CONTRIBUTING.md

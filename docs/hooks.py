@@ -1,4 +1,4 @@
-"""What MkDocs adds to the pages here: the README, CONTRIBUTING, the docstrings and each command's help."""
+"""What MkDocs adds to the pages here: the root's three pages, the docstrings and each command's help."""
 
 import ast
 import io
@@ -71,7 +71,7 @@ def options() -> str:
 
 
 def on_files(files: Files, config: Any) -> Files:
-    for page, source in ("index.md", "README.md"), ("CONTRIBUTING.md", "CONTRIBUTING.md"):
+    for page, source in ("index.md", "README.md"), *((name, name) for name in ("CHANGELOG.md", "CONTRIBUTING.md")):
         text = (ROOT / source).read_text(encoding="utf-8")
         files.append(File.generated(config, page, content=text.replace("](docs/", "](")))
     return files
