@@ -75,7 +75,15 @@ def test_sinkhorn_is_pots_and_near_the_optimum(otdist, result, table):
     otdist("sinkhorn", "a.csv", "b.csv", "--out", "run")
     found = result()
     costs = costs_by_the_manual(table[:700], table[700:1200], found["encoding"])
-    entropic = partial(ot.sinkhorn2, [], [], reg=found["epsilon"], stopThr=1e-6, numItermax=10**5)
+    entropic = partial(
+        ot.sinkhorn2,
+        [],
+        [],
+        reg=found["epsilon"],
+        method="sinkhorn_stabilized",
+        stopThr=1e-6,
+        numItermax=10**5,
+    )
     assert_between_the_cheapest_and_dearest_codes(found["cost"], entropic, table, found["encoding"])
     assert 1 < found["cost"] / ot.emd2([], [], costs) < 1.15
 
