@@ -11,16 +11,20 @@ import typer.rich_utils
 from mkdocs.structure.files import File, Files
 
 from otdist_pipelines.cli import app
-from otdist_pipelines.help_pages import PURPOSES
+from otdist_pipelines.cli.help_pages import PURPOSES
 
 ROOT = Path(__file__).parents[1]
 SUBJECTS = {
     "drift": "Drift",
     "slicing": "Sliced distances",
     "transport": "Transport",
-    "auditing": "Auditing",
-    "sampling": "Sampling",
-    "applications": "Applications",
+    "table_transport": "Transport between tables",
+    "fairness": "Fairness",
+    "clustering": "Clustering",
+    "estimators": "scikit-learn estimators",
+    "text": "Documents",
+    "colours": "Colours",
+    "jobs": "Jobs' results",
     "tables": "Tables",
     "rows": "Rows",
     "errors": "Errors",
@@ -28,8 +32,8 @@ SUBJECTS = {
 }
 # Where scikit-learn is absent, `estimators` has stand-ins.
 DEFINED_IN = {
-    "SinkhornKMeans": "applications.clustering.estimator",
-    "SinkhornTransport": "applications.adaptation",
+    "SinkhornKMeans": "estimators.kmeans",
+    "SinkhornTransport": "estimators.transport",
 }
 
 
@@ -49,7 +53,7 @@ def docstrings() -> str:
     entries: dict[str, list[tuple[str, str]]] = {subject: [] for subject in SUBJECTS}
     for name, module in exports("__init__.pyi"):
         entries[module.partition(".")[0]].append((name, module))
-    entries["torch"] += exports("torch.py")
+    entries["torch"] += [(name, f"torch.{module}") for name, module in exports("torch/__init__.py")]
     blocks = []
     for subject, title in SUBJECTS.items():
         functions_first = sorted(entries[subject], key=lambda each: (each[0][0].isupper(), each[0]))
@@ -71,7 +75,10 @@ def options() -> str:
 
 
 def on_files(files: Files, config: Any) -> Files:
-    for page, source in ("index.md", "README.md"), *((name, name) for name in ("CHANGELOG.md", "CONTRIBUTING.md")):
+    for page, source in (
+        ("index.md", "README.md"),
+        *((name, name) for name in ("CHANGELOG.md", "CONTRIBUTING.md")),
+    ):
         text = (ROOT / source).read_text(encoding="utf-8")
         files.append(File.generated(config, page, content=text.replace("](docs/", "](")))
     return files

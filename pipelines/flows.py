@@ -34,11 +34,11 @@ from prefect.settings import get_current_settings
 from otdist.errors import InputError
 from otdist.files import Location
 
-from .interrupts import starting_processes
+from .clusters.interrupts import starting_processes
 from .jobs import JOBS, load
-from .output import RESULT
-from .running import Job, execute, log
-from .schedules import settings_at, without_credentials
+from .output.folder import RESULT
+from .runtime.run import Job, execute, log
+from .scheduling.schedules import settings_at, without_credentials
 from .settings import JobSettings
 from .summary import FindingError, Summary
 

@@ -82,5 +82,7 @@ def test_the_pipelines_import_only_what_the_packages_export():
         path.read_text(encoding="utf-8") for path in (Path(__file__).parents[1] / "pipelines").rglob("*.py")
     )
     assert not [
-        found for source in sources for found in re.findall(r"(?:from|import) otdist\.\w+\.\w+", source)
+        found
+        for source in sources
+        for found in re.findall(r"(?:from|import) otdist\.(?:fairness\.)?+\w+\.\w+", source)
     ]

@@ -11,7 +11,7 @@ spec:
       containers:
         - name: scheduler
           image: otdist:0.1.0
-          args: [dask, scheduler, --port, "8786", --dashboard-address, ":8787", --preload, otdist_pipelines.autoscaling]
+          args: [dask, scheduler, --port, "8786", --dashboard-address, ":8787", --preload, otdist_pipelines.clusters.autoscaling]
           env:
             # A pass is seconds of work, and at Dask's default of 5 s a worker the cluster would hardly grow.
             - {name: DASK_DISTRIBUTED__ADAPTIVE__TARGET_DURATION, value: 1s}

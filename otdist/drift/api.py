@@ -13,7 +13,7 @@ from ..execution.executor import Executor
 from ..tables.opening import beside, open_table
 from ..tables.readers.read_options import Purpose
 from ..tables.schema import distinct_names
-from ..tables.selection import ROW, Selection
+from ..tables.selection.rows import ROW, Selection
 from . import comparison
 from .columns import ColumnShift
 from .comparison import SegmentShift

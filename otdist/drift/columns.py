@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..slicing.line import Line, line_distance
-from ..tables.features import REACH, Scaled, Vector
+from ..tables.encoding.features import REACH, Scaled, Vector
 from ..tables.schema import Kind
 from .scheme import Scheme, Watched
 from .significance import Trial, corrected_p_values, counts_trial, sliced_trial

@@ -9,7 +9,7 @@ from ..randomness import stream
 from ..slicing.directions import block_size
 from ..slicing.line import power_mean
 from ..slicing.result import SlicedDistance
-from ..tables.matching import Change
+from ..tables.correspondence import Change
 from .columns import ColumnShift, rank_columns
 from .direction import Direction, steepest_direction
 from .findings import Finding

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
-from ..tables.selection import ROW, Selection, as_written, glimpse
+from ..tables.selection.rows import ROW, Selection, as_written, glimpse
 from ..tables.values import codes_of, is_missing
 from .findings import Clue
 from .gauges import scores_of

@@ -19,11 +19,11 @@ from ..kernels.cpu.simd import COMPARED, aligned
 from ..points.conversion import as_floats
 from ..randomness import stream
 from ..slicing.directions import choose_directions
+from ..tables.encoding.relevance import why_unhelpful
 from ..tables.names import simplified
 from ..tables.readers.frames import ArrowTable
-from ..tables.relevance import why_unhelpful
 from ..tables.schema import Column, index_columns
-from ..tables.selection import Selection
+from ..tables.selection.rows import Selection
 from ..tables.surveys import profile_columns
 from ..tables.table import Table
 from ..tables.values import codes_of, holds, numbers, spelt, vectors

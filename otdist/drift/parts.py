@@ -16,13 +16,13 @@ from ..execution.fold import Fold, Rows, run
 from ..files.versions import write_stamp
 from ..tables.names import listed, resolve, simplified
 from ..tables.opening import column_names, open_files
-from ..tables.readers.csv_header import NoRowsError
+from ..tables.readers.csv.header import NoRowsError
 from ..tables.readers.inputs import Input, find_inputs
 from ..tables.readers.option_scope import check_options_apply
 from ..tables.readers.partitions import Partitions
 from ..tables.readers.read_options import Purpose, ReadOptions
 from ..tables.schema import Column
-from ..tables.selection import Selection, glimpsed_positions, take_rows
+from ..tables.selection.rows import Selection, glimpsed_positions, take_rows
 from ..tables.table import Table
 from ..tables.values import holds
 from ..tables.where import Condition, parse

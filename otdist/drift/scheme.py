@@ -11,13 +11,13 @@ from ..kernels.cpu.fine import LEVELS
 from ..randomness import stream
 from ..slicing.directions import choose_directions
 from ..slicing.fine import RESOLUTION, FineCells
-from ..tables.encoding import INDEX, Encoding
-from ..tables.features import Feature, Scaled, Vector
-from ..tables.matching import are_numerals
+from ..tables.correspondence import are_numerals
+from ..tables.encoding.features import Feature, Scaled, Vector
+from ..tables.encoding.points import INDEX, Encoding
 from ..tables.names import resolve
 from ..tables.profile import ColumnProfile, Profile
 from ..tables.schema import Column, Kind
-from ..tables.segmentation import Segmentation
+from ..tables.selection.segmentation import Segmentation
 from ..tables.values import as_vectors
 from .gauges import Gauges
 

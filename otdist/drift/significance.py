@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.cpu.tallying import largest_scaled, sum_by_bin
+from ..kernels.cpu.counting import largest_scaled, sum_by_bin
 from ..slicing.fine import FineCells
 from .summary import Segment
 

@@ -11,9 +11,9 @@ from ..execution.packing import pack_arrays, unpack_arrays
 from ..files.location import Location, reading
 from ..slicing.fine import FineCells, SparseHistogram
 from ..slicing.projections import Frame
-from ..tables.encoding import Encoding
-from ..tables.hashing import hashed_columns, with_hashed
-from ..tables.segmentation import Segmentation
+from ..tables.encoding.hashing import hashed_columns, with_hashed
+from ..tables.encoding.points import Encoding
+from ..tables.selection.segmentation import Segmentation
 from .gauges import Gauges
 from .scheme import Choices, Scheme, Watched
 from .summary import TableSummary, Tally

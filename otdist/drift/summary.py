@@ -12,7 +12,7 @@ from ..execution.subsample import at_rates, subsampling
 from ..kernels.cpu.picking import uniforms_of
 from ..randomness import row_key
 from ..slicing.fine import FineCells
-from ..tables.matching import (
+from ..tables.correspondence import (
     Blanked,
     Change,
     added_columns,
@@ -23,8 +23,8 @@ from ..tables.matching import (
     own_names,
 )
 from ..tables.profile import ColumnProfile, Profile, profiling
-from ..tables.segmentation import choose_segments
-from ..tables.selection import Selection, glimpsed_positions, take_rows
+from ..tables.selection.rows import Selection, glimpsed_positions, take_rows
+from ..tables.selection.segmentation import choose_segments
 from ..tables.surveys import FeatureChoice, known_profile, select_rows, survey_table
 from ..tables.table import Table
 from ..tables.values import spelt

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from ..kernels.cpu.cells import scatter
+from ..kernels.cpu.counting import scramble
 from ..kernels.cpu.gauging import add_pairs, add_segments, centre_values, score_values
 from ..kernels.cpu.projection import locate
 from ..kernels.cpu.simd import VECTOR_BYTES, aligned
-from ..kernels.cpu.tallying import scramble
 from ..tables.names import simplified
 from ..tables.row_digests import word_hashes
 from ..tables.schema import Column, index_columns

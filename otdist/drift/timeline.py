@@ -14,7 +14,7 @@ from ..errors import InputError, InputWarning
 from ..execution.executor import Executor
 from ..execution.fold import run_each
 from ..tables.names import simplified
-from ..tables.selection import ROW, Selection
+from ..tables.selection.rows import ROW, Selection
 from .archive import Archive
 from .baseline import Baseline, Verdict
 from .examples import SEARCHED_ROWS, find_examples, has_rows

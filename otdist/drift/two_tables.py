@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..tables.matching import Change
+from ..tables.correspondence import Change
 from .findings import ONE_SIDED, Excess, Finding
 from .gauges import Gauges, content_of
 from .limits import families_of, limits

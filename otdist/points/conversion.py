@@ -25,7 +25,7 @@ MAX_DIMENSIONS = 65_536
 def _table_points(table: "Table", role: str) -> Source:
     """A table of numbers, with its own values."""
     from ..tables.schema import index_columns, kind_of
-    from ..tables.selection import Selection
+    from ..tables.selection.rows import Selection
 
     indexes = index_columns(table.columns)
     fields = [field for field in table.fields if field.name not in indexes]

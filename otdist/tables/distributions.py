@@ -14,7 +14,7 @@ from ..execution.fold import Fold, Rows, run
 from ..kernels.cpu.encode import histogram
 from .profile import ColumnProfile, Profile
 from .schema import Kind
-from .selection import Selection
+from .selection.rows import Selection
 from .values import column_of, look_up, numbers, spelt
 
 _BARS = 20

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .selection import Selection
+from .selection.rows import Selection
 from .values import is_missing, kind_of, numbers, vectors
 
 BLOCK_ROWS = 4096

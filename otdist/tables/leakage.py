@@ -9,8 +9,8 @@ import pyarrow as pa
 from ..execution.fold import Fold
 from ..execution.subsample import at_rates, subsampling
 from ..randomness import row_key
-from .groups import Classes
-from .selection import Selection
+from .selection.groups import Classes
+from .selection.rows import Selection
 from .values import kind_of, level_codes, numbers
 
 THRESHOLD = 0.9

@@ -9,18 +9,18 @@ from typing import Any
 
 from ..errors import InputError, InputWarning
 from ..execution.executor import Executor
-from .matching import read_differently
+from .correspondence import read_differently
 from .names import listed, look_alikes
 from .readers.arrow_columns import WORDS, stored_type
-from .readers.csv_header import NoRowsError
-from .readers.csv_table import CsvTable
+from .readers.csv.header import NoRowsError
 from .readers.frames import ArrowTable
 from .readers.inputs import Input, find_inputs
-from .readers.parquet_file import ParquetFile
+from .readers.parquet.file import ParquetFile
 from .readers.partitions import Partitions
 from .readers.read_options import ANY_PURPOSE, Purpose, ReadOptions
+from .readers.text_table import CsvTable
 from .readers.typed_table import TypedTable, header_of, typed_files
-from .readers.workbook import text_files
+from .readers.workbook.sheets import text_files
 from .schema import Column
 from .table import Table
 from .values import holds

@@ -17,7 +17,7 @@ from ..execution.fold import Fold
 from ..execution.subsample import offsets_within
 from ..randomness import stream
 from .schema import Column, Kind
-from .selection import ROW, Selection
+from .selection.rows import ROW, Selection
 from .values import codes_of, level_codes, numbers, same_but_for_rounding, vectors
 from .vocabulary import Vocabulary
 

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..kernels.cpu.tallying import hash_words, scramble
-from .readers.csv_evidence import MISSING
+from ..kernels.cpu.counting import hash_words, scramble
+from .readers.csv.cell_statistics import MISSING
 from .values import holds, kind_of, level_codes, numbers, vectors
 
 # pandas reads None as missing too.

@@ -11,15 +11,15 @@ from ..errors import InputError
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
 from ..rows.source import Source
-from .encoding import Encoding, choose_encoding, side_by_side
-from .features import for_l1, keeping_values_apart, unscaled
-from .hashing import hash_rare_levels
-from .matching import check_kinds, counterparts
+from .correspondence import check_kinds, counterparts
+from .encoding.features import for_l1, keeping_values_apart, unscaled
+from .encoding.hashing import hash_rare_levels
+from .encoding.points import Encoding, choose_encoding, side_by_side
+from .encoding.relevance import CONSTANT, names_groups
 from .names import listed, resolve, simplified
 from .profile import ColumnProfile, Profile, profiling
-from .relevance import CONSTANT, names_groups
 from .schema import MAX_LEVEL_BYTES, Field
-from .selection import RowFilter, Selection
+from .selection.rows import RowFilter, Selection
 from .table import Table
 from .vocabulary import count_words
 from .where import parse

@@ -11,10 +11,10 @@ import xxhash
 
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
-from ..kernels.cpu.tallying import scramble
-from .codes import MOST_CODES
+from ..kernels.cpu.counting import scramble
+from .encoding.codes import MOST_CODES
 from .row_digests import word_hashes
-from .selection import Columns, Selection, glimpse
+from .selection.rows import Columns, Selection, glimpse
 from .values import as_words, level_codes
 
 MOST_WORDS = MOST_CODES - 2

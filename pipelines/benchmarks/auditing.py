@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import otdist
-from otdist.auditing import AUDITORS, Drill, Evidence, Question, gather_evidence, open_drill
 from otdist.execution import Executor
-from otdist.sampling import narrowed_gap
+from otdist.fairness.audit import AUDITORS, Drill, Evidence, Question, gather_evidence, open_drill
+from otdist.fairness.sampling import narrowed_gap
 from otdist.tables import ArrowTable, Selection, Table, take_rows
 
 from . import yardstick

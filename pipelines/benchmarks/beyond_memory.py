@@ -11,7 +11,7 @@ from distributed import Client
 from otdist.execution import Executor, Fold, Rows, run
 from otdist.tables import Selection, Store
 
-from ..cluster import start_cluster
+from ..clusters.connecting import start_cluster
 from .measure import Bench, Figure, Kind, timed
 from .processes import Usage, run_on_small_workers
 from .stores import SHIFT, gaussian_store, shifted_distance

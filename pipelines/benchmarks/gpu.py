@@ -14,8 +14,8 @@ import numpy as np
 
 import otdist
 from otdist.execution import takes_gpu
+from otdist.fairness.sampling import Iterate
 from otdist.kernels import DeviceBlock, cupy, include, upload
-from otdist.sampling import Iterate
 from otdist.slicing import Grid, choose_directions
 from otdist.transport import Geometry
 

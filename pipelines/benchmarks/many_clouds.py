@@ -10,7 +10,7 @@ import numpy as np
 
 import otdist
 
-from ..cluster import start_cluster
+from ..clusters.connecting import start_cluster
 from .measure import Bench, Figure, Kind, in_turn, timed, warm
 from .processes import peak_worker_megabytes, run_on_small_workers
 from .stores import FEATURES, gaussian_store

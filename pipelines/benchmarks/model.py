@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from otdist.execution import FAN_IN
 
-from ..cluster import start_cluster
+from ..clusters.connecting import start_cluster
 from .costs import PassCosts, heaviest_pass
 from .measure import Bench, Figure, Kind
 from .stores import FEATURES

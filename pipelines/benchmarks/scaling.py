@@ -5,7 +5,7 @@ from functools import partial
 
 from distributed import Client
 
-from ..cluster import start_cluster
+from ..clusters.connecting import start_cluster
 from .measure import Bench, Figure, Kind, timed
 from .workloads import FEWEST_ROWS_ON_WORKERS, workloads
 

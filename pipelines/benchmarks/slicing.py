@@ -11,7 +11,7 @@ from otdist.execution import Executor, Fold, Rows, run
 from otdist.points import as_points
 from otdist.slicing import choose_directions
 
-from ..cluster import start_cluster
+from ..clusters.connecting import start_cluster
 from . import yardstick
 from .measure import WIDTHS, Bench, Figure, Kind, in_turn, timed, warm
 from .processes import run_on_small_workers

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 import otdist
 
-from ..cluster import start_cluster
+from ..clusters.connecting import start_cluster
 from .measure import WIDTHS, Bench, Figure, Kind, in_turn, timed, warm
 from .processes import peak_worker_megabytes
 from .stores import FEATURES, gaussian_store

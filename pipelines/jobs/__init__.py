@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..running import Job
+    from ..runtime.run import Job
 
 # Each name is a module here with a `JOB`, and becomes a command and a flow. The descriptions are kept apart
 # from the modules so that listing the commands loads none of them.

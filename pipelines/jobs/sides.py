@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from otdist.applications import WeightedTable
 from otdist.errors import InputError
 from otdist.execution import Executor
+from otdist.table_transport import WeightedTable
 from otdist.tables import (
     Column,
     ColumnProfile,
@@ -21,9 +21,9 @@ from otdist.tables import (
     survey_together,
 )
 
-from ..running import Run
+from ..runtime.run import Run
+from ..runtime.tables import options_for_each, read_current_table, read_reference_table
 from ..settings import SidesSettings, recorded_by
-from ..tables import options_for_each, read_current_table, read_reference_table
 
 Sides = tuple[WeightedTable, WeightedTable]
 _SHARE_WORTH_A_WARNING = 0.01

@@ -1,8 +1,9 @@
 """Fill a template, and format the figures in it."""
 
+from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, FileSystemLoader, PackageLoader, StrictUndefined
 
 
 def figure(value: float) -> str:
@@ -13,8 +14,11 @@ def figure(value: float) -> str:
 
 
 def render(template: str, **context: Any) -> bytes:
+    """A job's template is named from `jobs/`, as "match/report.html". The parts that they share lie in `templates/`."""
     environment = Environment(
-        loader=PackageLoader(__package__),
+        loader=ChoiceLoader(
+            [PackageLoader(__package__), FileSystemLoader(Path(__file__).parents[1] / "jobs")]
+        ),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -5,8 +5,8 @@ from otdist.drift.scheme import MAX_SEGMENTS, Choices, choose_scheme
 from otdist.drift.summary import summarise
 from otdist.execution.executor import Executor
 from otdist.tables.schema import Field, category
-from otdist.tables.segmentation import choose_segments
-from otdist.tables.selection import Selection
+from otdist.tables.selection.rows import Selection
+from otdist.tables.selection.segmentation import choose_segments
 from otdist.tables.surveys import FeatureChoice, Survey, profile_columns
 from otdist.tables.table import Table
 

@@ -9,7 +9,7 @@ from otdist.drift import summary
 from otdist.drift.columns import UNLISTED
 from otdist.drift.comparison import compare
 from otdist.slicing.fine import FineCells
-from otdist.tables.hashing import hashed_columns
+from otdist.tables.encoding.hashing import hashed_columns
 
 
 def normal(seed, rows, columns=4):

@@ -18,7 +18,7 @@ from otdist.files import Location
 from otdist.tables.ingesting import ingest
 from otdist.tables.opening import open_table
 from otdist.tables.readers.read_options import ReadOptions
-from otdist.tables.selection import Selection
+from otdist.tables.selection.rows import Selection
 
 FIXTURE = Path(__file__).parent / "fixtures" / "version-1.otdist"
 

@@ -22,7 +22,7 @@ from otdist.execution.subsample import at_rates, subsampling
 from otdist.files.location import Location
 from otdist.rows.source import DerivedSource, MemorySource
 from otdist.slicing import distances, sorting
-from otdist.tables.selection import Selection
+from otdist.tables.selection.rows import Selection
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 POWERS = st.sampled_from([1, 2, 8, 64, 1024])

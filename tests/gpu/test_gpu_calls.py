@@ -6,7 +6,7 @@ import pytest
 import otdist
 from otdist.execution import devices, fold, outputs
 from otdist.execution import gpu_cache as gpu_cache
-from otdist.sampling import measurement, problem
+from otdist.fairness.sampling import measurement, problem
 
 _rng = np.random.default_rng(0)
 X, Y = (_rng.normal(shift, 1, (rows, 5)).astype(np.float32) for shift, rows in ((0, 1500), (0.5, 90)))

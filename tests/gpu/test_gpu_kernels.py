@@ -8,13 +8,13 @@ import pytest
 from scipy.special import logsumexp
 from scipy.stats import wasserstein_distance
 
+from otdist.fairness.sampling.primal_dual import Iterate
 from otdist.kernels.cpu import dense as cpu_dense
 from otdist.kernels.cpu.inclusion import FIXED, tally
 from otdist.kernels.cpu.softmin import Tilt
 from otdist.kernels.gpu import auction, dense, line, tables
 from otdist.kernels.gpu.block import DeviceBlock
 from otdist.kernels.gpu.runtime import kernels, upload
-from otdist.sampling.primal_dual import Iterate
 from otdist.slicing.directions import choose_directions
 from otdist.slicing.fine import FineCells
 from otdist.slicing.line import Line, line_distance

@@ -159,7 +159,7 @@ def test_each_worker_chooses_for_itself(host_build, start_cluster, monkeypatch):
 @pytest.mark.parametrize("job", ["sample", "distance", "sinkhorn"])
 def test_result_json_names_the_device(host_build, tmp_path, job):
     from otdist_pipelines.jobs import load
-    from otdist_pipelines.running import execute
+    from otdist_pipelines.runtime.run import execute
 
     np.save(large := tmp_path / "large.npy", np.c_[X, X[:, :2] + X[:, 2:] > 0])
     np.save(small := tmp_path / "small.npy", np.load(large)[:50])

@@ -84,7 +84,7 @@ def test_counts_alone(audit, loans):
 
 
 def test_stress_is_reported(audit, loans, monkeypatch):
-    monkeypatch.setattr("otdist.auditing.stress.TRIALS", 5)
+    monkeypatch.setattr("otdist.fairness.audit.stress.TRIALS", 5)
     loans[:200].to_csv("sample.csv", index=False)
     stress = audit("sample.csv", "--population", "loans.csv", "--stress", "--stress-sizes", "400")["stress"]
     assert stress["rows_to_demand"][-1] == {"share": 1.0, "with_decisions": 400, "features_only": None}

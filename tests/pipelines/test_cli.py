@@ -8,12 +8,12 @@ import pytest
 import otdist as library
 from otdist import progress
 from otdist.tables.opening import open_table
-from otdist_pipelines import commands
-from otdist_pipelines.console import Display
-from otdist_pipelines.help_pages import EXAMPLES
+from otdist_pipelines.cli import commands
+from otdist_pipelines.cli.console import Display
+from otdist_pipelines.cli.help_pages import EXAMPLES
 from otdist_pipelines.jobs import JOBS, load
 from otdist_pipelines.jobs.ingest import IngestSettings
-from otdist_pipelines.schedules import settings_at
+from otdist_pipelines.scheduling.schedules import settings_at
 from otdist_pipelines.summary import Summary
 
 

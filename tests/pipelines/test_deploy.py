@@ -293,7 +293,7 @@ def test_the_autoscaler_grows_for_a_pass_and_retires_no_gpu_worker(monkeypatch):
     from distributed import Client, Scheduler, SpecCluster, Worker
 
     from otdist.execution import Executor, run_each
-    from otdist_pipelines import autoscaling
+    from otdist_pipelines.clusters import autoscaling
 
     (container,) = next(each for each in MANIFESTS if each["kind"] == "DaskCluster")["spec"]["scheduler"][
         "spec"

@@ -20,8 +20,8 @@ from made_tables import store_of
 from otdist import open_store
 from otdist.execution import fold
 from otdist.tables import schema
-from otdist.tables.readers.csv_table import CsvTable
-from otdist_pipelines.running import Run
+from otdist.tables.readers.text_table import CsvTable
+from otdist_pipelines.runtime.run import Run
 
 DECISIONS = ["--sensitive", "sex", "--outcome", "approved", "--size", 200]
 ON_STORES = {

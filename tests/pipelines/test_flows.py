@@ -9,7 +9,7 @@ import pytest
 
 # Before Prefect itself, whose telemetry it switches off.
 import otdist_pipelines.flows
-from otdist_pipelines import compiling
+from otdist_pipelines.cli import compiling
 from otdist_pipelines.summary import FindingError
 
 

@@ -23,8 +23,8 @@ from distributed import Client
 import otdist as library
 from otdist.execution import preflight
 from otdist.execution.resuming import Pace
-from otdist_pipelines import watching
-from otdist_pipelines.running import Job, execute
+from otdist_pipelines.clusters import watching
+from otdist_pipelines.runtime.run import Job, execute
 from otdist_pipelines.settings import JobSettings
 
 WITHOUT_OTDIST = "import sys; sys.modules['otdist'] = sys.modules['otdist_pipelines'] = None"

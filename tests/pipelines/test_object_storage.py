@@ -30,7 +30,7 @@ from otdist.tables import schema
 from otdist.tables.ingesting import ingest
 from otdist.tables.opening import open_table
 from otdist.tables.store import writer as store_writer
-from otdist_pipelines.output import OutputFolder
+from otdist_pipelines.output.folder import OutputFolder
 
 KEY, SECRET = "dummy-key", "dummy/secret-hunter2"
 DECISIONS = ["--sensitive", "sex", "--outcome", "approved"]

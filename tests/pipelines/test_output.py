@@ -10,7 +10,7 @@ import zarr
 
 from otdist.errors import InputError
 from otdist.files.locking import LOCK
-from otdist_pipelines.output import OutputFolder
+from otdist_pipelines.output.folder import OutputFolder
 
 
 def contents(folder="run"):

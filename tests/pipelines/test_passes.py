@@ -12,7 +12,7 @@ import pytest
 from otdist.execution import budget
 from otdist.execution.reduction import Reduction
 from otdist.tables.store.reader import Store
-from otdist_pipelines.flags import with_flags
+from otdist_pipelines.runtime.flags import with_flags
 
 DESIGN = Path(__file__).parents[2] / "docs" / "explanation" / "design.md"
 DECISIONS = ["--sensitive", "sex", "--outcome", "approved"]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from otdist import progress
-from otdist.tables.readers import csv_file
+from otdist.tables.readers.csv import file as csv_file
 from otdist.tables.store.reader import Store
 
 DECISIONS = ["--sensitive", "sex", "--outcome", "approved"]

@@ -13,7 +13,7 @@ from otdist_pipelines.benchmarks.paper.experiments import EXPERIMENTS, summarise
 from otdist_pipelines.benchmarks.paper.measures import transport_cost
 from otdist_pipelines.benchmarks.paper.tables import TABLES, read_table
 from otdist_pipelines.benchmarks.paper.trials import Shared, over_rows
-from otdist_pipelines.report.reproduce import TITLES, plot
+from otdist_pipelines.jobs.reproduce.report import TITLES, plot
 
 SYNTHETIC = ("reproduce", "--experiments", "synthetic", "--runs", 2)
 

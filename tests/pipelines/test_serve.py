@@ -4,8 +4,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from otdist_pipelines.schedules import settings_at
-from otdist_pipelines.schedules_file import read_schedules
+from otdist_pipelines.scheduling.schedules import settings_at
+from otdist_pipelines.scheduling.schedules_file import read_schedules
 
 CONFIG = """\
 defaults:

@@ -10,7 +10,7 @@ from scipy.special import rel_entr
 
 from otdist import ingest
 from otdist import sinkhorn as in_the_library
-from otdist.applications import movement, segments
+from otdist.table_transport import movement, segments
 
 METRICS = {"sqeuclidean": "sqeuclidean", "euclidean": "euclidean", "l1": "cityblock", "cosine": "cosine"}
 LEVELS = ["east", "north", "south"]

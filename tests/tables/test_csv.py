@@ -14,10 +14,11 @@ import pytest
 from otdist.errors import InputError, InputWarning
 from otdist.tables.ingesting import ingest
 from otdist.tables.opening import open_table
-from otdist.tables.readers import csv_file, csv_spans
+from otdist.tables.readers.csv import file as csv_file
+from otdist.tables.readers.csv import spans as csv_spans
 from otdist.tables.readers.read_options import ReadOptions
 from otdist.tables.schema import MAX_COLUMNS, MAX_LEVELS
-from otdist.tables.selection import load_rows
+from otdist.tables.selection.rows import load_rows
 
 CLEAN = 'age,city,income\n34,Zürich,1.5\n45,"Paris,\nTX",-2.25\n,Oslo,3\n'
 VALUES = {"age": [34, 45, None], "city": ["Zürich", "Paris,\nTX", "Oslo"], "income": [1.5, -2.25, 3.0]}

@@ -8,9 +8,9 @@ import pytest
 
 from otdist.errors import InputError
 from otdist.execution.executor import Executor
-from otdist.tables.encoding import MAX_DIMENSIONS, Encoding, choose_encoding
+from otdist.tables.encoding.points import MAX_DIMENSIONS, Encoding, choose_encoding
 from otdist.tables.readers.frames import ArrowTable
-from otdist.tables.selection import Selection
+from otdist.tables.selection.rows import Selection
 from otdist.tables.surveys import profile_columns, select_rows
 
 ROWS = 1000

@@ -18,9 +18,9 @@ import zarr
 from otdist.errors import InputError, InputWarning
 from otdist.tables.ingesting import ingest
 from otdist.tables.opening import open_table
-from otdist.tables.readers import json_file
+from otdist.tables.readers.json import file as json_file
 from otdist.tables.readers.read_options import Purpose, ReadOptions
-from otdist.tables.selection import load_rows
+from otdist.tables.selection.rows import load_rows
 
 WRITTEN = {
     "n": [1, None, 3],

@@ -7,8 +7,8 @@ import pytest
 
 from otdist.errors import InputError
 from otdist.execution.executor import Executor
-from otdist.tables.groups import choose_cells
 from otdist.tables.readers.frames import ArrowTable
+from otdist.tables.selection.groups import choose_cells
 from otdist.tables.surveys import profile_columns, select_rows
 
 

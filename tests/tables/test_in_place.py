@@ -22,11 +22,13 @@ from otdist.execution.executor import Executor
 from otdist.files.location import Location
 from otdist.tables import schema
 from otdist.tables.opening import open_files, open_table
-from otdist.tables.readers import csv_spans, parquet_file, segmented
+from otdist.tables.readers import segmented
+from otdist.tables.readers.csv import spans as csv_spans
 from otdist.tables.readers.frames import ArrowTable
 from otdist.tables.readers.inputs import find_inputs
+from otdist.tables.readers.parquet import file as parquet_file
 from otdist.tables.readers.read_options import Purpose, ReadOptions
-from otdist.tables.selection import Selection, load_rows, take_rows
+from otdist.tables.selection.rows import Selection, load_rows, take_rows
 from otdist.tables.store.writer import _Writer
 from otdist.tables.surveys import profile_columns, select_rows
 

@@ -19,7 +19,7 @@ from otdist.errors import InputError, InputWarning
 from otdist.execution import Executor
 from otdist.tables.opening import open_table
 from otdist.tables.readers.read_options import Purpose
-from otdist.tables.selection import load_rows
+from otdist.tables.selection.rows import load_rows
 
 X, Y = np.random.default_rng(0).poisson(0.6, (2, 300, 4)).astype(float)
 

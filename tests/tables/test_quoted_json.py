@@ -8,7 +8,7 @@ import pytest
 from otdist.errors import InputError
 from otdist.tables import Purpose, ReadOptions, beside, ingest, load_rows
 from otdist.tables.opening import open_table
-from otdist.tables.readers import json_file
+from otdist.tables.readers.json import file as json_file
 
 
 def lines(path, values):

@@ -5,9 +5,9 @@ import pytest
 
 from otdist.errors import InputError
 from otdist.execution.executor import Executor
-from otdist.tables import segmentation
 from otdist.tables.readers.frames import ArrowTable
-from otdist.tables.segmentation import choose_segments
+from otdist.tables.selection import segmentation
+from otdist.tables.selection.segmentation import choose_segments
 from otdist.tables.surveys import FeatureChoice, survey_table
 
 # Joined plainly, some of these would spell one another's combinations.

@@ -18,7 +18,7 @@ from otdist.errors import InputError, StoreError
 from otdist.execution.executor import Executor
 from otdist.tables.ingesting import ingest
 from otdist.tables.opening import open_table
-from otdist.tables.selection import Selection, load_rows, take_rows
+from otdist.tables.selection.rows import Selection, load_rows, take_rows
 from otdist.tables.store.reader import open_store
 from otdist.tables.store.resuming import kept_store
 

@@ -11,13 +11,13 @@ from otdist.execution import fold
 from otdist.execution.executor import Executor
 from otdist.execution.fold import Rows, run
 from otdist.tables.distributions import distributions_of
-from otdist.tables.encoding import choose_encoding
-from otdist.tables.groups import choose_cells
+from otdist.tables.encoding.points import choose_encoding
 from otdist.tables.ingesting import ingest
 from otdist.tables.leakage import finding_leaks
 from otdist.tables.readers.frames import ArrowTable
 from otdist.tables.readers.read_options import ReadOptions
-from otdist.tables.selection import ROW
+from otdist.tables.selection.groups import choose_cells
+from otdist.tables.selection.rows import ROW
 from otdist.tables.surveys import profile_columns, select_rows
 
 THREADS = Executor()

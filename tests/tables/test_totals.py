@@ -10,7 +10,7 @@ import pytest
 from otdist.errors import InputError, InputWarning
 from otdist.execution import Executor
 from otdist.tables import Purpose, ReadOptions, find_inputs, load_rows, open_files, warn_about
-from otdist.tables.readers import csv_spans
+from otdist.tables.readers.csv import spans as csv_spans
 
 RNG = np.random.default_rng(0)
 SALES = pd.DataFrame(

@@ -9,19 +9,20 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist, pdist
 
 import otdist
-from otdist.applications import WeightedTable, average_clusters, cluster_traits, follow_rows
-from otdist.auditing.layout import Layout
+from otdist.clustering import average_clusters, cluster_traits
 from otdist.errors import InputError
 from otdist.execution.executor import Executor
 from otdist.execution.packing import Packed, unpack
+from otdist.fairness.audit.layout import Layout
 from otdist.rows.source import MemorySource
+from otdist.table_transport import WeightedTable, follow_rows
 from otdist.tables import vocabulary
-from otdist.tables.codes import OVERLAPS, listed_codes
-from otdist.tables.encoding import Encoding
-from otdist.tables.features import Coded
-from otdist.tables.hashing import hashed_columns, with_hashed
+from otdist.tables.encoding.codes import OVERLAPS, listed_codes
+from otdist.tables.encoding.features import Coded
+from otdist.tables.encoding.hashing import hashed_columns, with_hashed
+from otdist.tables.encoding.points import Encoding
 from otdist.tables.readers.frames import ArrowTable
-from otdist.tables.selection import Selection
+from otdist.tables.selection.rows import Selection
 from otdist.tables.surveys import FeatureChoice, survey_table, survey_together
 
 THREADS = Executor()

@@ -14,7 +14,7 @@ from otdist.tables.ingesting import ingest
 from otdist.tables.opening import open_table
 from otdist.tables.readers.read_options import ReadOptions
 from otdist.tables.readers.typed_table import TypedTable
-from otdist.tables.selection import load_rows
+from otdist.tables.selection.rows import load_rows
 
 
 def whole(table):

@@ -10,7 +10,7 @@ from scipy.optimize import linprog, minimize
 from scipy.special import kl_div
 
 import otdist
-from otdist.kernels.cpu.greedy import greedy_updates
+from otdist.kernels.cpu.greenkhorn import greedy_updates
 
 ENTROPIC = [(method, "entropy") for method in ("greenkhorn", "apdagd", "smooth-dual", "smooth-semi-dual")]
 SQUARED = [(method, "squared") for method in ("apdagd", "smooth-dual", "smooth-semi-dual")]

@@ -14,8 +14,8 @@ from ..store.chunks import ChunkCodec
 from ..values import composed
 from ..where import may_hold
 from .arrow_columns import converted, stored_type
-from .csv_evidence import examine, with_nulls
-from .csv_types import convert, decide
+from .csv.cell_statistics import examine, with_nulls
+from .csv.types import convert, decide
 from .inputs import Input
 from .read_options import Purpose, ReadOptions
 

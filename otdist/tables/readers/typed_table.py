@@ -13,11 +13,11 @@ from ...execution.fold import add, run_each
 from ..names import resolve
 from ..schema import Field, distinct_names
 from .arrow_columns import WORDS, Draft, Seen, converted, stored_type
-from .csv_header import NoRowsError
+from .csv.header import NoRowsError
 from .inputs import Input
-from .json_file import open_json
-from .json_quoted import with_quoted_values
-from .parquet_file import ParquetFile
+from .json.file import open_json
+from .json.quoted import with_quoted_values
+from .parquet.file import ParquetFile
 from .partitions import Partitions
 from .read_options import Purpose, ReadOptions
 from .segmented import SegmentedTable, batch_sizes, shared_columns

@@ -17,7 +17,7 @@ from ...files.location import Location
 from ...files.locking import LockCheck
 from ...files.zarr_metadata import array_metadata, group_metadata
 from ..profile import Profile, profile_to_bytes, profiling
-from ..selection import Selection
+from ..selection.rows import Selection
 from ..table import Table
 from . import manifest as layout
 from .chunks import ChunkCodec

@@ -26,12 +26,12 @@ from ...randomness import stream
 from ...rows.source import locations_of, power_of_two_up_to
 from ...slicing.projections import Frame
 from . import bounds, epochs
-from .dealing import deal, framed
 from .epochs import State, Work
-from .guide import choose_guide
 from .pairs import Kind, record_type
+from .partitioning import deal, framed
 from .result import Matching, Scratch
-from .shelves import Shelf, grow_trees, remove_folder
+from .rough_map import choose_guide
+from .scratch import Shelf, grow_trees, remove_folder
 
 if TYPE_CHECKING:
     from distributed import Client

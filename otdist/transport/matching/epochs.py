@@ -15,9 +15,9 @@ from ...execution.packing import Packed, load_packed
 from ...files.location import Location
 from ...points.cloud import thinned
 from ...randomness import stream
-from .dealing import Side, shares
 from .pairs import NOBODY, Kind, Pairs
-from .shelves import Shelf, Tree, grow_trees
+from .partitioning import Side, shares
+from .scratch import Shelf, Tree, grow_trees
 
 MOST_ROUNDS = 256
 ENTRIES_A_BIN = 2**19

@@ -13,7 +13,7 @@ from ...rows.row_array import RowArray
 from ...rows.source import Source
 from .epochs import ENTRIES_A_BIN
 from .pairs import NOBODY, Kind
-from .shelves import Shelf
+from .scratch import Shelf
 
 
 class Entries(NamedTuple):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...kernels.cpu.greedy import greedy_updates
+from ...kernels.cpu.greenkhorn import greedy_updates
 from .problem import Solution, Steps
 from .regularised import Entropy
 

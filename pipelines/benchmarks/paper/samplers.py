@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import otdist
-from otdist.sampling import SamplingResult, demographic_parity
+from otdist.fairness.sampling import SamplingResult, demographic_parity
 
 from .datasets import DataSet, People
 

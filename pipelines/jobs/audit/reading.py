@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from otdist.auditing import OWN_COLUMNS, counterpart
 from otdist.errors import InputError
+from otdist.fairness.audit import OWN_COLUMNS, counterpart
 from otdist.tables import (
     Purpose,
     ReadOptions,
@@ -18,8 +18,8 @@ from otdist.tables import (
     text_files,
 )
 
-from ...running import Run
-from ...tables import is_text, options_for_each, read_table
+from ...runtime.run import Run
+from ...runtime.tables import is_text, options_for_each, read_table
 from .settings import AuditSettings
 
 

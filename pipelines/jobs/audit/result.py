@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from otdist.auditing import (
+from otdist.fairness.audit import (
     AUDITORS,
     EQUALITY,
     OWN_COLUMNS,
@@ -21,11 +21,11 @@ from otdist.auditing import (
 )
 from otdist.tables import Table, listed
 
-from ...gaps import GAPS, gap_title, why_no_gap
-from ...output import REPORT, OutputFolder
+from ...output.folder import REPORT, OutputFolder
+from ...report.gaps import GAPS, gap_title, why_no_gap
 from ...report.page import figure
+from ...runtime.tables import describe_columns, describe_input
 from ...summary import Summary
-from ...tables import describe_columns, describe_input
 from . import wording
 from .settings import AuditSettings
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
-from ...gaps import MIN_GROUP_HELP
+from ...report.gaps import MIN_GROUP_HELP
 from ...settings import InputSettings, JobSettings, SelectionSettings, Url, option
 
 HELD = "What you hold (at most one)"

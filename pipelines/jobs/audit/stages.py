@@ -3,7 +3,8 @@
 from dataclasses import fields
 from typing import Any
 
-from otdist.auditing import (
+from otdist.execution import Executor
+from otdist.fairness.audit import (
     AuditResult,
     Evidence,
     Question,
@@ -14,14 +15,13 @@ from otdist.auditing import (
     gather_evidence,
     stress_test,
 )
-from otdist.execution import Executor
 from otdist.tables import distributions_of, load_rows
 
-from ...output import REPORT, OutputFolder
-from ...report.audit import audit_report
-from ...running import Run
+from ...output.folder import REPORT, OutputFolder
+from ...runtime.run import Run
 from ...summary import Summary
 from .reading import read_tables
+from .report import audit_report
 from .result import cautions, describe, describe_stress, headline, summary_of
 from .settings import AuditSettings
 

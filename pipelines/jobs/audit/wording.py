@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from otdist.auditing import EQUALITY, AuditResult, AuditTest, Design, Evidence, Membership
+from otdist.fairness.audit import EQUALITY, AuditResult, AuditTest, Design, Evidence, Membership
 from otdist.tables import listed
 
 from ...report.page import figure

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 import otdist
-from otdist.applications import Clustering, ClusterMeans, average_clusters, cluster_traits
+from otdist.clustering import Clustering, ClusterMeans, average_clusters, cluster_traits
 from otdist.errors import InputError
 from otdist.execution import Executor, deliver
 from otdist.rows import ZarrSource
@@ -23,12 +23,12 @@ from otdist.tables import (
     survey_table,
 )
 
-from ...output import REPORT, OutputFolder
+from ...output.folder import REPORT, OutputFolder
+from ...output.spreadsheet import spreadsheet_csv
 from ...report.page import render
-from ...running import Run
-from ...spreadsheet import spreadsheet_csv
+from ...runtime.run import Run
+from ...runtime.tables import describe_columns, describe_input, read_table, used_columns
 from ...summary import Summary
-from ...tables import describe_columns, describe_input, read_table, used_columns
 from .settings import ClusterSettings
 
 LABELS = "labels.zarr"
@@ -117,7 +117,7 @@ def write_centroids(means: ClusterMeans, output: OutputFolder) -> None:
 
 def write_report(result: dict[str, Any], output: OutputFolder) -> None:
     with output.open(REPORT) as file:
-        file.write(render("cluster.html", result=result, headline=_headline(result)))
+        file.write(render("cluster/report.html", result=result, headline=_headline(result)))
 
 
 def _describe_clusters(means: ClusterMeans, profile: Profile) -> list[dict[str, Any]]:

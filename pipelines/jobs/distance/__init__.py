@@ -4,7 +4,7 @@ from otdist.files import Location
 
 from ...planning.estimates import measure, plan_for
 from ...planning.plan import MB, Plan
-from ...running import Job, Run
+from ...runtime.run import Job, Run
 from ...summary import Summary
 from .settings import DistanceSettings
 

@@ -17,11 +17,11 @@ from otdist.tables import (
     spelt,
 )
 
-from ...output import REPORT, OutputFolder
-from ...report.distance import SIGNIFICANT, formula, headline
+from ...output.folder import REPORT, OutputFolder
+from ...runtime.tables import describe_columns, describe_input, in_segments, why_left_out
 from ...settings import recorded_by
 from ...summary import Summary
-from ...tables import describe_columns, describe_input, in_segments, why_left_out
+from .report import SIGNIFICANT, formula, headline
 from .settings import DistanceSettings
 
 _LISTED_LEVELS = 20

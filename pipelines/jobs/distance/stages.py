@@ -35,17 +35,12 @@ from otdist.tables import (
     simplified,
 )
 
-from ...findings import ROWS, Evidence, write_rows
-from ...output import REPORT, OutputFolder
-from ...report.distance import distance_report
-from ...running import Run
+from ...output.folder import REPORT, OutputFolder
+from ...report.findings import ROWS, Evidence, write_rows
+from ...runtime.run import Run
+from ...runtime.tables import describe_input, options_for_each, read_reference_table, read_shared_columns
 from ...summary import Summary
-from ...tables import (
-    describe_input,
-    options_for_each,
-    read_reference_table,
-    read_shared_columns,
-)
+from .report import distance_report
 from .result import cautions, describe, summary_of
 from .settings import DistanceSettings
 

@@ -1,6 +1,6 @@
 """Pair the rows of two tables of any size, so that partners lie close."""
 
-from ...running import Job, Run
+from ...runtime.run import Job, Run
 from ...summary import Summary
 from .settings import MatchSettings
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from otdist import Matching
-from otdist.applications import Group
+from otdist.table_transport import Group
 from otdist.tables import Encoding, Scaled
 
-from ...output import REPORT, OutputFolder
-from ...report.match import verdict
+from ...output.folder import REPORT, OutputFolder
+from ...runtime.tables import describe_columns, describe_input
 from ...summary import Summary
-from ...tables import describe_columns, describe_input
 from ..sides import Sides, by_columns
+from .report import verdict
 from .settings import MatchSettings
 
 MATCHES = "matches.parquet"

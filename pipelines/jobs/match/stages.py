@@ -9,16 +9,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from otdist import Matching, progress
-from otdist.applications import Group, count_segments, groups_of, matched_rows
 from otdist.errors import InputError
+from otdist.table_transport import Group, count_segments, groups_of, matched_rows
 from otdist.tables import listed
 
-from ...output import REPORT
-from ...report.match import match_report
-from ...running import Run
+from ...output.folder import REPORT
+from ...runtime.run import Run
+from ...runtime.tables import in_segments
 from ...summary import Summary
-from ...tables import in_segments
 from ..sides import by_columns, column_cautions, read_sides
+from .report import match_report
 from .result import MATCHES, describe, shares_of, summary_of
 from .settings import MatchSettings
 

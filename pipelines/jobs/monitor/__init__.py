@@ -1,6 +1,6 @@
 """Watch a table over time, and raise an alarm when a period is unusual for it."""
 
-from ...running import Job, Run
+from ...runtime.run import Job, Run
 from ...summary import Summary
 from .settings import MonitorSettings
 

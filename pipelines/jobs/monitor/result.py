@@ -5,9 +5,9 @@ from typing import Any
 from otdist.drift import History, Period, Timeline
 from otdist.files import Location
 
-from ...output import REPORT, OutputFolder
-from ...report.monitor import headline
+from ...output.folder import REPORT, OutputFolder
 from ...summary import Summary
+from .report import headline
 from .settings import MonitorSettings
 
 _LISTED_FINDINGS = 20

@@ -18,11 +18,11 @@ from otdist.drift import (
 from otdist.files import Location
 from otdist.tables import column_names, find_inputs, resolve
 
-from ...findings import ROWS, Evidence, write_rows
-from ...output import REPORT, OutputFolder
-from ...report.monitor import monitor_report
-from ...running import Run
+from ...output.folder import REPORT, OutputFolder
+from ...report.findings import ROWS, Evidence, write_rows
+from ...runtime.run import Run
 from ...summary import Summary
+from .report import monitor_report
 from .result import describe, notice, summary_of
 from .settings import MonitorSettings
 

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from otdist.applications import Neighbours
+from otdist.text import Neighbours
 
-from ...output import OutputFolder
-from ...spreadsheet import spreadsheet_csv
+from ...output.folder import OutputFolder
+from ...output.spreadsheet import spreadsheet_csv
 
 NEIGHBOURS = "neighbours.parquet", "neighbours.csv"
 PREDICTIONS = "predictions.parquet", "predictions.csv"

@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from otdist.applications import STOP_WORDS, WordVectors, load_vectors, split_words
 from otdist.errors import InputError
 from otdist.execution import Executor, Rows, collect
 from otdist.tables import ReadOptions, Selection, Table, resolve, simplified
+from otdist.text import STOP_WORDS, WordVectors, load_vectors, split_words
 
-from ...running import Run
-from ...tables import describe_input, is_text, options_for_each, read_table
+from ...runtime.run import Run
+from ...runtime.tables import describe_input, is_text, options_for_each, read_table
 from .settings import NeighboursSettings
 
 _OPENING = 90

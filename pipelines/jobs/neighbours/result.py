@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from otdist.applications import Neighbours
+from otdist.text import Neighbours
 
 from .reading import Documents
 

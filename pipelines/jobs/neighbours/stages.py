@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from otdist.applications import nearest_documents
+from otdist.text import nearest_documents
 
-from ...output import REPORT
-from ...report.neighbours import write_report
-from ...running import Run
+from ...output.folder import REPORT
+from ...runtime.run import Run
 from ...summary import Summary
 from .files import NEIGHBOURS, PREDICTIONS, write_neighbours, write_predictions
 from .reading import read_documents, read_queries, read_vectors
+from .report import write_report
 from .result import cautions, describe_search, describe_votes
 from .settings import NeighboursSettings
 

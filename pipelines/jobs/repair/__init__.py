@@ -1,6 +1,6 @@
 """Move each sensitive group's numbers toward the groups' barycentre, and label the table as repaired."""
 
-from ...running import Job, Run
+from ...runtime.run import Job, Run
 from ...summary import Summary
 from .settings import RepairSettings
 

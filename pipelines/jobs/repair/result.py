@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from otdist.applications import Domain, TableRepair, most_telling
+from otdist.fairness.repair import Domain, TableRepair, most_telling
 from otdist.tables import Groups, Survey, listed
 
-from ...output import REPORT, OutputFolder
+from ...output.folder import REPORT, OutputFolder
+from ...runtime.tables import describe_input, why_left_out
 from ...summary import Summary
-from ...tables import describe_input, why_left_out
 from .settings import RepairSettings
 
 REPAIRED = "repaired.parquet"

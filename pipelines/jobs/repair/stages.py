@@ -9,16 +9,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from otdist import progress
-from otdist.applications import TableRepair, repair_table
 from otdist.errors import InputError
 from otdist.execution import Executor
+from otdist.fairness.repair import TableRepair, repair_table
 from otdist.tables import FeatureChoice, Groups, Survey, Table, choose_groups, survey_table
 
-from ...output import REPORT, OutputFolder
+from ...output.folder import REPORT, OutputFolder
 from ...report.page import render
-from ...running import Run
+from ...runtime.run import Run
+from ...runtime.tables import read_table, require_columns
 from ...summary import Summary
-from ...tables import read_table, require_columns
 from ..sample.files import notice_column, numbered
 from .result import NOTICE, REPAIRED, cautions, describe, headline, summary_of
 from .settings import RepairSettings
@@ -92,4 +92,4 @@ def write_table(found: TableRepair, result: dict[str, Any], output: OutputFolder
 
 def write_report(result: dict[str, Any], output: OutputFolder) -> None:
     with output.open(REPORT) as file:
-        file.write(render("repair.html", result=result, headline=headline(result), notice=NOTICE))
+        file.write(render("repair/report.html", result=result, headline=headline(result), notice=NOTICE))

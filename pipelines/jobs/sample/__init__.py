@@ -4,7 +4,7 @@ from otdist.execution import values_in_memory
 
 from ...planning.estimates import drawn_bytes, measure, plan_for
 from ...planning.plan import Plan
-from ...running import Job, Run
+from ...runtime.run import Job, Run
 from ...summary import Summary
 from .settings import SampleSettings
 

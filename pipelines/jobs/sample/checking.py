@@ -14,7 +14,7 @@ from otdist.errors import InputError
 from otdist.files import Location, reading
 from otdist.tables import Input, cell_bytes, find_inputs, kind_of, listed
 
-from ...spreadsheet import spreadsheet_csv
+from ...output.spreadsheet import spreadsheet_csv
 from .files import notice_column
 
 _CSV_BLOCK_BYTES = 2**26

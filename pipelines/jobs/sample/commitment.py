@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from otdist.errors import InputError
 from otdist.execution import Executor
-from otdist.sampling import RULE, honest_rows, population_fingerprint
+from otdist.fairness.sampling import RULE, honest_rows, population_fingerprint
 from otdist.tables import ANY_PURPOSE, Purpose, Selection, Table, find_inputs, select_rows, take_rows
 
-from ...running import Run
-from ...tables import read_table
+from ...runtime.run import Run
+from ...runtime.tables import read_table
 from .files import numbered
 
 _EARLIER_READINGS = {

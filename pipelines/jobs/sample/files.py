@@ -11,8 +11,8 @@ from otdist.execution import Executor, deliver, label_array
 from otdist.rows import RowArray
 from otdist.tables import InTableRows, Selection, distinct_names
 
-from ...output import REPORT, OutputFolder
-from ...spreadsheet import spreadsheet_csv
+from ...output.folder import REPORT, OutputFolder
+from ...output.spreadsheet import spreadsheet_csv
 
 PARQUET = "sample.parquet"
 CSV = "sample.csv"

@@ -8,12 +8,12 @@ import pyarrow as pa
 from otdist.execution import Executor
 from otdist.tables import RowFilter, Table, profile_columns, select_rows
 
-from ...output import REPORT, OutputFolder
+from ...output.folder import REPORT, OutputFolder
 from ...report.page import render
-from ...running import Run
+from ...runtime.run import Run
+from ...runtime.tables import describe_input
 from ...settings import ReadSettings
 from ...summary import Summary
-from ...tables import describe_input
 from . import files
 from .commitment import Commitment, draw_rows, read_population
 from .population import cells_of, check_names
@@ -80,7 +80,7 @@ def measure_fairness(table: Table, rows: pa.Table, settings: SampleSettings, exe
 
 def write_report(result: dict[str, Any], output: OutputFolder) -> None:
     with output.open(REPORT) as file:
-        file.write(render("honest.html", result=result))
+        file.write(render("sample/honest.html", result=result))
 
 
 def _verify_command(settings: SampleSettings, population: Commitment, sample: str) -> str:

@@ -16,7 +16,7 @@ from otdist.tables import (
     survey_table,
 )
 
-from ...tables import used_columns
+from ...runtime.tables import used_columns
 from .settings import SampleSettings
 
 

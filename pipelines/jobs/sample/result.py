@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from otdist.sampling import Comparison, Rates, SamplingResult, are_large, fairness
+from otdist.fairness.sampling import Comparison, Rates, SamplingResult, are_large, fairness
 from otdist.tables import Cells, Leak, listed, simplified
 
-from ...gaps import GAPS, gap_title, why_no_gap
-from ...output import REPORT, OutputFolder
+from ...output.folder import REPORT, OutputFolder
+from ...report.gaps import GAPS, gap_title, why_no_gap
+from ...runtime.tables import describe_columns, describe_input
 from ...summary import Summary
-from ...tables import describe_columns, describe_input
 from .files import NOTICE, row_column
 from .population import Population
 from .settings import SampleSettings

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from ...gaps import MIN_GROUP_HELP
+from ...report.gaps import MIN_GROUP_HELP
 from ...settings import Device, InputSettings, JobSettings, SelectionSettings, Tables, Url, option
 
 HONEST = "Honest sample"
@@ -151,7 +151,7 @@ class SampleSettings(JobSettings, InputSettings, SelectionSettings):
     @field_validator("slices")
     @classmethod
     def _within_the_solvers_limit(cls, slices: int | None, info: ValidationInfo) -> int | None:
-        from otdist.sampling import MAX_SLICES
+        from otdist.fairness.sampling import MAX_SLICES
         from otdist.slicing import MAX_TREES
 
         limit = MAX_SLICES if info.data.get("slicing") == "projections" else MAX_TREES

@@ -7,18 +7,18 @@ import pyarrow as pa
 
 import otdist
 from otdist.execution import Executor
-from otdist.sampling import SamplingResult, TableSample, sample_table
-from otdist.sampling import quotas as criteria
+from otdist.fairness.sampling import SamplingResult, TableSample, sample_table
+from otdist.fairness.sampling import quotas as criteria
 from otdist.tables import Leak, Selection, Table, binning, finding_leaks
 
-from ...output import REPORT, OutputFolder
-from ...report.sample import sample_report
-from ...running import Run
+from ...output.folder import REPORT, OutputFolder
+from ...runtime.run import Run
+from ...runtime.tables import read_table
 from ...summary import Summary
-from ...tables import read_table
 from . import files
 from .population import Population, check_names, survey_population
 from .quota_file import quotas_from, read_quota_file
+from .report import sample_report
 from .result import cautions, describe, summary_of
 from .settings import SampleSettings
 

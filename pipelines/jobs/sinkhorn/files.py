@@ -9,7 +9,7 @@ from otdist.rows import DerivedSource, ZarrSource
 from otdist.tables import InTableRows
 from otdist.transport import TransportResult
 
-from ...output import OutputFolder
+from ...output.folder import OutputFolder
 from ..sides import Sides
 
 POTENTIALS = "potentials.zarr"

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from otdist.applications import PARTNERLESS, Flows, Leftovers, Movement, Segment, TableTransport
+from otdist.table_transport import PARTNERLESS, Flows, Movement, Segment, TableTransport, UnmatchedRows
 from otdist.tables import (
     hashed_columns,
     listed,
 )
 from otdist.transport import MinibatchResult
 
-from ...output import REPORT, OutputFolder
-from ...report.sinkhorn import headline
+from ...output.folder import REPORT, OutputFolder
+from ...runtime.tables import describe_columns, describe_input
 from ...summary import Summary
-from ...tables import describe_columns, describe_input
 from ..sides import Sides, by_columns, column_cautions
+from .report import headline
 from .settings import SinkhornSettings
 
 _LISTED_FLOWS = 8
@@ -39,8 +39,8 @@ def of_solution(solution: TableTransport) -> dict[str, Any]:
     }
 
 
-def of_leftovers(sides: list[Leftovers]) -> dict[str, Any]:
-    def of_side(side: Leftovers) -> dict[str, Any]:
+def of_leftovers(sides: list[UnmatchedRows]) -> dict[str, Any]:
+    def of_side(side: UnmatchedRows) -> dict[str, Any]:
         rows = zip(side.rows, side.moved_shares, side.values.to_pylist() if side.values else (), strict=True)
         listed = [
             {

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import otdist
-from otdist.applications import Segment, Segments, TableTransport, solve_tables
 from otdist.errors import InputError
+from otdist.table_transport import Segment, Segments, TableTransport, solve_tables
 from otdist.transport import MAX_COLUMNS, MinibatchResult
 
-from ...running import log
+from ...runtime.run import log
 from ..sides import Sides
 from .settings import SinkhornSettings
 

@@ -3,15 +3,15 @@
 from functools import partial
 from typing import Any
 
-from otdist.applications import Leftovers, count_segments, find_leftovers, follow_rows
+from otdist.table_transport import UnmatchedRows, count_segments, find_unmatched, follow_rows
 from otdist.transport import TransportResult
 
-from ...output import REPORT, OutputFolder
-from ...report.sinkhorn import batches_chart, convergence_chart, movement_chart, sinkhorn_report
-from ...running import Run
+from ...output.folder import REPORT, OutputFolder
+from ...runtime.run import Run
 from ...summary import Summary
 from ..sides import Sides, read_sides
 from . import files
+from .report import batches_chart, convergence_chart, movement_chart, sinkhorn_report
 from .result import cautions, describe, of_leftovers, of_minibatches, of_movement, of_solution, summary_of
 from .settings import SinkhornSettings
 from .solving import check_sizes, solve, solve_minibatches, solve_segments
@@ -67,9 +67,9 @@ def _solve_in_full(
 
 def list_leftovers(
     result: TransportResult, sides: Sides, settings: SinkhornSettings, run: Run
-) -> list[Leftovers]:
+) -> list[UnmatchedRows]:
     return [
-        find_leftovers(side, own.moved_share().source, list(settings.ids), run.executor)
+        find_unmatched(side, own.moved_share().source, list(settings.ids), run.executor)
         for side, own in zip(sides, (result, result.transposed()), strict=True)
     ]
 

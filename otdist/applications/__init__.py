@@ -1,5 +1,0 @@
-"""What transport is used for: clustering, documents, colours, permutations, and losses for PyTorch."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,1 +1,0 @@
-"""Sinkhorn k-means: clusters of equal size."""

@@ -1,1 +1,0 @@
-"""Repair of a table, so that its numbers no longer show a sensitive group."""

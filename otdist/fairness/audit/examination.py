@@ -1,0 +1,220 @@
+"""Run every test that the evidence allows, and give the verdict."""
+
+import secrets
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...arguments import number
+from ...errors import InputError
+from ...execution.executor import Executor
+from ...randomness import stream
+from ...tables.names import resolve
+from ..sampling.gaps import MIN_GROUP, are_large
+from .counts import CountTests
+from .design import Design, declared_design, evened
+from .equality import Equality, too_equal
+from .evidence import Evidence
+from .features import FeatureTests
+from .findings import MOST_FOR_EQUALITY, AuditTest, draws_for, is_too_close, least_p_value
+from .intervals import GroupRate, Interval, fairness_intervals, group_rates
+from .layout import Layout
+from .membership import Membership, look_up_rows
+from .spreadsheet_rounding import rounded_like
+from .stress import Stress
+from .urn import URN_SAMPLE_ROWS, histogram_of, sample_strata, sample_urn, stratum_weights
+
+LEVELS = 0.001, 0.2
+_NEGLIGIBLE_OVERLAP = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class AuditResult:
+    verdict: str
+    """Either "detected" or "not detected". The second is no evidence that the decisions are fair."""
+    p_value: float
+    """The least of the tests'; 0 if the sample has rows that no draw could have given."""
+    level: float
+    seed: int
+    tests: tuple[AuditTest, ...] = field(repr=False)
+    """The strongest evidence first."""
+    membership: Membership | None = field(repr=False)
+    """None without the population's rows."""
+    fairness: dict[str, Interval] = field(repr=False)
+    """What the sample shows, over all its groups."""
+    stress: Stress | None = field(default=None, repr=False)
+    large_groups: dict[str, Interval] = field(default_factory=dict, repr=False)
+    """The same over the groups with at least `min_group` rows. Empty unless there are two."""
+    groups: tuple[GroupRate, ...] = field(default=(), repr=False)
+    least_equality_p_value: float = field(default=1.0, repr=False)
+    """The least that too equal rates could give, with these totals. Where that is too high, they are not tested."""
+    only_group_sizes: bool = field(default=False, repr=False)
+    """Whether a detected sample would pass as one that was stratified by the sensitive columns."""
+    tested_rows: int = field(default=0, repr=False)
+    """How many were compared with the baseline: fewer than all if their weights vary within strata."""
+    weighted: bool = False
+    """Whether the fairness figures count rows by the weights of a declared design."""
+
+
+def fresh_seed() -> int:
+    """A seed that whoever made the sample cannot have known, and that JSON holds exactly."""
+    return secrets.randbits(53)
+
+
+def checked_level(level: float) -> float:
+    if not LEVELS[0] <= number("level", level) <= LEVELS[1]:
+        raise InputError(f"level must be from {LEVELS[0]} to {LEVELS[1]}, not {level!r}")
+    return float(level)
+
+
+def examine(
+    evidence: Evidence,
+    design: Design,
+    level: float,
+    seed: int,
+    executor: Executor,
+    min_group: int = MIN_GROUP,
+    reference_group: str | None = None,
+) -> AuditResult:
+    rows = evidence.claimed_counts.reshape(len(evidence.claimed_counts), -1).sum(axis=1)
+    reference = (
+        int(rows.argmax()) if reference_group is None else _find_group(evidence, rows, reference_group)
+    )
+    membership = None
+    tests = []
+    if evidence.role == "population":
+        names = [name for name, column in evidence.profile.items() if column.kind != "empty"]
+        membership = _look_up(evidence, names, executor)
+        tests += [_certain("not in the population", membership.foreign)]
+        tests += [_certain("repeated too often", membership.repeated)]
+    elif evidence.role == "counts":
+        tests += [
+            _certain(
+                "more than a cell has", np.maximum(evidence.sample_counts - evidence.urn_counts, 0).sum()
+            )
+        ]
+    is_possible = least_p_value(tests) > 0
+    tested, even = evened(evidence, design, stream(seed, "audit evening"))
+    random, equality = _random_tests(tested, even, level, seed, executor)
+    tests += random
+    p_value = least_p_value(tests)
+    only_sizes = is_possible and p_value <= level and _is_only_sizes(evidence, design, level, seed, executor)
+    is_large = are_large(evidence.claimed_counts, min_group)
+    return AuditResult(
+        "detected" if p_value <= level else "not detected",
+        p_value,
+        level,
+        seed,
+        tuple(sorted(tests, key=_strength)),
+        membership,
+        fairness_intervals(*design.sums),
+        large_groups=fairness_intervals(*(each[is_large] for each in design.sums))
+        if is_large.sum() > 1
+        else {},
+        groups=group_rates(evidence.cells.group_names, rows, design.sums, is_large, reference),
+        least_equality_p_value=equality.least_p_value,
+        only_group_sizes=only_sizes,
+        tested_rows=tested.sample.rows,
+        weighted=design.is_weighted,
+    )
+
+
+def _find_group(evidence: Evidence, rows: np.ndarray, text: str) -> int:
+    """By its whole name, or by its value where one column makes the groups."""
+    first, *others = evidence.cells.sensitive
+    names = evidence.cells.group_names
+    is_value = not others and text not in names
+    group = (
+        first.find(text, "`reference_group`")
+        if is_value
+        else names.index(resolve(text, names, "`reference_group`", "group"))
+    )
+    if not rows[group]:
+        raise InputError(f"`reference_group`: the sample has no decided row with {names[group]}")
+    return group
+
+
+def _is_only_sizes(evidence: Evidence, design: Design, level: float, seed: int, executor: Executor) -> bool:
+    if design.is_declared or evidence.role == "alone":
+        return False
+    own, urn = (
+        each.reshape(len(each), -1).sum(axis=1) for each in (evidence.sample_counts, evidence.urn_counts)
+    )
+    sizes = CountTests(urn, evidence.sample.rows, draws_for(level), stream(seed, "audit sizes")).test(own)
+    if least_p_value(sizes) > level:
+        return False
+    stratified = declared_design(evidence, evidence.groups.columns, None, executor)
+    return least_p_value(_random_tests(evidence, stratified, level, seed, executor)[0]) > level
+
+
+def _look_up(evidence: Evidence, names: list[str], executor: Executor) -> Membership:
+    return look_up_rows(
+        evidence.sample, rounded_like(evidence.baseline, evidence.sample, names), names, executor
+    )
+
+
+def _overlaps_reference(evidence: Evidence, names: list[str], executor: Executor) -> bool:
+    """Two honest samples of a small population share rows, and so lie closer than two parts of one table do."""
+    found = _look_up(evidence, names, executor)
+    shared = evidence.sample.rows - found.foreign - found.repeated
+    return 2 * shared > _NEGLIGIBLE_OVERLAP * (evidence.sample.rows + evidence.baseline.rows)
+
+
+def _certain(name: str, rows: int) -> AuditTest:
+    return AuditTest("rows", name, 0.0 if rows else 1.0, float(rows), np.zeros(1))
+
+
+def _strength(test: AuditTest) -> tuple[float, float]:
+    return test.p_value, -abs(test.observed - test.honest.mean()) / (test.honest.std() or 1)
+
+
+def _random_tests(
+    evidence: Evidence, design: Design, level: float, seed: int, executor: Executor
+) -> tuple[list[AuditTest], Equality]:
+    draws = draws_for(level)
+    tests: list[AuditTest] = []
+    if evidence.role != "alone" and np.all(design.sizes <= design.urn_sizes):
+        counting = CountTests(design.urn_counts, design.sizes, 5 * draws + 4, stream(seed, "audit counts"))
+        tests = counting.test(design.sample_counts) + _feature_tests(evidence, design, draws, seed, executor)
+    # Of a reference, or of nothing, the population may be any size.
+    is_finite = evidence.role in ("population", "counts")
+    drawn_shares = (
+        design.claims[0].reshape(len(design.sizes), -1).sum(axis=1)
+        / np.maximum(design.urn_sizes, 1)
+        * is_finite
+    )
+    reach = level * (MOST_FOR_EQUALITY if tests else 1)
+    equality = too_equal(design.claims, drawn_shares, reach, 5 * draws + 4, stream(seed, "audit equality"))
+    return equality.beside(tests, level), equality
+
+
+def _feature_tests(
+    evidence: Evidence, design: Design, draws: int, seed: int, executor: Executor
+) -> list[AuditTest]:
+    if (encoding := evidence.encoding) is None:
+        return []
+    rng = stream(seed, "audit features")
+    groups = evidence.groups
+    strata = design.strata
+    parts = [
+        (
+            encoding.points(rows),
+            groups.source(rows),
+            *([rows.derived(strata.of, strata.columns, np.int32)] if strata.parts else ()),
+        )
+        for rows in (evidence.sample, *evidence.urn)
+    ]
+    weights = None
+    if strata.parts:
+        stand_in = sample_strata(parts[1:], design.sizes, design.urn_sizes, rng, executor)
+        weights = stratum_weights(design.sizes, design.urn_sizes)
+    else:
+        stand_in = sample_urn(parts[1:], URN_SAMPLE_ROWS, rng, executor)
+    by_group = design.urn_counts.reshape(*design.urn_counts.shape[:2], -1).sum(axis=2)
+    layout = Layout(stand_in.x, encoding, by_group[0] if weights is None else weights @ by_group, rng)
+    urn = histogram_of(parts[1:], layout, executor, weights)
+    tests = FeatureTests(layout, stand_in, urn, design.sizes, groups.group_names, draws, rng)
+    found = tests.test(histogram_of(parts[:1], layout, executor.local()))
+    if evidence.role == "reference" and _overlaps_reference(evidence, list(encoding.columns), executor):
+        return [test for test in found if not is_too_close(test)]
+    return found

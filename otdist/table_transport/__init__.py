@@ -1,0 +1,5 @@
+"""Transport between two tables: matched rows, entropic plans, and where the mass moves."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

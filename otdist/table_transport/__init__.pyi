@@ -1,0 +1,15 @@
+from .matching import Group as Group
+from .matching import groups_of as groups_of
+from .matching import matched_rows as matched_rows
+from .movement import Flows as Flows
+from .movement import Movement as Movement
+from .movement import follow_rows as follow_rows
+from .segments import Segment as Segment
+from .segments import Segments as Segments
+from .segments import count_segments as count_segments
+from .unmatched import PARTNERLESS as PARTNERLESS
+from .unmatched import Leftovers as Leftovers
+from .unmatched import find_leftovers as find_leftovers
+from .weighted_tables import TableTransport as TableTransport
+from .weighted_tables import WeightedTable as WeightedTable
+from .weighted_tables import solve_tables as solve_tables

@@ -1,0 +1,1 @@
+"""Delimited text: its header, its cells, their types, and rows of totals."""

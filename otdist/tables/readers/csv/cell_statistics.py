@@ -1,0 +1,260 @@
+"""What the cells of a text column say about its type."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...schema import Words
+from ..notations import (
+    MARKS,
+    NOTATIONS,
+    all_match,
+    cast_or_none,
+    dressed_numbers,
+    has_short_year,
+    plain_numbers,
+    units_of,
+    widest,
+    with_point,
+)
+from ..read_options import DATE_ORDERS, ReadOptions
+from .cells import may_end_with, may_start_with
+
+MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
+TIME_TYPES = (pa.date32(), *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")))
+FEW_STRAYS = 3
+
+NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+# What people mean as a number, whether or not one notation reads it: 1,234.5 and $12 and 15% and (3).
+DRESSED_NUMBER = (
+    r"^[(+\x{2212}-]?\p{Sc}?\pZ?[+-]?(\d+|\d{1,3}([,.'\x{2019}\pZ]\d\d\d)+)([.,]\d+)?([eE][+-]?\d+)?"
+    r"\pZ?[%\p{Sc}]?[)-]?$"
+)
+_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z| UTC|[+-]\d\d(:?\d\d)?)?)?$"
+
+
+class Cell(NamedTuple):
+    source: str | int
+    """The file; or, while the spans are read apart, the number of the span."""
+    row: int
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.value[:60]!r} in data row {self.row + 1:,} of {self.source}"
+
+    def moved(self, source: str | int, rows_before: int) -> "Cell":
+        return Cell(source, rows_before + self.row, self.value)
+
+
+@dataclass
+class CellStatistics:
+    """What some cells say about their column's type. CellStatistics from consecutive blocks adds up."""
+
+    words: Words = field(default_factory=lambda: Words(set()))
+    counts: dict[str, int] = field(default_factory=dict)
+    """How many cells are a number, an integer, a time and so on."""
+    first: dict[str, Cell] = field(default_factory=dict)
+    """The first cell that stands in the way of a type, by the reason."""
+    strays: set[str] = field(default_factory=set)
+    """A few of the distinct values that are not numbers."""
+    time_types: set[int] = field(default_factory=lambda: set(range(len(TIME_TYPES))))
+    """The places of those that can hold every cell."""
+    notations: dict[str, pa.DataType] = field(default_factory=dict)
+    """Those that can read every cell, with the type that each gives."""
+    units: set[str] = field(default_factory=set)
+
+    def __add__(self, other: "CellStatistics") -> "CellStatistics":
+        if not (self.words.count and other.words.count):
+            return self if self.words.count else other
+        shared = [name for name in self.notations if name in other.notations]
+        return CellStatistics(
+            self.words + other.words,
+            {key: self.counts.get(key, 0) + other.counts.get(key, 0) for key in self.counts | other.counts},
+            other.first | self.first,
+            self.strays | other.strays if len(self.strays) <= FEW_STRAYS else self.strays,
+            self.time_types & other.time_types,
+            {name: widest(self.notations[name], other.notations[name]) for name in shared},
+            self.units | other.units,
+        )
+
+    def located(self, where: Callable[[Cell], Cell]) -> "CellStatistics":
+        return replace(self, first={reason: where(cell) for reason, cell in self.first.items()})
+
+    @property
+    def is_codes(self) -> bool:
+        """Whether these are integers that int64 would alter."""
+        altered = "padded" in self.first or bool(self.counts.get("overflow"))
+        return altered and self.counts.get("integer") == self.words.count
+
+    @property
+    def lacks_levels(self) -> bool:
+        """Whether the column may be a category after all, though some of its numbers were not listed."""
+        is_words = self.is_codes or (
+            not self.notations and 2 * self.counts.get("number", 0) < self.words.count
+        )
+        return is_words and "unlisted" in self.counts and self.words.levels is not None
+
+    @property
+    def doubt(self) -> Cell | None:
+        """A cell to which two of the notations give different values."""
+        keys = (" ".join(pair) for pair in combinations(sorted(self.notations), 2))
+        return next((self.first[key] for key in keys if key in self.first), None)
+
+    def note(self, reason: str, cells: pa.Array, where: pa.Array) -> None:
+        if where.true_count:
+            row = pc.index(where, True).as_py()
+            self.first[reason] = Cell("", row, cells[row].as_py())
+
+    def count(self, key: str, where: pa.Array) -> int:
+        self.counts[key] = where.true_count
+        return self.counts[key]
+
+
+def missing_markers(options: ReadOptions, forced: bool) -> list[str]:
+    """In a column forced to be words, NA may well be Namibia."""
+    return ["", *(marker.strip() for marker in options.na), *(() if forced else MISSING)]
+
+
+def with_nulls(cells: pa.Array, markers: Sequence[str]) -> pa.Array:
+    if may_start_with(cells, markers):
+        missing = pc.is_in(cells, pa.array(markers))
+    else:
+        missing = pc.invert(pc.binary_length(cells).cast(pa.bool_()))
+    return pc.if_else(missing, None, cells) if missing.true_count else cells
+
+
+def examine(
+    cells: pa.Array, options: ReadOptions, *, forced: bool = False, with_levels: bool = True
+) -> CellStatistics:
+    if forced or cells.null_count == len(cells):
+        return CellStatistics(Words.of(cells, with_levels=with_levels))
+    marks = (options.decimal,) if options.decimal else MARKS
+    orders = (options.date_order,) if options.date_order else DATE_ORDERS
+    for mark in marks:
+        if (numbers := plain_numbers(cells, mark)) is not None:
+            return _examine_numbers(cells, numbers, mark, marks)
+    others = [name for name in NOTATIONS if name in (*marks, *orders) or name not in (*MARKS, *DATE_ORDERS)]
+    return examine_times(cells, with_levels) or _examine_words(cells, others, with_levels)
+
+
+def _examine_numbers(cells: pa.Array, numbers: pa.Array, mark: str, marks: Sequence[str]) -> CellStatistics:
+    # Listing the distinct numbers of every column would take most of the time and memory.
+    evidence = CellStatistics(replace(Words.of(cells, with_levels=False), levels=set()), units={""})
+    evidence.counts = dict.fromkeys(
+        ("number" if mark == marks[0] else "dressed", "unlisted"), evidence.words.count
+    )
+    _examine_integers(evidence, cells, numbers)
+    if evidence.counts["integer"] == evidence.words.count:
+        evidence.notations = dict.fromkeys(marks, pa.int64())
+        return evidence
+    if mark != marks[0]:
+        evidence.note("not a number", cells, pc.match_substring(cells, mark))
+    others = {other: dressed_numbers(other, cells) for other in marks if other != mark}
+    _note_notations(evidence, cells, {mark: numbers, **others})
+    return evidence
+
+
+def _note_notations(
+    evidence: CellStatistics,
+    cells: pa.Array,
+    readings: dict[str, pa.Array | None],
+    places: pa.Array | None = None,
+) -> None:
+    """With `places`, the readings are of the distinct cells, among which those are each row's place."""
+    read = {name: values for name, values in readings.items() if values is not None}
+    evidence.notations = {name: values.type for name, values in read.items()}
+    for first, second in combinations(sorted(read), 2):
+        arrow = widest(read[first].type, read[second].type)
+        differs = pc.not_equal(read[first].cast(arrow, safe=False), read[second].cast(arrow, safe=False))
+        evidence.note(f"{first} {second}", cells, differs if places is None else differs.take(places))
+
+
+def _examine_integers(evidence: CellStatistics, cells: pa.Array, numbers: pa.Array) -> None:
+    digits = pc.ascii_ltrim(cells, "+-") if may_start_with(cells, "+-") else cells
+    whole = pc.ascii_is_decimal(digits)
+    if not evidence.count("integer", whole):
+        return
+    sizes = pc.binary_length(cells)
+    padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(sizes, pa.scalar(1, sizes.type)))
+    evidence.note("padded", cells, pc.and_(whole, padded))
+    if pc.max(sizes).as_py() > 15:
+        long = pc.and_(whole, pc.greater_equal(pc.abs(numbers), 2.0**53))
+        integers = pc.ascii_ltrim(cells.filter(long), "+")
+        evidence.counts["overflow"] = cast_or_none(integers, pa.int64()) is None
+        precise = pc.greater(pc.binary_length(pc.ascii_rtrim(digits, "0")), 15)
+        evidence.note("long", cells, pc.and_(long, precise))
+
+
+def iso_times(cells: pa.Array, arrow: pa.DataType, *, exactly: bool = False) -> pa.Array | None:
+    """Unless `exactly`, digits past the microsecond may be dropped."""
+    if may_end_with(cells, "C"):
+        cells = pc.replace_substring(cells, " UTC", "Z")
+    if (times := cast_or_none(cells, arrow)) is not None or exactly or getattr(arrow, "unit", None) != "us":
+        return times
+    return cast_or_none(pc.replace_substring_regex(cells, r"(\.\d{6})\d+", r"\1"), arrow)
+
+
+def examine_times(cells: pa.Array, with_levels: bool) -> CellStatistics | None:
+    """None unless every cell looks like a time. Such cells seldom repeat, so listing them first would not pay."""
+    if not all_match(cells, _TIME):
+        return None
+    evidence = CellStatistics(Words.of(cells, with_levels=with_levels))
+    evidence.counts["time"] = evidence.words.count
+    evidence.note("not a number", cells, cells.is_valid())
+    evidence.strays = set(pc.unique(cells.drop_null()[:1024])[: FEW_STRAYS + 1].to_pylist())
+    exact = {at for at, arrow in enumerate(TIME_TYPES) if iso_times(cells, arrow, exactly=True) is not None}
+    evidence.time_types = exact
+    if not any(getattr(TIME_TYPES[at], "unit", None) == "us" for at in exact):
+        # Nanoseconds reach only from 1678 to 2261, so a column with other years must do without them.
+        evidence.time_types |= {
+            at for at, arrow in enumerate(TIME_TYPES) if iso_times(cells, arrow) is not None
+        }
+        evidence.counts["nanoseconds"] = 1
+    if not evidence.time_types:
+        evidence.note("bad time", cells, pc.equal(cells, _first_bad_time(cells)))
+    elif not getattr(arrow := TIME_TYPES[min(evidence.time_types)], "tz", None):
+        evidence.notations = dict.fromkeys(DATE_ORDERS, arrow)
+    return evidence
+
+
+def _examine_words(cells: pa.Array, notations: Sequence[str], with_levels: bool) -> CellStatistics:
+    encoded = cells.dictionary_encode()
+    evidence = CellStatistics(Words.of(encoded, with_levels=with_levels))
+    distinct = encoded.dictionary
+
+    def matching(pattern: str, values: pa.Array = distinct) -> pa.Array:
+        return pc.match_substring_regex(values, pattern).take(encoded.indices)
+
+    number = matching(NUMBER, with_point(distinct, notations[0]))
+    evidence.count("number", number)
+    evidence.count("dressed", pc.and_not(matching(DRESSED_NUMBER), number))
+    evidence.count("boolean", matching("(?i)^(true|false)$"))
+    evidence.note("not a number", cells, pc.invert(number))
+    strays = pc.unique(encoded.indices.filter(pc.invert(number)))[: FEW_STRAYS + 1]
+    evidence.strays = set(distinct.take(strays).to_pylist())
+    time = matching(_TIME)
+    evidence.count("time", time)
+    evidence.note("not a time", cells, pc.invert(time))
+    _note_notations(evidence, cells, {name: NOTATIONS[name](distinct) for name in notations}, encoded.indices)
+    if evidence.notations.keys() & MARKS:
+        evidence.units = units_of(distinct)
+    elif evidence.notations.keys() & DATE_ORDERS and has_short_year(distinct[0].as_py()):
+        evidence.note("short year", cells, cells.is_valid())
+    elif not evidence.notations:
+        evidence.note("no number", cells, pc.invert(pc.or_(number, matching(DRESSED_NUMBER))))
+    return evidence
+
+
+def _first_bad_time(values: pa.Array) -> pa.Scalar:
+    """The first value that no one type can hold together with those before it."""
+    good = 0
+    bad = len(values)
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        fits = any(iso_times(values[:middle], arrow) is not None for arrow in TIME_TYPES)
+        good, bad = (middle, bad) if fits else (good, middle)
+    return values[good]

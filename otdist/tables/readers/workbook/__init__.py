@@ -1,0 +1,1 @@
+"""Spreadsheets, whose sheets are read as their CSV would be."""

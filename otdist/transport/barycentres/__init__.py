@@ -1,0 +1,1 @@
+"""Wasserstein barycentres of several clouds."""

@@ -1,0 +1,1 @@
+"""Start, join and watch the Dask cluster of a run."""

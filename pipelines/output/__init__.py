@@ -1,0 +1,1 @@
+"""A run's output folder, and the files in it."""

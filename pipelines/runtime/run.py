@@ -1,0 +1,256 @@
+"""What a job is, and what its stages can ask of the run that they are part of."""
+
+import logging
+import platform
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import otdist
+from otdist import progress
+from otdist.errors import ConvergenceWarning, InputError, InputWarning
+from otdist.execution import Executor, kept_from_workers, memory_limit, recording_gpus, takes_gpu
+from otdist.files import Location
+
+from ..clusters.dask_report import DASK_REPORT, Recording, check_path
+from ..output.folder import OutputFolder
+from ..planning.plan import Plan
+from ..settings import JobSettings
+from ..summary import Summary
+from .flags import with_flags
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+StageRunner = Callable[[str, Callable[[], Any]], Any]
+
+RESULT_FORMAT = 1
+NOT_CONVERGED = "NOT CONVERGED: the solver stopped short of its tolerance, so do not rely on these results"
+_RECORDED_PACKAGES = ("numpy", "numba", "pyarrow", "zarr", "dask", "distributed")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    settings: type[JobSettings]
+    stages: Callable[[Any, "Run"], Summary]
+    """Takes the settings and the run, and does all its work through `Run.stage`."""
+    flow_by_default: bool = False
+    estimate: Callable[[Any], Plan] | None = None
+    """Takes the settings. With it, the job has --dry-run, and is refused at once if it cannot fit."""
+
+
+class Run:
+    """One execution of a job: its cluster, output folder, timings and warnings."""
+
+    def __init__(
+        self,
+        job: Job,
+        settings: JobSettings,
+        run_stage: StageRunner,
+        closing: ExitStack,
+        plan: Plan | None = None,
+    ) -> None:
+        self._job = job
+        self.settings = settings
+        self._run_stage = run_stage
+        self._closing = closing
+        self._plan = plan
+        self._output: OutputFolder | None = None
+        self._recording: Recording | None = None
+        self._started = datetime.now(UTC)
+        self._seconds: dict[str, float] = {}
+        self._gpus = closing.enter_context(recording_gpus())
+        self.warnings: list[str] = []
+        self.converged = True
+
+    @cached_property
+    def client(self) -> "Client | None":
+        """The cluster, started on first use so that cheap checks come first; None when on threads."""
+        settings = self.settings
+        in_place = [table.in_place for table in self._plan.tables if table.in_place] if self._plan else []
+        secret = next((each for each in (*in_place, Location(settings.out)) if each.holds_secret), None)
+        if secret and (settings.scheduler or settings.workers):
+            self.warn(kept_from_workers(secret))
+            return None
+        if settings.scheduler:
+            client = self._join(settings.scheduler, in_place)
+        elif settings.workers:
+            from ..clusters.connecting import start_cluster
+
+            client = self._closing.enter_context(start_cluster(settings.workers, settings.memory_limit))
+        else:
+            return None
+        log.info("Dask dashboard: %s", client.dashboard_link)
+        if settings.performance_report:
+            self._recording = Recording(client)
+        return client
+
+    @cached_property
+    def executor(self) -> Executor:
+        """The cluster or the threads, on the device that the job was asked to use."""
+        return Executor(self.client, getattr(self.settings, "device", "cpu"))
+
+    def _join(self, address: str, in_place: Sequence[Location]) -> "Client":
+        from ..clusters import visibility
+        from ..clusters.connecting import join_cluster
+
+        needed = list(map(visibility.of_table, in_place))
+        if self._output:
+            needed.append(self._closing.enter_context(visibility.of_folder(self._output)))
+        needs_gpu = getattr(self.settings, "device", "cpu") == "cuda"
+        return self._closing.enter_context(join_cluster(address, needed, self._plan, needs_gpu))
+
+    def output(self, names: Sequence[str], is_own: bool = False) -> OutputFolder:
+        """Take the output folder for the rest of the run, in order to write `names` and result.json.
+
+        If it `is_own`, what is there came from an earlier run that this one renews.
+        """
+        folder = OutputFolder(self.settings.out, self.settings.inputs, self.settings.overwrite or is_own)
+        if self.settings.performance_report is True:
+            names = [*names, DASK_REPORT]
+        self._output = folder
+        self._closing.enter_context(folder.writing(names, self.settings.identity))
+        return folder
+
+    @property
+    def folder(self) -> OutputFolder:
+        assert self._output is not None
+        return self._output
+
+    def stage(
+        self, function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
+        """Call the function as a stage, which takes its name in the progress, the timings and the flow."""
+        name = function.__name__
+        if self._output and function == self._output.publish:
+            self.save_dask_report()
+
+        def work() -> Result:
+            with _span(name, self.settings), _naming_flags(self._job):
+                return function(*args, **kwargs)
+
+        started = time.perf_counter()
+        with progress.stage(name.replace("_", " ").capitalize()), self._recording_warnings():
+            result = self._run_stage(name, work)
+        self._seconds[name] = round(self._seconds.get(name, 0) + time.perf_counter() - started, 3)
+        return result
+
+    def save_dask_report(self) -> None:
+        if self._recording:
+            log.info("Dask's report: %s", self._recording.save(self.settings, self._output))
+
+    def warn(self, *messages: str) -> None:
+        """Add the library's messages to the warnings, once each."""
+        flagged = (with_flags(message, self._job.settings.model_fields) for message in messages)
+        self.warnings += [message for message in dict.fromkeys(flagged) if message not in self.warnings]
+
+    def record(self, figures: dict[str, Any]) -> dict[str, Any]:
+        """The contents of result.json: a job's own figures, amid what every job records.
+
+        If the figures say that `converged` is false, the report is labelled and the run fails once it has published.
+        """
+        self.converged = figures.get("converged") is None or bool(figures["converged"])
+        packages = {name: version(name) for name in _RECORDED_PACKAGES}
+        return {
+            "format_version": RESULT_FORMAT,
+            "job": self._job.name,
+            **figures,
+            "warnings": list(self.warnings),
+            "device": "cuda" if self._gpus else "cpu",
+            "gpus": sorted(self._gpus),
+            "settings": self.settings.model_dump(mode="json"),
+            "versions": {"otdist": otdist.__version__, "python": platform.python_version(), **packages},
+            "started": self._started.isoformat(timespec="seconds"),
+            "seconds": dict(self._seconds),
+        }
+
+    @contextmanager
+    def _recording_warnings(self) -> Iterator[None]:
+        with warnings.catch_warnings():
+            for category in ConvergenceWarning, InputWarning:
+                warnings.simplefilter("always", category)
+            show = warnings.showwarning
+
+            def keep(message: Warning | str, category: type[Warning], *details: Any) -> None:
+                if category.__module__ != ConvergenceWarning.__module__:
+                    show(message, category, *details)
+                else:
+                    self.warn(str(message))
+
+            warnings.showwarning = keep  # type: ignore[assignment]
+            yield
+
+
+def _directly(name: str, work: Callable[[], Result]) -> Result:
+    return work()
+
+
+@contextmanager
+def _naming_flags(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        error.args = (with_flags(str(error), job.settings.model_fields),)
+        raise
+
+
+def execute(job: Job, settings: JobSettings, run_stage: StageRunner = _directly) -> Summary:
+    with _naming_flags(job), memory_limit(settings.memory_bytes):
+        return _execute(job, settings, run_stage)
+
+
+def _execute(job: Job, settings: JobSettings, run_stage: StageRunner) -> Summary:
+    if settings.dry_run:
+        return _dry_run(job, settings)
+    if not settings.scheduler:
+        # Refused before any table is read.
+        takes_gpu(getattr(settings, "device", "cpu"))
+    plan = None
+    # The job itself says best what is wrong with a table that cannot be measured.
+    with suppress(InputError, OSError):
+        plan = _plan(job, settings)
+    if plan:
+        plan.check(settings)
+    if isinstance(settings.performance_report, str):
+        check_path(settings.performance_report, settings)
+    with _span(f"otdist {job.name}", settings), ExitStack() as closing:
+        run = Run(job, settings, run_stage, closing, plan)
+        summary = job.stages(settings, run)
+    return summary if run.converged else _not_converged(summary)
+
+
+def _not_converged(summary: Summary) -> Summary:
+    finding = "\n".join(filter(None, [NOT_CONVERGED, summary.finding]))
+    return replace(summary, title=f"NOT CONVERGED. {summary.title}", finding=finding)
+
+
+def _plan(job: Job, settings: JobSettings) -> Plan | None:
+    plan = job.estimate(settings) if job.estimate else None
+    return plan.without_stores() if plan and getattr(settings, "no_store", False) else plan
+
+
+def _dry_run(job: Job, settings: JobSettings) -> Summary:
+    if (plan := _plan(job, settings)) is None:
+        raise InputError(f"{job.name} has no dry run")
+    plan.check(settings)
+    return plan.describe(job.name)
+
+
+def _span(name: str, settings: JobSettings) -> AbstractContextManager:
+    """Files the tasks that are submitted inside it under this name, on the dashboard."""
+    if not (settings.scheduler or settings.workers):
+        return nullcontext()
+    from distributed import span
+
+    return span(name)

@@ -1,0 +1,1 @@
+"""Jobs on schedules, served by Prefect."""
