@@ -17,6 +17,7 @@ from .fairness.sampling.fast import case_control as case_control
 from .fairness.sampling.fast import fast_sbs as fast_sbs
 from .fairness.sampling.honest import honest_rows as honest_rows
 from .fairness.sampling.result import SamplingResult as SamplingResult
+from .jobs.result import JobResult as JobResult
 from .rows.row_array import RowArray as RowArray
 from .slicing.distances import plan_1d as plan_1d
 from .slicing.distances import potentials_1d as potentials_1d
@@ -33,6 +34,8 @@ from .slicing.result import Subgradient as Subgradient
 from .slicing.subgradients import sliced_subgradient as sliced_subgradient
 from .slicing.subgradients import tree_sliced_subgradient as tree_sliced_subgradient
 from .slicing.tree_distances import tree_sliced_wasserstein as tree_sliced_wasserstein
+from .table_transport.match_tables import match_tables as match_tables
+from .table_transport.matched import TableMatching as TableMatching
 from .tables.ingesting import ingest as ingest
 from .tables.readers.read_options import ReadOptions as ReadOptions
 from .tables.store.reader import open_store as open_store

@@ -1,7 +1,7 @@
 """Checks of scalar arguments, which name the argument, the rule and the value."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -47,3 +47,19 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
+
+
+def as_names(given: Any) -> tuple[str, ...]:
+    """From None, one name or several."""
+    if given is None:
+        return ()
+    return (
+        tuple(map(str, given))
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else (str(given),)
+    )
+
+
+def recorded_by(names: Sequence[str]) -> str | list[str] | None:
+    """The columns of `by`, as result.json has them: null, one name, or a list of several."""
+    return list(names) if len(names) > 1 else next(iter(names), None)

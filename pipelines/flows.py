@@ -33,6 +33,7 @@ from prefect.settings import get_current_settings
 
 from otdist.errors import InputError
 from otdist.files import Location
+from otdist.jobs import Summary
 
 from .clusters.interrupts import starting_processes
 from .jobs import JOBS, load
@@ -40,7 +41,7 @@ from .output.folder import RESULT
 from .runtime.run import Job, execute, log
 from .scheduling.schedules import settings_at, without_credentials
 from .settings import JobSettings
-from .summary import FindingError, Summary
+from .summary import FindingError
 
 RETRIES = 2
 RETRY_DELAY_SECONDS = 60.0

@@ -1,6 +1,7 @@
 """The settings that jobs share. Each field is also a command-line option."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -15,6 +16,7 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
+from otdist.arguments import recorded_by
 from otdist.files import Location
 from otdist.tables import ReadOptions
 
@@ -65,11 +67,6 @@ def is_a_page(url: str) -> bool:
 
 def _as_names(given: Any) -> Any:
     return () if given is None else (given,) if isinstance(given, str) else given
-
-
-def recorded_by(names: Sequence[str]) -> str | list[str] | None:
-    """The columns of --by, as result.json has them: null, one name, or a list of several."""
-    return list(names) if len(names) > 1 else next(iter(names), None)
 
 
 By = Annotated[tuple[str, ...], BeforeValidator(_as_names), PlainSerializer(recorded_by, when_used="json")]
@@ -131,6 +128,14 @@ class JobSettings(BaseModel):
     def identity(self) -> str | None:
         """The settings that shape the result. A run resumes only from one with the same; with None, never."""
         return f"{type(self).__name__} {self.model_dump_json(exclude=set(JobSettings.model_fields))}"
+
+    def arguments(self, function: Callable) -> dict[str, Any]:
+        """The settings that a job's function takes by keyword. Its run is already the host's, with the cluster."""
+        parameters = inspect.signature(function).parameters.values()
+        names = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
+        if any(each.kind is each.VAR_KEYWORD for each in parameters):
+            names |= set(ReadSettings.model_fields)
+        return {name: value for name, value in self if name in names}
 
     @field_validator("*")
     @classmethod
@@ -203,10 +208,19 @@ class ReadSettings(BaseModel):
 class InputSettings(ReadSettings):
     """How a job's tables are read."""
 
-    keeps_stores: ClassVar[bool] = True
-    """Whether it does by default."""
+    keep_store: Annotated[
+        bool,
+        option(None, "Keep a copy of each table in the output folder, as a store that later runs can read."),
+    ] = False
+    no_store: Annotated[
+        bool, option(None, "Read Parquet in place, even where a temporary copy would be quicker.")
+    ] = False
 
-    no_store: Annotated[bool, option(None, "Read Parquet in place, and keep no store of any table.")] = False
+    @model_validator(mode="after")
+    def _keeps_or_not(self) -> Self:
+        if self.keep_store and self.no_store:
+            raise ValueError("--keep-store makes a store, so leave out --no-store")
+        return self
 
 
 class SelectionSettings(BaseModel):
@@ -242,18 +256,3 @@ class SidesSettings(JobSettings, InputSettings, SelectionSettings):
     @property
     def inputs(self) -> tuple[str, ...]:
         return self.reference, self.current
-
-    @property
-    def named_columns(self) -> dict[str, tuple[str, ...]]:
-        return {
-            "--features": self.features or (),
-            "--exclude": self.exclude,
-            "--id": self.id,
-            "--by": self.by,
-            "--weight": (self.weight,) if self.weight else (),
-        }
-
-    @property
-    def ids(self) -> tuple[str, ...]:
-        """Columns that both tables must have, but that are no features."""
-        return tuple(dict.fromkeys(self.id))

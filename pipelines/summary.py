@@ -1,15 +1,6 @@
-"""What a finished job has to say, for the terminal and for a Prefect artifact."""
+"""How a flow run fails when its job has a finding."""
 
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class Summary:
-    title: str
-    facts: dict[str, str]
-    warnings: tuple[str, ...] = ()
-    finding: str | None = None
-    """Why the job fails, such as an alarm or a solver that did not converge. Its results are published all the same."""
+from otdist.jobs import Summary
 
 
 class FindingError(Exception):

@@ -67,7 +67,7 @@ def own_module(module, package):
 
 
 def test_no_circle_between_packages(imports):
-    assert "otdist_pipelines.planning.plan" in imports["otdist_pipelines.jobs.ingest"]
+    assert "otdist_pipelines.planning.plan" in imports["otdist_pipelines.jobs.ingest.__init__"]
     for package in set(map(package_of, imports)):
         assert_no_circle(imports, package, subpackage)
 

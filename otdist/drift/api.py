@@ -1,13 +1,13 @@
 """Compare two tables, as users call it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from ..arguments import number, whole
+from ..arguments import as_names, number, whole
 from ..errors import InputError
 from ..execution.executor import Executor
 from ..tables.opening import beside, open_table
@@ -143,7 +143,7 @@ def compare(
         ('shift', ('price',))
     """
     p = number("p", p, 1)
-    named, excluded, conditions, segments = map(_listed, (features, exclude, where, by))
+    named, excluded, conditions, segments = map(as_names, (features, exclude, where, by))
     choices = Choices(
         named, excluded, conditions, segments, whole("slices", slices, 2, 1024), whole("seed", seed, 0)
     )
@@ -166,14 +166,4 @@ def compare(
         drift.error_estimate,
         drift.distance.error_bound,
         (scheme, selection, executor),
-    )
-
-
-def _listed(given: Any) -> tuple[str, ...]:
-    if given is None:
-        return ()
-    return (
-        tuple(map(str, given))
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else (str(given),)
     )

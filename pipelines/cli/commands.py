@@ -13,12 +13,13 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from otdist.errors import InputError
+from otdist.jobs import Summary
 
 from ..jobs import JOBS, load
 from ..runtime.flags import flag, with_flags
 from ..runtime.run import Job, execute, log
 from ..settings import WHERE_IT_RUNS, JobSettings, Spelling, is_a_page
-from ..summary import FindingError, Summary
+from ..summary import FindingError
 from .console import Display
 from .help_pages import Command
 

@@ -16,9 +16,8 @@ from rich.progress import (
 )
 from rich.text import Text
 
+from otdist.jobs import Summary
 from otdist.progress import Advance, listening
-
-from ..summary import Summary
 
 _SECONDS_BETWEEN_PLAIN_LINES = 5.0
 

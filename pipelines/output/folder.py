@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from otdist.errors import InputError
 from otdist.files import Location, change_check, identity_of, locked, reading, writing
+from otdist.jobs import as_json
 
 from .staging import UNFINISHED, staging, take_back
 
@@ -112,7 +113,7 @@ class OutputFolder:
         files = sorted(self._written)
         for name in files:
             self.check(name)
-        text = json.dumps(result | {"files": files}, indent=2, ensure_ascii=False, allow_nan=False)
+        text = as_json(result | {"files": files})
         with self.open(RESULT) as file:
             file.write(f"{text}\n".encode(errors="backslashreplace"))
         for name in (RESULT, *files, *self._earlier_files()):

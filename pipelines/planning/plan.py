@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from otdist.errors import InputError
 from otdist.files import Location
+from otdist.jobs import Summary
 
 from ..settings import JobSettings
-from ..summary import Summary
 
 if TYPE_CHECKING:
     from .sizes import TableSize

@@ -3,37 +3,34 @@
 import logging
 import platform
 import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import otdist
-from otdist import progress
-from otdist.errors import ConvergenceWarning, InputError, InputWarning
-from otdist.execution import Executor, kept_from_workers, memory_limit, recording_gpus, takes_gpu
+from otdist.errors import InputError, InputWarning
+from otdist.execution import kept_from_workers, memory_limit, recording_gpus, takes_gpu, unseen_by_workers
 from otdist.files import Location
+from otdist.jobs import NOT_CONVERGED, RESULT_FORMAT, JobResult, Run, Summary, hosting
 
 from ..clusters.dask_report import DASK_REPORT, Recording, check_path
-from ..output.folder import OutputFolder
+from ..output.folder import REPORT, OutputFolder
 from ..planning.plan import Plan
 from ..settings import JobSettings
-from ..summary import Summary
 from .flags import with_flags
 
 if TYPE_CHECKING:
     from distributed import Client
 
-Arguments = ParamSpec("Arguments")
+    from otdist.tables import Input
+
 Result = TypeVar("Result")
 StageRunner = Callable[[str, Callable[[], Any]], Any]
 
-RESULT_FORMAT = 1
-NOT_CONVERGED = "NOT CONVERGED: the solver stopped short of its tolerance, so do not rely on these results"
 _RECORDED_PACKAGES = ("numpy", "numba", "pyarrow", "zarr", "dask", "distributed")
 
 log = logging.getLogger(__name__)
@@ -43,15 +40,15 @@ log = logging.getLogger(__name__)
 class Job:
     name: str
     settings: type[JobSettings]
-    stages: Callable[[Any, "Run"], Summary]
+    stages: Callable[[Any, "HostedRun"], Summary]
     """Takes the settings and the run, and does all its work through `Run.stage`."""
     flow_by_default: bool = False
     estimate: Callable[[Any], Plan] | None = None
     """Takes the settings. With it, the job has --dry-run, and is refused at once if it cannot fit."""
 
 
-class Run:
-    """One execution of a job: its cluster, output folder, timings and warnings."""
+class HostedRun(Run):
+    """A run of a command or a flow, with its cluster, output folder and timings."""
 
     def __init__(
         self,
@@ -61,6 +58,7 @@ class Run:
         closing: ExitStack,
         plan: Plan | None = None,
     ) -> None:
+        super().__init__(device=getattr(settings, "device", "cpu"))
         self._job = job
         self.settings = settings
         self._run_stage = run_stage
@@ -71,7 +69,6 @@ class Run:
         self._started = datetime.now(UTC)
         self._seconds: dict[str, float] = {}
         self._gpus = closing.enter_context(recording_gpus())
-        self.warnings: list[str] = []
         self.converged = True
 
     @cached_property
@@ -96,11 +93,6 @@ class Run:
             self._recording = Recording(client)
         return client
 
-    @cached_property
-    def executor(self) -> Executor:
-        """The cluster or the threads, on the device that the job was asked to use."""
-        return Executor(self.client, getattr(self.settings, "device", "cpu"))
-
     def _join(self, address: str, in_place: Sequence[Location]) -> "Client":
         from ..clusters import visibility
         from ..clusters.connecting import join_cluster
@@ -112,13 +104,12 @@ class Run:
         return self._closing.enter_context(join_cluster(address, needed, self._plan, needs_gpu))
 
     def output(self, names: Sequence[str], is_own: bool = False) -> OutputFolder:
-        """Take the output folder for the rest of the run, in order to write `names` and result.json.
+        """Take the output folder for the rest of the run, in order to write `names`, the report and result.json.
 
         If it `is_own`, what is there came from an earlier run that this one renews.
         """
         folder = OutputFolder(self.settings.out, self.settings.inputs, self.settings.overwrite or is_own)
-        if self.settings.performance_report is True:
-            names = [*names, DASK_REPORT]
+        names = [REPORT, *names, *[DASK_REPORT] * (self.settings.performance_report is True)]
         self._output = folder
         self._closing.enter_context(folder.writing(names, self.settings.identity))
         return folder
@@ -128,32 +119,73 @@ class Run:
         assert self._output is not None
         return self._output
 
-    def stage(
-        self, function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
-    ) -> Result:
-        """Call the function as a stage, which takes its name in the progress, the timings and the flow."""
-        name = function.__name__
-        if self._output and function == self._output.publish:
+    def scratch(self, name: str) -> str:
+        return self.folder.scratch(name)
+
+    def place_for_copy(self, name: str, inputs: Sequence["Input"], copy_pays: bool) -> str | None:
+        if getattr(self.settings, "keep_store", False):
+            return self.folder.url(name)
+        if getattr(self.settings, "no_store", False):
+            copy_pays = any(not each.is_columnar and each.format != "empty" for each in inputs)
+        elif self.client and unseen_by_workers(self.client, [each.location for each in inputs]):
+            copy_pays = True
+        return self.scratch(name) if copy_pays else None
+
+    def depend_on(self, source: Location) -> None:
+        self.folder.depend_on(source)
+
+    def _perform(self, name: str, work: Callable[[], Result]) -> Result:
+        if name == OutputFolder.publish.__name__:
             self.save_dask_report()
 
-        def work() -> Result:
+        def within_span() -> Result:
             with _span(name, self.settings), _naming_flags(self._job):
-                return function(*args, **kwargs)
+                return work()
 
         started = time.perf_counter()
-        with progress.stage(name.replace("_", " ").capitalize()), self._recording_warnings():
-            result = self._run_stage(name, work)
+        result = self._run_stage(name, within_span)
         self._seconds[name] = round(self._seconds.get(name, 0) + time.perf_counter() - started, 3)
         return result
+
+    def finish(
+        self,
+        result: JobResult,
+        report: Callable[[dict[str, Any]], bytes],
+        files: Mapping[str, str] | None = None,
+    ) -> Summary:
+        """Write the `report` from the contents of result.json, and publish. The summary names `files` by their keys."""
+        figures = result.to_dict()
+
+        def write_report() -> None:
+            with self.folder.open(REPORT) as file:
+                file.write(report(self.record(figures)))
+
+        self.stage(write_report)
+        self.stage(self.folder.publish, self.record(figures))
+        self.converged = True
+        own = result.summary()
+        facts = {label: self._with_flags(text) for label, text in own.facts.items()}
+        facts |= {
+            label: self.folder.show(name) for label, name in {**(files or {}), "Report": REPORT}.items()
+        }
+        return Summary(own.title, facts, self.warnings, own.finding and self._with_flags(own.finding))
 
     def save_dask_report(self) -> None:
         if self._recording:
             log.info("Dask's report: %s", self._recording.save(self.settings, self._output))
 
-    def warn(self, *messages: str) -> None:
-        """Add the library's messages to the warnings, once each."""
-        flagged = (with_flags(message, self._job.settings.model_fields) for message in messages)
-        self.warnings += [message for message in dict.fromkeys(flagged) if message not in self.warnings]
+    def warn(self, *messages: str, category: type[Warning] = InputWarning) -> None:
+        super().warn(*map(self._with_flags, messages), category=category)
+
+    def _with_flags(self, message: str) -> str:
+        return with_flags(message, self._job.settings.model_fields)
+
+    def _with_flags_in_reasons(self, value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {name: self._with_flags_in_reasons(each, name) for name, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self._with_flags_in_reasons, value))
+        return self._with_flags(value) if key in ("reason", "left_out") and isinstance(value, str) else value
 
     def record(self, figures: dict[str, Any]) -> dict[str, Any]:
         """The contents of result.json: a job's own figures, amid what every job records.
@@ -165,7 +197,7 @@ class Run:
         return {
             "format_version": RESULT_FORMAT,
             "job": self._job.name,
-            **figures,
+            **self._with_flags_in_reasons(figures),
             "warnings": list(self.warnings),
             "device": "cuda" if self._gpus else "cpu",
             "gpus": sorted(self._gpus),
@@ -174,22 +206,6 @@ class Run:
             "started": self._started.isoformat(timespec="seconds"),
             "seconds": dict(self._seconds),
         }
-
-    @contextmanager
-    def _recording_warnings(self) -> Iterator[None]:
-        with warnings.catch_warnings():
-            for category in ConvergenceWarning, InputWarning:
-                warnings.simplefilter("always", category)
-            show = warnings.showwarning
-
-            def keep(message: Warning | str, category: type[Warning], *details: Any) -> None:
-                if category.__module__ != ConvergenceWarning.__module__:
-                    show(message, category, *details)
-                else:
-                    self.warn(str(message))
-
-            warnings.showwarning = keep  # type: ignore[assignment]
-            yield
 
 
 def _directly(name: str, work: Callable[[], Result]) -> Result:
@@ -225,8 +241,9 @@ def _execute(job: Job, settings: JobSettings, run_stage: StageRunner) -> Summary
     if isinstance(settings.performance_report, str):
         check_path(settings.performance_report, settings)
     with _span(f"otdist {job.name}", settings), ExitStack() as closing:
-        run = Run(job, settings, run_stage, closing, plan)
-        summary = job.stages(settings, run)
+        run = HostedRun(job, settings, run_stage, closing, plan)
+        with hosting(run):
+            summary = job.stages(settings, run)
     return summary if run.converged else _not_converged(summary)
 
 
@@ -237,7 +254,7 @@ def _not_converged(summary: Summary) -> Summary:
 
 def _plan(job: Job, settings: JobSettings) -> Plan | None:
     plan = job.estimate(settings) if job.estimate else None
-    return plan.without_stores() if plan and getattr(settings, "no_store", False) else plan
+    return plan.without_stores() if plan and not getattr(settings, "keep_store", False) else plan
 
 
 def _dry_run(job: Job, settings: JobSettings) -> Summary:

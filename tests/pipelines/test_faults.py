@@ -21,7 +21,7 @@ from otdist import open_store
 from otdist.execution import fold
 from otdist.tables import schema
 from otdist.tables.readers.text_table import CsvTable
-from otdist_pipelines.runtime.run import Run
+from otdist_pipelines.runtime.run import HostedRun
 
 DECISIONS = ["--sensitive", "sex", "--outcome", "approved", "--size", 200]
 ON_STORES = {
@@ -168,7 +168,7 @@ def test_no_death_changes_the_result(job, stores, otdist, held, cluster, tasks):
 @pytest.fixture
 def stop_after(monkeypatch):
     """Make the next run end, as by Ctrl-C, after that many stages."""
-    stage = Run.stage
+    stage = HostedRun.stage
 
     def arrange(count):
         def counted(*arguments, **options):
@@ -178,7 +178,7 @@ def stop_after(monkeypatch):
             return result
 
         numbers = iter(range(1, 100))
-        monkeypatch.setattr(Run, "stage", counted)
+        monkeypatch.setattr(HostedRun, "stage", counted)
 
     return arrange
 

@@ -1,11 +1,16 @@
+import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+import otdist as library
 from otdist.execution import budget
 from otdist.transport.matching import epochs
 
@@ -99,3 +104,20 @@ def test_pairs_agree_in_every_column_of_by(otdist, result, by):
         least += costs[linear_sum_assignment(costs)].sum()
     assert result()["cost"] == pytest.approx(least / 60, rel=1e-5)
     assert sorted(result()["by"]) == ["sex", "site"] and pairs.group.nunique() == a.index.nunique()
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "pandas", "polars", "arrow"])
+def test_the_function_gives_the_commands_answer_on_any_table(otdist, result, loans, form):
+    parts = {"a": loans[:200], "b": loans[200:900].reset_index(drop=True)}
+    for name, part in parts.items():
+        part.to_csv(f"{name}.csv", index=False)
+        part.to_parquet(f"{name}.parquet")
+    otdist("match", "a.csv", "b.csv", "--one-to-one", "--by", "sex", "--id", "id", "--out", "run")
+    frames = {"pandas": lambda part: part, "polars": pl.from_pandas, "arrow": pa.Table.from_pandas}
+    tables = [frames[form](part) if form in frames else f"{name}.{form}" for name, part in parts.items()]
+    found = library.match_tables(*tables, one_to_one=True, by="sex", id="id")
+    assert found.pairs.equals(pq.read_table("run/matches.parquet"))
+    own = json.loads(found.to_json())
+    same = own.keys() - {"reference", "current", "encoding"}
+    assert {key: own[key] for key in same} == {key: result()[key] for key in same}
+    assert "Matched in 200 pairs" in found._repr_html_()

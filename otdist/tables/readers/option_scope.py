@@ -33,7 +33,7 @@ def check_options_apply(options: ReadOptions, inputs: Sequence[Input]) -> None:
     """Refuse an option that none of the files takes."""
     if unused := [name for name in _not_taken(inputs) if getattr(options, name) != _DEFAULTS[name]]:
         formats = " or ".join(dict.fromkeys(_NOUNS[each.format] for each in inputs if each.format in _NOUNS))
-        raise InputError(f"`{unused[0]}` does not apply to {formats}: leave it out")
+        raise InputError(f"`{unused[0]}` does not apply to {formats or 'a frame'}: leave it out")
 
 
 def options_taken(options: ReadOptions, inputs: Sequence[Input]) -> ReadOptions:

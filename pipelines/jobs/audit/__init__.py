@@ -1,15 +1,15 @@
 """Test whether a sample could have been drawn at random."""
 
 from otdist.execution import values_in_memory
+from otdist.jobs import Summary
 
 from ...planning.estimates import drawn_bytes, measure_either_way, plan_for
 from ...planning.plan import Plan
-from ...runtime.run import Job, Run
-from ...summary import Summary
+from ...runtime.run import HostedRun, Job
 from .settings import AuditSettings
 
 
-def _stages(settings: AuditSettings, run: Run) -> Summary:
+def _stages(settings: AuditSettings, run: HostedRun) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
     from .stages import audit
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from otdist.errors import InputError
 from otdist.fairness.audit import OWN_COLUMNS, counterpart
+from otdist.jobs import is_text, options_for_each, read_table
 from otdist.tables import (
     Purpose,
     ReadOptions,
@@ -18,12 +19,11 @@ from otdist.tables import (
     text_files,
 )
 
-from ...runtime.run import Run
-from ...runtime.tables import is_text, options_for_each, read_table
+from ...runtime.run import HostedRun
 from .settings import AuditSettings
 
 
-def read_tables(settings: AuditSettings, run: Run) -> tuple[Table, Table]:
+def read_tables(settings: AuditSettings, run: HostedRun) -> tuple[Table, Table]:
     """The sample and the table that it is checked against."""
     role, url = settings.baseline
     texts = [is_text(each) for each in settings.inputs]

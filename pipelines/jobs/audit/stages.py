@@ -15,11 +15,11 @@ from otdist.fairness.audit import (
     gather_evidence,
     stress_test,
 )
+from otdist.jobs import Summary
 from otdist.tables import distributions_of, load_rows
 
 from ...output.folder import REPORT, OutputFolder
-from ...runtime.run import Run
-from ...summary import Summary
+from ...runtime.run import HostedRun
 from .reading import read_tables
 from .report import audit_report
 from .result import cautions, describe, describe_stress, headline, summary_of
@@ -28,8 +28,8 @@ from .settings import AuditSettings
 _COLUMNS_DRAWN = 9
 
 
-def audit(settings: AuditSettings, run: Run) -> Summary:
-    output = run.output([REPORT])
+def audit(settings: AuditSettings, run: HostedRun) -> Summary:
+    output = run.output([])
     seed = fresh_seed() if settings.seed is None else settings.seed
     sample, baseline = run.stage(read_tables, settings, run)
     executor = run.executor
@@ -54,7 +54,7 @@ def audit(settings: AuditSettings, run: Run) -> Summary:
         result["stress"] = describe_stress(stress)
     distributions = run.stage(compare_columns, evidence, found, executor)
 
-    run.warnings += cautions(evidence, design, found)
+    run.warn(*cautions(evidence, design, found))
     run.stage(write_report, run.record(result), found, distributions, output)
     run.stage(output.publish, run.record(result))
     return summary_of(run.record(result), output)

@@ -15,6 +15,7 @@ from pydantic import DirectoryPath, field_validator, model_validator
 import otdist
 from otdist.errors import InputError
 from otdist.execution import thread_count
+from otdist.jobs import Summary
 
 from ...benchmarks.measure import Bench, Figure
 from ...benchmarks.regressions import (
@@ -29,9 +30,8 @@ from ...benchmarks.regressions import (
 from ...benchmarks.suites import SUITES, Outcome, run_suite
 from ...output.folder import REPORT
 from ...report.page import figure
-from ...runtime.run import Job, Run
+from ...runtime.run import HostedRun, Job
 from ...settings import JobSettings, Url, option
-from ...summary import Summary
 from .report import benchmark_report
 
 if TYPE_CHECKING:
@@ -104,13 +104,13 @@ class BenchmarkSettings(JobSettings):
         return self
 
 
-def _stages(settings: BenchmarkSettings, run: Run) -> Summary:
+def _stages(settings: BenchmarkSettings, run: HostedRun) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for Arrow.
     from ...benchmarks.history import History
 
     bench = Bench(settings.size, settings.data, settings.scratch or Path(gettempdir()))
     _refuse_what_cannot_run(settings, bench)
-    output = run.output([REPORT])
+    output = run.output([])
     history = History(settings.history) if settings.history else None
     if history:
         history.check()
@@ -122,9 +122,9 @@ def _stages(settings: BenchmarkSettings, run: Run) -> Summary:
     rows = [with_verdict(row, earlier[series_of(row)], settings.tolerance, settings.accept) for row in rows]
     failures = [failure for outcome in outcomes.values() for failure in outcome.failures]
     regressions = [_change(row) for row in rows if row["verdict"] == REGRESSED]
-    run.warnings += [f"{_name(row)} missed its target" for row in rows if not row["met"]]
+    run.warn(*[f"{_name(row)} missed its target" for row in rows if not row["met"]])
     if history:
-        run.warnings += _cautions(rows)
+        run.warn(*_cautions(rows))
         failures += _append(history, rows, run)
 
     result = run.record(
@@ -144,7 +144,7 @@ def _stages(settings: BenchmarkSettings, run: Run) -> Summary:
     output.publish(result)
     facts = {"Machine": context["machine"]} | {_name(row): _shown(row) for row in rows}
     finding = "\n".join([*(f"Regression in {each}" for each in regressions), *failures])
-    return Summary(f"Wrote {output.show(REPORT)}", facts, tuple(run.warnings), finding or None)
+    return Summary(f"Wrote {output.show(REPORT)}", facts, run.warnings, finding or None)
 
 
 def _refuse_what_cannot_run(settings: BenchmarkSettings, bench: Bench) -> None:
@@ -188,10 +188,10 @@ def _describe(suite: str, measured: Figure) -> Row:
     return {"suite": suite, **vars(measured), **kind, "target": measured.target, "met": measured.met}
 
 
-def _append(history: "History", rows: list[Row], run: Run) -> list[str]:
+def _append(history: "History", rows: list[Row], run: HostedRun) -> list[str]:
     """A history that has become unwritable is a failure, but must not cost the run its own results."""
     try:
-        run.warnings += run.stage(history.append, rows)
+        run.warn(*run.stage(history.append, rows))
     except (OSError, InputError) as error:
         return [f"The history could not be written: {error}"]
     return []

@@ -1,15 +1,15 @@
 """Split a table's rows into clusters of equal size, and say what distinguishes each."""
 
 from otdist.execution import values_in_memory
+from otdist.jobs import Summary
 
 from ...planning.estimates import measure, plan_for
 from ...planning.plan import Plan
-from ...runtime.run import Job, Run
-from ...summary import Summary
+from ...runtime.run import HostedRun, Job
 from .settings import ClusterSettings
 
 
-def _stages(settings: ClusterSettings, run: Run) -> Summary:
+def _stages(settings: ClusterSettings, run: HostedRun) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
     from .stages import cluster
 

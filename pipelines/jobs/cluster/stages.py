@@ -9,6 +9,7 @@ import otdist
 from otdist.clustering import Clustering, ClusterMeans, average_clusters, cluster_traits
 from otdist.errors import InputError
 from otdist.execution import Executor, deliver
+from otdist.jobs import Summary, describe_columns, describe_input, read_table, used_columns
 from otdist.rows import ZarrSource
 from otdist.tables import (
     Encoding,
@@ -26,9 +27,7 @@ from otdist.tables import (
 from ...output.folder import REPORT, OutputFolder
 from ...output.spreadsheet import spreadsheet_csv
 from ...report.page import render
-from ...runtime.run import Run
-from ...runtime.tables import describe_columns, describe_input, read_table, used_columns
-from ...summary import Summary
+from ...runtime.run import HostedRun
 from .settings import ClusterSettings
 
 LABELS = "labels.zarr"
@@ -36,10 +35,10 @@ PARQUET = "centroids.parquet"
 CSV = "centroids.csv"
 
 
-def cluster(settings: ClusterSettings, run: Run) -> Summary:
-    named = {"--features": settings.features or (), "--exclude": settings.exclude}
+def cluster(settings: ClusterSettings, run: HostedRun) -> Summary:
+    named = {"features": settings.features or (), "exclude": settings.exclude}
 
-    output = run.output([REPORT, LABELS, PARQUET, CSV])
+    output = run.output([LABELS, PARQUET, CSV])
     table = run.stage(
         read_table,
         settings.tables,
@@ -68,7 +67,7 @@ def cluster(settings: ClusterSettings, run: Run) -> Summary:
         "encoding": describe_columns(encoding) | {"scaled": not settings.own_units},
     }
     if empty := [str(each["cluster"]) for each in result["clusters"] if not each["rows"]]:
-        run.warnings.append(f"These clusters have no rows: {listed(empty)}. Use fewer, or --assign balanced.")
+        run.warn(f"These clusters have no rows: {listed(empty)}. Use fewer, or --assign balanced.")
     run.stage(write_report, run.record(result), output)
     run.stage(output.publish, run.record(result))
     return _summarise(run.record(result), output)

@@ -9,13 +9,12 @@ from pydantic import model_validator
 
 from otdist.execution import Executor
 from otdist.files import Location
+from otdist.jobs import STORE, Summary
 from otdist.tables import Table, write_store
 
 from ...invented_tables import PapersModel, example_files
-from ...runtime.run import Job, Run, execute
-from ...runtime.tables import STORE
+from ...runtime.run import HostedRun, Job, execute
 from ...settings import JobSettings, Seed, Url, option
-from ...summary import Summary
 from .. import monitor
 from ..monitor.settings import MonitorSettings
 from ..sample.files import FILES
@@ -62,7 +61,7 @@ def watch_rides(settings: DemoSettings) -> Summary:
     return execute(monitor.JOB, watching)
 
 
-def _stages(settings: DemoSettings, run: Run) -> Summary:
+def _stages(settings: DemoSettings, run: HostedRun) -> Summary:
     output = run.output([STORE, _INVENTED, *FILES])
     run.stage(write_examples, output.url(_INVENTED), settings.seed)
     table = run.stage(generate_population, settings, output.url(STORE), run.executor)

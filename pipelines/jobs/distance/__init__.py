@@ -1,15 +1,15 @@
 """How far a table has moved from a reference, and what moved."""
 
 from otdist.files import Location
+from otdist.jobs import Summary
 
 from ...planning.estimates import measure, plan_for
 from ...planning.plan import MB, Plan
-from ...runtime.run import Job, Run
-from ...summary import Summary
+from ...runtime.run import HostedRun, Job
 from .settings import DistanceSettings
 
 
-def _stages(settings: DistanceSettings, run: Run) -> Summary:
+def _stages(settings: DistanceSettings, run: HostedRun) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
     from .stages import distance
 

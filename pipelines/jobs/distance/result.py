@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from otdist.arguments import recorded_by
 from otdist.drift import PERMUTATIONS, ColumnShift, Direction, Drift, Reference
+from otdist.jobs import Summary, describe_columns, describe_input, in_segments, why_left_out
 from otdist.tables import (
     Encoding,
     Selection,
@@ -18,9 +20,6 @@ from otdist.tables import (
 )
 
 from ...output.folder import REPORT, OutputFolder
-from ...runtime.tables import describe_columns, describe_input, in_segments, why_left_out
-from ...settings import recorded_by
-from ...summary import Summary
 from .report import SIGNIFICANT, formula, headline
 from .settings import DistanceSettings
 

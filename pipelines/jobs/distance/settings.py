@@ -41,9 +41,9 @@ class DistanceSettings(JobSettings, InputSettings, SelectionSettings):
     @property
     def named_columns(self) -> dict[str, tuple[str, ...]]:
         return {
-            "--features": self.features or (),
-            "--exclude": self.exclude,
-            "--by": self.by,
+            "features": self.features or (),
+            "exclude": self.exclude,
+            "by": self.by,
         }
 
     def frozen_options(self) -> dict[str, Any]:

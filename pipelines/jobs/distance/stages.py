@@ -22,6 +22,7 @@ from otdist.drift import (
 )
 from otdist.errors import InputError
 from otdist.files import Location
+from otdist.jobs import Summary, describe_input, options_for_each, read_reference_table, read_shared_columns
 from otdist.tables import (
     ROW,
     Purpose,
@@ -37,9 +38,7 @@ from otdist.tables import (
 
 from ...output.folder import REPORT, OutputFolder
 from ...report.findings import ROWS, Evidence, write_rows
-from ...runtime.run import Run
-from ...runtime.tables import describe_input, options_for_each, read_reference_table, read_shared_columns
-from ...summary import Summary
+from ...runtime.run import HostedRun
 from .report import distance_report
 from .result import cautions, describe, summary_of
 from .settings import DistanceSettings
@@ -52,8 +51,8 @@ _OLD_REFERENCE = (
 )
 
 
-def distance(settings: DistanceSettings, run: Run) -> Summary:
-    output = run.output([REPORT, ROWS, *[STORED] * settings.store_reference])
+def distance(settings: DistanceSettings, run: HostedRun) -> Summary:
+    output = run.output([ROWS, *[STORED] * settings.store_reference])
     options = _read_options(settings)
     if _is_stored(settings.reference):
         reference = run.stage(open_stored_reference, settings)
@@ -111,13 +110,15 @@ def _why_not(scheme: Scheme, table: Table, drift: Drift) -> str:
 
 
 def read_current_table(
-    settings: DistanceSettings, scheme: Scheme, options: ReadOptions, run: Run, purpose: Purpose
+    settings: DistanceSettings, scheme: Scheme, options: ReadOptions, run: HostedRun, purpose: Purpose
 ) -> Table:
     needed = [*(each.name for each in scheme.needed), *settings.id]
     return read_shared_columns(settings.current, needed, scheme.choices.where, options, run, purpose)
 
 
-def find_rows(drift: Drift, ids: list[str], scheme: Scheme, current: Selection, run: Run) -> list[Evidence]:
+def find_rows(
+    drift: Drift, ids: list[str], scheme: Scheme, current: Selection, run: HostedRun
+) -> list[Evidence]:
     chosen = [(at, each) for at, each in enumerate(drift.findings) if has_rows(each.clue)][:_ILLUSTRATED]
     own = current.table.names
     shown = [

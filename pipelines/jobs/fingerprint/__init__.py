@@ -1,11 +1,12 @@
 """The fingerprint by which a population's owner commits to it, before the auditor names a seed."""
 
+from otdist.jobs import Summary
+
 from ...output.folder import REPORT
 from ...planning.estimates import measure, plan_for
 from ...planning.plan import Plan
-from ...runtime.run import Job, Run
+from ...runtime.run import HostedRun, Job
 from ...settings import InputSettings, JobSettings, Tables
-from ...summary import Summary
 from ..sample.settings import Where
 
 
@@ -18,14 +19,15 @@ class FingerprintSettings(JobSettings, InputSettings):
         return self.tables
 
 
-def _stages(settings: FingerprintSettings, run: Run) -> Summary:
+def _stages(settings: FingerprintSettings, run: HostedRun) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
 
+    from otdist.jobs import describe_input
+
     from ...report.page import render
-    from ...runtime.tables import describe_input
     from ..sample.commitment import read_population
 
-    output = run.output([REPORT])
+    output = run.output([])
     population = read_population(settings, run)
     result = population.describe() | {"input": describe_input(settings.tables, population.selection)}
     with output.open(REPORT) as file:
@@ -36,7 +38,7 @@ def _stages(settings: FingerprintSettings, run: Run) -> Summary:
         "Fingerprint": population.fingerprint,
         "Report": output.show(REPORT),
     }
-    return Summary("Fingerprinted the population", facts, tuple(run.warnings))
+    return Summary("Fingerprinted the population", facts, run.warnings)
 
 
 def _estimate(settings: FingerprintSettings) -> Plan:

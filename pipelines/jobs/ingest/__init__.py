@@ -7,12 +7,12 @@ from pydantic import model_validator
 
 import otdist
 from otdist.files import Location
+from otdist.jobs import Summary
 
 from ...planning.estimates import CHUNK_COPIES, INGESTING, measure
 from ...planning.plan import Plan
-from ...runtime.run import Job, Run
+from ...runtime.run import HostedRun, Job
 from ...settings import JobSettings, ReadSettings, Tables, Url, option
-from ...summary import Summary
 
 
 class IngestSettings(JobSettings, ReadSettings):
@@ -30,14 +30,14 @@ if TYPE_CHECKING:
     from otdist.tables import Table
 
 
-def write_store(settings: IngestSettings, run: Run) -> "Table":
+def write_store(settings: IngestSettings, run: HostedRun) -> "Table":
     options = settings.read_options()
     return otdist.ingest(
         settings.tables, settings.out, options, overwrite=settings.overwrite, client=run.client
     )
 
 
-def _stages(settings: IngestSettings, run: Run) -> Summary:
+def _stages(settings: IngestSettings, run: HostedRun) -> Summary:
     store = run.stage(write_store, settings, run)
     run.save_dask_report()
     kinds = Counter(column.kind for column in store.columns).most_common()
@@ -46,7 +46,7 @@ def _stages(settings: IngestSettings, run: Run) -> Summary:
         "Columns": f"{len(store.columns):,} ({', '.join(f'{kind} {count:,}' for kind, count in kinds)})",
         "Fingerprint": store.fingerprint,
     }
-    return Summary(f"Wrote the store {Location(settings.out)}", facts, tuple(run.warnings))
+    return Summary(f"Wrote the store {Location(settings.out)}", facts, run.warnings)
 
 
 def _estimate(settings: IngestSettings) -> Plan:

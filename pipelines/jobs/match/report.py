@@ -3,22 +3,13 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from otdist.table_transport import verdict
 
 from ...report.charts import INK, SAMPLE, chart
 from ...report.page import render
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-def verdict(result: dict[str, Any]) -> str:
-    if result["stopped"] == "solved exactly":
-        return "The tables were small enough to solve exactly."
-    if not result["lower_bound"] or result["cost"] > 2 * result["lower_bound"]:
-        return "It is too weak to say how near the best this matching is."
-    excess = 100 * (result["cost"] / result["lower_bound"] - 1)
-    return f"So this matching costs at most {np.ceil(10 * excess) / 10:g}% more than the best."
 
 
 def match_report(result: dict[str, Any]) -> bytes:

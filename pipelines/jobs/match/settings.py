@@ -1,8 +1,6 @@
 """The match job's settings."""
 
-from typing import Annotated, ClassVar, Self
-
-from pydantic import model_validator
+from typing import Annotated
 
 from ...settings import Device, Seed, SidesSettings, option
 
@@ -10,8 +8,6 @@ SOLVER = "Solver"
 
 
 class MatchSettings(SidesSettings):
-    keeps_stores: ClassVar[bool] = False
-
     one_to_one: Annotated[
         bool,
         option(None, "Give each row of the smaller table its own partner, and leave the rest unmatched."),
@@ -22,9 +18,3 @@ class MatchSettings(SidesSettings):
     ] = None
     seed: Seed = 0
     device: Device = "cpu"
-
-    @model_validator(mode="after")
-    def _options_agree(self) -> Self:
-        if self.one_to_one and self.weight:
-            raise ValueError("--one-to-one matches whole rows, so leave out --weight")
-        return self

@@ -1,11 +1,12 @@
 """Watch a table over time, and raise an alarm when a period is unusual for it."""
 
-from ...runtime.run import Job, Run
-from ...summary import Summary
+from otdist.jobs import Summary
+
+from ...runtime.run import HostedRun, Job
 from .settings import MonitorSettings
 
 
-def _stages(settings: MonitorSettings, run: Run) -> Summary:
+def _stages(settings: MonitorSettings, run: HostedRun) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba.
     from .stages import monitor
 

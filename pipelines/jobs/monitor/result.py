@@ -4,9 +4,9 @@ from typing import Any
 
 from otdist.drift import History, Period, Timeline
 from otdist.files import Location
+from otdist.jobs import Summary
 
 from ...output.folder import REPORT, OutputFolder
-from ...summary import Summary
 from .report import headline
 from .settings import MonitorSettings
 

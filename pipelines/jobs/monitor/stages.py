@@ -16,12 +16,12 @@ from otdist.drift import (
     summarise_periods,
 )
 from otdist.files import Location
+from otdist.jobs import Summary
 from otdist.tables import column_names, find_inputs, resolve
 
 from ...output.folder import REPORT, OutputFolder
 from ...report.findings import ROWS, Evidence, write_rows
-from ...runtime.run import Run
-from ...summary import Summary
+from ...runtime.run import HostedRun
 from .report import monitor_report
 from .result import describe, notice, summary_of
 from .settings import MonitorSettings
@@ -30,7 +30,7 @@ SUMMARIES = "summaries"
 _LABELS = pa.schema({"period": pa.string(), "finding": pa.int64(), "part": pa.string()})
 
 
-def monitor(settings: MonitorSettings, run: Run) -> Summary:
+def monitor(settings: MonitorSettings, run: HostedRun) -> Summary:
     watch = Watch(
         settings.table,
         settings.time,
@@ -54,7 +54,7 @@ def monitor(settings: MonitorSettings, run: Run) -> Summary:
             resolve(name, names, "--id")
     send = _notifier(settings.notify)
     out = Location.of(settings.out)
-    output = run.output([REPORT, ROWS], is_own=Archive(out.at(f"{out.path}/{SUMMARIES}")).exists)
+    output = run.output([ROWS], is_own=Archive(out.at(f"{out.path}/{SUMMARIES}")).exists)
     archive = Archive(output.subfolder(SUMMARIES))
     archive.narrow_access()
     history = run.stage(summarise_periods, watch, archive, run.executor, settings.overwrite)
@@ -82,7 +82,7 @@ def _notifier(block: str | None) -> Any:
 
 
 def find_rows(
-    history: History, timeline: Timeline, archive: Archive, settings: MonitorSettings, run: Run
+    history: History, timeline: Timeline, archive: Archive, settings: MonitorSettings, run: HostedRun
 ) -> list[Evidence]:
     periods = {each.number: each for each in timeline.periods}
     evidence = []

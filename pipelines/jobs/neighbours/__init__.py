@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
+from otdist.jobs import Summary
+
 from ...planning.estimates import measure, plan_for
 from ...planning.plan import Plan
-from ...runtime.run import Job, Run
-from ...summary import Summary
+from ...runtime.run import HostedRun, Job
 from .settings import NeighboursSettings
 
 
-def _stages(settings: NeighboursSettings, run: Run) -> Summary:
+def _stages(settings: NeighboursSettings, run: HostedRun) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
     from .stages import neighbours
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from otdist.errors import InputError
 from otdist.execution import Executor, Rows, collect
+from otdist.jobs import describe_input, is_text, options_for_each, read_table
 from otdist.tables import ReadOptions, Selection, Table, resolve, simplified
 from otdist.text import STOP_WORDS, WordVectors, load_vectors, split_words
 
-from ...runtime.run import Run
-from ...runtime.tables import describe_input, is_text, options_for_each, read_table
+from ...runtime.run import HostedRun
 from .settings import NeighboursSettings
 
 _OPENING = 90
@@ -34,7 +34,7 @@ def read_options(settings: NeighboursSettings) -> list[ReadOptions]:
     return [each if is_text(url) else replace(each, text=()) for each, url in zip(options, urls, strict=True)]
 
 
-def read_documents(settings: NeighboursSettings, run: Run) -> Documents:
+def read_documents(settings: NeighboursSettings, run: HostedRun) -> Documents:
     def check_names(names: Sequence[str]) -> None:
         texts = _text_columns(settings, names)
         if settings.label and resolve(settings.label, names, "--label") in texts:
@@ -47,7 +47,7 @@ def read_documents(settings: NeighboursSettings, run: Run) -> Documents:
     return documents
 
 
-def read_queries(url: str, settings: NeighboursSettings, run: Run) -> Documents:
+def read_queries(url: str, settings: NeighboursSettings, run: HostedRun) -> Documents:
     def check_names(names: Sequence[str]) -> None:
         _text_columns(settings, names, "--text, in --queries")
 

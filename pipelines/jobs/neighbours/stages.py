@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from otdist.jobs import Summary
 from otdist.text import nearest_documents
 
 from ...output.folder import REPORT
-from ...runtime.run import Run
-from ...summary import Summary
+from ...runtime.run import HostedRun
 from .files import NEIGHBOURS, PREDICTIONS, write_neighbours, write_predictions
 from .reading import read_documents, read_queries, read_vectors
 from .report import write_report
@@ -14,8 +14,8 @@ from .result import cautions, describe_search, describe_votes
 from .settings import NeighboursSettings
 
 
-def neighbours(settings: NeighboursSettings, run: Run) -> Summary:
-    output = run.output([REPORT, *NEIGHBOURS, *(PREDICTIONS if settings.label else ())])
+def neighbours(settings: NeighboursSettings, run: HostedRun) -> Summary:
+    output = run.output([*NEIGHBOURS, *(PREDICTIONS if settings.label else ())])
     documents = run.stage(read_documents, settings, run)
     others = run.stage(read_queries, settings.queries, settings, run) if settings.queries else None
     sides = [documents, *filter(None, [others])]
@@ -39,12 +39,12 @@ def neighbours(settings: NeighboursSettings, run: Run) -> Summary:
         "classification": classification,
         "input": {"documents": documents.description, "queries": others.description if others else None},
     }
-    run.warnings += cautions(result)
+    run.warn(*cautions(result))
     run.stage(write_report, run.record(result), found, documents, queries, output)
     run.stage(output.publish, run.record(result))
     facts = _facts(result) | {"Neighbours": output.show(NEIGHBOURS[1]), "Report": output.show(REPORT)}
     title = f"Found the {settings.k:,} nearest of {result['documents']:,} documents"
-    return Summary(title, facts, tuple(run.warnings))
+    return Summary(title, facts, run.warnings)
 
 
 def _facts(result: dict[str, Any]) -> dict[str, str]:

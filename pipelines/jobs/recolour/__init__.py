@@ -5,12 +5,12 @@ from typing import Annotated
 
 from otdist.errors import InputError
 from otdist.files import Location
+from otdist.jobs import Summary
 
 from ...output.folder import REPORT
 from ...report.page import figure, render
-from ...runtime.run import Job, Run
+from ...runtime.run import HostedRun, Job
 from ...settings import JobSettings, Url, option
-from ...summary import Summary
 
 PICTURE = "recoloured.png"
 SOLVER = "Solver"
@@ -44,7 +44,7 @@ class RecolourSettings(JobSettings):
         return self.source, self.palette
 
 
-def _stages(settings: RecolourSettings, run: Run) -> Summary:
+def _stages(settings: RecolourSettings, run: HostedRun) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and SciPy.
     from otdist.colours import recolour
 
@@ -83,7 +83,7 @@ def _stages(settings: RecolourSettings, run: Run) -> Summary:
         "Plan": f"{found.sparsity:.1%} zeros",
         "Report": output.show(REPORT),
     }
-    return Summary(f"Wrote {output.show(PICTURE)}", facts, tuple(run.warnings))
+    return Summary(f"Wrote {output.show(PICTURE)}", facts, run.warnings)
 
 
 JOB = Job("recolour", RecolourSettings, _stages)

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from otdist.fairness.repair import Domain, TableRepair, most_telling
+from otdist.jobs import Summary, describe_input, why_left_out
 from otdist.tables import Groups, Survey, listed
 
 from ...output.folder import REPORT, OutputFolder
-from ...runtime.tables import describe_input, why_left_out
-from ...summary import Summary
 from .settings import RepairSettings
 
 REPAIRED = "repaired.parquet"

@@ -1,13 +1,11 @@
 """The repair job's settings."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from ...settings import COLUMNS, InputSettings, JobSettings, Seed, SelectionSettings, Tables, option
 
 
 class RepairSettings(JobSettings, InputSettings, SelectionSettings):
-    keeps_stores: ClassVar[bool] = False
-
     tables: Tables
     sensitive: Annotated[
         tuple[str, ...],

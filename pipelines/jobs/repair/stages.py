@@ -12,20 +12,19 @@ from otdist import progress
 from otdist.errors import InputError
 from otdist.execution import Executor
 from otdist.fairness.repair import TableRepair, repair_table
+from otdist.jobs import Summary, read_table, require_columns
 from otdist.tables import FeatureChoice, Groups, Survey, Table, choose_groups, survey_table
 
 from ...output.folder import REPORT, OutputFolder
 from ...report.page import render
-from ...runtime.run import Run
-from ...runtime.tables import read_table, require_columns
-from ...summary import Summary
+from ...runtime.run import HostedRun
 from ..sample.files import notice_column, numbered
 from .result import NOTICE, REPAIRED, cautions, describe, headline, summary_of
 from .settings import RepairSettings
 
 
-def repair(settings: RepairSettings, run: Run) -> Summary:
-    output = run.output([REPORT, REPAIRED])
+def repair(settings: RepairSettings, run: HostedRun) -> Summary:
+    output = run.output([REPAIRED])
     table = run.stage(
         read_table, settings.tables, settings.read_options(), run, partial(_check_names, settings)
     )
@@ -46,13 +45,13 @@ def _check_names(settings: RepairSettings, columns: list[str]) -> None:
 
 def survey_rows(table: Table, settings: RepairSettings, executor: Executor) -> tuple[Survey, Groups]:
     named = require_columns(settings.named_columns, table.names)
-    if clash := set(named["--features"]) & set(named["--sensitive"]):
+    if clash := set(named["features"]) & set(named["sensitive"]):
         raise InputError(f"Column {min(clash)!r} makes the groups, so leave it out of --features")
     # A copy of a column would give the group away as well as the column did.
     choice = FeatureChoice(
         settings.features, [*settings.exclude, *settings.sensitive], settings.outcome, for_comparing=True
     )
-    survey = survey_table(table, executor, choice, settings.where, also=named["--sensitive"])
+    survey = survey_table(table, executor, choice, settings.where, also=named["sensitive"])
     return survey, choose_groups(survey.profile, settings.sensitive)
 
 

@@ -9,11 +9,11 @@ from pydantic import DirectoryPath, field_validator
 
 from otdist.errors import InputError
 from otdist.execution import Executor
+from otdist.jobs import Summary
 
 from ...output.folder import REPORT, OutputFolder
-from ...runtime.run import Job, Run
+from ...runtime.run import HostedRun, Job
 from ...settings import JobSettings, Seed, Url, option
-from ...summary import Summary
 from .report import TITLES, plot, reproduce_report
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def read_data(settings: ReproduceSettings) -> tuple["Shared", dict[str, str]]:
 
 
 def _experiment(
-    name: str, settings: ReproduceSettings, shared: "Shared", run: Run
+    name: str, settings: ReproduceSettings, shared: "Shared", run: HostedRun
 ) -> tuple[list["Row"], dict[str, Any]]:
     from ...benchmarks.paper.experiments import EXPERIMENTS, perform, summarise
 
@@ -85,7 +85,7 @@ def _experiment(
     stage.__name__ = name.replace("-", "_")
     rows = run.stage(stage)
     for method, count in Counter(row["method"] for row in rows if not row.get("converged", True)).items():
-        run.warnings.append(f"{name}: {count:,} of the solves by {method} did not converge, and are counted")
+        run.warn(f"{name}: {count:,} of the solves by {method} did not converge, and are counted")
     figures = {"varies": experiment.varies, "runs": runs, "figures": summarise(rows)}
     return [{"experiment": name, **row} for row in rows], figures
 
@@ -113,10 +113,10 @@ def write_report(result: dict[str, Any], output: OutputFolder) -> None:
             file.write(contents)
 
 
-def _stages(settings: ReproduceSettings, run: Run) -> Summary:
+def _stages(settings: ReproduceSettings, run: HostedRun) -> Summary:
     if missing := [package for module, package in _EXTRA.items() if find_spec(module) is None]:
         raise InputError(f"this needs {' and '.join(missing)}: install otdist with its `reproduce` extra")
-    output = run.output([REPORT, RUNS, *(f"{name}.svg" for name in settings.experiments)])
+    output = run.output([RUNS, *(f"{name}.svg" for name in settings.experiments)])
     shared, fingerprints = run.stage(read_data, settings)
     rows = []
     experiments = {}
@@ -129,7 +129,7 @@ def _stages(settings: ReproduceSettings, run: Run) -> Summary:
     run.stage(write_report, result, output)
     run.stage(output.publish, result)
     facts = {TITLES[name]: output.show(f"{name}.svg") for name in experiments}
-    return Summary(f"Wrote {output.show(REPORT)}", facts, tuple(run.warnings))
+    return Summary(f"Wrote {output.show(REPORT)}", facts, run.warnings)
 
 
 JOB = Job("reproduce", ReproduceSettings, _stages)

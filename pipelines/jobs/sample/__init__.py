@@ -1,15 +1,15 @@
 """A deliberately biased sample that meets fairness quotas and stays close to the population; or an honest one."""
 
 from otdist.execution import values_in_memory
+from otdist.jobs import Summary
 
 from ...planning.estimates import drawn_bytes, measure, plan_for
 from ...planning.plan import Plan
-from ...runtime.run import Job, Run
-from ...summary import Summary
+from ...runtime.run import HostedRun, Job
 from .settings import SampleSettings
 
 
-def _stages(settings: SampleSettings, run: Run) -> Summary:
+def _stages(settings: SampleSettings, run: HostedRun) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
     if settings.honest:
         from .honest import honest_sample

@@ -10,10 +10,10 @@ import pyarrow as pa
 from otdist.errors import InputError
 from otdist.execution import Executor
 from otdist.fairness.sampling import RULE, honest_rows, population_fingerprint
+from otdist.jobs import read_table
 from otdist.tables import ANY_PURPOSE, Purpose, Selection, Table, find_inputs, select_rows, take_rows
 
-from ...runtime.run import Run
-from ...runtime.tables import read_table
+from ...runtime.run import HostedRun
 from .files import numbered
 
 _EARLIER_READINGS = {
@@ -38,7 +38,7 @@ class Commitment:
 
 def read_population(
     settings: Any,
-    run: Run,
+    run: HostedRun,
     check_names: Callable[[Sequence[str]], object] = len,
     explains_sample: Callable[[Commitment], bool] | None = None,
 ) -> Commitment:

@@ -6,14 +6,13 @@ from typing import Any
 import pyarrow as pa
 
 from otdist.execution import Executor
+from otdist.jobs import Summary, describe_input
 from otdist.tables import RowFilter, Table, profile_columns, select_rows
 
 from ...output.folder import REPORT, OutputFolder
 from ...report.page import render
-from ...runtime.run import Run
-from ...runtime.tables import describe_input
+from ...runtime.run import HostedRun
 from ...settings import ReadSettings
-from ...summary import Summary
 from . import files
 from .commitment import Commitment, draw_rows, read_population
 from .population import cells_of, check_names
@@ -28,7 +27,7 @@ _NOTICE_IN_EACH_ROW = "honest uniform sample: check it with otdist verify"
 _SHORTEST_SAFE_SEED = 16
 
 
-def honest_sample(settings: SampleSettings, run: Run) -> Summary:
+def honest_sample(settings: SampleSettings, run: HostedRun) -> Summary:
     assert settings.size is not None
     seed = str(settings.seed)
     output = run.output([files.PARQUET, files.CSV, REPORT])
@@ -51,9 +50,9 @@ def honest_sample(settings: SampleSettings, run: Run) -> Summary:
     }
     if settings.sensitive:
         result |= run.stage(measure_fairness, table, rows, settings, executor)
-        run.warnings += absent_groups(result["fairness"])
+        run.warn(*absent_groups(result["fairness"]))
     if len(seed) < _SHORTEST_SAFE_SEED:
-        run.warnings.append(
+        run.warn(
             "The seed is short. An owner who can guess it can arrange the table to suit it before giving the "
             f"fingerprint, so choose {_SHORTEST_SAFE_SEED} or more random characters."
         )

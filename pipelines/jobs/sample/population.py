@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from otdist.execution import Executor
+from otdist.jobs import used_columns
 from otdist.tables import (
     Cells,
     FeatureChoice,
@@ -16,7 +17,6 @@ from otdist.tables import (
     survey_table,
 )
 
-from ...runtime.tables import used_columns
 from .settings import SampleSettings
 
 
@@ -30,11 +30,11 @@ class Population(Survey):
 def check_names(columns: Sequence[str], settings: SampleSettings) -> list[str]:
     """Refuse a misspelt column before any pass over the rows, and give those that the draw depends on."""
     named = {
-        "--sensitive": settings.sensitive,
-        "--outcome": [] if settings.outcome is None else [settings.outcome],
-        "--label": [settings.label] if settings.label else [],
-        "--features": settings.features or (),
-        "--exclude": settings.exclude,
+        "sensitive": settings.sensitive,
+        "outcome": [] if settings.outcome is None else [settings.outcome],
+        "label": [settings.label] if settings.label else [],
+        "features": settings.features or (),
+        "exclude": settings.exclude,
     }
     return used_columns(named, settings.where, columns)
 

@@ -10,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from otdist.fairness.sampling import Comparison, Rates, SamplingResult, are_large, fairness
+from otdist.jobs import Summary, describe_columns, describe_input
 from otdist.tables import Cells, Leak, listed, simplified
 
 from ...output.folder import REPORT, OutputFolder
 from ...report.gaps import GAPS, gap_title, why_no_gap
-from ...runtime.tables import describe_columns, describe_input
-from ...summary import Summary
 from .files import NOTICE, row_column
 from .population import Population
 from .settings import SampleSettings

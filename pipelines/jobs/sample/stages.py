@@ -9,12 +9,11 @@ import otdist
 from otdist.execution import Executor
 from otdist.fairness.sampling import SamplingResult, TableSample, sample_table
 from otdist.fairness.sampling import quotas as criteria
+from otdist.jobs import Summary, read_table
 from otdist.tables import Leak, Selection, Table, binning, finding_leaks
 
 from ...output.folder import REPORT, OutputFolder
-from ...runtime.run import Run
-from ...runtime.tables import read_table
-from ...summary import Summary
+from ...runtime.run import HostedRun
 from . import files
 from .population import Population, check_names, survey_population
 from .quota_file import quotas_from, read_quota_file
@@ -29,7 +28,7 @@ _CRITERIA = {
 }
 
 
-def sample(settings: SampleSettings, run: Run) -> Summary:
+def sample(settings: SampleSettings, run: HostedRun) -> Summary:
     output = run.output(files.FILES)
     quota_file = (
         run.stage(read_quota_file, settings.quotas, output.scratch("quotas")) if settings.quotas else None
@@ -48,7 +47,7 @@ def biased_sample(
     table: Table,
     quota_file: pa.Table | None,
     settings: SampleSettings,
-    run: Run,
+    run: HostedRun,
     output: OutputFolder,
     warn_of_leakage: bool = True,
 ) -> Summary:
@@ -62,7 +61,7 @@ def biased_sample(
     run.stage(write_sample, drawn, population.selection, output, executor)
 
     result = describe(settings, population, quotas, drawn.rows, solution, drawn.comparison)
-    run.warnings += cautions(result, population, leaks)
+    run.warn(*cautions(result, population, leaks))
     run.stage(write_report, run.record(result), distributions, output)
     run.stage(output.publish, run.record(result))
     return summary_of(run.record(result), output)

@@ -1,15 +1,15 @@
 """The entropic transport plan between two tables, and where its mass moves."""
 
 from otdist.execution import values_in_memory
+from otdist.jobs import Summary
 
 from ...planning.estimates import measure, plan_for
 from ...planning.plan import Plan
-from ...runtime.run import Job, Run
-from ...summary import Summary
+from ...runtime.run import HostedRun, Job
 from .settings import SinkhornSettings
 
 
-def _stages(settings: SinkhornSettings, run: Run) -> Summary:
+def _stages(settings: SinkhornSettings, run: HostedRun) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
     from .stages import sinkhorn
 

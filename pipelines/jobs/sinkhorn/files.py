@@ -6,11 +6,11 @@ import numpy as np
 
 from otdist.execution import Executor, deliver, within, write_group
 from otdist.rows import DerivedSource, ZarrSource
+from otdist.table_transport import Sides
 from otdist.tables import InTableRows
 from otdist.transport import TransportResult
 
 from ...output.folder import OutputFolder
-from ..sides import Sides
 
 POTENTIALS = "potentials.zarr"
 MATCHES = "matches.zarr"

@@ -5,7 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from otdist.table_transport import PARTNERLESS, Flows, Movement, Segment, TableTransport, UnmatchedRows
+from otdist.jobs import Summary, describe_columns, describe_input
+from otdist.table_transport import (
+    PARTNERLESS,
+    Flows,
+    Movement,
+    Segment,
+    Sides,
+    TableTransport,
+    UnmatchedRows,
+    by_columns,
+    column_cautions,
+)
 from otdist.tables import (
     hashed_columns,
     listed,
@@ -13,9 +24,6 @@ from otdist.tables import (
 from otdist.transport import MinibatchResult
 
 from ...output.folder import REPORT, OutputFolder
-from ...runtime.tables import describe_columns, describe_input
-from ...summary import Summary
-from ..sides import Sides, by_columns, column_cautions
 from .report import headline
 from .settings import SinkhornSettings
 
@@ -110,7 +118,7 @@ def describe(
     columns = {"hashed": hashed_columns(a.encoding), "scaled": not settings.own_units}
     return whole | {
         "converged": whole["converged"] and all(each.converged is not False for each in segments),
-        "by": by_columns(a, settings),
+        "by": by_columns(a, settings.choices),
         "segments": list(map(asdict, segments)),
         "reference": describe_input([settings.reference], a.selection),
         "current": describe_input([settings.current], b.selection),

@@ -58,6 +58,14 @@ class SinkhornSettings(SidesSettings):
     seed: Seed = 0
     device: Device = "cpu"
 
+    @property
+    def choices(self) -> Any:
+        from otdist.table_transport import SideChoices
+
+        return SideChoices(
+            self.features or (), self.exclude, self.where, self.by, self.id, self.weight, self.own_units
+        )
+
     def solver_options(self) -> dict[str, Any]:
         options = self.model_dump(include={"cost", "epsilon", "tolerance", "max_iterations"})
         if self.relax:

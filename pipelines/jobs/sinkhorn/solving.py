@@ -7,11 +7,10 @@ from typing import Any
 
 import otdist
 from otdist.errors import InputError
-from otdist.table_transport import Segment, Segments, TableTransport, solve_tables
+from otdist.table_transport import Segment, Segments, Sides, TableTransport, solve_tables
 from otdist.transport import MAX_COLUMNS, MinibatchResult
 
 from ...runtime.run import log
-from ..sides import Sides
 from .settings import SinkhornSettings
 
 _BATCHES = 64

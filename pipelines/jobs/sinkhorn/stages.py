@@ -3,13 +3,19 @@
 from functools import partial
 from typing import Any
 
-from otdist.table_transport import UnmatchedRows, count_segments, find_unmatched, follow_rows
+from otdist.jobs import Summary
+from otdist.table_transport import (
+    Sides,
+    UnmatchedRows,
+    count_segments,
+    find_unmatched,
+    follow_rows,
+    read_sides,
+)
 from otdist.transport import TransportResult
 
 from ...output.folder import REPORT, OutputFolder
-from ...runtime.run import Run
-from ...summary import Summary
-from ..sides import Sides, read_sides
+from ...runtime.run import HostedRun
 from . import files
 from .report import batches_chart, convergence_chart, movement_chart, sinkhorn_report
 from .result import cautions, describe, of_leftovers, of_minibatches, of_movement, of_solution, summary_of
@@ -17,10 +23,12 @@ from .settings import SinkhornSettings
 from .solving import check_sizes, solve, solve_minibatches, solve_segments
 
 
-def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
+def sinkhorn(settings: SinkhornSettings, run: HostedRun) -> Summary:
     stores = [files.POTENTIALS] * (not settings.minibatch) + [files.MATCHES] * bool(settings.matches)
-    output = run.output([REPORT, *stores, *[files.UNMATCHED] * settings.is_relaxed])
-    sides = read_sides(settings, run, settings.cost)
+    output = run.output([*stores, *[files.UNMATCHED] * settings.is_relaxed])
+    sides = read_sides(
+        settings.reference, settings.current, settings.choices, settings.read_options(), run, settings.cost
+    )
     check_sizes(sides, settings)
     segments = run.stage(count_segments, sides, settings.by, run.executor) if settings.by else None
 
@@ -42,7 +50,7 @@ def sinkhorn(settings: SinkhornSettings, run: Run) -> Summary:
 
 
 def _solve_in_full(
-    sides: Sides, settings: SinkhornSettings, options: dict[str, Any], run: Run, output: OutputFolder
+    sides: Sides, settings: SinkhornSettings, options: dict[str, Any], run: HostedRun, output: OutputFolder
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """Writes the stores, and returns the figures and the charts."""
     solution = run.stage(solve, sides, settings.divergence, options)
@@ -66,10 +74,10 @@ def _solve_in_full(
 
 
 def list_leftovers(
-    result: TransportResult, sides: Sides, settings: SinkhornSettings, run: Run
+    result: TransportResult, sides: Sides, settings: SinkhornSettings, run: HostedRun
 ) -> list[UnmatchedRows]:
     return [
-        find_unmatched(side, own.moved_share().source, list(settings.ids), run.executor)
+        find_unmatched(side, own.moved_share().source, list(settings.choices.ids), run.executor)
         for side, own in zip(sides, (result, result.transposed()), strict=True)
     ]
 

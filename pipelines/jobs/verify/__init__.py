@@ -3,12 +3,13 @@
 from functools import cache
 from typing import Annotated
 
+from otdist.jobs import Summary
+
 from ...output.folder import REPORT
 from ...planning.estimates import drawn_bytes, measure, plan_for
 from ...planning.plan import Plan
-from ...runtime.run import Job, Run
+from ...runtime.run import HostedRun, Job
 from ...settings import InputSettings, JobSettings, Tables, Url, option
-from ...summary import Summary
 from ..sample.settings import Fingerprint, Where
 
 
@@ -26,16 +27,17 @@ class VerifySettings(JobSettings, InputSettings):
         return (*self.tables, self.sample)
 
 
-def _stages(settings: VerifySettings, run: Run) -> Summary:
+def _stages(settings: VerifySettings, run: HostedRun) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
 
+    from otdist.jobs import describe_input
+
     from ...report.page import render
-    from ...runtime.tables import describe_input
     from ..sample.checking import compare_rows, find_sample
     from ..sample.commitment import Commitment, draw_rows, read_population
 
     sample = find_sample(settings.sample)
-    output = run.output([REPORT])
+    output = run.output([])
 
     @cache
     def differences_from(population: Commitment) -> list[str]:
@@ -45,7 +47,7 @@ def _stages(settings: VerifySettings, run: Run) -> Summary:
     population = read_population(settings, run, explains_sample=lambda each: not differences_from(each))
     differences = differences_from(population)
     if not settings.fingerprint:
-        run.warnings.append(
+        run.warn(
             "Without --fingerprint, nothing shows that the table is as it was before the seed was named."
         )
     result = {
@@ -63,7 +65,7 @@ def _stages(settings: VerifySettings, run: Run) -> Summary:
     drawn = f"the honest sample of {settings.size:,} out of {population.selection.rows:,} rows"
     title = f"Not verified: the file is not {drawn}" if differences else f"Verified: the file is {drawn}"
     facts = {"Fingerprint": population.fingerprint, "Seed": settings.seed, "Report": output.show(REPORT)}
-    return Summary(title, facts, tuple(run.warnings), "\n".join(differences) or None)
+    return Summary(title, facts, run.warnings, "\n".join(differences) or None)
 
 
 def _estimate(settings: VerifySettings) -> Plan:

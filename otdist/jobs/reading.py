@@ -1,0 +1,199 @@
+"""Open a job's tables, whatever they are: in place, or as a store where that is quicker."""
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import fields, replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from ..arguments import as_names
+from ..errors import InputError
+from ..execution.preflight import unseen_by_workers
+from ..tables.correspondence import check_kinds, own_names
+from ..tables.ingesting import ingest_inputs
+from ..tables.names import resolve, simplified
+from ..tables.opening import column_names, open_files, open_table, warn_about
+from ..tables.readers.arrays import ZarrTable
+from ..tables.readers.inputs import Input, find_inputs
+from ..tables.readers.option_scope import check_options_apply, options_taken
+from ..tables.readers.read_options import ANY_PURPOSE, Purpose, ReadOptions
+from ..tables.schema import Column
+from ..tables.store.resuming import keep_store, kept_store
+from ..tables.table import Table
+from .run import Run
+
+STORE = "table.zarr"
+
+
+def read_options(given: Mapping[str, Any]) -> ReadOptions:
+    """From the keywords that a job's function has not named itself."""
+    known = [each.name for each in fields(ReadOptions)]
+    if unknown := [name for name in given if name not in known]:
+        raise InputError(
+            f"There is no argument {unknown[0]!r}. The options for reading files are {', '.join(known)}."
+        )
+    options = {name: value for name, value in given.items() if value is not None}
+    options.update({name: as_names(options[name]) for name in ("names", "na", "text") if name in options})
+    return ReadOptions(**options)
+
+
+def paths_of(table: Any) -> list[str]:
+    """Of a table that is given as one path or URL, or as several; none for any other."""
+    several = table if isinstance(table, list | tuple) else [table]
+    are_paths = all(isinstance(each, str | os.PathLike) for each in several)
+    return [os.fspath(each) for each in several] if are_paths else []
+
+
+def read_table(
+    table: Any,
+    options: ReadOptions,
+    run: Run,
+    check_names: Callable[[Sequence[str]], Collection[str] | None],
+    store: str = STORE,
+    purpose: Purpose = ANY_PURPOSE,
+    many_passes: bool = False,
+) -> Table:
+    """Open paths, a store or a frame. Text is copied into a store called `store`, and so is Parquet for `many_passes`.
+
+    `check_names` sees the column names first, so that a misspelling does not wait for a large file. It may return
+    the only columns that the job depends on.
+    """
+    if not (tables := paths_of(table)):
+        if options != ReadOptions():
+            raise InputError(
+                "The options for reading files do not apply to a frame or a store: leave them out"
+            )
+        opened = open_table(table, run.executor, purpose)
+        check_names(opened.names)
+        return opened
+    inputs = find_inputs(tables, purpose.earlier_rules)
+    check_options_apply(options, inputs)
+
+    def unused_among(files: int | None) -> tuple[str, ...]:
+        names = column_names(inputs, options, purpose, files)
+        used = check_names(names)
+        return () if used is None else tuple(name for name in names if name not in used)
+
+    try:
+        unused = unused_among(1)
+    except InputError:
+        if len(inputs) == 1:
+            raise
+        unused = unused_among(None)
+    purpose = replace(purpose, unused=unused)
+    opened = _open(inputs, options, purpose, run, store, many_passes)
+    warn_about(opened, purpose)
+    return opened
+
+
+def _open(
+    inputs: Sequence[Input], options: ReadOptions, purpose: Purpose, run: Run, store: str, many_passes: bool
+) -> Table:
+    first, *others = inputs
+    if first.table and not others:
+        if options != ReadOptions():
+            raise InputError(
+                "The options for reading CSV do not apply to a store or an array: leave them out"
+            )
+        # Stores and .npy files notice a change for themselves.
+        if isinstance(first.table, ZarrTable):
+            run.depend_on(first.location)
+        return first.table
+    is_columnar = all(each.is_columnar or each.format == "empty" for each in inputs)
+    if not (url := run.place_for_copy(store, inputs, copy_pays=many_passes or not is_columnar)):
+        if run.client and (unseen := unseen_by_workers(run.client, [each.location for each in inputs])):
+            raise InputError(f"The workers cannot see {unseen}, so it cannot be read in place")
+        return open_files(inputs, options, purpose, run.executor)
+    purpose = replace(purpose, reads_unused=True)
+    # In a run's unfinished folder, a finished store can only be this run's from before an interruption.
+    if (kept := kept_store(url, run.executor)) and kept.is_literal == (
+        purpose.literal is True
+    ) == purpose.earlier_rules:
+        return kept
+    return keep_store(ingest_inputs(inputs, url, options, purpose, True, run.client))
+
+
+def require_columns(named: Mapping[str, Sequence[str]], columns: Sequence[str]) -> dict[str, list[str]]:
+    """The columns that each argument has `named`, as the table spells them."""
+    return {role: [resolve(name, columns, f"`{role}`") for name in names] for role, names in named.items()}
+
+
+def used_columns(
+    named: Mapping[str, Sequence[str]], where: Sequence[str], columns: Sequence[str]
+) -> list[str]:
+    """The features, and the columns that other arguments or conditions name."""
+    found = require_columns(named, columns)
+    excluded = found.pop("exclude")
+    features = [name for name in found.pop("features") or columns if name not in excluded]
+    return [*features, *chain(*found.values()), *_mentioned(where, columns)]
+
+
+def _mentioned(where: Sequence[str], columns: Sequence[str]) -> list[str]:
+    return [name for name in columns if any(simplified(name) in simplified(each) for each in where)]
+
+
+def read_reference_table(
+    table: Any,
+    named: Mapping[str, Sequence[str]],
+    where: Sequence[str],
+    options: ReadOptions,
+    run: Run,
+    purpose: Purpose,
+    many_passes: bool = False,
+) -> Table:
+    """The first of two tables, which must have the columns that each argument has `named`."""
+    return read_table(
+        table, options, run, partial(used_columns, named, where), "reference.zarr", purpose, many_passes
+    )
+
+
+def read_current_table(
+    table: Any,
+    needed: Sequence[Column],
+    wanted: Sequence[str],
+    where: Sequence[str],
+    options: ReadOptions,
+    run: Run,
+    purpose: Purpose,
+    many_passes: bool = False,
+) -> Table:
+    """The second of two tables. It must have the first's columns that are `needed`, and may have those `wanted`."""
+
+    def check_names(columns: Sequence[str]) -> list[str]:
+        return [*own_names(needed, columns).values(), *_shared(wanted, columns), *_mentioned(where, columns)]
+
+    opened = read_table(table, options, run, check_names, "current.zarr", purpose, many_passes)
+    check_kinds(needed, opened.columns)
+    return opened
+
+
+def _shared(names: Sequence[str], columns: Sequence[str]) -> list[str]:
+    wanted = set(map(simplified, names))
+    return [name for name in columns if simplified(name) in wanted]
+
+
+def read_shared_columns(
+    table: Any, needed: Sequence[str], where: Sequence[str], options: ReadOptions, run: Run, purpose: Purpose
+) -> Table:
+    """The same, for a job that goes on without the columns that it lacks."""
+    return read_current_table(table, [], needed, where, options, run, purpose)
+
+
+def is_text(table: Any) -> bool:
+    return any(each.is_text for each in _inputs_of(table))
+
+
+def _inputs_of(table: Any) -> Sequence[Input]:
+    return find_inputs(paths) if (paths := paths_of(table)) else ()
+
+
+def options_for_each(options: ReadOptions, given: Sequence[Any]) -> list[ReadOptions]:
+    """Each table gets the options that its format takes. A store beside a file has been read already, and gets none."""
+    tables = list(map(_inputs_of, given))
+    check_options_apply(options, list(chain(*tables)))
+    are_stored = [len(inputs) == 1 and inputs[0].table is not None for inputs in tables]
+    return [
+        ReadOptions() if is_stored and not all(are_stored) else options_taken(options, inputs)
+        for inputs, is_stored in zip(tables, are_stored, strict=True)
+    ]

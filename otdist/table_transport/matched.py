@@ -1,0 +1,171 @@
+"""The result of `match_tables`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .. import progress
+from ..jobs.describing import describe_columns, describe_input
+from ..jobs.result import JobResult, Listing, Summary
+from ..jobs.run import Run
+from ..tables.encoding.features import Scaled
+from ..tables.encoding.points import Encoding
+from ..transport.matching.result import Matching
+from .matching import Group, matched_rows
+from .sides import SideChoices, Sides, by_columns
+
+_FARTHEST = 10
+_FIGURES = "a_row", "b_row", "mass", "distance"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TableMatching(JobResult):
+    """Pairs of rows of two tables. They are valid, but not known to be the best unless `lower_bound` reaches `cost`."""
+
+    job: ClassVar[str] = "match"
+    _given: tuple[Any, Any]
+    _sides: Sides
+    _choices: SideChoices
+    _groups: list[Group]
+    _matchings: list[Matching]
+    _alone: dict[str, list[int]]
+    """For each group that one table lacks, its rows in each table."""
+    _one_to_one: bool
+    _run: Run
+    _tallies: list[tuple[int, pa.Table]] = field(default_factory=list)
+    """Once the pairs have been read through: their number, and the farthest."""
+
+    def __repr__(self) -> str:
+        return f"TableMatching(cost={self.cost:.6g}, lower_bound={self.lower_bound:.6g})"
+
+    @property
+    def cost(self) -> float:
+        """The mean squared distance between partners, as they are encoded."""
+        return float(self._shares @ [each.cost for each in self._matchings])
+
+    @property
+    def lower_bound(self) -> float:
+        """No matching of this kind costs less."""
+        return float(self._shares @ [each.lower_bound for each in self._matchings])
+
+    @cached_property
+    def pairs(self) -> pa.Table:
+        """`a_row` and `b_row`, counted from 0 before `where`; `mass`; `distance`; and any `group` and `id` columns."""
+        return pa.concat_tables(self.pair_batches())
+
+    def pair_batches(self) -> Iterator[pa.Table]:
+        """`pairs`, some at a time, for more than fit in memory."""
+        count = 0
+        farthest: list[pa.Table] = []
+        for group, matching, share in zip(self._groups, self._matchings, self._shares, strict=True):
+            batches = matched_rows(matching, group, share, self._choices.ids, self._run.executor)
+            while (table := _quietly_next(batches)) is not None:
+                yield table
+                count += len(table)
+                both = pa.concat_tables([*farthest, table])
+                order = [("distance", "descending"), ("a_row", "ascending")]
+                farthest = [both.take(pc.select_k_unstable(both, _FARTHEST, order))]
+        self._tallies[:] = [(count, farthest[0])]
+
+    @property
+    def _tally(self) -> tuple[int, pa.Table]:
+        for _ in () if self._tallies else self.pair_batches():
+            pass
+        return self._tallies[0]
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        """Each group's part of all the mass: by its pairs, or else by its mass in A."""
+        if self._one_to_one:
+            masses: list[float] = [min(each.shape) for each in self._matchings]
+        else:
+            masses = [each.mass for each in self._groups]
+        return np.array(masses) / np.sum(masses)
+
+    def _figures(self) -> dict[str, Any]:
+        sides, groups, matchings, shares = self._sides, self._groups, self._matchings, self._shares
+        count, farthest = self._tally
+        rounds = max(each.rounds for each in matchings)
+        traces = [np.pad(each.trace, (0, rounds - each.rounds), "edge") for each in matchings]
+        named = [
+            {"name": group.name, "rows": list(each.shape), "cost": each.cost, "lower_bound": each.lower_bound}
+            for group, each in zip(groups, matchings, strict=True)
+            if group.name is not None
+        ]
+        kinds = {each.kind for each in matchings}
+        moves = (
+            shares @ [each.mean_move for each in matchings],
+            shares @ [each.typical_move**2 for each in matchings],
+        )
+        return {
+            "kind": "plan" if "plan" in kinds else min(kinds),
+            "cost": self.cost,
+            "lower_bound": self.lower_bound,
+            "rounds": rounds,
+            "stopped": max(
+                matchings, key=lambda each: (each.stopped != "solved exactly", each.rounds)
+            ).stopped,
+            "trace": (shares @ traces).tolist(),
+            "columns": _columns(sides[0].encoding, *moves),
+            "by": by_columns(sides[0], self._choices),
+            "groups": named
+            + [
+                {"name": name, "rows": rows, "cost": None, "lower_bound": None}
+                for name, rows in self._alone.items()
+            ],
+            "reference": describe_input(self._given[0], sides[0].selection),
+            "current": describe_input(self._given[1], sides[1].selection),
+            "encoding": describe_columns(sides[0].encoding),
+            "pairs": count,
+            "farthest": [
+                {key: value if key in _FIGURES else str(value) for key, value in row.items()}
+                for row in farthest.to_pylist()
+            ],
+        }
+
+    def _summarise(self) -> Summary:
+        figures = self._figures()
+        facts = {
+            "Mean squared distance": f"{self.cost:.4g}",
+            "Lower bound": f"{self.lower_bound:.4g}. {verdict(figures)}",
+            "Rounds": f"{figures['rounds']:,} ({figures['stopped']})",
+        }
+        return Summary(f"Matched in {figures['pairs']:,} pairs", facts)
+
+    def _listings(self) -> Sequence[Listing]:
+        shares = [(each["name"], f"{each['share']:.1%}") for each in self._figures()["columns"]]
+        return [(("Column", "Share of the cost"), shares)]
+
+
+def _quietly_next(batches: Iterator[pa.Table]) -> pa.Table | None:
+    """Each batch looks its ids up in a pass of its own, and none is worth a bar."""
+    with progress.listening(progress.silent):
+        return next(batches, None)
+
+
+def _columns(encoding: Encoding, means: np.ndarray, squares: np.ndarray) -> list[dict[str, Any]]:
+    """Each one's share of the cost, and a number's mean and typical move in its own units, or a time's in days."""
+    found = []
+    for feature, span in zip(encoding.features, encoding.spans, strict=True):
+        mean = typical = None
+        if isinstance(feature, Scaled):
+            unit = feature.scale / (864e8 if feature.kind == "time" else 1)
+            mean = float(means[span.start] * unit)
+            typical = float(np.sqrt(squares[span.start]) * unit)
+        share = float(squares[span].sum() / (squares.sum() or 1))
+        found.append({"name": feature.name, "share": share, "mean_move": mean, "typical_move": typical})
+    return sorted(found, key=lambda each: -each["share"])
+
+
+def verdict(result: dict[str, Any]) -> str:
+    if result["stopped"] == "solved exactly":
+        return "The tables were small enough to solve exactly."
+    if not result["lower_bound"] or result["cost"] > 2 * result["lower_bound"]:
+        return "It is too weak to say how near the best this matching is."
+    excess = 100 * (result["cost"] / result["lower_bound"] - 1)
+    return f"So this matching costs at most {np.ceil(10 * excess) / 10:g}% more than the best."
