@@ -28,8 +28,8 @@ _BLOCK = 2**14
 def sure_tolerance(tolerance: float, cost: Any, epsilon: Any, dearest: Any) -> Any:
     """The marginal error at which a solver without a tree can be sure of its cost.
 
-    It supposes that all the error belongs on the dearest pair. That is far worse than errors ever lie, so the cost gets
-    ten times the usual room.
+    It supposes the worst: that all the misplaced mass belongs on the dearest pair. Real errors cost far less, so this
+    bound may be ten times the usual one.
     """
     room = 10 * COST_TOLERANCES * (np.abs(cost) + np.minimum(epsilon, dearest))
     return tolerance * np.divide(room, dearest, out=np.ones(np.shape(room)), where=room < dearest)
@@ -41,18 +41,19 @@ class Misplaced(NamedTuple):
     mass: np.ndarray
     lengths: np.ndarray
 
-    def cost_error(self, cost: float, epsilon: float, mean_cost: float) -> float:
-        """The cost of moving it, as a share of the plan's cost plus epsilon, over `COST_TOLERANCES`.
+    def shortfall(
+        self, error: float, cost: float, epsilon: float, mean_cost: float, leniency: float
+    ) -> float:
+        """What must come within the tolerance: the marginal `error`, or more while the cost is less sure than that.
 
-        Across the very widest gaps, float64 sets a far point's mass only roughly, and that much is allowed.
+        An early stage has `leniency` times the final tolerance. Mass behind a wide gap gets none of that slack, since
+        it would hardly cross the gap at any smaller epsilon.
         """
         share = np.sum(self.mass * self.lengths) / (abs(cost) + (min(epsilon, mean_cost) or epsilon))
+        # Across the very widest gaps, float64 sets a far point's mass only roughly.
         rounding = min(np.finfo(np.float64).eps * self.lengths.max() / epsilon, _MOST_ROUNDING)
-        return max(0.0, float(share - rounding)) / COST_TOLERANCES
-
-    def stranded(self, epsilon: float) -> float:
-        """The part behind gaps so wide that it will hardly cross them at any smaller epsilon."""
-        return float(self.mass.sum(where=self.lengths > _WIDE_GAP * epsilon))
+        stranded = self.mass.sum(where=self.lengths > _WIDE_GAP * epsilon) if leniency > 1 else 0.0
+        return float(max(error, (share - rounding) / COST_TOLERANCES, leniency * stranded))
 
 
 @dataclass(frozen=True, eq=False)

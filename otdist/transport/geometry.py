@@ -4,7 +4,7 @@ A problem has *rows*, its larger side, which is only ever streamed, and *columns
 the matrix's own, and the columns have no coordinates.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,8 @@ MATRIX = "matrix"
 FLAT = 1e7
 """At this many times the mean cost, the plan is a x b to seven digits. A larger epsilon only adds rounding errors."""
 FORBIDDING = 1e29
+# A cost of this many times the next below it stands clear of the others.
+_CLEAR = 8
 _COSINE_LENGTH = 0.5**0.5
 
 
@@ -54,6 +56,8 @@ class Geometry:
     centre: np.ndarray
     epsilon: float = LOG2_E
     dtype: type = np.float64
+    shift: np.ndarray | None = None
+    """From the columns to the rows. Costs are those of the rows moved back by it, which changes no balanced plan."""
 
     @property
     def rate(self) -> float:
@@ -66,6 +70,14 @@ class Geometry:
     @property
     def _scale(self) -> float:
         return float(np.sqrt(2 * self.rate)) if self.kind == softmin.DOT else self.rate
+
+    @property
+    def _row_centre(self) -> np.ndarray:
+        return self.centre if self.shift is None else self.centre + self.shift
+
+    def turned(self) -> "Geometry":
+        """With the rows in the place of the columns."""
+        return self if self.shift is None else replace(self, centre=self._row_centre, shift=-self.shift)
 
     def target(self, y: np.ndarray) -> Target:
         count = len(y)
@@ -93,7 +105,7 @@ class Geometry:
         tilt: softmin.Tilt = softmin.WHOLE_WEIGHTS,
     ) -> tuple[np.ndarray, np.ndarray]:
         """A GPU leaves `echo` as it is."""
-        arguments = weights, self.centre, self._scale, self.kind, target.y, target.bias, mass
+        arguments = weights, self._row_centre, self._scale, self.kind, target.y, target.bias, mass
         if isinstance(x, DeviceBlock):
             return gpu.sweep(x, *arguments, tilt, length=_COSINE_LENGTH * (self.cost == "cosine"))
         echo = np.zeros(len(mass)) if echo is None else echo
@@ -101,14 +113,16 @@ class Geometry:
 
     def means(self, x: np.ndarray, target: Target, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's log-sum, and the mean under its shares of `values` (columns, k), which should lie near 0."""
-        return mean_values(prepared(x, self.cost), self.centre, self._scale, self.kind, *target[:2], values)
+        return mean_values(
+            prepared(x, self.cost), self._row_centre, self._scale, self.kind, *target[:2], values
+        )
 
     def mean_columns(self, x: np.ndarray, target: Target) -> np.ndarray:
         """The plan's barycentric map, for the squared Euclidean cost."""
         return self.means(x, target, target.y[: target.size])[1] / self._scale + self.centre
 
     def strips(self, x: np.ndarray, target: Target) -> softmin.Strips:
-        return softmin.logits(prepared(x, self.cost), self.centre, self._scale, self.kind, *target[:2])
+        return softmin.logits(prepared(x, self.cost), self._row_centre, self._scale, self.kind, *target[:2])
 
     def logits(self, x: np.ndarray, target: Target) -> np.ndarray:
         """(rows, columns): the target's logits less each pair's cost."""
@@ -146,6 +160,6 @@ def is_ordinary(costs: np.ndarray) -> np.ndarray:
     if not (positive := np.unique(sizes[(sizes > 0) & (sizes < FORBIDDING)])).size:
         return sizes == 0
     # Such costs stand clear of the others. So do the others of a rounding error, of which a row has one or so.
-    gaps = np.flatnonzero(positive[1:] > 1e4 * positive[:-1])
+    gaps = np.flatnonzero(positive[1:] > _CLEAR * positive[:-1])
     gaps = gaps[gaps + 1 >= min(len(positive) / 2, 2 * len(costs))]
     return sizes <= positive[gaps[-1] if gaps.size else -1]

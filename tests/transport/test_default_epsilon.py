@@ -7,6 +7,7 @@ from references import cost_matrix, weighted_clouds
 from scipy.stats import norm
 
 import otdist
+from otdist.errors import InputWarning
 
 
 def gaussians(width=8, rows=(500, 400)):
@@ -43,13 +44,13 @@ def test_every_solver_has_the_same_default(cost):
         otdist.solve(costs, a, b),
         otdist.solve(costs + offsets, a, b),
         otdist.solve(costs, a, b, method="greenkhorn"),
+        otdist.solve_batch(costs, a, b),
         otdist.sinkhorn_batch([x], [y], a, b, cost=cost),
         otdist.sinkhorn_divergence(x, y, a, b, cost=cost),
     ]
     assert np.hstack([each.epsilon for each in others]) == pytest.approx(
         otdist.sinkhorn(x, y, a, b, cost=cost).epsilon
     )
-    assert otdist.solve_batch(costs, a, b).epsilon == pytest.approx(otdist.solve(costs).epsilon)
 
 
 @pytest.mark.parametrize("far_rows", [(1, 0), (0, 1), (5, 9), (100, 50), (250, 200)])
@@ -59,6 +60,53 @@ def test_sentinels_leave_the_map_its_spread(far_rows, sentinel):
     plain = variance_kept(x, y)
     x[: far_rows[0], 0] = y[: far_rows[1], 0] = sentinel
     assert variance_kept(x, y, slice(far_rows[0], None)) > 0.85 * plain > 0.6
+
+
+@pytest.mark.parametrize("rows", [(90, 60), (60, 90)])
+@pytest.mark.parametrize("shift", [100, 1e9])
+def test_a_shift_of_any_size_moves_the_map_and_nothing_else(rows, shift):
+    x, y = gaussians(3, rows)
+    plain, moved = (otdist.sinkhorn(x, each, tolerance=1e-8) for each in (y, y + shift))
+    gap = y.mean(axis=0) - x.mean(axis=0)
+    assert moved.cost == pytest.approx(plain.cost + 2 * shift * gap.sum() + 3 * shift**2, rel=1e-9)
+    np.testing.assert_allclose(moved.plan(), plain.plan(), atol=1e-7)
+    np.testing.assert_allclose(np.asarray(moved.transform(x / 2)) - shift, plain.transform(x / 2), atol=1e-4)
+    np.testing.assert_allclose(
+        moved.transposed().transform(y / 2 + shift), plain.transposed().transform(y / 2), atol=1e-4
+    )
+    if shift < 1e3:
+        density = np.exp((np.add.outer(moved.f, moved.g) - cost_matrix(x, y + shift)) / moved.epsilon)
+        np.testing.assert_allclose(density / density.size, plain.plan(), atol=1e-7)
+        assert otdist.sinkhorn(x, y + shift, warm_start=moved).iterations == 1
+
+
+def test_a_value_beyond_what_float64_can_resolve_is_not_passed_in_silence():
+    x, y = gaussians()
+    y[0, 0] = 1e10
+    with pytest.warns(InputWarning, match="blurs the plan"):
+        assert otdist.sinkhorn(x, y).converged
+
+
+@pytest.mark.parametrize("huge", [999, 1e6])
+def test_it_does_not_depend_on_the_number_that_bars_most_pairs(huge):
+    costs = cost_matrix(*gaussians(3, (150, 150)))
+    barred = np.random.default_rng(1).random(costs.shape) < 0.9
+    typed, infinite = (otdist.solve(np.where(barred, each, costs)) for each in (huge, np.inf))
+    assert typed.cost == pytest.approx(infinite.cost, rel=1e-3)
+
+
+def test_empty_bins_have_no_say_in_a_batch_of_histograms():
+    bins = np.arange(300.0)
+    a, b = (np.exp(-((bins - centre) ** 2) / 18) for centre in (100, 103))
+    assert otdist.solve_batch((bins[:, None] - bins) ** 2, [a, b], [b, a]).cost == pytest.approx(
+        [9, 9], rel=0.1
+    )
+
+
+def test_a_heavy_tail_that_stays_behind_does_not_set_the_blur():
+    x, y = (np.exp(2 * each) for each in gaussians(3, (150, 150)))
+    best = ot.partial.partial_wasserstein2(ot.unif(150), ot.unif(150), cost_matrix(x, y), m=0.5)
+    assert otdist.sinkhorn(x, y, mass=0.5).cost < 2.5 * best
 
 
 @pytest.mark.parametrize("width", [1, 50, 384])
@@ -96,9 +144,10 @@ def test_with_a_small_rho_the_blur_does_not_decide_what_moves():
     assert moved[:190].min() > 0.8 and moved[190:].max() < 1e-6
 
 
-def test_an_outlier_does_not_blur_an_alignment():
+@pytest.mark.parametrize("outlier", [100, 999])
+def test_an_outlier_does_not_blur_an_alignment(outlier):
     x = gaussians(3, (200, 1))[0] * [1, 2, 3]
-    x[0, 0] = 100
+    x[0, 0] = outlier
     found = otdist.gromov_wasserstein(x, x[:, ::-1])
     assert np.mean(np.asarray(found.best_matches().rows)[:, 0] == np.arange(200)) > 0.9
 

@@ -62,6 +62,7 @@ def test_a_sentinel_that_the_subsample_misjudges(far_rows):
     assert best * (1 - 2e-3) <= result.cost <= best * (1 + 2e-3) + result.epsilon * np.log(30)
 
 
+@pytest.mark.filterwarnings("ignore:Costs of about")
 @pytest.mark.parametrize("seed", range(30))
 def test_the_cost_lies_between_the_optimum_and_that_plus_the_entropy(seed):
     x, y, a, b = clouds_of_many_scales(seed)
@@ -92,3 +93,18 @@ def test_wide_gaps_take_few_sweeps(kind):
     best = ot.emd2([], [], cost_matrix(x, y))
     assert result.iterations < 800
     assert best * (1 - 2e-3) <= result.cost <= best * (1 + 2e-3) + result.epsilon * np.log(370)
+
+
+@pytest.mark.parametrize("method", ["sinkhorn", "smooth-dual"])
+@pytest.mark.parametrize("huge", [1e3, 1e9])
+def test_a_huge_cost_is_paid_where_the_cheap_pairs_cannot_carry_the_mass(method, huge):
+    costs = cost_matrix(*np.random.default_rng(0).normal(size=(2, 150, 3)))
+    costs[costs > np.quantile(costs, 0.05)] = huge
+    assert otdist.solve(costs, method=method).cost == pytest.approx(ot.emd2([], [], costs), rel=2e-3)
+
+
+def test_adults_raw_numbers_with_their_hundred_islands_converge(public_data):
+    rows = np.loadtxt(public_data / "adult.data", delimiter=",", usecols=(0, 4, 10, 11, 12))
+    x, y = rows[:1500], rows[-1100:]
+    result = otdist.sinkhorn(x, y, max_iterations=600)
+    assert result.cost == pytest.approx(ot.emd2([], [], cost_matrix(x, y), numItermax=10**7), rel=3e-3)

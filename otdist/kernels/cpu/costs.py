@@ -124,14 +124,15 @@ def swap_gain(costs: np.ndarray, a: np.ndarray, b: np.ndarray) -> float:
     picks = np.empty(4, np.int64)
     count = 0
     for swap in range(swaps):
-        # Every second swap is the last one turned round, so the transposed matrix gives the same answer.
+        # `picks` gets two slots of rows and two of columns. Every second swap takes the last one's marks with the
+        # rows' and the columns' exchanged, so the transposed matrix gives the same answer.
         for place in range(4):
             mark = (swap // 2 + 1) * _STRIDES[place]
             picks[(place + 2 * swap) % 4] = int((mark - np.floor(mark)) * _SLOTS)
         gain = noise = 0.0
         for corner in range(4):
             i, j = rows[picks[corner // 2]], columns[picks[2 + corner % 2]]
-            gain += costs[i, j] if corner % 3 == 0 else -costs[i, j]
+            gain += costs[i, j] if corner // 2 == corner % 2 else -costs[i, j]
             noise += _SINGLE_ROUNDING * (costs[i, j] - f[i] - g[j]) + _DOUBLE_ROUNDING * abs(costs[i, j])
         if noise < abs(gain) < np.inf:
             gains[count] = abs(gain)

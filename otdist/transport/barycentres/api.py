@@ -307,10 +307,11 @@ class _Support:
         # Moving to the means lowers the plans' cost by the mean squared move.
         gains = np.square(moved - self.points).sum(axis=1)
         share = gains.mean() / (max(cost, 1e-6 * _variance(moved)) or 1)
-        # An outlier can make up nearly all of the cost, so the middling point must have settled too.
-        pulls = self.shares @ [np.square(each.means - moved).sum(axis=1) for each in received]
-        if usual := min(cost, _OUTLYING * (np.median(pulls) + _squared_spacing(moved))):
-            share = max(share, np.median(gains) / max(usual, 1e-16 * _variance(moved)))
+        # An outlier can make up nearly all of the cost, so the median point must have settled too. A point's own cost
+        # is about its distance from the means that it receives, plus the spacing of the points.
+        from_means = self.shares @ [np.square(each.means - moved).sum(axis=1) for each in received]
+        if median_cost := min(cost, _OUTLYING * (np.median(from_means) + _squared_spacing(moved))):
+            share = max(share, np.median(gains) / max(median_cost, 1e-16 * _variance(moved)))
         self.points = moved
         self.steps += 1
         return float(gains.mean()), float(share)

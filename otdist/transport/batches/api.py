@@ -18,17 +18,19 @@ from ...points.cloud import as_clouds
 from ...points.conversion import as_array, as_source
 from ...rows.source import MemorySource, Source
 from ..geometry import KINDS
+from ..matrix.problem import Matrix
 from ..sinkhorn.api import MAX_ITERATIONS, Settings
 from ..sinkhorn.problem import Problem, between_points, from_matrix
 from ..sinkhorn.relaxation import Relaxation
 from .clouds import QUICK_STEPS, checked_weights, solve_clouds
 from .result import BatchResult
-from .shared_cost import SharedCost
+from .shared_cost import SharedCost, checked_costs
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _PROBLEMS_A_BLOCK = 32
+_PROBED_PROBLEMS = 9
 
 
 def sinkhorn_batch(
@@ -101,7 +103,7 @@ def solve_batch(
     Args:
         cost: An (n, m) matrix.
         a, b: Histograms (batch, n) and (batch, m), which may lie in Zarr or Dask; or one histogram for all.
-        epsilon: By default as in `sinkhorn`, for equal weights.
+        epsilon: By default the median of what `solve` would take, on up to nine of the problems.
         tolerance, max_iterations, client, device: As for `sinkhorn`.
 
     Returns:
@@ -113,20 +115,32 @@ def solve_batch(
     """
     executor = Executor(client, without_gpu(device, "solve_batch"))
     settings = Settings(epsilon, tolerance, max_iterations)
-    shared = SharedCost(as_array(cost, "cost"), settings.epsilon)
-    pairs = zip("ab", (a, b), shared.shape, strict=True)
+    costs = checked_costs(as_array(cost, "cost"))
+    pairs = zip("ab", (a, b), costs.shape, strict=True)
     given = {role: as_source(np.ones(size) if each is None else each, role) for role, each, size in pairs}
     count = _common_length(**{role: each for role, each in given.items() if len(each.shape) == 2})
     sources = [_weights(each, count, role) for role, each in given.items()]
-    for (role, source), size in zip(zip("ab", sources, strict=True), shared.shape, strict=True):
+    for (role, source), size in zip(zip("ab", sources, strict=True), costs.shape, strict=True):
         if source.shape[1:] != (size,):
             raise InputError(
                 f"{role} must have {size} weights a problem, as cost does, but has shape {given[role].shape}"
             )
+    shared = SharedCost(costs, settings.epsilon or _shared_default(costs, sources))
     fold = Fold("solve problems", partial(_solve_histograms, shared, settings))
     (figures,) = run(Rows(executor, *sources, block=256), fold)
     sources.append(_epsilons(shared.epsilon, count))
     return _finish(figures, sources, settings, lambda a, b: from_matrix(shared.costs, a, b, executor))
+
+
+def _shared_default(costs: np.ndarray, histograms: Sequence[Source]) -> float:
+    defaults = []
+    for k in np.unique(np.linspace(0, len(histograms[0]) - 1, _PROBED_PROBLEMS).astype(int)).tolist():
+        a, b = (
+            checked_weights(k, source.read(k, k + 1)[0], np.array([0, source.width]), role)
+            for source, role in zip(histograms, "ab", strict=True)
+        )
+        defaults.append(Matrix(costs, a / a.sum(), b / b.sum()).default_epsilon())
+    return float(np.median(defaults))
 
 
 def _named_alike(xs: Any, ys: Any) -> Any:

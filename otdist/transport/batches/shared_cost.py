@@ -12,15 +12,18 @@ _REACH = 150.0
 _FLOOR = 400.0
 
 
+def checked_costs(costs: np.ndarray) -> np.ndarray:
+    if costs.ndim != 2 or not costs.size:
+        raise InputError(f"cost must be a matrix (n, m), not of shape {costs.shape}")
+    check_costs(costs, 0)
+    return costs.astype(np.float64)
+
+
 class SharedCost:
-    def __init__(self, costs: np.ndarray, epsilon: float | None) -> None:
-        if costs.ndim != 2 or not costs.size:
-            raise InputError(f"cost must be a matrix (n, m), not of shape {costs.shape}")
-        check_costs(costs, 0)
-        self.costs = costs.astype(np.float64)
-        self.shape = costs.shape
+    def __init__(self, costs: np.ndarray, epsilon: float) -> None:
+        self.costs = costs
         even = Matrix(self.costs, *(np.full(size, 1 / size) for size in costs.shape))
-        self.epsilon = epsilon or even.default_epsilon()
+        self.epsilon = epsilon
         allowed = np.abs(self.costs[self.costs < FORBIDDING])
         self.solved_at = min(self.epsilon, FLAT * allowed.max(initial=0) or self.epsilon)
         self.least = np.nan_to_num(self.costs.min(axis=1), posinf=0)

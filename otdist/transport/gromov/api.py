@@ -12,13 +12,14 @@ from ...execution.executor import Executor
 from ...points.cloud import weighted
 from ...points.conversion import as_points
 from ...randomness import stream
+from ..epsilon import EASY_SHARE
 from ..sinkhorn.api import MAX_ITERATIONS, Settings
 from ..sinkhorn.loop import Loop
 from ..sinkhorn.problem import MAX_COLUMNS
 from .descent import Descent, State
 from .lifting import Pair
 from .result import GromovResult
-from .search import best_start, default_epsilon
+from .search import best_start
 from .spaces import MAX_WIDTH, Side, Space, mean_product
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def gromov_wasserstein(
             smaller is held in memory.
         a, b: Their weights, which are normalised; by default equal.
         epsilon: In the units of the cost, a distance to the fourth power. By default 5% of the product of the two
-            sides' standard deviations of squared distance, or less where outliers swell those.
+            sides' standard deviations of squared distance, outliers aside.
         starts: How many first alignments to try, on subsamples.
         tolerance: Stop when the L1 error of the marginals is within this, and so is the relative change that one
             more step would make to the plan's covariance of x with y.
@@ -88,11 +89,8 @@ def gromov_wasserstein(
     pair = Pair(rows.whole, columns.whole, executor)
     # The plan is the same between the two sides at unit radius, once epsilon is rescaled with them.
     unit = (rows.radius * columns.radius) ** 2 or 1.0
-    epsilon = (
-        settings.epsilon
-        or max(default_epsilon(rows, columns, pair), 2 * _LEAST_EPSILON * pair.spread) * unit
-        or 1.0
-    )
+    ordinary = rows.pool.ordinary_share * columns.pool.ordinary_share
+    epsilon = settings.epsilon or max(EASY_SHARE * ordinary, 2 * _LEAST_EPSILON) * pair.spread * unit or 1.0
     if epsilon / unit < _LEAST_EPSILON * pair.spread:
         raise InputError(
             f"epsilon {epsilon:g} is lost in the rounding of costs of about {pair.spread * unit:.3g}"

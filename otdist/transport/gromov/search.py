@@ -24,13 +24,6 @@ _PAIRS_A_ROUND = 2**25
 _ALIKE = 0.05
 
 
-def default_epsilon(rows: Side, columns: Side, whole: Pair) -> float:
-    """A share of the spread, unless outliers have swollen that beyond the default of the transport problem itself."""
-    pool = Pair(rows.pool, columns.pool, whole.executor.local())
-    along_axes = _full_strength(pool, np.eye(len(pool.rows.covariance), len(pool.columns.covariance)))
-    return min(EASY_SHARE * whole.spread, pool.lifted(along_axes, np.float64)[0].default_epsilon())
-
-
 def best_start(
     rows: Side, columns: Side, whole: Pair, epsilon: float, starts: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray | None, float]:

@@ -25,6 +25,8 @@ SQUARE = 1
 AXES = slice(2, None)
 _POOL_ROWS = 2**17
 _SEARCHED_AXES = 32
+# A squared distance from the median, as a multiple of its upper quartile.
+_OUTLYING = 50
 # An axis with less than this share of the largest variance is a rounding error of the covariance.
 _NO_VARIANCE = 1e-15
 # Between these, fourth powers of distances keep all their digits.
@@ -55,6 +57,16 @@ class Space:
         """The standard deviation of the squared distance between two random rows."""
         variance = self.moments[SQUARE, SQUARE] - self.moments[0, SQUARE] ** 2
         return float(np.sqrt(2 * max(variance, 0) + 4 * np.sum(self.covariance**2)))
+
+    @property
+    def ordinary_share(self) -> float:
+        """The spread without the outlying rows, as a share of the spread with them."""
+        features, shares = self.cloud.points.read(), self.cloud.shares()
+        squares = np.square(features[:, AXES] - np.median(features[shares > 0, AXES], axis=0)).sum(axis=1)
+        kept = squares <= _OUTLYING * np.quantile(squares, 0.75, weights=shares, method="inverted_cdf")
+        if kept.all() or not self.spread:
+            return 1.0
+        return min(1.0, _centred(features[kept], shares[kept]).spread / self.spread) or 1.0
 
     def thinned(self, rows: int) -> "Space":
         """`rows` rows at even steps of weight from the centre outward, so that congruent clouds give the same ones."""

@@ -13,7 +13,15 @@ from ...points.cloud import weighted
 from ...points.conversion import as_points
 from ...rows.row_array import RowArray
 from ...rows.source import MemorySource
-from ..epsilon import default_epsilon, first_epsilon, least_epsilon, mean_size, probed_gain, probed_matrix
+from ..epsilon import (
+    default_epsilon,
+    first_epsilon,
+    huge_cost,
+    mean_size,
+    probed_gain,
+    probed_matrix,
+    within_float64,
+)
 from ..gaps import ColumnTree, Misplaced
 from ..geometry import FORBIDDING, check_costs
 from ..plan.coupling import ExplicitCoupling
@@ -75,10 +83,14 @@ class Matrix:
     def default_epsilon(self) -> float:
         """For entropy."""
         wanted = float(default_epsilon(probed_gain(*self._probe), self.scale))
-        return max(wanted, least_epsilon(max(self.typical, self.tree.mean_depth), self.tree.widest_gap))
+        return within_float64(wanted, max(self.typical, self.tree.mean_depth), self.tree.widest_gap)
+
+    @cached_property
+    def huge(self) -> float:
+        return huge_cost(self.costs, self.a, self.b, self._probe[0])
 
     def first_epsilon(self) -> float:
-        return first_epsilon(self.scale, self.tree.widest_gap)
+        return first_epsilon(self.scale, max(self.tree.widest_gap, self.huge))
 
     @cached_property
     def largest(self) -> float:
@@ -175,22 +187,18 @@ class Presolve:
         self.reduced = Matrix(costs, a, b)
 
     def shortfall(self, plan: Any, blur: float, leniency: float = 1.0) -> float:
-        """A reduced plan's marginal error, or more if its cost is not yet as sure. `blur` is entropy's epsilon.
-
-        At an early stage, whose tolerance is `leniency` times the last, mass behind a wide gap gets none of that slack.
-        """
+        """As `Misplaced.shortfall`, for a reduced plan. `blur` is entropy's epsilon."""
         reduced = self.reduced
         sent, received = plan.sum(axis=1), plan.sum(axis=0)
         extra, excess = sent - reduced.a, received - reduced.b
         # A row that sends too much can take it back from its cheapest column.
         found = reduced.tree.misplaced(excess - np.bincount(reduced.costs.argmin(axis=1), extra, len(excess)))
-        stranded = leniency * found.stranded(blur) if leniency > 1 else 0
-        # What was taken out of the rows and columns is paid on the wrong masses too.
-        found = Misplaced(
-            np.append(found.mass, abs(extra @ self.f + excess @ self.g)), np.append(found.lengths, 1)
-        )
+        # What was taken out of the rows and columns is paid on the wrong masses too. It is no gap, so it counts as a
+        # large mass on a short edge.
+        offsets = abs(extra @ self.f + excess @ self.g)
+        found = Misplaced(np.append(found.mass, offsets / blur), np.append(found.lengths, blur))
         cost = reduced.cost_of(plan) + sent @ self.f + received @ self.g
-        return max(reduced.marginal_error(plan), found.cost_error(cost, blur, reduced.scale), stranded)
+        return found.shortfall(reduced.marginal_error(plan), cost, blur, reduced.scale, leniency)
 
     def result(
         self, solved: Solution, steps: Steps, epsilon: float, penalty: float, converged: bool

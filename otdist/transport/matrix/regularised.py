@@ -160,11 +160,12 @@ def in_stages(
     stages = early_stages(dual.unit(problem) * problem.first_epsilon(), dual.epsilon, tolerance)
     g, before = np.zeros(dual.columns), None
     for epsilon, goal in [*stages, (dual.epsilon, tolerance)]:
-        aim = goal
+        strictest = max(tolerance, LEAST_STRANDED)
+        aim = goal = min(goal, strictest) if problem.huge else goal
         while True:
             solved = solver(type(dual)(problem, epsilon), g, aim, steps)
             g, error = solved.g, problem.marginal_error(solved.plan)
-            short = shortfall(solved.plan, epsilon, goal / max(tolerance, LEAST_STRANDED))
+            short = shortfall(solved.plan, epsilon, goal / strictest)
             if short <= goal or not steps.left or not NOISE < error <= aim:
                 break
             # The solvers see only the marginals, so they are asked for better ones.

@@ -31,6 +31,7 @@ def mapped(coupling: Coupling, new_x: Any) -> Source:
     names = own.points if own.points.names else other.cloud.points
     new = lined_up(as_cloud(new_x, None, ("new_x", "a")), names, "x")
     geometry = replace(coupling.geometry, dtype=np.float64)
+    geometry = geometry if coupling.own_are_rows else geometry.turned()
     # Offsets from a nearby point keep distant data's digits.
     origin = other.cloud.points.read(0, 1)[0].astype(np.float64)
     executor = coupling.executor.or_local()

@@ -71,7 +71,7 @@ class TransportResult:
     g: RowArray
     converged: bool
     """Whether `marginal_error` is within the tolerance, and the misplaced mass could change `cost` by no more than
-    about ten times that share. Some methods ask more or other."""
+    about ten times that share. APDAGD and the semi-relaxed solver also wait for a duality gap."""
     marginal_error: float
     """The L1 distance of the plan's two marginals from a and b; with `relax` or `mass`, from those that its
     potentials ask for, as a share of its mass."""

@@ -36,22 +36,24 @@ _COARSE_STEPS = 30
 _COARSE_GAIN = 1000
 
 
-def group_count(sweeper: Sweeper, geometry: Geometry) -> int:
-    """0 where grouping would not pay, or is not possible."""
+def group_count(sweeper: Sweeper, geometry: Geometry, is_stalled: bool) -> int:
+    """0 where grouping would not pay, or is not possible. Once a solve `is_stalled`, it pays at any price."""
     rows, columns = len(sweeper.cloud), len(sweeper.columns)
-    work = rows * (2 * sweeper.cloud.points.width + 40)
-    count = min(_MOST_GROUPS, work // _WORK_A_GROUP, columns // 4, values_in_memory() // (4 * columns))
+    count = min(_MOST_GROUPS, columns // 4, values_in_memory() // (4 * columns))
+    if not is_stalled:
+        work = rows * (2 * sweeper.cloud.points.width + 40)
+        count = min(count, work // _WORK_A_GROUP) if rows * columns >= _LEAST_PAIRS else 0
     has_points = geometry.cost != MATRIX and sweeper.cloud.in_memory and sweeper.rows.executor.device == "cpu"
-    return count if has_points and count >= _FEWEST_GROUPS and rows * columns >= _LEAST_PAIRS else 0
+    return count if has_points and count >= _FEWEST_GROUPS else 0
 
 
 class GroupedRows:
     """A sweeper's rows, sorted into groups by farthest-point clustering, which gives each island its own."""
 
-    def __init__(self, sweeper: Sweeper, geometry: Geometry) -> None:
+    def __init__(self, sweeper: Sweeper, geometry: Geometry, count: int) -> None:
         self._sweeper = sweeper
         x = prepared(sweeper.cloud.points.read(), geometry.cost)
-        shape = TreeShape(trees=1, depth=1, children=group_count(sweeper, geometry))
+        shape = TreeShape(trees=1, depth=1, children=count)
         tree = Forest(thinned(x, shape.most_rows(x.shape[1])), shape, stream(0, "groups of rows"))
         groups = np.unique(tree.place(x).cells[0], return_inverse=True)[1]
         self._count = int(groups.max()) + 1

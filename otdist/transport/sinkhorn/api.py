@@ -19,7 +19,7 @@ from .constrained import within_kl
 from .loop import Loop, log
 from .problem import COLUMN_BLOCK, Problem, between_points
 from .relaxation import Relaxation
-from .solution import result_of
+from .solution import result_of, shift_in_g
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -54,7 +54,7 @@ def sinkhorn(
         x, y: Points (n, d) and (m, d). The larger side may have any size, and the smaller 4,194,304 points.
         a, b: Their weights, which are normalised unless `relax` is given; by default equal, with a sum of 1.
         epsilon: The blur, in the units of the cost. By default 4% of what two rows typically gain or lose by swapping
-            partners, which no shift or outlier changes.
+            partners. It follows neither a shift nor outliers, unless they are so far that float64 runs out.
         cost: "sqeuclidean" (with no factor 1/2), "euclidean", "l1" or "cosine" (1 - the cosine).
         tolerance: The L1 error of the marginals at which to stop, once the cost is also sure to about ten times
             that share.
@@ -166,6 +166,7 @@ class Settings:
         relaxation = self.relaxation and (self.relaxation.turned() if problem.turned else self.relaxation)
         if relaxation and not relaxation.is_partial:
             _check_masses(problem, any(relaxation.may_stay))
+        problem = problem if relaxation else problem.centred()
         loop = Loop(problem, self.tolerance, self.max_iterations, relaxation)
         epsilon = self.epsilon or problem.default_epsilon(relaxation)
         g = _starting_potential(problem, warm_start)
@@ -199,7 +200,7 @@ def _starting_potential(problem: Problem, warm_start: Any) -> np.ndarray | None:
     role = f"warm_start's {'f' if problem.turned else 'g'}"
     potential = as_column(pair[not problem.turned], len(problem.columns), role).read()
     require_finite(potential, 0, role)
-    return potential.astype(np.float64)
+    return potential.astype(np.float64) - shift_in_g(problem)
 
 
 def _announce(loop: Loop, epsilon: float) -> None:

@@ -48,6 +48,8 @@ class SemiDual:
     target: np.ndarray
     noise: float
     """How far rounding can move the value."""
+    leniency: float = field(default=1.0, kw_only=True)
+    """At an early stage, how many times the final tolerance it is solved to."""
 
     def at(self, g: np.ndarray) -> Point:
         # The potential is free up to a constant, and the kernels round least when it is small.

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..epsilon import least_epsilon
 from ..geometry import Geometry
 from .ascent import Point
 from .loop import Loop
@@ -28,7 +29,10 @@ def within_kl(loop: Loop, epsilon: float, g: np.ndarray | None, max_kl: float) -
 
     here = np.log(epsilon)
     rising = excess(here) > 0 or max_kl == 0
-    while np.log(_SMALLEST * epsilon) < here < np.log(_LARGEST * epsilon):
+    least = max(
+        _SMALLEST * epsilon, _FACTOR * least_epsilon(loop.problem.carried, loop.problem.tree.widest_gap)
+    )
+    while (rising or np.log(least) < here) and here < np.log(_LARGEST * epsilon):
         there = here + np.log(_FACTOR) * (1 if rising else -1)
         if (excess(there) > 0) != rising and max_kl > 0:
             known = {here: 1.0 if rising else -1.0, there: -1.0 if rising else 1.0}

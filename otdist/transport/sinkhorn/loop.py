@@ -26,6 +26,7 @@ _POOR_START = 0.3
 _ROWS_A_COLUMN = 16
 # Rows are grouped once two sweeps leave more than this share of the error.
 _CRAWLING = 0.25
+_STALLED_SWEEPS = 50
 _SWEEPS_WITHOUT_GAIN = 1000
 _SECONDS_A_REPORT = 10
 
@@ -57,8 +58,7 @@ class Loop:
         self.iterations = 0
         self.history: list[Iteration] = []
         self._needs_newton = False
-        self._leniency = 1.0
-        """An early stage's tolerance over the final one. Mass behind a wide gap gets none of that slack."""
+        self._has_stalled = False
         self._groups: dict[Sweeper, GroupedRows] = {}
         self._row_value = [0.0]
         self._next_report = time.monotonic() + _SECONDS_A_REPORT
@@ -107,7 +107,9 @@ class Loop:
 
     def _lower_epsilon(self, epsilon: float) -> np.ndarray:
         g = np.zeros(len(self.problem.columns) + bool(self.relaxation and self.relaxation.is_partial))
-        first = first_epsilon(self.problem.scale.typical, self.problem.tree.widest_gap)
+        first = first_epsilon(
+            self.problem.scale.typical, max(self.problem.tree.widest_gap, self.problem.scale.huge)
+        )
         before = None
         for larger, tolerance in early_stages(first, epsilon, self.tolerance):
             if self.iterations >= self.max_iterations - 1:
@@ -115,12 +117,14 @@ class Loop:
             # Mass that a stage leaves misplaced costs more to move at each smaller epsilon.
             goal = tolerance / (10 if self._needs_newton else 1)
             strictest = max(self.tolerance, LEAST_STRANDED)
-            self._leniency = goal / strictest
+            # A huge cost that some mass must pay is a gap that the tree cannot see.
+            goal = min(goal, strictest) if self.problem.scale.huge else goal
             precise_to = strictest if self.problem.tree.has_wide_gap(larger) else tolerance
-            dual = self.dual(self.coarse, self.geometry(larger, precise_to))
+            dual = replace(
+                self.dual(self.coarse, self.geometry(larger, precise_to)), leniency=goal / strictest
+            )
             reached = self._ascend(dual, self._measure(dual, g), goal).g
             g, before = extrapolated(reached, before), reached
-        self._leniency = 1.0
         return g
 
     def _correct(self, whole: SemiDual, g: np.ndarray, goal: float) -> Point:
@@ -156,13 +160,9 @@ class Loop:
     def _record(self, dual: SemiDual, point: Point) -> Point:
         if not np.isfinite(point.value + point.error):
             raise InputError("the costs overflow at this epsilon; rescale the points or raise epsilon")
-        epsilon = dual.geometry.epsilon
-        misplaced = dual.misplaced(point, self.problem.tree)
-        shortfall = max(
-            point.error, misplaced.cost_error(point.sweep.cost, epsilon, self.problem.scale.typical)
+        shortfall = dual.misplaced(point, self.problem.tree).shortfall(
+            point.error, point.sweep.cost, dual.geometry.epsilon, self.problem.scale.typical, dual.leniency
         )
-        if self._leniency > 1:
-            shortfall = max(shortfall, self._leniency * misplaced.stranded(epsilon))
         point = replace(point, shortfall=shortfall)
         self.iterations += 1
         self.history.append(
@@ -174,9 +174,17 @@ class Loop:
             log.info("Sweep %d, at epsilon %.3g: marginal error %.2g", *self.history[-1][:3])
         return point
 
-    def _in_groups(self, dual: SemiDual, point: Point) -> Iterator[Point]:
+    def _group_count(self, dual: SemiDual, errors: list[float]) -> int:
+        """How many groups of rows should now correct the steps whose `errors` these are; 0 for none."""
+        if len(errors) <= 2 or errors[-1] <= _CRAWLING * errors[-3]:
+            return 0
+        if len(errors) > _STALLED_SWEEPS and self.problem.tree.has_wide_gap(dual.geometry.epsilon):
+            self._has_stalled = True
+        return group_count(dual.sweeper, dual.geometry, self._has_stalled)
+
+    def _in_groups(self, dual: SemiDual, point: Point, count: int) -> Iterator[Point]:
         if dual.sweeper not in self._groups:
-            self._groups[dual.sweeper] = GroupedRows(dual.sweeper, dual.geometry)
+            self._groups[dual.sweeper] = GroupedRows(dual.sweeper, dual.geometry, count)
         grouped = Aggregated(dual.sweeper, dual.geometry, dual.target, dual.noise, self._groups[dual.sweeper])
         return aggregating(grouped, point)
 
@@ -186,7 +194,7 @@ class Loop:
         """Step until the error is within `goal`, the sweeps run out, or the error has long stopped falling."""
         is_newton = self._needs_newton and dual.newton_price < np.inf
         points = (newton if is_newton else anderson)(dual, point)
-        may_group = not (is_newton or self.relaxation) and group_count(dual.sweeper, dual.geometry)
+        may_group = not (is_newton or self.relaxation)
         errors = [point.shortfall]
         best = point
         started = self.iterations
@@ -197,8 +205,8 @@ class Loop:
                 is_newton = True
                 self._needs_newton = True
                 may_group = False
-            if may_group and len(errors) > 2 and errors[-1] > _CRAWLING * errors[-3]:
-                points = self._in_groups(dual, point)
+            if may_group and (count := self._group_count(dual, errors)):
+                points = self._in_groups(dual, point, count)
                 may_group = False
             point = self._record(dual, next(points))
             errors.append(point.shortfall)

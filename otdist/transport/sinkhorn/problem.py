@@ -21,11 +21,13 @@ from ...rows.source import MemorySource, locations_of
 from ..epsilon import (
     PROBE,
     default_epsilon,
-    least_epsilon,
+    huge_cost,
     mean_size,
+    nearest_share,
     probed_costs,
     probed_gain,
     probed_matrix,
+    within_float64,
 )
 from ..gaps import ColumnTree
 from ..geometry import FORBIDDING, KINDS, MATRIX, Geometry, check_costs, prepared
@@ -38,6 +40,8 @@ _MOST_SAMPLE_ROWS = 1_000_000
 # The probe is taken from a subsample of so many rows or values, whatever the memory budget.
 _SURVEYED_ROWS = 2**16
 _SURVEYED_VALUES = 2**21
+# In squared distances, as a multiple of the variances.
+_FAR_APART = 100
 
 
 class Scale(NamedTuple):
@@ -48,6 +52,8 @@ class Scale(NamedTuple):
     carried: float
     """About the mean size of those that the plan may use, outliers included."""
     mean_at_most: float
+    huge: float = 0.0
+    """In a matrix, the largest finite cost, if it stands clear of the rest and some mass must pay such costs."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,22 @@ class Problem:
     """In memory: the rows and the columns, or subsamples that are the same wherever the problem is solved."""
     row_moments: tuple[np.ndarray, float] = (np.zeros(0), 0.0)
     """For points, the rows' mean and their mean squared distance from it."""
+    column_variance: float = 0.0
+
+    def centred(self) -> "Problem":
+        """For balanced transport: without a large shift between the sides, which would cost the potentials digits."""
+        if self.geometry.cost != "sqeuclidean":
+            return self
+        mean, variance = self.row_moments
+        shift = mean - self.geometry.centre
+        if not shift @ shift > _FAR_APART * (variance + self.column_variance):
+            return self
+        rows, columns = self.surveyed
+        surveyed = Cloud.of(rows.points.read() - shift, rows.load_weights()), columns
+        # The rows' variance was summed about the columns, and may have lost all its digits.
+        typical = max(variance + self.column_variance, mean_size(*_probed(*surveyed, "sqeuclidean")))
+        geometry = replace(self.geometry, shift=shift)
+        return replace(self, geometry=geometry, scale=Scale(typical, typical, typical), surveyed=surveyed)
 
     @cached_property
     def tree(self) -> ColumnTree:
@@ -86,10 +108,13 @@ class Problem:
         )
 
     def default_epsilon(self, relaxation: Relaxation | None = None) -> float:
-        gain = probed_gain(*_probed(*self.surveyed, self.geometry.cost))
+        costs, a, b = _probed(*self.surveyed, self.geometry.cost)
+        if relaxation and relaxation.is_partial:
+            a, b = nearest_share(costs, a, relaxation.share), nearest_share(costs.T, b, relaxation.share)
+        gain = probed_gain(costs, a, b)
         wanted = float(default_epsilon(gain, self.scale.typical))
         wanted = relaxation.sharpened(wanted) if relaxation else wanted
-        return max(wanted, least_epsilon(self.carried, self.tree.widest_gap))
+        return within_float64(wanted, self.carried, self.tree.widest_gap)
 
 
 def _probed(rows: Cloud, columns: Cloud, cost: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -144,6 +169,7 @@ def between_clouds(first: Cloud, second: Cloud, cost: str, executor: Executor) -
         (rows.mass, columns.mass),
         (rows.surveyed, columns.surveyed),
         spread,
+        max(0.0, float(columns.means[0] - np.sum(columns.means[1:] ** 2))),
     )
 
 
@@ -182,8 +208,10 @@ def from_matrix(
     )
     if (unreached := np.flatnonzero((shares > 0) & (rows.means[2:] == 0))).size and not columns_may_stay:
         raise all_forbidden("row" if turned else "column", unreached[0])
-    typical = mean_size(*_probed(rows.surveyed, columns, MATRIX))
-    scale = Scale(typical, typical + rows.means[0], rows.means[1])
+    probed = _probed(rows.surveyed, columns, MATRIX)
+    typical = mean_size(*probed)
+    huge = huge_cost(rows.sample.points.read(), rows.sample.shares(), shares, probed[0])
+    scale = Scale(typical, typical + rows.means[0], rows.means[1], huge)
     geometry = Geometry(MATRIX, np.zeros(len(small)))
     return Problem(
         executor,

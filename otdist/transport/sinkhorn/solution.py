@@ -20,6 +20,7 @@ from ..plan.coupling import Coupling, Marginal
 from ..plan.result import Fate, TransportResult
 from .ascent import Point
 from .loop import Loop
+from .problem import COLUMN_BLOCK, Problem
 from .relaxed import PartialPoint, Unbalanced, UnbalancedPoint
 
 # A side that is held exactly has a rho of this many times everything else.
@@ -68,18 +69,28 @@ def result_of(
         settled = point.g + loop.dual(loop.whole, geometry).sinkhorn_step(point)
         f = swept
         g = MemorySource(np.where(shares > 0, point.g, settled))
+    shown: tuple[Source, Source] = f, g
+    shift_cost = 0.0
+    if (shift := geometry.shift) is not None:
+        shift_cost = float(shift @ shift)
+        add_shift = partial(_with_shift, geometry.centre + shift, shift)
+        shown = (
+            DerivedSource(add_shift, [f, problem.rows.points]),
+            MemorySource(g.read() + shift_in_g(problem)),
+        )
     origins = [*problem.rows.sources, *problem.columns.sources]
     written = [
         deliver("write potentials", each, problem.executor, within(out, name), origins)
-        for each, name in zip((f, g), "gf" if problem.turned else "fg", strict=True)
+        for each, name in zip(shown, "gf" if problem.turned else "fg", strict=True)
     ]
+    own_f = written[0].source if shift is None else swept
     marginals = (
-        Marginal(problem.rows, written[0].source if is_precise else precise),
+        Marginal(problem.rows, own_f if is_precise else precise),
         Marginal(problem.columns, g),
     )
     result = TransportResult(
-        sweep.cost,
-        point.value,
+        sweep.cost + shift_cost,
+        point.value + shift_cost,
         written[0],
         written[1],
         converged=loop.has_converged(geometry, point),
@@ -93,6 +104,18 @@ def result_of(
     if relaxed:
         result = _with_own_marginals(result, loop, geometry, relaxed, swept if is_precise else precise)
     return result.transposed() if problem.turned else result
+
+
+def shift_in_g(problem: Problem) -> np.ndarray | float:
+    """What the columns' potential for the true costs has beyond that of a centred problem."""
+    if (shift := problem.geometry.shift) is None:
+        return 0.0
+    blocks = problem.columns.points.blocks(0, len(problem.columns), COLUMN_BLOCK)
+    return np.concatenate([-2 * (y - problem.geometry.centre) @ shift for y in blocks])
+
+
+def _with_shift(mean: np.ndarray, shift: np.ndarray, f: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return f + 2 * (x - mean) @ shift + shift @ shift
 
 
 def _relaxed(loop: Loop, geometry: Geometry, point: Point, epsilon: float) -> _Relaxed | None:
