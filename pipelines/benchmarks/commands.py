@@ -52,7 +52,7 @@ def commands(bench: Bench) -> Iterator[Figure]:
     case = f"distance, 2 x {rows:,} rows of 18 mixed columns"
     reading, _ = warm(lambda: [len(pq.read_table(path)) for path in files], repeats)
     yield Figure(case, "seconds for pyarrow to read both", reading, Kind.TIME)
-    for name, options, most in ("in place", ["--no-store"], 5), ("keeping the stores", [], 7):
+    for name, options, most in ("in place", [], 5), ("keeping the stores", ["--keep-store"], 7):
         seconds = cost("distance", *files, *options).seconds
         yield Figure(case, f"{name}: seconds", seconds, Kind.TIME)
         yield Figure(case, f"{name}: time over pyarrow's", seconds / reading, Kind.OVERHEAD, at_most=most)

@@ -25,6 +25,12 @@ def known_optimum(rows: int, rng: np.random.Generator) -> tuple[np.ndarray, np.n
     return x, rng.permutation(y), float(np.mean(np.sum((x - y) ** 2, axis=1, dtype=np.float64)))
 
 
+def _exact(x: np.ndarray, y: np.ndarray) -> float:
+    import ot
+
+    return float(ot.emd2([], [], ot.dist(x, y).astype(np.float64), numItermax=10**9))
+
+
 def _bsp(x: np.ndarray, y: np.ndarray) -> float:
     import ot
 
@@ -45,22 +51,29 @@ def _ours(case: str, x: np.ndarray, y: np.ndarray, best: float, most: float) -> 
 
 
 def match(bench: Bench) -> Iterator[Figure]:
-    import ot
-
     rng = np.random.default_rng(0)
     otdist.match(*known_optimum(2000, rng)[:2], rounds=1)
+    _exact(np.eye(2), np.eye(2))  # POT takes seconds to import
     rows = bench.sized(300, 8192)
     x, y = (
         2 * rng.standard_normal((8, 16))[rng.integers(8, size=(2, rows))] + rng.standard_normal((2, rows, 16))
     ).astype(np.float32)
-    their_time, best = timed(
-        lambda: float(ot.emd2([], [], ot.dist(x, y).astype(np.float64), numItermax=10**9))
-    )
+    their_time, best = timed(partial(_exact, x, y))
     case = f"{rows:,} a side, d = 16, two draws of one mixture"
     seconds, figures = _ours(case, x, y, best, 0.01)
     yield from figures
     yield Figure(case, "times faster than exact", their_time / seconds, Kind.LEAD, at_least=10)
     yield Figure(case, "BSP-OT's cost above the best", _bsp(x, y) / best - 1, Kind.CONTEXT)
+
+    if bench.data:
+        from .yardstick import one_hot_adult
+
+        x, y = one_hot_adult(bench.data).x[: 2 * rows].astype(np.float32).reshape(2, rows, -1)
+        their_time, best = timed(partial(_exact, x, y))
+        case = f"{rows:,} a side, two parts of Adult, one-hot"
+        seconds, figures = _ours(case, x, y, best, 0.01)
+        yield from figures
+        yield Figure(case, "times faster than exact", their_time / seconds, Kind.LEAD)
 
     x, y, best = known_optimum(bench.sized(2000, 2**17), rng)
     case = f"{len(x):,} a side, d = 8, a known optimum"

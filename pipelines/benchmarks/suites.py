@@ -44,7 +44,7 @@ SUITES = {
     "barycenter": Suite(".many_clouds"),
     "barycenter-at-scale": Suite(".many_clouds", (), (0.1, 4, 4)),
     "repair-at-scale": Suite(".many_clouds", (), (0.1, 11, 11)),
-    "match": Suite(".matching"),
+    "match": Suite(".matching", ("pandas",)),
     "match-at-scale": Suite(".matching", (), (0.1, 8, 8)),
     "clustering": Suite(".clustering", ("k_means_constrained",)),
     "cluster-at-scale": Suite(".clustering", (), (0.1, 1, 1)),
