@@ -54,7 +54,7 @@ def within_float64(wanted: float, mean_cost: float, widest_gap: float) -> float:
 
 def first_epsilon(mean_cost: float, widest_gap: float) -> float:
     """Mass crosses a gap readily only while epsilon is not far below it."""
-    return max(EASY_SHARE * mean_cost, widest_gap / 4)
+    return widest_gap / 4 if widest_gap > mean_cost else EASY_SHARE * mean_cost
 
 
 def probe(shares: np.ndarray, order: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

@@ -22,6 +22,9 @@ _MOST_ROUNDING = 0.02
 # In epsilons.
 _WIDE_GAP = 32
 _HUBS = 64
+# Wide points get fewer hubs, so that the tree costs far less than a sweep.
+_FEWEST_HUBS = 12
+_VALUES_VISITED = 2**24
 _BLOCK = 2**14
 
 
@@ -80,7 +83,8 @@ class ColumnTree:
         ):
             if (kept := np.flatnonzero(shares[start : start + _BLOCK])).size:
                 y = np.ascontiguousarray(prepared(block[kept], cost), np.float64)
-                chosen, own, leaves[start + kept] = spanning.farthest_hubs(y, kind, _HUBS)
+                most = int(np.clip(_VALUES_VISITED // y.size, _FEWEST_HUBS, _HUBS))
+                chosen, own, leaves[start + kept] = spanning.farthest_hubs(y, kind, most)
                 owners[start + kept] = len(hubs) + own
                 hubs.extend(y[chosen])
         y = np.array(hubs)

@@ -2,8 +2,17 @@
 
 import numpy as np
 
-from .compiled import kernel
-from .costs import pair_costs
+from .compiled import kernel, summing
+from .softmin import EUCLIDEAN, MANHATTAN
+
+
+@summing
+def _cost(first: np.ndarray, second: np.ndarray, kind: int) -> float:
+    total = 0.0
+    for k in range(len(first)):
+        gap = first[k] - second[k]
+        total += abs(gap) if kind == MANHATTAN else gap * gap
+    return np.sqrt(total) if kind == EUCLIDEAN else total
 
 
 @kernel
@@ -15,10 +24,9 @@ def farthest_hubs(y: np.ndarray, kind: int, most: int) -> tuple[np.ndarray, np.n
     count = farthest = 0
     while count < most and leaves[farthest] > 0:
         hubs[count] = farthest
-        costs = pair_costs(y, y[farthest : farthest + 1], kind)
         for j in range(len(y)):
-            if costs[j, 0] < leaves[j]:
-                leaves[j] = costs[j, 0]
+            if (cost := _cost(y[j], y[farthest], kind)) < leaves[j]:
+                leaves[j] = cost
                 owners[j] = count
         for j in range(len(y)):
             if leaves[j] > leaves[farthest]:
