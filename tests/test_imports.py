@@ -48,33 +48,24 @@ def package_of(module):
     return module.rpartition(".")[0]
 
 
-def assert_no_circle(imports, package, part_of):
-    """Between the parts of a package, where `part_of` names the part that a module is in, if any."""
-    graph = defaultdict(set)
-    for module, imported in imports.items():
-        if part := part_of(module, package):
-            graph[part] |= {part_of(each, package) for each in imported} - {part, None}
-    TopologicalSorter(graph).prepare()
-
-
 def subpackage(module, package):
     first, inside, _ = module.removeprefix(f"{package}.").partition(".")
     return first if inside and module.startswith(f"{package}.") else None
 
 
-def own_module(module, package):
-    return module if package_of(module) == package else None
-
-
 def test_no_circle_between_packages(imports):
     assert "otdist_pipelines.planning.plan" in imports["otdist_pipelines.jobs.ingest.__init__"]
     for package in set(map(package_of, imports)):
-        assert_no_circle(imports, package, subpackage)
+        graph = defaultdict(set)
+        for module, imported in imports.items():
+            if part := subpackage(module, package):
+                graph[part] |= {subpackage(each, package) for each in imported} - {part, None}
+        TopologicalSorter(graph).prepare()
 
 
-def test_no_circle_between_the_modules_of_files(imports):
+def test_no_circle_between_modules(imports):
     assert "otdist.files.s3" in imports["otdist.files.location"]
-    assert_no_circle(imports, "otdist.files", own_module)
+    TopologicalSorter({module: imported - {module} for module, imported in imports.items()}).prepare()
 
 
 def test_the_pipelines_import_only_what_the_packages_export():

@@ -20,6 +20,7 @@ from .names import listed, resolve, simplified
 from .profile import ColumnProfile, Profile, profiling
 from .schema import MAX_LEVEL_BYTES, Field
 from .selection.rows import RowFilter, Selection
+from .store.reader import Store
 from .table import Table
 from .vocabulary import count_words
 from .where import parse
@@ -172,7 +173,7 @@ def select_rows(
     row_filter = RowFilter(parse(where, table, values_may_lack) if where else None, needed)
     whole = Selection.whole(table)
     if not where and (
-        not needed or ((known := table.stored_profile()) and not any(known[name].missing for name in needed))
+        not needed or ((known := known_profile(whole)) and not any(known[name].missing for name in needed))
     ):
         return replace(whole, row_filter=row_filter)
     rows = Rows(executor, whole.columns(row_filter.names))
@@ -196,7 +197,9 @@ def profile_columns(selection: Selection, names: Sequence[str], executor: Execut
 
 
 def known_profile(selection: Selection) -> Profile | None:
-    return selection.table.stored_profile() if selection.rows == selection.table.rows else None
+    """The profile that a store keeps, which holds only while all of its rows are selected."""
+    table = selection.table
+    return table.stored_profile() if isinstance(table, Store) and selection.rows == table.rows else None
 
 
 def _own_names(table: Table, names: Sequence[str]) -> list[str]:

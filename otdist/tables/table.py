@@ -4,16 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from ..files.location import Location
 from .schema import Column, Field
-
-if TYPE_CHECKING:
-    from .profile import Profile
 
 
 class Table(ABC):
@@ -64,7 +60,3 @@ class Table(ABC):
     def cuts(self, length: int) -> np.ndarray:
         """Chunks at which a scan can start without waste, about `length` chunks apart."""
         return np.arange(0, self.chunks, length)
-
-    def stored_profile(self) -> "Profile | None":
-        """Of all the rows and columns, where that is known without a pass."""
-        return None

@@ -64,6 +64,7 @@ class Store(Table):
         return self._reader.read(chunk, names)
 
     def stored_profile(self) -> Profile | None:
+        """The statistics of every column that were taken as the store was written. A very wide store has none."""
         return self._profile
 
     @cached_property
