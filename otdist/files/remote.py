@@ -1,5 +1,6 @@
-"""A wrapper around an fsspec file system, so that an outage is never taken for a file that is not there."""
+"""Wrappers around an fsspec file system and its files, so that an outage is never taken for a missing file."""
 
+import io
 import math
 import re
 from abc import ABC, abstractmethod
@@ -13,7 +14,10 @@ from fsspec.utils import glob_translate
 
 
 class Remote(ABC):
-    """Has every method of `files`. Those defined here would otherwise hide a failure."""
+    """Offers every method of the fsspec file system `files`, and translates the errors that they raise.
+
+    Methods such as `exists` and `glob` are written anew, because fsspec's own swallow errors.
+    """
 
     wildcard = re.compile(r"[*?[]")
 
@@ -22,7 +26,7 @@ class Remote(ABC):
 
     @abstractmethod
     def translate(self, error: Exception) -> Exception:
-        """`ConnectionError` for what may pass, and never a secret in the message."""
+        """The error to raise instead: a `ConnectionError` if a retry may succeed. Its message holds no secret."""
 
     def __getattr__(self, name: str) -> Any:
         # Unpickling asks for attributes before there is a `files`.
@@ -40,6 +44,14 @@ class Remote(ABC):
 
         return call
 
+    # Zarr reads through fsspec's asynchronous wrapper, which does not see the methods that `__getattr__` provides.
+
+    def cat_file(self, *arguments: Any, **options: Any) -> bytes:
+        return self._translating(self.files.cat_file)(*arguments, **options)
+
+    def info(self, path: str, **options: Any) -> dict[str, Any]:
+        return self._translating(self.files.info)(path, **options)
+
     def _type(self, path: str) -> str | None:
         with suppress(FileNotFoundError):
             return self.info(path)["type"]
@@ -55,12 +67,10 @@ class Remote(ABC):
         return self._type(path) == "directory"
 
     def zarr_store(self, path: str) -> Any:
+        """For reading an array. otdist writes Zarr's files itself."""
         from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
         from zarr.storage import FsspecStore
 
-        # The asynchronous wrapper does not see what `__getattr__` provides.
-        for name in "cat_file", "find", "info", "ls", "pipe_file", "rm":
-            setattr(self, name, getattr(self, name))
         return FsspecStore(AsyncFileSystemWrapper(self, asynchronous=True), path=path)
 
     def cat_ranges(self, *arguments: Any, **options: Any) -> list[bytes | Exception]:
@@ -89,11 +99,56 @@ class Remote(ABC):
                         yield from self._starting_with(f"{path}/", depth - 1)
 
     def open(self, path: str, mode: str = "rb", compression: str | None = None) -> Any:
-        file = self._translating(self._open_file)(path, mode)
-        # The file's other methods reach the server through these.
-        for name in "read", "flush", "close":
-            setattr(file, name, self._translating(getattr(file, name)))
+        file = _RemoteFile(self._translating(self._open_file)(path, mode), self._translating)
         return compr[get_compression(path, compression)](file, mode=mode[0])
 
     def _open_file(self, path: str, mode: str) -> Any:
         return self.files.open(path, mode)
+
+
+class _RemoteFile(io.IOBase):
+    """An open fsspec file. Every call that may reach the server has its errors translated."""
+
+    def __init__(self, file: Any, translating: Callable[[Any], Callable[..., Any]]) -> None:
+        self._file = file
+        self._translating = translating
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._translating(self._file.read)(size)
+
+    def readinto(self, buffer: Any) -> int:
+        return self._translating(self._file.readinto)(buffer)
+
+    def readline(self, size: int | None = -1) -> bytes:
+        if size is None or size < 0:
+            return self._translating(self._file.readline)()
+        # fsspec's files take no limit. The base class reads a byte at a time, which will do for a header.
+        return super().readline(size)
+
+    def write(self, data: Any) -> int:
+        return self._translating(self._file.write)(data)
+
+    def flush(self) -> None:
+        self._translating(self._file.flush)()
+
+    def close(self) -> None:
+        self._translating(self._file.close)()
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def readable(self) -> bool:
+        return self._file.readable()
+
+    def writable(self) -> bool:
+        return self._file.writable()
+
+    def seekable(self) -> bool:
+        return self._file.seekable()
+
+    @property
+    def closed(self) -> bool:
+        return self._file.closed

@@ -6,6 +6,7 @@ from typing import Any
 
 from aiohttp import ClientError as TransferError
 from botocore import exceptions as boto
+from fsspec.caching import ReadAheadCache, register_cache
 from s3fs import S3FileSystem
 
 from .redaction import without_secrets
@@ -27,13 +28,30 @@ class _Unimplemented(ConnectionError):
     """The server lacks something that the request needs."""
 
 
+class _GrowingReadAhead(ReadAheadCache):
+    """Reads far ahead only while each read follows the last. s3fs would fetch 50 MB for a header or a Parquet page."""
+
+    name = "otdist-growing-readahead"
+    blocksize: int
+
+    def _fetch(self, start: int, end: int) -> bytes:
+        if not self.start <= start <= self.end:
+            self.blocksize = _LEAST_AHEAD
+        elif end > self.end:
+            self.blocksize = min(2 * self.blocksize, _MOST_AHEAD)
+        return super()._fetch(start, end)
+
+
+register_cache(_GrowingReadAhead, clobber=True)
+
+
 class S3(Remote):
     def __init__(self) -> None:
-        # Other processes write too, so no listing stays true. Above 1, every GET is preceded by a HEAD.
+        # Other processes write too, so no listing stays true. With more concurrency, s3fs sends a HEAD before each GET.
         super().__init__(S3FileSystem(use_listings_cache=False, max_concurrency=1))
 
     def translate(self, error: Exception) -> Exception:
-        """`PermissionError` is for what the user must put right."""
+        """A fault that the user must put right, such as missing credentials, becomes a `PermissionError`."""
         if isinstance(error, (*_OUTAGES, TransferError)):
             return ConnectionError(f"S3 does not answer: {_line(error)}")
         if isinstance(error, boto.TokenRetrievalError | boto.UnauthorizedSSOTokenError) or (
@@ -68,7 +86,10 @@ class S3(Remote):
         return error
 
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **options: Any) -> None:
-        """Where the server cannot refuse to replace a file, a caller who would "create" it must read it back."""
+        """Write an object. The mode "create" refuses to replace one, if the server has conditional writes.
+
+        Without them, this writes anyway and waits for any rival, so the caller must read the object back.
+        """
         write = partial(self._translating(self.files.pipe_file), path, value, **options)
         for seconds in _SECONDS_BETWEEN_CONFLICTS:
             try:
@@ -90,9 +111,7 @@ class S3(Remote):
     def _open_file(self, path: str, mode: str) -> Any:
         if mode != "rb":
             return self.files.open(path, mode)
-        file = self.files.open(path, mode, block_size=_LEAST_AHEAD, cache_type="readahead")
-        file.read = partial(_read_ahead, file)
-        return file
+        return self.files.open(path, mode, block_size=_LEAST_AHEAD, cache_type=_GrowingReadAhead.name)
 
     def makedirs(self, path: str, exist_ok: bool = False) -> None:
         """S3 has no folders, and s3fs would create a bucket whose name was mistyped."""
@@ -111,17 +130,6 @@ def _expired(cause: str) -> ConnectionError:
     return ConnectionError(
         f"S3's credentials seem to have expired ({cause}). Renew them, and the same command resumes"
     )
-
-
-def _read_ahead(file: Any, length: int | None = -1) -> bytes:
-    """Read far ahead only while reads follow on: s3fs would fetch 50 MB for a header or a Parquet page."""
-    cache = file.cache
-    if not file.closed:
-        if not cache.start <= file.tell() <= cache.end:
-            cache.blocksize = _LEAST_AHEAD
-        elif file.tell() + (length or 0) > cache.end:
-            cache.blocksize = min(2 * cache.blocksize, _MOST_AHEAD)
-    return type(file).read(file, length)
 
 
 def _line(error: Exception) -> str:

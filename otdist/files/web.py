@@ -21,7 +21,7 @@ class Web(Remote):
         self._server = f"The server of {without_secrets(url)}"
 
     def translate(self, error: Exception) -> Exception:
-        """aiohttp's own messages repeat a signed query."""
+        """The messages are written anew, because aiohttp's own repeat the URL with any signed query."""
         cause = error.__cause__ if isinstance(error, FileNotFoundError) else error
         if isinstance(cause, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | TimeoutError):
             return ConnectionError(f"{self._server} does not answer ({type(cause).__name__})")

@@ -66,6 +66,27 @@ def test_an_outage_at_any_request_is_no_fault_of_the_input(name, server, tmp_pat
     assert answers and store.rows == 3
 
 
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda file: [file.read(3), file.seek(1), file.read(), file.tell()],
+        lambda file: [file.readline(2), file.readline(100), file.readline(), *file],
+        lambda file: [file.readinto(buffer := bytearray(5)), buffer],
+        lambda file: list(io.TextIOWrapper(file, "ascii")),
+    ],
+)
+def test_an_open_file_reads_as_any_other_and_reports_an_outage(read, server):
+    server.body, server.answers, server.failure = b"first\nsecond\n\nlast", 100, 503
+    place = Location(f"{server.url}/t.txt?token=hunter2")
+    with place.fs.open(place.path) as file:
+        assert read(file) == read(io.BytesIO(server.body))
+    assert file.closed
+    with pytest.raises(ConnectionError, match="503") as failure, place.fs.open(place.path) as file:
+        server.answers = 0
+        read(file)
+    assert "hunter2" not in str(failure.value)
+
+
 def test_a_server_that_is_down_is_an_outage(tmp_path):
     with socket.socket() as deaf, pytest.raises(ConnectionError, match="does not answer"):
         deaf.bind(("127.0.0.1", 0))
