@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from ..arguments import whole
 from ..errors import InputError
-from ..points.cloud import thinned
+from ..execution.subsample import thinned
 from ..points.conversion import as_array
 from ..transport.matrix.api import solve
 from ..transport.plan.result import TransportResult

@@ -23,3 +23,4 @@ from .preflight import kept_from_workers as kept_from_workers
 from .preflight import unseen_by_workers as unseen_by_workers
 from .reduction import FAN_IN as FAN_IN
 from .resuming import is_full_disk as is_full_disk
+from .subsample import thinned as thinned

@@ -12,7 +12,15 @@ import numpy as np
 from ..errors import InputError
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
-from ..execution.subsample import Chooser, Subsample, offsets_within, subsampling, taken
+from ..execution.subsample import (
+    Chooser,
+    Subsample,
+    at_marks,
+    at_positions,
+    positions_at,
+    subsampling,
+    thinned,
+)
 from ..rows.source import DerivedSource, MemorySource, Source
 from .conversion import as_column, as_floats, as_points, require_finite
 
@@ -190,13 +198,6 @@ def precision(*clouds: Cloud) -> type[np.floating]:
     return np.float32 if all(cloud.points.dtype == np.float32 for cloud in clouds) else np.float64
 
 
-def thinned(x: np.ndarray, rows: int) -> np.ndarray:
-    """At most `rows` rows from all over `x`, at steps that follow no period in it."""
-    if len(x) <= rows:
-        return x
-    return taken(x, np.sort((np.arange(rows) * (np.sqrt(5) - 1) / 2 % 1 * len(x)).astype(np.int64)))
-
-
 def _reordered(points: Source, names: tuple[str, ...]) -> Source:
     take = partial(np.take, indices=[(points.names or ()).index(name) for name in names], axis=1)
     if isinstance(points, MemorySource):
@@ -222,21 +223,20 @@ def _weigh(validator: Validator, are_equal: bool, start: int, *blocks: np.ndarra
 
 
 def positions_by_weight(cloud: Cloud, marks: np.ndarray, executor: Executor) -> np.ndarray:
-    """The rows on which sorted `marks` from 0 to 1 fall, when the weights are laid end to end."""
+    """The rows on which sorted `marks` from 0 to 1 fall, when the weights are laid end to end. No point is read."""
     if cloud.weights is None:
-        return (marks * len(cloud)).astype(np.int64)
+        return positions_at(marks, len(cloud))
     rows = Rows(executor, cloud.weights)
-    before = np.array(run(rows, weighing(cloud))[0])
-    step = partial(_marked, marks * before[-1], before, rows.block)
-    return run(rows, Fold("draw by weight", step, finish=np.concatenate))[0]
+    weight_before = np.array(run(rows, weighing(cloud))[0])
+    return run(rows, subsampling(at_marks(marks, weight_before, rows.block)))[0].rows
 
 
-def _marked(
-    marks: np.ndarray, before: np.ndarray, size: int, start: int, weights: np.ndarray
-) -> list[np.ndarray]:
-    low, high = before[start // size : start // size + 2]
-    here = offsets_within(marks, low, high)
-    return [start + np.searchsorted(np.cumsum(weights, dtype=np.float64)[:-1], here, "right")]
+def draw_by_weight(
+    cloud: Cloud, marks: np.ndarray, rng: np.random.Generator, executor: Executor
+) -> np.ndarray:
+    """The points on which sorted `marks` fall, in a random order, from a pass that checks every row."""
+    chosen = at_positions(positions_by_weight(cloud, marks, executor))
+    return rng.permutation(as_floats(subsample_of(cloud, chosen, executor).values[0]))
 
 
 def subsample_of(cloud: Cloud, choose: Chooser, executor: Executor) -> Subsample:

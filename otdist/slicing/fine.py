@@ -11,12 +11,12 @@ import numpy as np
 from ..errors import InputError
 from ..execution.devices import on_gpu
 from ..execution.fold import Fold
+from ..execution.subsample import thinned
 from ..kernels.cpu.cells import add_sparse, scatter
 from ..kernels.cpu.fine import LEVELS, count_sparse, fine_cells
 from ..kernels.gpu import placing, tables
 from ..kernels.gpu.block import DeviceBlock
 from ..kernels.gpu.runtime import cupy
-from ..points.cloud import thinned
 from ..points.conversion import as_floats
 from .cells import Edges, GpuPlacement, Placement
 from .line import Line, line_distance, power_mean

@@ -7,11 +7,11 @@ import numpy as np
 
 from ..errors import InputError
 from ..execution.executor import split_over_threads
+from ..execution.subsample import thinned
 from ..kernels.cpu.projection import interpolate, locate, project
 from ..kernels.gpu import placing as gpu
 from ..kernels.gpu.block import DeviceBlock
 from ..kernels.gpu.runtime import Array
-from ..points.cloud import thinned
 from ..points.conversion import as_floats
 from .cells import Edges, GpuPlacement, Placement, Slices
 from .ordering import ordering

@@ -9,10 +9,10 @@ from ..arguments import one_of, refuse_unused, whole
 from ..errors import InputError
 from ..execution.executor import Executor
 from ..execution.fold import run_each
+from ..execution.subsample import thinned
 from ..kernels.cpu.routing import grow, route
 from ..kernels.gpu import placing as gpu
 from ..kernels.gpu.block import DeviceBlock
-from ..points.cloud import thinned
 from ..points.conversion import as_array
 from .cells import Edges, Placement, Slices
 from .projections import Frame, bulk_range, placed_on_gpu, representable

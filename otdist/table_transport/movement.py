@@ -13,6 +13,7 @@ from ..drift.columns import own_units
 from ..execution.executor import Executor
 from ..execution.fold import Rows
 from ..execution.outputs import collect
+from ..execution.subsample import golden_marks
 from ..points.cloud import Cloud, positions_by_weight
 from ..rows.source import MemorySource
 from ..tables.correspondence import codes_in
@@ -173,8 +174,7 @@ def _shares_by_level(sums: np.ndarray, own: Block) -> np.ndarray:
 def _choose_rows(cloud: Cloud, executor: Executor) -> tuple[np.ndarray, np.ndarray]:
     """Positions, and the mass that each stands for: all of a small table, and else a draw by weight."""
     if len(cloud) > FOLLOWED_ROWS:
-        # Steps of the golden ratio spread over the table, and follow no period in it.
-        marks = np.sort(np.arange(1, FOLLOWED_ROWS + 1) * (np.sqrt(5) - 1) / 2 % 1)
+        marks = np.sort(golden_marks(FOLLOWED_ROWS))
         return np.unique(positions_by_weight(cloud, marks, executor), return_counts=True)
     if cloud.weights is None:
         return np.arange(len(cloud)), np.ones(len(cloud))

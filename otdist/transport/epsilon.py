@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..execution.subsample import golden_marks, positions_at
 from ..kernels.cpu.costs import pair_costs, swap_gain
 from ..points.cloud import Cloud
 from ..randomness import stream
@@ -43,11 +44,7 @@ def probe(shares: np.ndarray, order: np.ndarray | None = None) -> tuple[np.ndarr
     kept = np.flatnonzero(shares)
     if len(kept) <= PROBE:
         return kept, shares[kept]
-    order = kept if order is None else order
-    # The steps follow no period in the rows, and keep off the borders between them, where rounding would decide.
-    marks = (np.arange(1, PROBE + 1) * (np.sqrt(5) - 1) / 2) % 1
-    running = shares[order].cumsum()
-    return order[np.searchsorted(running, marks * running[-1])], np.full(PROBE, 1 / PROBE)
+    return positions_at(golden_marks(PROBE), shares, order), np.full(PROBE, 1 / PROBE)
 
 
 def probed_costs(first: Cloud, second: Cloud, cost: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ...execution.subsample import thinned
 from ...kernels.cpu.cells import scatter
-from ...points.cloud import thinned
 from ...slicing.directions import choose_directions
 from ...slicing.projections import Grid
 from ...slicing.trees import Forest, TreeShape

@@ -11,9 +11,8 @@ from ...execution.budget import values_in_memory
 from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
 from ...execution.outputs import kept_if_small
-from ...execution.subsample import Chooser, at_rates, subsampling, taken
+from ...execution.subsample import Chooser, at_rates, subsampling, taken, thinned
 from ...kernels.cpu.picking import keep_at_rates
-from ...points.cloud import thinned
 from ...points.conversion import as_array, as_column, as_floats, as_points, require_finite
 from ...randomness import row_key
 from ...rows.source import Source

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...points.cloud import thinned
+from ...execution.subsample import thinned
 from ...slicing.cells import Placement, Slices
 from ...slicing.directions import choose_directions
 from ...slicing.projections import Grid, ranked

@@ -12,7 +12,8 @@ from ...arguments import number, whole
 from ...errors import ConvergenceWarning, InputError
 from ...execution.budget import sharing_memory
 from ...execution.executor import Executor
-from ...points.cloud import Cloud, as_many_clouds, thinned
+from ...execution.subsample import even_marks, positions_at, thinned
+from ...points.cloud import Cloud, as_many_clouds
 from ...points.conversion import as_array
 from ...randomness import stream
 from ..centroids.fitting import SWEEPS_A_PLAN, Fitter, solve_plan
@@ -163,11 +164,8 @@ class _Member:
         self.mean, self.variance = self.fitter.whole.row_moments
         sample = self.fitter.sample.rows
         # Even steps of weight through a shuffle draw each row about as often as it should be.
-        order = rng.permutation(len(sample))
-        marks = (np.arange(size) + 0.5) / size
-        self.seeds = (
-            sample.points.read()[order[np.searchsorted(sample.shares()[order].cumsum(), marks)]] - self.mean
-        )
+        chosen = positions_at(even_marks(size, 0.5), sample.shares(), rng.permutation(len(sample)))
+        self.seeds = sample.points.read()[chosen] - self.mean
         spacing = _EPSILON_SHARE * _squared_spacing(self.seeds) / len(self.mean)
         self.epsilon = max(spacing or 1e-3 * self.variance, _LEAST_EPSILON * self.variance) or 1.0
         """The default, between the cloud and the support as the cloud sees it."""

@@ -7,9 +7,7 @@ import numpy as np
 from ...arguments import one_of, whole
 from ...errors import InputError
 from ...execution.executor import Executor
-from ...execution.subsample import at_positions
-from ...points.cloud import Cloud, as_clouds, positions_by_weight, subsample_of
-from ...points.conversion import as_floats
+from ...points.cloud import Cloud, as_clouds, draw_by_weight
 from ...randomness import stream
 from ..geometry import KINDS
 from ..sinkhorn.api import MAX_ITERATIONS, Settings
@@ -95,5 +93,4 @@ def sinkhorn_minibatch(
 
 def _draw(executor: Executor, cloud: Cloud, count: int, rng: np.random.Generator) -> np.ndarray:
     """Rows drawn independently, by weight."""
-    positions = positions_by_weight(cloud, np.sort(rng.random(count)), executor)
-    return rng.permutation(as_floats(subsample_of(cloud, at_positions(positions), executor).values[0]))
+    return draw_by_weight(cloud, np.sort(rng.random(count)), rng, executor)

@@ -13,7 +13,7 @@ from ...errors import InputError
 from ...execution.budget import values_in_memory
 from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
-from ...execution.subsample import by_weight
+from ...execution.subsample import by_weight, even_marks, positions_at
 from ...points.cloud import Cloud, Validator, block_shares, subsample_of, weighing
 from ...points.conversion import as_floats
 from ...randomness import row_key
@@ -62,9 +62,7 @@ class Space:
             return self
         features = self.cloud.points.read()
         order = np.argsort(features[:, SQUARE], kind="stable")
-        # An irrational offset keeps the marks off the borders between rows, where rounding would decide.
-        marks = (np.arange(rows) + np.pi / 6) / rows
-        return _centred(features[order[np.searchsorted(np.cumsum(self.cloud.shares()[order]), marks)]], None)
+        return _centred(features[positions_at(even_marks(rows), self.cloud.shares(), order)], None)
 
 
 def mean_product(moments: np.ndarray) -> float:

@@ -18,10 +18,10 @@ from ...execution.devices import without_gpu
 from ...execution.executor import Executor
 from ...execution.fold import Rows, run
 from ...execution.preflight import unseen_by_workers
-from ...execution.subsample import at_positions
+from ...execution.subsample import even_marks
 from ...files.access import PRIVATE
 from ...files.location import Location, PathOrUrl, writing
-from ...points.cloud import Cloud, as_clouds, positions_by_weight, precision, subsample_of, weighing
+from ...points.cloud import Cloud, as_clouds, draw_by_weight, precision, weighing
 from ...randomness import stream
 from ...rows.source import locations_of, power_of_two_up_to
 from ...slicing.projections import Frame
@@ -155,11 +155,7 @@ def _sample(cloud: Cloud, count: int, seed: int, executor: Executor) -> np.ndarr
     """By weight and in random order, from a pass that checks every row."""
     rng = stream(seed, "match sample")
     count = min(count, len(cloud), max(1024, values_in_memory() // (4 * cloud.points.width)))
-    marks = (np.arange(count) + rng.random(count)) / count
-    positions = positions_by_weight(cloud, marks, executor).clip(0, len(cloud) - 1)
-    return rng.permutation(
-        subsample_of(cloud, at_positions(positions), executor).values[0].astype(np.float64)
-    )
+    return draw_by_weight(cloud, even_marks(count, rng.random(count)), rng, executor).astype(np.float64)
 
 
 def _is_a_jobs(scratch: PathOrUrl | None) -> bool:

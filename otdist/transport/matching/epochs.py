@@ -12,8 +12,8 @@ from ... import progress
 from ...execution.executor import Executor
 from ...execution.fold import run_each
 from ...execution.packing import Packed, load_packed
+from ...execution.subsample import thinned
 from ...files.location import Location
-from ...points.cloud import thinned
 from ...randomness import stream
 from .pairs import NOBODY, Kind, Pairs
 from .partitioning import Side, shares

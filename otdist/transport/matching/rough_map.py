@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...errors import ConvergenceWarning
-from ...points.cloud import thinned
+from ...execution.subsample import thinned
 from ..geometry import Geometry, Target
 from ..sinkhorn.api import sinkhorn
 from .pairs import Pairs, record_type

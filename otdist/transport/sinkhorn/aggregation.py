@@ -17,7 +17,8 @@ import numpy as np
 from ...execution.budget import values_in_memory
 from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
-from ...points.cloud import Cloud, thinned
+from ...execution.subsample import thinned
+from ...points.cloud import Cloud
 from ...randomness import stream
 from ...rows.source import MemorySource
 from ...slicing.trees import Forest, TreeShape

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from otdist.drift import ColumnShift, Direction, Drift, own_units
-from otdist.points import thinned
+from otdist.execution import thinned
 from otdist.tables import REACH, Encoding, Scaled, spelt
 
 from ...report.charts import POPULATION, SAMPLE, chart

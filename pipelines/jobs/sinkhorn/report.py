@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from otdist.points import thinned
+from otdist.execution import thinned
 from otdist.table_transport import Movement
 from otdist.transport import MinibatchResult, TransportResult
 
