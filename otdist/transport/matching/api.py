@@ -31,7 +31,8 @@ from .pairs import Kind, record_type
 from .partitioning import deal, framed
 from .result import Matching, Scratch
 from .rough_map import choose_guide
-from .scratch import Shelf, grow_trees, remove_folder
+from .scratch import Shelf, remove_folder
+from .task_trees import grow_task_tree
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -188,12 +189,12 @@ def _start(
     x, y = (framed(frame, each, np.float64) for each in samples)
     guide = None if work.is_exact or work.kind == "partners" else choose_guide(x, y, rng)
     headed = guide(x) if guide else x
-    trees = grow_trees([headed, y], _LEAVES_A_TASK * work.tasks if work.tasks > 1 else 1, rng)
+    tree = grow_task_tree([headed, y], _LEAVES_A_TASK * work.tasks if work.tasks > 1 else 1, rng)
     rows = _IN_A_TASK * values_in_memory() // (2 * work.dtype.itemsize)
     block = power_of_two_up_to(max(256, min(rows, len(clouds[0]) // 8)))
     first, second = (
-        deal(cloud, work.kind, frame, own, tree, Shelf(work.folder, name, work.dtype), block, executor)
-        for cloud, own, tree, name in zip(clouds, (guide, None), trees, "xy", strict=True)
+        deal(cloud, work.kind, frame, own, tree, side, Shelf(work.folder, name, work.dtype), block, executor)
+        for side, (cloud, own, name) in enumerate(zip(clouds, (guide, None), "xy", strict=True))
     )
     midpoints = (x + headed) / 2 if guide else y
     return epochs.start(work, first, second, midpoints if work.tasks > 1 else y[:1], executor)

@@ -15,9 +15,11 @@ from ...execution.packing import Packed, load_packed
 from ...execution.subsample import thinned
 from ...files.location import Location
 from ...randomness import stream
+from ...slicing.partition import PartitionTree
 from .pairs import NOBODY, Kind, Pairs
 from .partitioning import Side, shares
-from .scratch import Shelf, Tree, grow_trees
+from .scratch import Shelf
+from .task_trees import bins_of, grow_task_tree
 
 MOST_ROUNDS = 256
 ENTRIES_A_BIN = 2**19
@@ -128,7 +130,7 @@ def _shelved_pairs(kind: Kind, shelf: Shelf, task: int) -> Pairs:
 
 def _epoch(work: Work, state: State, load: partial, rounds: int, executor: Executor) -> State:
     epoch = state.epoch + 1
-    (tree,) = grow_trees([state.sample], work.tasks, stream(work.seed, f"tree {epoch}"))
+    tree = grow_task_tree([state.sample], work.tasks, stream(work.seed, f"tree {epoch}"))
     shelf = Shelf(work.folder, f"epoch-{epoch}", work.dtype)
     task = partial(_task, work, load, range(len(state.trace), len(state.trace) + rounds), tree, shelf)
     with progress.listening(progress.silent):
@@ -146,7 +148,7 @@ def _epoch(work: Work, state: State, load: partial, rounds: int, executor: Execu
 
 
 def _task(
-    work: Work, load: partial, turns: range, tree: Tree, shelf: Shelf, task: int
+    work: Work, load: partial, turns: range, tree: PartitionTree, shelf: Shelf, task: int
 ) -> tuple[np.ndarray, list[float], np.ndarray]:
     pairs = load(task)
     costs = [pairs.cost()]
@@ -156,7 +158,7 @@ def _task(
         if time.time() >= work.deadline:
             break
     positions = pairs.positions(turns.stop // _ROUNDS_APART)
-    bins = tree.route(positions, pairs.j if work.kind != "plan" else pairs.i + pairs.j)
+    bins = bins_of(tree, positions, pairs.j if work.kind != "plan" else pairs.i + pairs.j)
     counts = np.bincount(bins, minlength=tree.leaves)
     return (
         shelf.write(task, pairs.records(np.argsort(bins, kind="stable")), counts),

@@ -10,10 +10,12 @@ from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
 from ...points.cloud import Cloud
 from ...points.conversion import as_floats
+from ...slicing.partition import PartitionTree
 from ...slicing.projections import Frame, representable
 from .pairs import Kind
 from .rough_map import Guide
-from .scratch import Shelf, Tree
+from .scratch import Shelf
+from .task_trees import bins_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,8 @@ class _Dealer(NamedTuple):
     total: float
     frame: Frame
     guide: Guide | None
-    tree: Tree
+    tree: PartitionTree
+    side: int
     shelf: Shelf
     block: int
 
@@ -56,13 +59,14 @@ def deal(
     kind: Kind,
     frame: Frame,
     guide: Guide | None,
-    tree: Tree,
+    tree: PartitionTree,
+    side: int,
     shelf: Shelf,
     block: int,
     executor: Executor,
 ) -> Side:
     """The cloud's rows must have been checked. In a plan the masses add up to 1. Otherwise each is 1."""
-    dealer = _Dealer(cloud.total if kind == "plan" else 1.0, frame, guide, tree, shelf, block)
+    dealer = _Dealer(cloud.total if kind == "plan" else 1.0, frame, guide, tree, side, shelf, block)
     fold = Fold("dealing rows", partial(_deal, dealer), block=block, resumable=False)
     index, masses = map(np.array, zip(*run(Rows(executor, *cloud.sources), fold)[0], strict=True))
     return Side(replace(shelf, index=index), np.append(0, masses.sum(axis=0).cumsum()))
@@ -77,7 +81,7 @@ def _deal(
     records["x"] = points = framed(dealer.frame, as_floats(x), records["x"].dtype.type)
     records["y"] = dealer.guide(points) if dealer.guide else points
     records = records if weights is None else records[weights > 0]
-    bins = dealer.tree.route(records["y"], records["i"])
+    bins = bins_of(dealer.tree, records["y"], records["i"], dealer.side)
     counts = np.bincount(bins, minlength=dealer.tree.leaves)
     index = dealer.shelf.write(start // dealer.block, records[np.argsort(bins, kind="stable")], counts)
     return [(index, np.bincount(bins, records["mass"], dealer.tree.leaves))]

@@ -1,7 +1,6 @@
 """The scratch store through which rows move between workers, and the trees that say where each one goes."""
 
 import shutil
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,11 +10,8 @@ import numpy as np
 from ...errors import StoreError
 from ...files.checksums import checksum
 from ...files.location import Location
-from ...kernels.cpu.picking import uniforms_of
 
 _BIN = np.dtype([("count", np.int64), ("checksum", np.uint64)])
-_JITTER = 1e-7
-_JITTER_KEY = np.uint64(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,54 +88,3 @@ def remove_folder(folder: Location) -> None:
         return
     with suppress(OSError):
         folder.fs.rm(folder.path, recursive=True)
-
-
-@dataclass(frozen=True, eq=False)
-class Tree:
-    """Complete and binary: the children of node k are 2k + 1 and 2k + 2."""
-
-    directions: np.ndarray
-    cuts: np.ndarray
-
-    @property
-    def leaves(self) -> int:
-        return len(self.cuts) + 1
-
-    def route(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        nodes = np.zeros(len(points), np.int64)
-        jitter = _jitter(rows) if len(self.cuts) else 0
-        for _ in range(len(self.cuts).bit_length()):
-            along = np.einsum("ij,ij->i", points, self.directions[nodes]) + jitter
-            nodes = 2 * nodes + 1 + (along > self.cuts[nodes])
-        return nodes - len(self.cuts)
-
-
-def _jitter(rows: np.ndarray) -> np.ndarray:
-    """It parts equal rows, which would otherwise all go to one worker."""
-    return _JITTER * uniforms_of(_JITTER_KEY, np.ascontiguousarray(rows))
-
-
-def grow_trees(samples: Sequence[np.ndarray], leaves: int, rng: np.random.Generator) -> list[Tree]:
-    """One for each sample, all with the last one's directions, and each cut at its own sample's medians.
-
-    With several, a direction is the principal axis; with one, it is random.
-    """
-    directions = np.zeros((leaves - 1, samples[0].shape[1]))
-    cuts = np.zeros((len(samples), leaves - 1))
-    members = [[np.arange(len(each)) for each in samples]]
-    for node in range(leaves - 1):
-        points = samples[-1][members[node][-1][:2048]].astype(np.float64)
-        points -= points.mean(axis=0) if len(points) else 0
-        direction = rng.standard_normal(len(points)) @ points + 1e-12 * rng.standard_normal(points.shape[1])
-        for _ in range(8 * (len(samples) > 1)):
-            direction = direction / np.linalg.norm(direction)
-            direction = 1e-12 * direction + points @ direction @ points
-        directions[node] = direction / np.linalg.norm(direction)
-        halves: list[list[np.ndarray]] = [[], []]
-        for side, (sample, own) in enumerate(zip(samples, members[node], strict=True)):
-            along = sample[own] @ directions[node] + _jitter(own)
-            cuts[side, node] = np.median(along) if len(own) else 0
-            halves[0].append(own[along <= cuts[side, node]])
-            halves[1].append(own[along > cuts[side, node]])
-        members += halves
-    return [Tree(directions, own) for own in cuts]
