@@ -6,41 +6,13 @@ each node's first child and their number. A row goes to the child with the neare
 
 import numpy as np
 
-from .compiled import inline, kernel, summing
+from .compiled import inline, kernel
+from .farthest import farthest_points, squared_distance
 from .picking import row_uniform
 from .simd import MOST_LANES, filled, lanes, load, multiply_add, store
 
 PADDING = MOST_LANES
 _QUADTREE_COLUMNS = 6
-
-
-@summing
-def _squared_distance(first: np.ndarray, i: int, second: np.ndarray, j: int) -> float:
-    total = 0.0
-    for k in range(first.shape[1]):
-        total += (first[i, k] - second[j, k]) ** 2
-    return total
-
-
-@inline
-def _farthest_points(
-    x: np.ndarray, rows: np.ndarray, first: int, most: int, centres: np.ndarray
-) -> np.ndarray:
-    """Choose up to `most` centres, each the row farthest from those before. Returns each row's nearest."""
-    nearest = np.zeros(len(rows), np.int64)
-    distances = np.full(len(rows), np.inf)
-    chosen = first
-    for child in range(most):
-        centres[child] = x[rows[chosen]]
-        for i in range(len(rows)):
-            distance = _squared_distance(x, rows[i], centres, child)
-            if distance < distances[i]:
-                nearest[i] = child
-                distances[i] = distance
-        chosen = int(distances.argmax())
-        if distances[chosen] == 0:
-            break
-    return nearest
 
 
 @inline
@@ -98,7 +70,10 @@ def grow(
             if side > 0:
                 nearest = _quadrants(x, rows, centres[node], side, level, found)
             else:
-                nearest = _farthest_points(x, rows, int(row_uniform(key, node) * len(rows)), most, found)
+                at_random = int(row_uniform(key, node) * len(rows))
+                chosen, nearest, _ = farthest_points(x, rows, at_random, most, False)
+                for child in range(len(chosen)):
+                    found[child] = x[chosen[child]]
             counts = np.bincount(nearest)
             # Rows that are all equal are one cluster for good, but a smaller cube may yet part a quadrant's.
             if len(counts) > 1 or side > 0:
@@ -179,4 +154,4 @@ def route(
                     descending = True
         for i in range(len(nodes)):
             cells[start + i] = root - np.int64(nodes[i])
-            leaf[start + i] += np.sqrt(_squared_distance(x, start + i, means, np.int64(nodes[i])))
+            leaf[start + i] += np.sqrt(squared_distance(x, start + i, means, np.int64(nodes[i])))

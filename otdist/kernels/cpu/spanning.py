@@ -3,28 +3,17 @@
 import numpy as np
 
 from .compiled import kernel
-from .costs import pair_costs
+from .farthest import farthest_points
+from .softmin import EUCLIDEAN, MANHATTAN
 
 
 @kernel
 def farthest_hubs(y: np.ndarray, kind: int, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each next hub is the point farthest from the others. Returns them, each point's hub, and the cost to it."""
-    hubs = np.zeros(most, np.int64)
-    owners = np.zeros(len(y), np.int64)
-    leaves = np.full(len(y), np.inf)
-    count = farthest = 0
-    while count < most and leaves[farthest] > 0:
-        hubs[count] = farthest
-        costs = pair_costs(y, y[farthest : farthest + 1], kind)
-        for j in range(len(y)):
-            if costs[j, 0] < leaves[j]:
-                leaves[j] = costs[j, 0]
-                owners[j] = count
-        for j in range(len(y)):
-            if leaves[j] > leaves[farthest]:
-                farthest = j
-        count += 1
-    return hubs[:count], owners, leaves
+    hubs, owners, leaves = farthest_points(y, np.arange(len(y)), 0, most, kind == MANHATTAN)
+    for j in range(len(y) if kind == EUCLIDEAN else 0):
+        leaves[j] = np.sqrt(leaves[j])
+    return hubs, owners, leaves
 
 
 @kernel
