@@ -22,7 +22,7 @@ def memory_limit(size: int | None) -> Iterator[None]:
 
 
 def sharing_memory(parts: int) -> AbstractContextManager[None]:
-    """For work of which so many `parts` are held at once."""
+    """Divide the budget in this context, for work of which so many `parts` are held at once."""
     return memory_limit(values_in_memory() * _BYTES_A_VALUE // parts)
 
 

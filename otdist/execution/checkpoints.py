@@ -75,7 +75,7 @@ class Checkpoints:
         return is_useful
 
     def withdraw(self) -> None:
-        """Before the folder is removed, so that no run resumes from half of it and no task adds to it."""
+        """Void the checkpoints before their folder is removed, so no run resumes from half and no task adds any."""
         _remove(self._folder, [_IDENTITY])
 
     def recall(self, key: str) -> Any:
@@ -106,7 +106,7 @@ class Checkpoints:
 
 @dataclass(frozen=True)
 class Branches:
-    """Lets any process save part of a pass. The whole is for the driver to note."""
+    """Lets any process save the total of some of a pass's tasks. Only the driver saves the total of all."""
 
     folder: Location
     key: str
@@ -118,7 +118,7 @@ class Branches:
         return f"{self.key}-{tasks.start}-{tasks.stop}"
 
     def save(self, tasks: range, value: Any, seconds: float, replaced: Sequence[str]) -> str | None:
-        """The name under which the value now stands for those `replaced`, if it was worth saving."""
+        """Save the total of `tasks` in place of the checkpoints `replaced`, if that pays. Returns its name or None."""
         name = self.name(tasks)
         if len(tasks) == self.tasks or not self.write(name, value, seconds):
             return None
@@ -159,7 +159,7 @@ class Midway:
 
 
 def _is_quick(packed: Packed, seconds: float) -> bool:
-    """Whether finding it again is about as quick as saving it."""
+    """Whether computing a value again, which took `seconds`, is about as quick as saving it."""
     return seconds < _LEAST_SECONDS + packed.size / _BYTES_FOR_A_SECOND_OF_WORK
 
 
@@ -170,7 +170,7 @@ def _remove(folder: Location, names: Sequence[str]) -> None:
 
 
 def digest(value: Any) -> str:
-    """Of anything that could be sent to a worker. Equal values have equal digests in any process."""
+    """A hash of anything that could be sent to a worker. Equal values have equal digests in any process."""
     import xxhash
 
     hashed = xxhash.xxh3_128()
@@ -184,7 +184,7 @@ def digest(value: Any) -> str:
 
 
 class _Describer(pickle.Pickler):
-    """Its output is only ever hashed."""
+    """Pickles a value only to hash it, and leaves out whatever differs between runs of the same work."""
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)

@@ -47,7 +47,10 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 
 def _free_threads() -> int:
-    """A task that waited for other tasks could leave them no thread, and a Dask worker has its own count."""
+    """The threads that the caller may use: only its own within a task.
+
+    A task that waited for other tasks could leave them no thread, and a Dask worker sets its own number of threads.
+    """
     return 1 if current_thread().name.startswith((_THREAD_NAME, "Dask-")) else thread_count()
 
 
@@ -59,7 +62,7 @@ def _libraries() -> Any:
 
 
 def one_blas_thread() -> AbstractContextManager:
-    """For work whose tasks already keep every core busy."""
+    """Limit BLAS to one thread, for work whose tasks already keep every core busy."""
     with suppress(ImportError):
         return _libraries().limit(limits=1, user_api="blas")
     return nullcontext()
@@ -136,7 +139,7 @@ class Executor:
         return self if self.client is None else Executor()
 
     def or_local(self) -> "Executor":
-        """For a result that has outlived its client."""
+        """This executor, or a local one if its client has closed. A lazy result may outlive its client."""
         return self if self.client is None or self.client.status == "running" else self.local()
 
     @property

@@ -82,7 +82,7 @@ class Rows:
         return len(self.sources[0])
 
     def runs(self, folds: Sequence[Fold]) -> list[tuple[int, int]]:
-        """Each starts at a whole block of every fold, and where the sources can be read from without waste."""
+        """The rows of each task. A run starts at a whole block of every fold, and where a read wastes nothing."""
         sources = walk([source for fold in folds for source in fold.reads])
         coarsest = max((source for source in sources if not source.inputs), key=lambda each: each.chunk_rows)
         block = max(fold.block or 1 for fold in folds)
@@ -161,7 +161,7 @@ def run(rows: Rows, *folds: Fold) -> list[Any]:
 
 
 def _reads_on_a_gpu(fold: Fold) -> bool:
-    """Pieces of work are given the GPU, but still come one at a time."""
+    """Whether the fold takes long blocks of rows on a GPU. One made by `run_each` may use a GPU, but has no rows."""
     return fold.gpu and not isinstance(fold.reads[0], _Numbers)
 
 
@@ -217,9 +217,9 @@ class _Sent(Source):
 class _Work(NamedTuple):
     folds: list[Fold]
     reads: list[Source]
-    """Of all the folds, end to end."""
+    """The sources of all the folds, one fold after another."""
     counts: list[int]
-    """How many of those each fold has."""
+    """How many sources each fold reads."""
     tokens: list[str | None]
     """What each fold's first source is called on a GPU; None if the fold cannot use one."""
 

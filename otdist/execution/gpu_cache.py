@@ -128,7 +128,10 @@ def _pinned(source: Source, start: int, stop: int) -> tuple[np.ndarray, bool]:
 
 
 def _keep(key: Key, block: DeviceBlock) -> None:
-    """Blocks of the same rows are never dropped for it: in passes that go round, none would then be found."""
+    """Keep a block on the GPU if it fits, dropping blocks of other sources to make room.
+
+    Those of its own source stay. Each pass reads them in order, so dropping the oldest would leave none to be found.
+    """
     with _lock:
         excess = sum(each.array.nbytes for each in (block, *list(_resident.values()))) - _budget()
         for other in [other for other in list(_resident) if other[0] != key[0]]:

@@ -15,7 +15,7 @@ _marked: "WeakSet[Client]" = WeakSet()
 
 
 class _Marker(WorkerPlugin):
-    """A plugin, because it must also reach a worker that joins later in place of a lost one."""
+    """Marks the workers that have a GPU. As a plugin, it also reaches a worker that joins later."""
 
     name = "otdist-gpu"
 

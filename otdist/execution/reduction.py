@@ -27,9 +27,9 @@ class Branch(NamedTuple):
 
     value: Any
     seconds: float = 0.0
-    """The work in it that no checkpoint holds."""
+    """How long the part of the value took that no checkpoint holds."""
     saved: tuple[str, ...] = ()
-    """The checkpoints that hold the rest."""
+    """The names of the checkpoints that hold the rest of the value."""
     gpus: frozenset[str] = frozenset()
 
 
@@ -46,7 +46,7 @@ class Reduction:
 
     stage: str
     task: Callable[..., Any]
-    """From a run's first row, its end, where to save it midway, and the parts that were sent with it."""
+    """Folds one run. It takes the run's first row and end, a `Midway` or None, and any rows that were sent with it."""
     merge: Callable[[Any, Any], Any]
     device: str
     gpu: int | None
@@ -194,7 +194,7 @@ class _Tree:
         yield tasks
 
     def _awaited(self, root: Any, leaves: list[Any]) -> Branch:
-        """Leaves are let go as they finish. Of several failures, the one in the earliest rows is raised."""
+        """Wait for the root, releasing finished leaves. Of several failures, raise the one in the earliest rows."""
         while not root.done():
             with suppress(TimeoutError):
                 root.exception(timeout=_SECONDS_BETWEEN_LOOKS)

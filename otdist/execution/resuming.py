@@ -30,9 +30,10 @@ class Pace:
         self._next = now + (self.seconds and max(self.seconds, _WORK_FOR_EACH_SAVE * (now - started)))
 
     def is_worth_keeping(self, failure: BaseException, resumed: bool) -> bool:
-        """Bad input will fail again, damage may be in the work, and a moment's work is soon redone.
+        """Whether to keep the checkpoints after this `failure`.
 
-        No fault of the surroundings, such as a full disk or expired credentials, costs any more than that.
+        They are dropped after damage, which may have reached them. A fresh run also drops them after bad input, which
+        would fail again, or if it has only just begun. A full disk or expired credentials therefore cost little work.
         """
         if isinstance(failure, StoreError):
             return False

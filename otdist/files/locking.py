@@ -115,7 +115,7 @@ class _Lease:
 
     def _beat(self) -> None:
         while not self.released.wait(_BEAT_SECONDS):
-            # A passing outage must not stop the heart.
+            # A passing outage must not end the renewals.
             with suppress(Exception):
                 if not _is_held_by(self.folder, self.holder):
                     return

@@ -35,7 +35,7 @@ def change_check(inputs: Sequence[Location]) -> Callable[[], None]:
 
 
 def write_stamp(location: Location) -> str:
-    """It changes when the file or folder is written."""
+    """A text that changes when the file or folder is written."""
     return str(_version(location, _write_stamp))
 
 
@@ -56,7 +56,10 @@ def _version(location: Location, stamp: Callable[[dict[str, Any]], str]) -> Any:
 
 
 def _write_stamp(info: dict[str, Any]) -> str:
-    """Unlike `_stamp`, it changes only on evidence: a doubt is reason to start afresh, but not to fail."""
+    """Changes only if the file was surely written, since a running job then fails.
+
+    `_stamp` also changes when that is in doubt, which only makes a resumed job start afresh.
+    """
     return repr([info["size"], *map(info.get, _WRITE_STAMPS)])
 
 

@@ -41,7 +41,7 @@ class Cloud:
 
     @classmethod
     def of(cls, x: np.ndarray, weights: np.ndarray | None = None) -> "Cloud":
-        """From arrays that need no checking."""
+        """A cloud of arrays that need no checking."""
         if weights is None:
             return cls(MemorySource(x), total=len(x))
         return cls(MemorySource(x), MemorySource(weights), total=float(weights.sum()))

@@ -13,7 +13,7 @@ from .fine import FineCells
 
 
 def fine_histogram(executor: Executor, cloud: Cloud, cells: FineCells) -> np.ndarray:
-    """(slices + 1, cells), with the cloud's own weights."""
+    """The cloud's histogram (slices + 1, cells), with the cloud's own weights."""
     fold = cells.counting(
         "count cells", partial(_count_fine, cells, cloud.validator), weighted=cloud.weights is not None
     )
@@ -30,7 +30,7 @@ def _count_fine(
 
 
 def histogram_of_shares(executor: Executor, cloud: Cloud, slices: Slices) -> np.ndarray:
-    """(slices, cells), with normalised weights."""
+    """The cloud's histogram (slices, cells), with normalised weights."""
     fold = Fold("count cells", partial(_count, slices, cloud.validator), zeros=slices.edges.zeros, gpu=True)
     (histogram,) = run(Rows(executor, *cloud.sources), fold)
     return histogram / cloud.validator.checked_total(histogram[0].sum())

@@ -41,7 +41,7 @@ class Edges:
         return self.cost(flows if self.parents is not None else _without_remainder(flows, histogram))
 
     def distances(self, histogram: np.ndarray) -> np.ndarray:
-        """The same on each slice."""
+        """W1 on each slice, from the difference of two histograms."""
         return np.sum(self.lengths * np.abs(self.flows(histogram)), axis=1)
 
     def potentials(self, duals: np.ndarray) -> np.ndarray:
@@ -52,7 +52,7 @@ class Edges:
 
 
 def _without_remainder(flows: np.ndarray, histogram: np.ndarray) -> np.ndarray:
-    """Flows on paths, summed from the nearer end: from the far one, beyond half of the histogram's movement."""
+    """Flows on paths, each summed from its nearer end, so that no rounding error is left to cross the outer edges."""
     moved = np.cumsum(np.abs(histogram), axis=1)
     return np.where(moved > moved[:, -1:] / 2, flows - flows[:, -1:], flows)
 

@@ -16,7 +16,7 @@ class Line(NamedTuple):
     shares: np.ndarray | None
     """The share of the weight up to each value; None if the weights are equal."""
     weights: np.ndarray | None = None
-    """Before sorting."""
+    """The weights in their order before sorting."""
 
     @classmethod
     def sorting(cls, z: np.ndarray, weights: np.ndarray | None, with_order: bool = False) -> "Line":

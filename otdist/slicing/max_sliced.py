@@ -85,7 +85,7 @@ class _Sample(NamedTuple):
     weights: np.ndarray | None
     """All positive, or None if they are equal."""
     mean: np.ndarray
-    """Of the whole cloud."""
+    """The mean of the whole cloud."""
 
 
 def _sample(executor: Executor, cloud: Cloud, most: int, key: np.uint64) -> _Sample:
@@ -124,7 +124,7 @@ def _standardised(first: _Sample, second: _Sample, p: float) -> tuple[Search, fl
 
 
 def _trial_on_halves(search: Search, slices: np.ndarray, seed: int) -> tuple[list[np.ndarray], float]:
-    """What half of the rows choose, and the distance along it between the others."""
+    """The direction that half of the rows choose, and the distance along it between the other halves."""
     if min(len(search.x), len(search.y)) < 2:
         return [], np.nan
     # One stream for both, so that a cloud and its copy are cut alike.

@@ -246,7 +246,7 @@ def _one_by_one(executor: Executor, clouds: list[Cloud], axes: np.ndarray, p: fl
 def _embeddings(
     executor: Executor, clouds: list[Cloud], axes: np.ndarray, count: int, p: float
 ) -> Iterator[tuple[int, _Embedding]]:
-    """Each cloud's, with its number. A cloud that fits a task is sorted in one, and a larger one is counted."""
+    """Each cloud's quantiles, with its number. A cloud that fits a task is sorted, and a larger one is binned."""
     here: list[int] = []
     anywhere: list[int] = []
     for i, cloud in enumerate(clouds):

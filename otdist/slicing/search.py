@@ -23,7 +23,7 @@ class Search:
     p: float = 2
 
     def among(self, of_x: np.ndarray, of_y: np.ndarray) -> "Search":
-        """The same on the rows with these numbers."""
+        """The same search on the rows with these numbers."""
         a = None if self.a is None else self.a[of_x]
         b = None if self.b is None else self.b[of_y]
         return Search(self.x[of_x], self.y[of_y], a, b, self.p)

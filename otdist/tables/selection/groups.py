@@ -257,7 +257,7 @@ def _binary(column: ColumnProfile, positive: Sequence[str], flag: str) -> Classe
 
 
 def _plain(text: str) -> str:
-    """Spellings of one decision, such as `>50K` and `>50K.`, must not fall on opposite sides."""
+    """One spelling for the variants of a value, so that `>50K` and `>50K.` do not become opposite outcomes."""
     return simplified(text).removesuffix(".")
 
 

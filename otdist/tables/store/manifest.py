@@ -21,7 +21,7 @@ from ..schema import Field, category
 FORMAT = 2
 ROOT = METADATA
 MARKER = group_metadata({"otdist": "store"})
-"""What that file holds at the top of a store."""
+"""The content of the `ROOT` file, which marks a folder as a store."""
 CHECKSUMS = "_manifest/checksums"
 PROFILE = "_manifest/profile"
 MASKS = "_missing"

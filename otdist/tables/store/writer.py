@@ -28,7 +28,7 @@ _MOST_PROFILED_COLUMNS = 512
 
 
 class _Written(NamedTuple):
-    """Of some successive chunks."""
+    """The checksums and the columns' statistics of some successive chunks."""
 
     checksums: list[np.ndarray]
     statistics: list[dict[str, Any]]
