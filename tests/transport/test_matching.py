@@ -26,11 +26,11 @@ def least_cost(x, y):
     return costs[linear_sum_assignment(costs)].mean()
 
 
-@pytest.fixture(params=["in memory", "on shelves"])
+@pytest.fixture(params=["in memory", "in files"])
 def by_rounds(request, monkeypatch):
     """So that problems small enough to check are not solved exactly."""
     monkeypatch.setattr(api, "EXACT_PAIRS", 0)
-    if request.param == "on shelves":
+    if request.param == "in files":
         monkeypatch.setattr(budget, "_MOST_VALUES", 2**14)
 
 

@@ -26,12 +26,12 @@ from ...randomness import stream
 from ...rows.source import locations_of, power_of_two_up_to
 from ...slicing.projections import Frame
 from . import bounds, epochs
-from .epochs import State, Work
+from .epochs import Setup, State
 from .pairs import Kind, record_type
-from .partitioning import deal, framed
-from .result import Matching, Scratch
-from .rough_map import choose_guide
-from .scratch import Shelf, remove_folder
+from .partitioning import in_frame, partition_side
+from .result import Matching
+from .rough_map import fit_rough_map
+from .scratch import BinnedFiles, ScratchFolder, remove_folder
 from .task_trees import grow_task_tree
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def match(
     if kind != "permutation":
         device = without_gpu(device, "match, between sides of unequal sizes or weights,")
     executor = Executor(client, device)
-    is_turned = kind == "partners" and shape[0] > shape[1]
+    is_swapped = kind == "partners" and shape[0] > shape[1]
     is_exact = shape[0] * shape[1] <= EXACT_PAIRS and max(shape) <= _EXACT_ROWS
     dtype = record_type(clouds[0].points.width, np.float64 if is_exact else precision(*clouds))
     # A plan has an entry for each row of both sides, and twice that in mid-round.
@@ -110,7 +110,7 @@ def match(
         1 if is_exact or size <= _ALL_AT_ONCE * room else 2 * power_of_two_up_to(size // (_IN_A_TASK * room))
     )
     reading = executor.local() if tasks == 1 and all(each.in_memory for each in clouds) else executor
-    clouds = [_weighed(each, reading) for each in (clouds[::-1] if is_turned else clouds)]
+    clouds = [_weighed(each, reading) for each in (clouds[::-1] if is_swapped else clouds)]
     solving = executor.local() if tasks == 1 else executor
     kept = _scratch(scratch, tasks, solving, clouds)
 
@@ -120,15 +120,15 @@ def match(
     ]
     frame = Frame.around(np.concatenate(samples))
     problem = digest((kind, shape, tasks, seed, samples))
-    work = Work(kind, kept.folder, dtype, tasks, seed, is_exact, deadline, problem)
-    state = work.recalled(solving) or _start(work, clouds, samples, frame, solving)
+    setup = Setup(kind, kept.folder, dtype, tasks, seed, is_exact, deadline, problem)
+    state = setup.resumed_state(solving) or _start(setup, clouds, samples, frame, solving)
     mass = 1.0 if kind == "plan" else 1 / min(shape)
     scale = mass * frame.unit**2
     bound = 0.0 if is_exact else bounds.lower_bound(kind, clouds[0], clouds[1], frame, reading)
-    state, reason = epochs.improve(work, state, rounds, bound / scale, solving)
-    shelf, moves = epochs.gather(work, state, shape[0], is_turned, solving)
-    if not _is_a_jobs(scratch):
-        work.shelf(state).remove()
+    state, reason = epochs.improve(setup, state, rounds, bound / scale, solving)
+    files, moves = epochs.gather(setup, state, shape[0], is_swapped, solving)
+    if not _belongs_to_a_job(scratch):
+        setup.files(state).remove()
     cost = float(moves[1].sum() * scale)
     return Matching(
         kind,
@@ -140,7 +140,7 @@ def match(
         tuple(scale * each for each in state.trace),
         moves[0] * mass * frame.unit,
         np.sqrt(moves[1] * scale),
-        shelf,
+        files,
         (mass, frame.unit),
         kept,
     )
@@ -153,25 +153,25 @@ def _weighed(cloud: Cloud, executor: Executor) -> Cloud:
 
 
 def _sample(cloud: Cloud, count: int, seed: int, executor: Executor) -> np.ndarray:
-    """By weight and in random order, from a pass that checks every row."""
+    """Up to `count` points, drawn by weight and in a random order."""
     rng = stream(seed, "match sample")
     count = min(count, len(cloud), max(1024, values_in_memory() // (4 * cloud.points.width)))
     return draw_by_weight(cloud, even_marks(count, rng.random(count)), rng, executor).astype(np.float64)
 
 
-def _is_a_jobs(scratch: PathOrUrl | None) -> bool:
-    """A job's scratch folder is its own, and a resumed run goes on from what is there."""
+def _belongs_to_a_job(scratch: PathOrUrl | None) -> bool:
+    """Whether a resumable job gave this folder. It is then used as it is and kept, so that a later run can go on."""
     return scratch is not None and active_checkpoints() is not None
 
 
-def _scratch(given: PathOrUrl | None, tasks: int, executor: Executor, clouds: list[Cloud]) -> Scratch:
+def _scratch(given: PathOrUrl | None, tasks: int, executor: Executor, clouds: list[Cloud]) -> ScratchFolder:
     default = "memory://otdist" if tasks == 1 else tempfile.gettempdir()
     root = Location.of(default if given is None else os.fspath(given))
-    folder = root if _is_a_jobs(given) else root.at(f"{root.path}/otdist-match-{uuid.uuid4().hex}")
+    folder = root if _belongs_to_a_job(given) else root.at(f"{root.path}/otdist-match-{uuid.uuid4().hex}")
     folder = folder.for_rows_of(locations_of(source for cloud in clouds for source in cloud.sources))
     # Rows in memory may have come from any file, and the temporary folder is open to every user.
-    kept = Scratch(folder := replace(folder, access=PRIVATE) if given is None else folder)
-    if not _is_a_jobs(given):
+    kept = ScratchFolder(folder := replace(folder, access=PRIVATE) if given is None else folder)
+    if not _belongs_to_a_job(given):
         weakref.finalize(kept, remove_folder, folder)
     probe = folder.at(f"{folder.path}/probe")
     with writing(root):
@@ -183,18 +183,28 @@ def _scratch(given: PathOrUrl | None, tasks: int, executor: Executor, clouds: li
 
 
 def _start(
-    work: Work, clouds: list[Cloud], samples: list[np.ndarray], frame: Frame, executor: Executor
+    setup: Setup, clouds: list[Cloud], samples: list[np.ndarray], frame: Frame, executor: Executor
 ) -> State:
-    rng = stream(work.seed, "match start")
-    x, y = (framed(frame, each, np.float64) for each in samples)
-    guide = None if work.is_exact or work.kind == "partners" else choose_guide(x, y, rng)
-    headed = guide(x) if guide else x
-    tree = grow_task_tree([headed, y], _LEAVES_A_TASK * work.tasks if work.tasks > 1 else 1, rng)
-    rows = _IN_A_TASK * values_in_memory() // (2 * work.dtype.itemsize)
+    rng = stream(setup.seed, "match start")
+    x, y = (in_frame(frame, each, np.float64) for each in samples)
+    rough_map = None if setup.is_exact or setup.kind == "partners" else fit_rough_map(x, y, rng)
+    mapped_x = rough_map(x) if rough_map else x
+    tree = grow_task_tree([mapped_x, y], _LEAVES_A_TASK * setup.tasks if setup.tasks > 1 else 1, rng)
+    rows = _IN_A_TASK * values_in_memory() // (2 * setup.dtype.itemsize)
     block = power_of_two_up_to(max(256, min(rows, len(clouds[0]) // 8)))
     first, second = (
-        deal(cloud, work.kind, frame, own, tree, side, Shelf(work.folder, name, work.dtype), block, executor)
-        for side, (cloud, own, name) in enumerate(zip(clouds, (guide, None), "xy", strict=True))
+        partition_side(
+            cloud,
+            setup.kind,
+            frame,
+            own,
+            tree,
+            side,
+            BinnedFiles(setup.folder, name, setup.dtype),
+            block,
+            executor,
+        )
+        for side, (cloud, own, name) in enumerate(zip(clouds, (rough_map, None), "xy", strict=True))
     )
-    midpoints = (x + headed) / 2 if guide else y
-    return epochs.start(work, first, second, midpoints if work.tasks > 1 else y[:1], executor)
+    midpoints = (x + mapped_x) / 2 if rough_map else y
+    return epochs.start(setup, first, second, midpoints if setup.tasks > 1 else y[:1], executor)

@@ -1,4 +1,4 @@
-"""The rounds of a matching, in epochs: each task takes some pairs through a few rounds, and deals them out again."""
+"""The rounds of a matching, in epochs: each task takes some pairs through a few rounds, and bins them by a new tree."""
 
 import logging
 import time
@@ -17,8 +17,8 @@ from ...files.location import Location
 from ...randomness import stream
 from ...slicing.partition import PartitionTree
 from .pairs import NOBODY, Kind, Pairs
-from .partitioning import Side, shares
-from .scratch import Shelf
+from .partitioning import PartitionedSide, task_borders
+from .scratch import BinnedFiles
 from .task_trees import bins_of, grow_task_tree
 
 MOST_ROUNDS = 256
@@ -37,18 +37,20 @@ log = logging.getLogger("otdist.matching")
 
 
 class State(NamedTuple):
-    """After an epoch. It is all that the driver holds, and all that a resumed run needs beside the shelf."""
+    """Where a matching stands after an epoch. With the scratch files, it is all that a resumed run needs."""
 
     epoch: int
-    shelf_index: np.ndarray
+    file_index: np.ndarray
     trace: list[float]
     """The total cost at the start, and after each round."""
     sample: np.ndarray
-    """Of the pairs' positions."""
+    """Some of the pairs' positions, on which the next epoch's tree is grown."""
 
 
 @dataclass(frozen=True, eq=False)
-class Work:
+class Setup:
+    """What stays the same through all the epochs of one matching."""
+
     kind: Kind
     folder: Location
     dtype: np.dtype
@@ -58,65 +60,67 @@ class Work:
     deadline: float
     """By the wall clock, which workers share."""
     problem: str
-    """A digest of the sides and of how they are dealt out. A state of another problem is not resumed."""
+    """A digest of the sides and of how they are divided among tasks. A state of another problem is not resumed."""
 
-    def shelf(self, state: State) -> Shelf:
-        return Shelf(self.folder, f"epoch-{state.epoch}", self.dtype, state.shelf_index)
+    def files(self, state: State) -> BinnedFiles:
+        return BinnedFiles(self.folder, f"epoch-{state.epoch}", self.dtype, state.file_index)
 
-    def recalled(self, executor: Executor) -> State | None:
+    def resumed_state(self, executor: Executor) -> State | None:
         """Where an interrupted run stood, if its scratch files are all whole."""
         if (state := load_packed(self.folder, _STATE, self.problem)) is None:
             return None
-        shelf = self.shelf(state)
-        if all(run_each(executor, "checking kept pairs", shelf.is_whole, range(self.tasks), resumable=False)):
+        files = self.files(state)
+        if all(run_each(executor, "checking kept pairs", files.is_whole, range(self.tasks), resumable=False)):
             return state
         log.info("Matching afresh: a scratch file of the interrupted run is lost or damaged")
-        shelf.remove()
+        files.remove()
         return None
 
 
-def start(work: Work, x: Side, y: Side, sample: np.ndarray, executor: Executor) -> State:
+def start(
+    setup: Setup, x: PartitionedSide, y: PartitionedSide, sample: np.ndarray, executor: Executor
+) -> State:
     """Pair the two sides, without a round."""
-    cuts = shares(x, y, work.kind, work.tasks)
+    cuts = task_borders(x, y, setup.kind, setup.tasks)
     state = _epoch(
-        work, State(-1, np.empty(0), [], sample), partial(_first_pairs, work, x, y, cuts), 0, executor
+        setup, State(-1, np.empty(0), [], sample), partial(_first_pairs, setup, x, y, cuts), 0, executor
     )
-    x.shelf.remove()
-    y.shelf.remove()
+    x.files.remove()
+    y.files.remove()
     return state
 
 
-def _first_pairs(work: Work, x: Side, y: Side, cuts: np.ndarray, task: int) -> Pairs:
+def _first_pairs(setup: Setup, x: PartitionedSide, y: PartitionedSide, cuts: np.ndarray, task: int) -> Pairs:
     first, second = (side.between(*cuts[task : task + 2, at]) for at, side in enumerate((x, y)))
-    pairs = Pairs.first(work.kind, first, second, stream(work.seed, f"first pairs {task}"))
-    if work.is_exact:
+    pairs = Pairs.first(setup.kind, first, second, stream(setup.seed, f"first pairs {task}"))
+    if setup.is_exact:
         pairs.solve([np.arange(len(pairs.i))])
     return pairs
 
 
 def improve(
-    work: Work, state: State, rounds: int | None, least: float, executor: Executor
+    setup: Setup, state: State, rounds: int | None, least: float, executor: Executor
 ) -> tuple[State, str]:
-    """Also says why it stopped. `least` is a lower bound on the total cost."""
+    """Run epochs, and return the last state and the reason for stopping. `least` is a lower bound on the total cost."""
     with progress.stage("Rounds", rounds) as advance:
         advance(len(state.trace) - 1)
-        while not (reason := _reason_to_stop(work, state.trace, rounds, least)):
-            count = _ROUNDS_TOGETHER if work.tasks == 1 else _ROUNDS_APART
+        while not (reason := _reason_to_stop(setup, state.trace, rounds, least)):
+            count = _ROUNDS_TOGETHER if setup.tasks == 1 else _ROUNDS_APART
             count = count if rounds is None else min(count, rounds + 1 - len(state.trace))
-            shelf = work.shelf(state)
-            state = _epoch(work, state, partial(_shelved_pairs, work.kind, shelf), count, executor)
-            shelf.remove()
+            files = setup.files(state)
+            state = _epoch(setup, state, partial(_stored_pairs, setup.kind, files), count, executor)
+            files.remove()
             advance(count)
     return state, reason
 
 
-def _reason_to_stop(work: Work, trace: list[float], rounds: int | None, least: float) -> str | None:
+def _reason_to_stop(setup: Setup, trace: list[float], rounds: int | None, least: float) -> str | None:
     done = len(trace) - 1
-    if work.is_exact:
+    if setup.is_exact:
         return "solved exactly"
     if done == rounds or (rounds is None and done >= MOST_ROUNDS):
         return "round limit"
-    if time.time() >= work.deadline:
+    if time.time() >= setup.deadline:
         return "time limit"
     # An outlier or a shift can make up most of the cost, so a round is also set against what the others have gained.
     worthwhile = _JUDGED_ROUNDS * min(_WORTHWHILE * trace[-1], _SHARE_OF_THE_GAINS * (trace[0] - trace[-1]))
@@ -124,18 +128,18 @@ def _reason_to_stop(work: Work, trace: list[float], rounds: int | None, least: f
     return "rounds no longer pay" if rounds is None and (trace[-1] <= least or has_stalled) else None
 
 
-def _shelved_pairs(kind: Kind, shelf: Shelf, task: int) -> Pairs:
-    return Pairs.of(kind, shelf.read(task, task + 1))
+def _stored_pairs(kind: Kind, files: BinnedFiles, task: int) -> Pairs:
+    return Pairs.of(kind, files.read(task, task + 1))
 
 
-def _epoch(work: Work, state: State, load: partial, rounds: int, executor: Executor) -> State:
+def _epoch(setup: Setup, state: State, load: partial, rounds: int, executor: Executor) -> State:
     epoch = state.epoch + 1
-    tree = grow_task_tree([state.sample], work.tasks, stream(work.seed, f"tree {epoch}"))
-    shelf = Shelf(work.folder, f"epoch-{epoch}", work.dtype)
-    task = partial(_task, work, load, range(len(state.trace), len(state.trace) + rounds), tree, shelf)
+    tree = grow_task_tree([state.sample], setup.tasks, stream(setup.seed, f"tree {epoch}"))
+    files = BinnedFiles(setup.folder, f"epoch-{epoch}", setup.dtype)
+    task = partial(_task, setup, load, range(len(state.trace), len(state.trace) + rounds), tree, files)
     with progress.listening(progress.silent):
         index, costs, samples = zip(
-            *run_each(executor, "matching", task, range(work.tasks), resumable=False, gpu=rounds > 0),
+            *run_each(executor, "matching", task, range(setup.tasks), resumable=False, gpu=rounds > 0),
             strict=True,
         )
     # A task that met the time limit has taken fewer rounds.
@@ -143,54 +147,54 @@ def _epoch(work: Work, state: State, load: partial, rounds: int, executor: Execu
     totals = np.sum([own + own[-1:] * (longest - len(own)) for own in costs], axis=0).tolist()
     trace = [*state.trace, *totals[bool(state.trace) :]]
     state = State(epoch, np.array(index), trace, np.concatenate(samples))
-    work.folder.write_whole(_STATE, Packed(state).to_bytes(work.problem))
+    setup.folder.write_whole(_STATE, Packed(state).to_bytes(setup.problem))
     return state
 
 
 def _task(
-    work: Work, load: partial, turns: range, tree: PartitionTree, shelf: Shelf, task: int
+    setup: Setup, load: partial, turns: range, tree: PartitionTree, files: BinnedFiles, task: int
 ) -> tuple[np.ndarray, list[float], np.ndarray]:
     pairs = load(task)
     costs = [pairs.cost()]
     for turn in turns if len(pairs.i) else ():
-        pairs.improve(turn, stream(work.seed, f"round {turn} {task}"))
+        pairs.improve(turn, stream(setup.seed, f"round {turn} {task}"))
         costs.append(pairs.cost())
-        if time.time() >= work.deadline:
+        if time.time() >= setup.deadline:
             break
     positions = pairs.positions(turns.stop // _ROUNDS_APART)
-    bins = bins_of(tree, positions, pairs.j if work.kind != "plan" else pairs.i + pairs.j)
+    bins = bins_of(tree, positions, pairs.j if setup.kind != "plan" else pairs.i + pairs.j)
     counts = np.bincount(bins, minlength=tree.leaves)
     return (
-        shelf.write(task, pairs.records(np.argsort(bins, kind="stable")), counts),
+        files.write(task, pairs.records(np.argsort(bins, kind="stable")), counts),
         costs,
-        thinned(positions, _SAMPLE_A_LEAF * (work.tasks > 1) + 1),
+        thinned(positions, _SAMPLE_A_LEAF * (setup.tasks > 1) + 1),
     )
 
 
 def gather(
-    work: Work, state: State, rows: int, is_turned: bool, executor: Executor
-) -> tuple[Shelf, np.ndarray]:
-    """The entries, in bins by the row of the caller's x; and each dimension's total move and squared move."""
-    shelf = Shelf(work.folder, "entries", ENTRY)
-    task = partial(_entries, work.shelf(state), shelf, -(-rows // ENTRIES_A_BIN), is_turned)
+    setup: Setup, state: State, rows: int, is_swapped: bool, executor: Executor
+) -> tuple[BinnedFiles, np.ndarray]:
+    """The finished pairs, in bins by their row of the caller's x; and each dimension's total move and squared move."""
+    files = BinnedFiles(setup.folder, "entries", ENTRY)
+    task = partial(_entries, setup.files(state), files, -(-rows // ENTRIES_A_BIN), is_swapped)
     index, moves = zip(
-        *run_each(executor, "sorting pairs", task, range(work.tasks), resumable=False), strict=True
+        *run_each(executor, "sorting pairs", task, range(setup.tasks), resumable=False), strict=True
     )
-    return replace(shelf, index=np.array(index)), np.sum(moves, axis=0)
+    return replace(files, index=np.array(index)), np.sum(moves, axis=0)
 
 
 def _entries(
-    source: Shelf, shelf: Shelf, bins: int, is_turned: bool, task: int
+    source: BinnedFiles, files: BinnedFiles, bins: int, is_swapped: bool, task: int
 ) -> tuple[np.ndarray, np.ndarray]:
     records = source.read(task, task + 1)
     records = records[records["i"] != NOBODY]
-    gaps = np.subtract(records["y"], records["x"], dtype=np.float64) * (-1 if is_turned else 1)
+    gaps = np.subtract(records["y"], records["x"], dtype=np.float64) * (-1 if is_swapped else 1)
     entries = np.empty(len(records), ENTRY)
-    entries["i"] = records["j" if is_turned else "i"]
-    entries["j"] = records["i" if is_turned else "j"]
+    entries["i"] = records["j" if is_swapped else "i"]
+    entries["j"] = records["i" if is_swapped else "j"]
     entries["mass"] = records["mass"]
     entries["squared"] = np.einsum("ij,ij->i", gaps, gaps)
     counts = np.bincount(entries["i"] // ENTRIES_A_BIN, minlength=bins)
-    index = shelf.write(task, entries[np.argsort(entries["i"], kind="stable")], counts)
+    index = files.write(task, entries[np.argsort(entries["i"], kind="stable")], counts)
     moves = [np.einsum("i,ij->j", entries["mass"], each) for each in (gaps, gaps**2)]
     return index, np.array(moves)

@@ -16,7 +16,7 @@ from ...slicing.line import Line, couple
 from ..matrix.exact import least_cost
 
 Kind = Literal["permutation", "partners", "plan"]
-"""One row for one; a row of its own for each of a smaller x; or any masses."""
+"""A permutation pairs equal sides; partners give each row of a smaller x its own row of y; a plan may split rows."""
 NOBODY = -1
 BLOCK = 512
 _PLAN_BLOCK = 256
@@ -39,7 +39,10 @@ def record_type(width: int, dtype: type) -> np.dtype:
 
 @dataclass(eq=False)
 class Pairs:
-    """A row of y without a partner is paired with `NOBODY`, who lies where it does and has no mass."""
+    """Row `i` of one side, which lies at `x`, sends `mass` to row `j` of the other, which lies at `y`.
+
+    A row of y without a partner is paired with `NOBODY`, who lies at the same point and has no mass.
+    """
 
     kind: Kind
     i: np.ndarray
@@ -54,13 +57,16 @@ class Pairs:
 
     @classmethod
     def first(cls, kind: Kind, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> "Pairs":
-        """From each side's records, with its points in "x". The "y" of the first side says where each row is headed."""
+        """Pair two sides' records by halving both together.
+
+        Each side has its points in the field "x". The first side's "y" says where the rough map sends each row.
+        """
         a = x["mass"] * (y["mass"].sum() / x["mass"].sum() if kind == "partners" and len(x) else 1.0)
         b = np.ascontiguousarray(y["mass"])
         rows = np.arange(len(x))
         columns = np.arange(len(y))
-        headed, points = (np.ascontiguousarray(each, np.float32) for each in (x["y"], y["x"]))
-        halve_together(headed, a, rows, points, b, columns, _key(rng))
+        mapped_x, points = (np.ascontiguousarray(each, np.float32) for each in (x["y"], y["x"]))
+        halve_together(mapped_x, a, rows, points, b, columns, _key(rng))
         if kind == "partners":
             pairs = cls(
                 kind,
@@ -97,7 +103,10 @@ class Pairs:
         return float(np.einsum("i,i", self.mass, self.squared_distances()))
 
     def positions(self, turn: int) -> np.ndarray:
-        """Pairs whose midpoints lie close may gain by swapping. A row may also gain from a free row near itself."""
+        """Where each pair lies for regrouping: at its midpoint, since pairs with close midpoints may gain by swapping.
+
+        Among partners, every second turn uses x instead, because a row may gain from an unmatched row near itself.
+        """
         if self.kind == "partners" and turn % 2 == 0:
             return self.x.astype(np.float32)
         midpoints = np.add(self.x, self.y, dtype=np.float32)
@@ -119,7 +128,7 @@ class Pairs:
             self.solve(np.split(order, range(size, len(order), size)))
 
     def solve(self, blocks: list[np.ndarray]) -> None:
-        """Exactly, within each."""
+        """Pair the rows within each block at the least cost."""
         if self.kind != "plan":
             list(on_threads(self._assign, blocks))
             return
@@ -156,13 +165,13 @@ class Pairs:
         self.x[block[~is_real]] = self.y[block[~is_real]]
 
     def _transport(self, block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The new entries, each by a pair that holds its row and one that holds its column."""
+        """The block's best plan. For each entry: a pair with its row of x, a pair with its row of y, and its mass."""
         mass = self.mass[block]
         sides = [
             np.unique(each[block], return_index=True, return_inverse=True)[1:] for each in (self.i, self.j)
         ]
         rows, columns = (block[firsts] for firsts, _ in sides)
-        # As shares of all the mass, so that a rounding error is known as one, and sent across no wide gap.
+        # Masses stay shares of the whole, so the solver can tell a rounding error, and sends none across a wide gap.
         a, b = (np.bincount(places, mass) for _, places in sides)
         costs = self._costs(rows, columns)
         plan = least_cost(a, b, costs)[0].plan.tocoo()
@@ -189,7 +198,7 @@ def _key(rng: np.random.Generator) -> np.uint64:
 
 
 def _regrouped(positions: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """The first cuts make pieces, which are then cut on threads."""
+    """An order in which each run of `size` pairs lies close. The first cuts make pieces, which threads cut further."""
     order = np.arange(len(positions))
     piece = size * max(16, -(-len(order) // (_PIECES * size)))
     halve_at_random(positions, order, piece, _key(rng))

@@ -8,32 +8,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import InputError
-from ...files.location import Location
 from ...rows.row_array import RowArray
 from ...rows.source import Source
 from .epochs import ENTRIES_A_BIN
 from .pairs import NOBODY, Kind
-from .scratch import Shelf
+from .scratch import BinnedFiles, ScratchFolder
 
 
 class Entries(NamedTuple):
     rows: np.ndarray
     partners: np.ndarray
     mass: np.ndarray
-    """Of all entries together, it is 1."""
+    """The masses of all the entries add up to 1."""
     distance: np.ndarray
-
-
-class Scratch:
-    """A folder that lasts as long as whatever reads it."""
-
-    def __init__(self, folder: Location) -> None:
-        self.folder = folder
 
 
 @dataclass(frozen=True, eq=False)
 class Matching:
-    """Valid, but not known to be the best unless `lower_bound` reaches `cost`."""
+    """A valid matching of two sides. It is known to be the best only if `lower_bound` reaches `cost`."""
 
     kind: Kind
     """"permutation"; "partners", where only the smaller side is all matched; or "plan", which splits rows."""
@@ -47,13 +39,13 @@ class Matching:
     trace: tuple[float, ...] = field(repr=False)
     """The cost at the start, and after each round."""
     mean_move: np.ndarray = field(repr=False)
-    """From x to y, in each dimension."""
+    """The mean move from x to y, in each dimension."""
     typical_move: np.ndarray = field(repr=False)
-    """Its root mean square."""
-    _shelf: Shelf = field(repr=False)
+    """The root mean square of the moves, in each dimension."""
+    _files: BinnedFiles = field(repr=False)
     _scales: tuple[float, float] = field(repr=False)
-    """Of the shelf's masses and distances."""
-    _scratch: Scratch = field(repr=False)
+    """The factors that turn the stored masses and distances into the caller's units."""
+    _scratch: ScratchFolder = field(repr=False)
 
     @cached_property
     def partner(self) -> RowArray:
@@ -62,12 +54,12 @@ class Matching:
             raise InputError(
                 "a plan splits rows among several partners: use .plan() or .entries(), or pass one_to_one=True"
             )
-        return RowArray(_Partners(self._shelf, self.shape[0], self._scratch))
+        return RowArray(_Partners(self._files, self.shape[0], self._scratch))
 
     def entries(self) -> Iterator[Entries]:
         """All the pairs, some at a time, in the order of x's rows."""
         for place in range(-(-self.shape[0] // ENTRIES_A_BIN)):
-            found = self._shelf.read(place, place + 1)
+            found = self._files.read(place, place + 1)
             found = found[np.lexsort((found["j"], found["i"]))]
             # Tasks that shared two rows may each hold a part of their entry.
             firsts = np.flatnonzero(np.diff(found["i"], prepend=-1) | np.diff(found["j"], prepend=-1))
@@ -90,8 +82,8 @@ class _Partners(Source):
     on_driver = True
     chunk_rows = ENTRIES_A_BIN
 
-    def __init__(self, shelf: Shelf, rows: int, scratch: Scratch) -> None:
-        self._shelf = shelf
+    def __init__(self, files: BinnedFiles, rows: int, scratch: ScratchFolder) -> None:
+        self._files = files
         self._scratch = scratch
         self._last: tuple[int, np.ndarray] | None = None
         self.shape = (rows,)
@@ -101,7 +93,7 @@ class _Partners(Source):
         for place in range(start // ENTRIES_A_BIN, -(-stop // ENTRIES_A_BIN)):
             first = place * ENTRIES_A_BIN
             if (last := self._last) is None or last[0] != place:
-                found = self._shelf.read(place, place + 1)
+                found = self._files.read(place, place + 1)
                 partners = np.full(min(ENTRIES_A_BIN, len(self) - first), NOBODY)
                 partners[found["i"] - first] = found["j"]
                 self._last = last = place, partners

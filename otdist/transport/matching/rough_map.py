@@ -20,7 +20,7 @@ _WORTH_A_MAP = 0.998
 
 
 @dataclass(frozen=True, eq=False)
-class Guide:
+class RoughMap:
     """Takes x's mean and spread to y's, and then follows an entropic plan between samples."""
 
     means: np.ndarray
@@ -33,8 +33,8 @@ class Guide:
         return self.geometry.mean_columns(centred, self.target) + self.means[1]
 
 
-def choose_guide(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Guide | None:
-    """From samples. Sides that are alike are better left as they are, so the map must prove itself."""
+def fit_rough_map(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> RoughMap | None:
+    """Fit a map between two samples. None if it does not lower a trial matching's cost, as with alike sides."""
     means = np.array([side.mean(axis=0, dtype=np.float64) for side in (x, y)])
     spreads = [float(np.sqrt(side.var(axis=0, dtype=np.float64).sum())) for side in (x, y)]
     if not all(1e-6 < each < 1e6 for each in spreads):
@@ -48,19 +48,22 @@ def choose_guide(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Guid
         found = sinkhorn(rows, anchors, epsilon=epsilon, tolerance=0.01, max_iterations=60)
     geometry = Geometry("sqeuclidean", np.zeros(x.shape[1]), epsilon, np.float32)
     target = geometry.target(anchors).shifted(geometry.rate * np.asarray(found.g), np.float32)
-    guide = Guide(means, stretch, geometry, target)
+    rough_map = RoughMap(means, stretch, geometry, target)
     count = min(len(x), len(y), _TRIED_ROWS)
     x, y = thinned(x, count), thinned(y, count)
-    plain, mapped = (_first_cost(x - means[0], y - means[1], headed, rng) for headed in (x, guide(x)))
-    return guide if mapped < _WORTH_A_MAP * plain else None
+    plain, mapped = (_first_cost(x - means[0], y - means[1], each, rng) for each in (x, rough_map(x)))
+    return rough_map if mapped < _WORTH_A_MAP * plain else None
 
 
-def _first_cost(x: np.ndarray, y: np.ndarray, headed: np.ndarray, rng: np.random.Generator) -> float:
-    """Of centred sides, so without the part that the gap between the means makes."""
+def _first_cost(x: np.ndarray, y: np.ndarray, mapped_x: np.ndarray, rng: np.random.Generator) -> float:
+    """The cost after one round, when x starts out paired as if it lay at `mapped_x`.
+
+    The sides are centred, because the gap between their means would add the same to any cost.
+    """
     sides = np.zeros((2, len(x)), record_type(x.shape[1], np.float32))
     sides["mass"] = 1
     sides["x"] = x, y
-    sides["y"][0] = headed
+    sides["y"][0] = mapped_x
     pairs = Pairs.first("permutation", sides[0], sides[1], rng)
     pairs.improve(0, rng)
     return pairs.cost()

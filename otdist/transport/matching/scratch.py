@@ -1,4 +1,4 @@
-"""The scratch store through which rows move between workers, and the trees that say where each one goes."""
+"""The scratch files through which rows move between workers."""
 
 import shutil
 from contextlib import suppress
@@ -14,15 +14,25 @@ from ...files.location import Location
 _BIN = np.dtype([("count", np.int64), ("checksum", np.uint64)])
 
 
+class ScratchFolder:
+    """Stands for a scratch folder. A temporary one is removed when nothing refers to this any more."""
+
+    def __init__(self, folder: Location) -> None:
+        self.folder = folder
+
+
 @dataclass(frozen=True, eq=False)
-class Shelf:
-    """Files of records, each sorted by their bins, so that a run of bins is one range of each file."""
+class BinnedFiles:
+    """Records in numbered bins, spread over files that each have one writer.
+
+    Each file is sorted by bin, so a reader finds successive bins in one range of bytes of each file.
+    """
 
     folder: Location
     name: str
     dtype: np.dtype
     index: np.ndarray | None = None
-    """(files, bins), once it is written: each bin's count and checksum."""
+    """(files, bins): the count and the checksum of each bin in each file. None until all the files are written."""
 
     @property
     def counts(self) -> np.ndarray:
@@ -33,7 +43,7 @@ class Shelf:
         return f"{self.folder.path}/{self.name}-{file}"
 
     def write(self, file: int, records: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Write records of which each bin has so many, and return the file's line of the index."""
+        """Write `records`, which are sorted by bin and have `counts` in each. Returns the file's line of the index."""
         content = records.view(np.uint8).data
         self.folder.write({f"{self.name}-{file}": content})
         line = np.empty(len(counts), _BIN)
