@@ -2,9 +2,12 @@ from .clustering.kmeans import sinkhorn_kmeans as sinkhorn_kmeans
 from .clustering.result import Clustering as Clustering
 from .colours.transfer import Recoloured as Recoloured
 from .colours.transfer import recolour as recolour
-from .drift.api import Comparison as Comparison
 from .drift.api import compare as compare
+from .drift.compared import Comparison as Comparison
 from .drift.findings import Finding as Finding
+from .drift.monitored import MonitoredPeriod as MonitoredPeriod
+from .drift.monitored import Monitoring as Monitoring
+from .drift.monitoring import monitor as monitor
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
 from .errors import StoreError as StoreError

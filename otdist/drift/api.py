@@ -1,104 +1,33 @@
 """Compare two tables, as users call it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from html import escape
 from typing import TYPE_CHECKING, Any
-
-import pyarrow as pa
 
 from ..arguments import as_names, number, whole
 from ..errors import InputError
-from ..execution.executor import Executor
-from ..tables.opening import beside, open_table
-from ..tables.readers.read_options import Purpose
-from ..tables.schema import distinct_names
-from ..tables.selection.rows import ROW, Selection
+from ..jobs.describing import describe_input
+from ..jobs.reading import options_for_each, read_options, read_reference_table, read_shared_columns
+from ..jobs.run import Run, running
+from ..tables.correspondence import check_kinds
+from ..tables.names import resolve, simplified
+from ..tables.opening import beside, beside_columns
+from ..tables.readers.read_options import Purpose, ReadOptions
+from ..tables.table import Table
 from . import comparison
-from .columns import ColumnShift
-from .comparison import SegmentShift
-from .examples import find_examples, has_rows
-from .findings import Finding
+from .compared import Comparison, Source
+from .comparison import Drift
+from .comparison_record import record_of
+from .comparison_wording import change_cautions, misreading_cautions
 from .scheme import Choices, Scheme
-from .summary import comparable, reader_for, summarise_current, summarise_reference
+from .stored import Reference, is_stored_reference, read_reference
+from .summary import comparable, summarise_current, summarise_reference
 
 if TYPE_CHECKING:
     from distributed import Client
 
-_SHOWN = 12
-
-
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    distance: float
-    """The sliced Wasserstein distance, with numbers in the reference's standard deviations and categories one-hot."""
-    p_value: float
-    findings: list[Finding]
-    """The strongest first."""
-    columns: list[ColumnShift] = field(repr=False)
-    """The farthest first."""
-    segments: list[SegmentShift] = field(repr=False)
-    noise_floor: float | None
-    """About the distance that no drift gives at these sizes."""
-    standard_error: float = field(repr=False)
-    error_estimate: float = field(repr=False)
-    error_bound: float = field(repr=False)
-    _source: tuple[Scheme, Selection, Executor] = field(repr=False)
-
-    def rows(self, k: int = 10, finding: Finding | int | None = None) -> pa.Table:
-        """The `k` rows of the current table that contribute most to a finding, by default the first that has any.
-
-        The last column, `row`, has their numbers. What has vanished, or concerns the whole table, has no rows.
-        """
-        scheme, selection, executor = self._source
-        if isinstance(finding, int):
-            if not 0 <= finding < len(self.findings):
-                raise InputError(f"there are {len(self.findings)} findings, so none has the number {finding}")
-            finding = self.findings[finding]
-        chosen = [each for each in ([finding] if finding else self.findings) if has_rows(each.clue)][:1]
-        names = selection.table.names
-        found = rows_behind(chosen, whole("k", k), names, scheme, selection, executor.or_local())
-        rows = found[0] if found else pa.table({name: [] for name in (*names, ROW)})
-        return rows.rename_columns(distinct_names([*rows.schema.names[:-1], "row"]))
-
-    def _repr_html_(self) -> str:
-        def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
-            lines = [[f"<th>{each}</th>" for each in header]]
-            lines += [
-                [f'<td style="text-align: left">{escape(str(each))}</td>' for each in row]
-                for row in rows[:_SHOWN]
-            ]
-            more = f"<p>and {len(rows) - _SHOWN:,} more</p>" * (len(rows) > _SHOWN)
-            return f"<table>{''.join('<tr>' + ''.join(line) + '</tr>' for line in lines)}</table>{more}"
-
-        floor = "" if self.noise_floor is None else f", where chance alone gives about {self.noise_floor:.3g}"
-        findings = table(("Kind", "Finding"), [(each.kind, each.sentence) for each in self.findings])
-        columns = [
-            (each.name, f"{each.distance:.3g}", each.measure, f"{each.p_value:.3g}") for each in self.columns
-        ]
-        return (
-            f"<div><p><b>Distance {self.distance:.3g}</b>{floor}; p = {self.p_value:.3g}.</p>"
-            f"{findings if self.findings else '<p>No findings.</p>'}"
-            f"{table(('Column', 'Distance', 'Measure', 'p-value'), columns)}</div>"
-        )
-
-
-def rows_behind(
-    findings: Sequence[Finding],
-    count: int,
-    names: Sequence[str],
-    scheme: Scheme,
-    current: Selection,
-    executor: Executor,
-) -> list[pa.Table]:
-    """For each finding, which must have rows: those columns of them, and lastly `ROW`."""
-    clues = [each.clue for each in findings if each.clue]
-    found = (
-        find_examples(current, reader_for(scheme, current.table), clues, count, names, executor)
-        if clues
-        else []
-    )
-    return [rows.append_column(ROW, pa.array(numbers)) for rows, numbers in found]
+_OLD_REFERENCE = (
+    "This stored reference gives findings about the schema only. Store it again to get the others."
+)
 
 
 def compare(
@@ -107,31 +36,39 @@ def compare(
     *,
     features: Sequence[str] | str | None = None,
     exclude: Sequence[str] | str = (),
-    by: Sequence[str] | str | None = None,
+    by: Sequence[str] | str | None = (),
     where: Sequence[str] | str = (),
+    id: Sequence[str] | str = (),
+    fail_above: float | None = None,
     p: float = 1,
-    slices: int = 128,
-    seed: int = 0,
+    slices: int | None = None,
+    seed: int | None = None,
     client: "Client | None" = None,
     device: str = "cpu",
+    **reading: Any,
 ) -> Comparison:
-    """How far `current` has moved from `reference`, what has changed, and in which rows.
+    """How far `current` has moved from `reference`, what has changed, and in which rows, as `otdist distance` says.
 
     The distance is `sliced_wasserstein` (Rabin et al., SSVM 2011), with the root. Numbers are measured in the
-    reference's standard deviations, and categories are one-hot.
+    reference's standard deviations, and categories are one-hot. A column that `current` lacks, or has with another
+    type, is a finding, and counts as missing.
 
     Args:
-        reference, current: Paths, URLs, globs or stores, or pandas, Polars or Arrow frames. Parquet is read in place.
-            A column that `current` lacks, or has with another type, is a finding, and counts as missing.
+        reference, current: Tables: paths, URLs, globs or stores, or pandas, Polars, Arrow or Dask frames.
+            `reference` may also be the path of a stored reference, from `Comparison.save_reference`. That file fixes
+            `features`, `exclude`, `by`, `where`, `slices` and `seed`.
         features: The columns to compare; by default all.
         exclude: Columns to leave out.
         by: Columns within whose combined values the distance is measured too. Findings do not need them.
         where: Conditions on the rows of both tables, such as "age >= 25".
+        id: Columns that name a row, to show in `examples`.
+        fail_above: A limit on the distance, beyond which `above_limit` is true. Nothing is raised.
         p: The order of the distance.
-        slices: How many random directions.
-        seed: Decides the directions, subsamples and permutations.
+        slices: How many random directions; 128 by default.
+        seed: Decides the directions, subsamples and permutations; 0 by default.
         client: A Dask client. Without one, the work runs on threads, with the same result.
         device: "cpu", "cuda" or "auto".
+        reading: How to read files: the fields of `ReadOptions`, such as `delimiter`.
 
     Returns:
         The `distance` and its `p_value`, the ranked `findings` and `columns`, and each finding's `rows`.
@@ -143,27 +80,101 @@ def compare(
         ('shift', ('price',))
     """
     p = number("p", p, 1)
-    named, excluded, conditions, segments = map(as_names, (features, exclude, where, by))
-    choices = Choices(
-        named, excluded, conditions, segments, whole("slices", slices, 2, 1024), whole("seed", seed, 0)
+    limit = None if fail_above is None else number("fail_above", fail_above)
+    # Only the choices that the caller made, since a stored reference supplies the others.
+    named = {"features": features, "exclude": exclude, "where": where, "by": by}
+    chosen: dict[str, Any] = {name: names for name, value in named.items() if (names := as_names(value))}
+    if slices is not None:
+        chosen["slices"] = whole("slices", slices, 2, 1024)
+    if seed is not None:
+        chosen["seed"] = whole("seed", seed, 0)
+    if is_stored_reference(current):
+        raise InputError("A stored reference can only be the first of the two tables")
+    is_stored = is_stored_reference(reference)
+    options = options_for_each(read_options(reading), [current] if is_stored else [reference, current])
+    ids = as_names(id)
+
+    with running(client, device) as run:
+        if is_stored:
+            before = run.stage(open_stored_reference, reference, chosen)
+        else:
+            before = _summarised_reference(reference, current, Choices(**chosen), options[0], run)
+        scheme = before.scheme
+        opened = run.stage(read_current_table, current, before, ids, options[-1], run)
+        table, changes = comparable(scheme, opened)
+        id_columns = [resolve(name, table.names, "`id`") for name in ids]
+        selection, now = run.stage(summarise_current, table, scheme, run.executor)
+        drift = run.stage(comparison.compare, scheme, before.summary, now, p, changes)
+        record = record_of(before, current, selection, drift, p)
+        run.warn(*misreading_cautions(record), *[_OLD_REFERENCE] * (scheme.gauges is None))
+        breach = None if table is opened else _schema_breach(scheme, opened, drift)
+        return Comparison(
+            drift.distance.value,
+            drift.p_value,
+            drift.findings,
+            drift.columns,
+            drift.segments,
+            drift.noise_floor.scaled if drift.noise_floor else None,
+            drift.distance.standard_error,
+            drift.error_estimate,
+            drift.distance.error_bound,
+            limit is not None and drift.distance.value > limit,
+            breach is not None,
+            Source(scheme, selection, run, before, reference, id_columns, drift.direction, limit, breach),
+            record,
+            # Changes are what the caller asked about, so they are listed here without being raised as warnings.
+            warnings=(*run.warnings, *change_cautions(record)),
+        )
+
+
+def _summarised_reference(
+    given: Any, current: Any, choices: Choices, options: ReadOptions, run: Run
+) -> Reference:
+    purpose = beside(current, Purpose(reads_unused=False, where=choices.where))
+    named = {"features": choices.features, "exclude": choices.exclude, "by": choices.by}
+    table = run.stage(read_reference_table, given, named, choices.where, options, run, purpose)
+    selection, scheme, summary = run.stage(summarise_reference, table, choices, run.executor)
+    return Reference(
+        scheme, summary, describe_input(given, selection), table.is_literal or bool(purpose.literal)
     )
-    executor = Executor(client, device)
-    purpose = Purpose(where=choices.where)
-    first = open_table(reference, executor, beside(current, purpose))
-    second = open_table(current, executor, beside(first, purpose))
-    _, scheme, before = summarise_reference(first, choices, executor)
-    second, changes = comparable(scheme, second)
-    selection, now = summarise_current(second, scheme, executor)
-    drift = comparison.compare(scheme, before, now, p, changes)
-    return Comparison(
-        drift.distance.value,
-        drift.p_value,
-        drift.findings,
-        drift.columns,
-        drift.segments,
-        drift.noise_floor.scaled if drift.noise_floor else None,
-        drift.distance.standard_error,
-        drift.error_estimate,
-        drift.distance.error_bound,
-        (scheme, selection, executor),
-    )
+
+
+def open_stored_reference(path: Any, chosen: dict[str, Any]) -> Reference:
+    """Refuses a choice that disagrees with the one that the file was made with."""
+    reference = read_reference(path)
+    for name, given in chosen.items():
+        stored = getattr(reference.scheme.choices, name)
+        if _meaning(name, given) != _meaning(name, stored):
+            shown = ", ".join(stored) if isinstance(stored, tuple) else stored
+            made = f"without `{name}`" if shown in ("", None) else f"with `{name}` {shown}"
+            raise InputError(
+                f"The stored reference was made {made}. Leave `{name}` out, or store the reference again"
+            )
+    return reference
+
+
+def _meaning(name: str, value: Any) -> Any:
+    if name in ("features", "exclude", "by"):
+        return set(map(simplified, value))
+    return set(value) if name == "where" else value
+
+
+def read_current_table(
+    given: Any, reference: Reference, ids: Sequence[str], options: ReadOptions, run: Run
+) -> Table:
+    scheme = reference.scheme
+    where = scheme.choices.where
+    purpose = Purpose(reads_unused=False, where=where, earlier_decimals=reference.earlier_decimals)
+    purpose = beside_columns(scheme.needed, reference.is_literal, purpose)
+    needed = [*(each.name for each in scheme.needed), *ids]
+    return read_shared_columns(given, needed, where, options, run, purpose)
+
+
+def _schema_breach(scheme: Scheme, table: Table, drift: Drift) -> str:
+    """Which of the reference's columns the table lacks or has with another type, and what to do about it."""
+    try:
+        check_kinds(scheme.needed, table.columns)
+    except InputError as error:
+        return str(error)
+    # A vector whose length has changed is still of the same kind.
+    return drift.findings[0].sentence.removesuffix(".")

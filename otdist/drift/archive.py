@@ -16,6 +16,8 @@ from .parts import ByPeriod
 from .sums import Sums
 
 FORMAT_VERSION = 1
+SUMMARIES = "summaries"
+"""The name of the folder, within the output folder."""
 HEAD = "watch.json"
 _OWN_NAME = re.compile(r"watch\.json|[0-9a-f-]{32,}\.(npz|arrow)")
 _DAMAGE = LookupError, TypeError, ValueError
@@ -39,6 +41,9 @@ class Archive:
             return self._files.cat_file(self._path(name))
         except FileNotFoundError:
             return b""
+
+    def _write(self, name: str, content: bytes) -> None:
+        self._folder.write_whole(name, content)
 
     @property
     def exists(self) -> bool:
@@ -66,7 +71,11 @@ class Archive:
 
     def write_head(self, head: dict[str, Any]) -> None:
         head = head | {"format_version": FORMAT_VERSION}
-        self._folder.write_whole(HEAD, json.dumps(head | {"checksum": _checksum_of(head)}).encode())
+        self._write(HEAD, json.dumps(head | {"checksum": _checksum_of(head)}).encode())
+
+    def mark_reported(self, alarms: list[str]) -> None:
+        """The periods with these starts are no news to later runs."""
+        self.write_head(self.head() | {"reported": alarms})
 
     def names(self) -> list[str]:
         self._files.invalidate_cache()
@@ -83,7 +92,7 @@ class Archive:
         apart = {period: sums.apart(f"{period}.") for period, sums in periods.items()}
         header = about | {"periods": [[period, plain] for period, (plain, _) in apart.items()]}
         arrays = {key: array for _, own in apart.values() for key, array in own.items()}
-        self._folder.write_whole(name, pack_arrays(name, header, arrays, compress=True))
+        self._write(name, pack_arrays(name, header, arrays, compress=True))
 
     def read_part(self, name: str) -> tuple[dict[str, Any], ByPeriod] | None:
         with suppress(*_DAMAGE):
@@ -97,12 +106,28 @@ class Archive:
         schema = rows.schema.with_metadata({**(rows.schema.metadata or {}), b"checksum": BLANK_SEAL})
         with pa.ipc.new_file(sink := pa.BufferOutputStream(), schema) as writer:
             writer.write_table(rows)
-        self._folder.write_whole(name, sealed(sink.getvalue().to_pybytes(), name))
+        self._write(name, sealed(sink.getvalue().to_pybytes(), name))
 
     def read_rows(self, name: str) -> pa.Table | None:
         """Rows that an earlier release kept have no checksum, and are looked up in the table again."""
         content = self._read(name)
         return pa.ipc.open_file(pa.py_buffer(content)).read_all() if is_intact(content, name) else None
+
+
+class NoArchive(Archive):
+    """For a call without an output folder: it is empty, and stays so."""
+
+    def __init__(self) -> None:
+        pass
+
+    def names(self) -> list[str]:
+        return []
+
+    def _read(self, name: str) -> bytes:
+        return b""
+
+    def _write(self, name: str, content: bytes) -> None:
+        pass
 
 
 def _checksum_of(head: dict[str, Any]) -> str:

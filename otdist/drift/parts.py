@@ -13,7 +13,9 @@ import xxhash
 
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
+from ..files.location import Location
 from ..files.versions import write_stamp
+from ..jobs.reading import paths_of
 from ..tables.names import listed, resolve, simplified
 from ..tables.opening import column_names, open_files
 from ..tables.readers.csv.header import NoRowsError
@@ -31,13 +33,17 @@ from .periods import UNKNOWN, Calendar
 from .sums import Reader, Sums
 
 ByPeriod = dict[int, Sums]
+_FRAME = "the frame"
+_LONGEST_GAP = 60
+_STRAY_SHARE = 0.01
 
 
 @dataclass(frozen=True)
 class Watch:
     """The settings that shape a summary."""
 
-    table: str
+    table: str | tuple[str, ...] | Table
+    """One path or several, or a frame that has been opened."""
     time: tuple[str, ...]
     every: str = "1d"
     timezone: str | None = None
@@ -50,6 +56,16 @@ class Watch:
     @cached_property
     def calendar(self) -> Calendar:
         return Calendar.of(self.every, self.timezone)
+
+    @property
+    def paths(self) -> list[str]:
+        """Empty for a frame."""
+        return paths_of(self.table)
+
+    @property
+    def name(self) -> str:
+        """The table, as messages and the summaries name it."""
+        return ", ".join(str(Location.of(path)) for path in self.paths) or _FRAME
 
     def ignores(self, name: str) -> bool:
         is_named = simplified(name) in map(simplified, self.features or [name])
@@ -70,7 +86,10 @@ class Part:
 
 def find_parts(watch: Watch) -> list[Part]:
     """In the order of their periods, or else of their names."""
-    inputs = find_inputs([watch.table])
+    if isinstance(frame := watch.table, Table):
+        version = xxhash.xxh3_128_hexdigest(frame.fingerprint.encode())
+        return [Part(_FRAME, (Input(Location("memory://"), "stored", frame),), version)]
+    inputs = find_inputs(watch.paths)
     check_options_apply(watch.options, inputs)
     partitions = Partitions(inputs, watch.options, Purpose(where=watch.where))
     keys = {simplified(name): name for name in partitions.values.schema.names}
@@ -196,3 +215,18 @@ def _summarise(part: OpenPart, reader: Reader, start: int, batch: pa.RecordBatch
 
 def add_periods(first: ByPeriod, second: ByPeriod) -> ByPeriod:
     return first | second | {period: first[period] + second[period] for period in first if period in second}
+
+
+def main_stretch(sums: ByPeriod) -> tuple[int, int]:
+    """A date such as 1970 or 9999 for "unknown" must not stretch the timeline."""
+    numbers = np.array(sorted(sums))
+    stretches = np.split(numbers, np.flatnonzero(np.diff(numbers) > max(_LONGEST_GAP, len(numbers))) + 1)
+    rows = np.array([sum(sums[number].rows for number in each) for each in stretches])
+    longest = max(map(len, stretches))
+    real = [
+        each
+        for each, own in zip(stretches, rows, strict=True)
+        if own >= _STRAY_SHARE * rows.sum() and (len(each) > 1 or longest == 1)
+    ]
+    real = real or stretches
+    return int(real[0][0]), int(real[-1][-1])

@@ -1,5 +1,6 @@
 """A reference's scheme and summary as one file: a zip of NumPy arrays and JSON, with a checksum."""
 
+import os
 import re
 from dataclasses import asdict, dataclass, replace
 from typing import IO, Any
@@ -36,6 +37,10 @@ class Reference:
     """Whether its table was read as a store of format 1 was."""
     earlier_decimals: bool = False
     """Whether `where` chose its rows among decimals that may have missed their nearest floats."""
+
+
+def is_stored_reference(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike) and str(Location(os.fspath(given))).endswith(SUFFIX)
 
 
 def write_reference(reference: Reference, file: IO[bytes]) -> None:

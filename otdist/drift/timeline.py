@@ -20,7 +20,7 @@ from .baseline import Baseline, Verdict
 from .examples import SEARCHED_ROWS, find_examples, has_rows
 from .findings import Clue
 from .gauges import Gauges
-from .parts import ByPeriod, OpenPart, Part, Watch
+from .parts import OpenPart, Part, Watch, main_stretch
 from .periods import UNKNOWN
 from .statistics import Statistics
 from .sums import Sums
@@ -30,8 +30,6 @@ MAX_PERIODS = 20_000
 EXAMPLES = 20
 ILLUSTRATED_ALARMS = 30
 ILLUSTRATED_FINDINGS = 3
-_LONGEST_GAP = 60
-_STRAY_SHARE = 0.01
 _SEARCHED_PARTS = 8
 
 
@@ -56,7 +54,7 @@ def judge_periods(history: History, rate: float, last: int | None = None) -> Tim
     sums = history.periods
     if timeless := sums.pop(UNKNOWN, None):
         warnings.warn(f"{timeless.rows:,} rows have no time, and are left out.", InputWarning, stacklevel=2)
-    first, latest = _main_stretch(sums)
+    first, latest = main_stretch(sums)
     if strays := [number for number in sums if not first <= number <= latest]:
         rows = sum(sums[number].rows for number in strays)
         message = f"{rows:,} rows lie far in time from the rest, as at {calendar.start(strays[0])}, and are left out."
@@ -80,21 +78,6 @@ def judge_periods(history: History, rate: float, last: int | None = None) -> Tim
     return Timeline(
         periods, statistics, sum(own.rows for number, own in sums.items() if last < number <= latest)
     )
-
-
-def _main_stretch(sums: ByPeriod) -> tuple[int, int]:
-    """A date such as 1970 or 9999 for "unknown" must not stretch the timeline."""
-    numbers = np.array(sorted(sums))
-    stretches = np.split(numbers, np.flatnonzero(np.diff(numbers) > max(_LONGEST_GAP, len(numbers))) + 1)
-    rows = np.array([sum(sums[number].rows for number in each) for each in stretches])
-    longest = max(map(len, stretches))
-    real = [
-        each
-        for each, own in zip(stretches, rows, strict=True)
-        if own >= _STRAY_SHARE * rows.sum() and (len(each) > 1 or longest == 1)
-    ]
-    real = real or stretches
-    return int(real[0][0]), int(real[-1][-1])
 
 
 def rows_of_alarms(

@@ -17,18 +17,18 @@ from .. import progress
 from ..errors import InputError, InputWarning, StoreError
 from ..execution.executor import Executor
 from ..execution.fold import run_each
-from ..files.location import Location
 from ..tables.names import listed, resolve, simplified
 from ..tables.values import is_missing
 from .archive import HEAD, Archive
 from .gauges import SAMPLE_ROWS, Gauges, choose_gauges, content_of
-from .parts import ByPeriod, OpenPart, Part, Watch, add_periods, find_parts
+from .parts import ByPeriod, OpenPart, Part, Watch, add_periods, find_parts, main_stretch
 from .periods import UNKNOWN
 
 _FIRST_PERIODS = 7
 _MOST_SAMPLED_PARTS = 32
 _PERIODS_OF_A_LASTING_COLUMN = 3
 _PARTS_A_THREAD = 4
+_LEAST_PROTECTED_SHARE = 0.02
 _CALENDAR_NAME = re.compile(
     r"year|yr|quarter|month|mnth|mon|week|weekofyear|day|dayofmonth|dayofyear|dayofweek|weekday|dow|season"
 )
@@ -61,7 +61,7 @@ class History:
 
 def summarise_periods(watch: Watch, archive: Archive, executor: Executor, afresh: bool = False) -> History:
     """With `afresh`, summaries that were made with other settings are dropped rather than refused."""
-    settings = json.loads(json.dumps(asdict(watch) | {"table": str(Location.of(watch.table))}))
+    settings = json.loads(json.dumps(asdict(replace(watch, table=watch.name))))
     if watch.options.totals is None:
         # Summaries that were made before there was this option stay valid.
         del settings["options"]["totals"]
@@ -79,10 +79,14 @@ def summarise_periods(watch: Watch, archive: Archive, executor: Executor, afresh
     if not (head or afresh) and summarised - versions:
         raise _lost(archive, HEAD)
     if "gauges" not in head or head["is_provisional"]:
-        gauges, is_provisional = _first_gauges(watch, parts, executor.local())
+        gauges, is_provisional, earliest = _first_gauges(watch, parts, executor.local())
         identity = xxhash.xxh3_64_hexdigest((json.dumps(settings) + gauges.to_json()).encode())
-        if identity != head.get("identity"):
+        if not watch.paths and earliest > head.get("earliest", earliest):
+            # New gauges would void the summaries of earlier frames, whose rows cannot be read again.
+            is_provisional = False
+        elif identity != head.get("identity"):
             head |= {"settings": settings, "gauges": gauges.to_json(), "identity": identity, "ends": {}}
+            head["earliest"] = earliest
         head["is_provisional"] = is_provisional
         archive.write_head(head)
     gauges = Gauges.from_json(head["gauges"])
@@ -105,9 +109,18 @@ def summarise_periods(watch: Watch, archive: Archive, executor: Executor, afresh
         gauges = gauges.extended(later)
         archive.write_head(head := head | {"gauges": gauges.to_json()})
     present = [summaries[name] for name in files]
-    first = min((period for each in present for period in each.periods if period > UNKNOWN), default=UNKNOWN)
+    if watch.paths:
+        first = min((at for each in present for at in each.periods if at > UNKNOWN), default=UNKNOWN)
+        ends = dict.fromkeys(kept, UNKNOWN) | head.get("ends", {})
+    else:
+        (frame,) = present
+        first = _first_period(watch, frame)
+        earlier = _earlier_frames(head, summaries, frame, first, archive, afresh)
+        if not afresh:
+            _check_replacement(watch, frame, earlier, first)
+        summaries = {each.file: each for each in (*_cut_before(first, earlier, archive), frame)}
+        ends = {}
     # A table that drops its oldest partitions keeps their history. Any other part that is gone was rewritten.
-    ends = dict.fromkeys(kept, UNKNOWN) | head.get("ends", {})
     ends |= {name: max(each.periods, default=None) for name, each in summaries.items()}
     retired = [
         name for name, end in sorted(ends.items()) if name not in files and end is not None and end < first
@@ -119,6 +132,56 @@ def summarise_periods(watch: Watch, archive: Archive, executor: Executor, afresh
     for caution in dict.fromkeys(caution for each in present for caution in each.cautions):
         warnings.warn(caution, InputWarning, stacklevel=2)
     return History(watch, gauges, [*(summaries[name] for name in retired), *present], len(read))
+
+
+def _first_period(watch: Watch, frame: Summary) -> int:
+    if not (timed := {number: sums for number, sums in frame.periods.items() if number != UNKNOWN}):
+        raise _no_rows(watch)
+    return main_stretch(timed)[0]
+
+
+def _earlier_frames(
+    head: dict, summaries: dict[str, Summary], frame: Summary, first: int, archive: Archive, afresh: bool
+) -> list[Summary]:
+    """Those that the head lists. Any other summary is from a call that was refused or stopped."""
+    names = [name for name in head["ends"] if name != frame.file]
+    if (
+        (lost := [name for name in names if name not in summaries])
+        and first > head["earliest"]
+        and not afresh
+    ):
+        raise _lost(archive, lost[0])
+    return [summaries[name] for name in names if name in summaries]
+
+
+def _check_replacement(watch: Watch, frame: Summary, earlier: Sequence[Summary], first: int) -> None:
+    """A frame replaces the history from its first period on, so a late row or an old frame could wipe periods out."""
+    before = {number: sums.rows for each in earlier for number, sums in each.periods.items()}
+    largest = max(before.values(), default=0)
+    for number, rows in sorted(before.items()):
+        now = frame.periods[number].rows if number in frame.periods else 0
+        # A few misdated rows make a period that is not worth keeping.
+        if number >= first and rows >= _LEAST_PROTECTED_SHARE * largest and now < rows / 2:
+            start = watch.calendar.start
+            raise InputError(
+                f"The frame would replace the history from {start(first)} on, but it has {now:,} rows of "
+                f"{start(number)}, where the history has {rows:,}. Give every row from {start(first)} on, leave out "
+                "the periods that the frame holds only in part, or use `overwrite` to replace them anyway"
+            )
+
+
+def _cut_before(first: int, earlier: Sequence[Summary], archive: Archive) -> Iterator[Summary]:
+    """The summaries of earlier frames, less their periods from `first` on."""
+    for each in earlier:
+        periods = {number: sums for number, sums in each.periods.items() if UNKNOWN < number < first}
+        if len(periods) == len(each.periods):
+            yield each
+        elif periods:
+            # Under a new name, since the old one stands for the whole frame.
+            digest = xxhash.xxh3_128_hexdigest(f"{each.file} before {first}".encode())
+            name = f"{each.file.partition('-')[0]}-{digest}.npz"
+            archive.write_part(name, {"gauged": each.gauged, "cautions": each.cautions}, periods)
+            yield each._replace(file=name, periods=periods)
 
 
 def _kept(archive: Archive, name: str, part: Part | None) -> Summary | None:
@@ -176,8 +239,11 @@ def _summarise(
     return cautions, opened.summarise(gauges, executor or Executor(), resumable=executor is not None)
 
 
-def _first_gauges(watch: Watch, parts: Sequence[Part], executor: Executor) -> tuple[Gauges, bool]:
-    """From the earliest periods; and whether there were too few, so that a later run should choose again."""
+def _first_gauges(watch: Watch, parts: Sequence[Part], executor: Executor) -> tuple[Gauges, bool, int]:
+    """Choose gauges on the earliest periods.
+
+    Also gives whether those were too few, so that a later run should choose again, and the earliest one's number.
+    """
     first: OpenPart | None = None
     samples: list[tuple[pa.Table, np.ndarray]] = []
     is_enough = False
@@ -195,10 +261,7 @@ def _first_gauges(watch: Watch, parts: Sequence[Part], executor: Executor) -> tu
         seen = len(np.unique(periods))
         is_enough = seen >= _FIRST_PERIODS or (seen > 1 and len(periods) >= SAMPLE_ROWS)
     if first is None:
-        raise InputError(
-            f"No row of {Location(watch.table)} has a time in {listed(watch.time)}"
-            + " and meets `where`" * bool(watch.where)
-        )
+        raise _no_rows(watch)
     rows = pa.concat_tables([each for each, _ in samples], promote_options="permissive")
     latest = max(np.unique(periods)[:_FIRST_PERIODS][-1], np.sort(periods)[:256][-1])
     chosen = np.flatnonzero(periods <= latest)
@@ -212,7 +275,14 @@ def _first_gauges(watch: Watch, parts: Sequence[Part], executor: Executor) -> tu
     }
     left_out |= dict.fromkeys(first.time, "the time")
     is_provisional = not is_enough and len(samples) < _MOST_SAMPLED_PARTS
-    return choose_gauges(rows, first.columns, left_out, named, watch.seed), is_provisional
+    return choose_gauges(rows, first.columns, left_out, named, watch.seed), is_provisional, int(periods.min())
+
+
+def _no_rows(watch: Watch) -> InputError:
+    return InputError(
+        f"No row of {watch.name} has a time in {listed(watch.time)}"
+        + " and meets `where`" * bool(watch.where)
+    )
 
 
 def _agree(first: OpenPart, other: OpenPart) -> bool:

@@ -6,7 +6,6 @@ from .reading import STORE as STORE
 from .reading import is_text as is_text
 from .reading import options_for_each as options_for_each
 from .reading import read_reference_table as read_reference_table
-from .reading import read_shared_columns as read_shared_columns
 from .reading import read_table as read_table
 from .reading import require_columns as require_columns
 from .reading import used_columns as used_columns

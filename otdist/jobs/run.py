@@ -72,6 +72,10 @@ class Run:
         # Workers on other machines could not see a temporary folder.
         return self.scratch(name) if copy_pays and not self.client else None
 
+    def lasting_folder(self, name: str) -> Location | None:
+        """A folder that outlives the run, in an output folder that the host has locked. None without a host."""
+        return None
+
     def depend_on(self, source: Location) -> None:
         """The run reads `source` again and again. One that publishes files must see that it has not changed."""
 

@@ -11,9 +11,8 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from otdist.drift import Archive, Period, Watch, judge_periods, rows_of_alarms, summarise_periods
-from otdist.execution import Executor
-from otdist.files import Location
+import otdist
+from otdist import MonitoredPeriod
 
 from . import lakes
 from .lakes import Lake
@@ -24,33 +23,26 @@ _FALSE_ALARMS = 0.02
 """The command's default."""
 
 
-def _monitored(lake: Lake, scratch: Path) -> tuple[float, list[Period]]:
+def _monitored(lake: Lake, scratch: Path) -> tuple[float, list[MonitoredPeriod]]:
     for day, rows in lake.days.items():
         lakes.write_day(rows, scratch / "lake", day)
 
-    def judged() -> list[Period]:
-        archive = Archive(Location.of(scratch / "run"))
-        history = summarise_periods(Watch(str(scratch / "lake"), ("day",)), archive, Executor())
-        timeline = judge_periods(history, _FALSE_ALARMS)
-        rows_of_alarms(history, timeline, (), archive, Executor())
-        return timeline.periods
-
-    seconds, periods = timed(judged)
+    seconds, found = timed(lambda: otdist.monitor(scratch / "lake", time="day", out=scratch / "run"))
     for name in "lake", "run":
         rmtree(scratch / name)
-    return seconds, periods
+    return seconds, found.periods
 
 
-def _tally(lake: Lake, periods: list[Period]) -> Counter:
+def _tally(lake: Lake, periods: list[MonitoredPeriod]) -> Counter:
     tally = Counter(faults=len(lake.faults), drifts=bool(lake.drift))
-    for _, start, _, verdict in periods:
-        if start in lake.drift:
-            tally["drifts found"] |= verdict.alarm
-        elif start not in lake.faults:
-            tally.update(quiet=not verdict.is_learning, false=verdict.alarm)
-        elif verdict.alarm:
-            fault, columns = lake.faults[start]
-            first = verdict.findings[0]
+    for period in periods:
+        if period.start in lake.drift:
+            tally["drifts found"] |= period.alarm
+        elif period.start not in lake.faults:
+            tally.update(quiet=not period.learning, false=period.alarm)
+        elif period.alarm:
+            fault, columns = lake.faults[period.start]
+            first = period.findings[0]
             tally.update(
                 alarmed=1, named=bool({*first.columns[:1]} & {*columns}) if columns else first.kind == fault
             )

@@ -131,6 +131,9 @@ class HostedRun(Run):
             copy_pays = True
         return self.scratch(name) if copy_pays else None
 
+    def lasting_folder(self, name: str) -> Location:
+        return self.folder.subfolder(name)
+
     def depend_on(self, source: Location) -> None:
         self.folder.depend_on(source)
 

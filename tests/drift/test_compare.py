@@ -115,3 +115,33 @@ def test_by_takes_several_columns():
     found = otdist.compare(frame, frame, by=["u", "v"], slices=4)
     assert {each.name for each in found.segments} == {"u=a, v=1", "u=b, v=1", "u=a, v=2", "u=b, v=(missing)"}
     assert all((each.current_rows, each.distance) == (10, 0) for each in found.segments)
+
+
+def test_a_saved_reference_gives_the_tables_numbers_and_is_as_private_as_the_table(tmp_path):
+    reference, current = halves(2, 1200)
+    reference.drop(columns="route").to_csv(table := tmp_path / "a.csv", index=False)
+    table.chmod(0o600)
+    found = otdist.compare(tmp_path / "a*.csv", current, features=["fare", "city"], slices=4, seed=3)
+    found.save_reference(path := tmp_path / "new/a.otdist")
+    table.unlink()
+    found.save_reference(late := tmp_path / "late.otdist")
+    assert not (path.stat().st_mode | late.stat().st_mode) & 0o077
+    assert otdist.compare(path, current).to_dict() == found.to_dict()
+    for call, message in [
+        (lambda: found.save_reference(path), "exists"),
+        (lambda: found.save_reference(tmp_path / "a.parquet"), "must end in .otdist"),
+        (lambda: otdist.compare(path, current, seed=0), "with `seed` 3"),
+        (lambda: otdist.compare(current, path), "only be the first"),
+    ]:
+        with pytest.raises(otdist.InputError, match=message):
+            call()
+
+
+def test_a_dropped_id_is_a_finding_and_rows_have_the_excluded_columns(tmp_path):
+    frame = pd.DataFrame({"key": np.arange(400), "x": np.arange(400.0) % 9, "name": list("abcd") * 100})
+    frame.drop(columns="key").assign(x=frame.x + 5).to_parquet(path := tmp_path / "b.parquet")
+    found = otdist.compare(frame, path, id="key", exclude="name", slices=2)
+    assert [(each.kind, *each.columns) for each in found.findings] == [("schema", "key"), ("shift", "x")]
+    assert "lacks the reference's 'key'" in found.summary().finding and len(found.examples) == 100
+    rows = found.rows(5).to_pandas()
+    assert list(rows.name) == list(frame.name[rows.row])

@@ -1,8 +1,13 @@
+import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow.parquet as pq
 import pytest
+
+import otdist as library
 
 ADULT = (
     "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"
@@ -70,17 +75,18 @@ def test_a_cluster_gives_the_same_numbers(distance, loans, result, client):
 
 def test_mismatched_columns_are_named_and_the_others_compared(distance, loans, result):
     changed = loans.rename(columns={"income": "pay"}).drop(columns="sex").assign(balance=loans.balance * 100)
-    error = distance(changed, "--id", "id", expect=2, out="lacking").err
+    error = distance(changed, "--id", "id", expect=3, out="lacking").err
     assert "lacks the reference's 'sex', 'income', and has 'pay'" in error
     findings = [(each["kind"], *each["columns"]) for each in result("lacking")["findings"]]
     assert findings == [("schema", "sex"), ("schema", "income"), ("schema", "pay"), ("shift", "balance")]
     rows = pd.read_parquet("lacking/rows.parquet")
     assert set(rows.finding) == {3} and list(rows.id) == list(loans.id[rows.row])
-    error = distance(loans.assign(region=1), expect=2, out="retyped").err
+    error = distance(loans.assign(region=1), expect=3, out="retyped").err
     assert "'region' holds text in the reference, but numbers" in error
     assert "--by" in distance(loans, "--by", "income", expect=2).err
     assert not Path("run").exists()
     assert "Only the current table has 'extra'" in distance(loans.assign(extra=1)).err
+    assert (result()["schema_changed"], result("retyped")["schema_changed"]) == (False, True)
 
 
 def test_columns_that_empty_fill_or_turn_into_free_text_are_reported(distance, loans, result):
@@ -203,3 +209,23 @@ def test_reading_options_reach_parquet_beside_csv(otdist, loans, result):
     otdist("distance", "a.csv", "b.parquet", "--na", "unknown", "--delimiter", "|", "--out", "run")
     (region,) = (each for each in result()["columns"] if each["name"] == "region")
     assert list(region["missing"].values()) == pytest.approx([(loans.region == "unknown").mean()] * 2)
+
+
+@pytest.mark.filterwarnings("error::otdist.errors.InputWarning")
+def test_the_function_gives_the_commands_answer_on_any_table(distance, loans, result):
+    current = loans[::2].drop(columns="sex").assign(balance=loans.balance * 3, region="north")
+    distance(current, "--id", "id", "--fail-above", 0.1, "--na", "west", expect=3)
+    gaps = loans.replace("west", None)
+    for tables, reading in [
+        (("loans.csv", Path("now.csv")), {"na": "west"}),
+        ((gaps, pl.from_pandas(current)), {}),
+    ]:
+        found = library.compare(*tables, id="id", fail_above=0.1, slices=16, **reading)
+        assert found.schema_changed and found.above_limit
+        assert found.examples.to_pydict() == pq.read_table("run/rows.parquet").to_pydict()
+        own = json.loads(found.to_json())
+        same = own.keys() - {"reference", "current", "encoding"}
+        assert {key: own[key] for key in same} == {key: result()[key] for key in same}
+    found.save_reference("saved.otdist")
+    distance(current, reference="saved.otdist", out="again", expect=3)
+    assert result("again")["findings"] == result()["findings"]

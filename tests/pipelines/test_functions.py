@@ -10,6 +10,8 @@ from otdist_pipelines.settings import InputSettings, JobSettings
 
 # Each job's function, and the flags that only choose which files the command writes.
 FUNCTIONS = {
+    "distance": ("compare", ["store_reference"]),
+    "monitor": ("monitor", ["notify"]),
     "match": ("match_tables", []),
 }
 WHERE_AND_HOW_IT_READS = {*JobSettings.model_fields, *InputSettings.model_fields}

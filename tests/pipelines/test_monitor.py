@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from damage import DAMAGES, damage
 
+import otdist as library
 from otdist.drift import Archive, watching
 from otdist_pipelines.benchmarks import lakes
 
@@ -205,3 +206,21 @@ def test_summaries_of_a_later_format_are_refused(otdist):
     otdist(*watch)
     Path("run/summaries/watch.json").write_text(json.dumps({"format_version": 9}))
     assert "format version 9" in otdist(*watch, "--overwrite", expect=2).err
+
+
+def test_the_function_and_the_command_continue_each_others_folder(otdist, result):
+    rows = steady(18).assign(day=lambda rows: rows["at"].dt.date)
+    rows.loc[rows.index[-400:-200], "x"] += 5
+    rows[:-400].to_parquet("lake", partition_cols=["day"])
+    library.monitor("lake", time="day", out="run")
+    otdist(*WATCH)
+    assert result()["parts_read"] == 0
+    rows[-400:].to_parquet("lake", partition_cols=["day"])
+    found = library.monitor(Path("lake"), time="day", out=Path("run"))
+    assert found.to_dict()["parts_read"] == 2
+    # The function has sent no notice, so its alarm is still news to the command.
+    otdist(*WATCH)
+    assert (result()["parts_read"], result()["new_alarms"]) == (0, ["2025-01-22"])
+    own = found.to_dict()
+    assert own == {key: result()[key] for key in own} | {"parts_read": 2}
+    assert found.examples.to_pandas().equals(pd.read_parquet("run/rows.parquet"))

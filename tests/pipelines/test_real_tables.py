@@ -152,7 +152,7 @@ def test_a_level_in_one_table_alone_is_explained(otdist, result, tmp_path, job):
 def test_a_condition_on_a_key_leaves_other_files_unread(otdist, result, tmp_path):
     as_folders(orders(), tmp_path / "a")
     (tmp_path / "a/day=2024-01-28/0.csv").write_bytes(b"\0 damaged")
-    otdist("distance", "a", "a", "--where", "day >= 2024-01-30", "--out", "run")
+    otdist("distance", "a", "a", "--where", "day >= 2024-01-30", "--keep-store", "--out", "run")
     assert (result()["current"]["selected_rows"], result()["warnings"]) == (ROWS / 2, [])
     otdist("distance", "run/reference.zarr", "run/current.zarr", "--out", "again")
     assert "holds only the partitions" in result("again")["warnings"][0]

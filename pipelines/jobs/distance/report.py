@@ -5,20 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from otdist.drift import ColumnShift, Direction, Drift, own_units
+from otdist.drift import (
+    SIGNIFICANT,
+    ColumnShift,
+    Comparison,
+    Direction,
+    comparison_details,
+    formula,
+    own_units,
+)
 from otdist.points import thinned
 from otdist.tables import REACH, Encoding, Scaled, spelt
 
 from ...report.charts import POPULATION, SAMPLE, chart
 from ...report.distributions import Bar, Panel
-from ...report.findings import Evidence
+from ...report.findings import cells
 from ...report.page import render
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SIGNIFICANT = 0.05
-_TERMS = 4
 _MOST_LEVELS = 8
 _MOST_PANELS = 48
 _BARS = 24
@@ -27,53 +33,22 @@ _TAIL = 0.005
 _TABLES = (("reference", POPULATION), ("current", SAMPLE))
 
 
-def headline(result: dict[str, Any]) -> str:
-    if result["p_value"] <= SIGNIFICANT:
-        return "The tables differ by more than chance"
-    if any((each["p_value"] or 1) <= SIGNIFICANT for each in (*result["columns"], *result["segments"])):
-        return "No joint difference beyond chance, but a column or segment moved"
-    if _came_or_went(result["segments"]):
-        return "No joint difference beyond chance, but a segment is in only one table"
-    if any(each["kind"] != "volume" for each in result["findings"]):
-        return "No joint difference beyond chance, but something has changed"
-    return "No difference beyond chance"
-
-
-def _came_or_went(segments: list[dict[str, Any]]) -> bool:
-    """Whether a segment has too many rows for chance to have put them all in one table."""
-    rows = np.array([[each["reference_rows"], each["current_rows"]] for each in segments]).reshape(-1, 2)
-    shares = rows.sum(axis=0) / max(1, rows.sum())
-    chances = np.prod(shares ** rows[~rows.all(axis=1)], axis=1)
-    return bool(np.any(2 * len(rows) * chances <= SIGNIFICANT))
-
-
-def formula(direction: dict[str, Any]) -> str:
-    terms = direction["weights"]
-    shown = (
-        f"{'-' if term['weight'] < 0 else '+'} {abs(term['weight']):.2f} {term['name']}"
-        for term in terms[:_TERMS]
-    )
-    more = f" and {len(terms) - _TERMS:,} more" if len(terms) > _TERMS else ""
-    return " ".join(shown).removeprefix("+ ") + more
-
-
-def distance_report(
-    result: dict[str, Any], encoding: Encoding, drift: Drift, evidence: list[Evidence]
-) -> bytes:
+def distance_report(found: Comparison, result: dict[str, Any]) -> bytes:
+    encoding, direction, examples = comparison_details(found)
     sizes = np.array([result[table]["selected_rows"] for table, _ in _TABLES])
-    drawn = [shift for shift in drift.columns if shift.measure != "missing-rate"]
+    drawn = [shift for shift in found.columns if shift.measure != "missing-rate"]
     pair = _leading_pair(result["direction"], encoding)
     return render(
         "distance/report.html",
         result=result,
-        headline=headline(result),
-        rows={each.labels["finding"]: each.cells for each in evidence if len(each.rows)},
+        headline=found.summary().title,
+        rows={each.labels["finding"]: cells(each.rows) for each in examples if len(each.rows)},
         significant=SIGNIFICANT,
         reach=REACH,
         formula=formula(result["direction"]),
         panels=[_panel(shift, sizes) for shift in drawn[:_MOST_PANELS]],
-        direction_chart=chart(partial(_draw_direction, drift.direction), height=2.6),
-        pair_chart=chart(partial(_draw_pair, drift.direction, pair), height=4.2) if pair else None,
+        direction_chart=chart(partial(_draw_direction, direction), height=2.6),
+        pair_chart=chart(partial(_draw_pair, direction, pair), height=4.2) if pair else None,
     )
 
 

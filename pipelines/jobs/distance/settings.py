@@ -1,12 +1,10 @@
 """The distance job's settings."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from ...settings import COLUMNS, By, Device, Ids, InputSettings, JobSettings, SelectionSettings, Url, option
 
 MEASURE = "Measure"
-
-_FROZEN = {"features", "exclude", "where", "by", "slices", "seed"}
 
 
 class DistanceSettings(JobSettings, InputSettings, SelectionSettings):
@@ -37,15 +35,3 @@ class DistanceSettings(JobSettings, InputSettings, SelectionSettings):
     @property
     def inputs(self) -> tuple[str, ...]:
         return self.reference, self.current
-
-    @property
-    def named_columns(self) -> dict[str, tuple[str, ...]]:
-        return {
-            "features": self.features or (),
-            "exclude": self.exclude,
-            "by": self.by,
-        }
-
-    def frozen_options(self) -> dict[str, Any]:
-        """Those that were given of the settings that a stored reference fixes."""
-        return self.model_dump(include=_FROZEN, exclude_defaults=True)

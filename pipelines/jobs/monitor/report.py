@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from otdist.drift import Finding, Timeline
+from otdist.drift import Finding, Monitoring, Timeline, monitoring_details
 
-from ...report.findings import Evidence
+from ...report.findings import cells
 from ...report.page import figure, render
 
 WIDTH = 920
@@ -22,17 +22,6 @@ _TOLD_FINDINGS = 8
 _PLOTTED_FINDINGS = 3
 _PAST_PERIODS = 42
 _TICKS = 7
-
-
-def headline(result: dict[str, Any]) -> str:
-    newest = result["periods"][-1]
-    if newest["learning"]:
-        return f"Still learning what is usual, at {newest['start']}"
-    return (
-        f"{newest['start']} is unusual for this table"
-        if newest["alarm"]
-        else f"Nothing unusual at {newest['start']}"
-    )
 
 
 class Plot(NamedTuple):
@@ -137,13 +126,13 @@ def _heat(timeline: Timeline) -> dict[str, Any]:
     x = _places(len(verdicts), LEFT, WIDTH)
     width = max(2.0, (WIDTH - LEFT - 8) / len(verdicts))
 
-    def cells(line: np.ndarray) -> list[tuple[float, float, int]]:
+    def marks(line: np.ndarray) -> list[tuple[float, float, int]]:
         strongest = np.argsort(line, kind="stable")[-_HEAT_CELLS:]
         return [(round(x[at] - width / 2, 1), line[at], at) for at in strongest if line[at] >= _FAINTEST]
 
     starts = [each.start for each in timeline.periods]
     return {
-        "lines": [(name, cells(line)) for name, line in lines],
+        "lines": [(name, marks(line)) for name, line in lines],
         "width": round(width, 2),
         "ticks": _ticks(starts, x, _TICKS),
     }
@@ -164,7 +153,8 @@ def _own_history(timeline: Timeline, at: int, finding: Finding) -> Plot | None:
     )
 
 
-def monitor_report(result: dict[str, Any], timeline: Timeline, evidence: Sequence[Evidence]) -> bytes:
+def monitor_report(found: Monitoring, result: dict[str, Any]) -> bytes:
+    timeline, examples, _ = monitoring_details(found)
     periods = result["periods"]
     starts = [each["start"] for each in periods]
     alarms = [at for at, each in enumerate(periods) if each["alarm"]]
@@ -173,14 +163,14 @@ def monitor_report(result: dict[str, Any], timeline: Timeline, evidence: Sequenc
     band = np.array([each["band"] or (np.nan, np.nan) for each in periods])
     band[:learning] = np.nan
     distances, rows = (np.array([each[key] for each in periods], float) for key in ("distance", "rows"))
-    cells = {(each.labels["period"], each.labels["finding"]): each.cells for each in evidence}
+    shown = {(each.labels["period"], each.labels["finding"]): cells(each.rows) for each in examples}
     told = [at for at, each in enumerate(periods) if each["findings"]][::-1][:_TOLD_ALARMS]
     findings = {
         at: [
             (
                 each,
                 _own_history(timeline, at, each) if place < _PLOTTED_FINDINGS else None,
-                cells.get((starts[at], place)),
+                shown.get((starts[at], place)),
             )
             for place, each in enumerate(timeline.periods[at].verdict.findings[:_TOLD_FINDINGS])
         ]
@@ -189,7 +179,7 @@ def monitor_report(result: dict[str, Any], timeline: Timeline, evidence: Sequenc
     return render(
         "monitor/report.html",
         result=result,
-        headline=headline(result),
+        headline=found.summary().title,
         plots=[
             _plot(
                 "Distance from like periods, and its usual band",

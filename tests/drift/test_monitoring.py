@@ -1,0 +1,118 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import otdist
+from otdist.files import Location, locked
+
+DAYS = pd.date_range("2025-01-06", periods=20)
+FAULTY = "2025-01-23"
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng = np.random.default_rng(0)
+    day = DAYS.repeat(100 + np.arange(len(DAYS)))
+    x = rng.normal(size=len(day)) + 4 * (day == FAULTY)
+    return pd.DataFrame({"day": day, "x": x, "<k>": rng.choice(["a", "b"], len(day))})
+
+
+def days(rows, start, stop):
+    return rows[rows.day.isin(DAYS[start:stop])]
+
+
+def sizes(found):
+    return {each.start: each.rows for each in found.periods}
+
+
+def counted(rows):
+    return rows.groupby(rows.day.dt.strftime("%Y-%m-%d")).size().to_dict()
+
+
+def test_every_form_of_a_table_has_the_same_periods_and_nothing_is_kept(rows, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows.to_csv("t.csv", index=False, sep="|")
+    rows.to_parquet("t.parquet")
+    tables = [rows, pl.from_pandas(rows), "t.parquet", otdist.ingest("t.parquet", "t.zarr")]
+    before = set(tmp_path.rglob("*"))
+    first = otdist.monitor("t.csv", time="day", every="1d", delimiter="|")
+    assert sizes(first) == counted(rows) and not first.alarm and FAULTY in first._repr_html_()
+    (alarm,) = (each for each in first.periods if each.alarm)
+    assert (alarm.start, alarm.findings[0].columns) == (FAULTY, ("x",))
+    assert alarm.findings[0].observed == pytest.approx(rows.x[rows.day == FAULTY].mean())
+    for table in tables:
+        found = otdist.monitor(table, time="day", id="<k>")
+        assert [(each.start, each.alarm) for each in found.periods] == [
+            (each.start, each.alarm) for each in first.periods
+        ]
+        examples = found.examples.to_pandas().query("finding == 0")
+        assert len(examples) and list(examples["<k>"]) == list(rows["<k>"][examples.row])
+    assert set(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        [(0, 1), (1, 2), (2, 3), (3, 19), (19, 20)],
+        [(0, 10), (4, 14), (4, 14), (9, 20)],
+        [(0, 3), (0, 12), (0, 20)],
+    ],
+    ids=["batches", "a sliding window", "a growing table"],
+)
+def test_successive_frames_build_one_history(rows, tmp_path, spans):
+    misdated = pd.DataFrame({"day": pd.to_datetime([None, "2199-01-01"]), "x": 0.0, "<k>": "a"})
+    for span in spans:
+        with pytest.warns(UserWarning, match="left out"):
+            found = otdist.monitor(pd.concat([days(rows, *span), misdated]), time="day", out=tmp_path)
+    assert sizes(found) == counted(rows)
+    assert [each.start for each in found.periods if each.alarm] == [FAULTY]
+
+
+def test_a_frame_never_wipes_out_history_unasked(rows, tmp_path):
+    def watch(frame, **options):
+        return otdist.monitor(frame, time="day", out=tmp_path, **options)
+
+    watch(days(rows, 0, 19))
+    with_a_late_row = pd.concat([days(rows, 16, 17)[:1], days(rows, 19, 20)])
+    for frame in with_a_late_row, days(rows, 0, 12):
+        with pytest.raises(otdist.InputError, match="would replace the history"):
+            watch(frame)
+    assert sizes(watch(days(rows, 19, 20))) == counted(rows)
+    assert sizes(watch(days(rows, 8, 12), overwrite=True)) == counted(days(rows, 0, 12))
+    for path in tmp_path.glob("summaries/*.npz"):
+        path.write_bytes(b"damaged")
+    with pytest.raises(otdist.StoreError, match="missing or damaged"):
+        watch(days(rows, 10, 14))
+
+
+def test_the_history_is_locked_and_as_private_as_the_table(rows, tmp_path):
+    days(rows, 0, 3).to_parquet(table := tmp_path / "t.parquet")
+    table.chmod(0o600)
+    otdist.monitor(tmp_path / "*.parquet", time="day", out=(out := tmp_path / "watch"))
+    assert not [path for path in (out, *out.rglob("*")) if path.stat().st_mode & 0o077]
+    with locked(Location.of(out)), pytest.raises(otdist.InputError, match="another run"):
+        otdist.monitor(tmp_path / "*.parquet", time="day", out=out)
+    for place, message in [(out, "another table"), (table, "is a file")]:
+        with pytest.raises(otdist.InputError, match=message):
+            otdist.monitor(rows, time="day", out=place)
+    with pytest.raises(otdist.InputError, match="inside the table"):
+        otdist.monitor(tmp_path, time="day", out=tmp_path / "within")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"time": ()}, "`time`"),
+        ({"time": "dya"}, "The nearest: 'day'"),
+        ({"every": 1}, "`every`"),
+        ({"false_alarms": 0.5}, "at most 0.25"),
+        ({"id": "key"}, "`id`"),
+        ({"overwrite": True}, "leave out `overwrite`"),
+        ({"where": "x > 99"}, "No row of the frame"),
+        ({"evry": "1d"}, "no argument 'evry'"),
+    ],
+)
+def test_bad_arguments_are_named(rows, options, message):
+    with pytest.raises(otdist.InputError, match=message):
+        otdist.monitor(rows, **{"time": "day"} | options)
