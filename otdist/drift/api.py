@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ..arguments import as_names, number, whole
 from ..errors import InputError
 from ..jobs.describing import describe_input
-from ..jobs.reading import options_for_each, read_options, read_reference_table, read_shared_columns
+from ..jobs.reading import options_for_each, paths_of, read_options, read_reference_table, read_shared_columns
 from ..jobs.run import Run, running
 from ..tables.correspondence import check_kinds
 from ..tables.names import resolve, simplified
@@ -93,6 +93,9 @@ def compare(
     is_stored = is_stored_reference(reference)
     options = options_for_each(read_options(reading), [current] if is_stored else [reference, current])
     ids = as_names(id)
+    paths = (
+        [each.url for each in reference.locations] if isinstance(reference, Table) else paths_of(reference)
+    )
 
     with running(client, device) as run:
         if is_stored:
@@ -120,7 +123,7 @@ def compare(
             drift.distance.error_bound,
             limit is not None and drift.distance.value > limit,
             breach is not None,
-            Source(scheme, selection, run, before, reference, id_columns, drift.direction, limit, breach),
+            Source(scheme, selection, run, before, paths, id_columns, drift.direction, limit, breach),
             record,
             # Changes are what the caller asked about, so they are listed here without being raised as warnings.
             warnings=(*run.warnings, *change_cautions(record)),

@@ -3,6 +3,7 @@
 import io
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +16,6 @@ from ..arguments import whole
 from ..errors import InputError
 from ..files.access import PRIVATE
 from ..files.location import Location, PathOrUrl
-from ..jobs.reading import paths_of
 from ..jobs.result import JobResult, Listing, Summary
 from ..jobs.run import Run
 from ..tables.encoding.points import Encoding
@@ -23,7 +23,6 @@ from ..tables.names import resolve
 from ..tables.readers.inputs import find_inputs
 from ..tables.schema import distinct_names
 from ..tables.selection.rows import ROW, Selection
-from ..tables.table import Table
 from .columns import ColumnShift
 from .comparison import SegmentShift
 from .comparison_wording import facts_of, headline
@@ -47,7 +46,8 @@ class Source(NamedTuple):
     run: Run
     """Keeps any temporary copy of the current table alive."""
     reference: Reference
-    given_reference: Any
+    reference_paths: list[str]
+    """Empty if the reference was a frame."""
     ids: list[str]
     direction: Direction
     limit: float | None
@@ -113,7 +113,7 @@ class Comparison(JobResult):
             raise InputError(f"{target} exists: choose another path, or pass `overwrite=True`")
         parent, name = posixpath.split(target.path)
         write_reference(self._source.reference, content := io.BytesIO())
-        _as_private_as(self._source.given_reference, target.at(parent)).write_whole(name, content.getvalue())
+        _as_private_as(self._source.reference_paths, target.at(parent)).write_whole(name, content.getvalue())
 
     @cached_property
     def _examples(self) -> list[ExampleRows]:
@@ -172,17 +172,14 @@ def comparison_details(result: Comparison) -> tuple[Encoding, Direction, list[Ex
     return result._source.scheme.encoding, result._source.direction, result._examples
 
 
-def _as_private_as(table: Any, folder: Location) -> Location:
-    """The folder, such that files made in it are no more readable than the table's."""
-    if is_stored_reference(table):
-        sources = [Location.of(table)]
-    elif paths := paths_of(table):
-        try:
-            sources = [each.location for each in find_inputs(paths)]
-        except InputError:
-            sources = []
-    else:
-        return folder.for_rows_of(table.locations if isinstance(table, Table) else ())
-    # If the files have gone since they were read, nothing tells who could read them.
-    is_known = sources and sources[0].fs.exists(sources[0].path)
-    return folder.for_rows_of(sources) if is_known else replace(folder, access=PRIVATE)
+def _as_private_as(paths: Sequence[str], folder: Location) -> Location:
+    """The folder, such that files made in it are no more readable than the reference at these paths."""
+    with suppress(InputError):
+        if not paths:
+            return folder.for_rows_of([])
+        if not is_stored_reference(paths[0]):
+            return folder.for_rows_of(each.location for each in find_inputs(paths))
+        if (stored := Location.of(paths[0])).fs.exists(stored.path):
+            return folder.for_rows_of([stored])
+    # The files have gone since they were read, so nothing tells who could read them.
+    return replace(folder, access=PRIVATE)

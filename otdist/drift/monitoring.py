@@ -123,6 +123,10 @@ def read_frame(frame: Any, watch: Watch, ids: Sequence[str], run: Run) -> Table:
     def check_names(columns: Sequence[str]) -> None:
         require_columns({"time": watch.time, "id": ids}, columns)
 
+    # A table is read without its index, but pandas users often keep the time there.
+    index = getattr(getattr(frame, "index", None), "name", None)
+    if index in watch.time and index not in frame.columns:
+        frame = frame.reset_index()
     table = read_table(frame, watch.options, run, check_names)
     if not table.rows:
         raise InputError("The frame has no rows")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -60,6 +61,7 @@ class Calendar:
 
     def numbers(self, columns: Sequence[pa.Array], name: str) -> np.ndarray:
         """Each row's period, from one column of times, or from columns of the year, the month and so on."""
+        columns = [_iso_times(columns[0])] if len(columns) == 1 else columns
         if (
             len(columns) == 1
             and pa.types.is_temporal(columns[0].type)
@@ -103,12 +105,23 @@ class Calendar:
         return 7 * times + days % 7, 2 * times + (days % 7 >= 5)
 
 
+def _iso_times(array: pa.Array) -> pa.Array:
+    """Text such as 2024-01-31 as times, since frames and Parquet often hold dates so. Anything else is unchanged."""
+    plain = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    if pa.types.is_string(plain.type) or pa.types.is_large_string(plain.type):
+        for zone in None, "UTC":
+            with suppress(pa.ArrowInvalid):
+                return plain.cast(pa.timestamp("us", zone))
+    return array
+
+
 def _from_numbers(columns: Sequence[pa.Array], name: str) -> np.ndarray:
     if any(pa.types.is_null(each.type) for each in columns):
         return np.full(len(columns[0]), UNKNOWN)
     if not all(pa.types.is_integer(each.type) or pa.types.is_floating(each.type) for each in columns):
         raise InputError(
-            f"`time`: {name} holds no dates or times. If it has dates such as 01/02/2024, give `date_order`"
+            f"`time`: {name} holds no dates or times. Dates such as 01/02/2024 need `date_order` in a text file, and "
+            "must be converted in a frame or in Parquet"
         )
     parts = np.array([numbers(each) for each in columns], np.float64)
     known = np.isfinite(parts).all(axis=0)

@@ -35,6 +35,8 @@ def test_every_form_of_a_table_has_the_same_periods_and_nothing_is_kept(rows, tm
     rows.to_csv("t.csv", index=False, sep="|")
     rows.to_parquet("t.parquet")
     tables = [rows, pl.from_pandas(rows), "t.parquet", otdist.ingest("t.parquet", "t.zarr")]
+    tables += [rows.set_index("day"), rows.assign(day=rows.day.astype(str))]
+    tables += [rows.assign(day=rows.day.dt.strftime("%Y-%m-%dT12:00:00+02:00"))]
     before = set(tmp_path.rglob("*"))
     first = otdist.monitor("t.csv", time="day", every="1d", delimiter="|")
     assert sizes(first) == counted(rows) and not first.alarm and FAULTY in first._repr_html_()
