@@ -1,11 +1,9 @@
 from .describing import describe_columns as describe_columns
 from .describing import describe_input as describe_input
-from .describing import in_segments as in_segments
 from .describing import why_left_out as why_left_out
 from .reading import STORE as STORE
 from .reading import is_text as is_text
 from .reading import options_for_each as options_for_each
-from .reading import read_reference_table as read_reference_table
 from .reading import read_table as read_table
 from .reading import require_columns as require_columns
 from .reading import used_columns as used_columns

@@ -1,8 +1,5 @@
-from .correspondence import added_columns as added_columns
-from .correspondence import check_kinds as check_kinds
 from .correspondence import counts_as as counts_as
 from .correspondence import own_names as own_names
-from .correspondence import spelling_cautions as spelling_cautions
 from .distributions import Distribution as Distribution
 from .distributions import binning as binning
 from .distributions import distributions_of as distributions_of
@@ -22,7 +19,6 @@ from .names import listed as listed
 from .names import resolve as resolve
 from .names import simplified as simplified
 from .opening import beside as beside
-from .opening import beside_columns as beside_columns
 from .opening import column_names as column_names
 from .opening import open_files as open_files
 from .opening import warn_about as warn_about
