@@ -15,6 +15,7 @@ from ..jobs.result import JobResult, Listing, Summary
 from ..jobs.run import Run
 from ..tables.encoding.features import Scaled
 from ..tables.encoding.points import Encoding
+from ..tables.names import listed
 from ..transport.matching.result import Matching
 from .matching import Group, matched_rows
 from .sides import SideChoices, Sides, by_columns
@@ -52,6 +53,16 @@ class TableMatching(JobResult):
     def lower_bound(self) -> float:
         """No matching of this kind costs less."""
         return float(self._shares @ [each.lower_bound for each in self._matchings])
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The columns that are no part of the cost, although no argument asked for that, and the reason for each."""
+        encoding = self._sides[0].encoding
+        return {
+            name: reason
+            for name, reason in encoding.left_out.items()
+            if "named in `" not in reason and name != self._sides[0].weight
+        }
 
     @cached_property
     def pairs(self) -> pa.Table:
@@ -135,11 +146,13 @@ class TableMatching(JobResult):
             "Lower bound": f"{self.lower_bound:.4g}. {verdict(figures)}",
             "Rounds": f"{figures['rounds']:,} ({figures['stopped']})",
         }
+        if self.left_out:
+            facts["Left out"] = f"{listed(list(self.left_out))} (the report says why)"
         return Summary(f"Matched in {figures['pairs']:,} pairs", facts)
 
     def _listings(self) -> Sequence[Listing]:
         shares = [(each["name"], f"{each['share']:.1%}") for each in self._figures()["columns"]]
-        return [(("Column", "Share of the cost"), shares)]
+        return [(("Column", "Share of the cost"), shares), (("Left out", "Why"), list(self.left_out.items()))]
 
 
 def _quietly_next(batches: Iterator[pa.Table]) -> pa.Table | None:

@@ -15,16 +15,17 @@ from .correspondence import check_kinds, counterparts
 from .encoding.features import for_l1, keeping_values_apart, unscaled
 from .encoding.hashing import hash_rare_levels
 from .encoding.points import Encoding, choose_encoding, side_by_side
-from .encoding.relevance import CONSTANT, names_groups
+from .encoding.relevance import CONSTANT, is_named_id, may_be_codes
 from .names import listed, resolve, simplified
 from .profile import ColumnProfile, Profile, profiling
 from .schema import MAX_LEVEL_BYTES, Field
 from .selection.rows import RowFilter, Selection
 from .table import Table
-from .vocabulary import count_words
+from .vocabulary import count_all_words, count_words
 from .where import parse
 
 _EXACT_INTEGERS = 2**53
+_SPELT_EXACTLY = 10**15
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ class FeatureChoice:
 
     def encoding(self, profile: Profile, second: Profile | None = None) -> Encoding:
         """`second` has the columns of a table whose rows will be paired with these, under their names here."""
-        encoding = choose_encoding(profile, self.features, self.exclude, self.outcome, self.sensitive, second)
+        encoding = choose_encoding(
+            profile, self.features, self.exclude, self.outcome, self.sensitive, second, self.for_comparing
+        )
         if self.for_comparing:
             # Two columns that are equal in the reference need not stay so.
             if copies := [name for name, why in encoding.left_out.items() if why.startswith("a copy of ")]:
@@ -82,6 +85,23 @@ class Survey:
     def points(self) -> Source:
         return self.encoding.points(self.selection)
 
+    def as_category(self, name: str, executor: Executor) -> ColumnProfile:
+        """A column's profile, with its words or ids as levels although they are too many to be stored so."""
+        column = self.profile[name]
+        are_ids = (
+            column.kind == "number"
+            and is_named_id(column)
+            and max(-column.minimum, column.maximum) < _SPELT_EXACTLY
+        )
+        if not column.count or column.counts is not None or not (column.kind == "text" or are_ids):
+            return column
+        words = column.words or count_words(self.selection, [column.name], executor)[column.name]
+        if not words.is_complete:
+            return column
+        counts = words.counts
+        stored = replace(column.column, kind="category", levels=tuple(counts), is_coded=are_ids)
+        return replace(column, column=stored, level_counts=np.array(list(counts.values())))
+
 
 def survey_table(
     table: Table,
@@ -95,8 +115,8 @@ def survey_table(
     selection = select_rows(table, where, executor, required)
     candidates = choice.columns(table.names)
     profile = _every_column(selection, [*candidates, *required, *also], executor)
-    coded = [] if choice.for_comparing else [name for name in candidates if names_groups(profile[name])]
-    profile = _with_words(selection, profile, candidates, executor, coded)
+    coded = [] if choice.for_comparing else [name for name in candidates if may_be_codes(profile[name])]
+    profile = _with_words(selection, profile, candidates, executor, coded, bool(choice.features))
     return Survey(selection, profile, choice.encoding(profile))
 
 
@@ -115,10 +135,16 @@ def survey_together(
     other = _every_column(second, [*own.values(), *also], executor)
     # A file that cannot declare a category of numbers has plain numbers in its place.
     coded = [
-        name for name in own if profile[name].column.is_coded or names_groups(profile[name], other[own[name]])
+        name for name in own if profile[name].column.is_coded or may_be_codes(profile[name], other[own[name]])
     ]
-    profile = _with_words(first, profile, candidates, executor, coded)
-    other = _with_words(second, other, list(own.values()), executor, [own[name] for name in coded])
+    profile = _with_words(first, profile, candidates, executor, coded, bool(choice.features))
+    other = _with_words(
+        second, other, list(own.values()), executor, [own[name] for name in coded], bool(choice.features)
+    )
+    # Some chunks of two large tables may show that they share words, but not how many.
+    overlapping = [name for name in own if _share_words(profile[name], other[own[name]])]
+    profile = _with_all_words(first, profile, overlapping, executor)
+    other = _with_all_words(second, other, [own[name] for name in overlapping], executor)
     encoding = choice.encoding(profile, {name: other[own[name]] for name in own})
     # A constant differs from whatever the second table has of another kind under its name.
     shared = set(map(simplified, second.table.names))
@@ -140,22 +166,38 @@ def _with_words(
     names: Sequence[str],
     executor: Executor,
     coded: Sequence[str],
+    are_asked_for: bool,
 ) -> Profile:
     """Count the words of those named columns that may be categories, although they are not stored so.
 
-    `coded` names columns whose numbers are known to be codes.
+    `coded` names columns whose numbers may be codes. Long text is counted only if the columns `are_asked_for`.
     """
 
     def may_be_category(field: Field) -> bool:
         column = profile[field.name]
         if field.kind != "number":
-            return field.kind == "text" and field.text_bytes <= MAX_LEVEL_BYTES
+            return field.kind == "text" and (are_asked_for or field.text_bytes <= MAX_LEVEL_BYTES)
         is_long = pa.types.is_integer(field.type) and max(-column.minimum, column.maximum) >= _EXACT_INTEGERS
         return is_long or field.name in coded
 
     wanted = [each.name for each in selection.table.fields if each.name in names and may_be_category(each)]
     found = count_words(selection, wanted, executor)
     return {name: replace(each, words=found.get(name)) for name, each in profile.items()}
+
+
+def _share_words(first: ColumnProfile, second: ColumnProfile) -> bool:
+    if not (first.words and second.words):
+        return False
+    return bool(np.isin(*(each.entries["hash"].to_numpy() for each in (first.words, second.words))).any())
+
+
+def _with_all_words(
+    selection: Selection, profile: Profile, names: Sequence[str], executor: Executor
+) -> Profile:
+    """Count in every row those named columns that were counted in some chunks only."""
+    partly = [name for name in names if (words := profile[name].words) and words.rows < profile[name].count]
+    found = count_all_words(selection, partly, executor) if partly else {}
+    return {**profile, **{name: replace(profile[name], words=words) for name, words in found.items()}}
 
 
 def select_rows(

@@ -115,9 +115,14 @@ def level_codes(array: pa.DictionaryArray) -> np.ndarray:
 
 def as_words(array: pa.Array) -> pa.Array:
     """Words or numbers as plain strings. Whole numbers keep every digit."""
-    if pa.types.is_floating(array.type) or pa.types.is_boolean(array.type):
-        array = pa.array(numbers(array) + 0, from_pandas=True)
-    return array.cast(pa.large_string())
+    if not (pa.types.is_floating(array.type) or pa.types.is_boolean(array.type)):
+        return array.cast(pa.large_string())
+    values = numbers(array) + 0
+    words = pa.array(values, from_pandas=True).cast(pa.large_string())
+    # Arrow gives a float of 11 digits an exponent, and it would then differ from the same id as an integer.
+    is_whole = (values == np.floor(values)) & (np.abs(values) < np.float64(2**53))
+    integers = pa.array(np.where(is_whole, values, 0).astype(np.int64))
+    return pc.if_else(is_whole, integers.cast(pa.large_string()), words)
 
 
 def look_up(array: pa.Array, known: Sequence[str] | Sequence[float], places: Sequence[int]) -> np.ndarray:

@@ -72,15 +72,16 @@ class Vocabulary:
     @property
     def distinct(self) -> float:
         """How many words there are; estimated to about 1% if only some are kept."""
-        return len(self.entries) / self._kept_share
+        return len(self.entries) / self.kept_share
 
     @property
     def unrepeated(self) -> float:
         """How many of them occur once."""
-        return np.count_nonzero(self.entries["count"].to_numpy() == 1) / self._kept_share
+        return np.count_nonzero(self.entries["count"].to_numpy() == 1) / self.kept_share
 
     @property
-    def _kept_share(self) -> float:
+    def kept_share(self) -> float:
+        """The chance that a word is among the `entries`."""
         return 1.0 if self.is_complete else self.entries["hash"][-1].as_py() / 2**64
 
 
@@ -99,8 +100,12 @@ def count_words(selection: Selection, names: Sequence[str], executor: Executor) 
         name for name, words in found.items() if words.is_complete or words.unrepeated < words.distinct
     ]
     if unsettled and len(some) < selection.rows:
-        found |= _counted(selection.columns(unsettled), executor)
+        found |= count_all_words(selection, unsettled, executor)
     return found
+
+
+def count_all_words(selection: Selection, names: Sequence[str], executor: Executor) -> dict[str, Vocabulary]:
+    return _counted(selection.columns(names), executor)
 
 
 def _counted(columns: Columns, executor: Executor) -> dict[str, Vocabulary]:

@@ -226,7 +226,7 @@ def fit_feature(*columns: ColumnProfile) -> Feature:
 
 def _fit_levels(name: str, columns: Sequence[ColumnProfile], marks_missing: bool) -> OneHot | Coded:
     words = vocabulary_of(columns)
-    if not words.is_complete:
+    if not words.is_complete or any(each.kind == "text" and not each.words for each in columns):
         return Coded(name, "category", (), _HASHED_BITS, sign_size(_HASHED_BITS, _HASHED_OVERLAP))
     counts = words.counts
     if len(counts) <= MAX_ONE_HOT_LEVELS:

@@ -90,10 +90,11 @@ def choose_encoding(
     never: Sequence[str] = (),
     always: Sequence[str] = (),
     second: Profile | None = None,
+    for_comparing: bool = False,
 ) -> Encoding:
     """Encode `features` (by default every useful column) and `always`, but not `exclude` or `never`.
 
-    `second` has a second table's columns, under their names in `profile`.
+    `second` has a second table's columns, under their names in `profile`. `for_comparing` is as in `FeatureChoice`.
     """
     columns = side_by_side(profile, second)
     named = {resolve(name, profile, "`features`") for name in features or ()}
@@ -113,7 +114,7 @@ def choose_encoding(
     if features:
         reasons |= dict.fromkeys(optional, "not named in `features`")
     else:
-        reasons |= _unfit(columns, optional, originals=sorted(barred | wanted))
+        reasons |= _unfit(columns, optional, sorted(barred | wanted), for_comparing)
     encoding = Encoding(
         tuple(fit_feature(*columns[name]) for name in profile if name not in reasons),
         {name: reasons[name] for name in profile if name in reasons},
@@ -130,7 +131,10 @@ def side_by_side(profile: Profile, second: Profile | None) -> dict[str, tuple[Co
 
 
 def _unfit(
-    columns: Mapping[str, Sequence[ColumnProfile]], names: Sequence[str], originals: Sequence[str]
+    columns: Mapping[str, Sequence[ColumnProfile]],
+    names: Sequence[str],
+    originals: Sequence[str],
+    for_comparing: bool,
 ) -> dict[str, str]:
     """Which of `names` to leave out, and why. A copy of an earlier one, or of `originals`, is left out."""
 
@@ -146,7 +150,9 @@ def _unfit(
         first = columns[name][0]
         if name in indexes and (first.column.is_index or _counts_rows(first)):
             reasons[name] = INDEX
-        elif reason := why_unusable(*columns[name]) or why_unhelpful(*columns[name]):
+        elif reason := why_unusable(*columns[name]) or why_unhelpful(
+            *columns[name], for_comparing=for_comparing
+        ):
             reasons[name] = reason
         elif (original := first_with.setdefault(content(name), name)) != name:
             reasons[name] = f"a copy of {original}"

@@ -120,7 +120,10 @@ def choose_segments(
     The columns are named as the first table spells them.
     """
     names = tuple(dict.fromkeys(resolve(name, surveys[0].profile, "`by`") for name in by))
-    profiles = [[each.profile[resolve(name, each.profile, "`by`")] for name in names] for each in surveys]
+    profiles = [
+        [each.as_category(resolve(name, each.profile, "`by`"), executor) for name in names]
+        for each in surveys
+    ]
     if commonest is None and (infinite := [each.name for own in profiles for each in own if each.infinite]):
         raise InputError(
             f"`by`: column {infinite[0]!r} has infinite values. Leave such rows out with `where`"
@@ -141,6 +144,8 @@ def _shared_values(columns: Sequence[ColumnProfile]) -> tuple[Kind, tuple]:
     kind = next((column.kind for column in columns if column.count), columns[0].kind)
     values: set = set()
     for column in columns:
+        if column.count and column.kind == "text":
+            raise _too_many([column.name], MAX_SEGMENTS)
         if column.count and counts_for_classing(column) is None:
             raise InputError(
                 f"`by`: column {column.name!r} has too many values. The limit is {FEW_VALUES} numbers or dates; "
