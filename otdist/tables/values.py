@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -134,19 +135,33 @@ def look_up(array: pa.Array, known: Sequence[str] | Sequence[float], places: Seq
     kind = kind_of("", array.type)
     if kind == "empty":
         return np.full(len(array), targets[-1])
-    if pa.types.is_integer(array.type) and any(map(_is_long_code, known)):
+    if pa.types.is_integer(array.type) and _has_long_code(tuple(known)):
         kind = "text"
     if kind in ("number", "time"):
-        return _look_up_numbers(numbers(array), np.array([*map(as_number, known)], np.float64), targets)
+        return _look_up_numbers(numbers(array), _as_numbers(tuple(known)), targets)
     if kind == "text":
         array = array.cast(pa.large_string()).dictionary_encode()
-    found = pc.index_in(array.dictionary.cast(pa.large_string()), pa.array(known, pa.large_string()))
+    found = pc.index_in(array.dictionary.cast(pa.large_string()), _as_strings(tuple(known)))
     by_level = targets[np.append(found.fill_null(len(known)).to_numpy(), -1)]
     return by_level.take(level_codes(array))
 
 
-def _is_long_code(value: str | float) -> bool:
-    return isinstance(value, str) and len(value) > _FLOAT_DIGITS and value.lstrip("-").isdigit()
+# These three are cached, since every block of rows looks up the same levels, and there may be thousands.
+@lru_cache(32)
+def _has_long_code(known: tuple) -> bool:
+    return any(
+        isinstance(each, str) and len(each) > _FLOAT_DIGITS and each.lstrip("-").isdigit() for each in known
+    )
+
+
+@lru_cache(32)
+def _as_numbers(known: tuple) -> np.ndarray:
+    return np.array([*map(as_number, known)], np.float64)
+
+
+@lru_cache(32)
+def _as_strings(known: tuple) -> pa.Array:
+    return pa.array(known, pa.large_string())
 
 
 def codes_of(array: pa.Array, known: Sequence[str] | Sequence[float]) -> np.ndarray:

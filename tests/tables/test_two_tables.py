@@ -102,7 +102,7 @@ def test_a_large_table_is_read_whole_only_for_words_that_repeat(monkeypatch):
     selection = whole({"key": words(range(4000)), "visitor": words(np.arange(4000) // 2)}, 128)
     found = vocabulary.count_words(selection, ["key", "visitor"], THREADS)
     assert found["key"].rows < 4000 == found["visitor"].rows
-    assert set(unpack(bytes(Packed(found["visitor"]))).counts.values()) == {2}
+    assert set(unpack("key", Packed(found["visitor"]).to_bytes("key")).counts.values()) == {2}
 
 
 @pytest.mark.parametrize("levels", [5, 300, 5000])
@@ -218,7 +218,7 @@ def test_workers_choose_the_same_encoding_as_threads(client):
     assert found == together(a, b)[0].encoding and "site" in found.columns
 
 
-def test_a_key_that_both_tables_share_is_left_out():
+def test_numbered_names_that_both_tables_share_are_left_out():
     a = patients(500, 3, 0).assign(name=words(range(500)))
     assert list(together(a, a[::-1])[0].encoding.left_out) == ["name"]
 

@@ -115,12 +115,16 @@ def _is_constant(columns: Sequence[ColumnProfile]) -> bool:
 def _why_not_levels(columns: Sequence[ColumnProfile]) -> str | None:
     """Words are levels if they recur, in a table or across two, unless they do so only by numbering the rows."""
     own = list(map(_own_vocabulary, columns))
-    if sum(each.rows for each in own) < ROWS_TO_TELL and not is_named_id(columns[0]):
+    if sum(each.rows for each in own) < ROWS_TO_TELL and not _names_subjects(columns[0]):
         return None
     if recurring_share(own) < _HARDLY_EVER:
         return _NO_RECURRENCE
-    may_number_rows = are_keys(own) or _SUBJECT_NAME.fullmatch(columns[0].name)
+    may_number_rows = are_keys(own) or _names_subjects(columns[0])
     return _IDENTIFIER if len(own) == 2 and may_number_rows and overlap_by_numbering(*own) else None
+
+
+def _names_subjects(column: ColumnProfile) -> bool:
+    return bool(_SUBJECT_NAME.fullmatch(column.name))
 
 
 def _are_mostly_distinct(columns: Sequence[ColumnProfile]) -> bool:
@@ -157,7 +161,7 @@ def _number_rows(columns: Sequence[ColumnProfile]) -> bool:
     unique = list(filter(_never_repeats, columns))
     are_many = len(np.unique(values)) >= ROWS_TO_TELL
     if is_named_id(columns[0]):
-        return are_many or len(unique) == len(columns)
+        return are_many or (_names_subjects(columns[0]) and (len(columns) > 1 or bool(unique)))
     most = max(each.count for each in columns)
     # A small table may lack repeats by chance, so the largest has the say.
     if not are_many or any(each.count == most and each not in unique for each in columns):
