@@ -99,6 +99,11 @@ def test_patients_whom_each_table_numbers_stay_identifiers_however_few(ids):
     assert list(chosen(*tables("patient_id", ids, ids)).left_out) == ["patient_id"]
 
 
+def test_numbered_patients_are_no_feature_of_one_table():
+    table = ArrowTable(tables("patient_id", np.arange(400) // 4, [])[0])
+    assert survey_table(table, Executor(), FeatureChoice()).encoding.columns == ("x",)
+
+
 def test_words_that_hardly_ever_recur_are_left_out_and_the_summary_names_them():
     a, b = tables("surname", names(range(200)), names(range(197, 400)))
     found = otdist.match_tables(*(each.assign(w=1, z=2) for each in (a, b)), weight="w", exclude="z")

@@ -59,6 +59,11 @@ def may_be_codes(*columns: ColumnProfile) -> bool:
     present = with_values(columns)
     if not present or not all(map(_holds_whole_numbers, present)) or all(map(_counts_rows, present)):
         return False
+    if _names_subjects(present[0]) and len(present) == 1:
+        return not _number_rows(present)
+    if _names_subjects(present[0]):
+        # Numbers that take most of their range overlap in any case, so there is no need to count them.
+        return any(2 * len(np.unique(each.sample)) <= each.maximum - each.minimum for each in present)
     return is_named_id(present[0]) or (len(present) > 1 and _number_rows(present))
 
 
