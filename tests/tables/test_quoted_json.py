@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from otdist.errors import InputError
+from otdist.errors import InputError, InputWarning
 from otdist.tables import Purpose, ReadOptions, beside, ingest, load_rows
 from otdist.tables.opening import open_table
 from otdist.tables.readers.json import file as json_file
@@ -75,7 +75,33 @@ def test_words_stay_as_they_are_written(tmp_path):
     assert column(open_table(lines(tmp_path / "t.jsonl", words))).to_pylist() == words
 
 
-def test_a_word_among_numbers_is_named(tmp_path):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "words", [["8", "10", "12", "XL"], ["+447900000023", "+15550100123"], ["2024-01-31", "soon"]]
+)
+def test_strings_that_are_not_all_values_stay_words(tmp_path, words):
+    assert column(open_table(lines(tmp_path / "t.jsonl", words))).to_pylist() == words
+
+
+@pytest.mark.parametrize("block_bytes", [1, 2**22])
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ([*map(str, range(536365, 536385)), "C536379"], "'C536379' in data row 21"),
+        ([*map(str, range(20)), *"?" * 20], r"`na='\?'`"),
+        (["1.1", "1.2", "1.10"], "'1.1' and '1.10' would be one number"),
+        (["1,234", "5,678"], "two ways"),
+    ],
+)
+def test_strings_that_are_nearly_numbers_stay_words_with_a_warning(
+    tmp_path, monkeypatch, block_bytes, words, cause
+):
+    monkeypatch.setattr(json_file, "BLOCK_BYTES", block_bytes)
+    with pytest.warns(InputWarning, match=cause):
+        assert column(open_table(lines(tmp_path / "t.jsonl", words))).to_pylist() == words
+
+
+def test_a_word_among_bare_numbers_is_named(tmp_path):
     path = lines(tmp_path / "t.jsonl", ["1", 2, "unknown"])
     with pytest.raises(InputError, match=r"'unknown' in data row 3 of .*t\.jsonl"):
         open_table(path)

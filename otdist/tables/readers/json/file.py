@@ -40,8 +40,8 @@ class JsonFile(TypedFile):
         super().__init__(location)
         self._schema = pa.schema([])
         self._starts: list[int] = []
-        self._mixed: set[str] = set()
-        """The columns that have strings in some blocks, and bare values in others."""
+        self.mixed: set[str] = set()
+        """The columns that have strings as well as bare values."""
         self.quoted: set[str] = set()
         """The columns in which some strings look like numbers, booleans or dates."""
         times: dict[str, CellStatistics | None] = {}
@@ -60,9 +60,9 @@ class JsonFile(TypedFile):
         self._readings = {
             place: Reading(Field(column.name, time_type(found)))
             for place, column in enumerate(flat_schema(self._schema))
-            if (found := times.get(column.name)) and found.time_types and column.name not in self._mixed
+            if (found := times.get(column.name)) and found.time_types and column.name not in self.mixed
         }
-        self.quoted |= self._mixed
+        self.quoted |= self.mixed
         self.columns = self._typed_columns()
 
     def read_as(self, readings: Mapping[int, Reading], markers: Sequence[str]) -> "JsonFile":
@@ -114,7 +114,7 @@ class JsonFile(TypedFile):
             try:
                 return _read(block, schema)
             except pa.ArrowInvalid:
-                if (quoted := _evenly_quoted(block, schema or pa.schema([]))) is None:
+                if (quoted := _evenly_quoted(block, schema or pa.schema([]), self.mixed)) is None:
                     raise
                 return _read(quoted, schema)
         except pa.ArrowInvalid as error:
@@ -125,7 +125,7 @@ class JsonFile(TypedFile):
     def _widen(self, schema: pa.Schema) -> None:
         both = self._schema, schema
         strings = {each.name for own in both for each in flat_schema(own) if each.type == pa.string()}
-        self._mixed |= {
+        self.mixed |= {
             each.name
             for own in both
             for each in flat_schema(own)
@@ -194,10 +194,10 @@ def _read(block: bytes, schema: pa.Schema | None) -> pa.Table:
     return table if as_written == table.schema else _read(block, as_written)
 
 
-def _evenly_quoted(block: bytes, schema: pa.Schema) -> bytes | None:
+def _evenly_quoted(block: bytes, schema: pa.Schema, mixed: set[str]) -> bytes | None:
     """With quotes round the bare values of each key that has strings too, since Arrow refuses a mixture.
 
-    None if the lines are not objects.
+    Those keys are added to `mixed`. None if the lines are not objects.
     """
     try:
         rows = [
@@ -211,6 +211,7 @@ def _evenly_quoted(block: bytes, schema: pa.Schema) -> bytes | None:
     for name, owner, key in cells:
         if name in strings and isinstance(value := owner[key], int | float):
             owner[key] = json.dumps(value)
+            mixed.add(name)
     return "\n".join(map(json.dumps, rows)).encode()
 
 
