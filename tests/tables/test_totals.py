@@ -47,6 +47,10 @@ def with_subtotals(label, rows=SALES):
     return pd.concat(below(own, **label(name)) for name, own in rows.groupby("region"))
 
 
+def statistics(*names, rows=SALES):
+    return pd.DataFrame(rows[AMOUNTS].agg(name.lower()).to_dict() | {"region": name} for name in names)
+
+
 def grouped(how):
     query = f"select region, product, sum(units) units, sum(revenue) revenue from SALES group by {how}"
     return duckdb.sql(f"{query}(region, product) order by region, product").df()
@@ -72,6 +76,21 @@ REPORTS = {
     "subtotals and an unlabelled total": lambda: pd.concat(
         [with_subtotals(lambda name: {"region": f"Total {name}"}), total(SALES)]
     ),
+    "and statistics": lambda: pd.concat([below(SALES, region="Total"), statistics("Mean", "Median", "Max")]),
+    "between statistics": lambda: pd.concat(
+        [SALES, statistics("Count"), total(SALES, region="Total"), statistics("Min", "Max")]
+    ),
+    "statistics on top": lambda: pd.concat([statistics("Mean", "Max"), SALES])[SALES.columns],
+    "a name in the middle": lambda: pd.concat(
+        [SALES[:12], total(SALES, region="Norge", product="-"), SALES[12:]]
+    ),
+    "a name for each product": lambda: pd.concat(
+        [SALES[:12], SALES.groupby("product")[AMOUNTS].sum().reset_index().assign(region="Norge"), SALES[12:]]
+    ),
+    "subtotals that repeat their key": lambda: pd.concat(
+        [with_subtotals(lambda name: {"region": name, "product": name}), total(SALES, region="Norge")]
+    ),
+    "subtotals with a gap": lambda: with_subtotals(lambda name: {"region": name}),
     "rollup": lambda: grouped("rollup"),
     "cube": lambda: grouped("cube"),
     "labelled rollup": lambda: grouped("rollup").fillna("Total"),
@@ -103,6 +122,8 @@ def test_totals_are_left_out_and_named(tmp_path, report, suffix):
             "year,sex,v\n2020,Total,31\n2021,Total,45\n2020,F,14\n2021,F,20\n2020,M,17\n2021,M,25\n",
             [14, 20, 17, 25],
         ),
+        ("k,u,v,share,rate\nEU,542,159,100,3\na,120,52,22,4\nb,345,17,63,1\nc,77,90,14,5\n", [52, 17, 90]),
+        ("k,v\na,120\nb,345\nMax,77\nTotal,542\nMax,345\n", [120, 345, 77]),
         ("u,v\n11,52\n23,17\n35,90\n69,159\n", [52, 17, 90]),
         ("id,v\n1,52\n2,17\n3,90\n,159\n", [52, 17, 90]),
     ],
@@ -122,6 +143,15 @@ def test_totals_as_people_type_them(tmp_path, text, kept):
         "company,land,v\nBP,UK,28\nShell,UK,38\nEni,IT,9\nTotal,FR,260\n",
         "company,v,w\nBP,100,7\nShell,200,8\nEni,300,5\n",
         "v\n1\n2\n3\n",
+        "u,v\n1000,500\n2000,250\n3000,750\n",
+        "u,v\n1250,500\n2500,250\n3750,750\n",
+        "audience,v\nMen,310\nKids,845\nMen,97\nWomen,512\nAll,463\n",
+        "rating,v\nGood,80\nPoor,40\nGood,85\nPoor,30\nGood,90\nAverage,62\n",
+        "procedure,v\nKnee,1200\nHip,5000\nThyroidectomy subtotal,6100\nGastrectomy total,9000\n",
+        "extent,v\nTotal,52\nSubtotal,61\nPartial,48\nPartial,57\n",
+        "side,v\ndebit,12345\ncredit,44444\ndebit,23456\ndebit,8643\n",
+        "side,v\ndeposit,12345\ndeposit,23456\ndeposit,8643\nwithdrawal,44444\n",
+        "name,v\nAnn,12\nBob,31\nMin,17\nMax,31\n",
         "u,v\n1,2\n2,4\n3,6\n",
         "k,v\na,0\nb,0\nTotal,0\n",
         "ages,year,v\nAll,2020,5\nkids,2020,3\nAll,2021,6\nkids,2021,9\n",
@@ -167,6 +197,36 @@ def test_a_sum_that_skips_real_rows_proves_nothing(tmp_path):
     (tmp_path / "t.csv").write_text("k,v\nEni,1\nShell,2\nTotal,8\nShell,4\nAll,7\n")
     with pytest.raises(InputError, match="looks like a row of totals"):
         read(tmp_path / "t.csv")
+
+
+def test_rows_that_a_total_leaves_out_are_refused_until_the_user_decides(tmp_path):
+    target = pd.DataFrame([{"region": "Target", "units": 1500, "revenue": 9000}])
+    path = saved(pd.concat([below(SALES, region="Total"), target]), tmp_path)
+    with pytest.raises(InputError, match="'Total' in data row 25"):
+        read(path)
+    with pytest.warns(InputWarning, match="2 rows of totals"):
+        assert read(path, totals="drop") == SALES.to_dict("list")
+
+
+@pytest.mark.parametrize("totals", [None, "drop"])
+def test_subtotals_that_cannot_be_told_from_data_are_refused(tmp_path, totals):
+    body = with_subtotals(lambda name: {"region": name, "product": f"{name}ern"})
+    with pytest.raises(InputError, match="subtotals, which have no label"):
+        read(saved(pd.concat([body, total(SALES, region="Total")]), tmp_path), totals=totals)
+
+
+@pytest.mark.parametrize("order", [["day", "land"], ["land", "day"]])
+def test_a_named_total_for_each_day_is_found_across_spans(tmp_path, monkeypatch, order):
+    monkeypatch.setattr(csv_spans, "SPAN_BYTES", 2000)
+    rng = np.random.default_rng(1)
+    rows = pd.MultiIndex.from_product([range(60), list("abcdvwxyz")], names=["day", "land"]).to_frame(
+        index=False
+    )
+    rows[["u", "v"]] = rng.integers(1, 999, (len(rows), 2))
+    totals = rows.groupby("day")[["u", "v"]].sum().reset_index().assign(land="nation")
+    with pytest.warns(InputWarning, match="60 rows of totals"):
+        found = read(saved(pd.concat([rows, totals]).sort_values(order), tmp_path))
+    assert found == rows.sort_values(order).to_dict("list")
 
 
 def test_pandas_margins(tmp_path):

@@ -1,14 +1,12 @@
 """A row of totals in a table of counts would pass for a group that the sample leaves out, or for more rows."""
 
-import re
-
 import numpy as np
 import pyarrow as pa
 
 from ...errors import InputError
+from ...tables.readers.csv.total_signs import names_a_total
 from ...tables.values import spelt
 
-_TOTAL = re.compile(r"\b(sub|grand)?totals?\b|^\W*(sum|all|overall)\W*$", re.IGNORECASE)
 _ROUNDING = 0.002
 
 
@@ -23,7 +21,7 @@ def refuse_totals(listing: pa.Table, counts: np.ndarray, sample: pa.Table) -> No
     is_sampled = ~np.any([is_foreign[name] for name in shared], axis=0)
     for name, values in columns.items():
         for value in np.unique(values[is_foreign[name]]).tolist():
-            if _TOTAL.search(value) or (name in shared and _adds_up(values, value, counts, is_sampled)):
+            if names_a_total(value) or (name in shared and _adds_up(values, value, counts, is_sampled)):
                 raise InputError(
                     f"`counts`: {value!r} in column {name!r} looks like a total, and no sampled row has it. "
                     "Remove its rows"

@@ -16,11 +16,12 @@ from ...execution.fold import add, run_each
 from ...files.versions import write_stamp
 from ..names import resolve
 from ..schema import Field, Words, distinct_names
-from ..values import composed
-from .csv.cell_statistics import Cell, CellStatistics, examine, missing_markers, with_nulls
+from ..values import composed, numbers
+from .csv.cell_statistics import Cell, CellStatistics, examine_and_parse, missing_markers, with_nulls
 from .csv.file import CsvFile, OpenQuoteError, Span
-from .csv.row_classes import Layout, RowClass, Sums, add_sums, footnotes, has_labels, stands_out
+from .csv.row_classes import Layout, RowClass, Sums, add_sums
 from .csv.spans import cut_files
+from .csv.total_signs import LargeGroups, amounts, footnotes, has_labels, stands_out
 from .csv.totals import Classes, describe_totals, find_totals
 from .csv.types import convert, decide_all
 from .notations import MARKS
@@ -44,6 +45,7 @@ class _Seen(NamedTuple):
     stands_out: bool
     """Whether it has its file's first or last row, and that could be a total."""
     footnotes: int
+    large_groups: LargeGroups
 
 
 class CsvTable(SegmentedTable):
@@ -52,7 +54,7 @@ class CsvTable(SegmentedTable):
     ) -> None:
         self._options = options
         self._purpose = purpose
-        numbers, self._files = zip(*text_files(partitions.files, options, purpose.earlier_rules), strict=True)
+        places, self._files = zip(*text_files(partitions.files, options, purpose.earlier_rules), strict=True)
         headers = [distinct_names([*map(purpose.named, file.header.names)]) for file in self._files]
         locations = [file.location for file in self._files]
         self._places, self._names, _ = shared_columns(headers, locations)
@@ -86,7 +88,7 @@ class CsvTable(SegmentedTable):
         self._readings = decide_all({name: evidence[name] for name in names}, purpose, delimiter)
         super().__init__(
             _without_padding([each.field for each in self._readings.values()], self._files[0]),
-            [(numbers[file], count) for (file, _), count in zip(self._spans, rows, strict=True)],
+            [(places[file], count) for (file, _), count in zip(self._spans, rows, strict=True)],
             partitions,
             cautions | {name: each.caution for name, each in self._readings.items() if each.caution},
             purpose,
@@ -139,13 +141,24 @@ class CsvTable(SegmentedTable):
         is_suspect = False
         last: list[pa.Array] = []
         rows = notes = 0
+        large_groups = LargeGroups()
         for columns in self._cells(span, self._names):
+            words, values = {}, {}
             for at, (name, cells) in enumerate(zip(self._names, columns, strict=True)):
                 with_levels = evidence[at].words.levels is not None
-                found = examine(cells, file.options, forced=name in self._forced, with_levels=with_levels)
+                found, parsed = examine_and_parse(
+                    cells, file.options, forced=name in self._forced, with_levels=with_levels
+                )
                 evidence[at] += found.located(partial(Cell.moved, source=span, rows_before=rows))
-                if seeks_totals and name not in labelled and has_labels(cells, found):
+                if not seeks_totals:
+                    continue
+                if name not in labelled and has_labels(cells, found):
                     labelled.add(name)
+                if found.notations.keys() & MARKS:
+                    values[name] = amounts(cells, _marks(file)) if parsed is None else numbers(parsed)
+                elif found.words.count and not found.notations:
+                    words[name] = cells
+            large_groups += LargeGroups.of(words, values)
             if seeks_totals and not (rows or extent.start):
                 is_suspect = stands_out(columns, _marks(file), is_last=False)
             last = columns if len(columns[0]) else last
@@ -154,7 +167,7 @@ class CsvTable(SegmentedTable):
             notes = footnotes(last)
             above = [cells[: len(cells) - notes] for cells in last]
             is_suspect = is_suspect or stands_out(above, _marks(file), is_last=True)
-        return [_Seen(rows, sorted(labelled), is_suspect, notes)], tuple(evidence)
+        return [_Seen(rows, sorted(labelled), is_suspect, notes, large_groups)], tuple(evidence)
 
     def _find_totals(
         self, seen: Sequence[_Seen], evidence: dict[str, CellStatistics], executor: Executor
@@ -168,8 +181,11 @@ class CsvTable(SegmentedTable):
         for number, own in by_file.items():
             labelled = [name for name in self._names if any(name in each.labelled for each in own)]
             rows = sum(each.rows - each.footnotes for each in own)
-            in_file = layout.in_file(self._places[number], labelled, rows, _marks(self._files[number]))
-            if in_file.numbers and (labelled or any(each.stands_out for each in own)):
+            groups = sum((each.large_groups for each in own), LargeGroups()).suspects()
+            in_file = layout.in_file(
+                self._places[number], labelled, rows, _marks(self._files[number]), groups
+            )
+            if in_file.numbers and (labelled or groups or any(each.stands_out for each in own)):
                 layouts[number] = in_file
         spans = [span for span, (number, _) in enumerate(self._spans) if number in layouts]
         if not spans:

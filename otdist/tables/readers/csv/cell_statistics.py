@@ -130,15 +130,22 @@ def with_nulls(cells: pa.Array, markers: Sequence[str]) -> pa.Array:
 def examine(
     cells: pa.Array, options: ReadOptions, *, forced: bool = False, with_levels: bool = True
 ) -> CellStatistics:
+    return examine_and_parse(cells, options, forced=forced, with_levels=with_levels)[0]
+
+
+def examine_and_parse(
+    cells: pa.Array, options: ReadOptions, *, forced: bool, with_levels: bool
+) -> tuple[CellStatistics, pa.Array | None]:
+    """With the cells' values, if all are plain numbers."""
     if forced or cells.null_count == len(cells):
-        return CellStatistics(Words.of(cells, with_levels=with_levels))
+        return CellStatistics(Words.of(cells, with_levels=with_levels)), None
     marks = (options.decimal,) if options.decimal else MARKS
     orders = (options.date_order,) if options.date_order else DATE_ORDERS
     for mark in marks:
         if (numbers := plain_numbers(cells, mark)) is not None:
-            return _examine_numbers(cells, numbers, mark, marks)
+            return _examine_numbers(cells, numbers, mark, marks), numbers
     others = [name for name in NOTATIONS if name in (*marks, *orders) or name not in (*MARKS, *DATE_ORDERS)]
-    return examine_times(cells, with_levels) or _examine_words(cells, others, with_levels)
+    return examine_times(cells, with_levels) or _examine_words(cells, others, with_levels), None
 
 
 def _examine_numbers(cells: pa.Array, numbers: pa.Array, mark: str, marks: Sequence[str]) -> CellStatistics:

@@ -4,83 +4,23 @@ Totals at one level add up to the whole table, wherever they stand and however t
 for each class are enough to judge them, in a file of any size.
 """
 
-import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ...values import numbers
-from ..notations import dressed_numbers, plain_numbers
-from .cell_statistics import DRESSED_NUMBER, NUMBER, Cell, CellStatistics
+from .cell_statistics import Cell, CellStatistics
+from .total_signs import LABELS, RowGroup, amounts, label_kinds
 
-_TOTAL = "totals?|totale|totaux|totaal|totalt|sum|suma|summe|somme|gesamt|insgesamt|итого|всего|合計|合计|总计|總計"
-LABELS = {
-    "total": _TOTAL,
-    "grand": "(grand|overall) ?totals?|total g[eé]n[eé]ral|gesamt(summe|ergebnis)",
-    "subtotal": r"(.* )?(sub[- ]?totals?|sous-total|zwischensumme|小計|小计)(\W.*)?",
-    "all": "all|overall",
-    "mean": "mean|average|avg",
-    "ends in total": f".+ ({_TOTAL}|ergebnis)",
-    "starts with total": rf"({_TOTAL}|all|grand total)[ :_(-].+",
-}
-"""The kinds of label, each with its pattern. A cell has the first that it matches."""
+MARGIN_ROWS = 10
+"""So many rows at each end of a file have a class each, since a total may have statistics beside it."""
 
-_PATTERNS = [rf"(?i)^[(*_\[]*({pattern})[ )*_\]:.]*$" for pattern in LABELS.values()]
-_ANY_LABEL = "|".join(_PATTERNS)
-_DIGIT = re.compile(r"\d")
-_WORD = re.compile(r"[^\W\d]{2}")
-_NEIGHBOURS = 256
-_MOST_FOOTNOTES = 10
-_UNITS = 10.0 ** np.arange(6, -7, -1)
+_FRACTIONS = 10.0 ** np.arange(-6, 1)
 _MOST_LABEL_COLUMNS = 4
+_MOST_GROUPS = 3
 _ONE_SIDED = 0.8
-
-
-def has_labels(cells: pa.Array, found: CellStatistics) -> bool:
-    """`found` is what these cells say of their type, which spares most columns a search."""
-    if found.notations or found.counts.get("time") == found.words.count:
-        return False
-    distinct = pa.array(found.words.levels, pa.string()) if found.words.levels else cells
-    return bool(pc.match_substring_regex(distinct, _ANY_LABEL).true_count)
-
-
-def footnotes(columns: Sequence[pa.Array]) -> int:
-    """How many of the last rows have one cell of words and nothing else."""
-    rows = zip(*(cells[-_MOST_FOOTNOTES:].to_pylist()[::-1] for cells in columns), strict=True)
-    filled = ([cell for cell in row if cell] for row in rows)
-    return len(list(takewhile(lambda row: len(row) == 1 < len(columns) and _WORD.search(row[0]), filled)))
-
-
-def stands_out(columns: Sequence[pa.Array], marks: Sequence[str], is_last: bool) -> bool:
-    """Whether the first or last of these rows could be an unlabelled total, to judge by its neighbours."""
-    for cells in columns:
-        near = cells[-_NEIGHBOURS:] if is_last else cells[:_NEIGHBOURS]
-        cell = near[-1 if is_last else 0].as_py() if len(near) else ""
-        if cell is None and near.null_count == 1:
-            return True
-        if not _DIGIT.search(cell or ""):
-            continue
-        values = np.nan_to_num(_amounts(near, marks), posinf=0, neginf=0)
-        own, others = (values[-1], values[:-1]) if is_last else (values[0], values[1:])
-        # Subtotals among the neighbours multiply their sum.
-        is_large = abs(own) > np.abs(others).max(initial=0) and 5 * abs(own) >= abs(others.sum())
-        if own and (is_large or np.isclose(own, others.sum(), 1e-3, 0)):
-            return True
-    return False
-
-
-def _amounts(cells: pa.Array, marks: Sequence[str]) -> np.ndarray:
-    """NaN for a cell that is no number."""
-    if (values := plain_numbers(cells, marks[0])) is None:
-        cells = pc.if_else(pc.match_substring_regex(cells, f"{DRESSED_NUMBER}|{NUMBER}"), cells, None)
-        readings = (dressed_numbers(mark, cells) for mark in marks if cells.null_count < len(cells))
-        values = next((each for each in readings if each is not None), pa.nulls(len(cells)))
-    return numbers(values).astype(np.float64)
 
 
 class RowClass(NamedTuple):
@@ -90,6 +30,10 @@ class RowClass(NamedTuple):
     """Whether they lack a word that most rows have."""
     place: str
     """"first" or "last" for that one row of the file, and otherwise "middle"."""
+    groups: frozenset[RowGroup] = frozenset()
+    """Those of the layout's groups that the rows are in."""
+    position: int | None = None
+    """The number of the class's one row, if it is near an end of the file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +49,7 @@ class Sums:
     present: np.ndarray
     nonzero: np.ndarray
     unit: np.ndarray
-    """The largest power of ten that every value is a multiple of; 0 if they have all their digits."""
+    """The common divisor of whole numbers, or the last decimal place of fractions; 0 if they have all their digits."""
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
@@ -121,7 +65,7 @@ class Sums:
             np.square(values).sum(axis=1),
             present.sum(axis=1),
             np.count_nonzero(values, axis=1),
-            np.array([_unit(line) for line in values]),
+            _units(values),
         )
 
     @property
@@ -138,15 +82,30 @@ class Sums:
             self.squares + other.squares,
             self.present + other.present,
             self.nonzero + other.nonzero,
-            np.minimum(self.unit, other.unit),
+            _common_unit(self.unit, other.unit),
         )
 
 
-def _unit(values: np.ndarray) -> float:
-    def divides(unit: float, some: np.ndarray) -> bool:
-        return np.allclose(np.round(some / unit), some / unit, 1e-13, 0)
+def _units(values: np.ndarray) -> np.ndarray:
+    """For each line of values. That of zeros is infinite, so that it changes no other."""
+    units = np.zeros(len(values))
+    lines = np.arange(len(values))
+    for unit in _FRACTIONS:
+        steps = values[lines] / unit
+        lines = lines[(np.abs(np.round(steps) - steps) <= 1e-13 * np.abs(steps)).all(axis=1)]
+        units[lines] = unit
+    divisors = np.gcd.reduce(_whole(values[lines]), axis=1)
+    units[lines] = np.where(divisors, divisors, np.inf)
+    return units
 
-    return next((unit for unit in _UNITS if divides(unit, values[:16]) and divides(unit, values)), 0.0)
+
+def _common_unit(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    are_whole = (np.minimum(first, second) >= 1) & np.isfinite(first + second)
+    return np.where(are_whole, np.gcd(_whole(first), _whole(second)), np.minimum(first, second))
+
+
+def _whole(values: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(values) < 2**62, np.round(values), 1).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -156,71 +115,84 @@ class Layout:
     numbers: tuple[str, ...]
     words: tuple[str, ...]
     """Those that are not numbers, and that most rows fill."""
+    two_sided: tuple[str, ...]
+    """The columns that hold two words at most, such as debit and credit. Their sides may balance, and be no totals."""
     labelled: tuple[str, ...] = ()
     rows: int = 0
     """Above any footnotes."""
     marks: tuple[str, ...] = ()
     """The decimal marks to try."""
+    groups: tuple[RowGroup, ...] = ()
+    """Rows without a label that are large enough to be totals."""
 
     @classmethod
     def of(cls, evidence: Mapping[str, CellStatistics], rows: int) -> "Layout":
         """For a whole table."""
-        amounts = [
+        numbers = [
             name
             for name, each in evidence.items()
             if 2 * (each.counts.get("number", 0) + each.counts.get("dressed", 0)) > each.words.count
         ]
         words = [
-            name for name, each in evidence.items() if name not in amounts and 2 * each.words.count >= rows
+            name for name, each in evidence.items() if name not in numbers and 2 * each.words.count >= rows
         ]
-        return cls(tuple(amounts), tuple(words))
+        two_sided = [name for name, each in evidence.items() if 0 < len(each.words.levels or ()) <= 2]
+        return cls(tuple(numbers), tuple(words), tuple(two_sided))
 
     def in_file(
-        self, names: Container[str], labelled: Sequence[str], rows: int, marks: Sequence[str]
+        self,
+        names: Container[str],
+        labelled: Sequence[str],
+        rows: int,
+        marks: Sequence[str],
+        groups: Sequence[RowGroup],
     ) -> "Layout":
-        amounts, words = (
+        numbers, words = (
             tuple(name for name in each if name in names) for each in (self.numbers, self.words)
         )
-        return Layout(amounts, words, tuple(labelled[:_MOST_LABEL_COLUMNS]), rows, tuple(marks))
+        labelled = labelled[:_MOST_LABEL_COLUMNS]
+        groups = [each for each in groups if not (each.word and each.column in self.two_sided)][:_MOST_GROUPS]
+        return Layout(numbers, words, self.two_sided, tuple(labelled), rows, tuple(marks), tuple(groups))
 
     @property
     def signs(self) -> tuple[str, ...]:
         """The columns that decide a row's class."""
-        return *self.labelled, *(self.words or self.numbers)
+        grouping = (name for each in self.groups for name in (each.column, each.twin) if name)
+        return *self.labelled, *grouping, *(self.words or self.numbers)
 
     def classes(self, columns: Mapping[str, pa.Array], start: int) -> Iterator[tuple[RowClass, np.ndarray]]:
         """Each class among some rows, with their places. `start` rows of the file come before them."""
         gaps = [columns[name].is_null().to_numpy(zero_copy_only=False) for name in self.words or self.numbers]
-        position = start + np.arange(len(gaps[0]))
-        place = np.where(position == self.rows - 1, 2, position > 0)
-        digits = [*(_kinds(columns[name]) for name in self.labelled), np.any(gaps, axis=0), place]
+        has_gaps = np.any(gaps, axis=0)
+        kinds = {name: label_kinds(columns[name]) for name in self.labelled}
+        groups = {each: each.mask(columns) for each in self.groups}
+        digits = [*kinds.values(), *groups.values(), has_gaps]
         codes = np.ravel_multi_index(digits, [len(LABELS) + 1] * len(digits))
+        positions = start + np.arange(len(codes))
+        is_alone = (np.minimum(positions, self.rows - 1 - positions) < MARGIN_ROWS) & (positions < self.rows)
+        codes = np.where(is_alone, -1 - positions, codes)
         for code in np.unique(codes):
             rows = np.flatnonzero(codes == code)
-            *kinds, has_gaps, at = (int(each[rows[0]]) for each in digits)
-            pairs = zip(self.labelled, kinds, strict=True)
-            labels = frozenset((name, list(LABELS)[kind - 1]) for name, kind in pairs if kind)
-            yield RowClass(labels, bool(has_gaps), ("first", "middle", "last")[at]), rows
+            at = rows[0]
+            position = int(positions[at]) if is_alone[at] else None
+            row_class = RowClass(
+                frozenset((name, list(LABELS)[own[at] - 1]) for name, own in kinds.items() if own[at]),
+                bool(has_gaps[at]),
+                {0: "first", self.rows - 1: "last"}.get(positions[at], "middle"),
+                frozenset(each for each, mask in groups.items() if mask[at]),
+                position,
+            )
+            yield row_class, rows
 
     def sums(self, columns: Mapping[str, pa.Array], start: int, source: str) -> dict[RowClass, Sums]:
-        values = np.array([_amounts(columns[name], self.marks) for name in self.numbers])
+        values = np.array([amounts(columns[name], self.marks) for name in self.numbers])
         found = {}
         for row_class, rows in self.classes(columns, start):
             first = int(rows[0])
-            shown = [*sorted(name for name, _ in row_class.labels), *self.words, *self.numbers]
+            shown = [*sorted(name for name, _ in row_class.labels), *self.signs, *self.numbers]
             label = next(filter(None, (columns[name][first].as_py() for name in shown)), "")
             found[row_class] = Sums.of(values[:, rows], Cell(source, start + first, label))
         return found
-
-
-def _kinds(cells: pa.Array) -> np.ndarray:
-    """Each cell's kind of label, counted from 1."""
-    kinds = np.zeros(len(cells), np.int64)
-    rows = np.flatnonzero(pc.match_substring_regex(cells, _ANY_LABEL).fill_null(False))
-    labels = cells.take(rows)
-    matches = [pc.match_substring_regex(labels, each).to_numpy(zero_copy_only=False) for each in _PATTERNS]
-    kinds[rows] = 1 + np.argmax(matches, axis=0)
-    return kinds
 
 
 def add_sums(first: dict[RowClass, Sums], second: dict[RowClass, Sums]) -> dict[RowClass, Sums]:
