@@ -14,6 +14,7 @@ import xxhash
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
 from ..files.versions import write_stamp
+from ..tables.earlier_readings import StoredReading
 from ..tables.names import listed, resolve, simplified
 from ..tables.opening import column_names, open_files
 from ..tables.readers.csv.header import NoRowsError
@@ -46,6 +47,8 @@ class Watch:
     where: tuple[str, ...] = ()
     options: ReadOptions = ReadOptions()  # noqa: RUF009  # it is frozen
     seed: int = 0
+    reading: StoredReading = StoredReading()  # noqa: RUF009  # it is a tuple
+    """How the parts that were summarised before were read. New parts are read alike."""
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -120,8 +123,9 @@ class OpenPart:
     ) -> "OpenPart | None":
         """None if it has no rows. The columns in `also` are read even if they are not watched."""
         words = tuple(name for name, content in gauges.seen if content == holds("text")) if gauges else ()
+        purpose = Purpose(words=words).matching(watch.reading)
         try:
-            table = part.inputs[0].table or cls._opened(watch, part, executor, also, Purpose(words=words))
+            table = part.inputs[0].table or cls._opened(watch, part, executor, also, purpose)
         except NoRowsError:
             return None
         time = [resolve(name, table.names, f"`time`, in {part.name}") for name in watch.time]

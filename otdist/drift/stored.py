@@ -1,6 +1,5 @@
 """A reference's scheme and summary as one file: a zip of NumPy arrays and JSON, with a checksum."""
 
-import re
 from dataclasses import asdict, dataclass, replace
 from typing import IO, Any
 
@@ -11,8 +10,11 @@ from ..execution.packing import pack_arrays, unpack_arrays
 from ..files.location import Location, reading
 from ..slicing.fine import FineCells, SparseHistogram
 from ..slicing.projections import Frame
+from ..tables.earlier_readings import StoredReading
 from ..tables.encoding.hashing import hashed_columns, with_hashed
 from ..tables.encoding.points import Encoding
+from ..tables.opening import beside_columns
+from ..tables.readers.read_options import Purpose
 from ..tables.selection.segmentation import Segmentation
 from .gauges import Gauges
 from .scheme import Choices, Scheme, Watched
@@ -21,7 +23,6 @@ from .sums import Sums
 
 SUFFIX = ".otdist"
 FORMAT_VERSION = 3
-_TEXT_FILE = re.compile(r"\.(csv|tsv|txt|jsonl?|ndjson|xls[xmb]?|ods)(\.\w+)?$", re.IGNORECASE)
 _SEALED_AS = "reference"
 _DAMAGE = LookupError, TypeError, ValueError
 
@@ -32,10 +33,13 @@ class Reference:
     summary: TableSummary
     origin: dict[str, Any]
     """What the summary was made from, as JSON."""
-    is_literal: bool = False
-    """Whether its table was read as a store of format 1 was."""
-    earlier_decimals: bool = False
-    """Whether `where` chose its rows among decimals that may have missed their nearest floats."""
+    reading: StoredReading = StoredReading()  # noqa: RUF009  # it is a tuple
+
+    @property
+    def purpose(self) -> Purpose:
+        """How to read a table that is compared with this reference, so that an unchanged file shows no drift."""
+        purpose = Purpose(reads_unused=False, where=self.scheme.choices.where)
+        return beside_columns(self.scheme.needed, self.reading, purpose)
 
 
 def write_reference(reference: Reference, file: IO[bytes]) -> None:
@@ -45,8 +49,7 @@ def write_reference(reference: Reference, file: IO[bytes]) -> None:
     header: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "origin": reference.origin,
-        "literal": reference.is_literal,
-        "earlier_decimals": reference.earlier_decimals,
+        **reference.reading.to_json(),
         "choices": asdict(scheme.choices),
         "encoding": scheme.encoding.to_json(),
         "hashed": hashed_columns(scheme.encoding),
@@ -109,9 +112,7 @@ def _reference(header: dict[str, Any], arrays: Any) -> Reference:
         histogram, tallies, arrays["kept"], arrays["kept_segments"], arrays["kept_evenly"], sums
     )
     _check_agreement(scheme, summary)
-    is_from_text = any(_TEXT_FILE.search(each) for each in header["origin"].get("tables", ()))
-    earlier_decimals = header.get("earlier_decimals", bool(scheme.choices.where) and not is_from_text)
-    return Reference(scheme, summary, header["origin"], header.get("literal", True), earlier_decimals)
+    return Reference(scheme, summary, header["origin"], StoredReading.of_reference(header))
 
 
 def _segmentation(fields: dict[str, Any]) -> Segmentation:

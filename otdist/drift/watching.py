@@ -18,6 +18,7 @@ from ..errors import InputError, InputWarning, StoreError
 from ..execution.executor import Executor
 from ..execution.fold import run_each
 from ..files.location import Location
+from ..tables.earlier_readings import StoredReading
 from ..tables.names import listed, resolve, simplified
 from ..tables.values import is_missing
 from .archive import HEAD, Archive
@@ -65,6 +66,7 @@ def summarise_periods(watch: Watch, archive: Archive, executor: Executor, afresh
     if watch.options.totals is None:
         # Summaries that were made before there was this option stay valid.
         del settings["options"]["totals"]
+    del settings["reading"]
     head = archive.head()
     if changed := [name for name, value in head.get("settings", {}).items() if settings.get(name) != value]:
         if not afresh:
@@ -73,6 +75,7 @@ def summarise_periods(watch: Watch, archive: Archive, executor: Executor, afresh
                 f"The summaries in `out` were made with another {what}. Use `overwrite` to start afresh"
             )
         head = {}
+    watch = replace(watch, reading=StoredReading.of_monitor(head))
     parts = find_parts(watch)
     versions = {f"{part.version}.npz" for part in parts}
     summarised = {name.partition("-")[2] for name in archive.names() if name.endswith(".npz")}
@@ -83,7 +86,7 @@ def summarise_periods(watch: Watch, archive: Archive, executor: Executor, afresh
         identity = xxhash.xxh3_64_hexdigest((json.dumps(settings) + gauges.to_json()).encode())
         if identity != head.get("identity"):
             head |= {"settings": settings, "gauges": gauges.to_json(), "identity": identity, "ends": {}}
-        head["is_provisional"] = is_provisional
+        head |= {"is_provisional": is_provisional, **watch.reading.to_json()}
         archive.write_head(head)
     gauges = Gauges.from_json(head["gauges"])
     files = {f"{head['identity']}-{part.version}.npz": part for part in parts}

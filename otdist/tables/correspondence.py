@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import InputError
-from .names import listed, look_alikes, nfc, resolve, simplified
+from .names import listed, look_alikes, resolve, simplified
 from .profile import ColumnProfile
 from .readers.csv.cell_statistics import MISSING
 from .schema import Column, Field, index_columns
@@ -149,16 +149,6 @@ def counts_as(values: Iterable, column: ColumnProfile) -> Counter:
     for (value, count), place in zip(counts.items(), places, strict=True):
         found[known[place] if place < len(known) else value] += count
     return found
-
-
-def read_differently(columns: Iterable[Column]) -> tuple[str, ...]:
-    """Those of a literal reading that another table's might not match, unless it is read literally too."""
-
-    def is_settled(column: Column) -> bool:
-        are_words = all(level == nfc(level) and not any(map(str.isdigit, level)) for level in column.levels)
-        return column.kind == "time" or (column.kind == "category" and are_words)
-
-    return tuple(column.name for column in columns if not is_settled(column))
 
 
 def spelling_cautions(

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import InputError, InputWarning
 from ..execution.executor import Executor
-from .correspondence import read_differently
+from .earlier_readings import StoredReading
 from .names import listed, look_alikes
 from .readers.arrow_columns import WORDS, stored_type
 from .readers.csv.header import NoRowsError
@@ -45,15 +45,16 @@ def beside(other: Any, purpose: Purpose = ANY_PURPOSE) -> Purpose:
         if first.format == "parquet" and not others:
             file = ParquetFile(first.location)
             words = tuple(each.name for each in file.columns if stored_type(each.type) == WORDS)
-            return replace(purpose, literal=file.is_literal_sample or purpose.literal, words=words)
+            return replace(purpose, words=words).matching(StoredReading.of_sample(file.label))
         other = None if others else first.table
-    return beside_columns(other.columns, other.is_literal, purpose) if isinstance(other, Table) else purpose
+    return beside_columns(other.columns, other.reading, purpose) if isinstance(other, Table) else purpose
 
 
-def beside_columns(columns: Sequence[Column], is_literal: bool, purpose: Purpose) -> Purpose:
-    """For a table that is compared with one that has these columns."""
+def beside_columns(columns: Sequence[Column], reading: StoredReading | bool, purpose: Purpose) -> Purpose:
+    """For a table that is compared with one that has these columns and this `reading`. True is a literal one."""
     words = tuple(each.name for each in columns if holds(each.kind) == "text" and not each.is_coded)
-    return replace(purpose, words=words, literal=read_differently(columns) if is_literal else purpose.literal)
+    reading = StoredReading(reading) if isinstance(reading, bool) else reading
+    return replace(purpose, words=words).matching(reading, columns)
 
 
 def open_files(inputs: Sequence[Input], options: ReadOptions, purpose: Purpose, executor: Executor) -> Table:
@@ -83,7 +84,7 @@ def column_names(
             continue
         with suppress(NoRowsError):
             names |= dict.fromkeys(
-                map(purpose.named, text_files([item], options, purpose.earlier_rules)[0][1].header.names)
+                map(purpose.named, text_files([item], options, purpose.conversions)[0][1].header.names)
             )
     if not names:
         raise NoRowsError(

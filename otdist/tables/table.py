@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..files.location import Location
+from .earlier_readings import StoredReading
 from .schema import Column, Field
 
 if TYPE_CHECKING:
@@ -27,14 +28,17 @@ class Table(ABC):
     """What its reader found doubtful, by column; under "" for the whole table."""
     where: tuple[str, ...] = ()
     """Conditions for which some of its files were skipped."""
-    is_literal: bool = False
-    """Whether it was read as a store of format 1 was."""
+    reading: StoredReading = StoredReading()
     locations: Sequence[Location] = ()
     """The files and folders that it reads."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return tuple(field.column for field in self.fields)
+
+    @property
+    def is_literal(self) -> bool:
+        return self.reading.literal
 
     @property
     def names(self) -> list[str]:

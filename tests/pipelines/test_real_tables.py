@@ -11,6 +11,12 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import otdist as library
+from otdist.drift.archive import Archive
+from otdist.drift.parts import Watch
+from otdist.drift.watching import summarise_periods
+from otdist.errors import InputWarning
+from otdist.execution import Executor
+from otdist.files import Location
 from otdist.tables import Purpose, ReadOptions, find_inputs, ingest_inputs
 
 ROWS = 900
@@ -253,17 +259,68 @@ def test_a_commitment_under_the_earlier_rules_still_holds(otdist, result, write,
         assert "earlier otdist" in " ".join(result()["warnings"])
 
 
+def as_the_release_wrote_it(reference):
+    arrays = dict(np.load(reference))
+    header = json.loads(arrays["header"].tobytes())
+    del header["earlier_decimals"], header["earlier_cells"]
+    with open(reference, "wb") as file:
+        np.savez(file, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+
+
+def with_a_total():
+    frame = pd.DataFrame({"k": [*"abc" * 100], "v": np.arange(300) * 7 % 97})
+    pd.concat([frame, pd.DataFrame([{"k": "Total", "v": frame.v.sum()}])]).to_csv("t.csv", index=False)
+    return "t.csv"
+
+
+def with_merged_cells():
+    frame = pd.DataFrame({"k": np.repeat([*"abc"], 100), "j": [*"xy" * 150], "v": np.arange(300) % 7})
+    frame.set_index(["k", "j"]).to_excel("t.xlsx")
+    return "t.xlsx"
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"), [(with_a_total, "Counted as data"), (with_merged_cells, "merged")]
+)
+def test_a_file_shows_no_drift_from_its_earlier_store_or_reference(otdist, result, write, cause):
+    inputs = find_inputs([table := write()])
+    ingest_inputs(inputs, "old.zarr", ReadOptions(), Purpose(earlier_rules=True), False, None)
+    otdist("distance", "old.zarr", table, "--store-reference", "--out", "old")
+    as_the_release_wrote_it("old/reference.otdist")
+    otdist("distance", "old/reference.otdist", table, "--out", "run")
+    for found in result("old"), result():
+        assert (found["distance"], found["findings"]) == (0, [])
+        assert any(cause in each and "earlier otdist" in each for each in found["warnings"])
+
+
+def test_an_earlier_monitor_reads_new_parts_as_it_read_the_old(tmp_path):
+    def rows_of_each_day(folder):
+        history = summarise_periods(watch, Archive(Location.of(tmp_path / folder)), Executor())
+        return [each.rows for each in history.periods.values()]
+
+    def add_day(day):
+        (part := tmp_path / "lake" / f"day=2026-01-0{day}").mkdir(parents=True)
+        (part / "t.csv").write_text("k,v\na,120\nb,345\nc,77\nTotal,542\n")
+
+    watch = Watch(str(tmp_path / "lake"), ("day",))
+    add_day(1)
+    with pytest.warns(InputWarning, match="Left out"):
+        assert rows_of_each_day("new") == rows_of_each_day("old") == [3]
+    head = json.loads((path := tmp_path / "old/watch.json").read_text())
+    del head["earlier_cells"], head["checksum"]
+    path.write_text(json.dumps(head))
+    add_day(2)
+    with pytest.warns(InputWarning, match="of totals"):
+        assert (rows_of_each_day("new")[-1], rows_of_each_day("old")[-1]) == (3, 4)
+
+
 def test_an_earlier_reference_is_compared_with_rows_that_are_chosen_as_its_own_were(otdist, result):
     inputs = find_inputs([table := with_decimals()])
     ingest_inputs(inputs, "old.zarr", ReadOptions(), Purpose(earlier_rules=True), False, None)
     stored = "--where", "price <= 0.35", "--store-reference"
     otdist("distance", table, table, *stored, "--out", "new")
     otdist("distance", "old.zarr", "old.zarr", *stored, "--out", "old")
-    arrays = dict(np.load("old/reference.otdist"))
-    header = json.loads(arrays["header"].tobytes())
-    del header["earlier_decimals"]
-    with open("old/reference.otdist", "wb") as file:
-        np.savez(file, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+    as_the_release_wrote_it("old/reference.otdist")
     for name, rows in ("new", 138), ("old", 135):
         otdist("distance", f"{name}/reference.otdist", table, "--out", "run", "--overwrite")
         assert (result()["distance"], result()["current"]["selected_rows"]) == (0, rows)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..conversions import TODAY, ColumnConversions
 from ..schema import MAX_LEVELS, MAX_VECTOR_WIDTH, Field, Words, is_list
 from ..values import as_vectors, composed, spelt, vectors
 from .decimals import nearest_floats
@@ -62,14 +63,12 @@ def flat_schema(schema: pa.Schema) -> list[pa.Field]:
     ]
 
 
-def stored_type(arrow: pa.DataType, is_literal: bool = False) -> pa.DataType | None:
+def stored_type(arrow: pa.DataType, how: ColumnConversions = TODAY.columns) -> pa.DataType | None:
     """The type that a table keeps it in, if any. Strings and lists are provisional until they are surveyed."""
     types = pa.types
     if types.is_dictionary(arrow):
         return (
-            WORDS
-            if types.is_struct(storage_type(arrow.value_type))
-            else stored_type(arrow.value_type, is_literal)
+            WORDS if types.is_struct(storage_type(arrow.value_type)) else stored_type(arrow.value_type, how)
         )
     if _is_uuid(arrow) or (arrow := storage_type(arrow)) in _STRINGS:
         return WORDS
@@ -78,9 +77,9 @@ def stored_type(arrow: pa.DataType, is_literal: bool = False) -> pa.DataType | N
     if types.is_decimal(arrow):
         return pa.float64() if arrow.scale else pa.int64()
     if types.is_duration(arrow) or types.is_interval(arrow):
-        return pa.int64() if is_literal and types.is_duration(arrow) else pa.float64()
+        return pa.int64() if types.is_duration(arrow) and not how.reads_times else pa.float64()
     if types.is_time(arrow):
-        return WORDS if is_literal else TIME_OF_DAY
+        return TIME_OF_DAY if how.reads_times else WORDS
     if types.is_date(arrow):
         return pa.date32()
     if is_list(arrow):
@@ -98,39 +97,37 @@ def _is_uuid(arrow: pa.DataType) -> bool:
     return getattr(arrow, "extension_name", None) == "arrow.uuid"
 
 
-def converted(
-    array: pa.Array, arrow: pa.DataType, is_literal: bool = False, earlier_decimals: bool = False
-) -> pa.Array:
+def converted(array: pa.Array, arrow: pa.DataType, how: ColumnConversions = TODAY.columns) -> pa.Array:
     """In a type from `stored_type`, or a wider one. Strings keep their dictionary, which saves hashing every row."""
     types = pa.types
     if types.is_null(arrow) or array.null_count == len(array):
         return pa.nulls(len(array), arrow)
     if types.is_dictionary(array.type):
-        values = converted(array.dictionary, arrow, is_literal, earlier_decimals)
+        values = converted(array.dictionary, arrow, how)
         if arrow == WORDS and not values.null_count:
             return pa.DictionaryArray.from_arrays(array.indices, values, safe=False)
         return values.take(array.indices)
     if _is_uuid(array.type):
         return _uuid_text(array.storage)
     if isinstance(array, pa.ExtensionArray):
-        return converted(array.storage, arrow, is_literal, earlier_decimals)
+        return converted(array.storage, arrow, how)
     if types.is_struct(array.type):
         # The bins that pandas' `cut` makes.
         return pa.array([" to ".join(map(str, each.values())) for each in array.to_pylist()], WORDS)
     if is_list(array.type):
-        return _lists(array, arrow, earlier_decimals)
-    if types.is_decimal(array.type) and types.is_floating(arrow) and not earlier_decimals:
+        return _lists(array, arrow, how)
+    if types.is_decimal(array.type) and types.is_floating(arrow) and how.nearest_decimals:
         array = nearest_floats(array)
     elif types.is_interval(array.type):
         parts = np.frombuffer(array.buffers()[1], "<i4,<i4,<i8", len(array), 16 * array.offset)
         array = interval_seconds(parts["f0"], parts["f1"], parts["f2"] / 1e9, array)
-    elif types.is_duration(array.type) and not is_literal:
+    elif types.is_duration(array.type) and how.reads_times:
         array = pc.divide(
             array.cast(pa.int64()).cast(pa.float64(), safe=False), _TICKS_A_SECOND[array.type.unit]
         )
     # Only nanoseconds are lost, and only beside times that they cannot reach.
     array = array.cast(arrow, safe=not (types.is_temporal(arrow) and getattr(array.type, "unit", "") == "ns"))
-    return composed(array) if arrow == WORDS and not is_literal else array
+    return composed(array) if arrow == WORDS and how.composes_accents else array
 
 
 def interval_seconds(months: np.ndarray, days: np.ndarray, seconds: np.ndarray, like: pa.Array) -> pa.Array:
@@ -140,11 +137,11 @@ def interval_seconds(months: np.ndarray, days: np.ndarray, seconds: np.ndarray, 
     )
 
 
-def _lists(array: pa.Array, arrow: pa.DataType, earlier_decimals: bool) -> pa.Array:
+def _lists(array: pa.Array, arrow: pa.DataType, how: ColumnConversions) -> pa.Array:
     if not (width := getattr(arrow, "list_size", 0)):
         # Only its lengths are wanted yet.
         return array
-    if pa.types.is_decimal(array.type.value_type) and not earlier_decimals:
+    if pa.types.is_decimal(array.type.value_type) and how.nearest_decimals:
         lengths = pc.list_value_length(array).fill_null(0).to_numpy()
         array = pa.LargeListArray.from_arrays(np.r_[0, lengths.cumsum()], nearest_floats(array.flatten()))
     rows = vectors(array.cast(pa.large_list(arrow.value_type), safe=False), width)
@@ -189,10 +186,10 @@ class Draft:
             any(may_not_fit(each.type) for each in declared),
         )
 
-    def settled_by(self, array: pa.Array, is_literal: bool = False) -> Field:
+    def settled_by(self, array: pa.Array, how: ColumnConversions = TODAY.columns) -> Field:
         """The field, if these are all of its values."""
         try:
-            return Seen.of(converted(array, self.field.type, is_literal), self).settle(self)
+            return Seen.of(converted(array, self.field.type, how), self).settle(self)
         except pa.ArrowException:
             return Seen(fits=False).settle(self)
 

@@ -105,13 +105,13 @@ def _column(name: str, values: Any) -> tuple[pa.Field, pa.Array]:
 
 def _as_stored(column: pa.Field, array: pa.Array, purpose: Purpose) -> tuple[Field, pa.Array]:
     """The column as a store would keep it, so that a frame and its file give the same points."""
-    is_literal = purpose.is_literal(column.name)
-    arrow = pa.null() if array.null_count == len(array) else stored_type(array.type, is_literal)
+    how = purpose.conversions.of(column.name)
+    arrow = pa.null() if array.null_count == len(array) else stored_type(array.type, how)
     draft = Draft.of(purpose.named(column.name), arrow, column)
-    field = draft.settled_by(array, is_literal) if draft.needs_survey else draft.field
+    field = draft.settled_by(array, how) if draft.needs_survey else draft.field
     try:
         return field, ChunkCodec(field).conform(
-            converted(array, WORDS if field.is_words else field.type, is_literal)
+            converted(array, WORDS if field.is_words else field.type, how)
         )
     except pa.ArrowException as error:
         raise InputError(f"Column {column.name!r} cannot be read unaltered: {error}") from error

@@ -12,6 +12,8 @@ import pyarrow as pa
 
 from ...errors import InputError
 from ...files.location import Location, PathOrUrl, reading
+from ..conversions import Conversions
+from ..earlier_readings import EarlierRules
 from ..store.manifest import ROOT, is_store, root_metadata
 from ..store.reader import open_store
 from ..table import Table
@@ -68,6 +70,8 @@ class Input:
     """A store or an array."""
     partition: dict[str, str | pa.Scalar | None] = field(default_factory=dict)
     """What its `key=value` folders say; with their types, where a lake's log gives those."""
+    is_picked: bool = False
+    """Whether a Delta table's log picked it from a path other than the table's own folder."""
 
     @property
     def is_text(self) -> bool:
@@ -82,13 +86,12 @@ class Input:
 def find_inputs(tables: Sequence[PathOrUrl], earlier_rules: bool = False) -> list[Input]:
     """Every file named, in the order given; a glob or a folder in the order of its names. Empty files come last.
 
-    Of a Delta table, only the files of its current version count. By the `earlier_rules`, that held only for a
-    table that was named by its own folder.
+    Of a Delta table, only the files of its current version count.
     """
     if not tables:
         raise InputError("No table was given.")
     inputs = []
-    search = _Search(earlier_rules)
+    search = _Search(EarlierRules(earlier_rules=earlier_rules).conversions)
     for table in tables:
         given = Location.of(table)
         with reading(given):
@@ -105,8 +108,8 @@ def find_inputs(tables: Sequence[PathOrUrl], earlier_rules: bool = False) -> lis
 
 
 class _Search:
-    def __init__(self, earlier_rules: bool) -> None:
-        self._earlier_rules = earlier_rules
+    def __init__(self, conversions: Conversions) -> None:
+        self._finds_delta = conversions.finds_delta_tables
         self._lakes = Lakes()
 
     def inputs_of(self, given: Location) -> list[Input]:
@@ -147,7 +150,7 @@ class _Search:
         self, listing: dict[str, dict[str, Any]], folder: Location, given: Location
     ) -> list[Input]:
         """Of a folder that is in no lake's table, but may hold some."""
-        roots = [] if self._earlier_rules else roots_among(listing)
+        roots = roots_among(listing) if self._finds_delta else []
         inside = tuple(f"{root}/" for root in roots)
         plain = [path for path in _data_among(listing, given) if not path.startswith(inside)]
         roots = [root for root in roots if not _is_hidden(root, given)]
@@ -160,7 +163,7 @@ class _Search:
     def _live_below(self, folder: Location, given: Location) -> list[Input] | None:
         """None if the folder is in no lake's table. The log names the files, so that a lost one is noticed."""
         found = self._lakes.around(folder, is_folder=True)
-        if not found or (self._earlier_rules and found[1]):
+        if not found or (found[1] and not self._finds_delta):
             return None
         lake, below = found
         start = f"{below}/" if below else ""
@@ -169,23 +172,26 @@ class _Search:
             for path, keys in lake.live_files.items()
             if path.startswith(start)
         }
-        if self._earlier_rules:
+        if not self._finds_delta:
             return [Input(file, "parquet", partition=keys) for file, keys in files.items()]
-        return [_live_file(file, given, below, keys) for file, keys in files.items()]
+        return [
+            _live_file(file, given, below, keys, bool(below) or folder != given)
+            for file, keys in files.items()
+        ]
 
     def _if_live(self, location: Location, given: Location, size: int | None) -> list[Input]:
         path = location.path.lower()
         if re.search(_ICEBERG_METADATA, path):
             raise unread_lake(location, "Iceberg")
         # A server of single files is not asked about the folders above one.
-        may_be_listed = not (self._earlier_rules or (location.is_web and location == given))
+        may_be_listed = self._finds_delta and not (location.is_web and location == given)
         if not (may_be_listed and re.search(_LAKE_SUFFIXES, path)) or not (
             found := self._lakes.around(location, is_folder=False)
         ):
             return [_file(location, given, size)]
         lake, below = found
         keys = lake.live_files.get(below)
-        return [] if keys is None else [_live_file(location, given, below, keys)]
+        return [] if keys is None else [_live_file(location, given, below, keys, True)]
 
 
 def _data_among(listing: dict[str, dict[str, Any]], given: Location) -> list[str]:
@@ -231,13 +237,13 @@ def _file(location: Location, given: Location, size: int | None) -> Input:
     )
 
 
-def _live_file(location: Location, given: Location, below: str, keys: Keys) -> Input:
+def _live_file(location: Location, given: Location, below: str, keys: Keys, is_picked: bool) -> Input:
     """As with plain folders, a key that the given path fixes is no column. `below` is a path from the table's root."""
     varying = _folder_keys(location, given)
     fixed = {unquote(part.partition("=")[0]) for part in below.split("/") if "=" in part} - set(varying)
     own = {key: value for key, value in keys.items() if key not in fixed}
     outer = {key: value for key, value in varying.items() if key not in own}
-    return Input(location, "parquet", partition=outer | own)
+    return Input(location, "parquet", partition=outer | own, is_picked=is_picked)
 
 
 def _folder_keys(location: Location, given: Location) -> Keys:

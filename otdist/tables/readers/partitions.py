@@ -28,7 +28,7 @@ class Partitions:
 
     def __init__(self, inputs: Sequence[Input], options: ReadOptions, purpose: Purpose) -> None:
         files = [each for each in inputs if each.format != "empty"]
-        keyed = files if purpose.literal is not True or not files[0].is_text else []
+        keyed = files if purpose.conversions.text_has_folder_keys or not files[0].is_text else []
         keys = dict.fromkeys(key for each in keyed for key in each.partition)
         columns = [_typed(key, [each.partition.get(key) for each in files], options, purpose) for key in keys]
         self.fields = [field for field, _ in columns]
@@ -58,19 +58,16 @@ def _typed(key: str, values: list, options: ReadOptions, purpose: Purpose) -> tu
     """A key's field, and its value for each file."""
     name = purpose.named(key)
     is_forced = simplified(key) in map(simplified, options.text)
-    is_literal = purpose.is_literal(key)
+    how = purpose.conversions.of(key)
+    is_as_written = is_forced or not how.infers_folder_keys
     types = {getattr(value, "type", None) for value in values if value is not None}
     # Several tables, or plain folders beside one, may not agree on a type.
     if declared := types.pop() if len(types) == 1 else None:
-        array = converted(
-            pa.array(values, declared), stored_type(declared), is_literal, purpose.earlier_decimals
-        )
+        array = converted(pa.array(values, declared), stored_type(declared), how)
     else:
         values = [each.cast(pa.string()).as_py() if isinstance(each, pa.Scalar) else each for each in values]
-        array = with_nulls(
-            pa.array(values, pa.string()), [*options.na, *(() if is_literal or is_forced else _NULLS)]
-        )
-    if is_literal or is_forced:
+        array = with_nulls(pa.array(values, pa.string()), [*options.na, *(() if is_as_written else _NULLS)])
+    if is_as_written:
         array = array.cast(pa.string())
         if not is_forced and pc.all(pc.match_substring_regex(array, r"^(0|-?[1-9]\d{0,17})$")).as_py():
             array = array.cast(pa.int64())
@@ -78,7 +75,7 @@ def _typed(key: str, values: list, options: ReadOptions, purpose: Purpose) -> tu
         array = _inferred(name, array, options)
     if array.type not in (pa.string(), pa.large_string()):
         return Field(name, array.type), array
-    array = array if is_literal else composed(array)
+    array = composed(array) if how.composes_accents else array
     field = Words.of(array).field(name, is_declared=True)
     return field, ChunkCodec(field).conform(array)
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from ...arguments import one_of
 from ...errors import InputError
+from ..earlier_readings import EarlierRules
 from ..names import nfc, simplified
 
 DATE_ORDERS = "dmy", "mdy", "ymd"
@@ -61,7 +62,7 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
-class Purpose:
+class Purpose(EarlierRules):
     """What a job wants of a table."""
 
     unused: tuple[str, ...] = ()
@@ -70,38 +71,18 @@ class Purpose:
     """If not, their strings are left unread too."""
     where: tuple[str, ...] = ()
     """Files are skipped if their folders' keys fail one of these conditions."""
-    literal: bool | tuple[str, ...] = False
-    """The columns to read as a store of format 1 holds them, or True for the whole table."""
     words: tuple[str, ...] = ()
     """Columns that hold words in the table that this one is compared with, so that JSON's strings stay words."""
-    earlier_rules: bool = False
-    """Whether to read as the first releases did, since a commitment to that reading holds for ever.
-
-    They kept rows of totals and a Delta table's replaced files, took JSON's quoted numbers for words, left merged
-    cells blank, and rounded decimals as Arrow does. A literal reading of the whole table does so too.
-    """
-    earlier_decimals: bool = False
-    """Whether to follow the earlier rules for decimals, at least."""
-
-    def __post_init__(self) -> None:
-        if self.literal is True:
-            object.__setattr__(self, "earlier_rules", True)
-        if self.earlier_rules:
-            object.__setattr__(self, "earlier_decimals", True)
 
     @cached_property
-    def _simplified(self) -> list[dict[str, None]]:
-        lists = self.unused, () if isinstance(self.literal, bool) else self.literal
-        return [dict.fromkeys(map(simplified, names)) for names in lists]
+    def _unused(self) -> frozenset[str]:
+        return frozenset(map(simplified, self.unused))
 
     def uses(self, name: str) -> bool:
-        return simplified(name) not in self._simplified[0]
-
-    def is_literal(self, name: str) -> bool:
-        return self.literal is True or simplified(name) in self._simplified[1]
+        return simplified(name) not in self._unused
 
     def named(self, name: str) -> str:
-        return name if self.literal is True else nfc(name)
+        return nfc(name) if self.conversions.composes_names else name
 
 
 ANY_PURPOSE = Purpose()

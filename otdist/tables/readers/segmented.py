@@ -44,13 +44,19 @@ class SegmentedTable(Table):
         self.chunk_rows = rows_per_chunk(sum(field.row_bytes for field in self.fields))
         self.locations = [each.location for each in partitions.files]
         self.where = partitions.where
-        self.is_literal = purpose.literal is True
+        self.reading = purpose.reading
         self.cautions = dict(cautions)
         if partitions.blank:
-            skipped = (
+            self._caution(
                 f"Skipped for having no bytes, though they may be cut short: {listed(partitions.blank)}."
             )
-            self.cautions[""] = f"{cautions.get('', '')} {skipped}".lstrip()
+        if (note := purpose.conversions.mismatch_note) and any(each.is_picked for each in partitions.files):
+            self._caution(
+                f"Only live rows are read, though this path once gave a Delta table's deleted rows too. {note}"
+            )
+
+    def _caution(self, text: str) -> None:
+        self.cautions = {**self.cautions, "": f"{self.cautions.get('', '')} {text}".lstrip()}
 
     @abstractmethod
     def _arrays(self, segment: int, fields: Sequence[Field]) -> Iterator[list[pa.Array]]:

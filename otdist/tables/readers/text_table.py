@@ -54,14 +54,16 @@ class CsvTable(SegmentedTable):
     ) -> None:
         self._options = options
         self._purpose = purpose
-        places, self._files = zip(*text_files(partitions.files, options, purpose.earlier_rules), strict=True)
+        places, self._files = zip(*text_files(partitions.files, options, purpose.conversions), strict=True)
         headers = [distinct_names([*map(purpose.named, file.header.names)]) for file in self._files]
         locations = [file.location for file in self._files]
         self._places, self._names, _ = shared_columns(headers, locations)
         self._refuse_faults()
         known = [*self._names, *(each.name for each in partitions.fields)]
         self._forced = sorted({resolve(name, known, "`text`") for name in options.text})
-        self._seeks_totals = options.totals != "keep" and not purpose.earlier_rules
+        self._drops_totals = purpose.conversions.drops_totals or options.totals == "drop"
+        note = purpose.conversions.mismatch_note
+        self._seeks_totals = options.totals != "keep" and (self._drops_totals or bool(note))
         self._totals: dict[int, tuple[Layout, Classes]] = {}
         """By the number of its file, how to tell a row of totals."""
         self._spans = cut_files(self._files, executor)
@@ -74,8 +76,12 @@ class CsvTable(SegmentedTable):
             seen, evidence = self._survey(executor, "checking the table")
         self._rows_before = self._starts_in_files(seen)
         left_out = [caution for file in self._files for caution in file.cautions()]
-        if totals := self._find_totals(seen, evidence, executor):
-            left_out.append(describe_totals(totals))
+        totals = self._find_totals(seen, evidence, executor)
+        if totals and not self._drops_totals:
+            self._totals.clear()
+            left_out.append(f"Counted as data {describe_totals(totals)}. {note}")
+        elif totals:
+            left_out.append(f"Left out {describe_totals(totals)}.")
             seen, evidence = self._survey(executor, "checking the table without its totals")
         rows = [each.rows for each in seen]
         # A part without rows adds no column, and lacks none.
@@ -199,8 +205,13 @@ class CsvTable(SegmentedTable):
             resumable=False,
         )
         for number, own_sums in sums.items():
-            if totals := find_totals(layouts[number], own_sums, self._options.totals == "drop"):
-                self._totals[number] = layouts[number], totals
+            try:
+                if totals := find_totals(layouts[number], own_sums, self._options.totals == "drop"):
+                    self._totals[number] = layouts[number], totals
+            except InputError:
+                # A doubt is no reason to refuse rows that are kept either way.
+                if self._drops_totals:
+                    raise
         return [sums[number][each] for number, (_, totals) in self._totals.items() for each in totals]
 
     def _sums(self, layouts: dict[int, Layout], span: int) -> _SumsByFile:
@@ -250,7 +261,7 @@ class CsvTable(SegmentedTable):
             columns = {}
             for name in dict.fromkeys(names):
                 own = cells[places[name]] if name in places else pa.repeat("", len(cells[0]))
-                is_plain = block.text.isascii() or self._purpose.is_literal(name)
+                is_plain = block.text.isascii() or not self._purpose.conversions.of(name).composes_accents
                 columns[name] = with_nulls(own if is_plain else composed(own), markers[name in self._forced])
             yield columns
 

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from ...errors import InputError
 from ...execution.executor import Executor, stop_if_abandoned
 from ...execution.fold import add, run_each
+from ..conversions import TODAY, Conversions
 from ..names import resolve
 from ..schema import Field, distinct_names
 from .arrow_columns import WORDS, Draft, Seen, converted, stored_type
@@ -27,18 +28,20 @@ _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _CONVERSION = pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError
 
 
-def typed_files(inputs: Sequence[Input], executor: Executor, is_literal: bool = False) -> list[TypedFile]:
-    open_one = partial(_typed_file, is_literal)
+def typed_files(
+    inputs: Sequence[Input], executor: Executor, conversions: Conversions = TODAY
+) -> list[TypedFile]:
+    open_one = partial(_typed_file, conversions)
     if len(inputs) == 1:
         return [open_one(inputs[0])]
     return run_each(executor, "opening files", open_one, inputs, 64, resumable=False)
 
 
-def _typed_file(is_literal: bool, item: Input) -> TypedFile:
+def _typed_file(conversions: Conversions, item: Input) -> TypedFile:
     if item.table:
         return StoredFile(item.location, item.table)
     if item.format == "parquet":
-        return ParquetFile(item.location, is_literal)
+        return ParquetFile(item.location, conversions)
     return ArrowFile(item.location) if item.format == "arrow" else open_json(item.location)
 
 
@@ -58,7 +61,7 @@ class TypedTable(SegmentedTable):
     ) -> None:
         self._markers = options.na
         self._purpose = purpose
-        files = typed_files(partitions.files, executor, purpose.literal is True)
+        files = typed_files(partitions.files, executor, purpose.conversions)
         if not (numbers := [number for number, file in enumerate(files) if any(file.segment_rows)]):
             raise NoRowsError(f"{files[0].location} has no rows.")
         self._files = [files[number] for number in numbers]
@@ -93,7 +96,7 @@ class TypedTable(SegmentedTable):
         declared = {file.location: file.columns[places[name]] for file, places in pairs if name in places}
         common = pa.null()
         for location, column in declared.items():
-            if (own := stored_type(column.type, self._purpose.is_literal(name))) is None:
+            if (own := stored_type(column.type, self._purpose.conversions.of(name))) is None:
                 return Draft.of(name, None, column)
             try:
                 common = WORDS if is_forced and not own.num_fields else _common_type(common, own)
@@ -154,9 +157,8 @@ class TypedTable(SegmentedTable):
             yield arrays
 
     def _convert(self, array: pa.Array, field: Field) -> pa.Array:
-        purpose = self._purpose
         arrow = WORDS if field.is_words else field.type
-        array = converted(array, arrow, purpose.is_literal(field.name), purpose.earlier_decimals)
+        array = converted(array, arrow, self._purpose.conversions.of(field.name))
         if not self._markers or field.kind in ("vector", "empty"):
             return array
         array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

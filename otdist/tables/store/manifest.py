@@ -16,6 +16,7 @@ from ...errors import StoreError
 from ...files.location import Location
 from ...files.versions import MANIFEST
 from ...files.zarr_metadata import METADATA, group_metadata
+from ..earlier_readings import StoredReading
 from ..schema import Field, category
 
 FORMAT = 2
@@ -63,7 +64,7 @@ class Manifest:
     """None for a store that was written without a profile."""
     cautions: Mapping[str, str] = dataclasses.field(default_factory=dict)
     where: tuple[str, ...] = ()
-    is_literal: bool = False
+    reading: StoredReading = dataclasses.field(default_factory=StoredReading)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -83,7 +84,7 @@ class Manifest:
             "profile": self.profile_checksum,
             "cautions": dict(self.cautions),
             "where": list(self.where),
-            "literal": self.is_literal,
+            **self.reading.to_json(),
         }
         return group_metadata({**body, "digest": _digest(body)})
 
@@ -162,7 +163,7 @@ def load_manifest(location: Location) -> Manifest:
         profile_checksum=body.get("profile"),
         cautions=body.get("cautions", {}),
         where=tuple(body.get("where", ())),
-        is_literal=body.get("literal", True),
+        reading=StoredReading.of_store(body),
     )
 
 

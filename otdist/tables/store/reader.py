@@ -94,7 +94,7 @@ def open_store(url: PathOrUrl) -> Store:
     store._reader = reader
     store.cautions = reader.manifest.cautions
     store.where = reader.manifest.where
-    store.is_literal = reader.manifest.is_literal
+    store.reading = reader.manifest.reading
     return store
 
 

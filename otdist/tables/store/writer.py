@@ -122,7 +122,7 @@ class _Writer:
             checksum(described) if profile else None,
             table.cautions,
             table.where,
-            table.is_literal,
+            table.reading,
         )
         self.put(files_beside_chunks(manifest, described))
         self.put({layout.MANIFEST: manifest.document()})

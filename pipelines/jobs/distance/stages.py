@@ -30,7 +30,6 @@ from otdist.tables import (
     Selection,
     Table,
     beside,
-    beside_columns,
     check_kinds,
     resolve,
     simplified,
@@ -74,14 +73,10 @@ def distance(settings: DistanceSettings, run: HostedRun) -> Summary:
             scheme,
             summary,
             describe_input([settings.reference], selection),
-            table.is_literal or bool(purpose.literal),
+            purpose.for_reference(table.reading),
         )
     scheme = reference.scheme
-    purpose = Purpose(
-        reads_unused=False, where=scheme.choices.where, earlier_decimals=reference.earlier_decimals
-    )
-    purpose = beside_columns(scheme.needed, reference.is_literal, purpose)
-    found = run.stage(read_current_table, settings, scheme, options[-1], run, purpose)
+    found = run.stage(read_current_table, settings, scheme, options[-1], run, reference.purpose)
     ids = [resolve(name, found.names, "--id") for name in settings.id]
     table, changes = comparable(scheme, found)
     selection, current = run.stage(summarise_current, table, scheme, run.executor)

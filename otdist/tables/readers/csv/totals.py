@@ -142,7 +142,7 @@ def describe_totals(sums: Collection[Sums]) -> str:
     rows = sum(each.rows for each in sums)
     first = min(each.example for each in sums)
     what = "a row of totals:" if rows == 1 else f"{rows:,} rows of totals, such as"
-    return f"Left out {what} {first}."
+    return f"{what} {first}"
 
 
 def _together(sums: Mapping[RowClass, Sums], classes: Classes) -> Sums:
@@ -260,9 +260,8 @@ def _labelled_verdict(layout: Layout, sums: Mapping[RowClass, Sums], claim: _Cla
         or (is_margin and fit.is_weighted_mean)
         or (is_usual and (fit.is_near_in_any or repeats_the_only_row))
         or (fit.bits > 0 and (is_usual or fit.is_whole))
-        or (
-            bool(kinds & _PLAIN_LABELS) and not is_full_record and (fit.towers or (has_gaps and is_at_an_end))
-        )
+        or ("grand" in kinds and not is_full_record)
+        or ("subtotal" in kinds and not is_full_record and fit.towers)
         or (has_gaps and bool(kinds & {"subtotal", "ends in total"}) and not is_single and fit.is_larger)
         or (is_single and is_set_apart and (fit.towers or (is_only_gap and "total" in kinds)))
     )

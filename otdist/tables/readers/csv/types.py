@@ -28,8 +28,8 @@ class Reading(NamedTuple):
     caution: str | None = None
 
 
-def decide(name: str, evidence: CellStatistics, is_literal: bool = False) -> Reading:
-    """The one type that holds every cell. If `is_literal`, local dates and durations stay words."""
+def decide(name: str, evidence: CellStatistics, reads_times: bool = True) -> Reading:
+    """The one type that holds every cell. Without `reads_times`, local dates and durations stay words."""
     present = evidence.words.count
     counts = evidence.counts
     if not present:
@@ -42,7 +42,7 @@ def decide(name: str, evidence: CellStatistics, is_literal: bool = False) -> Rea
         return Reading(Field(name, pa.bool_()))
     if counts.get("time") == present and evidence.time_types:
         return Reading(Field(name, time_type(evidence)))
-    if evidence.notations and not is_literal:
+    if evidence.notations and reads_times:
         return _as_dates_or_durations(name, evidence)
     if 2 * counts.get("time", 0) >= present:
         cell = evidence.first.get("bad time") or evidence.first.get("not a time")
@@ -63,7 +63,7 @@ def decide_all(
     readings = {}
     for name, each in evidence.items():
         try:
-            readings[name] = decide(name, each, purpose.is_literal(name))
+            readings[name] = decide(name, each, purpose.conversions.of(name).reads_times)
         except InputError:
             if purpose.uses(name):
                 raise

@@ -55,7 +55,7 @@ def with_quoted_values(
 
     `places` gives each file's columns by name. A column of words stays exactly as it is written.
     """
-    if purpose.earlier_rules or not any(isinstance(file, JsonFile) for file in files):
+    if not purpose.conversions.types_quoted_values or not any(isinstance(file, JsonFile) for file in files):
         return list(files), {}
     columns = {
         name: [(file, own[name]) for file, own in zip(files, places, strict=True) if name in own]

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ....files.location import Location
 from ....rows.source import power_of_two_up_to
+from ...conversions import TODAY, Conversions
 from ..arrow_columns import (
     CATEGORY,
     UNREAD,
@@ -39,10 +40,9 @@ _OPAQUE = pa.binary(1)
 class ParquetFile(TypedFile):
     """Its segments are row groups, or several small ones. It holds no more of its footer than their sizes."""
 
-    def __init__(self, location: Location, is_literal: bool = False) -> None:
+    def __init__(self, location: Location, conversions: Conversions = TODAY) -> None:
         super().__init__(location)
-        # Spark's and Hive's times reach from year 1 to 9999, which nanoseconds do not.
-        self._int96_unit = "ns" if is_literal else "us"
+        self._int96_unit = conversions.int96_unit
         with self.reading() as file:
             footer = _footer(location, self.stamp)
             parquet = self._reader(file, footer)
@@ -51,8 +51,8 @@ class ParquetFile(TypedFile):
             """For each column, the file's top-level one that holds it."""
             self._leaves = np.cumsum([0, *(_leaf_count(each.type) for each in stored)]).tolist()
             self.columns = self._as_meant(flat_schema(stored), parquet)
-        label = (footer.metadata or {}).get(b"otdist")
-        self.is_literal_sample = label is not None and b'"literal": false' not in label
+        self.label: bytes | None = (footer.metadata or {}).get(b"otdist")
+        """What otdist says of a file that it wrote."""
         groups: list[list[int]] = []
         for group in range(footer.num_row_groups):
             if not groups or self.segment_rows[-1] >= BATCH_ROWS // 2:

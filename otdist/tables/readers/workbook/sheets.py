@@ -13,6 +13,7 @@ from typing import IO, Any
 from ....errors import InputError
 from ....files.location import Location, reading
 from ....files.versions import write_stamp
+from ...conversions import TODAY, Conversions
 from ...names import listed, resolve
 from ..csv.cell_statistics import missing_markers
 from ..csv.file import CsvFile, Span
@@ -33,18 +34,21 @@ class _Sheet:
     """Row, column and error of each cell that lacks a value. A formula that was never calculated has no error."""
     left_out: dict[str, list[int]] = field(default_factory=dict)
     """Rows that are not data, by what they are."""
+    has_merges: bool = False
 
 
 class SheetFile(CsvFile):
     can_be_cut = False
 
-    def __init__(self, location: Location, options: ReadOptions, earlier_rules: bool = False) -> None:
-        self._earlier_rules = earlier_rules
+    def __init__(self, location: Location, options: ReadOptions, conversions: Conversions = TODAY) -> None:
+        self._conversions = conversions
         super().__init__(location, replace(options, delimiter=",", encoding="utf-8"))
 
     @property
     def _sheet(self) -> _Sheet:
-        return _load(self.location, self.options, self._earlier_rules, write_stamp(self.location))
+        return _load(
+            self.location, self.options, self._conversions.resolves_cells, write_stamp(self.location)
+        )
 
     def _bytes(self, span: Span) -> IO[bytes]:
         return io.BytesIO(self._sheet.text)
@@ -65,6 +69,8 @@ class SheetFile(CsvFile):
         return found
 
     def cautions(self) -> list[str]:
+        if (note := self._conversions.mismatch_note) and self._sheet.has_merges:
+            return [f"The merged cells of {self.location} are blank but for the first of each. {note}"]
         return [
             f"Left out {what} in {self.location}: row {rows[0] + 1:,}"
             + (f" and {len(rows) - 1:,} more." if len(rows) > 1 else ".")
@@ -74,14 +80,14 @@ class SheetFile(CsvFile):
 
 
 def text_files(
-    inputs: Sequence[Input], options: ReadOptions, earlier_rules: bool = False
+    inputs: Sequence[Input], options: ReadOptions, conversions: Conversions = TODAY
 ) -> list[tuple[int, CsvFile]]:
     """Those that have at least a header, each after its place among `inputs`."""
     files: list[tuple[int, CsvFile]] = []
     for number, item in enumerate(inputs):
         try:
             if item.format == "workbook":
-                files.append((number, SheetFile(item.location, options, earlier_rules)))
+                files.append((number, SheetFile(item.location, options, conversions)))
             else:
                 files.append((number, CsvFile(item.location, options)))
         except NoRowsError:
@@ -91,7 +97,7 @@ def text_files(
 
 
 @lru_cache(maxsize=2)
-def _load(location: Location, options: ReadOptions, earlier_rules: bool, stamp: str) -> _Sheet:
+def _load(location: Location, options: ReadOptions, resolves_cells: bool, stamp: str) -> _Sheet:
     try:
         import python_calamine as calamine
     except ImportError:
@@ -117,10 +123,10 @@ def _load(location: Location, options: ReadOptions, earlier_rules: bool, stamp: 
         if not sheets:
             return _Sheet()
         ((cells, merges),) = sheets
-        sheet = _Sheet(first_column=cells.start[1])
-        grid = list(cells.iter_rows(preserve_errors=not earlier_rules))
-        formulas = [] if earlier_rules else formulas_in(content, cells.name)
-    if not earlier_rules:
+        sheet = _Sheet(first_column=cells.start[1], has_merges=bool(merges))
+        grid = list(cells.iter_rows(preserve_errors=resolves_cells))
+        formulas = formulas_in(content, cells.name) if resolves_cells else []
+    if resolves_cells:
         _check_formulas(sheet, grid, formulas, options)
         _check_errors(sheet, grid, calamine.CellError, options)
         if within := list(_within(grid, merges, sheet.first_column)):
