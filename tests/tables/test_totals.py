@@ -11,6 +11,7 @@ from otdist.errors import InputError, InputWarning
 from otdist.execution import Executor
 from otdist.tables import Purpose, ReadOptions, find_inputs, load_rows, open_files, warn_about
 from otdist.tables.readers.csv import spans as csv_spans
+from otdist.tables.readers.csv.total_signs import names_a_total
 
 RNG = np.random.default_rng(0)
 SALES = pd.DataFrame(
@@ -265,3 +266,8 @@ def test_totals_of_many_spans_and_files(tmp_path, monkeypatch, labels):
         warnings.simplefilter("always")
         assert read(tmp_path)["v"] == list(pd.concat(parts)["v"])
     assert "2 rows of totals" in str(said[0].message)
+
+
+def test_the_labels_that_name_a_total_in_a_table_of_counts():
+    assert all(map(names_a_total, ["Total", "GRAND TOTAL:", "Insgesamt", "Female subtotal", "(all)", "合計"]))
+    assert not any(map(names_a_total, ["Average", "All others", "Totally blind", "male", ""]))

@@ -60,7 +60,7 @@ def _margins(layout: Layout, sums: Mapping[RowClass, Sums], drops_doubtful: bool
                 f"{sums[margins['doubtful'][-1]].example} and the rows from there to the file's "
                 f"{'end' if positions[0] else 'start'} look like totals and statistics. {_CHOICE}"
             )
-        found |= set(margins.get("proven") or margins.get("doubtful", ()))
+        found |= set(margins.get("proven") or margins.get("doubtful", []))
     return found
 
 

@@ -135,7 +135,10 @@ def _decided(strings: Mapping[str, _Strings], with_bare: set[str], purpose: Purp
             doubts[name] = doubt
     evidence = {name: each.statistics for name, each in strings.items() if name not in doubts}
     words = {name: Reading(Field(name, WORDS), caution=doubt) for name, doubt in doubts.items()}
-    return decide_all(evidence, purpose) | words
+    try:
+        return decide_all(evidence, purpose) | words
+    except InputError as error:
+        raise InputError(f"{error} In JSON Lines, quoted values are read as they are in CSV.") from None
 
 
 def _reason_for_words(name: str, strings: _Strings, purpose: Purpose) -> str | None:
