@@ -10,7 +10,7 @@ from ..jobs.reading import options_for_each, paths_of, read_options, read_refere
 from ..jobs.run import Run, running
 from ..tables.correspondence import check_kinds
 from ..tables.names import resolve, simplified
-from ..tables.opening import beside, beside_columns
+from ..tables.opening import beside
 from ..tables.readers.read_options import Purpose, ReadOptions
 from ..tables.table import Table
 from . import comparison
@@ -137,9 +137,7 @@ def _summarised_reference(
     named = {"features": choices.features, "exclude": choices.exclude, "by": choices.by}
     table = run.stage(read_reference_table, given, named, choices.where, options, run, purpose)
     selection, scheme, summary = run.stage(summarise_reference, table, choices, run.executor)
-    return Reference(
-        scheme, summary, describe_input(given, selection), table.is_literal or bool(purpose.literal)
-    )
+    return Reference(scheme, summary, describe_input(given, selection), purpose.for_reference(table.reading))
 
 
 def open_stored_reference(path: Any, chosen: dict[str, Any]) -> Reference:
@@ -167,10 +165,8 @@ def read_current_table(
 ) -> Table:
     scheme = reference.scheme
     where = scheme.choices.where
-    purpose = Purpose(reads_unused=False, where=where, earlier_decimals=reference.earlier_decimals)
-    purpose = beside_columns(scheme.needed, reference.is_literal, purpose)
     needed = [*(each.name for each in scheme.needed), *ids]
-    return read_shared_columns(given, needed, where, options, run, purpose)
+    return read_shared_columns(given, needed, where, options, run, reference.purpose)
 
 
 def _schema_breach(scheme: Scheme, table: Table, drift: Drift) -> str:

@@ -16,11 +16,12 @@ from ...execution.fold import add, run_each
 from ...files.versions import write_stamp
 from ..names import resolve
 from ..schema import Field, Words, distinct_names
-from ..values import composed
-from .csv.cell_statistics import Cell, CellStatistics, examine, missing_markers, with_nulls
+from ..values import composed, numbers
+from .csv.cell_statistics import Cell, CellStatistics, examine_and_parse, missing_markers, with_nulls
 from .csv.file import CsvFile, OpenQuoteError, Span
-from .csv.row_classes import Layout, RowClass, Sums, add_sums, footnotes, has_labels, stands_out
+from .csv.row_classes import Layout, RowClass, Sums, add_sums
 from .csv.spans import cut_files
+from .csv.total_signs import LargeGroups, amounts, footnotes, has_labels, stands_out
 from .csv.totals import Classes, describe_totals, find_totals
 from .csv.types import convert, decide_all
 from .notations import MARKS
@@ -44,6 +45,7 @@ class _Seen(NamedTuple):
     stands_out: bool
     """Whether it has its file's first or last row, and that could be a total."""
     footnotes: int
+    large_groups: LargeGroups
 
 
 class CsvTable(SegmentedTable):
@@ -52,14 +54,16 @@ class CsvTable(SegmentedTable):
     ) -> None:
         self._options = options
         self._purpose = purpose
-        numbers, self._files = zip(*text_files(partitions.files, options, purpose.earlier_rules), strict=True)
+        places, self._files = zip(*text_files(partitions.files, options, purpose.conversions), strict=True)
         headers = [distinct_names([*map(purpose.named, file.header.names)]) for file in self._files]
         locations = [file.location for file in self._files]
         self._places, self._names, _ = shared_columns(headers, locations)
         self._refuse_faults()
         known = [*self._names, *(each.name for each in partitions.fields)]
         self._forced = sorted({resolve(name, known, "`text`") for name in options.text})
-        self._seeks_totals = options.totals != "keep" and not purpose.earlier_rules
+        self._drops_totals = purpose.conversions.drops_totals or options.totals == "drop"
+        note = purpose.conversions.mismatch_note
+        self._seeks_totals = options.totals != "keep" and (self._drops_totals or bool(note))
         self._totals: dict[int, tuple[Layout, Classes]] = {}
         """By the number of its file, how to tell a row of totals."""
         self._spans = cut_files(self._files, executor)
@@ -72,8 +76,12 @@ class CsvTable(SegmentedTable):
             seen, evidence = self._survey(executor, "checking the table")
         self._rows_before = self._starts_in_files(seen)
         left_out = [caution for file in self._files for caution in file.cautions()]
-        if totals := self._find_totals(seen, evidence, executor):
-            left_out.append(describe_totals(totals))
+        totals = self._find_totals(seen, evidence, executor)
+        if totals and not self._drops_totals:
+            self._totals.clear()
+            left_out.append(f"Counted as data {describe_totals(totals)}. {note}")
+        elif totals:
+            left_out.append(f"Left out {describe_totals(totals)}.")
             seen, evidence = self._survey(executor, "checking the table without its totals")
         rows = [each.rows for each in seen]
         # A part without rows adds no column, and lacks none.
@@ -86,7 +94,7 @@ class CsvTable(SegmentedTable):
         self._readings = decide_all({name: evidence[name] for name in names}, purpose, delimiter)
         super().__init__(
             _without_padding([each.field for each in self._readings.values()], self._files[0]),
-            [(numbers[file], count) for (file, _), count in zip(self._spans, rows, strict=True)],
+            [(places[file], count) for (file, _), count in zip(self._spans, rows, strict=True)],
             partitions,
             cautions | {name: each.caution for name, each in self._readings.items() if each.caution},
             purpose,
@@ -139,13 +147,24 @@ class CsvTable(SegmentedTable):
         is_suspect = False
         last: list[pa.Array] = []
         rows = notes = 0
+        large_groups = LargeGroups()
         for columns in self._cells(span, self._names):
+            words, values = {}, {}
             for at, (name, cells) in enumerate(zip(self._names, columns, strict=True)):
                 with_levels = evidence[at].words.levels is not None
-                found = examine(cells, file.options, forced=name in self._forced, with_levels=with_levels)
+                found, parsed = examine_and_parse(
+                    cells, file.options, forced=name in self._forced, with_levels=with_levels
+                )
                 evidence[at] += found.located(partial(Cell.moved, source=span, rows_before=rows))
-                if seeks_totals and name not in labelled and has_labels(cells, found):
+                if not seeks_totals:
+                    continue
+                if name not in labelled and has_labels(cells, found):
                     labelled.add(name)
+                if found.notations.keys() & MARKS:
+                    values[name] = amounts(cells, _marks(file)) if parsed is None else numbers(parsed)
+                elif found.words.count and not found.notations:
+                    words[name] = cells
+            large_groups += LargeGroups.of(words, values)
             if seeks_totals and not (rows or extent.start):
                 is_suspect = stands_out(columns, _marks(file), is_last=False)
             last = columns if len(columns[0]) else last
@@ -154,7 +173,7 @@ class CsvTable(SegmentedTable):
             notes = footnotes(last)
             above = [cells[: len(cells) - notes] for cells in last]
             is_suspect = is_suspect or stands_out(above, _marks(file), is_last=True)
-        return [_Seen(rows, sorted(labelled), is_suspect, notes)], tuple(evidence)
+        return [_Seen(rows, sorted(labelled), is_suspect, notes, large_groups)], tuple(evidence)
 
     def _find_totals(
         self, seen: Sequence[_Seen], evidence: dict[str, CellStatistics], executor: Executor
@@ -168,8 +187,11 @@ class CsvTable(SegmentedTable):
         for number, own in by_file.items():
             labelled = [name for name in self._names if any(name in each.labelled for each in own)]
             rows = sum(each.rows - each.footnotes for each in own)
-            in_file = layout.in_file(self._places[number], labelled, rows, _marks(self._files[number]))
-            if in_file.numbers and (labelled or any(each.stands_out for each in own)):
+            groups = sum((each.large_groups for each in own), LargeGroups()).suspects()
+            in_file = layout.in_file(
+                self._places[number], labelled, rows, _marks(self._files[number]), groups
+            )
+            if in_file.numbers and (labelled or groups or any(each.stands_out for each in own)):
                 layouts[number] = in_file
         spans = [span for span, (number, _) in enumerate(self._spans) if number in layouts]
         if not spans:
@@ -183,8 +205,13 @@ class CsvTable(SegmentedTable):
             resumable=False,
         )
         for number, own_sums in sums.items():
-            if totals := find_totals(layouts[number], own_sums, self._options.totals == "drop"):
-                self._totals[number] = layouts[number], totals
+            try:
+                if totals := find_totals(layouts[number], own_sums, self._options.totals == "drop"):
+                    self._totals[number] = layouts[number], totals
+            except InputError:
+                # A doubt is no reason to refuse rows that are kept either way.
+                if self._drops_totals:
+                    raise
         return [sums[number][each] for number, (_, totals) in self._totals.items() for each in totals]
 
     def _sums(self, layouts: dict[int, Layout], span: int) -> _SumsByFile:
@@ -234,7 +261,7 @@ class CsvTable(SegmentedTable):
             columns = {}
             for name in dict.fromkeys(names):
                 own = cells[places[name]] if name in places else pa.repeat("", len(cells[0]))
-                is_plain = block.text.isascii() or self._purpose.is_literal(name)
+                is_plain = block.text.isascii() or not self._purpose.conversions.of(name).composes_accents
                 columns[name] = with_nulls(own if is_plain else composed(own), markers[name in self._forced])
             yield columns
 
