@@ -19,6 +19,7 @@ from ...tables.values import column_of, is_missing, numbers
 from .alignment import counterpart, table_like
 from .deciding import decides_outcome, weight_bands
 from .evidence import COUNT, NOUNS, Evidence, together
+from .hidden_gaps import HiddenGap, hidden_by_allocation, hidden_by_weights
 
 MAX_STRATA = 256
 # Weights that were rounded for a file still count as equal.
@@ -88,8 +89,11 @@ def declared_design(
     chosen = _strata(evidence, names, executor)
     codes = chosen.of(sample)
     own = _tally(chosen, evidence.cells, sample)
-    urn = _baseline_counts(evidence, chosen, executor) + own * (evidence.role == "reference")
-    implied = (_by_stratum(urn) / np.maximum(_by_stratum(own), 1))[codes]
+    baseline = _baseline_counts(evidence, chosen, executor)
+    urn = baseline + own * (evidence.role == "reference")
+    # The sample's own rows say nothing of the strata's sizes. One that a reference lacks counts as half a row.
+    by_stratum = np.maximum(_by_stratum(baseline), 0.5) / np.maximum(_by_stratum(own), 1)
+    implied = by_stratum[codes]
     used = implied if given is None else given
 
     cells = evidence.claimed_cells
@@ -103,7 +107,17 @@ def declared_design(
     shares_kept = None if given is None else _even_shares(given, codes)
     if shares_kept is not None and _weights_decide(used[is_decided], codes[is_decided], cells, decided):
         raise _deciding_error(f"`weights`: the values of {weights!r}", cells)
-    declared, known = (np.bincount(codes, each) / each.sum() for each in (used, implied.clip(1e-300)))
+    if evidence.knows_decisions:
+        hidden = hidden_by_allocation(
+            urn, _by_stratum(own), _by_stratum(baseline), evidence.role == "reference"
+        )
+    else:
+        hidden = hidden_by_weights([(claims[0].T * by_stratum**power).T for power in range(3)])
+    if hidden:
+        raise _hiding_error(f"`strata`: the numbers of rows drawn by {listed(chosen.columns)}", hidden, cells)
+    if weights and (hidden := hidden_by_weights(list(claims))):
+        raise _hiding_error(f"`weights`: the unequal chances in {weights!r}", hidden, cells)
+    declared, known = (np.bincount(codes, each) / each.sum() for each in (used, implied))
     is_off = evidence.role in ("population", "counts") and np.abs(declared - known).sum() > _WEIGHTS_MAY_MISS
     return Design(chosen, weights, own, urn, claims, shares_kept, is_off, bool(np.ptp(used) > 0))
 
@@ -125,6 +139,15 @@ def _deciding_error(culprit: str, cells: Cells) -> InputError:
     return InputError(
         f"{culprit} decide the outcome {cells.outcome.name!r}, or nearly. Rows that were chosen by their outcome are "
         "what an audit looks for, so audit the sample without this design"
+    )
+
+
+def _hiding_error(culprit: str, gap: HiddenGap, cells: Cells) -> InputError:
+    high, low = (cells.group_names[group] for group in gap.groups)
+    return InputError(
+        f"{culprit} themselves hide most of the {gap.name} in the outcome {cells.outcome.name!r}. Between {high} and "
+        f"{low} it is {gap.true:.1%}, and this design leaves {gap.shown:z.1%}. Choosing such a design is choosing the "
+        "rates, so audit the sample without it"
     )
 
 
