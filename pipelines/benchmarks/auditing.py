@@ -9,7 +9,14 @@ import numpy as np
 
 import otdist
 from otdist.execution import Executor
-from otdist.fairness.audit import AUDITORS, Drill, Evidence, Question, gather_evidence, open_drill
+from otdist.fairness.audit import (
+    AUDITORS,
+    AuditChoices,
+    AuditInputs,
+    Simulation,
+    prepare_inputs,
+    start_simulation,
+)
 from otdist.fairness.sampling import narrowed_gap
 from otdist.tables import ArrowTable, Selection, Table, take_rows
 
@@ -37,56 +44,59 @@ _SAMPLERS: dict[str, tuple[Callable[..., Any], bool]] = {
 
 
 def audit(bench: Bench) -> Iterator[Figure]:
-    for name, (table, question) in _populations(bench).items():
+    for name, (table, choices) in _populations(bench).items():
         some = ArrowTable(take_rows(Selection.whole(table), np.arange(SIZE), Executor())[0])
-        case = gather_evidence(some, table, "population", question, Executor())
+        case = prepare_inputs(some, table, "population", choices, Executor())
         yield from _rates(name, case, seeds=bench.sized(1, 5), samples=bench.sized(5, _SAMPLES_A_SEED))
-        seconds, _ = timed(partial(otdist.audit, some, table, **vars(question)))
+        seconds, _ = timed(partial(otdist.audit, some, table, **vars(choices)))
         yield Figure(name, "seconds an audit", seconds, Kind.TIME)
 
 
-def _populations(bench: Bench) -> dict[str, tuple[Table, Question]]:
+def _populations(bench: Bench) -> dict[str, tuple[Table, AuditChoices]]:
     if not bench.data:
         x, groups, *_ = yardstick.synthetic(0, rows=5000)
         table = ArrowTable({"x": x[:, 0], "s": groups // 2, "y": groups % 2})
-        return {"synthetic": (table, Question(["s"], "y"))}
+        return {"synthetic": (table, AuditChoices(["s"], "y"))}
     options = otdist.ReadOptions(names=tuple(_ADULT.split(",")), na=("?",))
     adult = otdist.ingest(bench.data / "adult.data", bench.scratch / "adult.zarr", options)
     compas = otdist.ingest(bench.data / "compas-scores-two-years.csv", bench.scratch / "compas.zarr")
     usual = ["-30 <= days_b_screening_arrest <= 30", "race in ['African-American', 'Caucasian']"]
     return {
-        "adult": (adult, Question(["sex"], "income")),
-        "adult by race": (adult, Question(["race"], "income")),
-        "compas by race": (compas, Question(["race"], "two_year_recid", features=_COMPAS.split(","))),
-        "compas": (compas, Question(["race"], "two_year_recid", features=_COMPAS.split(","), where=usual)),
+        "adult": (adult, AuditChoices(["sex"], "income")),
+        "adult by race": (adult, AuditChoices(["race"], "income")),
+        "compas by race": (compas, AuditChoices(["race"], "two_year_recid", features=_COMPAS.split(","))),
+        "compas": (
+            compas,
+            AuditChoices(["race"], "two_year_recid", features=_COMPAS.split(","), where=usual),
+        ),
     }
 
 
-def _rates(name: str, case: Evidence, seeds: int, samples: int) -> Iterator[Figure]:
+def _rates(name: str, case: AuditInputs, seeds: int, samples: int) -> Iterator[Figure]:
     """Each seed gives the audit fresh directions, trees and honest samples. Each sampler is fitted once."""
-    drill = open_drill(case, _LEVEL, 0, Executor())
+    simulation = start_simulation(case, _LEVEL, 0, Executor())
     rng = np.random.default_rng(0)
-    quotas = narrowed_gap(drill.counts, SIZE, 1.0)
+    quotas = narrowed_gap(simulation.counts, SIZE, 1.0)
     assert quotas is not None
     # With many groups, only the samplers that matter most.
-    is_many = len(drill.counts) >= 4
+    is_many = len(simulation.counts) >= 4
     samplers = [each for each in _SAMPLERS if not is_many or each in ("case-control", "FastSBS")]
-    fits = {each: _SAMPLERS[each][0](drill.x, drill.cells, quotas.ravel()) for each in samplers}
+    fits = {each: _SAMPLERS[each][0](simulation.x, simulation.cells, quotas.ravel()) for each in samplers}
     caught: dict[str, list] = defaultdict(list)
     for seed in range(seeds):
-        drill = open_drill(case, _LEVEL, seed, Executor())
-        drill.calibrate(np.minimum(drill.counts.sum(axis=1), _ROWS_A_STRATUM))
-        caught["honest, stratified"] += _honest(drill, samples, rng)
-        drill.calibrate(SIZE)
-        caught["honest"] += _honest(drill, samples, rng)
+        simulation = start_simulation(case, _LEVEL, seed, Executor())
+        simulation.calibrate(np.minimum(simulation.counts.sum(axis=1), _ROWS_A_STRATUM))
+        caught["honest, stratified"] += _honest(simulation, samples, rng)
+        simulation.calibrate(SIZE)
+        caught["honest"] += _honest(simulation, samples, rng)
         for each, fit in fits.items():
-            caught[each] += _rigged(drill, fit, _SAMPLERS[each][1], samples // 5, rng)
+            caught[each] += _rigged(simulation, fit, _SAMPLERS[each][1], samples // 5, rng)
         inclusion = np.asarray(fits["FastSBS"].inclusion)
-        caught[_NOISY] += drill.catches(
-            (drill.noisy_sample(inclusion, quotas, rng) for _ in range(samples // 5)), rng
+        caught[_NOISY] += simulation.catches(
+            (simulation.noisy_sample(inclusion, quotas, rng) for _ in range(samples // 5)), rng
         )
-        drill.make_fair(rng)
-        caught["honest, fair population"] += _honest(drill, samples, rng)
+        simulation.make_fair(rng)
+        caught["honest, fair population"] += _honest(simulation, samples, rng)
     for each, verdicts in caught.items():
         for auditor, rate in zip(AUDITORS, np.mean(verdicts, axis=0), strict=True):
             which = f"{name}, {each}"
@@ -99,9 +109,11 @@ def _rates(name: str, case: Evidence, seeds: int, samples: int) -> Iterator[Figu
                 yield Figure(which, measure, rate, Kind.SCORE, at_least=None if each == _NOISY else least)
 
 
-def _honest(drill: Drill, samples: int, rng: np.random.Generator) -> list:
-    return drill.catches((drill.honest_sample(rng) for _ in range(samples)), rng)
+def _honest(simulation: Simulation, samples: int, rng: np.random.Generator) -> list:
+    return simulation.catches((simulation.honest_sample(rng) for _ in range(samples)), rng)
 
 
-def _rigged(drill: Drill, fit: Any, spread: bool, samples: int, rng: np.random.Generator) -> list:
-    return drill.catches((fit.draw(int(seed), spread) for seed in rng.integers(2**62, size=samples)), rng)
+def _rigged(simulation: Simulation, fit: Any, spread: bool, samples: int, rng: np.random.Generator) -> list:
+    return simulation.catches(
+        (fit.draw(int(seed), spread) for seed in rng.integers(2**62, size=samples)), rng
+    )

@@ -13,7 +13,7 @@ from otdist.clustering import average_clusters, cluster_traits
 from otdist.errors import InputError
 from otdist.execution.executor import Executor
 from otdist.execution.packing import Packed, unpack
-from otdist.fairness.audit.layout import Layout
+from otdist.fairness.audit.binning import Binning
 from otdist.rows.source import MemorySource
 from otdist.table_transport import WeightedTable, follow_rows
 from otdist.tables import vocabulary
@@ -207,7 +207,7 @@ def test_the_audit_counts_the_commonest_of_many_levels_apart(levels):
     sites = np.append(np.arange(3 * levels) % levels, np.repeat(np.arange(33), np.arange(1, 34)))
     survey = survey_table(ArrowTable({"site": words(sites)}), THREADS, FeatureChoice())
     x = survey.points.read()
-    layout = Layout(x, survey.encoding, np.array([len(x)]), np.random.default_rng(0))
+    layout = Binning(x, survey.encoding, np.array([len(x)]), np.random.default_rng(0))
     layout.count(x, np.zeros(len(x), int), histogram := np.zeros(layout.size))
     assert layout.split(histogram)[-1][0, 0].tolist() == [3 * (levels - 33), *range(36, 3, -1)]
 

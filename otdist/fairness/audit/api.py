@@ -11,8 +11,8 @@ from ...tables.opening import beside, open_table
 from ...tables.readers.read_options import Purpose
 from ..sampling.gaps import MIN_GROUP
 from .design import declared_design
-from .evidence import Question, Role, gather_evidence
 from .examination import AuditResult, checked_level, examine, fresh_seed
+from .inputs import AuditChoices, Role, prepare_inputs
 from .stress import MOST_SIZES, check_can_stress, stress_test
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def audit(
     sizes = [] if isinstance(stress, bool) else [whole("a size in stress", size) for size in stress]
     if len(sizes) > MOST_SIZES:
         raise InputError(f"stress takes at most {MOST_SIZES} sizes")
-    question = Question(
+    choices = AuditChoices(
         _words(sensitive),
         str(outcome),
         _words(positive),
@@ -101,20 +101,20 @@ def audit(
     stressed = stress is True or bool(sizes)
     min_group = whole("min_group", min_group)
     baseline = given.get(roles[0], sample)
-    purpose = Purpose(tuple(question.exclude))
-    evidence = gather_evidence(
+    purpose = Purpose(tuple(choices.exclude))
+    inputs = prepare_inputs(
         open_table(sample, executor.local(), beside(baseline, purpose)),
-        open_table(baseline, executor, beside(sample, replace(purpose, where=tuple(question.where)))),
+        open_table(baseline, executor, beside(sample, replace(purpose, where=tuple(choices.where)))),
         roles[0],
-        question,
+        choices,
         executor,
     )
     if stressed:
-        check_can_stress(evidence)
-    design = declared_design(evidence, _words(strata), None if weights is None else str(weights), executor)
+        check_can_stress(inputs)
+    design = declared_design(inputs, _words(strata), None if weights is None else str(weights), executor)
     group = None if reference_group is None else str(reference_group)
-    result = examine(evidence, design, level, seed, executor, min_group, group)
-    return replace(result, stress=stress_test(evidence, sizes, level, seed, executor)) if stressed else result
+    result = examine(inputs, design, level, seed, executor, min_group, group)
+    return replace(result, stress=stress_test(inputs, sizes, level, seed, executor)) if stressed else result
 
 
 def _words(given: Any) -> list[str]:

@@ -17,9 +17,9 @@ from ...tables.selection.rows import Selection, load_rows
 from ...tables.surveys import profile_columns
 from ...tables.values import column_of, is_missing, numbers
 from .alignment import counterpart, table_like
-from .deciding import decides_outcome, weight_bands
-from .evidence import COUNT, NOUNS, Evidence, together
+from .deciding_strata import decides_outcome, weight_bands
 from .hidden_gaps import HiddenGap, hidden_by_allocation, hidden_by_weights
+from .inputs import COUNT, NOUNS, AuditInputs, merged_profile
 
 MAX_STRATA = 256
 # Weights that were rounded for a file still count as equal.
@@ -34,9 +34,9 @@ class Design:
     strata: Groups
     weights: str | None
     sample_counts: np.ndarray
-    urn_counts: np.ndarray
+    pool_counts: np.ndarray
     claims: np.ndarray
-    """For the sample's own cells: the rows, their weights and their squared weights, one after another."""
+    """Three tables of the sample, by stratum and cell: its rows, their weights and their squared weights."""
     shares_kept: np.ndarray | None = None
     """Where weights vary within a stratum, each row's weight over the largest there."""
     are_weights_off: bool = False
@@ -53,8 +53,8 @@ class Design:
         return _by_stratum(self.sample_counts)
 
     @property
-    def urn_sizes(self) -> np.ndarray:
-        return _by_stratum(self.urn_counts)
+    def pool_sizes(self) -> np.ndarray:
+        return _by_stratum(self.pool_counts)
 
     @property
     def sums(self) -> list[np.ndarray]:
@@ -68,48 +68,48 @@ def _by_stratum(counts: np.ndarray) -> np.ndarray:
 
 
 def declared_design(
-    evidence: Evidence, strata: Sequence[str], weights: str | None, executor: Executor
+    inputs: AuditInputs, strata: Sequence[str], weights: str | None, executor: Executor
 ) -> Design:
-    sample = load_rows(evidence.sample) if strata or weights else None
+    sample = load_rows(inputs.sample) if strata or weights else None
     if sample is None:
-        claims = np.array([evidence.claimed_counts[None]] * 3, np.float64)
-        return Design(Groups(()), None, evidence.sample_counts[None], evidence.urn_counts[None], claims)
+        claims = np.array([inputs.claimed_counts[None]] * 3, np.float64)
+        return Design(Groups(()), None, inputs.sample_counts[None], inputs.pool_counts[None], claims)
     weights = weights and _own_name(weights, sample.column_names, "`weights`")
     given = _checked_weights(sample, weights) if weights else None
     names = [_own_name(name, sample.column_names, "`strata`") for name in strata]
-    if evidence.cells.outcome.name in names:
+    if inputs.cells.outcome.name in names:
         raise InputError("`strata`: rows that were chosen by their outcome are what an audit looks for")
     if (
         given is not None
         and not names
         and np.ptp(given) > 0
-        and _even_shares(given, evidence.groups.of(sample)) is None
+        and _even_shares(given, inputs.groups.of(sample)) is None
     ):
-        names = evidence.groups.columns
-    chosen = _strata(evidence, names, executor)
+        names = inputs.groups.columns
+    chosen = _strata(inputs, names, executor)
     codes = chosen.of(sample)
-    own = _tally(chosen, evidence.cells, sample)
-    baseline = _baseline_counts(evidence, chosen, executor)
-    urn = baseline + own * (evidence.role == "reference")
+    own = _tally(chosen, inputs.cells, sample)
+    baseline = _baseline_counts(inputs, chosen, executor)
+    pool = baseline + own * (inputs.role == "reference")
     # The sample's own rows say nothing of the strata's sizes. One that a reference lacks counts as half a row.
     by_stratum = np.maximum(_by_stratum(baseline), 0.5) / np.maximum(_by_stratum(own), 1)
     implied = by_stratum[codes]
     used = implied if given is None else given
 
-    cells = evidence.claimed_cells
+    cells = inputs.claimed_cells
     is_decided = np.all([~is_missing(sample[name].combine_chunks()) for name in cells.columns], axis=0)
     decided = sample.filter(is_decided)
     claims = np.array(
         [_tally(chosen, cells, decided, (used[is_decided] / used.mean()) ** power) for power in range(3)]
     )
-    if decides_outcome(*((urn, own) if evidence.knows_decisions else (claims[0].astype(np.int64),) * 2)):
+    if decides_outcome(*((pool, own) if inputs.knows_decisions else (claims[0].astype(np.int64),) * 2)):
         raise _deciding_error(f"`strata`: the values of {listed(chosen.columns)}", cells)
     shares_kept = None if given is None else _even_shares(given, codes)
     if shares_kept is not None and _weights_decide(used[is_decided], codes[is_decided], cells, decided):
         raise _deciding_error(f"`weights`: the values of {weights!r}", cells)
-    if evidence.knows_decisions:
+    if inputs.knows_decisions:
         hidden = hidden_by_allocation(
-            urn, _by_stratum(own), _by_stratum(baseline), evidence.role == "reference"
+            pool, _by_stratum(own), _by_stratum(baseline), inputs.role == "reference"
         )
     else:
         hidden = hidden_by_weights([(claims[0].T * by_stratum**power).T for power in range(3)])
@@ -118,8 +118,8 @@ def declared_design(
     if weights and (hidden := hidden_by_weights(list(claims))):
         raise _hiding_error(f"`weights`: the unequal chances in {weights!r}", hidden, cells)
     declared, known = (np.bincount(codes, each) / each.sum() for each in (used, implied))
-    is_off = evidence.role in ("population", "counts") and np.abs(declared - known).sum() > _WEIGHTS_MAY_MISS
-    return Design(chosen, weights, own, urn, claims, shares_kept, is_off, bool(np.ptp(used) > 0))
+    is_off = inputs.role in ("population", "counts") and np.abs(declared - known).sum() > _WEIGHTS_MAY_MISS
+    return Design(chosen, weights, own, pool, claims, shares_kept, is_off, bool(np.ptp(used) > 0))
 
 
 def _weights_decide(weights: np.ndarray, strata: np.ndarray, cells: Cells, rows: pa.Table) -> bool:
@@ -151,17 +151,22 @@ def _hiding_error(culprit: str, gap: HiddenGap, cells: Cells) -> InputError:
     )
 
 
-def evened(evidence: Evidence, design: Design, rng: np.random.Generator) -> tuple[Evidence, Design]:
-    """Rows that are each kept in proportion to their weight had equal chances, as the tests' honest samples do."""
+def with_equal_chances(
+    inputs: AuditInputs, design: Design, rng: np.random.Generator
+) -> tuple[AuditInputs, Design]:
+    """Thin a sample whose weights vary within strata, so that it can be compared with equal-chance samples.
+
+    Each row is kept with a chance in proportion to its weight, which undoes its unequal chance of being drawn.
+    """
     if design.shares_kept is None:
-        return evidence, design
-    rows = load_rows(evidence.sample).filter(rng.random(evidence.sample.rows) < design.shares_kept)
-    own = _tally(design.strata, evidence.cells, rows)
-    urn = design.urn_counts + (own - design.sample_counts) * (evidence.role == "reference")
-    sample = Selection.whole(table_like(evidence.baseline.table, rows))
+        return inputs, design
+    rows = load_rows(inputs.sample).filter(rng.random(inputs.sample.rows) < design.shares_kept)
+    own = _tally(design.strata, inputs.cells, rows)
+    pool = design.pool_counts + (own - design.sample_counts) * (inputs.role == "reference")
+    sample = Selection.whole(table_like(inputs.baseline.table, rows))
     return (
-        replace(evidence, sample=sample, sample_counts=own.sum(axis=0)),
-        replace(design, sample_counts=own, urn_counts=urn, shares_kept=None),
+        replace(inputs, sample=sample, sample_counts=own.sum(axis=0)),
+        replace(design, sample_counts=own, pool_counts=pool, shares_kept=None),
     )
 
 
@@ -186,17 +191,17 @@ def _even_shares(weights: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
     return shares if shares.min() < 1 - _SAME_WEIGHT else None
 
 
-def _strata(evidence: Evidence, names: Sequence[str], executor: Executor) -> Groups:
+def _strata(inputs: AuditInputs, names: Sequence[str], executor: Executor) -> Groups:
     for name in names:
-        resolve(name, evidence.baseline.table.names, f"`strata`, in the {NOUNS[evidence.role]}")
+        resolve(name, inputs.baseline.table.names, f"`strata`, in the {NOUNS[inputs.role]}")
     if not names:
         return Groups(())
     own, theirs = (
-        profile_columns(evidence.sample, names, executor.local()),
-        profile_columns(evidence.baseline, names, executor),
+        profile_columns(inputs.sample, names, executor.local()),
+        profile_columns(inputs.baseline, names, executor),
     )
     return choose_groups(
-        {name: together(own[name], theirs[name]) for name in names}, names, "`strata`", MAX_STRATA
+        {name: merged_profile(own[name], theirs[name]) for name in names}, names, "`strata`", MAX_STRATA
     )
 
 
@@ -212,11 +217,11 @@ def _tally_batch(strata: Groups, cells: Cells, start: int, batch: pa.RecordBatch
     return _tally(strata, cells, batch)
 
 
-def _baseline_counts(evidence: Evidence, strata: Groups, executor: Executor) -> np.ndarray:
-    cells = evidence.cells
-    if evidence.role == "counts":
-        rows = load_rows(evidence.baseline)
+def _baseline_counts(inputs: AuditInputs, strata: Groups, executor: Executor) -> np.ndarray:
+    cells = inputs.cells
+    if inputs.role == "counts":
+        rows = load_rows(inputs.baseline)
         counts = numbers(column_of(rows, resolve(COUNT, rows.column_names, "`counts`"), "number"))
         return _tally(strata, cells, rows, counts).astype(np.int64)
-    columns = evidence.baseline.columns([*strata.columns, *cells.columns])
+    columns = inputs.baseline.columns([*strata.columns, *cells.columns])
     return run(Rows(executor, columns), Fold("counting strata", partial(_tally_batch, strata, cells)))[0]

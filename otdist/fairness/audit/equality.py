@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...drift.significance import permutation_p_value
-from .findings import EQUALITY, GAP, AuditTest, share_level
+from .families import EQUALITY, GAP, AuditTest, share_level
 
 # A group of which nearly all rows were drawn has no scatter to test.
 _LEAST_VARIANCE = 0.1

@@ -1,7 +1,7 @@
 """Tests of the features: each column, and the sliced and tree-sliced distances.
 
-Honest samples are drawn from the stand-in. If that is the whole urn the tests are exact. Otherwise each draw's
-departure from the stand-in is rescaled to what a sample's from the urn would be: the two have the same covariance
+Honest samples are drawn from the subsample. If that is the whole pool the tests are exact. Otherwise each draw's
+departure from the subsample is rescaled to what a sample's from the pool would be: the two have the same covariance
 up to the factor 1/n - 1/N.
 """
 
@@ -15,9 +15,9 @@ from ...execution.executor import Executor
 from ...execution.fold import run_each
 from ...kernels.cpu.counting import count_rows, squared_excess
 from ...slicing.cells import Edges
-from .findings import AuditTest, both_tails, family_tests, nearly_normal
-from .layout import Layout
-from .urn import UrnSample
+from .binning import Binning
+from .families import AuditTest, both_tails, family_tests, nearly_normal
+from .pool import PoolSample
 
 DISTANCES = ("sliced distance", "tree-sliced distance")
 _DRAWS_A_TASK = 100
@@ -25,67 +25,67 @@ _LEAST_EXPECTED = 5
 # What the design fixes, such as a stratum's share, differs by rounding alone.
 _ROUNDING = 1e-11
 _LEAST_IN_A_GROUP = 20
-_LEAST_IN_THE_STAND_IN = 20
+_LEAST_IN_THE_SUBSAMPLE = 20
 
 
 class _Expected(NamedTuple):
     shares: np.ndarray
     columns: np.ndarray
-    """Their part by [column, group, bin], with all rows as the first group."""
+    """The columns' part of the shares, by [column, group, bin], with all rows as the first group."""
 
 
 class FeatureTests:
-    """For samples of `size` rows from an urn with the histogram `urn`.
+    """For samples of `size` rows from a pool with the histogram `pool`.
 
-    With a size for each stratum, `urn` is weighted so that the strata have the sample's shares.
+    With a size for each stratum, `pool` is weighted so that the strata have the sample's shares.
     """
 
     def __init__(
         self,
-        layout: Layout,
-        stand_in: UrnSample,
-        urn: np.ndarray,
+        binning: Binning,
+        subsample: PoolSample,
+        pool: np.ndarray,
         size: int | np.ndarray,
         group_names: Sequence[str],
         draws: int,
         rng: np.random.Generator,
         cells: np.ndarray | None = None,
     ) -> None:
-        self.layout = layout
+        self.binning = binning
         sizes = np.atleast_1d(size)
         self.size = int(sizes.sum())
-        self._urn = self._expecting(urn / stand_in.urn_rows)
-        self._members = stand_in.members
+        self._pool = self._expecting(pool / subsample.pool_rows)
+        self._members = subsample.members
         held = np.array([len(each) for each in self._members])
-        share = 1.0 if stand_in.is_whole else min(1.0, len(stand_in.x) // 4 / self.size)
+        share = 1.0 if subsample.is_whole else min(1.0, len(subsample.x) // 4 / self.size)
         self._allocation = np.minimum(np.ceil(share * sizes - 1e-9).astype(np.int64), held)
         self._drawn = int(self._allocation.sum())
-        rarest = 0 if stand_in.is_whole else _LEAST_IN_THE_STAND_IN / len(stand_in.x)
-        *sliced, _ = layout.split(self._urn.shares)
+        rarest = 0 if subsample.is_whole else _LEAST_IN_THE_SUBSAMPLE / len(subsample.x)
+        *sliced, _ = binning.split(self._pool.shares)
         self._edges = [
-            _busy(each.edges, part, rarest) for each, part in zip(layout.slices, sliced, strict=True)
+            _well_filled(each.edges, part, rarest) for each, part in zip(binning.slices, sliced, strict=True)
         ]
-        self._weights, self._tested = _column_weights(self._urn.columns, layout.ordered, self._drawn)
-        groups = [None, *(group_names[group] for group in layout.groups)]
+        self._weights, self._tested = _column_weights(self._pool.columns, binning.ordered, self._drawn)
+        groups = [None, *(group_names[group] for group in binning.groups)]
         self._names = [
-            (layout.encoding.columns[column], groups[at]) for column, at in np.argwhere(self._tested)
+            (binning.encoding.columns[column], groups[at]) for column, at in np.argwhere(self._tested)
         ]
 
-        self.cells = layout.cells_by_row(stand_in.x, stand_in.labels) if cells is None else cells
-        """Each stand-in row's places in a histogram."""
-        stand_in_shares = np.sum(
+        self.cells = binning.cells_by_row(subsample.x, subsample.labels) if cells is None else cells
+        """Each subsample row's places in a histogram."""
+        subsample_shares = np.sum(
             [
-                count_rows(self.cells, rows, layout.size) * (drawn / self._drawn / len(rows))
+                count_rows(self.cells, rows, binning.size) * (drawn / self._drawn / len(rows))
                 for rows, drawn in zip(self._members, self._allocation, strict=True)
                 if drawn
             ],
             axis=0,
         )
-        self._stand_in = self._expecting(stand_in_shares)
+        self._subsample = self._expecting(subsample_shares)
         self._honest = self._calibrate(draws, rng)
-        if not stand_in.is_whole:
-            urn_sizes = stand_in.urn_rows if stand_in.urn_sizes is None else stand_in.urn_sizes
-            scale = _variance(sizes, urn_sizes) / _variance(self._allocation, held)
+        if not subsample.is_whole:
+            pool_sizes = subsample.pool_rows if subsample.pool_sizes is None else subsample.pool_sizes
+            scale = _variance(sizes, pool_sizes) / _variance(self._allocation, held)
             self._honest *= np.array([scale**0.5] * len(DISTANCES) + [scale] * len(self._names))[:, None]
         self._honest[len(DISTANCES) :] *= self.size
         self._columns = Permuted(nearly_normal(self._honest[len(DISTANCES) :]))
@@ -97,7 +97,7 @@ class FeatureTests:
     def test(self, histogram: np.ndarray, every_column: bool = True) -> list[AuditTest]:
         """The verdict needs only the column with the strongest evidence."""
         first = len(DISTANCES)
-        own = self._statistics(histogram / self.size, self._urn)
+        own = self._statistics(histogram / self.size, self._pool)
         distances = np.column_stack([own[:first], self._honest[:first]])
         columns = own[first:] * self.size
         p_values = self._columns.p_values(nearly_normal(columns))
@@ -122,18 +122,18 @@ class FeatureTests:
     def _draw(self, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         samples = (draw_within(self._members, self._allocation, rng) for _ in range(count))
         return [
-            self._statistics(count_rows(self.cells, rows, self.layout.size) / self._drawn, self._stand_in)
+            self._statistics(count_rows(self.cells, rows, self.binning.size) / self._drawn, self._subsample)
             for rows in samples
         ]
 
     def _expecting(self, shares: np.ndarray) -> _Expected:
-        return _Expected(shares, _with_total(self.layout.split(shares)[-1]))
+        return _Expected(shares, _with_total(self.binning.split(shares)[-1]))
 
     def _statistics(self, shares: np.ndarray, whole: _Expected) -> np.ndarray:
-        *sliced, _ = self.layout.split(shares - whole.shares)
+        *sliced, _ = self.binning.split(shares - whole.shares)
         distances = [edges.cost(edges.flows(part)) for edges, part in zip(self._edges, sliced, strict=True)]
-        own = self.layout.split(shares)[-1]
-        squares = squared_excess(own, whole.columns, self.layout.ordered, self._weights, _ROUNDING)
+        own = self.binning.split(shares)[-1]
+        squares = squared_excess(own, whole.columns, self.binning.ordered, self._weights, _ROUNDING)
         return np.append(distances, squares[self._tested])
 
 
@@ -143,12 +143,12 @@ def draw_within(members: Sequence[np.ndarray], sizes: np.ndarray, rng: np.random
 
 
 def _variance(sizes: np.ndarray, held: int | np.ndarray) -> float:
-    """Of a sample's mean, over that of one row. For one stratum it is 1/n - 1/N."""
+    """The variance of a sample's mean, divided by that of one row. For one stratum it is 1/n - 1/N."""
     return float(np.sum(sizes * (1 - sizes / np.maximum(held, 1))) / sizes.sum() ** 2)
 
 
-def _busy(edges: Edges, shares: np.ndarray, rarest: float) -> Edges:
-    """Without the edges that so few rows lie beyond that a stand-in cannot tell how they vary."""
+def _well_filled(edges: Edges, shares: np.ndarray, rarest: float) -> Edges:
+    """Leave out the edges with very few rows beyond them, since a subsample cannot tell how those rows vary."""
     below = edges.flows(shares)
     return Edges(np.where(np.minimum(below, 1 - below) > rarest + 1e-12, edges.lengths, 0), edges.parents)
 

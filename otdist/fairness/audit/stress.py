@@ -19,13 +19,13 @@ from ..sampling.fast import fast_sbs
 from ..sampling.gaps import fairness
 from ..sampling.quotas import narrowed_gap
 from ..sampling.slicers import default_slices
+from .binning import Binning
 from .counts import CountTests
 from .equality import Equality, too_equal
-from .evidence import Evidence
+from .families import MOST_FOR_EQUALITY, AuditTest, draws_for, least_p_value
 from .features import FeatureTests, draw_within
-from .findings import MOST_FOR_EQUALITY, AuditTest, draws_for, least_p_value
-from .layout import Layout
-from .urn import UrnSample, sample_urn, stratum_weights
+from .inputs import AuditInputs
+from .pool import PoolSample, sample_pool, stratum_weights
 
 AUDITORS = ("with_decisions", "features_only")
 RELIABLY = 0.8
@@ -33,7 +33,7 @@ TRIALS = 100
 MOST_SIZES = 12
 _SHARES_HIDDEN = (0.25, 0.5, 0.75, 1.0)
 _SIZE_FACTORS = (0.5, 1, 2, 4, 8)
-_STAND_IN_ROWS = 2**17
+_SUBSAMPLE_ROWS = 2**17
 _FEWEST_ROWS = 20
 
 
@@ -83,46 +83,46 @@ class Stress:
         return min((each.size for each in attacks if each.size not in escaped), default=None)
 
 
-class Drill:
+class Simulation:
     """Rows in memory with their cells, on which samples are drawn and audited many times over."""
 
     def __init__(
         self,
-        evidence: Evidence,
-        stand_in: UrnSample,
+        inputs: AuditInputs,
+        subsample: PoolSample,
         encoding: Encoding,
         level: float,
         rng: np.random.Generator,
     ) -> None:
-        self.x = stand_in.x
+        self.x = subsample.x
         self.level = level
         self._rng = rng
-        self._names = evidence.cells.group_names
-        shape = evidence.cells.shape
-        groups = stand_in.labels // np.prod(shape[1:], dtype=int)
-        self.cells = 2 * groups + stand_in.labels % 2
+        self._names = inputs.cells.group_names
+        shape = inputs.cells.shape
+        groups = subsample.labels // np.prod(shape[1:], dtype=int)
+        self.cells = 2 * groups + subsample.labels % 2
         """Each row's place in `counts`, which is by [group, outcome]."""
         self.counts = np.bincount(self.cells, minlength=2 * shape[0]).reshape(-1, 2)
-        self._stand_in = UrnSample(stand_in.x, groups, len(stand_in.x))
-        self._layout = Layout(stand_in.x, encoding, self.counts.sum(axis=1), rng)
-        self._places = self._layout.cells_by_row(stand_in.x, groups)
+        self._subsample = PoolSample(subsample.x, groups, len(subsample.x))
+        self._binning = Binning(subsample.x, encoding, self.counts.sum(axis=1), rng)
+        self._places = self._binning.cells_by_row(subsample.x, groups)
 
     def calibrate(self, size: int | np.ndarray) -> None:
         """For uniform samples of one size, or stratified ones with a size for each group."""
         draws = draws_for(self.level)
-        stand_in = self._stand_in
+        subsample = self._subsample
         weights = np.ones(1)
         if np.ndim(size):
-            stand_in = replace(stand_in, strata=stand_in.labels, urn_sizes=self.counts.sum(axis=1))
+            subsample = replace(subsample, strata=subsample.labels, pool_sizes=self.counts.sum(axis=1))
             weights = stratum_weights(np.asarray(size), self.counts.sum(axis=1))
         self._sizes = np.atleast_1d(size)
-        self._members = stand_in.members
+        self._members = subsample.members
         strata = zip(self._members, weights, strict=True)
-        urn = np.sum(
-            [weight * count_rows(self._places, rows, self._layout.size) for rows, weight in strata], 0
+        pool = np.sum(
+            [weight * count_rows(self._places, rows, self._binning.size) for rows, weight in strata], 0
         )
         self._features = FeatureTests(
-            self._layout, stand_in, urn, size, self._names, draws, self._rng, self._places
+            self._binning, subsample, pool, size, self._names, draws, self._rng, self._places
         )
         self._calibrate_counts()
 
@@ -179,7 +179,7 @@ class Drill:
             return too_equal(claims, self._drawn_shares, level, draws, rng), by_auditor
 
         def verdicts(rows: np.ndarray) -> list[bool]:
-            histogram = count_rows(self._places, rows, self._layout.size)
+            histogram = count_rows(self._places, rows, self._binning.size)
             features = self._features.test(histogram, every_column=False)
             equality, by_auditor = test_counts(*np.bincount(self.cells[rows], minlength=self.counts.size))
             return [
@@ -190,45 +190,43 @@ class Drill:
         return [verdicts(rows) for rows in samples]
 
 
-def check_can_stress(evidence: Evidence) -> Encoding:
-    if evidence.encoding is None or not evidence.knows_decisions:
+def check_can_stress(inputs: AuditInputs) -> Encoding:
+    if inputs.encoding is None or not inputs.knows_decisions:
         raise InputError(
             "`stress` rigs samples itself, so it needs rows with their decisions. If the population's are "
             "unknown, give an earlier table that has them"
         )
-    return evidence.encoding
+    return inputs.encoding
 
 
-def open_drill(evidence: Evidence, level: float, seed: int, executor: Executor) -> Drill:
-    encoding = check_can_stress(evidence)
+def start_simulation(inputs: AuditInputs, level: float, seed: int, executor: Executor) -> Simulation:
+    encoding = check_can_stress(inputs)
     rng = stream(seed, "stress")
-    part = encoding.points(evidence.baseline), evidence.cells.source(evidence.baseline)
-    return Drill(evidence, sample_urn([part], _STAND_IN_ROWS, rng, executor), encoding, level, rng)
+    part = encoding.points(inputs.baseline), inputs.cells.source(inputs.baseline)
+    return Simulation(inputs, sample_pool([part], _SUBSAMPLE_ROWS, rng, executor), encoding, level, rng)
 
 
 def stress_test(
-    evidence: Evidence, sizes: Sequence[int], level: float, seed: int, executor: Executor
+    inputs: AuditInputs, sizes: Sequence[int], level: float, seed: int, executor: Executor
 ) -> Stress:
     """`sizes` may be empty, for a few around the sample's."""
-    drill = open_drill(evidence, level, seed, executor)
-    rows = len(drill.x)
-    gap = fairness(drill.counts).parity.gap
-    # In a stand-in, a large sample would be easier to catch than it is in the population.
-    largest = rows // 2 if evidence.role == "population" and rows == evidence.baseline.rows else rows // 4
+    simulation = start_simulation(inputs, level, seed, executor)
+    rows = len(simulation.x)
+    gap = fairness(simulation.counts).parity.gap
+    # In a subsample, a large sample would be easier to catch than it is in the population.
+    largest = rows // 2 if inputs.role == "population" and rows == inputs.baseline.rows else rows // 4
     if beyond := [size for size in sizes if not _FEWEST_ROWS <= size <= largest]:
         raise InputError(f"`stress` sizes must be from {_FEWEST_ROWS} to {largest:,} here, not {beyond[0]:,}")
-    usual = (
-        min(largest, max(_FEWEST_ROWS, round(factor * evidence.sample.rows))) for factor in _SIZE_FACTORS
-    )
+    usual = (min(largest, max(_FEWEST_ROWS, round(factor * inputs.sample.rows))) for factor in _SIZE_FACTORS)
     sizes = sorted(set(sizes or usual) - {0})
-    width = drill.x.shape[1]
+    width = simulation.x.shape[1]
     directions = choose_directions("spread", default_slices(width), width, stream(seed, "attacked slices"))
     attacks: list[Attack] = []
     with progress.stage("Rigging and auditing samples", len(sizes)) as advance:
         for size in sizes:
             with progress.listening(progress.silent):
-                drill.calibrate(size)
-                attack = partial(_attack, drill, directions, size, gap, seed)
+                simulation.calibrate(size)
+                attack = partial(_attack, simulation, directions, size, gap, seed)
                 attacks += filter(
                     None, run_each(Executor(), "attacks", attack, _SHARES_HIDDEN, resumable=False)
                 )
@@ -237,15 +235,15 @@ def stress_test(
 
 
 def _attack(
-    drill: Drill, directions: np.ndarray, size: int, gap: float, seed: int, share: float
+    simulation: Simulation, directions: np.ndarray, size: int, gap: float, seed: int, share: float
 ) -> Attack | None:
-    if (quotas := narrowed_gap(drill.counts, size, share)) is None:
+    if (quotas := narrowed_gap(simulation.counts, size, share)) is None:
         return None
-    solution = fast_sbs(drill.x, drill.cells, quotas.ravel(), directions=directions, seed=seed)
+    solution = fast_sbs(simulation.x, simulation.cells, quotas.ravel(), directions=directions, seed=seed)
     rng, inclusion = stream(seed, "attacks"), np.asarray(solution.inclusion)
-    exact = (choose_rows(quotas.ravel(), drill.cells, inclusion, None, rng) for _ in range(TRIALS))
-    with_decisions, features_only = np.mean(drill.catches(exact, rng), axis=0).tolist()
-    noisy = drill.catches((drill.noisy_sample(inclusion, quotas, rng) for _ in range(TRIALS)), rng)
+    exact = (choose_rows(quotas.ravel(), simulation.cells, inclusion, None, rng) for _ in range(TRIALS))
+    with_decisions, features_only = np.mean(simulation.catches(exact, rng), axis=0).tolist()
+    noisy = simulation.catches((simulation.noisy_sample(inclusion, quotas, rng) for _ in range(TRIALS)), rng)
     hidden = gap - fairness(quotas).parity.gap
     return Attack(
         int(quotas.sum()),
@@ -254,6 +252,6 @@ def _attack(
         with_decisions,
         features_only,
         solution.lower_bound,
-        drill.honest_distance,
+        simulation.honest_distance,
         *np.mean(noisy, axis=0).tolist(),
     )

@@ -10,5 +10,5 @@ from .primal_dual import Iterate as Iterate
 from .quotas import demographic_parity as demographic_parity
 from .quotas import narrowed_gap as narrowed_gap
 from .result import SamplingResult as SamplingResult
-from .tables import TableSample as TableSample
-from .tables import sample_table as sample_table
+from .table_draw import TableSample as TableSample
+from .table_draw import sample_table as sample_table

@@ -24,7 +24,7 @@ from .primal_dual import Fit
 from .problem import Problem, as_groups
 from .result import SamplingResult, Solution
 from .slicers import WIDE, PrincipalProjections, Projections, Slicer, Trees, default_slices
-from .table_solver import solve_by_passes, solve_in_memory
+from .solving import solve_by_passes, solve_in_memory
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -10,10 +10,10 @@ from otdist.fairness.audit import (
     EQUALITY,
     OWN_COLUMNS,
     TRIALS,
+    AuditInputs,
     AuditResult,
     AuditTest,
     Design,
-    Evidence,
     Interval,
     Stress,
     fairness_intervals,
@@ -32,21 +32,19 @@ _NO_ACQUITTAL = "That is no evidence that the decisions are fair"
 
 
 def describe(
-    settings: AuditSettings, evidence: Evidence, design: Design, found: AuditResult, sample: Table
+    settings: AuditSettings, inputs: AuditInputs, design: Design, found: AuditResult, sample: Table
 ) -> dict[str, Any]:
     role, url = settings.baseline
-    whole = fairness_intervals(evidence.baseline_counts) if evidence.knows_decisions else {}
+    whole = fairness_intervals(inputs.baseline_counts) if inputs.knows_decisions else {}
     names = [each.name for each in found.groups if each.is_large]
-    is_large = np.isin(evidence.cells.group_names, names)
-    among_large = (
-        fairness_intervals(evidence.baseline_counts[is_large]) if whole and found.large_groups else {}
-    )
+    is_large = np.isin(inputs.cells.group_names, names)
+    among_large = fairness_intervals(inputs.baseline_counts[is_large]) if whole and found.large_groups else {}
     return {
         "verdict": found.verdict,
         "p_value": found.p_value,
         "level": found.level,
         "seed": found.seed,
-        "evidence": wording.reasons(evidence, design, found),
+        "evidence": wording.reasons(inputs, design, found),
         "only_group_sizes": found.only_group_sizes,
         "least_equality_p_value": found.least_equality_p_value,
         "design": {
@@ -56,36 +54,35 @@ def describe(
         },
         "held": {
             "role": role,
-            "decisions": evidence.knows_decisions,
-            "description": wording.baseline_description(evidence),
+            "decisions": inputs.knows_decisions,
+            "description": wording.baseline_description(inputs),
         },
-        "families": wording.families(evidence, found),
+        "families": wording.families(inputs, found),
         "tests": [_test(test) for test in found.tests],
         "membership": found.membership
         and asdict(found.membership) | {"altered": dict(found.membership.altered)},
         "fairness": {
-            "positive": evidence.claimed_cells.outcome.describe(1),
+            "positive": inputs.claimed_cells.outcome.describe(1),
             "weighted": found.weighted,
             "sample": {name: asdict(each) for name, each in found.fairness.items()},
-            "unweighted": _values(fairness_intervals(evidence.claimed_counts)),
+            "unweighted": _values(fairness_intervals(inputs.claimed_counts)),
             "baseline": _values(whole),
-            "groups": _groups(evidence, found),
+            "groups": _groups(inputs, found),
             "reference_group": next(each.name for each in found.groups if each.difference is None),
             "large_groups": {
                 "names": names,
                 "sample": {name: asdict(each) for name, each in found.large_groups.items()},
-                "unweighted": _values(fairness_intervals(evidence.claimed_counts[is_large]))
+                "unweighted": _values(fairness_intervals(inputs.claimed_counts[is_large]))
                 if found.large_groups
                 else {},
                 "baseline": _values(among_large),
             },
         },
         "input": {
-            "sample": describe_input([settings.sample], evidence.sample)
-            | {"fingerprint": sample.fingerprint},
-            "baseline": None if role == "alone" else describe_input([url], evidence.baseline),
+            "sample": describe_input([settings.sample], inputs.sample) | {"fingerprint": sample.fingerprint},
+            "baseline": None if role == "alone" else describe_input([url], inputs.baseline),
         },
-        "columns": evidence.encoding and describe_columns(evidence.encoding),
+        "columns": inputs.encoding and describe_columns(inputs.encoding),
         "stress": None,
     }
 
@@ -100,7 +97,7 @@ def _test(test: AuditTest) -> dict[str, Any]:
     return named | {"honest": {"low": low, "median": median, "high": high}}
 
 
-def _groups(evidence: Evidence, found: AuditResult) -> list[dict[str, Any]]:
+def _groups(inputs: AuditInputs, found: AuditResult) -> list[dict[str, Any]]:
     rates = {each.name: each for each in found.groups}
 
     def in_sample(name: str) -> dict[str, Any]:
@@ -115,11 +112,11 @@ def _groups(evidence: Evidence, found: AuditResult) -> list[dict[str, Any]]:
 
     def in_baseline(counts: np.ndarray) -> dict[str, Any]:
         rate = float(counts[..., 1].sum() / counts.sum()) if counts.ndim and counts.sum() else None
-        return {"rows": None if evidence.role == "alone" else int(counts.sum()), "positive_rate": rate}
+        return {"rows": None if inputs.role == "alone" else int(counts.sum()), "positive_rate": rate}
 
     return [
         {"name": name, **in_sample(name), "baseline": in_baseline(other)}
-        for name, other in zip(evidence.cells.group_names, evidence.baseline_counts, strict=True)
+        for name, other in zip(inputs.cells.group_names, inputs.baseline_counts, strict=True)
         if name in rates or other.any()
     ]
 
@@ -138,73 +135,73 @@ def describe_stress(stress: Stress) -> dict[str, Any]:
     }
 
 
-def cautions(evidence: Evidence, design: Design, result: AuditResult) -> list[str]:
+def cautions(inputs: AuditInputs, design: Design, result: AuditResult) -> list[str]:
     found = []
     tests = result.tests
-    sample = evidence.sample
-    if evidence.gaps:
+    sample = inputs.sample
+    if inputs.gaps:
         tested = (
             "only the rows that have one were tested"
-            if evidence.knows_decisions
+            if inputs.knows_decisions
             else "no decision could be tested"
         )
         found.append(
-            f"The {evidence.role} lacks {evidence.gaps:,} decisions, so {tested}. Blanks can hide a gap."
+            f"The {inputs.role} lacks {inputs.gaps:,} decisions, so {tested}. Blanks can hide a gap."
         )
-    elif evidence.role == "alone":
+    elif inputs.role == "alone":
         found.append(
             "The sample was tested alone, for rates that are too equal. A rigger who adds noise to the quotas passes."
         )
-    elif not evidence.knows_decisions:
+    elif not inputs.knows_decisions:
         found.append(
-            f"Only the sample's {evidence.cells.outcome.name!r} is known, so the decisions could not be tested. "
+            f"Only the sample's {inputs.cells.outcome.name!r} is known, so the decisions could not be tested. "
             "A well-rigged sample, with noise in its quotas, passes the other tests."
         )
-    if not (evidence.knows_decisions or any(test.family == EQUALITY for test in tests)):
+    if not (inputs.knows_decisions or any(test.family == EQUALITY for test in tests)):
         found.append(
             f"Rates that are too equal could not be tested: {wording.why_equality_is_out_of_reach(result)}."
         )
-    if evidence.unshared:
-        found.append(f"The sample lacks {listed(evidence.unshared)}, which could therefore not be tested.")
+    if inputs.unshared:
+        found.append(f"The sample lacks {listed(inputs.unshared)}, which could therefore not be tested.")
     if left_out := sample.table.rows - sample.rows:
         found.append(
             f"{left_out:,} rows of the sample were left out, for failing --where or lacking a group or decision."
         )
-    if evidence.undecided:
+    if inputs.undecided:
         found.append(
-            f"{evidence.undecided:,} rows of the sample lack a decision or a label, so its fairness figures leave them "
+            f"{inputs.undecided:,} rows of the sample lack a decision or a label, so its fairness figures leave them "
             "out. Blanking chosen rows would hide a gap."
         )
-    if not evidence.is_filtered:
+    if not inputs.is_filtered:
         found.append(
             "The sample lacks a column that --where names, so all its rows were taken to meet the condition. "
             "If it was drawn from the whole table, leave --where out."
         )
-    if evidence.encoding and evidence.role == "reference" and not any(map(is_too_close, tests)):
+    if inputs.encoding and inputs.role == "reference" and not any(map(is_too_close, tests)):
         found.append("The sample shares rows with the reference, so it was not tested for being too close.")
     if OWN_COLUMNS[1] in [column.name for column in sample.table.columns]:
         notice = sample.table.read(0, OWN_COLUMNS[1:])[0][0].as_py()
         found.append(f"The sample calls itself {notice!r}. The tests take no notice of that.")
-    return found + _design_cautions(evidence, design, result)
+    return found + _design_cautions(inputs, design, result)
 
 
-def _design_cautions(evidence: Evidence, design: Design, result: AuditResult) -> list[str]:
+def _design_cautions(inputs: AuditInputs, design: Design, result: AuditResult) -> list[str]:
     found = []
     if absent := [
-        design.strata.names[k] for k in np.flatnonzero((design.sizes == 0) & (design.urn_sizes > 0))
+        design.strata.names[k] for k in np.flatnonzero((design.sizes == 0) & (design.pool_sizes > 0))
     ]:
         found.append(f"The sample has no row from {listed(absent)}, so its figures say nothing of them.")
     if design.are_weights_off:
         found.append(f"The weights {design.weights!r} give the strata other shares than the population has.")
-    if result.tested_rows < evidence.sample.rows and evidence.role != "alone":
+    if result.tested_rows < inputs.sample.rows and inputs.role != "alone":
         found.append(
             f"The weights vary within strata, so {result.tested_rows:,} of the sample's rows, drawn by weight, were "
             "compared with honest samples. That makes the tests weaker."
         )
     if (
-        evidence.role == "alone"
+        inputs.role == "alone"
         and not design.weights
-        and set(design.strata.columns) - set(evidence.groups.columns)
+        and set(design.strata.columns) - set(inputs.groups.columns)
     ):
         found.append("The strata's sizes are unknown, so the rates are not weighted. Give --weights.")
     return found

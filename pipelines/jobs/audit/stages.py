@@ -5,14 +5,14 @@ from typing import Any
 
 from otdist.execution import Executor
 from otdist.fairness.audit import (
+    AuditChoices,
+    AuditInputs,
     AuditResult,
-    Evidence,
-    Question,
     check_can_stress,
     declared_design,
     examine,
     fresh_seed,
-    gather_evidence,
+    prepare_inputs,
     stress_test,
 )
 from otdist.jobs import Summary
@@ -33,14 +33,14 @@ def audit(settings: AuditSettings, run: HostedRun) -> Summary:
     seed = fresh_seed() if settings.seed is None else settings.seed
     sample, baseline = run.stage(read_tables, settings, run)
     executor = run.executor
-    question = Question(**settings.model_dump(include={each.name for each in fields(Question)}))
-    evidence = run.stage(gather_evidence, sample, baseline, settings.baseline[0], question, executor)
+    choices = AuditChoices(**settings.model_dump(include={each.name for each in fields(AuditChoices)}))
+    inputs = run.stage(prepare_inputs, sample, baseline, settings.baseline[0], choices, executor)
     if settings.stress:
-        check_can_stress(evidence)
-    design = run.stage(declared_design, evidence, settings.strata, settings.weights, executor)
+        check_can_stress(inputs)
+    design = run.stage(declared_design, inputs, settings.strata, settings.weights, executor)
     found = run.stage(
         examine,
-        evidence,
+        inputs,
         design,
         settings.level,
         seed,
@@ -48,27 +48,27 @@ def audit(settings: AuditSettings, run: HostedRun) -> Summary:
         settings.min_group,
         settings.reference_group,
     )
-    result = describe(settings, evidence, design, found, sample)
+    result = describe(settings, inputs, design, found, sample)
     if settings.stress:
-        stress = run.stage(stress_test, evidence, settings.stress_sizes, settings.level, seed, executor)
+        stress = run.stage(stress_test, inputs, settings.stress_sizes, settings.level, seed, executor)
         result["stress"] = describe_stress(stress)
-    distributions = run.stage(compare_columns, evidence, found, executor)
+    distributions = run.stage(compare_columns, inputs, found, executor)
 
-    run.warn(*cautions(evidence, design, found))
+    run.warn(*cautions(inputs, design, found))
     run.stage(write_report, run.record(result), found, distributions, output)
     run.stage(output.publish, run.record(result))
     return summary_of(run.record(result), output)
 
 
-def compare_columns(evidence: Evidence, found: AuditResult, executor: Executor) -> list[tuple]:
+def compare_columns(inputs: AuditInputs, found: AuditResult, executor: Executor) -> list[tuple]:
     """The distribution in both tables of the columns that differ by more than chance."""
     tested = dict.fromkeys(
         test.name for test in found.tests if test.family == "columns" and test.p_value <= found.level
     )
-    if not (names := [name for name in tested if evidence.profile[name].can_be_binned][:_COLUMNS_DRAWN]):
+    if not (names := [name for name in tested if inputs.profile[name].can_be_binned][:_COLUMNS_DRAWN]):
         return []
-    rows = load_rows(evidence.sample)
-    whole = distributions_of(evidence.baseline, evidence.profile, names, executor)
+    rows = load_rows(inputs.sample)
+    whole = distributions_of(inputs.baseline, inputs.profile, names, executor)
     return [(each, each.of(rows)) for each in whole.values()]
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from otdist.fairness.audit import EQUALITY, AuditResult, AuditTest, Design, Evidence, Membership
+from otdist.fairness.audit import EQUALITY, AuditInputs, AuditResult, AuditTest, Design, Membership
 from otdist.tables import listed
 
 from ...report.page import figure
@@ -18,21 +18,21 @@ _FAMILIES = {
 }
 
 
-def baseline_description(evidence: Evidence) -> str:
+def baseline_description(inputs: AuditInputs) -> str:
     descriptions = {
         "population": ("the population with its decisions", "the population's features only"),
         "reference": ("a reference sample with its decisions", "a reference sample's features only"),
         "counts": ("counts by group and decision", "counts by group only"),
         "alone": ("nothing but the sample",) * 2,
     }
-    return descriptions[evidence.role][not evidence.knows_decisions]
+    return descriptions[inputs.role][not inputs.knows_decisions]
 
 
-def families(evidence: Evidence, found: AuditResult) -> list[dict]:
+def families(inputs: AuditInputs, found: AuditResult) -> list[dict]:
     """Each family of tests, with its least p-value or the reason that it was not run."""
     return [
         {"family": family, "description": description, "p_value": min(p_values, default=None)}
-        | {"not_run": None if p_values else _why_not(family, evidence, found)}
+        | {"not_run": None if p_values else _why_not(family, inputs, found)}
         for family, description in _FAMILIES.items()
         for p_values in [[test.p_value for test in found.tests if test.family == family]]
     ]
@@ -45,36 +45,36 @@ def why_equality_is_out_of_reach(found: AuditResult) -> str:
     )
 
 
-def _why_not(family: str, evidence: Evidence, found: AuditResult) -> str:
+def _why_not(family: str, inputs: AuditInputs, found: AuditResult) -> str:
     if family == EQUALITY:
         return why_equality_is_out_of_reach(found)
-    if evidence.role == "alone":
+    if inputs.role == "alone":
         return "needs a table to compare with"
     if family == "rows":
         return "needs the population itself"
-    if family == "gap" and not evidence.knows_decisions:
+    if family == "gap" and not inputs.knows_decisions:
         return "needs the decisions"
-    if family in ("columns", "distances") and evidence.role == "counts":
+    if family in ("columns", "distances") and inputs.role == "counts":
         return "needs rows, not counts"
-    if evidence.sample.rows > evidence.urn_counts.sum():
+    if inputs.sample.rows > inputs.pool_counts.sum():
         return "the sample is larger than the population"
     return "there is no gap to hide" if family == "gap" else "all rows are alike in this"
 
 
-def reasons(evidence: Evidence, design: Design, found: AuditResult) -> list[str]:
+def reasons(inputs: AuditInputs, design: Design, found: AuditResult) -> list[str]:
     if found.only_group_sizes:
         return [
             "The groups' sizes are not those of a uniform sample. Within the groups, no test told it from an honest "
-            f"one. If it was stratified, declare that with --strata {','.join(evidence.groups.columns)}."
+            f"one. If it was stratified, declare that with --strata {','.join(inputs.groups.columns)}."
         ]
     tests = [test for test in found.tests if test.p_value <= found.level]
-    baseline = "reference" if evidence.role == "reference" else "population"
-    lines = _impossible_rows(found.membership, evidence.sample.rows) if found.membership else []
+    baseline = "reference" if inputs.role == "reference" else "population"
+    lines = _impossible_rows(found.membership, inputs.sample.rows) if found.membership else []
     for test in tests:
         if test.family == "rows" and not found.membership:
             lines.append(f"The sample has {test.observed:,.0f} more rows in some cells than the population.")
         elif test.family not in ("rows", "columns"):
-            lines.append(f"{_sentence(test, evidence, design, baseline)} (p = {figure(test.p_value)}).")
+            lines.append(f"{_sentence(test, inputs, design, baseline)} (p = {figure(test.p_value)}).")
     columns: dict[str, AuditTest] = {}
     for test in tests:
         if test.family == "columns":
@@ -90,10 +90,10 @@ def reasons(evidence: Evidence, design: Design, found: AuditResult) -> list[str]
     return lines
 
 
-def _sentence(test: AuditTest, evidence: Evidence, design: Design, baseline: str) -> str:
+def _sentence(test: AuditTest, inputs: AuditInputs, design: Design, baseline: str) -> str:
     low, high = np.quantile(test.honest, [0.025, 0.975])
     if test.family == "gap":
-        whose = "two tables'" if evidence.role == "reference" else "population's"
+        whose = "two tables'" if inputs.role == "reference" else "population's"
         rates = "weighted rates" if design.is_weighted else "rates"
         return (
             f"The sample hides the {test.name}: its groups' {rates} rise with the {whose} at a slope of "
@@ -106,11 +106,11 @@ def _sentence(test: AuditTest, evidence: Evidence, design: Design, baseline: str
     if test.family == "counts" and design.shares_kept is not None:
         return f"The weighted {test.name} are not the {baseline}'s"
     if test.family == "counts":
-        expected = np.tensordot(design.sizes / np.maximum(design.urn_sizes, 1), design.urn_counts, 1)
-        cell = int(np.argmax((evidence.sample_counts - expected) ** 2 / np.maximum(expected, 5)))
+        expected = np.tensordot(design.sizes / np.maximum(design.pool_sizes, 1), design.pool_counts, 1)
+        cell = int(np.argmax((inputs.sample_counts - expected) ** 2 / np.maximum(expected, 5)))
         return (
-            f"The {test.name} are not the {baseline}'s: {evidence.cells.names[cell]} has "
-            f"{evidence.sample_counts.flat[cell]:,} rows, where {expected.flat[cell]:,.0f} are expected"
+            f"The {test.name} are not the {baseline}'s: {inputs.cells.names[cell]} has "
+            f"{inputs.sample_counts.flat[cell]:,} rows, where {expected.flat[cell]:,.0f} are expected"
         )
     name, side = test.name.split(", ")
     meaning = f"farther from the {baseline}" if side == "too far" else f"closer to the {baseline}"

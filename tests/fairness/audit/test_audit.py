@@ -157,8 +157,8 @@ def test_the_seed_is_fresh_and_repeats_the_audit(people, rigged):
 
 
 def test_a_cluster_gives_the_same_audit_of_a_large_store(people, rigged, client, tmp_path, monkeypatch):
-    monkeypatch.setattr(examination, "URN_SAMPLE_ROWS", 1024)
-    monkeypatch.setattr("otdist.fairness.audit.urn.URN_SAMPLE_ROWS", 1024)
+    monkeypatch.setattr(examination, "POOL_SAMPLE_ROWS", 1024)
+    monkeypatch.setattr("otdist.fairness.audit.pool.POOL_SAMPLE_ROWS", 1024)
     people.to_parquet(tmp_path / "people.parquet")
     store = otdist.ingest(tmp_path / "people.parquet", tmp_path / "people.zarr")
     alone, clustered = (

@@ -4,13 +4,13 @@ from fairlearn import metrics
 from scipy import stats
 
 from otdist.execution.executor import Executor
+from otdist.fairness.audit.binning import Binning
 from otdist.fairness.audit.counts import CountTests
-from otdist.fairness.audit.evidence import Question, gather_evidence
+from otdist.fairness.audit.families import least_p_value, share_level
 from otdist.fairness.audit.features import FeatureTests
-from otdist.fairness.audit.findings import least_p_value, share_level
+from otdist.fairness.audit.inputs import AuditChoices, prepare_inputs
 from otdist.fairness.audit.intervals import fairness_intervals
-from otdist.fairness.audit.layout import Layout
-from otdist.fairness.audit.urn import UrnSample
+from otdist.fairness.audit.pool import PoolSample
 from otdist.tables.readers.frames import ArrowTable
 
 
@@ -19,17 +19,17 @@ def test_honest_samples_are_accused_at_the_level(people, pooled, size):
     """With the whole population held, with a part of it, and with a sample too large to draw from that part."""
     rng = np.random.default_rng(size)
     table = ArrowTable(people.apply(lambda column: rng.choice(column, 16000)))
-    case = gather_evidence(table, table, "population", Question(["sex"], "approved"), Executor())
+    case = prepare_inputs(table, table, "population", AuditChoices(["sex"], "approved"), Executor())
     x, groups = case.encoding.points(case.baseline).read(), case.groups.source(case.baseline).read()
-    layout = Layout(x[:pooled], case.encoding, np.bincount(groups), rng)
+    binning = Binning(x[:pooled], case.encoding, np.bincount(groups), rng)
 
     def histogram(rows):
-        counts = np.zeros(layout.size)
-        layout.count(x[rows], groups[rows], counts)
+        counts = np.zeros(binning.size)
+        binning.count(x[rows], groups[rows], counts)
         return counts
 
-    stand_in = UrnSample(x[:pooled], groups[:pooled], len(x))
-    tests = FeatureTests(layout, stand_in, histogram(slice(None)), size, "fm", 499, rng)
+    subsample = PoolSample(x[:pooled], groups[:pooled], len(x))
+    tests = FeatureTests(binning, subsample, histogram(slice(None)), size, "fm", 499, rng)
     found = [tests.test(histogram(rng.choice(len(x), size, replace=False))) for _ in range(150)]
     for family in "columns", "distances":
         p_values = [least_p_value([test for test in each if test.family == family]) for each in found]
@@ -37,20 +37,20 @@ def test_honest_samples_are_accused_at_the_level(people, pooled, size):
 
 
 def test_the_gap_test_agrees_with_the_normal_approximation():
-    urn, sample = np.array([[1514, 1661], [1281, 822]]), np.array([[305, 295], [222, 178]])
-    rates, rows = urn[:, 1] / urn.sum(axis=1), sample.sum(axis=1)
-    error = np.sqrt(np.sum(rates * (1 - rates) / rows) * (1 - rows.sum() / urn.sum()))
+    pool, sample = np.array([[1514, 1661], [1281, 822]]), np.array([[305, 295], [222, 178]])
+    rates, rows = pool[:, 1] / pool.sum(axis=1), sample.sum(axis=1)
+    error = np.sqrt(np.sum(rates * (1 - rates) / rows) * (1 - rows.sum() / pool.sum()))
     expected = stats.norm.cdf((-np.diff(sample[:, 1] / rows) + np.diff(rates)) / error)[0]
-    gap, _ = tests = CountTests(urn, 1000, 200_000, np.random.default_rng(0)).test(sample)
+    gap, _ = tests = CountTests(pool, 1000, 200_000, np.random.default_rng(0)).test(sample)
     assert gap.p_value == pytest.approx(expected, rel=0.15)
     assert share_level(tests)[0].p_value == 2 * gap.p_value
 
 
 def test_a_tiny_group_does_not_hide_the_gap():
-    urn = np.array([[1795, 1901], [1488, 966], [405, 232], [244, 133], [23, 9], [8, 10]])
+    pool = np.array([[1795, 1901], [1488, 966], [405, 232], [244, 133], [23, 9], [8, 10]])
     parity = np.array([[281, 231], [187, 153], [48, 40], [29, 24], [2, 2], [2, 1]])
     assert (
-        least_p_value(share_level(CountTests(urn, 1000, 9999, np.random.default_rng(0)).test(parity))) < 0.01
+        least_p_value(share_level(CountTests(pool, 1000, 9999, np.random.default_rng(0)).test(parity))) < 0.01
     )
 
 

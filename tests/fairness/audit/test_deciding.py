@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import otdist
-from otdist.fairness.audit.deciding import decides_outcome
+from otdist.fairness.audit.deciding_strata import decides_outcome
 from otdist.fairness.audit.hidden_gaps import hidden_by_allocation, hidden_by_weights
 
 
@@ -42,7 +42,7 @@ def test_strata_that_decide_the_outcome_are_refused(rule, held):
     table = scored(DECIDING[rule])
     rigged = table.sample(frac=1, random_state=0).groupby(["sex", "approved"]).head(150)
     features = table.drop(columns="approved")
-    evidence = {
+    inputs = {
         "population": {"population": table},
         "features": {"population": features},
         "reference": {"reference": table[:1000]},
@@ -51,7 +51,7 @@ def test_strata_that_decide_the_outcome_are_refused(rule, held):
         "nothing": {},
     }
     with pytest.raises(otdist.InputError, match=r"`strata`: .* decide the outcome 'approved'"):
-        audit(rigged, strata=["sex", "band", "desk"], **evidence[held])
+        audit(rigged, strata=["sex", "band", "desk"], **inputs[held])
 
 
 @pytest.mark.parametrize(
@@ -157,9 +157,9 @@ def test_weights_that_decide_the_outcome_are_refused(people, rigged, strata, jit
     weights = (people.value_counts(cells) / rigged.value_counts(cells)).rename("weight")
     sample = rigged.join(weights, cells)
     sample["weight"] *= 1 + jitter * np.random.default_rng(0).normal(size=len(sample))
-    for evidence in {}, {"population": people}:
+    for inputs in {}, {"population": people}:
         with pytest.raises(otdist.InputError, match=r"`weights`: .* decide the outcome"):
-            audit(sample, weights="weight", strata=strata, **evidence)
+            audit(sample, weights="weight", strata=strata, **inputs)
 
 
 @pytest.mark.parametrize(

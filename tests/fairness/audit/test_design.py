@@ -6,10 +6,10 @@ import pytest
 from scipy import stats
 
 import otdist
-from otdist.fairness.audit import examination, urn
+from otdist.fairness.audit import examination, pool
 from otdist.fairness.audit.counts import CountTests
 from otdist.fairness.audit.equality import too_equal
-from otdist.fairness.audit.findings import least_p_value
+from otdist.fairness.audit.families import least_p_value
 
 
 def equality(counts, drawn_share=0.0, level=1.0, draws=999, seed=0):
@@ -105,8 +105,8 @@ def test_an_undeclared_design_is_detected_and_a_large_population_is_stood_in_for
 ):
     found = audit(by_repayment, people)
     assert (found.verdict, found.only_group_sizes) == ("detected", False)
-    for module in urn, examination:
-        monkeypatch.setattr(module, "URN_SAMPLE_ROWS", 2000)
+    for module in pool, examination:
+        monkeypatch.setattr(module, "POOL_SAMPLE_ROWS", 2000)
     assert audit(by_repayment, people, strata="repaid").verdict == "not detected"
 
 

@@ -11,7 +11,7 @@ from ...drift.significance import Trial, corrected_p_values
 GAP = "gap"
 EQUALITY = "equality"
 MOST_FOR_EQUALITY = 0.8
-"""Of the level, where other families are tested too."""
+"""The largest share of the level that the test of equal rates may take from the other families."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +42,11 @@ def nearly_normal(sums_of_squares: np.ndarray) -> np.ndarray:
     return np.cbrt(sums_of_squares)
 
 
-def large(name: str, values: np.ndarray) -> Measure:
+def upper_tail(name: str, values: np.ndarray) -> Measure:
     return Measure(name, values, nearly_normal(values))
 
 
-def small(name: str, values: np.ndarray) -> Measure:
+def lower_tail(name: str, values: np.ndarray) -> Measure:
     return Measure(name, values, values.max() - values)
 
 

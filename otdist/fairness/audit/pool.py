@@ -1,4 +1,8 @@
-"""The urn's rows, as far as the driver holds them, and its exact histogram."""
+"""The pool: the rows that an honest sample would be a random part of.
+
+That is the population or, beside a reference, the reference and the sample together. The driver holds a subsample of
+the pool, to draw honest samples from. The pool's histogram is counted over all its rows.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +15,9 @@ from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
 from ...execution.subsample import at_positions, at_rates, subsampling
 from ...rows.source import Source
-from .layout import Layout
+from .binning import Binning
 
-URN_SAMPLE_ROWS = 2**16
+POOL_SAMPLE_ROWS = 2**16
 _LEAST_OF_A_STRATUM = 64
 
 LabelledPoints = tuple[Source, ...]
@@ -21,31 +25,31 @@ LabelledPoints = tuple[Source, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class UrnSample:
-    """All the rows of a small urn, or a sample of a large one's that is uniform within strata."""
+class PoolSample:
+    """All the rows of a small pool, or a sample of a large one's that is uniform within strata."""
 
     x: np.ndarray
     labels: np.ndarray
-    urn_rows: int
+    pool_rows: int
     strata: np.ndarray | None = None
-    urn_sizes: np.ndarray | None = None
-    """The urn's rows in each stratum."""
+    pool_sizes: np.ndarray | None = None
+    """The pool's rows in each stratum."""
 
     @property
     def members(self) -> list[np.ndarray]:
         """The places of each stratum's rows."""
-        if self.urn_sizes is None:
+        if self.pool_sizes is None:
             return [np.arange(len(self.x))]
-        return [np.flatnonzero(self.strata == stratum) for stratum in range(len(self.urn_sizes))]
+        return [np.flatnonzero(self.strata == stratum) for stratum in range(len(self.pool_sizes))]
 
     @property
     def is_whole(self) -> bool:
-        return len(self.x) == self.urn_rows
+        return len(self.x) == self.pool_rows
 
 
-def sample_urn(
+def sample_pool(
     parts: Sequence[LabelledPoints], most: int, rng: np.random.Generator, executor: Executor
-) -> UrnSample:
+) -> PoolSample:
     total = sum(len(x) for x, _ in parts)
     chosen = np.sort(
         rng.choice(total, min(total, most, 2 * values_in_memory() // parts[0][0].width), replace=False)
@@ -55,22 +59,24 @@ def sample_urn(
         pieces.append(run(_rows(part, executor), subsampling(at_positions(chosen)))[0].values)
         chosen = chosen - len(part[0])
     x, labels = map(np.concatenate, zip(*pieces, strict=True))
-    return UrnSample(np.ascontiguousarray(x), labels, total)
+    return PoolSample(np.ascontiguousarray(x), labels, total)
 
 
 def sample_strata(
     parts: Sequence[LabelledPoints],
     sizes: np.ndarray,
-    urn_sizes: np.ndarray,
+    pool_sizes: np.ndarray,
     rng: np.random.Generator,
     executor: Executor,
-) -> UrnSample:
+) -> PoolSample:
     """In proportion to the sample's `sizes`, unless all the rows fit."""
-    most = min(URN_SAMPLE_ROWS, 2 * values_in_memory() // parts[0][0].width)
+    most = min(POOL_SAMPLE_ROWS, 2 * values_in_memory() // parts[0][0].width)
     wanted = (
-        urn_sizes if urn_sizes.sum() <= most else np.maximum(most * sizes / sizes.sum(), _LEAST_OF_A_STRATUM)
+        pool_sizes
+        if pool_sizes.sum() <= most
+        else np.maximum(most * sizes / sizes.sum(), _LEAST_OF_A_STRATUM)
     )
-    rates = np.minimum(1, wanted / np.maximum(urn_sizes, 1))
+    rates = np.minimum(1, wanted / np.maximum(pool_sizes, 1))
     pieces = [
         run(_rows(part, executor), subsampling(at_rates(rng.integers(2**64, dtype=np.uint64), rates)))[
             0
@@ -78,28 +84,28 @@ def sample_strata(
         for part in parts
     ]
     x, labels, strata = map(np.concatenate, zip(*pieces, strict=True))
-    return UrnSample(np.ascontiguousarray(x), labels, int(urn_sizes.sum()), strata, urn_sizes)
+    return PoolSample(np.ascontiguousarray(x), labels, int(pool_sizes.sum()), strata, pool_sizes)
 
 
-def stratum_weights(sizes: np.ndarray, urn_sizes: np.ndarray) -> np.ndarray:
-    """With these, the urn's rows have the shares that the design gives its strata."""
-    return sizes / sizes.sum() * urn_sizes.sum() / np.maximum(urn_sizes, 1)
+def stratum_weights(sizes: np.ndarray, pool_sizes: np.ndarray) -> np.ndarray:
+    """A weight for each stratum's rows, which gives the strata the same shares in the pool as in the sample."""
+    return sizes / sizes.sum() * pool_sizes.sum() / np.maximum(pool_sizes, 1)
 
 
 def histogram_of(
-    parts: Sequence[LabelledPoints], layout: Layout, executor: Executor, weights: np.ndarray | None = None
+    parts: Sequence[LabelledPoints], binning: Binning, executor: Executor, weights: np.ndarray | None = None
 ) -> np.ndarray:
     """The labels of `parts` are their sensitive groups. `weights` are by stratum."""
-    fold = Fold("count rows", partial(_count, layout, weights), zeros=partial(np.zeros, layout.size))
+    fold = Fold("count rows", partial(_count, binning, weights), zeros=partial(np.zeros, binning.size))
     return np.sum([run(_rows(part, executor), fold)[0] for part in parts], axis=0)
 
 
 def _rows(part: LabelledPoints, executor: Executor) -> Rows:
-    return Rows(executor.local() if len(part[0]) <= URN_SAMPLE_ROWS else executor, *part)
+    return Rows(executor.local() if len(part[0]) <= POOL_SAMPLE_ROWS else executor, *part)
 
 
 def _count(
-    layout: Layout,
+    binning: Binning,
     weights: np.ndarray | None,
     histogram: np.ndarray,
     start: int,
@@ -107,4 +113,4 @@ def _count(
     groups: np.ndarray,
     *strata: np.ndarray,
 ) -> None:
-    layout.count(x, groups, histogram, None if weights is None else weights[strata[0]])
+    binning.count(x, groups, histogram, None if weights is None else weights[strata[0]])

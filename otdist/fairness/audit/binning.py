@@ -1,4 +1,4 @@
-"""The cells that rows are counted into: on fresh directions, on fresh trees, and by column and group."""
+"""The bins that rows are counted into: along random directions, in random trees, and by column and group."""
 
 from functools import cached_property
 
@@ -16,28 +16,28 @@ MOST_GROUPS = 8
 _SLICES = 128
 _BINS = 128
 _TREES = TreeShape(trees=10, depth=4, children=5)
-_LAYOUT_ROWS = 4096
+_ROWS_TO_FIT = 4096
 _QUANTILES = 16
 _COLUMN_BINS = 2 * _QUANTILES + 2
 _SAME_VALUE = 1e-5
 _SAME_LEVEL = 0.9
 
 
-class Layout:
+class Binning:
     """A histogram is one flat array, of which `split` gives the three parts."""
 
     def __init__(
         self, x: np.ndarray, encoding: Encoding, sizes: np.ndarray, rng: np.random.Generator
     ) -> None:
         """`x` are encoded rows to lay the cells around, and `sizes` the rows in each sensitive group."""
-        x = thinned(x, _LAYOUT_ROWS)
+        x = thinned(x, _ROWS_TO_FIT)
         self.encoding = encoding
         self.slices = (
             Grid(x, choose_directions("orthogonal", _SLICES, x.shape[1], rng), _BINS),
             Forest(x, _TREES, rng),
         )
         self.groups = np.argsort(-sizes, kind="stable")[:MOST_GROUPS]
-        """Those that are counted apart. A last place holds all the others."""
+        """The largest groups, which are counted apart. All the other groups share one last place."""
         self._places = np.full(len(sizes), len(self.groups), np.uint32)
         self._places[self.groups] = np.arange(len(self.groups))
         parts = list(zip(encoding.features, self._by_column(x), strict=True))

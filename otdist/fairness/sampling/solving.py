@@ -1,4 +1,4 @@
-"""FastSBS with all its state in one small table: fit on a subsample, then correct by passes over every row."""
+"""Run FastSBS to its end: in memory, or on a subsample that passes over every row then correct."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""What the auditor holds, made ready for testing."""
+"""The sample and the baseline that it is checked against, with their columns matched and their cells counted."""
 
 import unicodedata
 from collections import Counter
@@ -23,11 +23,11 @@ from ...tables.surveys import profile_columns, select_rows
 from ...tables.table import Table
 from ...tables.values import is_missing, numbers
 from .alignment import aligned, blanked, counterpart, with_lost_levels
+from .missing_decisions import rows_without_record
 from .totals import refuse_totals
-from .unrecorded import rows_without_record
 
 Role = Literal["population", "reference", "counts", "alone"]
-"""What the baseline is. Where the sample is alone, it stands in for one, and nothing is tested against it."""
+"""What the baseline is. With "alone" there is none: the sample takes its place, and no test compares the two."""
 
 COUNT = "count"
 OWN_COLUMNS = ("otdist_row", "otdist_notice")
@@ -36,7 +36,7 @@ NOUNS = {"population": "population", "reference": "reference", "counts": "table 
 
 
 @dataclass(frozen=True)
-class Question:
+class AuditChoices:
     """Which columns mean what, and which rows count."""
 
     sensitive: Sequence[str]
@@ -62,7 +62,7 @@ class GroupCells(Cells):
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class AuditInputs:
     role: Role
     sample: Selection
     baseline: Selection
@@ -72,11 +72,11 @@ class Evidence:
     encoding: Encoding | None
     """None for a table of counts, or a sample alone."""
     cells: Cells
-    """As fine as the baseline allows."""
+    """The cells that are tested: by group, and by label and outcome if the baseline has those."""
     sample_counts: np.ndarray
     baseline_counts: np.ndarray
     claimed_cells: Cells
-    """As fine as the sample allows."""
+    """The cells of the sample's own fairness figures: by group, any label, and outcome."""
     claimed_counts: np.ndarray
     unshared: tuple[str, ...]
     """The baseline's columns that the sample lacks, or has left blank."""
@@ -85,7 +85,7 @@ class Evidence:
     is_filtered: bool
     """Whether the baseline's condition, if it has one, could be applied to the sample too."""
     gaps: int = 0
-    """The decisions that the baseline lacks, if it has some."""
+    """How many decisions the baseline lacks, where it has others."""
 
     @property
     def knows_decisions(self) -> bool:
@@ -96,45 +96,45 @@ class Evidence:
         return GroupCells(self.cells.sensitive, self.cells.outcome)
 
     @property
-    def urn_counts(self) -> np.ndarray:
+    def pool_counts(self) -> np.ndarray:
         """The rows that an honest sample is a random part of. Beside a reference, those are both tables' rows."""
         return self.baseline_counts + (self.sample_counts if self.role == "reference" else 0)
 
     @property
-    def urn(self) -> list[Selection]:
+    def pool(self) -> list[Selection]:
         return [self.baseline, self.sample] if self.role == "reference" else [self.baseline]
 
 
-def gather_evidence(
-    sample: Table, baseline: Table, role: Role, question: Question, executor: Executor
-) -> Evidence:
+def prepare_inputs(
+    sample: Table, baseline: Table, role: Role, choices: AuditChoices, executor: Executor
+) -> AuditInputs:
     theirs = baseline.names
-    excluded = [resolve(name, [*theirs, *sample.names], "`exclude`") for name in set(question.exclude)]
+    excluded = [resolve(name, [*theirs, *sample.names], "`exclude`") for name in set(choices.exclude)]
     ignored = [name for name in theirs if counterpart(name, excluded) or name.startswith(OWN_COLUMNS)]
-    named = [*question.sensitive, question.outcome, question.label or "", *(question.features or ())]
+    named = [*choices.sensitive, choices.outcome, choices.label or "", *(choices.features or ())]
     ignored += [name for name in index_columns(baseline.columns) if not counterpart(name, named)]
     sample = aligned(sample, baseline, [*ignored, *([COUNT] if role == "counts" else [])], NOUNS[role])
-    question = _resolved(question, sample.names)
-    for name in question.sensitive:
+    choices = _resolved(choices, sample.names)
+    for name in choices.sensitive:
         if name in ignored:
             raise InputError(f"`exclude`: {name!r} is the sensitive column, which every audit needs")
         resolve(name, theirs, f"`sensitive`, in the {NOUNS[role]}")
-    decisions = [name for name in (question.label, question.outcome) if name]
-    withheld = {*_blank(sample), *_blank(baseline)} - set(question.sensitive)
+    decisions = [name for name in (choices.label, choices.outcome) if name]
+    withheld = {*_blank(sample), *_blank(baseline)} - set(choices.sensitive)
     shared = [name for name in theirs if name in sample.names and name not in (*ignored, *withheld)]
     known = (
         [name for name in decisions if name in shared]
-        if question.outcome in shared and role != "alone"
+        if choices.outcome in shared and role != "alone"
         else []
     )
 
     local = executor.local()
-    rows = select_rows(baseline, question.where, executor, required=[*question.sensitive, *known])
+    rows = select_rows(baseline, choices.where, executor, required=[*choices.sensitive, *known])
     unrecorded = np.empty(0, np.int64)
     gaps = sum(rows.missing.get(name, 0) for name in known)
     if gaps:
-        everyone = select_rows(baseline, question.where, executor, required=question.sensitive)
-        claims = _select_sample(sample, rows, question, question.sensitive, local)
+        everyone = select_rows(baseline, choices.where, executor, required=choices.sensitive)
+        claims = _select_sample(sample, rows, choices, choices.sensitive, local)
         others = [name for name in shared if name not in known] if role == "population" else None
         if (found := rows_without_record(claims, everyone, rows, others, known, executor)) is None:
             shared = [name for name in shared if name not in known]
@@ -145,22 +145,22 @@ def gather_evidence(
     profile = profile_columns(rows, shared, executor)
     sample, ambiguous = with_lost_levels(sample, rows, profile)
     drawn = _select_sample(
-        blanked(sample, unrecorded, known, baseline), rows, question, [*question.sensitive, *known], local
+        blanked(sample, unrecorded, known, baseline), rows, choices, [*choices.sensitive, *known], local
     )
-    decided = _select_sample(sample, rows, question, [*question.sensitive, *decisions], local)
-    own = profile_columns(decided if len(unrecorded) else drawn, [*question.sensitive, *decisions], local)
-    for name in (*question.sensitive, *known):
+    decided = _select_sample(sample, rows, choices, [*choices.sensitive, *decisions], local)
+    own = profile_columns(decided if len(unrecorded) else drawn, [*choices.sensitive, *decisions], local)
+    for name in (*choices.sensitive, *known):
         _check_spelling(own[name], profile[name], NOUNS[role])
-    both = {name: together(column, profile.get(name)) for name, column in own.items()}
+    both = {name: merged_profile(column, profile.get(name)) for name, column in own.items()}
     claimed = choose_cells(
-        both, question.sensitive, question.outcome, question.positive, question.label, question.label_positive
+        both, choices.sensitive, choices.outcome, choices.positive, choices.label, choices.label_positive
     )
     cells = GroupCells(claimed.sensitive, claimed.outcome)
-    tested = replace(claimed, label=claimed.label if question.label in known else None) if known else cells
-    encoding = None if role in ("counts", "alone") else _encoding(profile, question, ambiguous)
+    tested = replace(claimed, label=claimed.label if choices.label in known else None) if known else cells
+    encoding = None if role in ("counts", "alone") else _encoding(profile, choices, ambiguous)
     if encoding and role == "reference":
         encoding = _refitted(encoding, profile, profile_columns(drawn, encoding.columns, local))
-    return Evidence(
+    return AuditInputs(
         role,
         drawn,
         rows,
@@ -179,7 +179,7 @@ def gather_evidence(
             if name not in (*shared, *ignored, *_blank(baseline), *decisions * bool(gaps))
         ),
         max(0, drawn.rows - decided.rows),
-        not question.where or drawn.row_filter.condition is not None,
+        not choices.where or drawn.row_filter.condition is not None,
         gaps,
     )
 
@@ -196,34 +196,32 @@ def _check_spelling(own: ColumnProfile, other: ColumnProfile, noun: str) -> None
         )
 
 
-def _resolved(question: Question, columns: list[str]) -> Question:
+def _resolved(choices: AuditChoices, columns: list[str]) -> AuditChoices:
     def find(name: str, flag: str) -> str:
         return resolve(name, columns, f"{flag}, in the sample")
 
     return replace(
-        question,
-        sensitive=[find(name, "`sensitive`") for name in question.sensitive],
-        outcome=find(question.outcome, "`outcome`"),
-        label=question.label and find(question.label, "`label`"),
-        features=[find(name, "`features`") for name in question.features or ()],
+        choices,
+        sensitive=[find(name, "`sensitive`") for name in choices.sensitive],
+        outcome=find(choices.outcome, "`outcome`"),
+        label=choices.label and find(choices.label, "`label`"),
+        features=[find(name, "`features`") for name in choices.features or ()],
     )
 
 
 def _select_sample(
-    sample: Table, baseline: Selection, question: Question, required: Sequence[str], executor: Executor
+    sample: Table, baseline: Selection, choices: AuditChoices, required: Sequence[str], executor: Executor
 ) -> Selection:
     """The rows of an honest sample that meet a condition are an honest sample of the rows that meet it."""
     condition = baseline.row_filter.condition
     applies = condition is not None and set(condition.names) <= set(sample.names)
     try:
-        return select_rows(
-            sample, question.where if applies else (), executor, required, values_may_lack=True
-        )
+        return select_rows(sample, choices.where if applies else (), executor, required, values_may_lack=True)
     except InputError as error:
         raise InputError(f"In the sample: {error}") from None
 
 
-def together(own: ColumnProfile, other: ColumnProfile | None) -> ColumnProfile:
+def merged_profile(own: ColumnProfile, other: ColumnProfile | None) -> ColumnProfile:
     """A column's values in either table, since a group that only the sample has is evidence and no mistake."""
     if other is None or "text" in (own.kind, other.kind):
         return own if other is None or own.kind == "text" else other
@@ -235,10 +233,10 @@ def together(own: ColumnProfile, other: ColumnProfile | None) -> ColumnProfile:
     return ColumnProfile(column, int(rows.sum()), own.missing + other.missing, level_counts=rows)
 
 
-def _encoding(profile: Profile, question: Question, ambiguous: list[str]) -> Encoding:
-    outcome = [question.outcome] if question.outcome in profile else []
-    skipped = [name for name in ambiguous if name not in (*question.sensitive, *outcome)]
-    encoding = choose_encoding(profile, question.features, skipped, never=outcome, always=question.sensitive)
+def _encoding(profile: Profile, choices: AuditChoices, ambiguous: list[str]) -> Encoding:
+    outcome = [choices.outcome] if choices.outcome in profile else []
+    skipped = [name for name in ambiguous if name not in (*choices.sensitive, *outcome)]
+    encoding = choose_encoding(profile, choices.features, skipped, never=outcome, always=choices.sensitive)
     reasons = dict.fromkeys(skipped, "its blanks in the sample may stand for a level such as None or NA")
     return replace(encoding, left_out={**encoding.left_out, **reasons})
 
@@ -247,7 +245,7 @@ def _refitted(encoding: Encoding, reference: Profile, sample: Profile) -> Encodi
     """To both tables. Levels and scales taken from a small reference would set every other table apart from it."""
     words = [name for name in encoding.columns if sample[name].kind == "text"]
     features = (
-        each if each.name in words else fit_feature(together(sample[each.name], reference[each.name]))
+        each if each.name in words else fit_feature(merged_profile(sample[each.name], reference[each.name]))
         for each in encoding.features
     )
     return with_hashed(replace(encoding, features=tuple(features)), words)
