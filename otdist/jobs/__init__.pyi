@@ -17,3 +17,4 @@ from .result import Summary as Summary
 from .result import as_json as as_json
 from .run import Run as Run
 from .run import hosting as hosting
+from .wording import figure as figure

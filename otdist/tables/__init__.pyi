@@ -63,6 +63,7 @@ from .selection.rows import RowFilter as RowFilter
 from .selection.rows import Selection as Selection
 from .selection.rows import load_rows as load_rows
 from .selection.rows import take_rows as take_rows
+from .spreadsheet import spreadsheet_csv as spreadsheet_csv
 from .store.reader import Store as Store
 from .store.reader import open_store as open_store
 from .store.resuming import keep_store as keep_store

@@ -5,12 +5,7 @@ from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, FileSystemLoader, PackageLoader, StrictUndefined
 
-
-def figure(value: float) -> str:
-    """Three significant digits, or a whole number with separators from a hundred up."""
-    if 100 <= abs(value) < 1e15:
-        return f"{value:,.0f}"
-    return f"{value:.3g}"
+from otdist.jobs import figure
 
 
 def render(template: str, **context: Any) -> bytes:

@@ -10,7 +10,11 @@ from otdist_pipelines.settings import InputSettings, JobSettings
 
 # Each job's function, and the flags that only choose which files the command writes.
 FUNCTIONS = {
+    "audit": ("audit", ["fail_on_detection"]),
+    "fingerprint": ("fingerprint", []),
     "match": ("match_tables", []),
+    "sample": ("sample", []),
+    "verify": ("verify", []),
 }
 WHERE_AND_HOW_IT_READS = {*JobSettings.model_fields, *InputSettings.model_fields}
 

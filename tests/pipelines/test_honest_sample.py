@@ -5,10 +5,12 @@ import shlex
 from pathlib import Path
 
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import otdist as library
 from otdist_pipelines.jobs.sample.settings import SampleSettings
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference" / "formats.md"
@@ -98,7 +100,7 @@ TAMPERED = {
 
 @pytest.mark.parametrize("save", ["to_csv", "to_parquet"])
 def test_only_the_drawn_rows_with_their_values_verify(honest, verify, result, save):
-    honest()
+    honest("--keep-store")
     rows, store = pd.read_parquet("run/sample.parquet"), "run/table.zarr"
     getattr(rows.iloc[::-1, ::-1].drop(columns="otdist_notice").astype({"id": float}), save)(
         "file", index=False
@@ -134,7 +136,7 @@ def test_awkward_values_verify_from_both_files(honest, verify):
 
 
 def test_another_population_or_an_unreadable_sample_is_bad_input(honest, verify, loans, result):
-    assert "seed is short" in honest("--seed", 1).err
+    assert "seed is short" in honest("--seed", 1, "--keep-store").err
     committed = ["--fingerprint", result()["population_fingerprint"]]
     loans[::-1].to_csv("shuffled.csv", index=False)
     assert "not the population" in verify("run/sample.csv", *committed, table="shuffled.csv", expect=2).err
@@ -172,3 +174,22 @@ def test_recorded_settings_can_be_used_again():
     settings = SampleSettings(tables=["a.csv"], out="run", honest=True, seed=2**200, size=5)
     assert SampleSettings(**settings.model_dump(mode="json")) == settings
     assert settings.seed == str(2**200)
+
+
+def test_the_functions_agree_with_the_commands_on_any_table(honest, loans, result):
+    honest("--where", "income > 45")
+    committed, written = result()["population_fingerprint"], pq.read_table("run/sample.parquet")
+    agreed = {"seed": SEED, "size": 200, "where": "income > 45", "fingerprint": committed}
+    shuffled = written.to_pandas().sample(frac=1, random_state=0)
+    coded = pl.from_arrow(written).cast({"sex": pl.Categorical})
+    forms = {"run/sample.csv": "loans.csv", "run/sample.parquet": loans}
+    for sample, table in [*forms.items(), (shuffled, pl.from_pandas(loans)), (coded, loans)]:
+        assert library.fingerprint(table, where="income > 45").fingerprint == committed
+        drawn = library.sample(table, honest=True, **agreed)
+        assert drawn.rows.to_pydict() == written.to_pydict() and not drawn.biased
+        assert library.verify(table, sample=sample, **agreed)
+    assert library.sample("loans.csv", honest=True, **agreed).rows.schema.metadata == written.schema.metadata
+    tampered = library.verify(loans, sample=shuffled.assign(approved="yes"), **agreed)
+    changed = (shuffled.approved != "yes").sum()
+    assert not tampered and f"another value of 'approved': {changed} " in tampered.differences[0]
+    assert "Not verified" in tampered._repr_html_()

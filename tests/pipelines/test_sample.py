@@ -1,13 +1,18 @@
 import csv
+import gc
 import json
 import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zarr
+
+import otdist as library
 
 ADULT_COLUMNS = (
     "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"
@@ -222,3 +227,52 @@ def test_a_tolerance_that_is_missed_fails_the_run(sample, result):
     assert sample("--tolerance", 1e-9, "--max-steps", 2, expect=3).out.startswith("NOT CONVERGED")
     page = Path("run/report.html").read_text()
     assert result()["converged"] is False and "<h1>NOT CONVERGED" in page and result()["notice"] in page
+
+
+def test_the_function_gives_the_commands_labelled_rows_on_any_table(sample, loans, result):
+    sample("--where", "income > 40")
+    loans.to_parquet("loans.parquet")
+    written, chances = pq.read_table("run/sample.parquet"), zarr.open_array("run/inclusion.zarr")[:]
+    for table in (
+        "loans.csv",
+        Path("loans.parquet"),
+        loans,
+        pl.from_pandas(loans),
+        pa.Table.from_pandas(loans),
+    ):
+        found = library.sample(table, sensitive="sex", outcome="approved", size=200, where="income > 40")
+        assert found.rows.to_pydict() == written.to_pydict()
+        assert json.loads(found.rows.schema.metadata[b"otdist"])["biased"] is found.biased is True
+        assert all("deliberately biased" in text for text in (repr(found), found._repr_html_(), found.notice))
+        own = json.loads(found.to_json())
+        same = own.keys() - {"input", "columns"}
+        assert {key: own[key] for key in same} == {key: result()[key] for key in same}
+        inclusion = found.inclusion
+        del found
+        gc.collect()
+        np.testing.assert_array_equal(inclusion, chances)
+
+
+def test_quotas_may_be_a_frame(loans):
+    quotas = pd.DataFrame({"sex": ["female", "male"], "approved": ["yes", "no"], "count": [30, 12]})
+    rows = library.sample(loans, sensitive="sex", outcome="approved", quotas=quotas).rows.to_pandas()
+    assert rows.value_counts(["sex", "approved"]).to_dict() == {("female", "yes"): 30, ("male", "no"): 12}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"size": 2.5}, "`size` must be a whole number"),
+        ({"criterion": "parity"}, "`criterion` must be one of"),
+        ({"seed": "word"}, "`seed` must be a whole number"),
+        ({"rate": "half"}, "`rate` must be a finite number"),
+        ({"label_positive": 1}, "needs `label`"),
+        ({"honest": True}, "needs `seed`"),
+        ({"honest": True, "seed": "abc", "rate": 0}, "leave out `rate`"),
+        ({"honest": True, "seed": "abc", "inclusion_out": "chances.zarr"}, "leave out `inclusion_out`"),
+        ({"sise": 5}, "no argument 'sise'"),
+    ],
+)
+def test_the_function_checks_its_arguments_before_it_reads(change, message):
+    with pytest.raises(library.InputError, match=message):
+        library.sample("absent.csv", **{"sensitive": "sex", "outcome": "approved", "size": 5} | change)

@@ -1,14 +1,5 @@
-from .comparison import Comparison as Comparison
-from .fast import MAX_SLICES as MAX_SLICES
-from .gaps import Rates as Rates
-from .gaps import are_large as are_large
-from .gaps import fairness as fairness
-from .honest import RULE as RULE
-from .honest import honest_rows as honest_rows
-from .honest import population_fingerprint as population_fingerprint
+from .choices import SampleChoices as SampleChoices
 from .primal_dual import Iterate as Iterate
 from .quotas import demographic_parity as demographic_parity
 from .quotas import narrowed_gap as narrowed_gap
 from .result import SamplingResult as SamplingResult
-from .table_draw import TableSample as TableSample
-from .table_draw import sample_table as sample_table

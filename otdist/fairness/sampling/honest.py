@@ -1,77 +1,120 @@
-"""A uniform sample that is fixed by the population's fingerprint and an auditor's seed."""
+"""An honest sample of a table: its stages and its result."""
 
-import hashlib
-import re
-from collections.abc import Iterator
-from functools import partial
-from itertools import count
+import shlex
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
 
-import numpy as np
+import pyarrow as pa
 
-from ...arguments import whole
-from ...errors import InputError
 from ...execution.executor import Executor
-from ...execution.fold import Fold, Rows, run
-from ...tables.fingerprint import BLOCK_ROWS, block_digests, combine_digests
-from ...tables.selection.rows import Selection
+from ...jobs.result import Summary
+from ...jobs.run import Run
+from ...tables.readers.read_options import ReadOptions
+from ...tables.selection.rows import RowFilter
+from ...tables.surveys import profile_columns, select_rows
+from ...tables.table import Table
+from ..honest.commitment import draw_rows, read_population
+from ..labels import labelled
+from .choices import SampleChoices
+from .describing import absent_groups, describe_fairness, parity_gap
+from .population import cells_of, check_names
+from .sample_result import Sample
 
-RULE = 1
-"""The version of the fingerprint and of the draw. Samples must verify for ever, so neither may change."""
+_NOTICE_IN_EACH_ROW = "honest uniform sample: check it with otdist verify"
+_SHORTEST_SAFE_SEED = 16
+_USUAL_FILE = "sample.parquet"
 
 
-def population_fingerprint(selection: Selection, executor: Executor) -> str:
-    """The SHA-256, in hex, of the column names and of the kept rows in their order."""
-    names = selection.table.names
-    block = max(BLOCK_ROWS, selection.table.chunk_rows)
-    fold = Fold(
-        "fingerprinting rows",
-        partial(block_digests, names),
-        finish=partial(combine_digests, selection),
-        block=block,
+@dataclass(frozen=True, eq=False, repr=False)
+class HonestSample(Sample):
+    """A uniform sample, which anyone who has the population can check with `verify`."""
+
+    biased: ClassVar[bool] = False
+    notice: ClassVar[str] = (
+        "This is an honest uniform sample. Its rows are fixed by the population's fingerprint and the seed, "
+        "and anyone who has the population can check that with otdist verify."
     )
-    return run(Rows(executor, selection.columns(names)), fold)[0]
+    _verify_options: tuple[str, ...]
+    saved_as: str = _USUAL_FILE
+    """The file that the summary's command `otdist verify` names."""
+
+    @property
+    def fingerprint(self) -> str:
+        """The population's."""
+        return self._record["population_fingerprint"]
+
+    def _figures(self) -> dict[str, Any]:
+        return super()._figures() | {
+            "verify": _verify_command(self.tables, self.saved_as, self._verify_options)
+        }
+
+    def _summarise(self) -> Summary:
+        facts = {"Fingerprint": self.fingerprint, "Seed": self._record["seed"], **self._gap_facts()}
+        return Summary(self._title("an honest uniform"), facts | {"Verify": self._figures()["verify"]})
 
 
-def honest_rows(fingerprint: str, seed: str, rows: int, size: int) -> np.ndarray:
-    """A uniform sample without replacement, which anyone can draw again from a fingerprint and a seed.
-
-    It is a partial Fisher-Yates shuffle (Durstenfeld, 1964) that depends on SHA-256 alone, and takes time and memory
-    in proportion to `size`.
-
-    Args:
-        fingerprint: What `otdist fingerprint` prints for the population.
-        seed: Any text, which the auditor names once the fingerprint is known.
-        rows: In the population.
-        size: Of the sample.
-
-    Returns:
-        The sorted positions of the sample's rows, from 0.
-
-    Examples:
-        >>> honest_rows("0" * 64, "example", rows=1000, size=5).tolist()
-        [26, 191, 554, 693, 754]
-    """
-    if not isinstance(fingerprint, str) or not re.fullmatch("[0-9a-fA-F]{64}", fingerprint):
-        raise InputError(f"fingerprint must be 64 hexadecimal digits, not {fingerprint!r}")
-    if not isinstance(seed, str) or not seed.strip():
-        raise InputError(f"seed must be text that is not blank, not {seed!r}")
-    rows = whole("rows", rows, most=2**63)
-    size = whole("size", size, most=rows)
-    key = hashlib.sha256(f"otdist honest {RULE}\n{fingerprint.lower()}\n{seed}".encode()).digest()
-    stream = (int.from_bytes(hashlib.sha256(key + n.to_bytes(8, "big")).digest(), "big") for n in count())
-    # Fisher and Yates's shuffle, stopped early, which holds only the entries that it has moved.
-    moved: dict[int, int] = {}
-    chosen = np.empty(size, np.int64)
-    for place in range(size):
-        other = place + _below(rows - place, stream)
-        chosen[place] = moved.get(other, other)
-        moved[other] = moved.pop(place, place)
-    return np.sort(chosen)
+def honest_sample(given: Any, choices: SampleChoices, options: ReadOptions, run: Run) -> HonestSample:
+    assert choices.size is not None
+    seed = str(choices.seed)
+    population = read_population(
+        given, choices.where, options, run, choices.fingerprint, lambda names: check_names(names, choices)
+    )
+    table = population.selection.table
+    rows = run.stage(draw_rows, population, seed, choices.size, run.executor)
+    record = {"seed": seed, **population.describe(given)}
+    tables = tuple(record["input"]["tables"])
+    verify_options = _verify_options(population.fingerprint, choices, options)
+    label = {
+        "biased": False,
+        "notice": HonestSample.notice,
+        "size": len(rows),
+        **{key: value for key, value in record.items() if key != "input"},
+        "verify": _verify_command(tables, _USUAL_FILE, verify_options),
+        "literal": table.is_literal,
+    }
+    if choices.sensitive:
+        record |= run.stage(measure_fairness, table, rows, choices, run.executor)
+        run.warn(*absent_groups(record["fairness"]))
+    if len(seed) < _SHORTEST_SAFE_SEED:
+        run.warn(
+            "The seed is short. An owner who can guess it can arrange the table to suit it before giving the "
+            f"fingerprint, so choose {_SHORTEST_SAFE_SEED} or more random characters."
+        )
+    rows = labelled(rows, _NOTICE_IN_EACH_ROW, label)
+    return HonestSample(rows, tables, record, choices.min_group, verify_options, warnings=run.warnings)
 
 
-def _below(limit: int, stream: Iterator[int]) -> int:
-    """Exactly uniform, which a remainder would not be."""
-    mask = (1 << (limit - 1).bit_length()) - 1
-    while (number := next(stream) & mask) >= limit:
-        pass
-    return number
+def measure_fairness(table: Table, rows: pa.Table, choices: SampleChoices, executor: Executor) -> dict:
+    """Only rows with a group, an outcome and any label count here, though the others could be drawn too."""
+    complete = select_rows(table, choices.where, executor, required=choices.cell_columns)
+    cells = cells_of(profile_columns(complete, choices.cell_columns, executor), choices)
+    (batch,) = rows.combine_chunks().to_batches()
+    drawn = cells.count(batch.filter(RowFilter(required=complete.row_filter.required).mask(batch)))
+    fair = describe_fairness(cells, cells.counts(complete, executor), drawn, choices.min_group)
+    return {
+        "parity_gap": parity_gap(fair),
+        "fairness": fair | {"incomplete_rows": complete.incomplete},
+    }
+
+
+def _verify_command(tables: tuple[str, ...], sample: str, options: tuple[str, ...]) -> str:
+    """A frame has no path, so TABLE stands for a file of its rows."""
+    return shlex.join(
+        ["otdist", "verify", *(tables or ["TABLE"]), "--sample", sample, *options, "--out", "verified"]
+    )
+
+
+def _verify_options(fingerprint: str, choices: SampleChoices, options: ReadOptions) -> tuple[str, ...]:
+    words = ["--fingerprint", fingerprint, "--seed", str(choices.seed), "--size", str(choices.size)]
+    for condition in choices.where:
+        words += ["--where", condition]
+    for each in fields(options):
+        if (value := getattr(options, each.name)) != each.default:
+            words += [f"--{each.name.replace('_', '-')}", _as_typed(value)]
+    return tuple(words)
+
+
+def _as_typed(value: str | int | tuple[str, ...]) -> str:
+    if isinstance(value, tuple):
+        return ",".join('"' + item.replace('"', '""') + '"' for item in value)
+    return str(value)

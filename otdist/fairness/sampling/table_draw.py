@@ -10,6 +10,7 @@ import pyarrow as pa
 from ...execution.budget import values_in_memory
 from ...execution.fold import Fold, run
 from ...execution.outputs import writing_array
+from ...files.location import PathOrUrl
 from ...rows.row_array import RowArray
 from ...tables.selection.rows import ROW, as_written, take_rows
 from ...tables.surveys import Survey
@@ -24,14 +25,22 @@ class TableSample:
     rows: pa.Table
     row_numbers: np.ndarray
     inclusion: RowArray
-    """As it was written, with an entry for each of the selection's rows."""
+    """With an entry for each of the selection's rows."""
     comparison: Comparison
 
 
 def sample_table(
-    solution: SamplingResult, survey: Survey, seed: int, spread: bool, out: str, others: Sequence[Fold] = ()
+    solution: SamplingResult,
+    survey: Survey,
+    seed: int,
+    spread: bool,
+    out: PathOrUrl | None,
+    others: Sequence[Fold] = (),
 ) -> tuple[TableSample, list[Any]]:
-    """`solution` is for the survey's points. The `others` share the read, and their results come second."""
+    """`solution` is for the survey's points, and its probabilities go to `out`, if that is given.
+
+    The folds in `others` share the pass, and their results are returned second.
+    """
     problem = solution._problem
     table = survey.selection.table
     inclusion = solution.inclusion.source
@@ -39,13 +48,15 @@ def sample_table(
     fits = candidates * sum(field.row_bytes for field in table.fields) <= 4 * values_in_memory()
     carry = survey.selection.columns([*table.names, ROW]) if fits else None
     measures, compare = comparing(problem, seed)
-    drawn, written, subsample, population, *rest = run(
+    writing = [] if out is None else [writing_array("write probabilities", inclusion, out, description=LABEL)]
+    drawn, subsample, population, *rest = run(
         problem.rows,
         drawing(problem, inclusion, seed, spread, carry),
-        writing_array("write probabilities", inclusion, out, description=LABEL),
         *measures,
         *others,
+        *writing,
     )
+    written = rest.pop() if writing else solution.inclusion
     rows, numbers = (
         as_written(drawn.carried, table.names)
         if fits

@@ -19,11 +19,11 @@ from otdist.fairness.audit import (
     fairness_intervals,
     is_too_close,
 )
+from otdist.fairness.headline_gaps import GAPS, gap_title, why_no_gap
 from otdist.jobs import Summary, describe_columns, describe_input
 from otdist.tables import Table, listed
 
 from ...output.folder import REPORT, OutputFolder
-from ...report.gaps import GAPS, gap_title, why_no_gap
 from ...report.page import figure
 from . import wording
 from .settings import AuditSettings

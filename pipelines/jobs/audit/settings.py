@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
-from ...report.gaps import MIN_GROUP_HELP
 from ...settings import InputSettings, JobSettings, SelectionSettings, Url, option
+from ..sample.settings import MIN_GROUP_HELP
 
 HELD = "What you hold (at most one)"
 DECISIONS = "Decisions"

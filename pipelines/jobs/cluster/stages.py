@@ -21,11 +21,11 @@ from otdist.tables import (
     Survey,
     Table,
     listed,
+    spreadsheet_csv,
     survey_table,
 )
 
 from ...output.folder import REPORT, OutputFolder
-from ...output.spreadsheet import spreadsheet_csv
 from ...report.page import render
 from ...runtime.run import HostedRun
 from .settings import ClusterSettings

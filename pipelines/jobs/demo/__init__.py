@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import pyarrow.parquet as pq
 from pydantic import model_validator
 
+import otdist
 from otdist.execution import Executor
 from otdist.files import Location
 from otdist.jobs import STORE, Summary
@@ -17,9 +18,7 @@ from ...runtime.run import HostedRun, Job, execute
 from ...settings import JobSettings, Seed, Url, option
 from .. import monitor
 from ..monitor.settings import MonitorSettings
-from ..sample.files import FILES
-from ..sample.settings import SampleSettings
-from ..sample.stages import biased_sample
+from ..sample.stages import CSV, INCLUSION, PARQUET, publish
 
 _WORKERS = 2
 _INVENTED = "invented"
@@ -62,19 +61,20 @@ def watch_rides(settings: DemoSettings) -> Summary:
 
 
 def _stages(settings: DemoSettings, run: HostedRun) -> Summary:
-    output = run.output([STORE, _INVENTED, *FILES])
+    output = run.output([STORE, _INVENTED, PARQUET, CSV, INCLUSION])
     run.stage(write_examples, output.url(_INVENTED), settings.seed)
     table = run.stage(generate_population, settings, output.url(STORE), run.executor)
-    sampling = SampleSettings(
-        tables=(output.show(STORE),),
-        sensitive=("s",),
+    drawn = otdist.sample(
+        table,
+        sensitive="s",
         outcome="y",
         size=settings.size,
         seed=settings.seed,
-        out=settings.out,
+        inclusion_out=output.url(INCLUSION),
+        # The model makes y from x, so a warning that x gives y away would leave the user nothing to do.
+        warn_of_leaks=False,
     )
-    # The model makes y from x, so a warning that x gives y away would leave the user nothing to do.
-    sampled = biased_sample(table, None, sampling, run, output, warn_of_leakage=False)
+    sampled = publish(replace(drawn, tables=(output.show(STORE),)), run)
     watched = run.stage(watch_rides, settings)
     facts = {"Monitor": watched.title} | {f"  {label}": fact for label, fact in watched.facts.items()}
     facts["Tables to try"] = output.show(_INVENTED)

@@ -1,8 +1,8 @@
 """The fingerprint by which a population's owner commits to it, before the auditor names a seed."""
 
+import otdist
 from otdist.jobs import Summary
 
-from ...output.folder import REPORT
 from ...planning.estimates import measure, plan_for
 from ...planning.plan import Plan
 from ...runtime.run import HostedRun, Job
@@ -20,25 +20,12 @@ class FingerprintSettings(JobSettings, InputSettings):
 
 
 def _stages(settings: FingerprintSettings, run: HostedRun) -> Summary:
-    # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
-
-    from otdist.jobs import describe_input
-
+    # Loaded late, so that help and a mistyped option do not wait for the templates.
     from ...report.page import render
-    from ..sample.commitment import read_population
 
-    output = run.output([])
-    population = read_population(settings, run)
-    result = population.describe() | {"input": describe_input(settings.tables, population.selection)}
-    with output.open(REPORT) as file:
-        file.write(render("fingerprint/report.html", result=run.record(result)))
-    run.stage(output.publish, run.record(result))
-    facts = {
-        "Rows": f"{population.selection.rows:,}",
-        "Fingerprint": population.fingerprint,
-        "Report": output.show(REPORT),
-    }
-    return Summary("Fingerprinted the population", facts, run.warnings)
+    run.output([])
+    found = otdist.fingerprint(settings.tables, **settings.arguments(otdist.fingerprint))
+    return run.finish(found, lambda result: render("fingerprint/report.html", result=result))
 
 
 def _estimate(settings: FingerprintSettings) -> Plan:

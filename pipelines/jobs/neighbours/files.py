@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from otdist.tables import spreadsheet_csv
 from otdist.text import Neighbours
 
 from ...output.folder import OutputFolder
-from ...output.spreadsheet import spreadsheet_csv
 
 NEIGHBOURS = "neighbours.parquet", "neighbours.csv"
 PREDICTIONS = "predictions.parquet", "predictions.csv"

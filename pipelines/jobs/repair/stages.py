@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from otdist import progress
 from otdist.errors import InputError
 from otdist.execution import Executor
+from otdist.fairness.labels import notice_column, numbered
 from otdist.fairness.repair import TableRepair, repair_table
 from otdist.jobs import Summary, read_table, require_columns
 from otdist.tables import FeatureChoice, Groups, Survey, Table, choose_groups, survey_table
@@ -18,7 +19,6 @@ from otdist.tables import FeatureChoice, Groups, Survey, Table, choose_groups, s
 from ...output.folder import REPORT, OutputFolder
 from ...report.page import render
 from ...runtime.run import HostedRun
-from ..sample.files import notice_column, numbered
 from .result import NOTICE, REPAIRED, cautions, describe, headline, summary_of
 from .settings import RepairSettings
 

@@ -11,10 +11,6 @@ from .settings import SampleSettings
 
 def _stages(settings: SampleSettings, run: HostedRun) -> Summary:
     # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
-    if settings.honest:
-        from .honest import honest_sample
-
-        return honest_sample(settings, run)
     from .stages import sample
 
     return sample(settings, run)

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def sample_report(
+def honest_report(result: dict[str, Any]) -> bytes:
+    return render("sample/honest.html", result=result)
+
+
+def biased_report(
     result: dict[str, Any], distributions: Sequence[tuple[Distribution, Distribution]]
 ) -> bytes:
     panels = sorted((panel(*pair) for pair in distributions), key=lambda each: -each.difference)

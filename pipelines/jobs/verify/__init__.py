@@ -1,11 +1,10 @@
 """Whether a file holds the honest sample that a population, a seed and a size fix."""
 
-from functools import cache
 from typing import Annotated
 
+import otdist
 from otdist.jobs import Summary
 
-from ...output.folder import REPORT
 from ...planning.estimates import drawn_bytes, measure, plan_for
 from ...planning.plan import Plan
 from ...runtime.run import HostedRun, Job
@@ -28,44 +27,12 @@ class VerifySettings(JobSettings, InputSettings):
 
 
 def _stages(settings: VerifySettings, run: HostedRun) -> Summary:
-    # Loaded late, so that help and a mistyped option do not wait for numba and Zarr.
-
-    from otdist.jobs import describe_input
-
+    # Loaded late, so that help and a mistyped option do not wait for the templates.
     from ...report.page import render
-    from ..sample.checking import compare_rows, find_sample
-    from ..sample.commitment import Commitment, draw_rows, read_population
 
-    sample = find_sample(settings.sample)
-    output = run.output([])
-
-    @cache
-    def differences_from(population: Commitment) -> list[str]:
-        expected = run.stage(draw_rows, population, settings.seed, settings.size, run.executor)
-        return run.stage(compare_rows, sample, expected)
-
-    population = read_population(settings, run, explains_sample=lambda each: not differences_from(each))
-    differences = differences_from(population)
-    if not settings.fingerprint:
-        run.warn(
-            "Without --fingerprint, nothing shows that the table is as it was before the seed was named."
-        )
-    result = {
-        "verified": not differences,
-        "differences": differences,
-        "size": settings.size,
-        "seed": settings.seed,
-        **population.describe(),
-        "input": describe_input(settings.tables, population.selection),
-    }
-    with output.open(REPORT) as file:
-        file.write(render("verify/report.html", result=run.record(result)))
-    run.stage(output.publish, run.record(result))
-
-    drawn = f"the honest sample of {settings.size:,} out of {population.selection.rows:,} rows"
-    title = f"Not verified: the file is not {drawn}" if differences else f"Verified: the file is {drawn}"
-    facts = {"Fingerprint": population.fingerprint, "Seed": settings.seed, "Report": output.show(REPORT)}
-    return Summary(title, facts, run.warnings, "\n".join(differences) or None)
+    run.output([])
+    found = otdist.verify(settings.tables, **settings.arguments(otdist.verify))
+    return run.finish(found, lambda result: render("verify/report.html", result=result))
 
 
 def _estimate(settings: VerifySettings) -> Plan:

@@ -13,7 +13,7 @@ from scipy.stats import chisquare
 
 import otdist
 from otdist.execution.executor import Executor
-from otdist.fairness.sampling.honest import population_fingerprint
+from otdist.fairness.honest.rule import population_fingerprint
 from otdist.tables.fingerprint import cell_bytes
 from otdist.tables.opening import open_table
 from otdist.tables.surveys import select_rows

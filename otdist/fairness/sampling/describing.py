@@ -1,23 +1,18 @@
-"""What the sample job says about its work: result.json's own keys, the warnings and the summary."""
+"""A sample's fairness figures as result.json has them, and the warnings about its groups and features."""
 
 from collections import Counter
 from dataclasses import asdict
 from itertools import compress
-from statistics import median
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from otdist.fairness.sampling import Comparison, Rates, SamplingResult, are_large, fairness
-from otdist.jobs import Summary, describe_columns, describe_input
-from otdist.tables import Cells, Leak, listed, simplified
-
-from ...output.folder import REPORT, OutputFolder
-from ...report.gaps import GAPS, gap_title, why_no_gap
-from .files import NOTICE, row_column
+from ...tables.leakage import Leak
+from ...tables.names import listed, simplified
+from ...tables.selection.groups import Cells
+from ..headline_gaps import GAPS
+from .gaps import Rates, are_large, fairness
 from .population import Population
-from .settings import SampleSettings
 
 _GAP_WORTH_A_WARNING = 0.02
 _RATES_EQUALISED = {
@@ -28,44 +23,7 @@ _RATES_EQUALISED = {
 }
 
 
-def describe(
-    settings: SampleSettings,
-    population: Population,
-    quotas: np.ndarray,
-    rows: pa.Table,
-    solution: SamplingResult,
-    comparison: Comparison,
-) -> dict[str, Any]:
-    # Counted afresh from the rows that were written, so that no figure rests on the quotas having been met.
-    drawn = population.cells.count(rows)
-    fair = {"criterion": settings.quota_rule} | describe_fairness(
-        population.cells, population.counts, drawn, settings.min_group
-    )
-    return {
-        "biased": True,
-        "notice": NOTICE,
-        "size": len(rows),
-        "seed": settings.seed,
-        "row_column": row_column(rows.column_names),
-        "parity_gap": parity_gap(fair),
-        "distances": {
-            "sample": comparison.sample,
-            "case_control": median(comparison.case_control),
-            "honest": median(comparison.honest),
-            "case_control_draws": list(comparison.case_control),
-            "honest_draws": list(comparison.honest),
-        },
-        "input": describe_input(settings.tables, population.selection),
-        "columns": describe_columns(population.encoding),
-        "quotas": _cells(population, quotas, drawn),
-        "fairness": fair,
-        "solver": _solver(settings, solution),
-        # Without a tolerance, the solver has no target to miss: it improves the sample for as long as it may.
-        "converged": None if settings.tolerance is None else bool(solution.converged),
-    }
-
-
-def _cells(population: Population, quotas: np.ndarray, drawn: np.ndarray) -> list[dict[str, Any]]:
+def describe_quotas(population: Population, quotas: np.ndarray, drawn: np.ndarray) -> list[dict[str, Any]]:
     cells = population.cells
     counts = population.counts
     return [
@@ -123,40 +81,19 @@ def _compared(before: Rates, after: Rates) -> dict[str, Any]:
     return {"before": asdict(before), "after": asdict(after)}
 
 
-def _solver(settings: SampleSettings, solution: SamplingResult) -> dict[str, Any]:
-    names = (
-        "converged",
-        "steps",
-        "passes",
-        "objective",
-        "held_out",
-        "case_control",
-        "lower_bound",
-        "capped_mass",
-    )
-    history = [check._asdict() for check in solution.history]
-    return {
-        "method": settings.method,
-        "draw": "spread" if settings.is_spread else "unspread",
-        "slicing": None if settings.method == "case-control" else settings.slicing,
-        **{name: getattr(solution, name) for name in names},
-        "history": history,
-    }
-
-
-def cautions(result: dict[str, Any], population: Population, leaks: list[Leak]) -> list[str]:
+def cautions(fair: dict[str, Any], population: Population, leaks: list[Leak]) -> list[str]:
     found = []
     if leaks:
         columns = ", ".join(f"{each.name!r} ({each.accuracy:.0%})" for each in leaks)
         found.append(
             f"The outcome {population.cells.outcome.name!r} is given away, with this balanced accuracy, by "
             f"{columns}. No sample can change the outcome and keep such a column as it is. "
-            "If it is not a real feature, leave it out with --exclude."
+            "If it is not a real feature, leave it out with `exclude`."
         )
     if (selection := population.selection).incomplete:
         columns = " or ".join(map(repr, selection.missing))
         found.append(f"Rows with no value for {columns} were left out: {selection.incomplete:,} of them.")
-    return found + _doubtful_groups(population.cells) + _small_groups(result["fairness"])
+    return found + _doubtful_groups(population.cells) + _small_groups(fair)
 
 
 def _doubtful_groups(cells: Cells) -> list[str]:
@@ -188,34 +125,6 @@ def _small_groups(fair: dict[str, Any]) -> list[str]:
         smallest = min((group for group in groups if group["sample"]), key=lambda group: group["sample"])
         found.append(
             f"A gap of {gap:.1%} remains because rows are whole: {smallest['name']} has only "
-            f"{smallest['sample']:,} in the sample. Raise --size, or leave small groups out with --where."
+            f"{smallest['sample']:,} in the sample. Raise `size`, or leave small groups out with `where`."
         )
     return found
-
-
-def gap_facts(result: dict[str, Any]) -> dict[str, str]:
-    fair = result["fairness"]
-    large = fair["large_groups"]
-    groups = sum(each["population"] > 0 for each in fair["groups"])
-    return {
-        gap_title(name, len(large["names"]), groups): (
-            f"{large['baseline'][name]:.1%} in the population, {gap:.1%} in the sample"
-        )
-        for name, gap in large["sample"].items()
-    } or {"Parity gap": why_no_gap(result["settings"]["min_group"])}
-
-
-def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:
-    distances = result["distances"]
-    columns = result["columns"]
-    facts = gap_facts(result)
-    facts["Distance"] = (
-        f"{distances['sample']:.3g} (case-control {distances['case_control']:.3g}, "
-        f"an honest sample {distances['honest']:.3g})"
-    )
-    facts["Columns"] = f"{len(columns['used']):,} used as features, {len(columns['left_out']):,} left out"
-    facts["Report"] = output.show(REPORT)
-    title = (
-        f"Drew a deliberately biased sample: {result['size']:,} of {result['input']['selected_rows']:,} rows"
-    )
-    return Summary(title, facts, tuple(result["warnings"]))

@@ -1,4 +1,4 @@
-"""What the fingerprint job, the honest draw and its verification share: the population, and its sample."""
+"""What `fingerprint`, an honest `sample` and `verify` share: the committed population, and the rows drawn from it."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -7,14 +7,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from otdist.errors import InputError
-from otdist.execution import Executor
-from otdist.fairness.sampling import RULE, honest_rows, population_fingerprint
-from otdist.jobs import read_table
-from otdist.tables import ANY_PURPOSE, Purpose, Selection, Table, find_inputs, select_rows, take_rows
-
-from ...runtime.run import HostedRun
-from .files import numbered
+from ...errors import InputError
+from ...execution.executor import Executor
+from ...jobs.describing import describe_input
+from ...jobs.reading import paths_of, read_table
+from ...jobs.run import Run
+from ...tables.readers.inputs import find_inputs
+from ...tables.readers.read_options import ANY_PURPOSE, Purpose, ReadOptions
+from ...tables.selection.rows import Selection, take_rows
+from ...tables.surveys import select_rows
+from ...tables.table import Table
+from ..labels import numbered
+from .rule import RULE, honest_rows, population_fingerprint
 
 _EARLIER_READINGS = {
     Purpose(earlier_rules=True): (
@@ -32,31 +36,37 @@ class Commitment:
     selection: Selection
     fingerprint: str
 
-    def describe(self) -> dict[str, Any]:
-        return {"rule": RULE, "population_fingerprint": self.fingerprint}
+    def describe(self, given: Any) -> dict[str, Any]:
+        """For result.json. `given` is the table as the caller gave it."""
+        return {
+            "rule": RULE,
+            "population_fingerprint": self.fingerprint,
+            "input": describe_input(given, self.selection),
+        }
 
 
 def read_population(
-    settings: Any,
-    run: HostedRun,
+    given: Any,
+    where: tuple[str, ...],
+    options: ReadOptions,
+    run: Run,
+    expected: str | None = None,
     check_names: Callable[[Sequence[str]], object] = len,
     explains_sample: Callable[[Commitment], bool] | None = None,
 ) -> Commitment:
-    """`settings` has `tables`, `where`, the options for reading, and perhaps the `fingerprint` to expect.
+    """Read a table and take its fingerprint, which must be the `expected` one if that is given.
 
     A commitment holds for ever. So if today's reading does not give the fingerprint or, without one, the sample in
     question, the earlier readings are tried too.
     """
-    expected = getattr(settings, "fingerprint", None)
+    paths = paths_of(given)
 
     def all_used(names: Sequence[str]) -> None:
         check_names(names)
 
     def read(purpose: Purpose) -> Commitment:
-        table = run.stage(
-            read_table, settings.tables, settings.read_options(), run, all_used, purpose=purpose
-        )
-        return run.stage(fingerprint_population, table, settings.where, run.executor, expected)
+        table = run.stage(read_table, given, options, run, all_used, purpose=purpose)
+        return run.stage(fingerprint_population, table, where, run.executor, expected)
 
     def fits(population: Commitment) -> bool:
         return bool(expected) or explains_sample is None or explains_sample(population)
@@ -64,8 +74,8 @@ def read_population(
     def earlier() -> Commitment | None:
         for purpose, warning in _EARLIER_READINGS.items():
             with suppress(InputError):
-                has_files = any(
-                    each.table is None for each in find_inputs(settings.tables, earlier_rules=True)
+                has_files = paths and any(
+                    each.table is None for each in find_inputs(paths, earlier_rules=True)
                 )
                 if has_files and fits(population := read(purpose)):
                     run.warn(warning)
@@ -86,10 +96,10 @@ def fingerprint_population(
 ) -> Commitment:
     selection = select_rows(table, where, executor)
     found = population_fingerprint(selection, executor)
-    if expected and found != expected.lower():
+    if expected and found != expected:
         raise InputError(
-            f"This is not the population that --fingerprint names: its fingerprint is {found}. "
-            "A name, a value or the order of the rows differs, or else --where or an option for reading does"
+            f"This is not the population that `fingerprint` names: its fingerprint is {found}. "
+            "A name, a value or the order of the rows differs, or else `where` or an option for reading does"
         )
     return Commitment(selection, found)
 
@@ -98,6 +108,6 @@ def draw_rows(population: Commitment, seed: str, size: int, executor: Executor) 
     """The sample's rows, after a column of their numbers in the table."""
     selection = population.selection
     if size > selection.rows:
-        raise InputError(f"--size {size} is more than the population's {selection.rows:,} rows")
+        raise InputError(f"`size` {size} is more than the population's {selection.rows:,} rows")
     positions = honest_rows(population.fingerprint, seed, selection.rows, size)
     return numbered(*take_rows(selection, positions, executor))

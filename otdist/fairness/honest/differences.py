@@ -1,8 +1,9 @@
 """Read a sample that was handed over, and compare it with the rows that it should hold."""
 
+import re
 from collections import Counter
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +11,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from otdist.errors import InputError
-from otdist.files import Location, reading
-from otdist.tables import Input, cell_bytes, find_inputs, kind_of, listed
-
-from ...output.spreadsheet import spreadsheet_csv
-from .files import notice_column
+from ...errors import InputError
+from ...files.location import Location, reading
+from ...jobs.reading import paths_of
+from ...tables.fingerprint import cell_bytes
+from ...tables.names import listed
+from ...tables.readers.inputs import find_inputs
+from ...tables.spreadsheet import spreadsheet_csv
+from ...tables.values import kind_of
+from ..labels import notice_column
 
 _CSV_BLOCK_BYTES = 2**26
 _EXAMPLES = 5
@@ -23,33 +27,61 @@ _EXAMPLES = 5
 _OTHER_TYPES = (pa.float64(), pa.bool_(), pa.timestamp("us"))
 
 
-def find_sample(url: str) -> Input:
-    first, *others = find_inputs([url])
+class HandedOver(NamedTuple):
+    rows: pa.Table
+    name: str
+    is_text: bool
+    """Whether it came as CSV, so that every cell is still a string."""
+
+
+def read_sample(given: Any) -> HandedOver:
+    """Exactly as it was saved. The usual readers tidy names and values, which could hide a change to them."""
+    if not (paths := paths_of(given)):
+        return HandedOver(_frame_rows(given), "The frame", False)
+    first, *others = find_inputs(paths)
     if others or first.format not in ("parquet", "text"):
-        raise InputError(f"--sample must be one Parquet or CSV file, which {Location(url)} is not")
-    return first
+        raise InputError(f"`sample` must be one Parquet or CSV file, which {Location(paths[0])} is not")
+    location, is_text = first.location, first.format == "text"
+    with reading(location, pa.ArrowException, UnicodeError, OSError), location.fs.open(location.path) as file:
+        rows = _read_text(file) if is_text else pq.ParquetFile(file, page_checksum_verification=True).read()
+    return HandedOver(rows, str(location), is_text)
 
 
-def compare_rows(source: Input, expected: pa.Table) -> list[str]:
-    """How the file differs from `expected`, whose first column numbers its rows. Order does not count."""
+def _frame_rows(frame: Any) -> pa.Table:
+    """A lazy frame is computed, since a sample fits in memory."""
+    for method in "compute", "collect":
+        if callable(getattr(type(frame), method, None)):
+            frame = getattr(frame, method)()
+    try:
+        rows = pa.table(frame)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(f"`sample` must be one Parquet or CSV file, or a frame: {error}") from None
+    # This is how Arrow names the index that pandas gives to rows that were shuffled or filtered.
+    return rows.drop_columns(
+        [name for name in rows.column_names if re.fullmatch(r"__index_level_\d+__", name)]
+    )
+
+
+def compare_rows(sample: HandedOver, expected: pa.Table) -> list[str]:
+    """How the sample differs from `expected`, whose first column numbers its rows. Order does not count."""
     names = expected.column_names
     written = _read_text(pa.BufferReader(spreadsheet_csv(expected)))
-    found = _read(source)
+    found = sample.rows
     unescaped = dict(zip(written.column_names, names, strict=True))
     found = found.rename_columns(
         [each if each in names else unescaped.get(each, each) for each in found.column_names]
     )
     if not set(names) & set(found.column_names):
         raise InputError(
-            f"{source.location} has none of the sample's columns. It must be Parquet, or CSV with commas and a header"
+            f"{sample.name} has none of the sample's columns. It must be Parquet, or CSV with commas and a header"
         )
     if differences := _column_differences(found.column_names, names):
         return differences
 
     def values(name: str) -> pa.Array:
-        column = found[name].combine_chunks()
+        column = _without_views(found[name].combine_chunks())
         kind_of(name, column.type)  # Refuses lists and the like, by name.
-        return column if source.format == "parquet" else _parsed(column, expected[name].type)
+        return _parsed(column, expected[name].type) if sample.is_text else column
 
     places = pc.index_in(cell_bytes(values(names[0])), cell_bytes(expected[0].combine_chunks()))
     differences = _row_differences(places, expected[0].to_numpy())
@@ -57,19 +89,11 @@ def compare_rows(source: Input, expected: pa.Table) -> list[str]:
     places = places.drop_null()
     for name, spelling in zip(names, written.columns, strict=True):
         same = _equal(values(name).filter(known), expected[name].take(places))
-        if source.format != "parquet":
+        if sample.is_text:
             same |= _equal(found[name].filter(known), spelling.take(places))
         if len(changed := expected[0].take(places).to_numpy()[~same]):
             differences.append(f"Rows with another value of {name!r}: {_some(changed)}")
     return differences
-
-
-def _read(source: Input) -> pa.Table:
-    location = source.location
-    with reading(location, pa.ArrowException, UnicodeError, OSError), location.fs.open(location.path) as file:
-        if source.format == "parquet":
-            return pq.ParquetFile(file, page_checksum_verification=True).read()
-        return _read_text(file)
 
 
 def _read_text(file: IO[bytes]) -> pa.Table:
@@ -83,6 +107,13 @@ def _read_text(file: IO[bytes]) -> pa.Table:
         types = dict.fromkeys(reader.schema.names, pa.string())
     as_text = pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
     return pyarrow.csv.read_csv(data, convert_options=as_text, **layout)
+
+
+def _without_views(column: pa.Array) -> pa.Array:
+    """Polars holds words as string views, which Arrow cannot filter."""
+    if pa.types.is_dictionary(column.type):
+        return _without_views(column.dictionary).take(column.indices)
+    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
 
 
 def _parsed(text: pa.Array, own_type: pa.DataType) -> pa.Array:

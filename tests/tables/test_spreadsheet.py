@@ -4,7 +4,7 @@ import io
 import pyarrow as pa
 import pytest
 
-from otdist_pipelines.output.spreadsheet import spreadsheet_csv
+from otdist.tables.spreadsheet import spreadsheet_csv
 
 
 def read_back(text):

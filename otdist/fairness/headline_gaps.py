@@ -1,6 +1,5 @@
 """The headline gaps' names, which `sample` and `audit` share."""
 
-MIN_GROUP_HELP = "Leave groups with fewer rows in the sample out of the headline."
 GAPS = {
     "parity_gap": "parity gap",
     "true_positive_rate_gap": "true-positive-rate gap",
@@ -15,4 +14,4 @@ def gap_title(gap: str, large: int, groups: int, weighted: bool = False) -> str:
 
 
 def why_no_gap(min_group: int) -> str:
-    return f"not given, since no two groups have {min_group:,} rows (see --min-group)"
+    return f"not given, since no two groups have {min_group:,} rows (see `min_group`)"

@@ -1,0 +1,1 @@
+from .arguments import checked_fingerprint as checked_fingerprint
