@@ -11,7 +11,7 @@ from .errors import StoreError as StoreError
 from .estimators import SinkhornKMeans as SinkhornKMeans
 from .estimators import SinkhornTransport as SinkhornTransport
 from .fairness.audit.api import audit as audit
-from .fairness.audit.examination import AuditResult as AuditResult
+from .fairness.audit.result import AuditResult as AuditResult
 from .fairness.honest.api import fingerprint as fingerprint
 from .fairness.honest.api import verify as verify
 from .fairness.honest.results import Fingerprint as Fingerprint

@@ -33,7 +33,7 @@ WEIGHTS = X, np.arange(12.0)
 )
 def test_an_argument_that_would_have_no_effect_is_refused(function, arguments, mode, unused):
     (name,) = unused
-    with pytest.raises(otdist.InputError, match=f"(leave out|takes no) {name}"):
+    with pytest.raises(otdist.InputError, match=f"(leave out|takes no) `?{name}"):
         function(*arguments, **mode, **unused)
 
 

@@ -1,8 +1,13 @@
+import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+
+import otdist as library
+from otdist.errors import InputWarning
 
 
 @pytest.fixture
@@ -157,3 +162,22 @@ def test_a_weighted_gap_is_called_weighted(otdist, loans, result):
     assert fair["weighted"] and fair["sample"]["parity_gap"]["weighted"]
     rates = rows.approved.eq("yes").groupby(rows.sex).mean()
     assert fair["unweighted"]["parity_gap"] == pytest.approx(rates.max() - rates.min())
+
+
+def test_the_function_gives_the_commands_answer_on_any_table(audit, loans):
+    rows = loans[(loans.sex == "male") | (loans.approved == "yes")][:300].drop(columns="balance")
+    rows.to_csv("sample.csv", index=False)
+    loans.to_csv("bare.csv", index=False, header=False, sep=";", decimal=",")
+    written = audit("sample.csv", "--population", "bare.csv", "--names", ",".join(loans.columns))
+    reading = {"names": list(loans.columns)}
+    for sample, population, options in [
+        ("sample.csv", "bare.csv", reading),
+        (rows, [Path("bare.csv")], reading),
+        (Path("sample.csv"), pl.from_pandas(loans), {}),
+    ]:
+        with pytest.warns(InputWarning, match="The sample lacks 'balance'"):
+            found = library.audit(sample, population, sensitive="sex", outcome="approved", seed=1, **options)
+        own = json.loads(found.to_json())
+        same = own.keys() - {"input", "columns"}
+        assert {key: own[key] for key in same} == {key: written[key] for key in same}
+    assert "Rigging detected" in found._repr_html_() and "hides the parity gap" in found.evidence[0]

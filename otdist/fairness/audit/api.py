@@ -1,22 +1,31 @@
 """The audit, as users call it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ...arguments import refuse_unused, whole
+from ...arguments import as_names, whole
 from ...errors import InputError
 from ...execution.executor import Executor
-from ...tables.opening import beside, open_table
-from ...tables.readers.read_options import Purpose
+from ...jobs.reading import read_options
+from ...jobs.run import running
+from ...tables.distributions import Distribution, distributions_of
+from ...tables.selection.rows import load_rows
 from ..sampling.gaps import MIN_GROUP
+from .arguments import check_held
+from .describing import cautions, describe
 from .design import declared_design
-from .examination import AuditResult, checked_level, examine, fresh_seed
-from .inputs import AuditChoices, Role, prepare_inputs
+from .examination import checked_level, examine, fresh_seed
+from .inputs import AuditChoices, AuditInputs, prepare_inputs
+from .reading import read_tables
+from .result import AuditResult
 from .stress import MOST_SIZES, check_can_stress, stress_test
+from .wording import reasons
 
 if TYPE_CHECKING:
     from distributed import Client
+
+_COLUMNS_DRAWN = 9
 
 
 def audit(
@@ -39,14 +48,16 @@ def audit(
     reference_group: Any = None,
     level: float = 0.05,
     stress: bool | Sequence[int] = False,
+    stress_sizes: Sequence[int] = (),
     seed: int | None = None,
     client: "Client | None" = None,
+    **reading: Any,
 ) -> AuditResult:
-    """Test whether `sample` could have been drawn at random, without replacement.
+    """Test whether `sample` could have been drawn at random, without replacement, as `otdist audit` does.
 
-    Each table is a data frame, an Arrow table, a dictionary of columns, a store, or the path of whatever
-    `ingest` takes. Give at most one of `population`, `reference` and `counts`. With none, only rates that are too
-    equal can be found. The rigging that it looks for is that of Fukuchi, Hara and Maehara (AAAI 2020).
+    Each table is paths, URLs, globs or a store, or a pandas, Polars, Arrow or Dask frame. Give at most one of
+    `population`, `reference` and `counts`. With none, only rates that are too equal can be found. The rigging that it
+    looks for is that of Fukuchi, Hara and Maehara (AAAI 2020).
 
     Args:
         sample: The published rows, with their decisions.
@@ -58,14 +69,16 @@ def audit(
         features, exclude: Test only these columns; ignore these columns.
         where: Conditions, such as "age >= 25", that choose the rows of both tables.
         strata: The columns within whose values the sample is said to have been drawn. Strata or weights that decide
-            the outcome are refused.
+            the outcome, or that themselves hide most of a gap, are refused.
         weights: The sample's column of survey weights, each one over the row's chance of being drawn.
         min_group: The rows that a group needs in the sample to count among `large_groups`.
         reference_group: The group whose rate the others' are set against; by default the largest.
         level: The most that an honest sample's chance of "detected" may be.
         stress: Also find how much a rigged sample could hide: True, or the sample sizes to try.
+        stress_sizes: With `stress=True`, the sizes to try; by default from half to eight times the sample's.
         seed: Random by default, so that no sample can be fitted to the tests. The result records it.
         client: A Dask client, for the passes over a large population.
+        reading: How to read files: the fields of `ReadOptions`, such as `delimiter`.
 
     Returns:
         The `verdict` and its `p_value`, every test, and the sample's fairness figures with their intervals.
@@ -76,46 +89,76 @@ def audit(
         >>> found.verdict, found.tests[0].family
         ('detected', 'equality')
     """
-    given: dict[Role, Any] = {"population": population, "reference": reference, "counts": counts}
-    roles = [role for role, table in given.items() if table is not None] or ["alone"]
-    if len(roles) > 1:
-        raise InputError("give at most one of population, reference and counts")
-    if population is None and reference is None:
-        refuse_unused("there are no rows to compare the sample's with", features=features is not None)
-    level = checked_level(level)
-    seed = fresh_seed() if seed is None else whole("seed", seed, 0)
-    sizes = [] if isinstance(stress, bool) else [whole("a size in stress", size) for size in stress]
-    if len(sizes) > MOST_SIZES:
-        raise InputError(f"stress takes at most {MOST_SIZES} sizes")
+    held = {"population": population, "reference": reference, "counts": counts}
+    sizes = [] if isinstance(stress, bool) else _sizes("`stress`", stress)
+    is_stressed = stress is True or bool(sizes)
+    more_sizes = _sizes("`stress_sizes`", stress_sizes)
+    role = check_held(held | {"features": features, "stress_sizes": more_sizes}, is_stressed)
+    if sizes and more_sizes:
+        raise InputError("`stress` already lists the sizes: leave out `stress_sizes`")
+    level, min_group = checked_level(level), whole("`min_group`", min_group)
+    seed = fresh_seed() if seed is None else whole("`seed`", seed, 0)
+    if not as_names(sensitive):
+        raise InputError("`sensitive` must name a column")
     choices = AuditChoices(
-        _words(sensitive),
+        as_names(sensitive),
         str(outcome),
-        _words(positive),
-        None if label is None else str(label),
-        _words(label_positive),
-        _words(() if features is None else features),
-        _words(exclude),
-        _words(where),
+        as_names(positive),
+        _as_name(label),
+        as_names(label_positive),
+        as_names(features),
+        as_names(exclude),
+        as_names(where),
     )
-    executor = Executor(client)
-    stressed = stress is True or bool(sizes)
-    min_group = whole("min_group", min_group)
-    baseline = given.get(roles[0], sample)
-    purpose = Purpose(tuple(choices.exclude))
-    inputs = prepare_inputs(
-        open_table(sample, executor.local(), beside(baseline, purpose)),
-        open_table(baseline, executor, beside(sample, replace(purpose, where=tuple(choices.where)))),
-        roles[0],
-        choices,
-        executor,
-    )
-    if stressed:
-        check_can_stress(inputs)
-    design = declared_design(inputs, _words(strata), None if weights is None else str(weights), executor)
-    group = None if reference_group is None else str(reference_group)
-    result = examine(inputs, design, level, seed, executor, min_group, group)
-    return replace(result, stress=stress_test(inputs, sizes, level, seed, executor)) if stressed else result
+    given = sample, held.get(role, sample)
+    options = read_options(reading)
+    with running(client) as run:
+        tables = run.stage(read_tables, *given, role, choices, options, run)
+        executor = run.executor
+        inputs = run.stage(prepare_inputs, *tables, role, choices, executor)
+        if is_stressed:
+            check_can_stress(inputs)
+        design = run.stage(declared_design, inputs, as_names(strata), _as_name(weights), executor)
+        found = run.stage(
+            examine, inputs, design, level, seed, executor, min_group, _as_name(reference_group)
+        )
+        if is_stressed:
+            found = replace(
+                found, stress=run.stage(stress_test, inputs, sizes or more_sizes, level, seed, executor)
+            )
+        distributions = run.stage(compare_columns, inputs, found, executor)
+        run.warn(*cautions(inputs, design, found))
+        return replace(
+            found,
+            evidence=tuple(reasons(inputs, design, found)),
+            distributions=distributions,
+            _record=describe(given, inputs, design, found, tables[0]),
+            warnings=run.warnings,
+        )
 
 
-def _words(given: Any) -> list[str]:
-    return [str(each) for each in (given if isinstance(given, list | tuple | set) else [given])]
+def compare_columns(
+    inputs: AuditInputs, found: AuditResult, executor: Executor
+) -> tuple[tuple[Distribution, Distribution], ...]:
+    """The distribution in both tables of the columns that differ by more than chance."""
+    tested = dict.fromkeys(
+        test.name for test in found.tests if test.family == "columns" and test.p_value <= found.level
+    )
+    if not (names := [name for name in tested if inputs.profile[name].can_be_binned][:_COLUMNS_DRAWN]):
+        return ()
+    rows = load_rows(inputs.sample)
+    overall = distributions_of(inputs.baseline, inputs.profile, names, executor)
+    return tuple((each, each.of(rows)) for each in overall.values())
+
+
+def _sizes(argument: str, given: Any) -> list[int]:
+    sizes = [
+        whole(f"A size in {argument}", size) for size in (given if isinstance(given, Iterable) else [given])
+    ]
+    if len(sizes) > MOST_SIZES:
+        raise InputError(f"{argument} takes at most {MOST_SIZES} sizes")
+    return sizes
+
+
+def _as_name(given: Any) -> str | None:
+    return None if given is None else str(given)

@@ -1,7 +1,6 @@
 """Run every test that the inputs allow, and give the verdict."""
 
 import secrets
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,42 +17,14 @@ from .equality import Equality, too_equal
 from .families import MOST_FOR_EQUALITY, AuditTest, draws_for, is_too_close, least_p_value
 from .features import FeatureTests
 from .inputs import AuditInputs
-from .intervals import GroupRate, Interval, fairness_intervals, group_rates
+from .intervals import fairness_intervals, group_rates
 from .membership import Membership, look_up_rows
 from .pool import POOL_SAMPLE_ROWS, histogram_of, sample_pool, sample_strata, stratum_weights
+from .result import AuditResult
 from .spreadsheet_rounding import rounded_like
-from .stress import Stress
 
 LEVELS = 0.001, 0.2
 _NEGLIGIBLE_OVERLAP = 0.01
-
-
-@dataclass(frozen=True, eq=False)
-class AuditResult:
-    verdict: str
-    """Either "detected" or "not detected". The second is no evidence that the decisions are fair."""
-    p_value: float
-    """The least of the tests'; 0 if the sample has rows that no draw could have given."""
-    level: float
-    seed: int
-    tests: tuple[AuditTest, ...] = field(repr=False)
-    """The strongest evidence first."""
-    membership: Membership | None = field(repr=False)
-    """None without the population's rows."""
-    fairness: dict[str, Interval] = field(repr=False)
-    """What the sample shows, over all its groups."""
-    stress: Stress | None = field(default=None, repr=False)
-    large_groups: dict[str, Interval] = field(default_factory=dict, repr=False)
-    """The same over the groups with at least `min_group` rows. Empty unless there are two."""
-    groups: tuple[GroupRate, ...] = field(default=(), repr=False)
-    least_equality_p_value: float = field(default=1.0, repr=False)
-    """The least that too equal rates could give, with these totals. Where that is too high, they are not tested."""
-    only_group_sizes: bool = field(default=False, repr=False)
-    """Whether a detected sample would pass as one that was stratified by the sensitive columns."""
-    tested_rows: int = field(default=0, repr=False)
-    """How many were compared with the baseline: fewer than all if their weights vary within strata."""
-    weighted: bool = False
-    """Whether the fairness figures count rows by the weights of a declared design."""
 
 
 def fresh_seed() -> int:
@@ -114,6 +85,8 @@ def examine(
         only_group_sizes=only_sizes,
         tested_rows=tested.sample.rows,
         weighted=design.is_weighted,
+        _min_group=min_group,
+        _names_reference=reference_group is not None,
     )
 
 

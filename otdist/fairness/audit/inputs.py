@@ -4,7 +4,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -22,15 +21,14 @@ from ...tables.selection.rows import Selection, load_rows
 from ...tables.surveys import profile_columns, select_rows
 from ...tables.table import Table
 from ...tables.values import is_missing, numbers
+from ..labels import NOTICE_COLUMN, ROW_COLUMN
 from .alignment import aligned, blanked, counterpart, with_lost_levels
+from .arguments import Role
 from .missing_decisions import rows_without_record
 from .totals import refuse_totals
 
-Role = Literal["population", "reference", "counts", "alone"]
-"""What the baseline is. With "alone" there is none: the sample takes its place, and no test compares the two."""
-
 COUNT = "count"
-OWN_COLUMNS = ("otdist_row", "otdist_notice")
+OWN_COLUMNS = ROW_COLUMN, NOTICE_COLUMN
 _MOST_COUNT_ROWS = 2**16
 NOUNS = {"population": "population", "reference": "reference", "counts": "table of counts", "alone": "sample"}
 

@@ -1,13 +1,12 @@
 """The audit job's report."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from otdist import AuditResult
 from otdist.fairness.audit import AUDITORS, RELIABLY, AuditTest
-from otdist.tables import Distribution
 
 from ...report.charts import INK, POPULATION, SAMPLE, chart
 from ...report.distributions import panel
@@ -17,22 +16,18 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def audit_report(
-    result: dict[str, Any],
-    headline: str,
-    tests: Sequence[AuditTest],
-    distributions: Sequence[tuple[Distribution, Distribution]],
-) -> bytes:
+def audit_report(found: AuditResult, result: dict[str, Any]) -> bytes:
+    tests = found.tests
     gaps = {f"Slope of the rates, for the {test.name}": test for test in tests if test.family == "gap"}
     distances = {test.name.split(",")[0].capitalize(): test for test in tests if test.family == "distances"}
     stress = result["stress"]
     return render(
         "audit/report.html",
         result=result,
-        headline=headline,
+        headline=found.headline,
         gap_charts=_against_honest(gaps),
         distance_charts=_against_honest(distances),
-        panels=[panel(*pair) for pair in distributions],
+        panels=[panel(*pair) for pair in found.distributions],
         stress_charts={who: chart(partial(_draw_stress, stress, who), height=2.9) for who in AUDITORS}
         if stress and stress["attacks"]
         else None,

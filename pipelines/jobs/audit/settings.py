@@ -1,9 +1,12 @@
 """The audit job's settings."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import model_validator
 
+from otdist.fairness.audit import check_held
+
+from ...runtime.flags import as_flag_errors
 from ...settings import InputSettings, JobSettings, SelectionSettings, Url, option
 from ..sample.settings import MIN_GROUP_HELP
 
@@ -12,8 +15,6 @@ DECISIONS = "Decisions"
 DESIGN = "How the sample is said to have been drawn"
 FIGURES = "Fairness figures"
 TESTS = "Tests"
-
-_ROLES = ("population", "reference", "counts")
 
 
 class AuditSettings(JobSettings, InputSettings, SelectionSettings):
@@ -67,22 +68,12 @@ class AuditSettings(JobSettings, InputSettings, SelectionSettings):
     ] = ()
 
     @property
-    def baseline(self) -> tuple[Any, str]:
-        """The role and the location of the table that the sample is checked against."""
-        return next(((role, url) for role in _ROLES if (url := getattr(self, role))), ("alone", self.sample))
-
-    @property
     def inputs(self) -> tuple[str, ...]:
-        return (self.sample,) if self.baseline[0] == "alone" else (self.sample, self.baseline[1])
+        return (self.sample, *filter(None, [self.population, self.reference, self.counts]))
 
     @model_validator(mode="after")
     def _is_one_audit(self) -> Self:
-        if sum(getattr(self, role) is not None for role in _ROLES) > 1:
-            raise ValueError("Say what you hold with at most one of --population, --reference and --counts")
-        if self.stress_sizes and not self.stress:
-            raise ValueError("--stress-sizes needs --stress")
-        if not (self.population or self.reference) and (self.features or self.stress):
-            raise ValueError(
-                "--features and --stress need rows to compare with: give --population or --reference"
-            )
+        """The function's own check, made early for a dry run and for a schedule."""
+        with as_flag_errors(type(self).model_fields):
+            check_held(dict(self), self.stress)
         return self

@@ -17,7 +17,7 @@ from otdist.errors import InputError
 from otdist.fairness.honest import checked_fingerprint
 from otdist.fairness.sampling import SampleChoices
 
-from ...runtime.flags import flag, with_flags
+from ...runtime.flags import as_flag_errors, flag
 from ...settings import Device, InputSettings, JobSettings, SelectionSettings, Tables, Url, option
 
 HONEST = "Honest sample"
@@ -139,8 +139,6 @@ class SampleSettings(JobSettings, InputSettings, SelectionSettings):
         # Only the command can tell that an option was given at its default value.
         if self.honest and (given := sorted(self.model_fields_set.intersection(SampleChoices.ONLY_BIASED))):
             raise ValueError(f"--honest gives every row the same chance: leave out {flag(given[0])}")
-        try:
+        with as_flag_errors(type(self).model_fields):
             SampleChoices.checked(dict(self))
-        except InputError as error:
-            raise ValueError(with_flags(str(error), type(self).model_fields)) from None
         return self

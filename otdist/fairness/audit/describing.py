@@ -1,50 +1,32 @@
-"""What the audit job says about its work: result.json's own keys, the warnings and the summary."""
+"""An audit as result.json has it, and the warnings about what it could not test."""
 
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from otdist.fairness.audit import (
-    AUDITORS,
-    EQUALITY,
-    OWN_COLUMNS,
-    TRIALS,
-    AuditInputs,
-    AuditResult,
-    AuditTest,
-    Design,
-    Interval,
-    Stress,
-    fairness_intervals,
-    is_too_close,
-)
-from otdist.fairness.headline_gaps import GAPS, gap_title, why_no_gap
-from otdist.jobs import Summary, describe_columns, describe_input
-from otdist.tables import Table, listed
-
-from ...output.folder import REPORT, OutputFolder
-from ...report.page import figure
+from ...jobs.describing import describe_columns, describe_input
+from ...tables.names import listed
+from ...tables.table import Table
 from . import wording
-from .settings import AuditSettings
-
-_NO_ACQUITTAL = "That is no evidence that the decisions are fair"
+from .design import Design
+from .families import EQUALITY, AuditTest, is_too_close
+from .inputs import OWN_COLUMNS, AuditInputs
+from .intervals import Interval, fairness_intervals
+from .result import AuditResult
+from .stress import AUDITORS, TRIALS, Stress
 
 
 def describe(
-    settings: AuditSettings, inputs: AuditInputs, design: Design, found: AuditResult, sample: Table
+    given: tuple[Any, Any], inputs: AuditInputs, design: Design, found: AuditResult, sample: Table
 ) -> dict[str, Any]:
-    role, url = settings.baseline
+    """`given` are the sample and the baseline as the caller gave them, and `sample` is the first as it was read."""
+    role = inputs.role
     whole = fairness_intervals(inputs.baseline_counts) if inputs.knows_decisions else {}
     names = [each.name for each in found.groups if each.is_large]
     is_large = np.isin(inputs.cells.group_names, names)
     among_large = fairness_intervals(inputs.baseline_counts[is_large]) if whole and found.large_groups else {}
     return {
-        "verdict": found.verdict,
-        "p_value": found.p_value,
-        "level": found.level,
-        "seed": found.seed,
-        "evidence": wording.reasons(inputs, design, found),
         "only_group_sizes": found.only_group_sizes,
         "least_equality_p_value": found.least_equality_p_value,
         "design": {
@@ -79,11 +61,11 @@ def describe(
             },
         },
         "input": {
-            "sample": describe_input([settings.sample], inputs.sample) | {"fingerprint": sample.fingerprint},
-            "baseline": None if role == "alone" else describe_input([url], inputs.baseline),
+            "sample": describe_input(given[0], inputs.sample) | {"fingerprint": sample.fingerprint},
+            "baseline": None if role == "alone" else describe_input(given[1], inputs.baseline),
         },
         "columns": inputs.encoding and describe_columns(inputs.encoding),
-        "stress": None,
+        "stress": found.stress and _stress(found.stress),
     }
 
 
@@ -121,7 +103,7 @@ def _groups(inputs: AuditInputs, found: AuditResult) -> list[dict[str, Any]]:
     ]
 
 
-def describe_stress(stress: Stress) -> dict[str, Any]:
+def _stress(stress: Stress) -> dict[str, Any]:
     sizes = sorted({attack.size for attack in stress.attacks})
     return asdict(stress) | {
         "trials": TRIALS,
@@ -165,7 +147,7 @@ def cautions(inputs: AuditInputs, design: Design, result: AuditResult) -> list[s
         found.append(f"The sample lacks {listed(inputs.unshared)}, which could therefore not be tested.")
     if left_out := sample.table.rows - sample.rows:
         found.append(
-            f"{left_out:,} rows of the sample were left out, for failing --where or lacking a group or decision."
+            f"{left_out:,} rows of the sample were left out, for failing `where` or lacking a group or decision."
         )
     if inputs.undecided:
         found.append(
@@ -174,8 +156,8 @@ def cautions(inputs: AuditInputs, design: Design, result: AuditResult) -> list[s
         )
     if not inputs.is_filtered:
         found.append(
-            "The sample lacks a column that --where names, so all its rows were taken to meet the condition. "
-            "If it was drawn from the whole table, leave --where out."
+            "The sample lacks a column that `where` names, so all its rows were taken to meet the condition. "
+            "If it was drawn from the whole table, leave `where` out."
         )
     if inputs.encoding and inputs.role == "reference" and not any(map(is_too_close, tests)):
         found.append("The sample shares rows with the reference, so it was not tested for being too close.")
@@ -203,57 +185,5 @@ def _design_cautions(inputs: AuditInputs, design: Design, result: AuditResult) -
         and not design.weights
         and set(design.strata.columns) - set(inputs.groups.columns)
     ):
-        found.append("The strata's sizes are unknown, so the rates are not weighted. Give --weights.")
+        found.append("The strata's sizes are unknown, so the rates are not weighted. Give `weights`.")
     return found
-
-
-def headline(result: dict[str, Any]) -> str:
-    if result["only_group_sizes"]:
-        return "Not a uniform sample, but only by its groups' sizes"
-    return f"Rigging {result['verdict']}"
-
-
-def _fairness_facts(result: dict[str, Any]) -> dict[str, str]:
-    fair = result["fairness"]
-    large = fair["large_groups"]
-    if not large["sample"]:
-        return {"Parity gap": why_no_gap(result["settings"]["min_group"])}
-    other = "reference" if result["held"]["role"] == "reference" else "population"
-    facts = {}
-    for name in filter(large["sample"].__contains__, GAPS):
-        text = "{value:.1%} in the sample ({low:.1%} to {high:.1%})".format(**large["sample"][name])
-        if name in large["baseline"]:
-            text += f", {large['baseline'][name]:.1%} in the {other}"
-        if fair["weighted"]:
-            text += f"; unweighted, the sample shows {large['unweighted'][name]:.1%}"
-        facts[gap_title(name, len(large["names"]), len(fair["groups"]), fair["weighted"])] = text
-    if result["settings"]["reference_group"] and (
-        others := [each for each in fair["groups"] if each["is_large"] and each["difference"]]
-    ):
-        farthest = max(others, key=lambda each: abs(each["difference"]["value"]))
-        facts[f"Farthest from {fair['reference_group']}{', weighted' * fair['weighted']}"] = (
-            "{}, by {value:+.1%} ({low:+.1%} to {high:+.1%})".format(
-                farthest["name"], **farthest["difference"]
-            )
-        )
-    return facts
-
-
-def summary_of(result: dict[str, Any], output: OutputFolder) -> Summary:
-    detected = result["verdict"] == "detected"
-    facts = {"Held": result["held"]["description"]} | _fairness_facts(result)
-    facts |= {f"Evidence {number}": line for number, line in enumerate(result["evidence"][:4], 1)}
-    for row in (result["stress"] or {}).get("could_hide", ()):
-        facts[f"Could hide in {row['size']:,} rows"] = (
-            f"{row['with_decisions']:.1%} with the decisions known, {row['features_only']:.1%} without"
-        )
-    facts |= {"Seed": str(result["seed"]), "Report": output.show(REPORT)}
-    title = f"{headline(result)} (p = {figure(result['p_value'])})"
-    finding = (
-        headline(result).replace("Rigging", "Rigging was")
-        if detected and result["settings"]["fail_on_detection"]
-        else None
-    )
-    return Summary(
-        title if detected else f"{title}. {_NO_ACQUITTAL}", facts, tuple(result["warnings"]), finding
-    )

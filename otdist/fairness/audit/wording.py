@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from otdist.fairness.audit import EQUALITY, AuditInputs, AuditResult, AuditTest, Design, Membership
-from otdist.tables import listed
-
-from ...report.page import figure
+from ...jobs.wording import figure
+from ...tables.names import listed
+from .design import Design
+from .families import EQUALITY, AuditTest
+from .inputs import AuditInputs
+from .membership import Membership
+from .result import AuditResult
 
 _MOST_COLUMNS_NAMED = 5
 _FAMILIES = {
@@ -65,7 +68,7 @@ def reasons(inputs: AuditInputs, design: Design, found: AuditResult) -> list[str
     if found.only_group_sizes:
         return [
             "The groups' sizes are not those of a uniform sample. Within the groups, no test told it from an honest "
-            f"one. If it was stratified, declare that with --strata {','.join(inputs.groups.columns)}."
+            f"one. If it was stratified, declare that with `strata` {','.join(inputs.groups.columns)}."
         ]
     tests = [test for test in found.tests if test.p_value <= found.level]
     baseline = "reference" if inputs.role == "reference" else "population"
@@ -126,11 +129,11 @@ def _impossible_rows(membership: Membership, size: int) -> list[str]:
         lines.append(f"{membership.foreign:,} of the sample's {size:,} rows are not in the population.")
         lines += [
             f"But for column {name!r}, {'at least ' * (membership.foreign > 1000)}{count:,} of them would be. "
-            "If that column was only rounded or rewritten, leave it out with --exclude."
+            "If that column was only rounded or rewritten, leave it out with `exclude`."
             for name, count in membership.altered[:3]
         ]
     if membership.foreign > size / 2 and not membership.altered:
-        lines.append("If the table is an independent sample and not the population, give it as --reference.")
+        lines.append("If the table is an independent sample and not the population, give it as `reference`.")
     if membership.repeated:
         lines.append(
             f"{membership.repeated:,} rows are copies beyond the number that the population has. "
