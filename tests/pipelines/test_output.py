@@ -26,7 +26,7 @@ def test_earlier_results_survive_a_refusal_and_a_failed_overwrite(sample):
 
 
 def test_overwriting_replaces_only_what_otdist_wrote(sample, otdist, result):
-    sample()
+    sample("--keep-store")
     Path("run/notes.txt").write_text("mine")
     otdist("ingest", "loans.csv", "--out", "loans.zarr")
     sample("--overwrite", table="loans.zarr", size=50)
@@ -52,7 +52,7 @@ def test_an_input_is_never_replaced(sample, table):
 
 
 def test_the_folders_own_store_can_be_sampled_again(sample):
-    sample()
+    sample("--keep-store")
     store = contents("run/table.zarr")
     sample("--overwrite", table="run/table.zarr", size=50)
     assert contents("run/table.zarr") == store
@@ -62,7 +62,7 @@ def test_an_fsspec_url_takes_the_whole_output(sample, tmp_path):
     url = f"memory://{tmp_path.name}/run"
     sample("--out", url, "--where", "income > 40")
     sample("--out", url, expect=2)
-    sample("--out", url, "--overwrite", size=50)
+    sample("--out", url, "--overwrite", "--keep-store", size=50)
     files, root = fsspec.url_to_fs(url)
     listed = json.loads(files.cat_file(f"{root}/result.json"))["files"]
     assert sorted(Path(path).name for path in files.ls(root, detail=False)) == sorted(
