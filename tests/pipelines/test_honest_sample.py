@@ -188,7 +188,8 @@ def test_the_functions_agree_with_the_commands_on_any_table(honest, loans, resul
         drawn = library.sample(table, honest=True, **agreed)
         assert drawn.rows.to_pydict() == written.to_pydict() and not drawn.biased
         assert library.verify(table, sample=sample, **agreed)
-    assert library.sample("loans.csv", honest=True, **agreed).rows.schema.metadata == written.schema.metadata
+    own, saved = (json.loads(each.schema.metadata[b"otdist"]) for each in (drawn.rows, written))
+    assert own | {"verify": saved["verify"]} == saved
     tampered = library.verify(loans, sample=shuffled.assign(approved="yes"), **agreed)
     changed = (shuffled.approved != "yes").sum()
     assert not tampered and f"another value of 'approved': {changed} " in tampered.differences[0]

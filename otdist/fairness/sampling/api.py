@@ -7,14 +7,13 @@ from ...errors import InputError
 from ...files.location import PathOrUrl
 from ...jobs.reading import read_options
 from ...jobs.run import running
+from .biased import BiasedSample, biased_sample
 from .choices import SampleChoices
 from .gaps import MIN_GROUP
 from .honest import HonestSample, honest_sample
 
 if TYPE_CHECKING:
     from distributed import Client
-
-    from .biased import BiasedSample
 
 
 def sample(
@@ -50,7 +49,7 @@ def sample(
     client: "Client | None" = None,
     device: str = "cpu",
     **reading: Any,
-) -> "BiasedSample | HonestSample":
+) -> BiasedSample | HonestSample:
     """Draw a deliberately biased sample that looks fair, or an `honest` one, as `otdist sample` does.
 
     A biased sample meets quotas by group and outcome, while `fast_sbs` keeps its other columns close to the
@@ -96,7 +95,4 @@ def sample(
     with running(client, device) as run:
         if honest:
             return honest_sample(table, choices, options, run)
-        # Loaded late, so that an honest sample does not wait for the solver.
-        from .biased import biased_sample
-
         return biased_sample(table, choices, options, run, device, warn_of_leaks, inclusion_out)

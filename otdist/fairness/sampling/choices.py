@@ -69,7 +69,8 @@ class SampleChoices:
             raise InputError("`honest` needs `seed`, named by the auditor once the fingerprint is known")
         else:
             given["seed"] = checked_seed(seed)
-        choices = cls(**given | {"fingerprint": checked_fingerprint(given.get("fingerprint"))})
+        given["fingerprint"] = checked_fingerprint(given.get("fingerprint"))
+        choices = cls(**given)
         choices._check_kind()
         choices._check_cells()
         choices._check_quotas()

@@ -1,7 +1,6 @@
 """An honest sample of a table: its stages and its result."""
 
-import shlex
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -22,7 +21,6 @@ from .sample_result import Sample
 
 _NOTICE_IN_EACH_ROW = "honest uniform sample: check it with otdist verify"
 _SHORTEST_SAFE_SEED = 16
-_USUAL_FILE = "sample.parquet"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,9 +32,8 @@ class HonestSample(Sample):
         "This is an honest uniform sample. Its rows are fixed by the population's fingerprint and the seed, "
         "and anyone who has the population can check that with otdist verify."
     )
-    _verify_options: tuple[str, ...]
-    saved_as: str = _USUAL_FILE
-    """The file that the summary's command `otdist verify` names."""
+    verify_command: str | None = None
+    """The command line that checks the saved sample. Only the command, which saves it, can give one."""
 
     @property
     def fingerprint(self) -> str:
@@ -44,13 +41,13 @@ class HonestSample(Sample):
         return self._record["population_fingerprint"]
 
     def _figures(self) -> dict[str, Any]:
-        return super()._figures() | {
-            "verify": _verify_command(self.tables, self.saved_as, self._verify_options)
-        }
+        return super()._figures() | ({"verify": self.verify_command} if self.verify_command else {})
 
     def _summarise(self) -> Summary:
         facts = {"Fingerprint": self.fingerprint, "Seed": self._record["seed"], **self._gap_facts()}
-        return Summary(self._title("an honest uniform"), facts | {"Verify": self._figures()["verify"]})
+        if self.verify_command:
+            facts["Verify"] = self.verify_command
+        return Summary(self._title("an honest uniform"), facts)
 
 
 def honest_sample(given: Any, choices: SampleChoices, options: ReadOptions, run: Run) -> HonestSample:
@@ -63,13 +60,11 @@ def honest_sample(given: Any, choices: SampleChoices, options: ReadOptions, run:
     rows = run.stage(draw_rows, population, seed, choices.size, run.executor)
     record = {"seed": seed, **population.describe(given)}
     tables = tuple(record["input"]["tables"])
-    verify_options = _verify_options(population.fingerprint, choices, options)
     label = {
         "biased": False,
         "notice": HonestSample.notice,
         "size": len(rows),
         **{key: value for key, value in record.items() if key != "input"},
-        "verify": _verify_command(tables, _USUAL_FILE, verify_options),
         "literal": table.is_literal,
     }
     if choices.sensitive:
@@ -81,7 +76,7 @@ def honest_sample(given: Any, choices: SampleChoices, options: ReadOptions, run:
             f"fingerprint, so choose {_SHORTEST_SAFE_SEED} or more random characters."
         )
     rows = labelled(rows, _NOTICE_IN_EACH_ROW, label)
-    return HonestSample(rows, tables, record, choices.min_group, verify_options, warnings=run.warnings)
+    return HonestSample(rows, tables, record, choices.min_group, warnings=run.warnings)
 
 
 def measure_fairness(table: Table, rows: pa.Table, choices: SampleChoices, executor: Executor) -> dict:
@@ -95,26 +90,3 @@ def measure_fairness(table: Table, rows: pa.Table, choices: SampleChoices, execu
         "parity_gap": parity_gap(fair),
         "fairness": fair | {"incomplete_rows": complete.incomplete},
     }
-
-
-def _verify_command(tables: tuple[str, ...], sample: str, options: tuple[str, ...]) -> str:
-    """A frame has no path, so TABLE stands for a file of its rows."""
-    return shlex.join(
-        ["otdist", "verify", *(tables or ["TABLE"]), "--sample", sample, *options, "--out", "verified"]
-    )
-
-
-def _verify_options(fingerprint: str, choices: SampleChoices, options: ReadOptions) -> tuple[str, ...]:
-    words = ["--fingerprint", fingerprint, "--seed", str(choices.seed), "--size", str(choices.size)]
-    for condition in choices.where:
-        words += ["--where", condition]
-    for each in fields(options):
-        if (value := getattr(options, each.name)) != each.default:
-            words += [f"--{each.name.replace('_', '-')}", _as_typed(value)]
-    return tuple(words)
-
-
-def _as_typed(value: str | int | tuple[str, ...]) -> str:
-    if isinstance(value, tuple):
-        return ",".join('"' + item.replace('"', '""') + '"' for item in value)
-    return str(value)

@@ -1,6 +1,5 @@
 """The sample command: call `sample`, and write its rows."""
 
-from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -14,6 +13,7 @@ from ...output.folder import OutputFolder
 from ...runtime.run import HostedRun
 from .report import biased_report, honest_report
 from .settings import SampleSettings
+from .verify_command import with_verify_command
 
 PARQUET = "sample.parquet"
 CSV = "sample.csv"
@@ -24,13 +24,15 @@ def sample(settings: SampleSettings, run: HostedRun) -> Summary:
     output = run.output([PARQUET, CSV, *[INCLUSION] * (not settings.honest)])
     inclusion_out = None if settings.honest else output.url(INCLUSION)
     drawn = otdist.sample(settings.tables, inclusion_out=inclusion_out, **settings.arguments(otdist.sample))
+    if isinstance(drawn, otdist.HonestSample):
+        drawn = with_verify_command(drawn, settings, PARQUET, output.show(PARQUET))
     return publish(drawn, run)
 
 
-def publish(drawn: "otdist.BiasedSample | otdist.HonestSample", run: HostedRun) -> Summary:
+def publish(drawn: otdist.BiasedSample | otdist.HonestSample, run: HostedRun) -> Summary:
     run.stage(write_sample, drawn.rows, run.folder)
     if isinstance(drawn, otdist.HonestSample):
-        return run.finish(replace(drawn, saved_as=run.folder.show(PARQUET)), honest_report)
+        return run.finish(drawn, honest_report)
     return run.finish(drawn, partial(biased_report, distributions=drawn.distributions))
 
 
