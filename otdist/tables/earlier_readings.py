@@ -64,7 +64,9 @@ class StoredReading(NamedTuple):
     @classmethod
     def of_sample(cls, label: bytes | None) -> "StoredReading":
         """`label` is what otdist wrote in a Parquet file's metadata, if it wrote the file."""
-        return cls(literal=label is not None and b'"literal": false' not in label)
+        return (
+            cls(b'"literal": false' not in label, b'"earlier_cells": false' not in label) if label else cls()
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

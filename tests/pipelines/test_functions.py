@@ -12,7 +12,11 @@ from otdist_pipelines.settings import InputSettings, JobSettings
 FUNCTIONS = {
     "distance": ("compare", ["store_reference"]),
     "monitor": ("monitor", ["notify"]),
+    "audit": ("audit", ["fail_on_detection"]),
+    "fingerprint": ("fingerprint", []),
     "match": ("match_tables", []),
+    "sample": ("sample", []),
+    "verify": ("verify", []),
 }
 WHERE_AND_HOW_IT_READS = {*JobSettings.model_fields, *InputSettings.model_fields}
 
