@@ -13,10 +13,12 @@ from ...randomness import stream
 from ...tables.profile import Profile
 from ...tables.selection.groups import Groups
 from ...tables.selection.rows import Selection
-from .discovery import KeptRule, confirmed, flag_rules, proposals, tally
+from .discovery import KeptRule, confirmed, flag_rules, proposals
 from .domains import Domain, Step, common_step, domain_of, grid_step
 from .flags import Flag, Pairs, count_pairs
+from .plausibility import tally
 from .repairer import ROWS_AT_ONCE, columns_of
+from .restating import possible_originals, restated
 from .rules import Rule, Rules
 
 _ROWS_TO_PROPOSE = 2**14
@@ -35,8 +37,8 @@ class Constraints(NamedTuple):
     rules: Rules
     kept: list[KeptRule]
     """The rules in words, from the one that chance would break most often."""
-    group_flags: list[str]
-    """Flags that make one category with a sensitive column, and so stay as that does."""
+    staying: dict[str, str]
+    """Why some of the columns that were to be repaired stay as they are."""
 
 
 def taking_census(selection: Selection, profile: Profile, moved: Sequence[str]) -> Fold:
@@ -50,11 +52,13 @@ def find_constraints(
     selection: Selection,
     profile: Profile,
     moved: Sequence[str],
+    named: Sequence[str],
     groups: Groups,
     census: Census,
     subsample: pa.RecordBatch,
     executor: Executor,
 ) -> Constraints:
+    """Of the `moved` columns, those that the user has `named` move even if they restate another."""
     batch = subsample.take(stream(0, "repair's rules").permutation(len(subsample))[:_ROWS_TO_PROPOSE])
     sample, codes = columns_of(batch, profile), groups.of(batch)
     domains = {
@@ -66,9 +70,15 @@ def find_constraints(
     of_groups = {
         flag.name for each in sets if any(flag.name in groups.columns for flag in each) for flag in each
     }
-    group_flags = [name for name in moved if name in of_groups]
-    moved = [name for name in moved if name not in of_groups]
+    staying = {name: "a level of the sensitive category" for name in moved if name in of_groups}
     sensitive = [*groups.columns, *of_groups]
+    present = {*batch.schema.names} - {*moved, *sensitive}
+    originals = {*possible_originals(selection.table.columns), *profile} & present
+    fixed = [column for column in selection.table.columns if column.name in originals]
+    free = [name for name in moved if name not in staying and name not in named]
+    for name, original in restated(batch, fixed, profile, free, groups).items():
+        staying[name] = f"decided by {original!r}, which is not repaired"
+    moved = [name for name in moved if name not in staying]
 
     proposed = proposals(sample, domains, moved, sensitive, pairs.flags, sets)
     found = confirmed(proposed, _exceptions([each.rule for each in proposed], selection, executor))
@@ -81,7 +91,7 @@ def find_constraints(
         tuple(tuple(flag.name for flag in flags) for flags in categories),
     )
     kept.sort(key=lambda each: -each.by_chance)
-    return Constraints({name: domains[name] for name in moved}, rules, kept, group_flags)
+    return Constraints({name: domains[name] for name in moved}, rules, kept, staying)
 
 
 def _dtype(selection: Selection, name: str) -> str:

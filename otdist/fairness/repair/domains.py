@@ -14,6 +14,7 @@ _EXACT_DIGITS = 1e15
 _FIRST_VALUES = 64
 _ALWAYS_LISTED = 12
 _ROWS_A_LISTED_VALUE = 8
+_MOST_OF_A_HUNDRED = 0.8
 
 Columns = Mapping[str, np.ndarray]
 """Some rows, as float64 by column name, with NaN where missing."""
@@ -32,6 +33,20 @@ class Domain:
     denominator: int = 1
     listed: np.ndarray | None = None
     """All the values in order, if they are few."""
+    endings: tuple[int, int] | None = None
+    """For numbers such as clock times, which skip part of every hundred: their least and greatest last two digits."""
+
+    def closed_up(self, x: np.ndarray) -> np.ndarray:
+        """Values on a scale that skips nothing, on which 1400 is one step after 1359."""
+        return x if self.endings is None else x // 100 * self._used + x % 100 - self.endings[0]
+
+    def opened_out(self, x: np.ndarray) -> np.ndarray:
+        """The inverse of `closed_up`."""
+        return x if self.endings is None else x // self._used * 100 + x % self._used + self.endings[0]
+
+    @property
+    def _used(self) -> int:
+        return self.endings[1] - self.endings[0] + self.step if self.endings else 100
 
     def around(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The nearest possible values below and above each of `x`. Both are the end of the range beyond it."""
@@ -50,7 +65,12 @@ class Domain:
             nearest = self._on_grid(steps)
             ends = (self._on_grid(steps + way) for way in (-1, 1))
         below, above = (end.astype(np.float64) for end in ends)
-        return np.where(nearest > x, below, nearest), np.where(nearest < x, above, nearest)
+        below, above = np.where(nearest > x, below, nearest), np.where(nearest < x, above, nearest)
+        if self.endings:
+            first, last = self.endings
+            below = np.minimum(below, (below - first) // 100 * 100 + last).clip(self.low)
+            above = np.maximum(above, first - (last - above) // 100 * 100).clip(max=self.high)
+        return below, above
 
     def nearest(self, x: np.ndarray) -> np.ndarray:
         below, above = self.around(x)
@@ -111,7 +131,22 @@ def domain_of(
         0 < len(counts) <= column.count / _ROWS_A_LISTED_VALUE and _are_shared(sample, groups)
     ):
         return replace(domain, listed=np.array(sorted(counts)))
-    return replace(domain, step=step[0], denominator=step[1]) if step else domain
+    if not step:
+        return domain
+    endings = _endings(sample, step[0]) if step[1] == 1 and step[0] and not 100 % step[0] else None
+    return replace(domain, step=step[0], denominator=step[1], endings=endings)
+
+
+def _endings(sample: np.ndarray, step: int) -> tuple[int, int] | None:
+    """The least and greatest last two digits of whole numbers, if chance cannot explain that they use no others."""
+    values = np.unique(sample[~np.isnan(sample)])
+    if not len(values):
+        return None
+    first, last = int(np.min(values % 100)), int(np.max(values % 100))
+    used = (last - first + step) / 100
+    # Small counts fill only the start of their first hundred, so the fullest hundred is no evidence.
+    others = len(values) - np.unique(values // 100, return_counts=True)[1].max()
+    return (first, last) if used <= _MOST_OF_A_HUNDRED and used**others < 1e-6 else None
 
 
 def _are_shared(values: np.ndarray, groups: np.ndarray) -> bool:

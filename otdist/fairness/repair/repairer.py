@@ -30,7 +30,7 @@ def sample_of(
     """As the maps take them: the columns of `domains`, with the flags of categories as 0 and 1."""
     flags = flags_in(rules.categories)
     lines = [
-        (rows[name] - each.low) / (each.high - each.low) if name in flags else rows[name]
+        (rows[name] - each.low) / (each.high - each.low) if name in flags else each.closed_up(rows[name])
         for name, each in domains.items()
     ]
     return Sample(np.array(lines).T, groups.of(batch), batch[ROW].to_numpy())
@@ -84,9 +84,9 @@ class Repairer:
                 new = np.where(takes_flags, np.where(end > 0, domain.high, domain.low), start)
             else:
                 uniforms = uniforms_of(row_key(self.seed, f"repair's rounding {k}"), sample.rows)
-                new = domain.rounded(
-                    end if self.amount == 1 else start + self.amount * (end - start), uniforms
-                )
+                origin = domain.closed_up(start)
+                reached = end if self.amount == 1 else origin + self.amount * (end - origin)
+                new = domain.rounded(domain.opened_out(reached), uniforms)
             after[name] = np.where(np.isnan(start), np.nan, new)
         self.rules.restore(before, after, self.domains)
         return np.array([after[name] for name in self.domains]).T

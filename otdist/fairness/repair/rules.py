@@ -1,6 +1,6 @@
 """Rules that rows keep, and how rows that a repair has moved are made to keep them again.
 
-A rule binds only the rows that kept it before the repair, and says nothing of a row that lacks one of its values.
+A rule binds only the rows that kept it before the repair.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,6 +20,11 @@ Domains = Mapping[str, Domain]
 
 class Rule:
     columns: tuple[str, ...]
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The columns in which a row must have values, to count for or against the rule."""
+        return self.columns
 
     def fails(self, rows: Columns) -> np.ndarray:
         """False for a row that lacks one of the values."""
@@ -94,20 +99,37 @@ class Sum(Rule):
     constant: float = 0.0
     tolerance: float = 0.0
     """For the rounding of floats, as a share of the terms' sizes."""
+    slack: float = 0.0
+    """For figures that were each rounded to a grid: how far that can leave the sum out."""
+    step: float = 0.0
+    """Of the first column's grid, if there is slack."""
+    counts_blanks: bool = False
+    """Whether rows with blanks are evidence too. Either way, one that adds up with its blanks as 0 still will."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return () if self.counts_blanks else self.columns
 
     def fails(self, rows: Columns) -> np.ndarray:
-        terms = [weight * rows[name] for name, weight in self._weights.items()]
-        allowed = self.tolerance * sum(map(np.abs, terms)) if self.tolerance else 0
-        return np.abs(sum(terms, np.float64(self.constant))) > allowed
+        return self._error(self._filled(rows) if self.counts_blanks else rows) > self.slack
+
+    def is_lost(self, before: Columns, after: Columns) -> np.ndarray:
+        old, new = (self._error(self._filled(rows)) for rows in (before, after))
+        return (old <= self.slack) & (new > self.slack)
+
+    def is_strained(self, before: Columns, after: Columns) -> np.ndarray:
+        old, new = (self._error(self._filled(rows)) for rows in (before, after))
+        return (old <= self.slack) & (new > self._allowed(old))
 
     def mended(self, before: Columns, after: Columns, domains: Domains) -> Columns:
         """Each column in turn makes up as much of the difference as its domain allows."""
-        rows = {name: after[name] for name in self.columns}
+        rows = self._filled(after)
+        allowed = self._allowed(self._error(self._filled(before)))
         for name in filter(domains.__contains__, self.columns):
             others = sum(weight * rows[other] for other, weight in self._weights.items() if other != name)
-            solved = np.divide(others + self.constant, -self._weights[name])
-            rows[name] = np.where(self.fails(rows), domains[name].nearest(solved), rows[name])
-        return rows
+            solved = self._possible(name, np.divide(others + self.constant, -self._weights[name]), domains)
+            rows[name] = np.where((self._error(rows) > allowed) & ~np.isnan(after[name]), solved, rows[name])
+        return {name: np.where(np.isnan(after[name]), np.nan, values) for name, values in rows.items()}
 
     def describe(self) -> tuple[str, str]:
         terms = [
@@ -115,12 +137,56 @@ class Sum(Rule):
             for name, multiple in zip(self.columns[1:], self.multiples, strict=True)
         ]
         terms += [f"{'-' if self.constant < 0 else '+'} {abs(self.constant):.12g}"] * bool(self.constant)
-        kind = "equal" if (self.multiples, self.constant) == ((1,), 0) else "sum"
-        return kind, f"{self.columns[0]} = {' '.join(terms).removeprefix('+ ')}"
+        if self.constant > 0 > self.multiples[0]:
+            terms.insert(0, terms.pop())
+        kind = "equal" if (self.multiples, self.constant, self.slack) == ((1,), 0, 0) else "sum"
+        return (
+            kind,
+            f"{self.columns[0]} = {' '.join(terms).removeprefix('+ ')}{', but for rounding' * bool(self.slack)}",
+        )
 
     @property
     def _weights(self) -> dict[str, float]:
         return dict(zip(self.columns, (-1.0, *self.multiples), strict=True))
+
+    def _filled(self, rows: Columns) -> dict[str, np.ndarray]:
+        """With 0 for blanks, in the rows that have at least two figures to compare."""
+        gaps = np.array([np.isnan(rows[name]) for name in self.columns])
+        if not gaps.any():
+            return {name: rows[name] for name in self.columns}
+        gaps &= np.count_nonzero(~gaps, axis=0) >= 2
+        return {name: np.where(gap, 0, rows[name]) for name, gap in zip(self.columns, gaps, strict=True)}
+
+    def _error(self, rows: Columns) -> np.ndarray:
+        """How far each row is from keeping the rule, beyond the rounding of floats."""
+        terms = [weight * rows[name] for name, weight in self._weights.items()]
+        error = self._size(sum(terms, np.float64(self.constant)))
+        return error - self.tolerance * sum(map(np.abs, terms)) if self.tolerance else error
+
+    def _size(self, excess: np.ndarray) -> np.ndarray:
+        return np.abs(excess)
+
+    def _allowed(self, error_before: np.ndarray) -> np.ndarray:
+        """A row may be as far out as it was, or as the nearest value on the grid leaves it."""
+        return np.maximum(error_before * (1 + 1e-6), self.step / 2)
+
+    def _possible(self, name: str, solved: np.ndarray, domains: Domains) -> np.ndarray:
+        return domains[name].nearest(solved)
+
+
+@dataclass(frozen=True)
+class Budget(Sum):
+    """The first column is at least the sum of the others."""
+
+    def describe(self) -> tuple[str, str]:
+        return "order", f"{' + '.join(self.columns[1:])} <= {self.columns[0]}"
+
+    def _size(self, excess: np.ndarray) -> np.ndarray:
+        return excess
+
+    def _possible(self, name: str, solved: np.ndarray, domains: Domains) -> np.ndarray:
+        below, above = domains[name].around(solved)
+        return above if name == self.columns[0] else below
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ from .discovery import KeptRule
 from .domains import EXACT_INTEGERS, Domain
 from .maps import Maps, sampled_maps, smooth_maps
 from .repairer import Repairer, columns_of, sample_of
+from .restating import is_code, possible_originals
 
 MAX_COLUMNS = 512
 _FITTED_ROWS = 2**17
@@ -129,11 +130,18 @@ def _with_values(batch: pa.RecordBatch, names: Sequence[str], values: np.ndarray
 
 
 def repair_table(
-    survey: Survey, groups: Groups, amount: float, seed: int, scratch: PathOrUrl, executor: Executor
+    survey: Survey,
+    groups: Groups,
+    amount: float,
+    seed: int,
+    scratch: PathOrUrl,
+    executor: Executor,
+    named: Sequence[str] = (),
 ) -> TableRepair:
     """Move each group's numbers the share `amount` of the way to the barycentre. `scratch` is a new Zarr array."""
     selection = survey.selection
-    features, unrepaired = _choose(survey)
+    features, unrepaired = _choose(survey, codes_in(survey, named))
+    words = possible_originals(selection.table.columns)
     profile = _numeric_columns(survey, executor)
     columns = [each.name for each in features]
     codes = selection.derived(groups.of, groups.columns, np.int32)
@@ -150,7 +158,7 @@ def repair_table(
 
     fitted, judged, census = run(
         Rows(executor, codes),
-        some(_FITTED_ROWS, "repair's fitted rows", list(profile), len(profile)),
+        some(_FITTED_ROWS, "repair's fitted rows", [*profile, *words], len(profile) + len(words)),
         some(
             _JUDGED_ROWS,
             "repair's judged rows",
@@ -160,10 +168,10 @@ def repair_table(
         taking_census(selection, profile, columns),
     )
     batch, unseen = fitted.values[0], judged.values[0]
-    domains, rules, kept, group_flags = find_constraints(
-        selection, profile, columns, groups, census, batch, executor
+    domains, rules, kept, staying = find_constraints(
+        selection, profile, columns, named, groups, census, batch, executor
     )
-    features, unrepaired = _choose(survey, group_flags)
+    features, unrepaired = _choose(survey, unrepaired | staying)
     columns = list(domains)
     sample = sample_of(batch, columns_of(batch, columns), domains, rules, groups)
     weights = counts / np.bincount(sample.groups, minlength=len(counts)).clip(1)
@@ -221,11 +229,20 @@ def _numeric_columns(survey: Survey, executor: Executor) -> Profile:
     return {name: each for name, each in profile.items() if each.finite and not why_unrepairable(each)}
 
 
-def _choose(survey: Survey, group_flags: Sequence[str] = ()) -> tuple[tuple[Scaled, ...], dict[str, str]]:
+def codes_in(survey: Survey, named: Sequence[str]) -> dict[str, str]:
+    columns = (survey.profile[name] for name in survey.encoding.columns if name not in named)
+    return {
+        each.name: "a code; name it in `features` to repair it"
+        for each in columns
+        if each.kind == "number" and is_code(each)
+    }
+
+
+def _choose(survey: Survey, staying: dict[str, str]) -> tuple[tuple[Scaled, ...], dict[str, str]]:
     """The features to repair, and why the others cannot be."""
     reasons = {
         name: why for name in survey.encoding.columns if (why := why_unrepairable(survey.profile[name]))
-    } | dict.fromkeys(group_flags, "a level of the sensitive category")
+    } | staying
     every: Sequence[Feature] = survey.encoding.features
     features = tuple(each for each in every if isinstance(each, Scaled) and each.name not in reasons)
     if not features:

@@ -27,4 +27,4 @@ class RepairSettings(JobSettings, InputSettings, SelectionSettings):
     @property
     def named_columns(self) -> dict[str, tuple[str, ...]]:
         flags = "features", "exclude", "sensitive", "outcome"
-        return {f"--{flag}": getattr(self, flag) or () for flag in flags}
+        return {flag: getattr(self, flag) or () for flag in flags}

@@ -30,7 +30,10 @@ def repair(settings: RepairSettings, run: HostedRun) -> Summary:
     )
     survey, groups = run.stage(survey_rows, table, settings, run.executor)
     scratch = output.scratch("repaired.zarr")
-    found = run.stage(repair_table, survey, groups, settings.amount, settings.seed, scratch, run.executor)
+    named = require_columns(settings.named_columns, table.names)["features"]
+    found = run.stage(
+        repair_table, survey, groups, settings.amount, settings.seed, scratch, run.executor, named
+    )
     result = describe(settings, survey, groups, found)
     run.stage(write_table, found, result, output)
     run.warn(*cautions(result))

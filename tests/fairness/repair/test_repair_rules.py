@@ -221,3 +221,98 @@ def test_the_fitted_repair_is_plain_data_and_repairs_each_row_by_itself(repair, 
     repairer, rows, _ = judged
     assert Packed(repairer).size  # Anything but arrays and plain records is refused.
     np.testing.assert_array_equal(repairer(rows[100:]), repairer(rows)[100:])
+
+
+def two_groups(seed, rows=1500):
+    rng = np.random.default_rng(seed)
+    return rng, rng.integers(2, size=rows)
+
+
+def gap(frame, name):
+    """Between the groups' means, in standard deviations."""
+    return np.ptp(frame.groupby("group")[name].mean().to_numpy()) / frame[name].std()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_sums_of_rounded_figures_are_no_farther_out_than_they_were(repair, seed):
+    rng, group = two_groups(seed)
+    parts = rng.lognormal(4 + 0.5 * group, 0.4, (2 + seed % 3, len(group))).T
+    frame = pd.DataFrame(parts).add_prefix("part").assign(total=parts.sum(axis=1)).round(seed % 3)
+    shares = rng.gamma(2 + np.outer(group, [4, 0, 1, 0]))
+    frame[list("abcd")] = (100 * shares / shares.sum(axis=1, keepdims=True)).round(seed % 2)
+    frame["kilos"] = rng.normal(70 + 10 * group, 12).round(1)
+    frame["pounds"] = (frame.kilos * 2.20462).round()
+    frame.loc[: seed - 3, "total"] += 500
+    repaired, _ = repair(frame.assign(group=group), ["smooth", "sampled"][seed % 2], [1, 0.5][seed == 2])
+
+    def errors(each):
+        sums = each.total - each.filter(like="part").sum(axis=1), each[list("abcd")].sum(axis=1) - 100
+        return np.abs([*sums, each.pounds - 2.20462 * each.kilos])[:, 3:].max(axis=1)
+
+    assert np.all(errors(repaired) <= errors(frame) + [1e-9, 1e-9, 0.06])
+    assert seed == 2 or max(gap(repaired, name) for name in ("total", "a", "kilos")) < 0.1
+
+
+@pytest.mark.parametrize(("parts", "blank"), [(1, 0.4), (5, 0.75)])
+def test_a_blank_part_that_meant_none_still_does(repair, parts, blank):
+    rng, group = two_groups(0)
+    frame = pd.DataFrame(rng.lognormal(5 + group, 0.5, (parts, len(group))).T.round(2))
+    frame = frame.add_prefix("bonus").mask(rng.random(frame.shape) < blank)
+    frame["pay"] = rng.lognormal(8 + 0.4 * group, 0.3).round(2)
+    repaired, _ = repair(frame.assign(total=frame.sum(axis=1).round(2), group=group))
+    assert (repaired[frame.columns].sum(axis=1) - repaired.total).abs().max() < 1e-6
+    assert repaired[frame.columns].isna().equals(frame.isna()) and gap(repaired, "total") < 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_parts_stay_within_their_budget_and_zeros_go_together(repair, seed):
+    rng, group = two_groups(seed)
+    frame = pd.DataFrame({"group": group, "budget": rng.integers(500, 1000, len(group)) + 300 * group})
+    shares = rng.gamma(np.where(group[:, None], [1] * (2 + 2 * seed) + [1], [2] * (2 + 2 * seed) + [0.3]))
+    parts = (frame.budget.to_numpy()[:, None] * shares / shares.sum(axis=1, keepdims=True))[:, :-1]
+    frame = frame.join(pd.DataFrame(parts.astype(int)).add_prefix("part"))
+    works = rng.random(len(group)) < 0.6 + 0.25 * group
+    frame["hours"] = works * (rng.integers(1, 40, len(group)) + 15 * group)
+    frame["pay"] = works * rng.normal(30 + 9 * group, 4)
+    frame["waited"] = np.where(works, 999, rng.integers(1, 90, len(group)))
+    repaired, _ = repair(frame, ["smooth", "sampled"][seed % 2])
+    assert (repaired.filter(like="part").sum(axis=1) <= repaired.budget).all()
+    assert (repaired.hours == 0).equals(repaired.pay == 0)
+    assert (repaired.hours == 0).equals(repaired.waited < 999)
+    assert max(gap(repaired, name) for name in ("budget", "part0", "hours", "pay")) < 0.2
+
+
+def test_codes_and_numbers_that_restate_words_or_dates_stay(repair):
+    rng, group = two_groups(0)
+    level = np.where(rng.random(len(group)) < 0.5 * group, 0, rng.integers(4, size=len(group)))
+    frame = pd.DataFrame({"group": group, "job": np.array(JOBS)[level], "grade": 9 + 3 * level})
+    frame[JOBS] = np.eye(4, dtype=int)[level]
+    frame["day"] = pd.to_datetime(rng.integers(200 + 150 * group), unit="D")
+    frame = frame.assign(month=frame.day.dt.month, hospital_id=rng.integers(12, size=len(group)) + 8 * group)
+    frame = frame.assign(beds=frame.hospital_id**2 % 17, pay=rng.normal(group + level), proxy=5 * group)
+    frame.loc[:2, "grade"] = 10
+    repaired, found = repair(frame)
+    staying = ["grade", *JOBS, "month", "hospital_id", "beds"]
+    assert repaired[staying].equals(frame[staying]) and gap(repaired, "pay") < 0.02
+    assert set(found.domains) == {"pay", "proxy"} and "'job'" in found.unrepaired["grade"]
+
+
+@pytest.mark.parametrize("kind", ["smooth", "sampled"])
+def test_a_calendar_and_a_clock_stay_possible(repair, kind):
+    rng, group = two_groups(0, 4000)
+    days = pd.to_datetime((365 * rng.random(len(group)) ** (1 + 0.5 * group)).astype(int), unit="D")
+    minutes = rng.integers(300 + 200 * group, 1440)
+    frame = pd.DataFrame(
+        {"group": group, "month": days.month, "day": days.day, "season": days.month % 12 // 3}
+    )
+    frame = frame.assign(weekday=rng.binomial(6, 0.4 + 0.2 * group), holiday=rng.random(len(group)) < 0.1)
+    frame["holiday"] &= frame.weekday < 5
+    frame = frame.assign(
+        working=(frame.weekday < 5) & ~frame.holiday, time=minutes // 60 * 100 + minutes % 60
+    )
+    repaired, _ = repair(frame, kind)
+    assert pd.to_datetime(repaired[["month", "day"]].assign(year=1970), errors="coerce").notna().all()
+    assert (repaired.season == repaired.month % 12 // 3).all()
+    assert repaired.working.equals((repaired.weekday < 5) & ~repaired.holiday)
+    assert (repaired.time % 100).max() < 60 and (repaired.time % 100).value_counts().max() < 150
+    assert max(gap(repaired, name) for name in ("month", "weekday", "time")) < 0.15
