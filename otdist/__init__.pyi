@@ -12,6 +12,10 @@ from .estimators import SinkhornKMeans as SinkhornKMeans
 from .estimators import SinkhornTransport as SinkhornTransport
 from .fairness.audit.api import audit as audit
 from .fairness.audit.examination import AuditResult as AuditResult
+from .fairness.repair.api import repair as repair
+from .fairness.repair.fitted import FittedRepair as FittedRepair
+from .fairness.repair.fitted import load_repair as load_repair
+from .fairness.repair.result import TableRepair as TableRepair
 from .fairness.sampling.exact import exact_sbs as exact_sbs
 from .fairness.sampling.fast import case_control as case_control
 from .fairness.sampling.fast import fast_sbs as fast_sbs

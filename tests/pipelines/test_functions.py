@@ -11,6 +11,7 @@ from otdist_pipelines.settings import InputSettings, JobSettings
 # Each job's function, and the flags that only choose which files the command writes.
 FUNCTIONS = {
     "match": ("match_tables", []),
+    "repair": ("repair", []),
 }
 WHERE_AND_HOW_IT_READS = {*JobSettings.model_fields, *InputSettings.model_fields}
 

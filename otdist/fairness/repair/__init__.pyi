@@ -1,4 +1,2 @@
-from .classifier import most_telling as most_telling
-from .domains import Domain as Domain
-from .table import TableRepair as TableRepair
-from .table import repair_table as repair_table
+from .result import headline as headline
+from .writing import NOTICE as NOTICE

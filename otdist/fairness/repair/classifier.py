@@ -3,17 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
-from scipy.stats import rankdata
+from threadpoolctl import threadpool_limits
 
 LEAST_ROWS = 20
 """A smaller group is not judged."""
 _BINS = 64
-_TREES = 60
-_DEPTH = 5
-_RATE = 0.25
-_RIDGE = 5.0
-_PATIENCE = 12
 _MOST_VALUES = 2**19
 _ROWS = 2**12, 2**15
 
@@ -56,47 +50,27 @@ def _binned(column: np.ndarray) -> np.ndarray:
 
 
 def _held_out(codes: np.ndarray, labels: np.ndarray) -> Separation:
-    """Each label's rows are in random order. Five in eight fit the trees, one chooses how many, and two judge them."""
-    parts = np.arange(len(labels)) % 8
-    order = np.argsort(parts, kind="stable")
-    fitted, checked = np.searchsorted(parts[order], [5, 6])
-    codes = np.ascontiguousarray(codes[:, order])
-    labels = labels[order]
-    scores = np.full(len(labels), np.log(labels.mean() / (1 - labels.mean())))
-    best = -np.inf, 0, scores
-    for tree in range(_TREES):
-        chances = expit(scores[:fitted])
-        scores = scores + _RATE * _tree(codes, labels[:fitted] - chances, chances * (1 - chances))
-        if (auc := _auc(scores[fitted:checked], labels[fitted:checked])) > best[0]:
-            best = auc, tree, scores
-        elif tree >= best[1] + _PATIENCE:
-            break
-    judged = labels[checked:]
+    """Each label's rows are in random order. Three quarters fit the trees, and the others judge them."""
+    # Loaded late, since `transform` needs no classifier and this import takes a third of a second.
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from sklearn.metrics import roc_auc_score
+
+    is_judged = np.arange(len(labels)) % 4 == 3
+    model = HistGradientBoostingClassifier(
+        learning_rate=0.25,
+        max_iter=60,
+        max_depth=5,
+        min_samples_leaf=5,
+        l2_regularization=5,
+        early_stopping=True,
+        validation_fraction=1 / 6,
+        n_iter_no_change=12,
+        random_state=0,
+    )
+    # With one thread, the sums and so the choice of map are the same on every machine.
+    with threadpool_limits(1, "openmp"):
+        model.fit(codes.T[~is_judged], labels[~is_judged])
+        scores = model.decision_function(codes.T[is_judged])
+    judged = labels[is_judged]
     error = np.sqrt((len(judged) + 1) / (12 * judged.sum() * (~judged).sum()))
-    return Separation(_auc(best[2][checked:], judged), float(error))
-
-
-def _tree(codes: np.ndarray, gradients: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
-    """Every row's Newton step, from a tree that is grown on the first rows, which have the gradients."""
-    count = len(gradients)
-    rows = np.arange(codes.shape[1])
-    nodes = np.zeros(len(rows), np.intp)
-    for depth in range(_DEPTH):
-        width = 2**depth
-        first = nodes[:count] * _BINS
-        sums = np.empty((2, width, len(codes), _BINS))
-        for column, bins in enumerate(codes):
-            cells = first + bins[:count]
-            for each, values in zip(sums, (gradients, curvatures), strict=True):
-                each[:, column] = np.bincount(cells, values, width * _BINS).reshape(width, _BINS)
-        left = sums.cumsum(axis=3)
-        right = left[..., -1:] - left
-        gains = left[0] ** 2 / (left[1] + _RIDGE) + right[0] ** 2 / (right[1] + _RIDGE)
-        columns, cuts = np.divmod(gains.reshape(width, -1).argmax(axis=1), _BINS)
-        nodes = 2 * nodes + (codes[columns[nodes], rows] > cuts[nodes])
-    gradient, curvature = (np.bincount(nodes[:count], each, 2**_DEPTH) for each in (gradients, curvatures))
-    return (gradient / (curvature + _RIDGE))[nodes]
-
-
-def _auc(scores: np.ndarray, labels: np.ndarray) -> float:
-    return float((rankdata(scores)[labels].mean() - (labels.sum() + 1) / 2) / (~labels).sum())
+    return Separation(float(roc_auc_score(judged, scores)), float(error))

@@ -36,6 +36,13 @@ class Domain:
     endings: tuple[int, int] | None = None
     """For numbers such as clock times, which skip part of every hundred: their least and greatest last two digits."""
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether all its values are whole numbers."""
+        if self.listed is not None:
+            return not np.any(self.listed % 1)
+        return bool(self.step and self.denominator == 1)
+
     def closed_up(self, x: np.ndarray) -> np.ndarray:
         """Values on a scale that skips nothing, on which 1400 is one step after 1359."""
         return x if self.endings is None else x // 100 * self._used + x % 100 - self.endings[0]
@@ -82,6 +89,13 @@ class Domain:
             return x.clip(self.low, self.high).astype(self.dtype).astype(np.float64, copy=False)
         below, above = self.around(x)
         return np.where(uniforms * (above - below) < x - below, above, below)
+
+    def rounded_beyond(self, x: np.ndarray) -> np.ndarray:
+        """The nearest value on the grid, were it to go on beyond the range."""
+        if not self.step:
+            return x.round() if self.is_whole else x
+        steps = np.rint((x - self.low) * (self.denominator / self.step))
+        return self._on_grid(steps).astype(np.float64)
 
     def _on_grid(self, steps: np.ndarray) -> np.ndarray:
         # One division of whole numbers gives the very float that a decimal is read as.

@@ -17,7 +17,7 @@ from scipy.special import ndtri
 from ...randomness import stream
 from .categories import CategoryMap
 from .mixing import Mixing
-from .ranks import Stairs, levels, quantiles, ranking
+from .ranks import RisingFunction, levels, quantiles, ranking
 
 _EXTREME = 1e-6
 _GAUSSIAN_STEPS = 30
@@ -33,22 +33,22 @@ class Sample(NamedTuple):
     """(n, d), with NaN where missing."""
     groups: np.ndarray
     rows: np.ndarray
-    """Their numbers, which decide every random draw."""
+    """A whole number for each, which decides all its random draws."""
 
     def among(self, chosen: np.ndarray) -> "Sample":
         return Sample(np.compress(chosen, self.x.T, axis=1).T, self.groups[chosen], self.rows[chosen])
 
 
-class _Linear(NamedTuple):
+class LinearJoint(NamedTuple):
     matrix: np.ndarray
 
     def __call__(self, ranks: np.ndarray, sample: Sample) -> np.ndarray:
         return (self.matrix @ _normal_scores(ranks).T).T
 
 
-class _Mixed(NamedTuple):
+class MixedJoint(NamedTuple):
     mixing: Mixing
-    scaled: list[Stairs]
+    scaled: list[RisingFunction]
     flags: np.ndarray
     group: int
 
@@ -60,30 +60,32 @@ class _Mixed(NamedTuple):
         return blend.round(6)
 
 
-Joint = _Linear | _Mixed
+Joint = LinearJoint | MixedJoint
 """From one group's ranks and rows to coordinates whose joint distribution is the same in every group."""
 
 
 @dataclass(frozen=True, eq=False)
-class _GroupMap:
+class GroupMap:
     keys: np.ndarray
     """(2, d): for the draws that break ties, on the way in and on the way out."""
-    rankings: list[Stairs]
+    rankings: list[RisingFunction]
     joint: Joint
-    values: list[Stairs]
+    values: list[RisingFunction]
 
     def __call__(self, sample: Sample) -> np.ndarray:
         ranks = _by_column(self.rankings, sample.x, sample.rows, self.keys[0])
         return _by_column(self.values, self.joint(ranks, sample), sample.rows, self.keys[1])
 
 
-def _by_column(stairs: list[Stairs], x: np.ndarray, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    return np.array([each(line, rows, key) for each, line, key in zip(stairs, x.T, keys, strict=True)]).T
+def _by_column(
+    functions: list[RisingFunction], x: np.ndarray, rows: np.ndarray, keys: np.ndarray
+) -> np.ndarray:
+    return np.array([each(line, rows, key) for each, line, key in zip(functions, x.T, keys, strict=True)]).T
 
 
 @dataclass(frozen=True, eq=False)
 class Maps:
-    by_group: dict[int, _GroupMap]
+    by_group: dict[int, GroupMap]
     by_gaps: tuple[tuple[np.ndarray, "Maps"], ...] = ()
     """For rows that lack just these columns, where they have a map for the row's group."""
     categories: tuple[CategoryMap, ...] = ()
@@ -166,12 +168,12 @@ def _fitted(
         present = ~np.isnan(parts[k].x)
         lines = zip(joint(ranks[k], parts[k]).T, (present | ~present.any(axis=0)).T, strict=True)
         values = [
-            Stairs.through(np.arange(2.0), np.arange(2.0))
+            RisingFunction.through(np.arange(2.0), np.arange(2.0))
             if column in flags
-            else Stairs.through(quantiles(line[known].astype(np.float64)), targets[column])
+            else RisingFunction.through(quantiles(line[known].astype(np.float64)), targets[column])
             for column, (line, known) in enumerate(lines)
         ]
-        maps[int(groups[k])] = _GroupMap(keys, rankings[k], joint, values)
+        maps[int(groups[k])] = GroupMap(keys, rankings[k], joint, values)
     return Maps(maps)
 
 
@@ -194,18 +196,20 @@ def _mixing_joints(
 ) -> list[Joint]:
     middles = np.searchsorted(levels(), (np.arange(1000) + 0.5) / 1000)
     scaled = [
-        Stairs.through(levels(), (each - each[middles[500]]) / (each[middles].std() or np.ptp(each) or 1))
+        RisingFunction.through(
+            levels(), (each - each[middles[500]]) / (each[middles].std() or np.ptp(each) or 1)
+        )
         for each in targets
     ]
     for flag in flags:
         # By its own spread, each rare level would weigh as much as a whole column.
-        scaled[flag] = Stairs.through(levels(), _FLAG_SCALE * targets[flag])
+        scaled[flag] = RisingFunction.through(levels(), _FLAG_SCALE * targets[flag])
     values = [_scaled_values(scaled, own, part.rows) for own, part in zip(ranks, parts, strict=True)]
     mixing = Mixing.fit(ranks, values, [part.x[:, flags] for part in parts], shares, rng)
-    return [_Mixed(mixing, scaled, np.array(flags, np.intp), group) for group in range(len(parts))]
+    return [MixedJoint(mixing, scaled, np.array(flags, np.intp), group) for group in range(len(parts))]
 
 
-def _scaled_values(scaled: list[Stairs], ranks: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _scaled_values(scaled: list[RisingFunction], ranks: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(_by_column(scaled, ranks, rows, np.zeros(len(scaled), np.uint64)))
 
 
@@ -234,7 +238,7 @@ def _linear_joints(
         mean = step @ mean @ step
         if np.abs(step - np.eye(width)).max() < 1e-4:
             break
-    return [_Linear(_gaussian_map(each, mean)) for each in covariances]
+    return [LinearJoint(_gaussian_map(each, mean)) for each in covariances]
 
 
 def _gaussian_map(start: np.ndarray, end: np.ndarray) -> np.ndarray:

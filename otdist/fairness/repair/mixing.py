@@ -5,13 +5,14 @@ row from each group has one distribution, whichever of them was the row's own. T
 blended, so they are all taken from one of those rows.
 """
 
-import heapq
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ...kernels.cpu.picking import uniforms_of
+from ...slicing.partition import Cut, PartitionTree, grow_partition
 
 _MOST_CELLS = 2048
 _ROWS_A_CELL = 24
@@ -32,12 +33,8 @@ class _Pool(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Mixing:
-    axes: np.ndarray
-    """For each node, the column that it cuts, or -1 for a cell."""
-    children: np.ndarray
-    """Each node's lower child. The upper one follows it."""
-    thresholds: np.ndarray
-    """(groups, nodes), as ranks."""
+    tree: PartitionTree
+    """It cuts the groups' ranks."""
     pools: list[_Pool]
     weights: np.ndarray
     """(groups, nodes): the groups' shares, among those that have rows in each cell."""
@@ -54,14 +51,13 @@ class Mixing:
         rng: np.random.Generator,
     ) -> "Mixing":
         """`values` rise with `ranks`, column by column, and are scaled alike in every group."""
-        axes, children, thresholds = _grow(ranks, values, rng)
+        tree = _grow(ranks, values, rng)
+        nodes = len(tree.children)
         pools = []
-        for own, x, states, cuts in zip(ranks, values, flags, thresholds, strict=True):
-            cells = _route(axes, children, cuts, own)
-            counts = np.bincount(cells, minlength=len(axes))
-            means = (
-                np.array([np.bincount(cells, line, len(axes)) for line in x.T]).T / counts.clip(1)[:, None]
-            )
+        for group, (own, x, states) in enumerate(zip(ranks, values, flags, strict=True)):
+            cells = tree.route(own, group)
+            counts = np.bincount(cells, minlength=nodes)
+            means = np.array([np.bincount(cells, line, nodes) for line in x.T]).T / counts.clip(1)[:, None]
             order = np.argsort(cells, kind="stable")
             offsets = (x - means[cells])[order].astype(np.float32)
             states = np.nan_to_num(states[order], nan=-1).astype(np.int8)
@@ -70,13 +66,13 @@ class Mixing:
         weights /= weights.sum(axis=0).clip(1e-300)
         centres = np.einsum("gc,gcd->cd", weights, np.array([pool.means for pool in pools]))
         keys = rng.integers(2**64, size=len(pools) + 1, dtype=np.uint64)
-        return cls(axes, children, thresholds, pools, weights, centres, keys)
+        return cls(tree, pools, weights, centres, keys)
 
     def __call__(
         self, group: int, ranks: np.ndarray, values: np.ndarray, flags: np.ndarray, rows: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The blend of the `values`, and the new `flags`."""
-        cells = _route(self.axes, self.children, self.thresholds[group], ranks)
+        cells = self.tree.route(ranks, group)
         blend = self.centres[cells]
         donors = np.sum(self.weights.cumsum(axis=0)[:-1, cells] <= uniforms_of(self.keys[-1], rows), axis=0)
         flags = flags.copy()
@@ -94,46 +90,20 @@ class Mixing:
         return blend, flags
 
 
-def _route(axes: np.ndarray, children: np.ndarray, thresholds: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-    nodes = np.zeros(len(ranks), np.intp)
-    moving = np.arange(len(ranks))
-    while len(moving := moving[axes[nodes[moving]] >= 0]):
-        at = nodes[moving]
-        nodes[moving] = children[at] + (ranks[moving, axes[at]] >= thresholds[at])
-    return nodes
-
-
-def _grow(
-    ranks: list[np.ndarray], values: list[np.ndarray], rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _grow(ranks: list[np.ndarray], values: list[np.ndarray], rng: np.random.Generator) -> PartitionTree:
     """Always make the cut that takes most from the spread within cells, which is what blending moves rows by."""
     limiting = np.argsort([len(each) for each in ranks])[-2]
-    axes = np.full(2 * _MOST_CELLS - 1, -1)
-    children = np.zeros(len(axes), np.intp)
-    thresholds = np.zeros((len(ranks), len(axes)))
-    waiting: list[tuple[float, int, int, float, list[np.ndarray]]] = []
 
-    def consider(node: int, members: list[np.ndarray]) -> None:
-        if (least := _ROWS_A_CELL / max(1, len(members[limiting]))) <= 0.5:
-            step = -(-(count := sum(map(len, members))) // _ROWS_TO_CHOOSE_A_CUT)
-            gain, axis, share = _best_cut(
-                np.vstack([x[own[::step]] for x, own in zip(values, members, strict=True)]), least
-            )
-            if gain > 0:
-                heapq.heappush(waiting, (-gain * count, node, axis, share, members))
+    def best_cut(node: int, members: list[np.ndarray]) -> Cut | None:
+        if (least := _ROWS_A_CELL / max(1, len(members[limiting]))) > 0.5:
+            return None
+        step = -(-(count := sum(map(len, members))) // _ROWS_TO_CHOOSE_A_CUT)
+        gain, axis, share = _best_cut(
+            np.vstack([x[own[::step]] for x, own in zip(values, members, strict=True)]), least
+        )
+        return Cut(axis, partial(_threshold, share=share, rng=rng), gain * count) if gain > 0 else None
 
-    consider(0, [rng.permutation(len(each)) for each in ranks])
-    count = 1
-    while waiting and count < len(axes):
-        _, node, axis, share, members = heapq.heappop(waiting)
-        axes[node], children[node] = axis, count
-        lines = [own[rows, axis] for own, rows in zip(ranks, members, strict=True)]
-        thresholds[:, node] = [_threshold(line, share, rng) for line in lines]
-        for is_upper in False, True:
-            cuts = zip(members, lines, thresholds[:, node], strict=True)
-            consider(count + is_upper, [rows[(line >= cut) == is_upper] for rows, line, cut in cuts])
-        count += 2
-    return axes[:count], children[:count], thresholds[:, :count]
+    return grow_partition(ranks, best_cut, _MOST_CELLS, [rng.permutation(len(each)) for each in ranks])
 
 
 def _best_cut(x: np.ndarray, least: float) -> tuple[float, int, float]:

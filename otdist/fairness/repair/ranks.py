@@ -11,15 +11,15 @@ from ...kernels.cpu.step_functions import step_heights
 _KNOTS = 2048
 
 
-class Stairs(NamedTuple):
-    """A rising function, which jumps from a low to a high at each knot."""
+class RisingFunction(NamedTuple):
+    """Straight between its knots, with a jump at each. A value at a knot lands at random from its low to its high."""
 
     knots: np.ndarray
     lows: np.ndarray
     highs: np.ndarray
 
     @classmethod
-    def through(cls, places: np.ndarray, heights: np.ndarray) -> "Stairs":
+    def through(cls, places: np.ndarray, heights: np.ndarray) -> "RisingFunction":
         """Both rise. Equal places make a jump."""
         knots, first = np.unique(places, return_index=True)
         return cls(knots, heights[first], heights[np.append(first[1:], len(places)) - 1])
@@ -42,12 +42,12 @@ def quantiles(values: np.ndarray) -> np.ndarray:
     return ordered[np.minimum((levels() * len(ordered)).astype(int), len(ordered) - 1)]
 
 
-def ranking(values: np.ndarray) -> Stairs:
+def ranking(values: np.ndarray) -> RisingFunction:
     """The share of `values` below a value. Equal ones spread at random over the shares that they cover."""
     ordered = np.sort(values[~np.isnan(values)])
     if not len(ordered):
-        return Stairs(np.zeros(1), np.zeros(1), np.ones(1))
+        return RisingFunction(np.zeros(1), np.zeros(1), np.ones(1))
     knots = np.unique(quantiles(ordered))
-    return Stairs(
+    return RisingFunction(
         knots, *(np.searchsorted(ordered, knots, side) / len(ordered) for side in ("left", "right"))
     )

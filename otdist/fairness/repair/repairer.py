@@ -1,4 +1,4 @@
-"""A fitted repair. It holds only arrays, numbers and names, and repairs any rows that have its columns."""
+"""Move a batch of rows: through the maps, onto each column's possible values, and back within the rules."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from .maps import Maps, Sample
 from .rules import Rules
 
 ROWS_AT_ONCE = 2**14
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def columns_of(batch: pa.RecordBatch, names: Iterable[str]) -> dict[str, np.ndarray]:
@@ -33,7 +34,17 @@ def sample_of(
         (rows[name] - each.low) / (each.high - each.low) if name in flags else each.closed_up(rows[name])
         for name, each in domains.items()
     ]
-    return Sample(np.array(lines).T, groups.of(batch), batch[ROW].to_numpy())
+    return Sample(np.array(lines).T, groups.of(batch), _draw_keys(batch[ROW].to_numpy(), lines))
+
+
+def _draw_keys(numbers: np.ndarray, lines: Sequence[np.ndarray]) -> np.ndarray:
+    """A hash of each row's number and values. By number alone, rows that come one at a time would all draw alike."""
+    keys = numbers.astype(np.uint64)
+    for line in lines:
+        keys *= _ODD_MULTIPLIER
+        keys ^= np.where(np.isnan(line), np.inf, line + 0.0).view(np.uint64)
+        keys ^= keys >> np.uint64(32)
+    return (keys >> np.uint64(1)).astype(np.int64)
 
 
 def flags_in(categories: Sequence[Sequence[str]]) -> set[str]:
@@ -54,13 +65,9 @@ class Repairer:
     def reads(self) -> list[str]:
         return list(dict.fromkeys([*self.domains, *self.rules.columns, *self.groups.columns, ROW]))
 
-    @property
-    def dtype(self) -> type:
-        return np.float32 if all(each.dtype == "float32" for each in self.domains.values()) else np.float64
-
-    def __call__(self, batch: pa.RecordBatch) -> np.ndarray:
+    def __call__(self, batch: pa.RecordBatch, dtype: type = np.float64) -> np.ndarray:
         """With 0 for a missing value."""
-        lines: np.ndarray = np.empty((len(self.domains), len(batch)), self.dtype)
+        lines: np.ndarray = np.empty((len(self.domains), len(batch)), dtype)
         for start in range(0, len(batch), ROWS_AT_ONCE):
             moved = self.moved(batch[start : start + ROWS_AT_ONCE])
             lines[:, start : start + ROWS_AT_ONCE] = np.nan_to_num(moved.T, copy=False)
@@ -86,7 +93,11 @@ class Repairer:
                 uniforms = uniforms_of(row_key(self.seed, f"repair's rounding {k}"), sample.rows)
                 origin = domain.closed_up(start)
                 reached = end if self.amount == 1 else origin + self.amount * (end - origin)
-                new = domain.rounded(domain.opened_out(reached), uniforms)
+                new = domain.rounded(reached := domain.opened_out(reached), uniforms)
+                # A new row may start outside the range, and then moves only its share of the way in.
+                if self.amount < 1 and (is_outside := (start < domain.low) | (start > domain.high)).any():
+                    is_outside &= (reached < domain.low) | (reached > domain.high)
+                    new = np.where(is_outside, domain.rounded_beyond(reached), new)
             after[name] = np.where(np.isnan(start), np.nan, new)
         self.rules.restore(before, after, self.domains)
         return np.array([after[name] for name in self.domains]).T

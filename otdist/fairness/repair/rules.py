@@ -3,7 +3,7 @@
 A rule binds only the rows that kept it before the repair.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -241,6 +241,17 @@ class Rules:
     def columns(self) -> list[str]:
         named = [name for rule in self.rules for name in rule.columns]
         return list(dict.fromkeys([*named, *(flag.name for flag in self.exclusions.flags)]))
+
+    def among(self, names: Collection[str]) -> "Rules":
+        """Those that name no other columns."""
+        flags = self.exclusions.flags
+        states = np.array([flag.name in names for flag in flags], bool).repeat(2)
+        exclusions = Exclusions(
+            tuple(flag for flag in flags if flag.name in names),
+            self.exclusions.is_barred[np.ix_(states, states)],
+        )
+        rules = tuple(rule for rule in self.rules if all(name in names for name in rule.columns))
+        return Rules(rules, exclusions, self.categories)
 
     def restore(self, before: Columns, after: dict[str, np.ndarray], domains: Domains) -> None:
         """Change `after` in place, until each row keeps every rule that it kept `before`.

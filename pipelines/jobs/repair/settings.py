@@ -2,15 +2,15 @@
 
 from typing import Annotated
 
-from ...settings import COLUMNS, InputSettings, JobSettings, Seed, SelectionSettings, Tables, option
+from ...settings import COLUMNS, InputSettings, JobSettings, Seed, SelectionSettings, Tables, Url, option
 
 
 class RepairSettings(JobSettings, InputSettings, SelectionSettings):
     tables: Tables
     sensitive: Annotated[
         tuple[str, ...],
-        option("COL,...", "The columns whose values make the groups.", commas=True, min_length=1),
-    ]
+        option("COL,...", "The columns whose values make the groups.", commas=True),
+    ] = ()
     amount: Annotated[
         float, option("SHARE", "How far to move, from 0 for not at all to 1 for all the way.", ge=0, le=1)
     ] = 1.0
@@ -18,13 +18,12 @@ class RepairSettings(JobSettings, InputSettings, SelectionSettings):
         tuple[str, ...],
         option("COL,...", "Decisions or labels, which stay as they are.", COLUMNS, commas=True),
     ] = ()
+    apply: Annotated[
+        Url | None,
+        option("FILE", "Apply an earlier run's repair.otdist to these rows, instead of fitting one."),
+    ] = None
     seed: Seed = 0
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return self.tables
-
-    @property
-    def named_columns(self) -> dict[str, tuple[str, ...]]:
-        flags = "features", "exclude", "sensitive", "outcome"
-        return {flag: getattr(self, flag) or () for flag in flags}
+        return (*self.tables, self.apply) if self.apply else self.tables

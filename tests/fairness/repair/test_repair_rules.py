@@ -1,7 +1,6 @@
 """A repaired row is a possible row. pandas checks each rule."""
 
 import dataclasses
-import uuid
 
 import numpy as np
 import pandas as pd
@@ -11,11 +10,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import cross_val_score
 from threadpoolctl import threadpool_limits
 
-from otdist.execution import Executor
-from otdist.execution.packing import Packed
-from otdist.fairness.repair import table as repairing
-from otdist.tables import FeatureChoice, choose_groups, survey_table
-from otdist.tables.opening import open_table
+import otdist
+from otdist.fairness.repair import fitting, measuring
+
+pytestmark = pytest.mark.filterwarnings("ignore:These groups have too few rows")
 
 JOBS = ["job_a", "job_b", "job_c", "job_d"]
 TOWNS = ["town_b", "town_c"]
@@ -37,24 +35,28 @@ RULES = [
 
 
 @pytest.fixture
-def repair(tmp_path, monkeypatch):
-    """The repaired rows and the result. The classifier is left out, so `kind` chooses the map."""
-    monkeypatch.setattr(repairing, "separations", lambda *_: {})
+def repair(monkeypatch):
+    """The repaired rows and the figures. The classifier is left out, so `kind` chooses the map."""
+    monkeypatch.setattr(measuring, "separations", lambda *_: {})
 
-    def repaired(frame, kind="smooth", amount=1.0, exclude=(), sensitive="group"):
+    def repaired(frame, kind="smooth", amount=1.0, sensitive="group", **options):
         def choose(smooth, sampled, _):
             return smooth if kind == "smooth" else dataclasses.replace(smooth, maps=sampled())
 
-        monkeypatch.setattr(repairing, "_more_thorough", choose)
-        executor = Executor()
-        choice = FeatureChoice(exclude=[*exclude, sensitive], for_comparing=True)
-        survey = survey_table(open_table(frame, executor), executor, choice, also=[sensitive])
-        groups = choose_groups(survey.profile, [sensitive])
-        found = repairing.repair_table(survey, groups, amount, 0, tmp_path / uuid.uuid4().hex, executor)
-        rows = pa.concat_tables(rows for rows, _ in found.tables())
-        return (rows.to_pandas() if isinstance(frame, pd.DataFrame) else rows), found
+        monkeypatch.setattr(fitting, "_more_thorough", choose)
+        result = otdist.repair(frame, sensitive=sensitive, amount=amount, **options)
+        rows = result.rows.drop_columns("otdist_notice")
+        return (rows.to_pandas() if isinstance(frame, pd.DataFrame) else rows), result
 
     return repaired
+
+
+def exceptions_to_rules(result):
+    return {each["rule"]: each["exceptions"] for each in result.to_dict()["rules"]}
+
+
+def not_repaired(result):
+    return {each["name"]: each["reason"] for each in result.to_dict()["not_repaired"]}
 
 
 def staff(rows=3000, seed=0):
@@ -109,7 +111,7 @@ def test_every_rule_is_kept_and_the_groups_still_meet(repair, kind, amount):
         assert 0 < (repaired[JOBS] != frame[JOBS]).mean().max() < 0.01
     if (kind, amount) == ("sampled", 1):
         assert auc(frame) > 0.95 and auc(repaired) < 0.56
-    said = {each.text for each in found.rules}
+    said = set(exceptions_to_rules(found))
     assert said >= {
         "exactly one of job_a, job_b, job_c, job_d",
         "at most one of town_b, town_c",
@@ -122,7 +124,7 @@ def test_every_rule_is_kept_and_the_groups_still_meet(repair, kind, amount):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_rules_are_kept_among_gaps_and_exceptions_beyond_the_subsample(repair, monkeypatch, seed):
-    monkeypatch.setattr(repairing, "_FITTED_ROWS", 600)
+    monkeypatch.setattr(fitting, "_FITTED_ROWS", 600)
     rng = np.random.default_rng(seed)
     frame = staff(4000, seed)
     frame.loc[3997:, "start"] += 50
@@ -135,7 +137,7 @@ def test_rules_are_kept_among_gaps_and_exceptions_beyond_the_subsample(repair, m
     assert repaired.isna().equals(frame.isna())
     for rule in [*RULES, "start < end", "job_a + job_c + job_d <= 1"]:
         assert holds(repaired, rule)[holds(frame, rule)].all(), rule
-    exceptions = {each.text: each.exceptions for each in found.rules}
+    exceptions = exceptions_to_rules(found)
     assert exceptions["start <= middle"] == (frame.start > frame.middle).sum() > 0
 
 
@@ -150,7 +152,7 @@ def test_a_category_changes_no_more_rows_than_it_must(repair):
 
 @pytest.mark.parametrize("kind", ["smooth", "sampled"])
 def test_a_level_that_the_subsample_misses_stays_in_its_set(repair, monkeypatch, kind):
-    monkeypatch.setattr(repairing, "_FITTED_ROWS", 256)
+    monkeypatch.setattr(fitting, "_FITTED_ROWS", 256)
     frame = staff(20_000)[["group", "pay", *JOBS]].assign(job_e=0)
     frame.loc[19_998:, [*JOBS, "job_e"]] = [0, 0, 0, 0, 1]
     assert (repair(frame, kind)[0].filter(like="job").sum(axis=1) == 1).all()
@@ -185,12 +187,12 @@ def test_the_other_levels_of_a_sensitive_flag_stay_but_a_proxy_is_repaired(repai
     frame = staff()[[*JOBS, "pay"]]
     frame = frame.assign(proxy=frame.job_a + np.random.default_rng(0).random(len(frame)))
     repaired, found = repair(frame, sensitive="job_a")
-    assert repaired[JOBS].equals(frame[JOBS]) and list(found.unrepaired) == JOBS[1:]
+    assert repaired[JOBS].equals(frame[JOBS]) and list(not_repaired(found)) == JOBS[1:]
     assert np.ptp(repaired.groupby("job_a").proxy.mean().to_numpy()) < 0.02
 
 
 def test_no_digit_is_lost_in_rows_that_the_subsample_misses(repair, monkeypatch):
-    monkeypatch.setattr(repairing, "_FITTED_ROWS", 256)
+    monkeypatch.setattr(fitting, "_FITTED_ROWS", 256)
     rng, rows = np.random.default_rng(0), 10_000
     group = rng.integers(2, size=rows)
     late = rng.integers(1000 + 500 * group).astype(float)
@@ -214,13 +216,15 @@ def test_no_digit_is_lost_in_rows_that_the_subsample_misses(repair, monkeypatch)
 
 
 @pytest.mark.parametrize("kind", ["smooth", "sampled"])
-def test_the_fitted_repair_is_plain_data_and_repairs_each_row_by_itself(repair, monkeypatch, kind):
-    judged = []
-    monkeypatch.setattr(repairing, "_judge", lambda *arguments: judged.extend(arguments))
-    repair(staff(600), kind)
-    repairer, rows, _ = judged
-    assert Packed(repairer).size  # Anything but arrays and plain records is refused.
-    np.testing.assert_array_equal(repairer(rows[100:]), repairer(rows)[100:])
+def test_a_saved_repair_repairs_each_row_by_itself_and_keeps_the_rules_in_new_rows(repair, tmp_path, kind):
+    _, result = repair(staff(1000), kind, exclude=["limit"])
+    result.save(tmp_path / "repair.otdist")
+    loaded = otdist.load_repair(tmp_path / "repair.otdist")
+    assert loaded.transform(staff(1000)).equals(result.rows)
+    assert loaded.transform(staff(1000)[:100]).equals(result.rows[:100])
+    later = loaded.transform(staff(1000, seed=1)).to_pandas().drop(columns="otdist_notice")
+    assert [rule for rule in RULES if not holds(later, rule).all()] == []
+    assert gap(later, "pay") < 0.2 < 0.5 < gap(staff(1000, seed=1), "pay")
 
 
 def two_groups(seed, rows=1500):
@@ -249,7 +253,7 @@ def test_sums_of_rounded_figures_are_no_farther_out_than_they_were(repair, seed)
         sums = each.total - each.filter(like="part").sum(axis=1), each[list("abcd")].sum(axis=1) - 100
         return np.abs([*sums, each.pounds - 2.20462 * each.kilos])[:, 3:].max(axis=1)
 
-    assert np.all(errors(repaired) <= errors(frame) + [1e-9, 1e-9, 0.06])
+    assert np.all(errors(repaired) <= errors(frame) + np.array([1e-9, 1e-9, 0.06]))
     assert seed == 2 or max(gap(repaired, name) for name in ("total", "a", "kilos")) < 0.1
 
 
@@ -294,7 +298,8 @@ def test_codes_and_numbers_that_restate_words_or_dates_stay(repair):
     repaired, found = repair(frame)
     staying = ["grade", *JOBS, "month", "hospital_id", "beds"]
     assert repaired[staying].equals(frame[staying]) and gap(repaired, "pay") < 0.02
-    assert set(found.domains) == {"pay", "proxy"} and "'job'" in found.unrepaired["grade"]
+    assert set(found.fitted.columns) == {"pay", "proxy"} and "'job'" in not_repaired(found)["grade"]
+    assert repair(frame, features=["grade", "hospital_id"])[1].fitted.columns == ["grade", "hospital_id"]
 
 
 @pytest.mark.parametrize("kind", ["smooth", "sampled"])
