@@ -10,6 +10,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import cross_val_score
 from threadpoolctl import threadpool_limits
 
+from otdist import repair
+
 REPAIR = "repair", "t.parquet", "--sensitive", "group", "--out", "run"
 
 
@@ -127,3 +129,19 @@ def test_adult_no_longer_shows_sex_in_its_numbers(otdist, public_data):
     repaired = pd.read_parquet("run/repaired.parquet")
     assert 0.45 < auc(repaired, numbers, repaired.sex) < 0.55
     assert (repaired.gain == 0).mean() > 0.88
+
+
+def test_the_command_gives_the_functions_answer_and_applies_it_to_later_rows(otdist, result):
+    people(600).to_parquet("t.parquet")
+    people(300).to_csv("new.csv", index=False)
+    otdist(*REPAIR, "--amount", 0.5, "--features", "pay")
+    own = repair("t.parquet", sensitive="group", amount=0.5, features="pay")
+    assert pq.read_table("run/repaired.parquet").to_pydict() == own.rows.to_pydict()
+    assert (result()["columns"], result()["auc"]) == (own.to_dict()["columns"], own.to_dict()["auc"])
+    later = "repair", "new.csv", "--apply", "run/repair.otdist", "--out", "later"
+    assert "leave out --amount" in otdist(*later, "--amount", 1, expect=2).err
+    assert "leave out --sensitive" in otdist(*later, "--sensitive", "town", expect=2).err
+    Path("run/repair.otdist").chmod(0o600)
+    otdist(*later)
+    assert pq.read_table("later/repaired.parquet").to_pydict() == own.transform("new.csv").to_pydict()
+    assert Path("later/repaired.parquet").stat().st_mode & 0o777 == 0o600

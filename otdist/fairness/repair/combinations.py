@@ -17,7 +17,7 @@ _FEW_VALUES = 31
 _MOST_COLUMNS = 64
 _MOST_IN_A_SET = 5
 _MOST_COMBINATIONS = 1024
-_ROWS_A_COMBINATION = 8
+_SEEN_ONCE = 0.1
 _ROWS_AT_ONCE = 1024
 
 
@@ -162,12 +162,14 @@ def seen_combinations(
         and (rows := _rows_lacking(*(coded[name] for name in pair)))
     ]
 
-    def rule_for(columns: Collection[str]) -> Combinations:
+    def rule_for(columns: Collection[str]) -> tuple[Combinations, bool]:
+        """With it, whether the sample has nearly all the combinations there are: few were then seen only once."""
         columns = tuple(filter(columns.__contains__, names))
-        x = np.array([sample[name] for name in columns]).T
         keys = np.ravel_multi_index([coded[name][0] for name in columns], [_FEW_VALUES + 1] * len(columns))
-        seen = x[np.unique(keys, return_index=True)[1]]
-        return Combinations(columns, seen[~np.isnan(seen).any(axis=1)])
+        _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+        seen = np.array([sample[name][first] for name in columns]).T
+        is_complete = len(seen) <= _MOST_COMBINATIONS and np.mean(counts == 1) <= _SEEN_ONCE
+        return Combinations(columns, seen[~np.isnan(seen).any(axis=1)]), bool(is_complete)
 
     found: list[Combinations] = []
     for _, pair in sorted(links, key=lambda link: (numbers.isdisjoint(link[1]), -link[0])):
@@ -179,12 +181,12 @@ def seen_combinations(
             if len(columns) == len(rule.columns) + 1 <= _MOST_IN_A_SET and not any(
                 np.isnan(sample[name]).any() for name in columns
             ):
-                wider = rule_for(columns)
-                if len(wider.seen) <= min(_MOST_COMBINATIONS, len(sample[pair[0]]) / _ROWS_A_COMBINATION):
+                wider, is_complete = rule_for(columns)
+                if is_complete:
                     found[k] = wider
                     break
         else:
-            found += [] if numbers.isdisjoint(pair) else [rule_for(pair)]
+            found += [] if numbers.isdisjoint(pair) else [rule_for(pair)[0]]
     return found
 
 

@@ -90,12 +90,12 @@ def proposals(
         if original in rule.columns and np.isnan(sample[original]).any()
     ]
     found += plausible(sums, sample)
-    numbers = [name for name in names if name not in is_flag and name not in sensitive]
+    numbers = [name for name in terms if name not in is_flag]
     found += plausible(find_budgets(sample, domains, numbers, moved, sums), sample)
     tied = [each.rule for each in found]
     combinations = [
         *common_value_rules(sample, numbers, moved, tied),
-        *seen_combinations(sample, [name for name in names if name not in sensitive], moved, tied),
+        *seen_combinations(sample, terms, moved, tied),
     ]
     ranges = _ranges(sample, [each for each in flags if each.name in moved], [*set(moved) - is_flag])
     one_hot = [OneOf.among(each) for each in sets if any(flag.name in moved for flag in each)]

@@ -1,6 +1,8 @@
 """The repair job's settings."""
 
-from typing import Annotated
+from typing import Annotated, Self
+
+from pydantic import model_validator
 
 from ...settings import COLUMNS, InputSettings, JobSettings, Seed, SelectionSettings, Tables, Url, option
 
@@ -23,6 +25,13 @@ class RepairSettings(JobSettings, InputSettings, SelectionSettings):
         option("FILE", "Apply an earlier run's repair.otdist to these rows, instead of fitting one."),
     ] = None
     seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _applies_as_fitted(self) -> Self:
+        # The function cannot tell a default from the same value given on purpose.
+        if self.apply and (given := sorted(self.model_fields_set & {"amount", "seed"})):
+            raise ValueError(f"--apply repeats a repair as it was fitted: leave out --{given[0]}")
+        return self
 
     @property
     def inputs(self) -> tuple[str, ...]:

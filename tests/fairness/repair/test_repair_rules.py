@@ -98,7 +98,7 @@ def auc(frame):
 @pytest.mark.parametrize("kind", ["smooth", "sampled"])
 def test_every_rule_is_kept_and_the_groups_still_meet(repair, kind, amount):
     frame = staff()
-    repaired, found = repair(frame, kind, amount, exclude=["limit"])
+    repaired, found = repair(frame, kind, amount, exclude=["limit"], seed=1)
     assert [rule for rule in RULES if not holds(repaired, rule).all()] == []
     assert repaired.dtypes.equals(frame.dtypes) and repaired.limit.equals(frame.limit)
     before, after = (
