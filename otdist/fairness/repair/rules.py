@@ -160,7 +160,7 @@ class Sum(Rule):
     def _error(self, rows: Columns) -> np.ndarray:
         """How far each row is from keeping the rule, beyond the rounding of floats."""
         terms = [weight * rows[name] for name, weight in self._weights.items()]
-        error = self._size(sum(terms, np.float64(self.constant)))
+        error = self._size(np.add(sum(terms), self.constant))
         return error - self.tolerance * sum(map(np.abs, terms)) if self.tolerance else error
 
     def _size(self, excess: np.ndarray) -> np.ndarray:
