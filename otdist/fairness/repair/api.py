@@ -60,9 +60,12 @@ def repair(
         The repaired `rows`, and the means to `transform` new rows and to `save` the repair.
 
     Examples:
-        >>> staff = {"sex": ["F", "F", "M", "M"], "pay": [10.5, 20.5, 30.5, 40.5]}
-        >>> repair(staff, sensitive="sex").fitted
-        FittedRepair(sensitive=['sex'], amount=1, columns=['pay'])
+        >>> import numpy as np
+        >>> pay = np.linspace(90, 110, 500)
+        >>> staff = {"sex": ["F"] * 500 + ["M"] * 500, "pay": np.r_[pay, pay + 40]}
+        >>> later = repair(staff, sensitive="sex").transform({"sex": ["F", "M"], "pay": [100, 140]})
+        >>> [round(each) for each in later["pay"].to_pylist()]
+        [120, 120]
     """
     if isinstance(amount, bool) or not isinstance(amount, Real) or not 0 <= float(amount) <= 1:
         raise InputError(f"`amount` must be a number from 0 to 1, not {amount!r}")

@@ -89,6 +89,16 @@ def load_repair(path: PathOrUrl) -> FittedRepair:
 
     Args:
         path: A path or URL, such as "run/repair.otdist".
+
+    Returns:
+        The repair, ready to `transform` new rows.
+
+    Examples:
+        >>> from otdist import repair
+        >>> staff = {"sex": ["F", "M"] * 50, "pay": [10 + k // 2 + 20 * (k % 2) for k in range(100)]}
+        >>> repair(staff, sensitive="sex").save("repair.otdist")
+        >>> load_repair("repair.otdist")
+        FittedRepair(sensitive=['sex'], amount=1, columns=['pay'])
     """
     file = Location.of(path)
     with reading_file(file, ValueError, IsADirectoryError, NotADirectoryError):
