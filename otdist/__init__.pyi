@@ -22,6 +22,10 @@ from .fairness.honest.results import Verification as Verification
 from .fairness.honest.rule import honest_rows as honest_rows
 from .fairness.sampling.api import sample as sample
 from .fairness.sampling.biased import BiasedSample as BiasedSample
+from .fairness.repair.api import repair as repair
+from .fairness.repair.fitted import FittedRepair as FittedRepair
+from .fairness.repair.fitted import load_repair as load_repair
+from .fairness.repair.result import TableRepair as TableRepair
 from .fairness.sampling.exact import exact_sbs as exact_sbs
 from .fairness.sampling.fast import case_control as case_control
 from .fairness.sampling.fast import fast_sbs as fast_sbs

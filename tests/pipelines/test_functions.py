@@ -17,6 +17,7 @@ FUNCTIONS = {
     "match": ("match_tables", []),
     "sample": ("sample", []),
     "verify": ("verify", []),
+    "repair": ("repair", []),
 }
 WHERE_AND_HOW_IT_READS = {*JobSettings.model_fields, *InputSettings.model_fields}
 
