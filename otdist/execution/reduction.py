@@ -5,7 +5,7 @@ Whoever has merged a branch that took long enough saves it, so a resumed pass co
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -196,8 +196,11 @@ class _Tree:
     def _awaited(self, root: Any, leaves: list[Any]) -> Branch:
         """Leaves are let go as they finish. Of several failures, the one in the earliest rows is raised."""
         while not root.done():
-            with suppress(TimeoutError):
+            try:
                 root.exception(timeout=_SECONDS_BETWEEN_LOOKS)
+            except TimeoutError as late:
+                # Dask keeps the error in a cycle, which would keep every caller's tables and temporary files.
+                late.__traceback__ = None
             statuses = [leaf.status for leaf in leaves]
             for leaf, status in zip(leaves, statuses, strict=True):
                 if status == "finished":

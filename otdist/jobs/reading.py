@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
-from ..arguments import as_names
 from ..errors import InputError
 from ..execution.preflight import unseen_by_workers
 from ..tables.correspondence import check_kinds, own_names
-from ..tables.ingesting import ingest_inputs
+from ..tables.ingesting import ingest_dask_frame, ingest_inputs
 from ..tables.names import resolve, simplified
 from ..tables.opening import column_names, open_files, open_table, warn_about
 from ..tables.readers.arrays import ZarrTable
+from ..tables.readers.dask_frames import is_dask_frame
 from ..tables.readers.inputs import Input, find_inputs
+from ..tables.readers.keywords import read_options as read_options
 from ..tables.readers.option_scope import check_options_apply, options_taken
 from ..tables.readers.read_options import ANY_PURPOSE, Purpose, ReadOptions
 from ..tables.schema import Column
@@ -26,20 +27,8 @@ from .run import Run
 STORE = "table.zarr"
 
 
-def read_options(given: Mapping[str, Any]) -> ReadOptions:
-    """From the keywords that a job's function has not named itself."""
-    known = [each.name for each in fields(ReadOptions)]
-    if unknown := [name for name in given if name not in known]:
-        raise InputError(
-            f"There is no argument {unknown[0]!r}. The options for reading files are {', '.join(known)}."
-        )
-    options = {name: value for name, value in given.items() if value is not None}
-    options.update({name: as_names(options[name]) for name in ("names", "na", "text") if name in options})
-    return ReadOptions(**options)
-
-
 def paths_of(table: Any) -> list[str]:
-    """Of a table that is given as one path or URL, or as several; none for any other."""
+    """The paths or URLs that a table is given as. The list is empty for a frame or an open store."""
     several = table if isinstance(table, list | tuple) else [table]
     are_paths = all(isinstance(each, str | os.PathLike) for each in several)
     return [os.fspath(each) for each in several] if are_paths else []
@@ -54,8 +43,9 @@ def read_table(
     purpose: Purpose = ANY_PURPOSE,
     many_passes: bool = False,
 ) -> Table:
-    """Open paths, a store or a frame. Text is copied into a store called `store`, and so is Parquet for `many_passes`.
+    """Open paths, a store or a frame.
 
+    Text and Dask frames are copied into a temporary store called `store`, and so is Parquet for `many_passes`.
     `check_names` sees the column names first, so that a misspelling does not wait for a large file. It may return
     the only columns that the job depends on.
     """
@@ -64,6 +54,11 @@ def read_table(
             raise InputError(
                 "The options for reading files do not apply to a frame or a store: leave them out"
             )
+        if is_dask_frame(table):
+            check_names(open_table(table._meta, run.executor, purpose).names)
+            # Asking for scratch space may send the run off the cluster, where the frame is still computed.
+            client = run.client
+            table = run.keeping_files(ingest_dask_frame(table, run.scratch(store), purpose, client))
         opened = open_table(table, run.executor, purpose)
         check_names(opened.names)
         return opened
@@ -111,7 +106,7 @@ def _open(
         purpose.literal is True
     ) == purpose.earlier_rules:
         return kept
-    return keep_store(ingest_inputs(inputs, url, options, purpose, True, run.client))
+    return run.keeping_files(keep_store(ingest_inputs(inputs, url, options, purpose, True, run.client)))
 
 
 def require_columns(named: Mapping[str, Sequence[str]], columns: Sequence[str]) -> dict[str, list[str]]:
@@ -176,7 +171,7 @@ def _shared(names: Sequence[str], columns: Sequence[str]) -> list[str]:
 def read_shared_columns(
     table: Any, needed: Sequence[str], where: Sequence[str], options: ReadOptions, run: Run, purpose: Purpose
 ) -> Table:
-    """The same, for a job that goes on without the columns that it lacks."""
+    """The second of two tables, for a job that goes on without the columns that this table lacks."""
     return read_current_table(table, [], needed, where, options, run, purpose)
 
 

@@ -15,8 +15,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from .. import progress
-from ..errors import ConvergenceWarning, InputWarning
-from ..execution.executor import Executor
+from ..errors import ConvergenceWarning, InputWarning, LocalWorkWarning
+from ..execution.executor import Executor, unchanged
+from ..execution.preflight import unseen_by_workers
 from ..files.location import Location
 
 if TYPE_CHECKING:
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_WORKING_ALONE = (
+    "The workers cannot see the temporary folder {}, so this process did the work alone. "
+    "To use the cluster, set TMPDIR to a disk that they share."
+)
 
 
 class Run:
@@ -64,13 +70,20 @@ class Run:
         self._warnings |= dict.fromkeys(messages, category)
 
     def scratch(self, name: str) -> str:
-        """A URL for files that end with the run."""
+        """A URL for files that end with the run. If the workers could not reach it, the run leaves the cluster."""
+        if not self._workers_see_scratch:
+            self.warn(_WORKING_ALONE.format(tempfile.gettempdir()), category=LocalWorkWarning)
+            self.client, self.executor = None, self.executor.local()
         return f"{self._temporary_folder}/{name}"
 
     def place_for_copy(self, name: str, inputs: Sequence["Input"], copy_pays: bool) -> str | None:
         """Where to make a store of these files, or None to read them in place."""
-        # Workers on other machines could not see a temporary folder.
-        return self.scratch(name) if copy_pays and not self.client else None
+        return self.scratch(name) if copy_pays and self._workers_see_scratch else None
+
+    def keeping_files(self, reader: Result) -> Result:
+        """Keep the scratch files for as long as `reader` lives, since a caller may keep only a part of a result."""
+        weakref.finalize(reader, unchanged, self)
+        return reader
 
     def depend_on(self, source: Location) -> None:
         """The run reads `source` again and again. One that publishes files must see that it has not changed."""
@@ -80,6 +93,14 @@ class Run:
         folder = tempfile.mkdtemp(prefix="otdist-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         return folder
+
+    @cached_property
+    def _workers_see_scratch(self) -> bool:
+        if self.client is None:
+            return True
+        folder = Location.of(self._temporary_folder)
+        folder.write({"marker": b"otdist"})
+        return not unseen_by_workers(self.client, [folder.at(f"{folder.path}/marker")])
 
     @contextmanager
     def _recording_warnings(self) -> Iterator[None]:

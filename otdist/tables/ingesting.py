@@ -1,17 +1,21 @@
 """From tables as people have them to a store."""
 
 import os
+import shutil
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from ..errors import LocalWorkWarning
+from ..errors import InputError, LocalWorkWarning
 from ..execution.executor import Executor
 from ..execution.preflight import unseen_by_workers
 from ..files.location import Location, PathOrUrl
 from ..files.versions import change_check, identity_of
 from .opening import open_files, warn_about
+from .readers.dask_frames import write_partitions
 from .readers.inputs import Input, find_inputs
+from .readers.keywords import read_options
 from .readers.option_scope import check_options_apply
 from .readers.read_options import ANY_PURPOSE, Purpose, ReadOptions
 from .store.destination import destination
@@ -33,6 +37,7 @@ def ingest(
     *,
     overwrite: bool = False,
     client: "Client | None" = None,
+    **reading: Any,
 ) -> Store:
     """Stream CSV, Parquet, Arrow, JSON Lines, workbook, `.npy` or Zarr files into one checksummed store.
 
@@ -44,6 +49,7 @@ def ingest(
         options: What the files cannot say about themselves, such as their encoding.
         overwrite: Replace a store at `out`. It stays whole until the new one is.
         client: A Dask client. Without one, the work runs on threads, with the same result.
+        reading: The fields of `options` one by one, such as `delimiter`, as the jobs' functions take them.
 
     Returns:
         The store, which any function takes as a table or, if its columns are numbers, as points.
@@ -53,6 +59,9 @@ def ingest(
         >>> ingest("points.npy", "points.zarr", overwrite=True).rows
         1000
     """
+    if reading and options != _DEFAULTS:
+        raise InputError(f"Give `{next(iter(reading))}` within `options`, or leave `options` out")
+    options = read_options(reading) if reading else options
     inputs = find_inputs([tables] if isinstance(tables, str | os.PathLike) else tables)
     check_options_apply(options, inputs)
     store = ingest_inputs(inputs, out, options, ANY_PURPOSE, overwrite, client)
@@ -81,6 +90,22 @@ def ingest_inputs(
             executor = executor.local()
         write_table(open_files(inputs, options, purpose, executor), to, executor, check_unchanged)
     return open_store(place.url)
+
+
+def ingest_dask_frame(frame: Any, out: str, purpose: Purpose, client: "Client | None") -> Store:
+    """A store with the rows of `frame.compute()`. `out` lies in a private folder, which takes other files meanwhile."""
+    folder = Location.of(f"{out}.partitions")
+    try:
+        if not (urls := write_partitions(frame, folder, client)):
+            raise InputError("The table has no rows.")
+        inputs = find_inputs(urls)
+        is_seen = client and not unseen_by_workers(client, [each.location for each in inputs])
+        executor = Executor(client if is_seen else None)
+        # As in a pandas frame, a column of mixed types is left out, and is no reason to refuse the others.
+        purpose = replace(purpose, unused=tuple(map(str, frame.columns)), reads_unused=True)
+        return write_store(open_files(inputs, _DEFAULTS, purpose, executor), out, executor)
+    finally:
+        shutil.rmtree(folder.path, ignore_errors=True)
 
 
 def write_store(

@@ -29,10 +29,11 @@ def plan_for(
     driver: int = 0,
     written: int = 0,
     kernels: int = _KERNELS,
+    many_passes: bool = False,
 ) -> Plan:
     """From what a job holds and writes beyond what every job does."""
     each = _PROCESS + kernels + CHUNK_COPIES * max(table.chunk_bytes for table in tables)
-    return Plan(tuple(tables), passes, each + worker, each + driver, _REPORT + written)
+    return Plan(tuple(tables), passes, each + worker, each + driver, _REPORT + written, many_passes)
 
 
 def drawn_bytes(table: "TableSize", rows: int) -> int:

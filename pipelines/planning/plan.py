@@ -10,7 +10,7 @@ from otdist.errors import InputError
 from otdist.files import Location
 from otdist.jobs import Summary
 
-from ..settings import JobSettings
+from ..settings import InputSettings, JobSettings
 
 if TYPE_CHECKING:
     from .sizes import TableSize
@@ -30,22 +30,34 @@ class Plan:
     worker_memory: int
     driver_memory: int
     written: int = 0
-    """Beside the stores that the tables are ingested into."""
+    """The job's own files, besides any stores that the tables are copied into."""
+    many_passes: bool = False
+    """Whether the job copies even Parquet into a temporary store, as it tells `read_table`."""
+    keeps_stores: bool = True
+    """If not, the stores are deleted when the job ends."""
 
     @property
     def disk(self) -> int:
+        """The most that the output folder holds while the job runs."""
         return self.written + sum(table.disk for table in self.tables)
 
-    def without_stores(self) -> "Plan":
-        """With Parquet read in place."""
-        tables = (
-            replace(each, is_read_in_place=True, ingest_passes=0) if each.is_columnar else each
-            for each in self.tables
-        )
-        return replace(self, tables=tuple(tables))
+    def for_settings(self, settings: JobSettings) -> "Plan":
+        """With the tables read as --keep-store and --no-store say, for a job that has those flags."""
+        if not isinstance(settings, InputSettings) or settings.keep_store:
+            return self
+        if self.many_passes and not settings.no_store:
+            return replace(self, keeps_stores=False)
+        tables = tuple(each.read_in_place() if each.is_columnar else each for each in self.tables)
+        fewest, most = self.passes
+        if (largest := max(self.tables, key=lambda each: each.rows)).is_columnar:
+            # A store knows its levels and its columns' statistics. Most jobs need a pass to find each in a file.
+            listing = largest.ingest_passes - 1
+            fewest, most = fewest + listing, most + listing + 1
+        return replace(self, tables=tables, passes=(fewest, most), keeps_stores=False)
 
     def describe(self, job: str) -> Summary:
         fewest, most = self.passes
+        temporary = 0 if self.keeps_stores else self.disk - self.written
         passes = [f"{count} to ingest" for count in [max(t.ingest_passes for t in self.tables)] if count]
         if most:
             passes.append(f"{fewest if fewest == most else f'{fewest} to {most}'} over the rows")
@@ -54,7 +66,8 @@ class Plan:
             "Passes": ", then ".join(passes),
             "Memory a worker": f"about {size(self.worker_memory)}",
             "Memory, driver": f"about {size(self.driver_memory)}",
-            "Disk": f"about {size(self.disk)}",
+            "Disk": f"about {size(self.disk)}"
+            + f", of which {size(temporary)} is a temporary store" * bool(temporary),
         }
         return Summary(f"Dry run of {job}: nothing was written", facts)
 

@@ -63,6 +63,9 @@ class TableSize:
     def chunk_bytes(self) -> int:
         return min(self.rows, rows_per_chunk(self.row_bytes)) * self.row_bytes
 
+    def read_in_place(self) -> "TableSize":
+        return replace(self, is_read_in_place=True, ingest_passes=0)
+
     def dimensions(self, features: Sequence[str] | None, exclude: Sequence[str]) -> int:
         """About how many numbers a row is encoded as."""
         wanted = set(map(simplified, features or ()))

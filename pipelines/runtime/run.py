@@ -253,8 +253,7 @@ def _not_converged(summary: Summary) -> Summary:
 
 
 def _plan(job: Job, settings: JobSettings) -> Plan | None:
-    plan = job.estimate(settings) if job.estimate else None
-    return plan.without_stores() if plan and not getattr(settings, "keep_store", False) else plan
+    return job.estimate(settings).for_settings(settings) if job.estimate else None
 
 
 def _dry_run(job: Job, settings: JobSettings) -> Summary:

@@ -9,6 +9,7 @@ import pytest
 
 from otdist import progress
 from otdist.tables.readers.csv import file as csv_file
+from otdist.tables.readers.parquet.file import ParquetFile
 from otdist.tables.store.reader import Store
 
 DECISIONS = ["--sensitive", "sex", "--outcome", "approved"]
@@ -133,3 +134,47 @@ def test_workers_are_refused_only_if_a_chunk_cannot_fit(otdist):
 
 def test_a_dry_run_reports_a_missing_table(otdist):
     assert "no file or folder" in otdist("fingerprint", "gone.csv", "--out", "run", "--dry-run", expect=2).err
+
+
+def test_the_disk_that_is_needed_follows_the_store_that_is_made(otdist, free_disk):
+    frame = pd.DataFrame({"x": np.arange(2**19) + 0.5})
+    frame.to_parquet("rows.parquet")
+    frame.to_csv("rows.csv", index=False)
+
+    def shown(*arguments):
+        return facts(otdist("fingerprint", *arguments, "--out", "run", "--dry-run"))
+
+    in_place, kept, text = shown("rows.parquet"), shown("rows.parquet", "--keep-store"), shown("rows.csv")
+    assert in_place["Disk"] == "about 1 MB" and "ingest" not in in_place["Passes"]
+    assert kept["Disk"] == "about 5 MB" and "1 to ingest" in kept["Passes"]
+    assert "MB is a temporary store" in text["Disk"] and "2 to ingest" in text["Passes"]
+    free_disk(2 * 10**6)
+    otdist("fingerprint", "rows.parquet", "--keep-store", "--out", "run", expect=2)
+    otdist("fingerprint", "rows.parquet", "--out", "run")
+
+
+@pytest.mark.parametrize("job", [["fingerprint"], ["cluster", "--clusters", 2, "--no-store"]], ids=str)
+def test_passes_over_parquet_are_those_that_a_run_makes(otdist, loans, monkeypatch, job):
+    pd.concat([loans] * 25).to_parquet("big.parquet", index=False)
+    passes = facts(otdist(*job, "big.parquet", "--out", "run", "--dry-run"))["Passes"]
+    fewest, most = map(int, re.findall(r"\d+", passes))
+    reads = []
+
+    def noting_reads(file, *arguments, arrays=ParquetFile.arrays):
+        for each in arrays(file, *arguments):
+            reads.append(len(each[0]))
+            yield each
+
+    monkeypatch.setattr(ParquetFile, "arrays", noting_reads)
+    otdist(*job, "big.parquet", "--out", "run")
+    # The estimate itself reads the first rows, which here are all of them.
+    assert fewest <= sum(reads) / (25 * len(loans)) - 1 <= most
+
+
+def test_parquet_that_workers_cannot_see_is_ingested_by_the_driver(otdist, loans, result, client):
+    loans.to_parquet("memory://unseen/loans.parquet")
+    command = ["cluster", "memory://unseen/loans.parquet", "--clusters", 2]
+    otdist(*command, "--out", "alone")
+    outcome = otdist(*command, "--out", "run", "--scheduler", client.scheduler.address)
+    assert "ingested alone" in " ".join(outcome.err.split())
+    assert result()["clusters"] == result("alone")["clusters"] and "table.zarr" not in result()["files"]

@@ -10,7 +10,7 @@ import xxhash
 from ...arguments import require_eager
 from ...errors import InputError
 from ..names import listed
-from ..schema import Field
+from ..schema import Field, rows_per_chunk
 from ..store.chunks import ChunkCodec
 from ..table import Table
 from .arrow_columns import (
@@ -37,15 +37,15 @@ class ArrowTable(Table):
     def __init__(
         self,
         data: Any,
-        chunk_rows: int = 1 << 16,
+        chunk_rows: int | None = None,
         *,
         categories: Collection[str] = (),
         purpose: Purpose = ANY_PURPOSE,
     ) -> None:
         """`categories` names more columns than those whose type says so."""
-        if chunk_rows < 1 or chunk_rows & (chunk_rows - 1):
+        if chunk_rows is not None and (chunk_rows < 1 or chunk_rows & (chunk_rows - 1)):
             raise InputError(f"chunk_rows must be a power of two, not {chunk_rows}")
-        table = _as_arrow(data)
+        table = as_arrow(data)
         arrays = (leaf for each in table.columns for leaf in flat_arrays(each.combine_chunks()))
         stored = [
             _as_stored(marked(column, CATEGORY) if column.name in categories else column, array, purpose)
@@ -58,7 +58,8 @@ class ArrowTable(Table):
         self._arrays = {field.name: array for field, array in stored}
         self.fields = tuple(field for field, _ in stored)
         self.rows = table.num_rows
-        self.chunk_rows = chunk_rows
+        # A frame has the chunks that its file would have, so that both give the same answers.
+        self.chunk_rows = chunk_rows or rows_per_chunk(sum(field.row_bytes for field in self.fields) or 1)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -74,7 +75,7 @@ class ArrowTable(Table):
         return pa.record_batch(arrays, names=list(names))
 
 
-def _as_arrow(data: Any) -> pa.Table:
+def as_arrow(data: Any) -> pa.Table:
     if isinstance(data, pa.Table):
         return data
     require_eager(data, "This")

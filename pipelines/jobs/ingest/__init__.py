@@ -31,9 +31,8 @@ if TYPE_CHECKING:
 
 
 def write_store(settings: IngestSettings, run: HostedRun) -> "Table":
-    options = settings.read_options()
     return otdist.ingest(
-        settings.tables, settings.out, options, overwrite=settings.overwrite, client=run.client
+        settings.tables, settings.out, client=run.client, **settings.arguments(otdist.ingest)
     )
 
 
