@@ -1,5 +1,7 @@
+from .clustering.cluster_table import cluster_table as cluster_table
 from .clustering.kmeans import sinkhorn_kmeans as sinkhorn_kmeans
 from .clustering.result import Clustering as Clustering
+from .clustering.table_clusters import TableClusters as TableClusters
 from .colours.transfer import Recoloured as Recoloured
 from .colours.transfer import recolour as recolour
 from .drift.api import Comparison as Comparison
@@ -36,12 +38,16 @@ from .slicing.subgradients import tree_sliced_subgradient as tree_sliced_subgrad
 from .slicing.tree_distances import tree_sliced_wasserstein as tree_sliced_wasserstein
 from .table_transport.match_tables import match_tables as match_tables
 from .table_transport.matched import TableMatching as TableMatching
+from .table_transport.sinkhorn_tables import sinkhorn_tables as sinkhorn_tables
+from .table_transport.table_plan import TablePlan as TablePlan
 from .tables.ingesting import ingest as ingest
 from .tables.readers.read_options import ReadOptions as ReadOptions
 from .tables.store.reader import open_store as open_store
 from .text.documents import Neighbours as Neighbours
 from .text.documents import nearest_documents as nearest_documents
 from .text.documents import word_movers_distance as word_movers_distance
+from .text.neighbours import neighbours as neighbours
+from .text.table_neighbours import TableNeighbours as TableNeighbours
 from .text.vectors import load_vectors as load_vectors
 from .text.words import split_words as split_words
 from .transport.barycentres.api import Barycenter as Barycenter

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 MAX_CLUSTERS = 2048
+ASSIGNMENTS = "balanced", *CONDITIONALS
 
 
 def sinkhorn_kmeans(
@@ -68,7 +69,7 @@ def sinkhorn_kmeans(
     rng = stream(seed, "first centroids")
     if (k := whole("k", k, most=MAX_CLUSTERS)) > len(points):
         raise InputError(f"k is {k:,}, which is more than the {len(points):,} rows of x")
-    one_of("assign", assign, ["balanced", *CONDITIONALS])
+    one_of("assign", assign, ASSIGNMENTS)
     epsilon = None if epsilon is None else number("epsilon", epsilon, strictly=True)
     tolerance = number("tolerance", tolerance, strictly=True)
     starts = whole("starts", starts)

@@ -35,7 +35,7 @@ def _values(encoding: Encoding, batch: pa.RecordBatch) -> np.ndarray:
 
 
 def _numbers(encoding: Encoding) -> list[tuple[int, Scaled]]:
-    """Each number or time, after the place of its value among the dimensions."""
+    """For each column of numbers or times: the dimension that holds its value, and its feature."""
     places = np.cumsum([0, *(len(feature.dimensions) for feature in encoding.features)]).tolist()
     return [
         (at, each) for at, each in zip(places, encoding.features, strict=False) if isinstance(each, Scaled)
@@ -59,7 +59,7 @@ class ClusterMeans:
     overall: np.ndarray
 
     def table(self) -> pa.Table:
-        """A row for each cluster. The first two columns give way to a feature that has their name."""
+        """A row for each cluster. The columns `cluster` and `rows` gain underscores if a feature has their name."""
         times = [at for at, feature in _numbers(self.encoding) if feature.kind == "time"]
         names = list(self.encoding.names)
         columns = [np.arange(len(self.sizes)), self.sizes]
@@ -99,7 +99,7 @@ def average_clusters(
 def _with_named_levels(
     encoding: Encoding, labels: Source, k: int, selection: Selection, executor: Executor
 ) -> Encoding:
-    """A code's mean says nothing, so the levels that are commonest in each cluster get a dimension in its place."""
+    """Replace short codes, whose means say nothing, by one-hot flags for each cluster's commonest levels."""
     coded = [each.name for each in encoding.features if isinstance(each, Coded)]
     if not coded:
         return encoding
@@ -169,7 +169,10 @@ def cluster_traits(means: ClusterMeans, profile: Profile) -> list[list[Trait]]:
 
 
 def _leading(deviations: np.ndarray, encoding: Encoding) -> list[int]:
-    """One dimension a column. Of a category it is the level that is most in excess, which says more than a lack."""
+    """The dimensions that deviate most, with at most one for each column.
+
+    A category is represented by its level that is most in excess, since an excess says more than a lack.
+    """
     values = {place for place, _ in _numbers(encoding)}
     best = dict[str, tuple[float, int]]()
     for at, (column, deviation) in enumerate(zip(encoding.origins, deviations.tolist(), strict=True)):

@@ -1,7 +1,7 @@
 """Give one picture the colours of another."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -10,13 +10,13 @@ from scipy.spatial.distance import cdist
 
 from ..arguments import whole
 from ..errors import InputError
+from ..jobs.result import JobResult, Summary
+from ..jobs.run import running
 from ..points.cloud import thinned
-from ..points.conversion import as_array
 from ..transport.matrix.api import solve
 from ..transport.plan.result import TransportResult
-from .pixels import srgb_pixels
+from .pictures import Picture, read_picture
 
-MAX_PIXELS = 2**26
 MAX_COLOURS = 256
 _PIXELS_QUANTISED = 2**16
 _NEIGHBOURS = 8
@@ -30,26 +30,59 @@ class Palette(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Recoloured:
+class Recoloured(JobResult):
+    """A picture in the colours of another."""
+
+    job: ClassVar[str] = "recolour"
     image: np.ndarray = field(repr=False)
     """In bytes, with the source's height, width and transparency."""
     transport: TransportResult
     """Between the two pictures' quantised colours."""
     sparsity: float
     """The share of the plan that is exactly 0."""
+    inputs: dict[str, Picture] = field(repr=False)
+    """The "source" and the "palette", as they were read."""
+
+    def _figures(self) -> dict[str, Any]:
+        return {
+            "cost": self.transport.cost,
+            "epsilon": self.transport.epsilon,
+            "converged": bool(self.transport.converged),
+            "marginal_error": self.transport.marginal_error,
+            "sparsity": self.sparsity,
+            "input": {
+                role: {"picture": each.file, "fingerprint": each.fingerprint}
+                for role, each in self.inputs.items()
+            },
+        }
+
+    def _summarise(self) -> Summary:
+        height, width = self.image.shape[:2]
+        facts = {"Cost": f"{self.transport.cost:.3g}", "Plan": f"{self.sparsity:.1%} zeros"}
+        return Summary(f"Recoloured a picture of {width:,} x {height:,} pixels", facts)
 
 
-def recolour(source: Any, palette: Any, *, colours: int = MAX_COLOURS, **solver: Any) -> Recoloured:
+def recolour(
+    source: Any,
+    palette: Any,
+    *,
+    colours: int = MAX_COLOURS,
+    method: str = "exact",
+    regulariser: str | None = None,
+    epsilon: float | None = None,
+    **solver: Any,
+) -> Recoloured:
     """Quantise both pictures, transport one's colours to the other's, and move each to its mean under the plan.
 
     This is the colour transfer of Blondel, Seguy and Rolet (AISTATS 2018).
 
     Args:
-        source, palette: Pillow images, or sRGB arrays (height, width, 3 or 4) or (height, width) of whole numbers
-            from 0 to 255 or fractions from 0 to 1. Pixels that are wholly transparent have no say.
+        source, palette: Paths or URLs of pictures; Pillow images; or sRGB arrays (height, width, 3 or 4) or
+            (height, width) of whole numbers from 0 to 255 or fractions from 0 to 1. Pixels that are wholly
+            transparent have no say.
         colours: How many each picture is reduced to for the solver. The result keeps the source's detail.
-        solver: Passed to `solve`, such as `method` and `epsilon`. The cost is the squared distance in RGB from 0
-            to 1. The method is "exact" unless one is given.
+        method, regulariser, epsilon: As for `solve`. The cost is the squared distance in RGB from 0 to 1.
+        solver: Any other arguments of `solve`, such as `tolerance`.
 
     Returns:
         The `image`, in bytes, and the `transport` between the two sets of colours.
@@ -59,12 +92,24 @@ def recolour(source: Any, palette: Any, *, colours: int = MAX_COLOURS, **solver:
         [[[0, 0, 255]]]
     """
     colours = whole("colours", colours, most=MAX_COLOURS)
-    source = _as_picture(source, "source")
-    palette = _as_picture(palette, "palette")
+    given = {"method": method, "regulariser": regulariser, "epsilon": epsilon}
+    solver |= {name: value for name, value in given.items() if value is not None}
+    with running(None) as run:
+        roles = {"source": source, "palette": palette}
+        inputs = {role: run.stage(read_picture, each, role) for role, each in roles.items()}
+        found = run.stage(
+            transfer_colours, inputs["source"].pixels, inputs["palette"].pixels, colours, solver
+        )
+        return Recoloured(*found, inputs, warnings=run.warnings)
+
+
+def transfer_colours(
+    source: np.ndarray, palette: np.ndarray, colours: int, solver: dict[str, Any]
+) -> tuple[np.ndarray, TransportResult, float]:
+    """The recoloured picture, the plan between the colours, and the share of that plan that is 0."""
     own = _quantised(source, colours, "source")
     wanted = _quantised(palette, colours, "palette")
     costs = cdist(own.colours, wanted.colours, "sqeuclidean")
-    solver.setdefault("method", "exact")
     transport = solve(costs, own.shares, wanted.shares, **solver)
     plan = transport.plan()
     # A solver that relaxes a marginal may give a colour no mass. It then goes to the nearest.
@@ -73,29 +118,7 @@ def recolour(source: Any, palette: Any, *, colours: int = MAX_COLOURS, **solver:
     targets = np.divide(plan @ wanted.colours, mass, out=nearest, where=mass > 0)
     image = source.copy()
     image[..., :3] = _moved(source[..., :3], own.colours, targets - own.colours)
-    return Recoloured(image, transport, float(np.mean(plan == 0)))
-
-
-def check_pixels(height: int, width: int, role: str) -> None:
-    if not 0 < height * width <= MAX_PIXELS:
-        raise InputError(f"{role} has {height * width:,} pixels, and must have from 1 to {MAX_PIXELS:,}")
-
-
-def _as_picture(given: Any, role: str) -> np.ndarray:
-    if isinstance(given, Image.Image):
-        check_pixels(given.height, given.width, role)
-        return srgb_pixels(given, role)
-    array = as_array(given, role)
-    if array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
-        raise InputError(
-            f"{role} must have shape (height, width) or (height, width, 3 or 4), not {array.shape}"
-        )
-    check_pixels(array.shape[0], array.shape[1], role)
-    brightest = 1 if array.dtype.kind in "fb" else 255
-    if not 0 <= array.min() <= array.max() <= brightest:
-        raise InputError(f"{role} holds {array.dtype}, so its values must lie from 0 to {brightest}")
-    picture = (np.rint(array * 255.0) if brightest == 1 else array).astype(np.uint8)
-    return picture if picture.ndim == 3 else np.dstack([picture] * 3)
+    return image, transport, float(np.mean(plan == 0))
 
 
 def _quantised(picture: np.ndarray, count: int, role: str) -> Palette:

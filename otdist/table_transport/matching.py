@@ -19,7 +19,7 @@ class Group(NamedTuple):
     name: str | None
     tables: tuple[WeightedTable, WeightedTable]
     mass: float
-    """Of its rows in the first table."""
+    """The total weight of the group's rows in the first table."""
 
     def match(self, **options: Any) -> Matching:
         a, b = self.tables
@@ -27,7 +27,7 @@ class Group(NamedTuple):
 
 
 def groups_of(segments: Segments) -> tuple[list[Group], dict[str, list[int]]]:
-    """Those that both tables have; and for each of the others, its rows in each table."""
+    """The groups that both tables have, and for each other group, its number of rows in each table."""
     a, b = segments.splits
     shared = (a.mass > 0) & (b.mass > 0)
     rows = np.column_stack([a.counts.sum(axis=0), b.counts.sum(axis=0)])

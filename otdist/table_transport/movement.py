@@ -33,7 +33,7 @@ _MICROSECONDS_A_DAY = 86_400e6
 
 
 class Shift(NamedTuple):
-    """How a number moves, in its own units, or a time, in days. Of a vector, these are lengths."""
+    """How a column moves: a number in its own units, a time in days, and a vector by the length of its move."""
 
     name: str
     kind: str
@@ -60,7 +60,7 @@ class Movement:
     """Each row's barycentre in the other table."""
     shares: np.ndarray
     coded_flows: tuple[Flows, ...] = ()
-    """Of the categories whose levels cannot be read off a barycentre."""
+    """The flows of categories that are encoded as short codes, whose levels cannot be read off a barycentre."""
 
     def shifts(self) -> list[Shift]:
         """Largest first."""
@@ -117,7 +117,11 @@ def follow_rows(
     executor: Executor,
     read_moved_share: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Movement:
-    """The readers take some row numbers of `a`, for which the result itself may need a whole sweep."""
+    """Follow up to `FOLLOWED_ROWS` rows of `a` through the plan.
+
+    `read_f` and `read_moved_share` give those values at rising row numbers of `a`. They let a caller look in arrays
+    that it has written, where reading from `result` could take another sweep.
+    """
     positions, weights = _choose_rows(a.cloud, executor)
     values, rows = take_rows(a.selection, positions, executor, a.encoding.columns)
     x = a.encoding.encode(values)
@@ -171,7 +175,7 @@ def _shares_by_level(sums: np.ndarray, own: Block) -> np.ndarray:
 
 
 def _choose_rows(cloud: Cloud, executor: Executor) -> tuple[np.ndarray, np.ndarray]:
-    """Positions, and the mass that each stands for: all of a small table, and else a draw by weight."""
+    """The positions of the rows to follow, and the mass that each stands for. A large table is sampled by weight."""
     if len(cloud) > FOLLOWED_ROWS:
         # Steps of the golden ratio spread over the table, and follow no period in it.
         marks = np.sort(np.arange(1, FOLLOWED_ROWS + 1) * (np.sqrt(5) - 1) / 2 % 1)

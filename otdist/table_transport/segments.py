@@ -74,7 +74,7 @@ def _listed(start: int, *blocks: np.ndarray) -> list[tuple]:
 
 @dataclass(frozen=True)
 class Segment:
-    """Its figures are None if it has mass in only one table."""
+    """One segment's transport problem. The figures are None if only one table has mass in the segment."""
 
     name: str
     reference_rows: int

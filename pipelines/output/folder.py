@@ -84,6 +84,12 @@ class OutputFolder:
         """Where to write a store that is to be published as `name`."""
         return self._location.at(self._claim(name)).url
 
+    def url_of_all(self, names: Sequence[str]) -> str:
+        """The folder in which a job's function is to write the stores that will be published as `names`."""
+        for name in names:
+            self._claim(name)
+        return self.subfolder(UNFINISHED).url
+
     def scratch(self, name: str) -> str:
         """Where to write a store that workers can reach, and that ends with the run."""
         return self._location.at(self._path(UNFINISHED, f"scratch-{name}")).url

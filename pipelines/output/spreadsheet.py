@@ -6,6 +6,9 @@ import io
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet as pq
+
+from .folder import OutputFolder
 
 # Spreadsheets skip leading blanks, and some take the full-width signs for the plain ones.
 _FORMULA = r"^([\t\r]|[\s\p{Z}]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
@@ -39,3 +42,11 @@ def _escaped(text: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
         pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NEGATIVE_NUMBER)
     )
     return pc.if_else(risky, pc.binary_replace_slice(text, 0, 0, "'"), text)
+
+
+def write_parquet_and_csv(table: pa.Table, folder: OutputFolder, parquet: str, csv: str) -> None:
+    """The same rows twice: exactly for programs, and safely for a spreadsheet."""
+    with folder.open(parquet) as file:
+        pq.write_table(table, file)
+    with folder.open(csv) as file:
+        file.write(spreadsheet_csv(table))

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageCms, PngImagePlugin
 
 import otdist
-from otdist.colours import srgb_pixels
+from otdist.colours.pixels import srgb_pixels
 from otdist.errors import InputWarning
 
 COLOURS = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8)

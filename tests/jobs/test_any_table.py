@@ -119,3 +119,11 @@ def test_workers_that_cannot_see_the_temporary_folder_leave_the_work_to_the_driv
     with pytest.warns(LocalWorkWarning, match="TMPDIR"):
         found = otdist.match_tables(dd.from_pandas(a, 3), b, one_to_one=True, client=client)
     assert found.pairs.equals(otdist.match_tables(a, b, one_to_one=True).pairs)
+
+
+def test_ingest_takes_the_reading_options_as_keywords(tmp_path):
+    (path := tmp_path / "codes.csv").write_text("code,pay\n7,1\n8,none given\n")
+    store = otdist.ingest(path, tmp_path / "store", text="code", na="none given")
+    assert load_rows(store).to_pydict() == {"code": ["7", "8"], "pay": [1, None]}
+    with pytest.raises(otdist.InputError, match="within `options`"):
+        otdist.ingest(path, tmp_path / "other", otdist.ReadOptions(delimiter=","), text="code")

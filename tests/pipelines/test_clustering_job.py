@@ -1,10 +1,13 @@
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import zarr
 
+from otdist import cluster_table
 from otdist_pipelines.jobs.cluster import stages
 
 
@@ -89,3 +92,18 @@ def test_a_fit_that_stops_short_is_written_and_fails(otdist, loans, result):
         outcome.out.startswith("NOT CONVERGED") and "<h1>NOT CONVERGED" in Path("run/report.html").read_text()
     )
     assert not result()["converged"] and len(labels()) == len(loans)
+
+
+@pytest.mark.parametrize("form", ["parquet", "pandas", "dask"])
+def test_the_function_gives_the_commands_answer(otdist, result, shops, form):
+    shops.to_parquet("shops.parquet")
+    otdist("cluster", "shops.parquet", "--clusters", 4, "--where", "id >= 30", "--out", "run")
+    table = {"parquet": "shops.parquet", "pandas": shops, "dask": dd.from_pandas(shops, 4)}[form]
+    found = cluster_table(table, clusters=4, where="id >= 30")
+    assert np.array_equal(found.labels, labels()) and found.centroids.equals(
+        pq.read_table("run/centroids.parquet")
+    )
+    own = found.to_dict()
+    same = own.keys() - {"input", "encoding"}
+    assert {key: own[key] for key in same} == {key: result()[key] for key in same}
+    assert "town=&lt;b&gt;Ayr" in found._repr_html_()

@@ -10,7 +10,12 @@ from otdist_pipelines.settings import InputSettings, JobSettings
 
 # Each job's function, and the flags that only choose which files the command writes.
 FUNCTIONS = {
+    "cluster": ("cluster_table", []),
+    "ingest": ("ingest", []),
     "match": ("match_tables", []),
+    "neighbours": ("neighbours", []),
+    "recolour": ("recolour", []),
+    "sinkhorn": ("sinkhorn_tables", []),
 }
 WHERE_AND_HOW_IT_READS = {*JobSettings.model_fields, *InputSettings.model_fields}
 

@@ -1,7 +1,11 @@
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
+
+import otdist as library
+from otdist.errors import InputWarning
 
 NOTES = {
     "Body": ["The cat.", "kitten,\nkitten", "<b>bus</b> 42", "A tram", "", "cat zebra", "van"],
@@ -56,7 +60,7 @@ def test_queries_need_no_label_and_documents_may_be_a_store(otdist, neighbours, 
 def test_without_a_label_nothing_is_predicted(neighbours, result):
     assert "x 2 columns" in neighbours("--dry-run").out and not Path("run").exists()
     neighbours()
-    assert result()["files"] == ["documents.zarr", "neighbours.csv", "neighbours.parquet", "report.html"]
+    assert result()["files"] == ["neighbours.csv", "neighbours.parquet", "report.html"]
 
 
 @pytest.mark.parametrize(
@@ -71,3 +75,17 @@ def test_without_a_label_nothing_is_predicted(neighbours, result):
 def test_bad_input_leaves_no_result(neighbours, extra, message):
     assert message in " ".join(neighbours(*extra, expect=2).err.split())
     assert not Path("run/result.json").exists()
+
+
+@pytest.mark.parametrize("form", ["csv", "pandas"])
+def test_the_function_gives_the_commands_answer(neighbours, result, form):
+    neighbours("--label", "kind", "--queries", "notes.csv")
+    table = "notes.csv" if form == "csv" else pd.DataFrame(NOTES)
+    vectors = "v.txt" if form == "csv" else library.load_vectors("v.txt")
+    with pytest.warns(InputWarning):
+        found = library.neighbours(table, text="body", vectors=vectors, queries=table, k=2, label="kind")
+    assert found.neighbours.equals(pq.read_table("run/neighbours.parquet"))
+    assert found.predictions.equals(pq.read_table("run/predictions.parquet"))
+    own = found.to_dict()
+    assert {key: own[key] for key in own.keys() - {"input"}}.items() <= result().items()
+    assert found.error == result()["classification"]["error"] and "<b>bus" not in found._repr_html_()

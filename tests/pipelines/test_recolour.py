@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import otdist as library
+
 GREYS = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 
 
@@ -54,3 +56,11 @@ def test_a_solver_that_stops_short_fails_the_run(recolour, result, monkeypatch):
     Image.fromarray(GREYS).save("source.png")
     assert "NOT CONVERGED" in recolour("source.png", "--method", "smooth-dual", expect=3)
     assert not result()["converged"] and "<h1>NOT CONVERGED" in Path("run/report.html").read_text()
+
+
+def test_the_function_gives_the_commands_answer(recolour, result):
+    Image.fromarray(GREYS[::-1]).save("source.png")
+    written = recolour("source.png", "--method", "sinkhorn")
+    found = library.recolour(Path("source.png"), "palette.png", method="sinkhorn")
+    np.testing.assert_array_equal(found.image, written)
+    assert found.to_dict().items() <= result().items()

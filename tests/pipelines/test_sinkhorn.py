@@ -1,3 +1,5 @@
+import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +10,9 @@ import zarr
 from scipy.spatial.distance import cdist
 from scipy.special import rel_entr
 
-from otdist import ingest
+from otdist import ConvergenceWarning, InputError, ingest, sinkhorn_tables
 from otdist import sinkhorn as in_the_library
+from otdist.execution import budget
 from otdist.table_transport import movement, segments
 
 METRICS = {"sqeuclidean": "sqeuclidean", "euclidean": "euclidean", "l1": "cityblock", "cosine": "cosine"}
@@ -263,3 +266,68 @@ def test_rows_without_a_partner_are_listed(otdist, result, flags, setting):
         (30, "<row 30>"),
     ]
     assert "&lt;row 7&gt;" in Path("run/report.html").read_text()
+
+
+@pytest.mark.parametrize("values_in_memory", [2**24, 400])
+def test_the_function_gives_the_commands_answer(sinkhorn, result, monkeypatch, values_in_memory):
+    # With so little memory, the per-row results are computed whenever they are read.
+    monkeypatch.setattr(budget, "_MOST_VALUES", values_in_memory)
+    sinkhorn(*EXACT, "--where", "y > 0", "--matches", 2, "--relax", 2, "--hold", "b")
+    exact = {"features": ["x", "y", "region"], "epsilon": 0.5, "tolerance": 1e-7}
+    found = sinkhorn_tables(A, B, **exact, where="y > 0", matches=2, relax=2, hold="b")
+    own = json.loads(found.to_json())
+    same = own.keys() - {"reference", "current", "encoding"}
+    assert {key: own[key] for key in same} == {key: result()[key] for key in same}
+    groups = {
+        "potentials": {"f": found.f, "g": found.g},
+        "matches": found.matches._asdict(),
+        "unmatched": found.unmatched._asdict(),
+    }
+    for group, arrays in groups.items():
+        for name, values in arrays.items():
+            np.testing.assert_array_equal(values, stored(f"{group}.zarr/{name}"))
+    assert found.converged is True and "Moving a mass" in found._repr_html_()
+
+
+def test_a_per_row_result_keeps_the_temporary_store_that_it_reads(tmp_path, monkeypatch):
+    monkeypatch.setattr(budget, "_MOST_VALUES", 400)
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    B.to_csv(tmp_path / "b.csv", index=False)
+    g = sinkhorn_tables(A, tmp_path / "b.csv", where="y > 0").g
+    assert np.array_equal(np.isnan(g), B.y <= 0) and list(temporary.iterdir())
+    del g
+    assert not list(temporary.iterdir())
+
+
+def test_the_function_writes_to_a_new_place_that_is_as_private_as_its_tables(tmp_path):
+    A.to_parquet(path := tmp_path / "a.parquet")
+    path.chmod(0o600)
+    found = sinkhorn_tables(path, B, out=tmp_path / "out")
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "out/potentials.zarr/g")[:], found.g)
+    assert not (tmp_path / "out/potentials.zarr/g").stat().st_mode & 0o077
+    with pytest.raises(InputError, match="exists already"):
+        sinkhorn_tables(path, B, out=tmp_path / "out")
+
+
+def test_the_function_warns_when_it_stops_short():
+    with pytest.warns(ConvergenceWarning):
+        found = sinkhorn_tables(A, B, epsilon=0.01, max_iterations=2)
+    assert found.to_dict()["converged"] is False and found.summary().title.startswith("NOT CONVERGED")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"hold": "a"},
+        {"hold": "c", "relax": 1},
+        {"mass": 2},
+        {"mass": 0},
+        {"relax": 0},
+        {"matches": 0},
+        {"cost": "l3"},
+    ],
+)
+def test_the_function_checks_its_arguments_before_it_reads(arguments):
+    with pytest.raises(InputError, match=f"`{next(iter(arguments))}`"):
+        sinkhorn_tables("absent.csv", "absent.csv", **arguments)

@@ -9,13 +9,14 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist, pdist
 
 import otdist
-from otdist.clustering import average_clusters, cluster_traits
+from otdist.clustering.traits import average_clusters, cluster_traits
 from otdist.errors import InputError
 from otdist.execution.executor import Executor
 from otdist.execution.packing import Packed, unpack
 from otdist.fairness.audit.layout import Layout
 from otdist.rows.source import MemorySource
-from otdist.table_transport import WeightedTable, follow_rows
+from otdist.table_transport.movement import follow_rows
+from otdist.table_transport.weighted_tables import WeightedTable
 from otdist.tables import vocabulary
 from otdist.tables.encoding.codes import OVERLAPS, listed_codes
 from otdist.tables.encoding.features import Coded

@@ -1,6 +1,6 @@
 """The cluster job's settings."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from ...settings import COLUMNS, Device, InputSettings, JobSettings, Seed, SelectionSettings, Tables, option
 
@@ -33,8 +33,3 @@ class ClusterSettings(JobSettings, InputSettings, SelectionSettings):
     @property
     def inputs(self) -> tuple[str, ...]:
         return self.tables
-
-    def solver_options(self) -> dict[str, Any]:
-        return self.model_dump(
-            include={"assign", "epsilon", "starts", "tolerance", "max_steps", "seed", "device"}
-        )

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from otdist import MinibatchResult, TablePlan, TransportResult
 from otdist.points import thinned
 from otdist.table_transport import Movement
-from otdist.transport import MinibatchResult, TransportResult
 
 from ...report.charts import INK, OTHER, POPULATION, SAMPLE, chart
 from ...report.page import render
@@ -19,16 +19,13 @@ _TERMS = 3
 _LEAST_ERROR = 1e-16
 
 
-def headline(result: dict[str, Any]) -> str:
-    if result["minibatch"]:
-        return f"A biased estimate of the cost of moving A to B: {result['cost']:.4g}"
-    if result["unmatched"]:
-        return f"Moving a mass of {result['mass']:.3g} from A to B costs {result['cost']:.4g}"
-    return f"Moving A to B costs {result['cost']:.4g}"
-
-
-def sinkhorn_report(result: dict[str, Any], charts: dict[str, str]) -> bytes:
-    return render("sinkhorn/report.html", result=result, headline=headline(result), charts=charts)
+def sinkhorn_report(plan: TablePlan, result: dict[str, Any]) -> bytes:
+    charts = {
+        "batches": plan.minibatch and batches_chart(plan.minibatch),
+        "convergence": plan.transport and convergence_chart(plan.transport, result["settings"]["tolerance"]),
+        "movement": plan.movement and movement_chart(plan.movement),
+    }
+    return render("sinkhorn/report.html", result=result, headline=plan.headline, charts=charts)
 
 
 def convergence_chart(result: TransportResult, tolerance: float) -> str:

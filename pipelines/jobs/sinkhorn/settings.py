@@ -1,8 +1,6 @@
 """The sinkhorn job's settings."""
 
-from typing import Annotated, Any, Literal, Self
-
-from pydantic import model_validator
+from typing import Annotated, Literal
 
 from ...settings import Device, Seed, SidesSettings, option
 
@@ -57,39 +55,3 @@ class SinkhornSettings(SidesSettings):
     )
     seed: Seed = 0
     device: Device = "cpu"
-
-    @property
-    def choices(self) -> Any:
-        from otdist.table_transport import SideChoices
-
-        return SideChoices(
-            self.features or (), self.exclude, self.where, self.by, self.id, self.weight, self.own_units
-        )
-
-    def solver_options(self) -> dict[str, Any]:
-        options = self.model_dump(include={"cost", "epsilon", "tolerance", "max_iterations"})
-        if self.relax:
-            return options | {"relax": tuple(None if side == self.hold else self.relax for side in "ab")}
-        return options | ({"mass": self.mass} if self.mass else {})
-
-    @property
-    def is_relaxed(self) -> bool:
-        return bool(self.relax or self.mass)
-
-    @model_validator(mode="after")
-    def _options_agree(self) -> Self:
-        if self.batches and not self.minibatch:
-            raise ValueError("--batches needs --minibatch SIZE")
-        if self.minibatch and (self.matches or self.divergence):
-            raise ValueError(
-                "--minibatch finds no plan for the whole tables: leave out --matches and --divergence"
-            )
-        if self.relax and self.mass:
-            raise ValueError("give --relax or --mass, not both")
-        if self.hold and not self.relax:
-            raise ValueError("--hold needs --relax RHO")
-        if self.is_relaxed and (self.minibatch or self.divergence):
-            raise ValueError("--minibatch and --divergence move all the mass: leave out --relax and --mass")
-        if self.matches and self.by:
-            raise ValueError("--matches would cross the segments of --by: match one at a time, with --where")
-        return self

@@ -1,5 +1,6 @@
 """The rows that an unbalanced or partial plan leaves without a partner."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
 from ..rows.source import Source
 from ..tables.selection.rows import take_rows
+from ..transport.plan.result import TransportResult
 from .weighted_tables import WeightedTable
 
 PARTNERLESS = 0.1
@@ -16,25 +18,36 @@ PARTNERLESS = 0.1
 _LISTED = 20
 
 
-class UnmatchedRows(NamedTuple):
+class PartnerlessRows(NamedTuple):
     total: int
     rows: np.ndarray
-    """The numbers of those that move least, least first."""
+    """The row numbers of the rows that move least, least first."""
     moved_shares: np.ndarray
     values: pa.Table | None
 
 
-def find_unmatched(
-    table: WeightedTable, moved_share: Source, ids: list[str], executor: Executor
-) -> UnmatchedRows:
+def find_partnerless(
+    result: TransportResult, sides: Sequence[WeightedTable], ids: Sequence[str], executor: Executor
+) -> list[PartnerlessRows]:
+    return [
+        _of_side(side, own.moved_share().source, ids, executor)
+        for side, own in zip(sides, (result, result.transposed()), strict=True)
+    ]
+
+
+def _of_side(
+    table: WeightedTable, moved_share: Source, ids: Sequence[str], executor: Executor
+) -> PartnerlessRows:
     sources = [moved_share, *table.cloud.sources[1:]]
-    ((count, positions, shares),) = run(Rows(executor, *sources), Fold("find leftovers", _least, _merged))
+    ((count, positions, shares),) = run(
+        Rows(executor, *sources), Fold("find partnerless rows", _least, _merged)
+    )
     if not count:
-        return UnmatchedRows(0, positions, shares, None)
+        return PartnerlessRows(0, positions, shares, None)
     names = [table.column(name).name for name in dict.fromkeys([*ids, *table.encoding.columns])]
     values, rows = take_rows(table.selection, np.sort(positions), executor, names)
     order = positions.argsort().argsort()
-    return UnmatchedRows(count, rows[order], shares, values.take(order))
+    return PartnerlessRows(count, rows[order], shares, values.take(order))
 
 
 def _least(start: int, shares: np.ndarray, *weights: np.ndarray) -> tuple:
