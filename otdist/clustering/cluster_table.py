@@ -88,7 +88,13 @@ def cluster_table(
     check_output(url := within(out, LABELS))
     with running(client, device) as run:
         opened = run.stage(
-            read_table, table, read_options(reading), run, check_names, purpose=Purpose(reads_unused=False)
+            read_table,
+            table,
+            read_options(reading),
+            run,
+            check_names,
+            purpose=Purpose(reads_unused=False),
+            many_passes=True,
         )
         choice = FeatureChoice(features or None, exclude, own_units=own_units)
         survey = run.stage(survey_rows, opened, choice, where, clusters, run.executor)

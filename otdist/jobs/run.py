@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+# A store is not compressed, so it may be many times the size of its Parquet files.
+_ROOM_FOR_A_COPY = 50
 _WORKING_ALONE = (
     "The workers cannot see the temporary folder {}, so this process did the work alone. "
     "To use the cluster, set TMPDIR to a disk that they share."
@@ -78,6 +80,10 @@ class Run:
 
     def place_for_copy(self, name: str, inputs: Sequence["Input"], copy_pays: bool) -> str | None:
         """Where to make a store of these files, or None to read them in place."""
+        if copy_pays and all(each.is_columnar for each in inputs):
+            # Such a copy only saves some time, which is no reason to risk filling the disk.
+            size = sum(each.location.fs.size(each.location.path) or 0 for each in inputs)
+            copy_pays = _ROOM_FOR_A_COPY * size < shutil.disk_usage(tempfile.gettempdir()).free
         return self.scratch(name) if copy_pays and self._workers_see_scratch else None
 
     def keeping_files(self, reader: Result) -> Result:

@@ -46,16 +46,31 @@ class SideChoices:
 
 
 def read_sides(
-    a: Any, b: Any, choices: SideChoices, reading: ReadOptions, run: Run, cost: str = "sqeuclidean"
+    a: Any,
+    b: Any,
+    choices: SideChoices,
+    reading: ReadOptions,
+    run: Run,
+    cost: str = "sqeuclidean",
+    many_passes: bool = False,
 ) -> Sides:
     options = options_for_each(reading, [a, b])
     purposes = [beside(other, Purpose(reads_unused=False)) for other in (b, a)]
     first = run.stage(
-        read_reference_table, a, choices.named_columns, choices.where, options[0], run, purposes[0]
+        read_reference_table,
+        a,
+        choices.named_columns,
+        choices.where,
+        options[0],
+        run,
+        purposes[0],
+        many_passes,
     )
     choice = _feature_choice(first, choices, cost)
     needed, wanted = _needed_columns(first, choice, choices), choice.columns(first.names)
-    second = run.stage(read_current_table, b, needed, wanted, choices.where, options[1], run, purposes[1])
+    second = run.stage(
+        read_current_table, b, needed, wanted, choices.where, options[1], run, purposes[1], many_passes
+    )
     return run.stage(survey_sides, (first, second), choice, choices, run.executor)
 
 

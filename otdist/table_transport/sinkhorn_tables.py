@@ -122,7 +122,7 @@ def sinkhorn_tables(
         check_output(within(out, name))
 
     with running(client, device) as run:
-        sides = read_sides(a, b, choices, read_options(reading), run, cost)
+        sides = read_sides(a, b, choices, read_options(reading), run, cost, many_passes=not minibatch)
         _check_sizes(sides, bool(minibatch), divergence, matches)
         segments = run.stage(count_segments, sides, choices.by, run.executor) if choices.by else None
         options |= {"client": run.client, "device": device}

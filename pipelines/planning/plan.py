@@ -100,9 +100,12 @@ class Plan:
         free = shutil.disk_usage(next(each for each in (out, *out.parents) if each.exists())).free
         # What is there already may be this job's own unfinished work, or a store that it replaces.
         if least > free and least > free + sum(each.lstat().st_size for each in out.rglob("*")):
+            is_optional = not self.keeps_stores and any(
+                each.is_columnar and each.disk for each in self.tables
+            )
             raise InputError(
                 f"This job needs about {size(self.disk)} of disk, and {out} has {size(free)} free. "
-                "Make room, or choose another --out"
+                f"Make room, {'read in place with --no-store, ' * is_optional}or choose another --out"
             )
 
 

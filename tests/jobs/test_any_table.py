@@ -1,5 +1,6 @@
 """A job's function reads any table alike, on threads or on a cluster, and leaves no copy of it behind."""
 
+import shutil
 import stat
 import tempfile
 
@@ -127,3 +128,12 @@ def test_ingest_takes_the_reading_options_as_keywords(tmp_path):
     assert load_rows(store).to_pydict() == {"code": ["7", "8"], "pay": [1, None]}
     with pytest.raises(otdist.InputError, match="within `options`"):
         otdist.ingest(path, tmp_path / "other", otdist.ReadOptions(delimiter=","), text="code")
+
+
+@pytest.mark.parametrize(("free", "copies"), [(10**12, 1), (10**4, 0)])
+def test_parquet_is_copied_only_if_there_is_plenty_of_room(temporary, tmp_path, monkeypatch, free, copies):
+    people(300, 0).to_parquet(path := tmp_path / "people.parquet")
+    usage = shutil.disk_usage(temporary)._replace(free=free)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    found = otdist.cluster_table(path, clusters=3)
+    assert found.sizes.tolist() == [100] * 3 and len(list(temporary.iterdir())) == copies

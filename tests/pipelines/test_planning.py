@@ -151,6 +151,10 @@ def test_the_disk_that_is_needed_follows_the_store_that_is_made(otdist, free_dis
     free_disk(2 * 10**6)
     otdist("fingerprint", "rows.parquet", "--keep-store", "--out", "run", expect=2)
     otdist("fingerprint", "rows.parquet", "--out", "run")
+    free_disk(4 * 10**6)
+    many_passes = ["cluster", "rows.parquet", "--clusters", 2, "--out", "clusters", "--dry-run"]
+    assert "--no-store" in otdist(*many_passes, expect=2).err
+    assert "temporary" not in otdist(*many_passes, "--no-store").out
 
 
 @pytest.mark.parametrize("job", [["fingerprint"], ["cluster", "--clusters", 2, "--no-store"]], ids=str)
@@ -158,23 +162,30 @@ def test_passes_over_parquet_are_those_that_a_run_makes(otdist, loans, monkeypat
     pd.concat([loans] * 25).to_parquet("big.parquet", index=False)
     passes = facts(otdist(*job, "big.parquet", "--out", "run", "--dry-run"))["Passes"]
     fewest, most = map(int, re.findall(r"\d+", passes))
-    reads = []
+    stages, reading, stage = [], set(), progress.stage
+
+    def noting_stages(name, total=None):
+        stages.append(total)
+        return stage(name, total)
 
     def noting_reads(file, *arguments, arrays=ParquetFile.arrays):
-        for each in arrays(file, *arguments):
-            reads.append(len(each[0]))
-            yield each
+        if stages and stages[-1]:
+            reading.add(len(stages))
+        return arrays(file, *arguments)
 
+    monkeypatch.setattr(progress, "stage", noting_stages)
     monkeypatch.setattr(ParquetFile, "arrays", noting_reads)
     otdist(*job, "big.parquet", "--out", "run")
-    # The estimate itself reads the first rows, which here are all of them.
-    assert fewest <= sum(reads) / (25 * len(loans)) - 1 <= most
+    assert fewest <= len(reading) <= most
 
 
 def test_parquet_that_workers_cannot_see_is_ingested_by_the_driver(otdist, loans, result, client):
     loans.to_parquet("memory://unseen/loans.parquet")
-    command = ["cluster", "memory://unseen/loans.parquet", "--clusters", 2]
-    otdist(*command, "--out", "alone")
+    command = ["fingerprint", "memory://unseen/loans.parquet"]
+    digest = re.compile("[0-9a-f]{64}")
+    alone = otdist(*command, "--out", "alone")
     outcome = otdist(*command, "--out", "run", "--scheduler", client.scheduler.address)
     assert "ingested alone" in " ".join(outcome.err.split())
-    assert result()["clusters"] == result("alone")["clusters"] and "table.zarr" not in result()["files"]
+    assert (
+        digest.search(outcome.out)[0] == digest.search(alone.out)[0] and "table.zarr" not in result()["files"]
+    )

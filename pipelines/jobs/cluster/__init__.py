@@ -29,6 +29,7 @@ def _estimate(settings: ClusterSettings) -> Plan:
         worker=scores,
         driver=scores + 8 * min(values, values_in_memory()),
         written=4 * table.rows,
+        many_passes=True,
     )
 
 

@@ -18,7 +18,8 @@ CENTROIDS = "centroids.parquet", "centroids.csv"
 
 def cluster(settings: ClusterSettings, run: HostedRun) -> Summary:
     folder = run.output([LABELS, *CENTROIDS])
-    arguments = settings.arguments(otdist.cluster_table) | {"out": folder.url_of_all([LABELS])}
+    arguments = settings.arguments(otdist.cluster_table)
+    arguments["out"] = folder.url_of_all([LABELS])
     result = otdist.cluster_table(settings.tables, **arguments)
     run.stage(write_centroids, result, folder)
     return run.finish(result, partial(_report, result), {"Labels": LABELS, "Centroids": CENTROIDS[1]})

@@ -33,7 +33,9 @@ def _estimate(settings: SampleSettings) -> Plan:
         subsample = 16 * table.rows * (width + (settings.slices or 10))
     else:
         subsample = 16 * min(table.rows * width, values_in_memory())
-    return plan_for([table], (3, 9), driver=subsample + drawn, written=8 * table.rows + drawn // 2)
+    return plan_for(
+        [table], (3, 9), driver=subsample + drawn, written=8 * table.rows + drawn // 2, many_passes=True
+    )
 
 
 JOB = Job("sample", SampleSettings, _stages, estimate=_estimate)

@@ -35,6 +35,7 @@ def _estimate(settings: SinkhornSettings) -> Plan:
         worker=smaller_side,
         driver=smaller_side + 8 * min(more * width, values_in_memory()),
         written=8 * (fewer + more) + 16 * (settings.matches or 0) * tables[0].rows,
+        many_passes=True,
     )
 
 

@@ -17,9 +17,8 @@ def sinkhorn(settings: SinkhornSettings, run: HostedRun) -> Summary:
         not settings.minibatch, bool(settings.matches), bool(settings.relax or settings.mass)
     )
     folder = run.output(groups)
-    arguments = settings.arguments(otdist.sinkhorn_tables) | {
-        "out": folder.url_of_all(groups) if groups else None
-    }
+    arguments = settings.arguments(otdist.sinkhorn_tables)
+    arguments["out"] = folder.url_of_all(groups) if groups else None
     with showing_estimates():
         result = otdist.sinkhorn_tables(settings.reference, settings.current, **arguments)
     return run.finish(result, partial(sinkhorn_report, result))
