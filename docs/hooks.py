@@ -30,18 +30,13 @@ SUBJECTS = {
     "errors": "Errors",
     "torch": "otdist.torch",
 }
-# Where scikit-learn is absent, `estimators` has stand-ins.
-DEFINED_IN = {
-    "SinkhornKMeans": "estimators.kmeans",
-    "SinkhornTransport": "estimators.transport",
-}
 
 
 def exports(file: str) -> Iterator[tuple[str, str]]:
     """Each name with its module, read from the source so that PyTorch need not be installed."""
     for node in ast.parse((ROOT / "otdist" / file).read_text(encoding="utf-8")).body:
         if isinstance(node, ast.ImportFrom) and node.level:
-            yield from ((each.name, DEFINED_IN.get(each.name, str(node.module))) for each in node.names)
+            yield from ((each.name, str(node.module)) for each in node.names)
 
 
 def directive(name: str, module: str) -> str:

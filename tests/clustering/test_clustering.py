@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import dask.array as da
 import numpy as np
 import ot
@@ -186,11 +183,3 @@ def test_the_estimator_works_in_a_pipeline():
     assert np.allclose(pipeline.predict_proba(x), np.eye(3)[labels])
     assert np.square(pipeline.transform(x).min(axis=1)).sum() == pytest.approx(model.inertia_)
     assert pipeline.score(x) == pytest.approx(-model.inertia_)
-
-
-def test_scikit_learn_is_optional():
-    program = "import sys; sys.modules['sklearn'] = None; from otdist import *; SinkhornKMeans()"
-    assert (
-        "`sklearn` extra"
-        in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-    )

@@ -10,14 +10,19 @@ from otdist_pipelines.settings import InputSettings, JobSettings
 
 # Each job's function, and the flags that only choose which files the command writes.
 FUNCTIONS = {
-    "distance": ("compare", ["store_reference"]),
-    "monitor": ("monitor", ["notify"]),
     "audit": ("audit", ["fail_on_detection"]),
+    "cluster": ("cluster_table", []),
+    "distance": ("compare", ["store_reference"]),
     "fingerprint": ("fingerprint", []),
+    "ingest": ("ingest", []),
     "match": ("match_tables", []),
-    "sample": ("sample", []),
-    "verify": ("verify", []),
+    "monitor": ("monitor", ["notify"]),
+    "neighbours": ("neighbours", []),
+    "recolour": ("recolour", []),
     "repair": ("repair", []),
+    "sample": ("sample", []),
+    "sinkhorn": ("sinkhorn_tables", []),
+    "verify": ("verify", []),
 }
 WHERE_AND_HOW_IT_READS = {*JobSettings.model_fields, *InputSettings.model_fields}
 

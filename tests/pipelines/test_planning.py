@@ -9,6 +9,7 @@ import pytest
 
 from otdist import progress
 from otdist.tables.readers.csv import file as csv_file
+from otdist.tables.readers.parquet.file import ParquetFile
 from otdist.tables.store.reader import Store
 
 DECISIONS = ["--sensitive", "sex", "--outcome", "approved"]
@@ -133,3 +134,58 @@ def test_workers_are_refused_only_if_a_chunk_cannot_fit(otdist):
 
 def test_a_dry_run_reports_a_missing_table(otdist):
     assert "no file or folder" in otdist("fingerprint", "gone.csv", "--out", "run", "--dry-run", expect=2).err
+
+
+def test_the_disk_that_is_needed_follows_the_store_that_is_made(otdist, free_disk):
+    frame = pd.DataFrame({"x": np.arange(2**19) + 0.5})
+    frame.to_parquet("rows.parquet")
+    frame.to_csv("rows.csv", index=False)
+
+    def shown(*arguments):
+        return facts(otdist("fingerprint", *arguments, "--out", "run", "--dry-run"))
+
+    in_place, kept, text = shown("rows.parquet"), shown("rows.parquet", "--keep-store"), shown("rows.csv")
+    assert in_place["Disk"] == "about 1 MB" and "ingest" not in in_place["Passes"]
+    assert kept["Disk"] == "about 5 MB" and "1 to ingest" in kept["Passes"]
+    assert "MB is a temporary store" in text["Disk"] and "2 to ingest" in text["Passes"]
+    free_disk(2 * 10**6)
+    otdist("fingerprint", "rows.parquet", "--keep-store", "--out", "run", expect=2)
+    otdist("fingerprint", "rows.parquet", "--out", "run")
+    free_disk(4 * 10**6)
+    many_passes = ["cluster", "rows.parquet", "--clusters", 2, "--out", "clusters", "--dry-run"]
+    assert "--no-store" in otdist(*many_passes, expect=2).err
+    assert "temporary" not in otdist(*many_passes, "--no-store").out
+
+
+@pytest.mark.parametrize("job", [["fingerprint"], ["cluster", "--clusters", 2, "--no-store"]], ids=str)
+def test_passes_over_parquet_are_those_that_a_run_makes(otdist, loans, monkeypatch, job):
+    pd.concat([loans] * 25).to_parquet("big.parquet", index=False)
+    passes = facts(otdist(*job, "big.parquet", "--out", "run", "--dry-run"))["Passes"]
+    fewest, most = map(int, re.findall(r"\d+", passes))
+    stages, reading, stage = [], set(), progress.stage
+
+    def noting_stages(name, total=None):
+        stages.append(total)
+        return stage(name, total)
+
+    def noting_reads(file, *arguments, arrays=ParquetFile.arrays):
+        if stages and stages[-1]:
+            reading.add(len(stages))
+        return arrays(file, *arguments)
+
+    monkeypatch.setattr(progress, "stage", noting_stages)
+    monkeypatch.setattr(ParquetFile, "arrays", noting_reads)
+    otdist(*job, "big.parquet", "--out", "run")
+    assert fewest <= len(reading) <= most
+
+
+def test_parquet_that_workers_cannot_see_is_ingested_by_the_driver(otdist, loans, result, client):
+    loans.to_parquet("memory://unseen/loans.parquet")
+    command = ["fingerprint", "memory://unseen/loans.parquet"]
+    digest = re.compile("[0-9a-f]{64}")
+    alone = otdist(*command, "--out", "alone")
+    outcome = otdist(*command, "--out", "run", "--scheduler", client.scheduler.address)
+    assert "ingested alone" in " ".join(outcome.err.split())
+    assert (
+        digest.search(outcome.out)[0] == digest.search(alone.out)[0] and "table.zarr" not in result()["files"]
+    )
