@@ -5,7 +5,7 @@ import platform
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
@@ -15,7 +15,7 @@ import otdist
 from otdist.errors import InputError, InputWarning
 from otdist.execution import kept_from_workers, memory_limit, recording_gpus, takes_gpu, unseen_by_workers
 from otdist.files import Location
-from otdist.jobs import NOT_CONVERGED, RESULT_FORMAT, JobResult, Run, Summary, hosting
+from otdist.jobs import RESULT_FORMAT, JobResult, Run, Summary, hosting
 
 from ..clusters.dask_report import DASK_REPORT, Recording, check_path
 from ..output.folder import REPORT, OutputFolder
@@ -69,7 +69,6 @@ class HostedRun(Run):
         self._started = datetime.now(UTC)
         self._seconds: dict[str, float] = {}
         self._gpus = closing.enter_context(recording_gpus())
-        self.converged = True
 
     @cached_property
     def client(self) -> "Client | None":
@@ -165,7 +164,6 @@ class HostedRun(Run):
 
         self.stage(write_report)
         self.stage(self.folder.publish, self.record(figures))
-        self.converged = True
         own = result.summary()
         facts = {label: self._with_flags(text) for label, text in own.facts.items()}
         facts |= {
@@ -191,11 +189,7 @@ class HostedRun(Run):
         return self._with_flags(value) if key in ("reason", "left_out") and isinstance(value, str) else value
 
     def record(self, figures: dict[str, Any]) -> dict[str, Any]:
-        """The contents of result.json: a job's own figures, amid what every job records.
-
-        If the figures say that `converged` is false, the report is labelled and the run fails once it has published.
-        """
-        self.converged = figures.get("converged") is None or bool(figures["converged"])
+        """The contents of result.json: a job's own figures, amid what every job records."""
         packages = {name: version(name) for name in _RECORDED_PACKAGES}
         return {
             "format_version": RESULT_FORMAT,
@@ -246,13 +240,7 @@ def _execute(job: Job, settings: JobSettings, run_stage: StageRunner) -> Summary
     with _span(f"otdist {job.name}", settings), ExitStack() as closing:
         run = HostedRun(job, settings, run_stage, closing, plan)
         with hosting(run):
-            summary = job.stages(settings, run)
-    return summary if run.converged else _not_converged(summary)
-
-
-def _not_converged(summary: Summary) -> Summary:
-    finding = "\n".join(filter(None, [NOT_CONVERGED, summary.finding]))
-    return replace(summary, title=f"NOT CONVERGED. {summary.title}", finding=finding)
+            return job.stages(settings, run)
 
 
 def _plan(job: Job, settings: JobSettings) -> Plan | None:

@@ -216,7 +216,7 @@ def test_no_damage_to_unfinished_work_changes_the_result(job, otdist, loans, sto
 
 def test_a_kept_store_is_used_again_but_cannot_pass_for_another(otdist, loans, stop_after):
     loans[:100].to_csv("few.csv", index=False)
-    command, work = [*ON_FILES["sinkhorn"], "--out", "run"], Path("run/.otdist-unfinished")
+    command, work = [*ON_FILES["sinkhorn"], "--keep-store", "--out", "run"], Path("run/.otdist-unfinished")
     stop_after(3)
     otdist(*command, expect=130)
     written = (work / "reference.zarr/income/c/0").stat().st_mtime_ns
