@@ -1,6 +1,7 @@
 """Checks of scalar arguments, which name the argument, the rule and the value."""
 
 import math
+import os
 from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -58,6 +59,13 @@ def as_names(given: Any) -> tuple[str, ...]:
         if isinstance(given, Iterable) and not isinstance(given, str)
         else (str(given),)
     )
+
+
+def paths_of(table: Any) -> list[str]:
+    """The paths or URLs that a table is given as. The list is empty for a frame or an open store."""
+    several = table if isinstance(table, list | tuple) else [table]
+    are_paths = all(isinstance(each, str | os.PathLike) for each in several)
+    return [os.fspath(each) for each in several] if are_paths else []
 
 
 def recorded_by(names: Sequence[str]) -> str | list[str] | None:

@@ -164,7 +164,7 @@ def _made_folder(out: Location, paths: Sequence[str]) -> Location:
     folder = out.for_rows_of([*given, *files])
     try:
         folder.make_folder()
-    except (NotADirectoryError, FileExistsError, PermissionError) as error:
+    except PermissionError as error:
         raise InputError(f"Cannot create {out}: {error.strerror or error}") from None
     return folder
 

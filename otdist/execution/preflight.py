@@ -27,6 +27,11 @@ _checked: "WeakSet[Client]" = WeakSet()
 
 def check_once(client: "Client") -> None:
     """Refuse a cluster with another otdist, the first time that a client is used."""
+    if not hasattr(client, "submit"):
+        raise InputError(
+            "`client` must be a Dask client, as from distributed.Client(address), "
+            f"not a {type(client).__name__}"
+        )
     if client not in _checked:
         check_workers(client)
         check_scheduler(client)

@@ -24,8 +24,16 @@ def numbered(rows: pa.Table, numbers: np.ndarray) -> pa.Table:
     return rows.add_column(0, name, pa.array(numbers, pa.int64()))
 
 
+def inherited(rows: pa.Table) -> dict[str, list[str]]:
+    """For a label: the notices that `rows` already carry, if their table was itself sampled or repaired."""
+    columns = (rows[name] for name in rows.column_names if name.startswith(NOTICE_COLUMN))
+    notices = [str(each) for column in columns for each in column.unique().drop_null().to_pylist()]
+    return {"input_notices": notices} if notices else {}
+
+
 def labelled(rows: pa.Table, notice: str, label: dict[str, Any]) -> pa.Table:
     """Numbered `rows`, with the `notice` in every one and the `label` as metadata."""
+    label = LABEL_FORMAT | label | inherited(rows)
     # A column, because CSV has no metadata and most readers of Parquet drop it.
     rows = rows.add_column(1, notice_column(rows.column_names), pa.repeat(notice, len(rows)))
-    return rows.replace_schema_metadata({"otdist": json.dumps(LABEL_FORMAT | label)})
+    return rows.replace_schema_metadata({"otdist": json.dumps(label)})

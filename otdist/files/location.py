@@ -122,8 +122,13 @@ class Location:
     def make_folder(self) -> None:
         """Folders that are missing above it are ordinary ones, since they may come to hold other things."""
         if self.is_local:
-            os.makedirs(os.path.dirname(self.path), exist_ok=True)
-            self.access.make_folder(self.path)
+            try:
+                os.makedirs(os.path.dirname(self.path), exist_ok=True)
+                self.access.make_folder(self.path)
+            except (NotADirectoryError, FileExistsError) as error:
+                raise InputError(
+                    f"cannot create {self}, since a file is in the way: {error.strerror}"
+                ) from None
         else:
             self.fs.makedirs(self.path, exist_ok=True)
 

@@ -1,12 +1,12 @@
 """Open a job's tables, whatever they are: in place, or as a store where that is quicker."""
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
+from ..arguments import paths_of
 from ..errors import InputError
 from ..execution.preflight import unseen_by_workers
 from ..tables.correspondence import check_kinds, own_names
@@ -25,13 +25,6 @@ from ..tables.table import Table
 from .run import Run
 
 STORE = "table.zarr"
-
-
-def paths_of(table: Any) -> list[str]:
-    """The paths or URLs that a table is given as. The list is empty for a frame or an open store."""
-    several = table if isinstance(table, list | tuple) else [table]
-    are_paths = all(isinstance(each, str | os.PathLike) for each in several)
-    return [os.fspath(each) for each in several] if are_paths else []
 
 
 def read_table(

@@ -111,6 +111,8 @@ def survey_sides(
     encoding = surveys[0].encoding
     if weights[0]:
         encoding = replace(encoding, left_out={**encoding.left_out, weights[0]: "the weight"})
+    ids = {resolve(name, tables[0].names, "`id`"): "named in `id`" for name in choices.ids}
+    encoding = replace(encoding, left_out={**encoding.left_out, **ids})
     a, b = (
         WeightedTable(survey.selection, survey.profile, encoding, weight)
         for survey, weight in zip(surveys, weights, strict=True)

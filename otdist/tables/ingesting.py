@@ -1,19 +1,21 @@
 """From tables as people have them to a store."""
 
-import os
 import shutil
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from ..arguments import paths_of
 from ..errors import InputError, LocalWorkWarning
 from ..execution.executor import Executor
 from ..execution.preflight import unseen_by_workers
 from ..files.location import Location, PathOrUrl
 from ..files.versions import change_check, identity_of
 from .opening import open_files, warn_about
-from .readers.dask_frames import write_partitions
+from .readers.dask_frames import is_dask_frame, write_partitions
+from .readers.frames import ArrowTable
 from .readers.inputs import Input, find_inputs
 from .readers.keywords import read_options
 from .readers.option_scope import check_options_apply
@@ -31,7 +33,7 @@ _DEFAULTS = ReadOptions()
 
 
 def ingest(
-    tables: PathOrUrl | Sequence[PathOrUrl],
+    tables: Any,
     out: PathOrUrl,
     options: ReadOptions = _DEFAULTS,
     *,
@@ -44,7 +46,7 @@ def ingest(
     Values are kept as they are, unscaled. An interrupted call goes on from the chunks that it finished.
 
     Args:
-        tables: Paths, URLs or globs, whose rows are joined in order.
+        tables: Paths, URLs or globs, whose rows are joined in order; or a pandas, Polars, Arrow or Dask frame.
         out: Where the store goes. It is no more readable than the files.
         options: What the files cannot say about themselves, such as their encoding.
         overwrite: Replace a store at `out`. It stays whole until the new one is.
@@ -62,9 +64,22 @@ def ingest(
     if reading and options != _DEFAULTS:
         raise InputError(f"Give `{next(iter(reading))}` within `options`, or leave `options` out")
     options = read_options(reading) if reading else options
-    inputs = find_inputs([tables] if isinstance(tables, str | os.PathLike) else tables)
+    is_frame = not (paths := paths_of(tables)) and not isinstance(tables, list | tuple)
+    inputs = () if is_frame else find_inputs(paths)
     check_options_apply(options, inputs)
-    store = ingest_inputs(inputs, out, options, ANY_PURPOSE, overwrite, client)
+    if not is_frame:
+        store = ingest_inputs(inputs, out, options, ANY_PURPOSE, overwrite, client)
+    elif is_dask_frame(tables):
+        with TemporaryDirectory(prefix="otdist-") as folder:
+            copy = ingest_dask_frame(tables, f"{folder}/frame.zarr", ANY_PURPOSE, client)
+            # The frame's own sources are unknown, so the private copy must not decide who may read the store.
+            with destination(Location.of(out), overwrite) as to:
+                write_table(copy, to, Executor())
+        store = open_store(out)
+    else:
+        store = write_store(
+            tables if isinstance(tables, Table) else ArrowTable(tables), out, overwrite=overwrite
+        )
     warn_about(store)
     return store
 

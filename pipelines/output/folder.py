@@ -154,7 +154,7 @@ class OutputFolder:
     def _create(self) -> None:
         try:
             self._location.make_folder()
-        except (NotADirectoryError, FileExistsError, PermissionError) as error:
+        except PermissionError as error:
             raise InputError(f"cannot create {self.show()}: {error.strerror or error}") from None
 
     def _remove(self, name: str) -> None:

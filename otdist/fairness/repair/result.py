@@ -28,6 +28,7 @@ from .writing import repaired_batches
 _TELLING_AUC = 0.55
 _STANDARD_ERRORS = 3
 _MOST_RULES_LISTED = 1000
+_OVERFITTED = 0.45
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,6 +176,16 @@ def cautions(result: dict[str, Any]) -> list[str]:
             "which stay missing, or a fine pattern between columns can do that."
             + " So can new rows that differ from those that the repair was fitted on." * result["applied"]
             + (f" So can the rules that tie them to {listed(list(ties))}, which stay." if ties else "")
+        )
+    if (
+        result["map"] == "sampled"
+        and not result["applied"]
+        and auc["after"]
+        and auc["after"]["auc"] < _OVERFITTED
+    ):
+        found.append(
+            f"An AUC as low as {auc['after']['auc']:.2f} means that the map has fitted this table's chance patterns. "
+            "On new rows it will hide the group less well; measure that with `apply`."
         )
     if others and _tells(auc["with_the_rest"]):
         found.append(

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ...rows.source import Source, in_blocks
 from ...tables.selection.rows import ROW, Selection, as_written
-from ..labels import LABEL_FORMAT, notice_column, numbered
+from ..labels import LABEL_FORMAT, inherited, notice_column, numbered
 from .domains import Domain
 from .repairer import Repairer, columns_of
 
@@ -41,6 +41,7 @@ def repaired_batches(
         rows, numbers = as_written(_with_values(batch, repairer.domains.items(), block), names)
         if selection.rows < table.rows:
             rows = numbered(rows, numbers)
+        label = inherited(rows) | label
         # A column, because most readers of Parquet drop its metadata.
         notices = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int8()), len(rows)), notice)
         rows = rows.append_column(notice_column(rows.column_names), notices)

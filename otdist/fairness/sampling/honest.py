@@ -8,12 +8,13 @@ import pyarrow as pa
 from ...execution.executor import Executor
 from ...jobs.result import Summary
 from ...jobs.run import Run
+from ...tables.names import listed
 from ...tables.readers.read_options import ReadOptions
 from ...tables.selection.rows import RowFilter
 from ...tables.surveys import profile_columns, select_rows
 from ...tables.table import Table
 from ..honest.commitment import draw_rows, read_population
-from ..labels import labelled
+from ..labels import inherited, labelled
 from .choices import SampleChoices
 from .describing import absent_groups, describe_fairness, parity_gap
 from .population import cells_of, check_names
@@ -74,6 +75,10 @@ def honest_sample(given: Any, choices: SampleChoices, options: ReadOptions, run:
         run.warn(
             "The seed is short. An owner who can guess it can arrange the table to suit it before giving the "
             f"fingerprint, so choose {_SHORTEST_SAFE_SEED} or more random characters."
+        )
+    if notices := inherited(rows).get("input_notices"):
+        run.warn(
+            f"The table is itself labelled {listed(notices)}. This is an honest sample of that table only."
         )
     rows = labelled(rows, _NOTICE_IN_EACH_ROW, label)
     return HonestSample(rows, tables, record, choices.min_group, warnings=run.warnings)

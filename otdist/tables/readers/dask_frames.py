@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ...execution.preflight import unseen_by_workers
 from ...files.location import Location
-from .arrow_columns import UNREAD, mark_of
+from .arrow_columns import UNREAD, converted, mark_of, stored_type
 from .frames import as_arrow
 from .segmented import BATCH_ROWS
 
@@ -57,7 +57,12 @@ def _as_table(partition: Any) -> pa.Table:
 def _typed_by_its_values(column: pa.Field, values: pa.ChunkedArray) -> tuple[pa.Field, Any]:
     """A partition in which a column has only gaps leaves that column's type to the other partitions."""
     if values.null_count < len(values):
-        return column, values.combine_chunks()
+        array = values.combine_chunks()
+        # Arrow cannot read back a dictionary of pandas' own types, such as periods and intervals.
+        levels = getattr(array, "dictionary", None)
+        if isinstance(levels, pa.ExtensionArray) and (kept_as := stored_type(array.type)):
+            array = pa.DictionaryArray.from_arrays(array.indices, converted(levels, kept_as))
+        return column.with_type(array.type), array
     # No table reads this type, so a column that one partition could not convert is left out of them all.
     arrow = pa.binary(1) if mark_of(column, UNREAD) else pa.null()
     return column.with_type(arrow), pa.nulls(len(values), arrow)

@@ -79,6 +79,8 @@ def as_arrow(data: Any) -> pa.Table:
     if isinstance(data, pa.Table):
         return data
     require_eager(data, "This")
+    if isinstance(getattr(data, "rows", None), pa.Table):
+        raise InputError(f"This is a {type(data).__name__}, not a table: give its `.rows`")
     try:
         return pa.table(data)
     except _FAULTS as error:
