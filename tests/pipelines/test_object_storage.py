@@ -153,6 +153,9 @@ def outcome(files, root):
     result = json.loads(files.pop("result.json").decode().replace(f'"{root}/', '"'))
     for key in "started", "seconds", "settings":
         del result[key]
+    if result["job"] == "audit":
+        # Its population is Parquet, which is read in place and so known by its name and time.
+        del result["input"]["baseline"]["fingerprint"]
     return result, {
         name: b"" if name.endswith((".html", ".otdist")) else data for name, data in files.items()
     }

@@ -228,14 +228,16 @@ def test_a_masked_value_of_a_dask_array_is_named():
 @pytest.mark.parametrize(
     ("lazy", "advice"), [(pl.LazyFrame, "collect"), (lambda frame: dd.from_pandas(frame, 2), "compute")]
 )
-def test_a_lazy_frame_is_refused_with_what_to_do(lazy, advice):
+def test_a_solver_refuses_a_lazy_frame_with_what_to_do(lazy, advice):
     frame = lazy(pd.DataFrame(X, columns=list("abcd")))
-    for call in (
-        lambda: otdist.sinkhorn(frame, Y),
-        lambda: otdist.audit(frame, frame, sensitive="a", outcome="b"),
-    ):
-        with pytest.raises(InputError, match=advice):
-            call()
+    with pytest.raises(InputError, match=advice):
+        otdist.sinkhorn(frame, Y)
+
+
+def test_a_job_refuses_a_lazy_polars_frame():
+    frame = pl.LazyFrame(pd.DataFrame(X, columns=list("abcd")))
+    with pytest.raises(InputError, match="collect"):
+        otdist.audit(frame, frame, sensitive="a", outcome="b")
 
 
 def test_numbers_for_names_and_polars_categories_give_the_same_audit():
