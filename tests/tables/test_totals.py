@@ -5,13 +5,14 @@ import warnings
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from otdist.errors import InputError, InputWarning
 from otdist.execution import Executor
 from otdist.tables import Purpose, ReadOptions, find_inputs, load_rows, open_files, warn_about
 from otdist.tables.readers.csv import spans as csv_spans
-from otdist.tables.readers.csv.total_signs import names_a_total
+from otdist.tables.readers.csv.total_signs import LargeGroups, RowGroup, names_a_total
 
 RNG = np.random.default_rng(0)
 SALES = pd.DataFrame(
@@ -271,3 +272,13 @@ def test_totals_of_many_spans_and_files(tmp_path, monkeypatch, labels):
 def test_the_labels_that_name_a_total_in_a_table_of_counts():
     assert all(map(names_a_total, ["Total", "GRAND TOTAL:", "Insgesamt", "Female subtotal", "(all)", "合計"]))
     assert not any(map(names_a_total, ["Average", "All others", "Totally blind", "male", ""]))
+
+
+@pytest.mark.parametrize(("share", "is_suspect"), [(0.5, True), (0.501, False)])
+def test_a_share_of_a_sum_that_cancels_is_a_sign_only_if_it_is_exact(share, is_suspect):
+    """A false sign costs a whole pass over the file."""
+    gains = np.array([100.0, -99.5] * 200 + [500.0, -500.0])
+    gains[-1] += gains[:-2].sum() * share / (1 - share)
+    names = pa.array(["shop"] * 400 + ["chain"] * 2)
+    suspects = LargeGroups.of({"name": names}, {"gain": gains}).suspects()
+    assert (RowGroup("name", "chain") in suspects) == is_suspect

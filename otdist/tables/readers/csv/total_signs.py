@@ -1,6 +1,7 @@
 """Cheap signs that a text file has rows of totals. Only a file that shows one is read again, to be summed."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, takewhile
@@ -44,6 +45,10 @@ _MOST_KEY_COLUMNS = 6
 # The share of a column's sum that is in totals at one to three levels, or in a grand total above subtotals.
 _SHARES_OF_TOTALS = np.array([1 / 2, 2 / 3, 3 / 4, 1 / 3, 1 / 4])
 _LEAST_SHARE_OF_A_BLOCK = 0.1
+_SHARE_TOLERANCE = 0.002
+# Where values of both signs cancel, any group may hold any share of what is left, so only a closer match is a sign.
+_SHARE_TOLERANCE_IF_CANCELLING = 0.0001
+_LEFT_IF_CANCELLING = 0.05
 
 
 def label_kinds(cells: pa.Array) -> np.ndarray:
@@ -132,6 +137,8 @@ class LargeGroups:
 
     sums: dict[tuple[RowGroup | None, str], np.ndarray] = field(default_factory=dict)
     """By group and column of numbers, the count of rows and their sum. The group None has all the rows."""
+    magnitudes: Counter[str] = field(default_factory=Counter)
+    """By column of numbers, the sum of the absolute values."""
 
     @classmethod
     @np.errstate(all="ignore")
@@ -150,11 +157,11 @@ class LargeGroups:
             own = table @ mask
             for at in np.flatnonzero(own / totals >= _LEAST_SHARE_OF_A_BLOCK):
                 sums[group, names[at]] = np.array([np.count_nonzero(mask), own[at]])
-        return cls(sums)
+        return cls(sums, Counter(dict(zip(names, np.abs(table).sum(axis=1), strict=True))))
 
     def __add__(self, other: "LargeGroups") -> "LargeGroups":
         shared = {key: self.sums[key] + each for key, each in other.sums.items() if key in self.sums}
-        return LargeGroups(self.sums | other.sums | shared)
+        return LargeGroups(self.sums | other.sums | shared, self.magnitudes + other.magnitudes)
 
     @np.errstate(all="ignore")
     def suspects(self) -> list[RowGroup]:
@@ -163,7 +170,9 @@ class LargeGroups:
         for (group, name), own in self.sums.items():
             of_rows, of_sum = own / self.sums[None, name]
             is_large = of_sum / of_rows > 1.4 * (1 - of_sum) / (1 - of_rows)
-            if group and is_large and np.abs(of_sum - _SHARES_OF_TOTALS).min() < 0.002:
+            cancels = abs(self.sums[None, name][1]) < _LEFT_IF_CANCELLING * self.magnitudes[name]
+            tolerance = _SHARE_TOLERANCE_IF_CANCELLING if cancels else _SHARE_TOLERANCE
+            if group and is_large and np.abs(of_sum - _SHARES_OF_TOTALS).min() < tolerance:
                 columns[group] = columns.get(group, 0) + 1
         return sorted(columns, key=lambda group: -columns[group])
 
