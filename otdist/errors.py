@@ -5,6 +5,10 @@ class InputError(ValueError):
     """The input or a setting is wrong. The message names the cause, and retrying will not help."""
 
 
+class EmptyTableError(InputError):
+    """A table has no files, or its files have no rows."""
+
+
 class StoreError(InputError):
     """A store is unfinished, damaged, or written in a newer format."""
 

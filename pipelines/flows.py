@@ -221,13 +221,9 @@ def notifier(name: str) -> Callable[[str, str], None]:
         raise InputError(f"--notify: {name} is not a notification block")
 
     def notify(subject: str, body: str) -> None:
-        # A table's values must not become a chat's mentions or links.
-        subject, body = (
-            re.sub(r"([<@\[])", "\\1\u200b", without_credentials(each)) for each in (subject, body)
-        )
         try:
             with block.raise_on_failure():
-                block.notify(body, subject, _sync=True)
+                block.notify(without_credentials(body), without_credentials(subject), _sync=True)
         except Exception as error:
             # Its own message may hold the webhook's address, which is a secret.
             raise ConnectionError(

@@ -129,6 +129,8 @@ class Location:
                 raise InputError(
                     f"cannot create {self}, since a file is in the way: {error.strerror}"
                 ) from None
+            except PermissionError as error:
+                raise InputError(f"cannot create {self}: {error.strerror or error}") from None
         else:
             self.fs.makedirs(self.path, exist_ok=True)
 

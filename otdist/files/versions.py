@@ -39,6 +39,11 @@ def write_stamp(location: Location) -> str:
     return str(_version(location, _write_stamp))
 
 
+def listed_stamp(info: dict[str, Any]) -> str | None:
+    """A file's `write_stamp`, if its entry in a listing tells."""
+    return _write_stamp(info) if not info.get("islink") and any(map(info.get, _WRITE_STAMPS)) else None
+
+
 def _version(location: Location, stamp: Callable[[dict[str, Any]], str]) -> Any:
     files = location.fs
     path = location.path

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from ..drift.columns import own_units
+from ..drift.compare.columns import own_units
 from ..execution.executor import Executor
 from ..execution.fold import Rows
 from ..execution.outputs import collect

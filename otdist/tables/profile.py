@@ -1,12 +1,11 @@
-"""Statistics of columns: a step for each chunk, and a merge."""
+"""What an encoding is chosen from: each column's sketch, with a sample of its values and a digest of them all."""
 
 import base64
 import json
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,14 @@ from ..execution.subsample import offsets_within
 from ..randomness import stream
 from .schema import Column, Kind
 from .selection.rows import ROW, Selection
+from .sketch.numbers import NumberSketch, keys_of, pooled
 from .values import codes_of, level_codes, numbers, same_but_for_rounding, vectors
 from .vocabulary import Vocabulary
 
 FEW_VALUES = 256
 SAMPLE_ROWS = 8192
 _VERSION = 1
+_STORED_MOMENTS = "minimum", "maximum", "mean", "squares"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +37,10 @@ class ColumnProfile:
     missing: int
     digest: bytes = b""
     """Equal for two columns of one profile if they hold the same values."""
-    minimum: float = math.inf
-    maximum: float = -math.inf
-    mean: float = 0.0
-    squares: float = 0.0
-    """The sum of squared differences from the mean."""
+    numbers: NumberSketch = field(default_factory=NumberSketch)
+    """A store does not keep its bins, unless they are exact."""
     level_counts: np.ndarray | None = None
     """For a category, the rows at each of the column's levels."""
-    value_counts: Mapping[float, int] | None = None
-    """For numbers and times with at most `FEW_VALUES` distinct values, the rows at each."""
     sample: np.ndarray = field(default_factory=lambda: np.empty(0))
     """The values in up to `SAMPLE_ROWS` random rows, in the table's order."""
     infinite: int = 0
@@ -72,8 +68,26 @@ class ColumnProfile:
         return self.kind not in ("text", "vector") and self.finite > 0
 
     @property
+    def minimum(self) -> float:
+        return self.numbers.minimum
+
+    @property
+    def maximum(self) -> float:
+        return self.numbers.maximum
+
+    @property
+    def mean(self) -> float:
+        return self.numbers.mean
+
+    @property
     def std(self) -> float:
-        return math.sqrt(self.squares / self.finite) if self.finite else 0.0
+        return self.numbers.std
+
+    @cached_property
+    def value_counts(self) -> Mapping[float, int] | None:
+        """For numbers and times with at most `FEW_VALUES` distinct values, the rows at each."""
+        has_values = self.kind in ("number", "time") and self.count + self.missing
+        return self.numbers.value_counts(FEW_VALUES) if has_values else None
 
     @property
     def counts(self) -> dict | None:
@@ -101,7 +115,10 @@ def sample_positions(rows: int) -> np.ndarray:
 
 
 def profiling(selection: Selection, names: Iterable[str]) -> Fold:
-    """The fold that gives the named columns' profiles, by name."""
+    """The fold that gives the named columns' profiles, by name.
+
+    Its step also takes the sketches of any numbers that the caller has made from the batch already.
+    """
     wanted = set(names)
     columns = [column for column in selection.table.columns if column.name in wanted]
     step = partial(_profile_batch, columns, sample_positions(selection.rows))
@@ -110,11 +127,18 @@ def profiling(selection: Selection, names: Iterable[str]) -> Fold:
 
 
 def _profile_batch(
-    columns: list[Column], positions: np.ndarray, start: int, batch: pa.RecordBatch
+    columns: list[Column],
+    positions: np.ndarray,
+    start: int,
+    batch: pa.RecordBatch,
+    sketches: Mapping[str, NumberSketch] | None = None,
 ) -> list[ColumnProfile]:
     sampled = offsets_within(positions, start, start + len(batch))
     rows = batch[ROW].to_numpy()
-    return [_profile_array(column, batch[column.name], sampled, rows) for column in columns]
+    return [
+        _profile_array(column, batch[column.name], sampled, rows, (sketches or {}).get(column.name))
+        for column in columns
+    ]
 
 
 def _merge_each(first: list[ColumnProfile], second: list[ColumnProfile]) -> list[ColumnProfile]:
@@ -125,14 +149,17 @@ def _by_name(profiles: list[ColumnProfile]) -> Profile:
     return {column.name: column for column in profiles}
 
 
-def _profile_array(column: Column, array: pa.Array, sampled: np.ndarray, rows: np.ndarray) -> ColumnProfile:
+def _profile_array(
+    column: Column, array: pa.Array, sampled: np.ndarray, rows: np.ndarray, sketch: NumberSketch | None
+) -> ColumnProfile:
     """Profile the values in the table's `rows`, keeping those at the places `sampled`."""
-    if column.kind in ("number", "time"):
-        return _profile_numbers(column, numbers(array).astype(np.float64, copy=False), sampled, rows)
-    if column.is_coded:
-        profile = _profile_numbers(column, numbers(array).astype(np.float64, copy=False), sampled, rows)
+    if column.kind in ("number", "time") or column.is_coded:
+        values = numbers(array).astype(np.float64, copy=False)
+        profile = _profile_numbers(column, values, sketch or NumberSketch.of(values), sampled, rows)
+        if not column.is_coded:
+            return profile
         counts = np.bincount(codes_of(array, column.levels), minlength=len(column.levels) + 2)
-        return replace(profile, level_counts=counts[:-2], value_counts=None)
+        return replace(profile, level_counts=counts[:-2])
     profile = ColumnProfile(column, len(array) - array.null_count, array.null_count)
     if column.kind == "vector":
         return _profile_vectors(profile, vectors(array, column.width), rows)
@@ -159,95 +186,48 @@ def _profile_vectors(profile: ColumnProfile, values: np.ndarray, rows: np.ndarra
     )
 
 
-@np.errstate(over="ignore", invalid="ignore")
 def _profile_numbers(
-    column: Column, values: np.ndarray, sampled: np.ndarray, rows: np.ndarray
+    column: Column, values: np.ndarray, sketch: NumberSketch, sampled: np.ndarray, rows: np.ndarray
 ) -> ColumnProfile:
     sample = values[sampled]
-    digest = xxhash.xxh3_128()
-    size = len(values)
-    total = values.sum()
-    infinite = rows[:0]
-    if not np.isfinite(total):
-        finite = np.isfinite(values)
-        infinite = rows[np.isinf(values)]
-        values = values[finite]
-        total = values.sum()
-        digest.update(finite.data)
-    digest.update(values.data)
-    mean = total / max(1, len(values))
-    offsets = values - mean
-    count = len(values) + len(infinite)
+    count = sketch.finite + sketch.infinite
+    # NaNs differ in their bits.
+    plain = values if count == len(values) else np.where(np.isnan(values), np.nan, values)
     return ColumnProfile(
         column,
         count,
-        missing=size - count,
-        digest=digest.digest(),
-        minimum=float(values.min(initial=math.inf)),
-        maximum=float(values.max(initial=-math.inf)),
-        mean=float(mean),
-        squares=float(np.einsum("i,i", offsets, offsets)),
-        value_counts=_few_values(values),
+        missing=len(values) - count,
+        digest=xxhash.xxh3_128_digest(plain.data),
+        numbers=sketch,
         sample=sample[np.isfinite(sample)],
-        infinite=len(infinite),
-        first_infinite=int(infinite[0]) if len(infinite) else None,
+        infinite=sketch.infinite,
+        first_infinite=int(rows[np.isinf(values)][0]) if sketch.infinite else None,
     )
-
-
-def _few_values(values: np.ndarray) -> dict[float, int] | None:
-    # The first rows settle it for a continuous column, which saves sorting the chunk.
-    for part in (values[: 2 * FEW_VALUES], values):
-        distinct, counts = np.unique(part, return_counts=True)
-        if len(distinct) > FEW_VALUES:
-            return None
-    return dict(zip(distinct.tolist(), counts.tolist(), strict=True))
 
 
 def merge(first: ColumnProfile, second: ColumnProfile) -> ColumnProfile:
     """The profile of two runs of rows, one after the other."""
-    _, mean, squares = _pooled(*((each.finite, each.mean, each.squares) for each in (first, second)))
     return ColumnProfile(
         first.column,
         first.count + second.count,
         first.missing + second.missing,
         digest=xxhash.xxh3_128_digest(first.digest + second.digest),
-        minimum=min(first.minimum, second.minimum),
-        maximum=max(first.maximum, second.maximum),
-        mean=float(mean),
-        squares=float(squares),
-        moments=None if first.moments is None else np.array(_pooled(first.moments, second.moments)),
+        numbers=first.numbers + second.numbers,
+        moments=None if first.moments is None else np.array(pooled(first.moments, second.moments)),
         level_counts=None if first.level_counts is None else first.level_counts + second.level_counts,
-        value_counts=_merge_values(first.value_counts, second.value_counts),
         sample=np.concatenate([first.sample, second.sample]),
         infinite=first.infinite + second.infinite,
         first_infinite=first.first_infinite if first.infinite else second.first_infinite,
     )
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def _pooled(first: Any, second: Any) -> tuple:
-    """Of two counts, means and sums of squares, following Chan, Golub and LeVeque."""
-    share = second[0] / np.maximum(1, first[0] + second[0])
-    step = second[1] - first[1]
-    return (
-        first[0] + second[0],
-        first[1] + step * share,
-        first[2] + second[2] + (step * first[0]) * (step * share),
-    )
-
-
-def _merge_values(first: Mapping[float, int] | None, second: Mapping[float, int] | None) -> Counter | None:
-    if first is None or second is None:
-        return None
-    merged = Counter(first) + Counter(second)
-    return merged if len(merged) <= FEW_VALUES else None
-
-
 def profile_to_bytes(profile: Profile) -> bytes:
     """As JSON, whose floats come back exactly."""
 
     def plain(column: ColumnProfile) -> dict[str, Any]:
-        return {name: value for name, value in vars(column).items() if name not in ("column", "words")} | {
+        return {
+            **{name: getattr(column, name) for name in ("count", "missing", "infinite", "first_infinite")},
+            **{name: getattr(column.numbers, name) for name in _STORED_MOMENTS},
             "digest": column.digest.hex(),
             "level_counts": None if column.level_counts is None else column.level_counts.tolist(),
             "moments": None if column.moments is None else column.moments.tolist(),
@@ -264,9 +244,18 @@ def profile_from_bytes(data: bytes, columns: Sequence[Column]) -> Profile | None
     def built(column: Column, entry: dict[str, Any]) -> ColumnProfile:
         entry["digest"] = bytes.fromhex(entry["digest"])
         entry["sample"] = np.frombuffer(base64.b64decode(entry["sample"]), "<f8")
-        for name, kind in ("level_counts", np.array), ("value_counts", dict), ("moments", np.array):
-            entry[name] = None if entry.get(name) is None else kind(entry[name])
-        return ColumnProfile(column, **entry)
+        for name in "level_counts", "moments":
+            entry[name] = None if entry.get(name) is None else np.array(entry[name])
+        listed = entry.pop("value_counts")
+        values, counts = np.array(sorted(listed or ()), np.float64).reshape(-1, 2).T.copy()
+        sketch = NumberSketch(
+            (entry["count"] - entry["infinite"]) * (entry["minimum"] <= entry["maximum"]),
+            **{name: entry.pop(name) for name in _STORED_MOMENTS},
+            shift=63 if listed is None else 0,
+            bins=keys_of(values),
+            counts=counts.astype(np.int64),
+        )
+        return ColumnProfile(column, numbers=sketch, **entry)
 
     stored = json.loads(data)
     return _by_name(list(map(built, columns, stored["columns"]))) if stored["version"] == _VERSION else None

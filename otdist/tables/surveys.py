@@ -113,9 +113,19 @@ def survey_table(
     also: Iterable[str] = (),
 ) -> Survey:
     """Select, profile and encode. `also` names more columns to profile."""
-    selection = select_rows(table, where, executor, required)
-    candidates = choice.columns(table.names)
-    profile = _every_column(selection, [*candidates, *required, *also], executor)
+    return survey_rows(select_rows(table, where, executor, required), executor, choice, [*required, *also])
+
+
+def survey_rows(
+    selection: Selection,
+    executor: Executor,
+    choice: FeatureChoice,
+    also: Sequence[str] = (),
+    known: Profile | None = None,
+) -> Survey:
+    """`known` is the profile of the columns that it needs, if the caller has that."""
+    candidates = choice.columns(selection.table.names)
+    profile = _every_column(selection, [*candidates, *also], executor, known)
     coded = [] if choice.for_comparing else [name for name in candidates if may_be_codes(profile[name])]
     profile = _with_words(selection, profile, candidates, executor, coded, bool(choice.features))
     return Survey(selection, profile, choice.encoding(profile))
@@ -156,8 +166,10 @@ def survey_together(
     return Survey(first, profile, encoding), Survey(second, other, encoding)
 
 
-def _every_column(selection: Selection, names: Sequence[str], executor: Executor) -> Profile:
-    found = profile_columns(selection, names, executor) if names else {}
+def _every_column(
+    selection: Selection, names: Sequence[str], executor: Executor, known: Profile | None = None
+) -> Profile:
+    found = known or (profile_columns(selection, names, executor) if names else {})
     return {each.name: found.get(each.name, ColumnProfile(each, 0, 0)) for each in selection.table.columns}
 
 

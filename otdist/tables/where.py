@@ -61,6 +61,10 @@ class Condition:
         """Which rows pass. As in SQL, a missing value fails a comparison and also its negation."""
         return self.term(batch).fill_null(False).to_numpy(zero_copy_only=False)
 
+    def fails(self, batch: pa.RecordBatch) -> np.ndarray:
+        """Which rows break it. As under SQL's CHECK, a missing value does not."""
+        return ~self.term(batch).fill_null(True).to_numpy(zero_copy_only=False)
+
 
 def parse(expressions: Sequence[str], table: Table, values_may_lack: bool = False) -> Condition:
     """The condition that all of `expressions` hold, checked against the table's columns.

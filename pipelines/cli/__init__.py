@@ -16,6 +16,7 @@ from otdist.errors import InputError
 from ..jobs import JOBS
 from .help_pages import PURPOSES, Command, PlainFlags
 from .serve import serve
+from .watching import accept, overview
 
 FAILED = 1
 BAD_INPUT = 2
@@ -46,7 +47,12 @@ def _compile() -> None:
 
 
 app = typer.Typer(cls=_LazyJobs, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_OTHER_COMMANDS: dict[str, Any] = {"serve": serve, "compile": _compile}
+_OTHER_COMMANDS: dict[str, Any] = {
+    "accept": accept,
+    "overview": overview,
+    "serve": serve,
+    "compile": _compile,
+}
 for _purpose, _names in PURPOSES.items():
     for _name in _names:
         _function = _OTHER_COMMANDS.get(_name, lambda: None)

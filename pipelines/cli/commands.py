@@ -104,14 +104,14 @@ def _settings(job: Job, typed: dict[str, Any]) -> JobSettings:
     given = {name: value for name, value in typed.items() if value is not None and value is not False}
     for name, values in given.items():
         if _spelling(job.settings.model_fields[name]).commas:
-            given[name] = [item for value in values for item in _split(value)]
+            given[name] = [item for value in values for item in split_at_commas(value)]
     try:
         return job.settings(**given)
     except ValidationError as error:
         raise InputError("\n".join(_explain(job, problem) for problem in error.errors())) from None
 
 
-def _split(value: str) -> list[str]:
+def split_at_commas(value: str) -> list[str]:
     """Split at commas, as a line of CSV is, so that quotes protect an item that holds one."""
     return next(csv.reader([value], skipinitialspace=True)) or [""]
 

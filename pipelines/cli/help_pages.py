@@ -15,6 +15,8 @@ _DECISIONS = "--sensitive region --outcome approved"
 PURPOSES = {
     "Watch tables": {
         "monitor": f"{_TABLES}/rides --time day --id ride_id --out runs/watch",
+        "accept": "runs/watch 2025-03-24",
+        "overview": "deploy/schedules.yaml --out overview.html",
         "distance": f"{_PATIENTS} --out runs/drift",
     },
     "Transport and match": {

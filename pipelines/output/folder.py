@@ -67,7 +67,7 @@ class OutputFolder:
     def _hold(self, undo: ExitStack) -> None:
         self._files.invalidate_cache()
         if not self._files.exists(self._root):
-            self._create()
+            self._location.make_folder()
             undo.callback(self._remove_if_empty)
         elif self._files.isfile(self._root):
             raise InputError(f"--out must be a folder, but {self._shown} is a file")
@@ -150,12 +150,6 @@ class OutputFolder:
     def _present(self, listed: list[str]) -> list[str]:
         present = [posixpath.basename(path) for path in self._files.ls(self._root, detail=False)]
         return [name for name in present if name in listed and not self._holds_input(name)]
-
-    def _create(self) -> None:
-        try:
-            self._location.make_folder()
-        except PermissionError as error:
-            raise InputError(f"cannot create {self.show()}: {error.strerror or error}") from None
 
     def _remove(self, name: str) -> None:
         with suppress(FileNotFoundError):

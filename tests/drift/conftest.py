@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
-from otdist.drift.scheme import MAX_SEGMENTS, Choices, choose_scheme
-from otdist.drift.summary import summarise
+from otdist.drift.compare.scheme import MAX_SEGMENTS, Choices, choose_scheme
+from otdist.drift.compare.summary import summarise
 from otdist.execution.executor import Executor
 from otdist.tables.schema import Field, category
 from otdist.tables.selection.rows import Selection

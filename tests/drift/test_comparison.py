@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from scipy.stats import wasserstein_distance
 
-from otdist.drift import summary
-from otdist.drift.columns import UNLISTED
-from otdist.drift.comparison import compare
+from otdist.drift.compare import summary
+from otdist.drift.compare.columns import UNLISTED
+from otdist.drift.compare.comparison import compare
 from otdist.slicing.fine import FineCells
 from otdist.tables.encoding.hashing import hashed_columns
 

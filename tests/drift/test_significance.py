@@ -4,8 +4,8 @@ import pytest
 from scipy.stats import chi2_contingency, fisher_exact
 
 from otdist.drift import significance, summary
-from otdist.drift.columns import rank_columns
-from otdist.drift.significance import (
+from otdist.drift.compare.columns import rank_columns
+from otdist.drift.compare.significance import (
     Trial,
     corrected_p_values,
     counts_trial,

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from otdist.drift import Archive, stored
-from otdist.drift.comparison import compare
+from otdist.drift.compare.comparison import compare
+from otdist.drift.compare.stored import read_reference, write_reference
+from otdist.drift.compare.summary import summarise
 from otdist.drift.gauges import Gauges
 from otdist.drift.statistics import Statistics
-from otdist.drift.stored import read_reference, write_reference
-from otdist.drift.summary import summarise
 from otdist.errors import StoreError
 from otdist.execution.executor import Executor
 from otdist.files import Location

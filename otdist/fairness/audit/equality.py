@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...drift.significance import permutation_p_value
+from ...drift.compare.significance import permutation_p_value
 from .families import EQUALITY, GAP, AuditTest, share_level
 
 # A group of which nearly all rows were drawn has no scatter to test.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...drift.significance import Trial, corrected_p_values
+from ...drift.compare.significance import Trial, corrected_p_values
 
 GAP = "gap"
 EQUALITY = "equality"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...drift.significance import Permuted
+from ...drift.compare.significance import Permuted
 from ...execution.executor import Executor
 from ...execution.fold import run_each
 from ...kernels.cpu.counting import count_rows, squared_excess

@@ -23,8 +23,6 @@ _FEATURES = (get_host_cpu_features() if _ASKED is None else _ASKED).split(",")
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 MOST_LANES = 16
 """On any processor. Buffers that may travel between machines are padded to this."""
-COMPARED = 8
-"""By `count_below`, on any processor. Its square is the number of bins in stored summaries, so it must not change."""
 LANE = ir.IntType(32)
 # Kernels call an intrinsic with values, where numba's own annotations expect their types.
 intrinsic: Callable[[Callable], Callable] = extending.intrinsic
@@ -188,21 +186,6 @@ def load_pair(typing: Any, array: Any, index: Any) -> Any:
         return context.make_tuple(builder, pair, halves if sys.byteorder == "little" else halves[::-1])
 
     return (pair(array, index), generate) if array.layout == "C" else None
-
-
-@intrinsic
-def count_below(typing: Any, array: Any, index: Any, value: Any) -> Any:
-    """How many of the `COMPARED` floats from `index` of a C-ordered array are less than `value`; none if it is NaN."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        memory, at = _indexed(context, builder, signature, arguments)
-        below = builder.fcmp_ordered(
-            "<", memory.load(at, COMPARED), repeated(builder, arguments[2], COMPARED)
-        )
-        bits = builder.bitcast(below, ir.IntType(COMPARED))
-        return builder.ctpop(builder.zext(bits, ir.IntType(64)))
-
-    return (types.uint64(array, index, array.dtype), generate) if array.layout == "C" else None
 
 
 @intrinsic

@@ -14,7 +14,7 @@ from ..vocabulary import Vocabulary
 from .recurrence import are_keys, overlap_by_numbering, recurring_share
 
 CONSTANT = "constant"
-_IDENTIFIER = "an identifier"
+IDENTIFIER = "an identifier"
 _FREE_TEXT = "free text, or too many distinct values"
 _NO_RECURRENCE = "an identifier or free text: most rows have a value of their own"
 ROWS_TO_TELL = 30
@@ -98,7 +98,7 @@ def why_unhelpful(*columns: ColumnProfile, for_comparing: bool = False) -> str |
     if not any(each.missing or each.infinite for each in columns) and _is_constant(present):
         return CONSTANT
     if not holds_levels(present):
-        return _IDENTIFIER if present[0].kind == "number" and _number_rows(present) else None
+        return IDENTIFIER if present[0].kind == "number" and _number_rows(present) else None
     if for_comparing:
         return _NO_RECURRENCE if _are_mostly_distinct(present) else None
     return _why_not_levels(present)
@@ -125,7 +125,7 @@ def _why_not_levels(columns: Sequence[ColumnProfile]) -> str | None:
     if recurring_share(own) < _HARDLY_EVER:
         return _NO_RECURRENCE
     may_number_rows = are_keys(own) or _names_subjects(columns[0])
-    return _IDENTIFIER if len(own) == 2 and may_number_rows and overlap_by_numbering(*own) else None
+    return IDENTIFIER if len(own) == 2 and may_number_rows and overlap_by_numbering(*own) else None
 
 
 def _names_subjects(column: ColumnProfile) -> bool:

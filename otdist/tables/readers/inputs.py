@@ -10,8 +10,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from ...errors import InputError
+from ...errors import EmptyTableError, InputError
 from ...files.location import Location, PathOrUrl, reading
+from ...files.versions import listed_stamp, write_stamp
 from ..conversions import Conversions
 from ..earlier_readings import EarlierRules
 from ..store.manifest import ROOT, is_store, root_metadata
@@ -72,6 +73,12 @@ class Input:
     """What its `key=value` folders say; with their types, where a lake's log gives those."""
     is_picked: bool = False
     """Whether a Delta table's log picked it from a path other than the table's own folder."""
+    listed_stamp: str | None = field(default=None, compare=False)
+
+    @property
+    def stamp(self) -> str:
+        """A text that changes when the file is written."""
+        return self.listed_stamp or write_stamp(self.location)
 
     @property
     def is_text(self) -> bool:
@@ -97,13 +104,13 @@ def find_inputs(tables: Sequence[PathOrUrl], earlier_rules: bool = False) -> lis
         with reading(given):
             inputs += search.inputs_of(given)
     if not inputs:
-        raise InputError(
+        raise EmptyTableError(
             f"{Location.of(tables[0])} has no rows in the current version of its Delta table. "
             "To read a file that the table does not list, copy it out of the table's folder."
         )
     inputs.sort(key=lambda each: each.format == "empty")
     if inputs[0].format == "empty":
-        raise InputError(f"{inputs[0].location} has no rows: it is an empty file.")
+        raise EmptyTableError(f"{inputs[0].location} has no rows: it is an empty file.")
     return inputs
 
 
@@ -119,7 +126,7 @@ class _Search:
             raise InputError(f"There is no file or folder {given}.")
         matches = _data_among(given.fs.glob(given.path, detail=True), given)
         if not matches:
-            raise InputError(f"Nothing matches {given}.")
+            raise EmptyTableError(f"Nothing matches {given}.")
         return [found for path in matches for found in self._inputs_at(given.at(path), given)]
 
     def _inputs_at(self, location: Location, given: Location) -> list[Input]:
@@ -155,8 +162,11 @@ class _Search:
         plain = [path for path in _data_among(listing, given) if not path.startswith(inside)]
         roots = [root for root in roots if not _is_hidden(root, given)]
         if not (plain or roots):
-            raise InputError(f"The folder {folder} holds no files.")
-        files = [_file(folder.at(path), given, listing[path]["size"]) for path in plain]
+            raise EmptyTableError(f"The folder {folder} holds no files.")
+        files = [
+            _file(folder.at(path), given, listing[path]["size"], listed_stamp(listing[path]))
+            for path in plain
+        ]
         files += [file for root in roots for file in self._live_below(folder.at(root), given) or ()]
         return sorted(files, key=lambda each: each.location.path) if roots else files
 
@@ -231,10 +241,9 @@ def open_stored(location: PathOrUrl) -> Table | None:
     return None
 
 
-def _file(location: Location, given: Location, size: int | None) -> Input:
-    return Input(
-        location, "empty" if size == 0 else _format_of(location), partition=_folder_keys(location, given)
-    )
+def _file(location: Location, given: Location, size: int | None, stamp: str | None = None) -> Input:
+    format = "empty" if size == 0 else _format_of(location)
+    return Input(location, format, partition=_folder_keys(location, given), listed_stamp=stamp)
 
 
 def _live_file(location: Location, given: Location, below: str, keys: Keys, is_picked: bool) -> Input:

@@ -40,10 +40,17 @@ class MonitorSettings(JobSettings, ReadSettings, SelectionSettings):
     false_alarms: Annotated[
         float, option("SHARE", "The share of ordinary periods that may alarm.", ALARMS, ge=1e-6, le=0.25)
     ] = 0.02
+    rules: Annotated[
+        Url | None,
+        option("FILE", "A YAML file of holidays, muted columns, a least change and fixed rules.", ALARMS),
+    ] = None
     notify: Annotated[
         str | None,
         option("BLOCK", "Send new alarms through this Prefect block, such as slack-webhook/data.", ALARMS),
     ] = None
+    forget: Annotated[
+        bool, option(None, "Delete the history first, with the periods that the table no longer has.")
+    ] = False
     id: Ids = ()
     seed: Seed = 0
 

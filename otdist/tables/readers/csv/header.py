@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, islice
 from typing import NamedTuple
 
-from ....errors import InputError
+from ....errors import EmptyTableError, InputError
 from ....files.location import Location
 from ...schema import check_column_count, distinct_names
 from ..read_options import ReadOptions
@@ -29,7 +29,7 @@ class Header:
     """The names made up for columns that had none."""
 
 
-class NoRowsError(InputError):
+class NoRowsError(EmptyTableError):
     """A file holds not even a header."""
 
 

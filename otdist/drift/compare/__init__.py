@@ -1,0 +1,1 @@
+"""Two tables: the distance between them, and what differs."""

@@ -1,0 +1,1 @@
+"""One table over time: its history, and the judge of its periods."""

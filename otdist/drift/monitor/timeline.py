@@ -1,0 +1,239 @@
+"""A watched table's periods, with their verdicts."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import InputError, InputWarning
+from ...tables.names import resolve, simplified
+from ...tables.sketch.columns import NOTHING, NUMBERS, TIMES, WORDS
+from ...tables.sketch.table import SKIPPED
+from ..findings.finding import CERTAIN, Finding
+from ..findings.measures import Statistic
+from ..findings.sentences import percent
+from .arrivals import Arrivals
+from .expectations import Acceptance, Expectations
+from .history import History
+from .judge import Circumstances, Judge, Verdict
+from .labels import labelling_periods
+from .parts import Watch
+from .periods import DAY, MAX_PERIODS, Calendar, too_many_periods
+from .pieces import Piece, by_period, rows_of
+from .series import Series
+from .span import main_span
+from .tabulating import tabulate
+
+
+class Period(NamedTuple):
+    number: int
+    start: str
+    rows: int
+    verdict: Verdict
+    pieces: Sequence[Piece]
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    periods: list[Period]
+    series: Series
+    current: list[tuple[int, Finding]]
+    """The findings of the newest periods that can be judged, each with its period's place."""
+    pending: int
+    """Rows in periods that are not due yet."""
+    left_out: dict[str, str]
+    """Why a column's values are not watched."""
+    remarks: list[str]
+
+
+def judge_periods(
+    watch: Watch, history: History, expectations: Expectations, rate: float, wait: int | None, now: datetime
+) -> Timeline:
+    """From the first period with rows to the last that has rows or is due. With `wait`, only those that are due."""
+    head = history.head
+    calendar = replace(watch.calendar, zone=watch.timezone or head.zone)
+    clock = calendar.wall_clock(now)
+    present = int(calendar.holding(np.array(clock)))
+    pieces = _without_strays(by_period(head.pieces), calendar, present)
+    first, newest = min(pieces), max(pieces)
+    statistics, replaced = tabulate(history, pieces, calendar)
+    arrivals = Arrivals(head.arrivals, calendar, clock)
+    arrivals.note_newest(newest)
+    if replaced:
+        arrivals.note_filling(replaced, statistics)
+    history.save()
+    due = arrivals.due() if wait is None else int(calendar.holding(np.array(clock - wait))) - 1
+    last = (
+        due
+        if wait is not None and due is not None
+        else max(newest, min(due or newest, newest + MAX_PERIODS // 2))
+    )
+    live = min((each.period for own in pieces.values() for each in own if each.state == "live"), default=last)
+    if last - live >= MAX_PERIODS:
+        raise too_many_periods(calendar, live, last)
+    if last < first:
+        raise InputError(f"The first period, {calendar.label(first)}, is not due yet: shorten `wait`")
+    numbers = np.arange(max(first, last + 1 - MAX_PERIODS), last + 1)
+    numbers = numbers[(calendar.exposures(numbers) > 0) | np.isin(numbers, list(pieces))]
+
+    # Periods that have come after the last one judged are waited for already.
+    late = {
+        column: age - (newest - last)
+        for column, age in arrivals.late().items()
+        if last <= newest < last + age
+    }
+    if last == newest == present:
+        late[""] = max(1, late.get("", 0))
+    names = sorted(head.spellings.values())
+    muted = {resolve(name, names, "`rules`: mute") for name in expectations.muted}
+    least = {
+        name and resolve(name, names, "`rules`: least_change"): each
+        for name, each in expectations.least_changes.items()
+    }
+    unwatched = {name for name in names if watch.ignores(name)}
+    series = Series.of(statistics, numbers, calendar, muted | unwatched)
+    left_out = _set_aside(series, watch, late) | dict.fromkeys(muted, "muted")
+    left_out |= dict.fromkeys(
+        unwatched, "not named in `features`" if watch.features else "named in `exclude`"
+    )
+    accepted = [
+        Acceptance(period, tuple(columns), is_lasting) for period, columns, is_lasting in head.accepted
+    ]
+    certain = _certain_findings(
+        pieces, last, watch.rules, is_emptied=not any(each.state == "live" for each in head.pieces)
+    )
+    given = Circumstances(replace(expectations, least_changes=least), accepted, certain, late.get("", 0))
+    verdicts = _with_beginnings(
+        list(Judge(series, calendar, rate, given).verdicts()), starts := calendar.labels(numbers), series
+    )
+    periods = [
+        Period(number, start, int(rows), verdict, pieces.get(number, ()))
+        for number, start, rows, verdict in zip(numbers.tolist(), starts, series.rows, verdicts, strict=True)
+    ]
+    remarks = [
+        f"{name!r} is filled in late, so its last {age} periods are not judged yet."
+        for name, age in late.items()
+        if name
+    ]
+    if due is None:
+        age = (clock - int(calendar.starts(np.array(newest + 1)))) // DAY
+        remarks.append(f"The newest rows are from {calendar.label(newest)}, which ended {age:,} days ago.")
+    pending = sum(rows_of(own) for number, own in pieces.items() if number > last)
+    return Timeline(
+        periods, series, _current(periods, late), pending, dict(sorted(left_out.items())), remarks
+    )
+
+
+def _without_strays(
+    pieces: dict[int, list[Piece]], calendar: Calendar, present: int
+) -> dict[int, list[Piece]]:
+    first, last = main_span({period: rows_of(own) for period, own in pieces.items()}, calendar, present)
+    strays = [
+        each
+        for period, own in pieces.items()
+        for each in own
+        if not first <= period <= last and each.state == "live"
+    ]
+    if strays:
+        where = calendar.label(strays[0].period)
+        message = f"{rows_of(strays):,} rows lie far in time from the rest, as at {where}, and are left out."
+        warnings.warn(message, InputWarning, stacklevel=2)
+    return {period: own for period, own in pieces.items() if first <= period <= last}
+
+
+def _set_aside(series: Series, watch: Watch, late: Mapping[str, int]) -> dict[str, str]:
+    """Blank the scores that are not to be judged. Returns why a column's values are not, as of the newest period."""
+    places: dict[str, list[int]] = {}
+    for at, each in enumerate(series.judged):
+        for name in filter(None, (each.column, each.other)):
+            places.setdefault(name, []).append(at)
+    newest = np.flatnonzero(series.rows)[-1:]
+    left_out = {}
+    for name, own in places.items():
+        is_label = labelling_periods(series, name, watch.time)
+        if is_label.any() and simplified(name) not in map(simplified, watch.features):
+            series.scores[
+                np.ix_(is_label, [at for at in own if series.statistics[at].measure != "missing"])
+            ] = np.nan
+            left_out |= {name: "it labels the period"} if is_label[newest].any() else {}
+        if name in late:
+            series.scores[-late[name] :, own] = np.nan
+    for each in series.statistics:
+        is_read = each.level in (NUMBERS, WORDS, TIMES, NOTHING, SKIPPED) or each.level.startswith("vectors")
+        if each.measure == "holds" and not is_read and not np.isnan(series.line(each)[newest]).all():
+            left_out[each.column] = f"unread, since it holds {each.level}"
+    return left_out
+
+
+def _certain_findings(
+    pieces: Mapping[int, Sequence[Piece]], last: int, rules: Sequence[str], is_emptied: bool
+) -> dict[int, list[Finding]]:
+    found: dict[int, list[Finding]] = {}
+    for period, own in pieces.items():
+        if lost := rows_of(each for each in own if each.state == "lost"):
+            sentence = f"The table no longer has the {lost:,} rows that it had in this period."
+            found[period] = [
+                Finding(
+                    "volume",
+                    (),
+                    sentence,
+                    CERTAIN,
+                    0,
+                    lost,
+                    "rows",
+                    statistic=Statistic("rows", level="lost"),
+                )
+            ]
+        for rule in rules:
+            if failing := sum(each.breaches.get(rule, 0) for each in own):
+                how_many = f"{failing:,} row{'s' * (failing > 1)} ({percent(failing / rows_of(own))})"
+                sentence = f"The rule {rule!r} fails in {how_many}."
+                finding = Finding(
+                    "rule",
+                    (),
+                    sentence,
+                    CERTAIN,
+                    failing,
+                    0,
+                    "rows",
+                    statistic=Statistic("rule", level=rule),
+                    sign=1,
+                )
+                found.setdefault(period, []).append(finding)
+    if is_emptied:
+        emptied = Finding(
+            "volume",
+            (),
+            "The table has no rows any more.",
+            CERTAIN,
+            statistic=Statistic("rows", level="emptied"),
+        )
+        found[last] = [emptied, *found.get(last, ())]
+    return found
+
+
+def _with_beginnings(verdicts: list[Verdict], starts: list[str], series: Series) -> list[Verdict]:
+    """Tell each finding since when it has lasted. A period that is empty as usual does not end it."""
+    since: dict[str, str] = {}
+    for at, verdict in enumerate(verdicts):
+        if verdict.findings or series.rows[at]:
+            since = {each.subject: since.get(each.subject, starts[at]) for each in verdict.findings}
+        if verdict.findings:
+            verdicts[at] = replace(
+                verdict, findings=[replace(each, since=since[each.subject]) for each in verdict.findings]
+            )
+    return verdicts
+
+
+def _current(periods: Sequence[Period], late: Mapping[str, int]) -> list[tuple[int, Finding]]:
+    """What comes late is judged in the last period that should have it."""
+    found = []
+    for at in range(len(periods) - 1, max(-1, len(periods) - 2 - max(late.values(), default=0)), -1):
+        age = len(periods) - 1 - at
+        for each in periods[at].verdict.findings if periods[at].verdict.alarm else ():
+            if age <= late.get("", 0) or any(late.get(name) == age for name in each.columns):
+                found.append((at, each))
+    return found
