@@ -24,7 +24,7 @@ def sketch_from_sums(
     chosen = json.loads(gauges_json)
     bins, totals = (arrays[f"{prefix}{name}"] for name in ("bins", "totals"))
     digests = {key: _digests(arrays[f"{prefix}digests{at}"]) for at, key in enumerate(plain["keys"])}
-    columns = {}
+    columns: dict[Key, ColumnSketch] = {}
     for name, contents in plain["contents"].items():
         present = plain["present"].get(name, 0)
         levels = plain["levels"].get(name) if WORDS in contents else None

@@ -59,7 +59,12 @@ def write_overview(config: Path, out: str) -> Summary:
         for each in tables
         if each.periods and each.folder.is_local and page.is_local
     }
-    result = {"job": "overview", "started": now.isoformat(), "converged": None, "warnings": []}
+    result: dict[str, Any] = {
+        "job": "overview",
+        "started": now.isoformat(),
+        "converged": None,
+        "warnings": [],
+    }
     content = render("overview.html", result=result, headline=title, tables=tables, links=links)
     # Findings quote the tables' values.
     page.at(parent).for_rows_of(_result_file(each.folder) for each in tables).write_whole(name, content)

@@ -93,7 +93,7 @@ def test_a_sketch_has_the_figures_of_pandas():
     patterns = ["^$", "[A-Z]", "[a-z]", r"\d", " ", "-", "ã", "^ "]
     assert list(city.tallies[: len(SHAPES)]) == [words.str.contains(each).sum() for each in patterns]
     assert sketch.columns[Key("item", WORDS)].levels is None
-    assert list(sketch.columns[Key("at", TIMES)].tallies) == list(np.bincount(frame["at"].dt.hour))
+    assert list(sketch.columns[Key("at", TIMES)].tallies) == [*np.bincount(frame["at"].dt.hour), 540 * 5000]
     assert set(sketch.columns[Key("key", NUMBERS)].digests.counts) == {1}
 
     assert set(sketch.segments) == {"city", "stars"}

@@ -114,6 +114,7 @@ def compare(
         id_columns = [resolve(name, table.names, "`id`") for name in ids]
         selection, now = run.stage(summarise_current, table, scheme, run.executor)
         drift = run.stage(comparison.compare, scheme, before.summary, now, p, changes)
+        assert now.sketch
         record = record_of(before, current, selection, drift, p)
         run.warn(*misreading_cautions(record), *[_OLD_REFERENCE] * (before.summary.sketch is None))
         breach = None if table is opened else _schema_breach(scheme, opened, drift)

@@ -44,7 +44,7 @@ class Source(NamedTuple):
 
     scheme: Scheme
     current: Selection
-    sketch: TableSketch | None
+    sketch: TableSketch
     """Of the current table."""
     run: Run
     """Keeps any temporary copy of the current table alive."""
@@ -138,7 +138,7 @@ class Comparison(JobResult):
         ]
 
     def _clue(self, finding: Finding) -> Clue | None:
-        return self._source.sketch and clue_for(finding, self._source.sketch)
+        return clue_for(finding, self._source.sketch)
 
     def _rows_behind(self, findings: Sequence[Finding], count: int, names: Sequence[str]) -> list[pa.Table]:
         """One table for each finding, which must have rows. It holds the named columns, and lastly `ROW`."""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from scipy.special import ndtri
 
 from ...tables.correspondence import Change
@@ -23,6 +24,7 @@ _LEAST_CHANGES = {"rows": 0.12, "commonest": 0.2, "missing": 0.005, "level": 0.0
 """In large tables, far smaller changes would be beyond chance."""
 _MOVES_BY_DESIGN = "mean", "size", "spread", "correlation", *SEGMENT_MEANS
 _FEWEST_IN_A_SEGMENT = 10
+_LARGEST_ERROR_OF_A_SPREAD = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,24 +113,46 @@ def _reference_readings(reference: TableSketch, current: TableSketch) -> dict[St
     readings = found.readings()
     # Values that repeat by chance do so more in a larger table.
     growth = math.sqrt(max(1, current.rows / reference.rows))
-    for statistic, own in readings.items():
+    for statistic, reading in readings.items():
         if statistic.measure.startswith("repeated"):
-            score = math.asin(min(1.0, math.sin(own.score) * growth))
-            readings[statistic] = own._replace(score=score, error=own.error * growth)
+            score = math.asin(min(1.0, math.sin(reading.score) * growth))
+            readings[statistic] = reading._replace(score=score, error=reading.error * growth)
     return readings
 
 
 def _error(statistic: Statistic, figures: _Figures, growth: float) -> float:
     """Of the difference. `growth` is the current table's rows over the reference's."""
     before, now = figures.before[statistic].error, figures.now[statistic].error
-    if statistic.measure in ("spread", "correlation"):
+    measure = statistic.measure
+    if measure in ("mean", "length", "spread", "correlation"):
         # A table that happens to lack the far values does not know how much they would sway it.
-        return math.hypot(max(before, now * math.sqrt(growth)), max(now, before / math.sqrt(growth)))
-    if statistic.measure not in SEGMENT_MEANS:
+        error = math.hypot(max(before, now * math.sqrt(growth)), max(now, before / math.sqrt(growth)))
+        if measure == "correlation":
+            # Near 1, a few rows off the line decide it, however light each column's own tails are.
+            return error / max(
+                1 - min(figures.observed(statistic) ** 2, figures.expected(statistic) ** 2), 0.01
+            )
+        return math.inf if measure == "spread" and error > _LARGEST_ERROR_OF_A_SPREAD else error
+    if measure.endswith("outliers") and not figures.expected(statistic):
+        # Values that lie about as far out in both tables may be outliers in only one.
+        end = statistic._replace(measure="maximum" if measure.startswith("high") else "minimum")
+        reaches = [
+            abs(each(end) - each(end._replace(measure="median")))
+            for each in (figures.expected, figures.observed)
+        ]
+        return math.inf if 2 * reaches[0] > reaches[1] else math.hypot(before, now)
+    if measure not in SEGMENT_MEANS:
         return math.hypot(before, now)
+    return _error_in_a_segment(statistic, figures)
+
+
+def _error_in_a_segment(statistic: Statistic, figures: _Figures) -> float:
+    gaps = statistic._replace(measure="segment missing"), Statistic("missing", statistic.column)
+    if figures.expected(gaps[1]) > 0.5:
+        return math.inf
     share = Statistic("segment share", statistic.other, level=statistic.level)
     rows = [
-        each(share) * each(Statistic("rows")) * (1 - each(Statistic("missing", statistic.column)))
+        each(share) * each(Statistic("rows")) * (1 - np.nanmax(list(map(each, gaps))))
         for each in (figures.expected, figures.observed)
     ]
     if min(rows) < _FEWEST_IN_A_SEGMENT:

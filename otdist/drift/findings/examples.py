@@ -12,7 +12,7 @@ from ...execution.fold import Fold, Rows, run
 from ...kernels.cpu.sketching import SHAPES
 from ...tables.names import simplified
 from ...tables.selection.rows import ROW, Selection, as_written
-from ...tables.sketch.columns import WORDS, Spelling, content_of, hours_of
+from ...tables.sketch.columns import WORDS, Spelling, content_of, hours_of, wall_clock
 from ...tables.sketch.digests import sampled_form
 from ...tables.sketch.table import Sketcher, TableSketch, facets_of
 from ...tables.values import codes_of, is_missing, numbers
@@ -24,6 +24,7 @@ from .statistics import QUARTERS
 _OF_WORDS = "shape", "length"
 _OF_ANYTHING = "missing", "segment missing", "level", "new levels", "commonest", "repeated values"
 _MOST_DIGESTS = 50
+_GLIMPSED_PULLS = 8192
 
 
 class Clue(NamedTuple):
@@ -121,9 +122,10 @@ def _best(
 
 
 def _top(count: int, pulls: np.ndarray, rows: pa.RecordBatch) -> tuple[np.ndarray, pa.RecordBatch]:
-    known = np.flatnonzero(~np.isnan(pulls))
-    if len(known) > count:
-        known = known[pulls[known] >= np.partition(pulls[known], -count)[-count]]
+    # At least `count` rows reach the `count`-th largest of some of them, so only those need sorting.
+    some = np.sort(np.fmax(pulls[:: 1 + len(pulls) // _GLIMPSED_PULLS], -np.inf))
+    least = some[-count] if len(some) >= count else -np.inf
+    known = np.r_[np.flatnonzero(pulls > least), np.flatnonzero(pulls == least)[:count]]
     order = known[np.argsort(-pulls[known], kind="stable")[:count]]
     return pulls[order], rows.take(order)
 
@@ -190,7 +192,7 @@ def _pulls_of_numbers(values: np.ndarray, array: pa.Array, other: pa.Array, clue
     if not MEASURES[measure].phrase or "outliers" in measure:
         return values * (-1 if measure == "low outliers" else clue.sign)
     if measure == "hours":
-        is_counted = hours_of(array, values) // 6 == QUARTERS.index(level)
+        is_counted = hours_of(wall_clock(array, values)) // 6 == QUARTERS.index(level)
     else:
         is_counted = {
             "zeros": values == 0,

@@ -20,8 +20,9 @@ class Excess(NamedTuple):
 class Figures(Protocol):
     """A judge's view of one period, from which its findings are worded."""
 
-    against: str
-    """Words the comparison, as in "against {} in the reference"."""
+    @property
+    def against(self) -> str:
+        """Words the comparison, as in "against {} in the reference"."""
 
     def observed(self, statistic: Statistic) -> float:
         """NaN if the period has no such statistic."""

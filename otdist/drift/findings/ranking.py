@@ -29,7 +29,12 @@ def _with_key(finding: Finding, excesses: Sequence[Excess], figures: Figures) ->
     keys = (each.statistic for each in excesses if each.statistic.measure == measure)
     unique = [each.column for each in keys if not figures.expected(each)]
     # Times and measurements may never repeat either, but a key is whole numbers or words.
-    unique.sort(key=lambda name: not figures.observed(Statistic("length", name)) > 0 and figures.observed(Statistic("whole", name)) != 1)
+    unique.sort(
+        key=lambda name: (
+            not figures.observed(Statistic("length", name)) > 0
+            and figures.observed(Statistic("whole", name)) != 1
+        )
+    )
     return replace(finding, columns=(unique[0],)) if unique else finding
 
 
@@ -50,7 +55,7 @@ def _located(excesses: Sequence[Excess], figures: Figures) -> dict[str, Statisti
     def added(statistic: Statistic) -> float:
         return figures.observed(statistic) - figures.expected(statistic)
 
-    found = {}
+    found: dict[str, Statistic] = {}
     for (name, is_mean), own in moves.items():
         whole = Statistic("mean" if is_mean else "missing", name)
         for each in (each for each in own if share(each) < 0.4):

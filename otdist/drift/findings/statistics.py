@@ -3,14 +3,14 @@
 import json
 import math
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ...kernels.cpu.sketching import SHAPES
-from ...tables.sketch.columns import BUCKETS, NUMBERS, TIMES, WORDS, ColumnSketch
+from ...tables.sketch.columns import BUCKETS, HOUR, NUMBERS, TIMES, WORDS, ColumnSketch
 from ...tables.sketch.digests import LeastDigests
 from ...tables.sketch.numbers import NumberSketch
 from ...tables.sketch.relations import pairs_among
@@ -115,6 +115,10 @@ def levels_of(column: ColumnSketch) -> dict[str, int] | None:
     return column.levels if len(column.tallies) else column.levels or column.levels_of_numbers(_MOST_CODES)
 
 
+def quarters_of(times: ColumnSketch) -> np.ndarray:
+    return times.tallies[:24].reshape(len(QUARTERS), -1).sum(axis=1)
+
+
 def statistics_of(sketch: TableSketch, recent: Recent, start: float | None = None) -> "StatisticList":
     """`start` is the period's, in microseconds. Times are measured from it."""
     found = StatisticList()
@@ -143,10 +147,14 @@ def statistics_of(sketch: TableSketch, recent: Recent, start: float | None = Non
         _values(found, key, own, recent)
         if key.content == WORDS:
             _words(found, key.name, own)
+        elif key.content == TIMES and start is not None and own.numbers.finite:
+            # An earlier release kept no zone, and so no lag from the period's start on the wall clock.
+            ahead = own.tallies[-1] / own.present * HOUR / 60 if len(own.tallies) else math.nan
+            outlines[key.name] = _numbers(found, key, own.numbers, start - ahead, sketch.is_rough)
         elif own.numbers.finite:
             outlines[key.name] = _numbers(found, key, own.numbers, start, sketch.is_rough)
         if key.content == TIMES and len(own.tallies):
-            for hours, count in zip(QUARTERS, own.tallies.reshape(4, -1).sum(axis=1).tolist(), strict=True):
+            for hours, count in zip(QUARTERS, quarters_of(own).tolist(), strict=True):
                 found.share(Statistic("hours", key.name, level=hours), count, own.present)
     _pairs(found, sketch, outlines)
     _segments(found, sketch, recent)
@@ -201,7 +209,8 @@ class StatisticList:
             return
         digests = sample.digests[: sample.digests.searchsorted(min(each.reach for each in known), "right")]
         if len(digests):
-            old = int(np.isin(digests, np.concatenate([each.digests for each in known])).sum())
+            pooled = np.sort(np.concatenate([digests[:1] - 1, *(each.digests for each in known)]))
+            old = int(np.count_nonzero(pooled[pooled.searchsorted(digests, "right") - 1] == digests))
             is_exact = sample.is_complete and len(digests) == len(sample.digests)
             error = math.sqrt((old + 1) * (len(digests) - old + 1) / len(digests) ** 3)
             self.share(statistic, old, len(digests), None if is_exact else _range(old / len(digests), error))
@@ -219,7 +228,9 @@ class StatisticList:
         value = _rounded(value)
         score = np.where(is_mean, value, score.astype(np.float32))
         columns[4:8] = value, score, error.astype(np.float32), unit.astype(np.float32)
-        return pa.table(columns, schema=SCHEMA)
+        return pa.table(
+            [pa.array(each, field.type) for each, field in zip(columns, SCHEMA, strict=True)], schema=SCHEMA
+        )
 
 
 def _range(share: float, error: float) -> str:
@@ -396,33 +407,36 @@ def _segments(found: StatisticList, sketch: TableSketch, recent: Recent) -> None
         for name, present, sums in zip(own.columns, own.present.T.tolist(), own.sums.T.tolist(), strict=True):
             if name == by:
                 continue
-            column = numbers.get(name)
-            has_some_gaps = sum(sizes) / 2 < sum(present) < sum(sizes)
-            for level, rows, n, total in zip(own.levels, sizes, present, sums, strict=True):
-                if has_some_gaps and rows >= _FEWEST_FOR_A_SHAPE:
-                    found.share(Statistic("segment missing", name, by, level), rows - n, rows)
-                if (
-                    n
-                    and column
-                    and 0 < column.squares < math.inf
-                    and not column.infinite
-                    and n < column.finite
-                ):
-                    _segment_mean(found, Statistic("", name, by, level), total / n, n, column)
+            if sum(sizes) / 2 < sum(present) < sum(sizes):
+                for level, rows, n in zip(own.levels, sizes, present, strict=True):
+                    if rows >= _FEWEST_FOR_A_SHAPE:
+                        found.share(Statistic("segment missing", name, by, level), rows - n, rows)
+            if (column := numbers.get(name)) and 0 < column.squares < math.inf and not column.infinite:
+                found.rows += _segment_means(name, by, zip(own.levels, present, sums, strict=True), column)
         for level, rows in zip(own.levels, sizes, strict=True):
             found.add(Statistic("segment share", by, level=level), rows / sketch.rows)
 
 
-def _segment_mean(found: StatisticList, named: Statistic, mean: float, n: int, column: NumberSketch) -> None:
-    error = math.sqrt(1 / n - 1 / column.finite)
-    if column.minimum < 0:
-        found.add(
-            named._replace(measure="segment difference"),
-            mean,
-            (mean - column.mean) / column.std,
-            error + 1 / n,
-        )
-    elif mean > 0:
-        spread = math.sqrt(math.log1p((column.std / column.mean) ** 2))
-        score = math.log(mean / column.mean)
-        found.add(named._replace(measure="segment ratio"), mean, score, spread * (error + 1 / n), spread)
+def _segment_means(
+    name: str, by: str, segments: Iterable[tuple[str, int, float]], column: NumberSketch
+) -> Iterator[tuple]:
+    """Rows of `SCHEMA`: ratios for a column without negative values, and otherwise differences."""
+    whole, std, count = column.mean, column.std, column.finite
+    spread = math.sqrt(math.log1p((std / whole) ** 2)) if column.minimum >= 0 < whole else 1.0
+    for level, n, total in segments:
+        if 0 < n < count:
+            mean, error = total / n, math.sqrt(1 / n - 1 / count) + 1 / n
+            if column.minimum < 0:
+                yield "segment difference", name, by, level, mean, (mean - whole) / std, error, 1.0, None
+            elif mean > 0 < whole:
+                yield (
+                    "segment ratio",
+                    name,
+                    by,
+                    level,
+                    mean,
+                    math.log(mean / whole),
+                    spread * error,
+                    spread,
+                    None,
+                )

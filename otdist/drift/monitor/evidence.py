@@ -20,7 +20,7 @@ from ...tables.sketch.table import TableSketch
 from ...tables.values import spelt
 from ..findings.examples import Clue, Examples, clue_for, find_examples
 from ..findings.finding import Finding
-from ..findings.statistics import QUARTERS, levels_of
+from ..findings.statistics import QUARTERS, levels_of, quarters_of
 from .history import History
 from .parts import OpenPart, Part, Watch
 from .tabulating import sketches_of
@@ -196,7 +196,7 @@ def _bars(finding: Finding, *sketches: TableSketch) -> list[Bar]:
         counts = dict(
             zip(
                 QUARTERS,
-                np.array([each.tallies.reshape(4, -1).sum(axis=1) for each in columns]).T,
+                np.array([quarters_of(each) for each in columns]).T,
                 strict=True,
             )
         )

@@ -42,6 +42,10 @@ class Forecasts:
         """The earlier periods that one statistic's forecast draws on."""
         return self._pools(period)[int(self._best[place] in _WEEKLY)]
 
+    def are_steady(self, places: np.ndarray) -> np.ndarray:
+        """Whether these statistics' best forecasts are those that look furthest back."""
+        return (self._best[places] == 0) | (self._best[places] == _WEEKLY[0])
+
     def _pools(self, period: int) -> tuple[list[int], list[int]]:
         """The earlier periods of its kind, such as a weekend's days; and those of its weekday."""
         kind = self._by_kind[self._kinds[period]] or self.past

@@ -35,7 +35,7 @@ SUMMARIES = "summaries"
 """The name of the folder, within the output folder."""
 HEAD = "watch.json"
 _OWN_NAME = re.compile(
-    r"watch(-1)?\.json|(statistics|examples|sketches-[0-9a-f]+)\.parquet|[0-9a-f-]{32,}\.(npz|arrow)"
+    r"watch(-1)?\.json|verdicts\.npz|(statistics|examples|sketches-[0-9a-f]+)\.parquet|[0-9a-f-]{32,}\.(npz|arrow)"
 )
 _MOST_FILES = 4
 _SKETCHES_A_GROUP = 64

@@ -25,7 +25,6 @@ _CLEAR = 3.0
 _SETTLING, _SETTLING_IF_SLIGHT = 5, 2
 _SETTLED = " This has lasted, and is the usual from now on."
 _CAUTION_WHILE_UNFINISHED = 3
-_DRIFTING = 2
 _LIKE_PERIODS = 8
 
 
@@ -74,7 +73,9 @@ class Judge:
         self._needs_whole_period = np.array(
             [MEASURES[each.measure].needs_whole_period for each in series.judged]
         )
-        self._may_drift = np.flatnonzero([each.measure in ("rows", "mean", "size", "missing") for each in series.judged])
+        self._may_drift = np.flatnonzero(
+            [each.measure in ("rows", "mean", "size", "missing") for each in series.judged]
+        )
         self._slots, self._kinds = calendar.cycles(series.periods)
         self._exposures = calendar.exposures(series.periods)
         self._forecasts = Forecasts(series.scores.shape, self._slots, self._kinds)
@@ -130,9 +131,11 @@ class Judge:
 
     def _scores(self, at: int) -> np.ndarray:
         scores = self._series.scores[at].copy()
-        scores[self._series.places[Statistic("rows")]] -= math.log(self._exposures[at] or 1)
-        if self._is_unfinished(at):
+        rows = scores[place := self._series.places[Statistic("rows")]]
+        if self._is_unfinished(at) or self._exposures[at] != 1:
             scores[self._needs_whole_period] = np.nan
+        if not self._is_unfinished(at):
+            scores[place] = rows - math.log(self._exposures[at] or 1)
         return np.where(self._is_missing, scores, np.nan) if self._is_holiday(at) else scores
 
     def _learn(self, at: int) -> Verdict:
@@ -148,11 +151,7 @@ class Judge:
         named = self._series.statistics
         scores = self._scores(at)
         expected, misses = self._forecasts.expect(at, scores)
-        # The quicker forecasts follow a slow drift, so one that has been under way is measured from the best alone.
-        own = (scores - expected)[self._may_drift]
-        latest = self._forecasts.misses[self._forecasts.past[-_DRIFTING:]][:, self._may_drift]
-        is_drifting = np.all(np.diff([0 * own, *latest, own], axis=0) * np.sign(own) > self._limits.usual_misses[self._may_drift], axis=0)
-        misses[self._may_drift[is_drifting]] = own[is_drifting]
+        self._add_drift(misses, scores - expected)
         limits = self._limits.of(at, expected, misses)
         if self._is_unfinished(at):
             # The morning's rows need not be like the day's.
@@ -193,6 +192,17 @@ class Judge:
         ]
         has_settled = bool(findings) and findings[0].statistic in settled
         return Verdict(False, told, strength, distance, by_column, has_settled, like=like)
+
+    def _add_drift(self, misses: np.ndarray, from_the_best: np.ndarray) -> None:
+        """The quicker forecasts follow a slow drift. So a miss that has kept growing counts with those before it."""
+        places = self._may_drift[self._forecasts.are_steady(self._may_drift)]
+        first, second = (self._forecasts.misses[each, places] for each in self._forecasts.past[-2:])
+        own = from_the_best[places]
+        first, second, usual = first * np.sign(own), second * np.sign(own), self._limits.usual_misses[places]
+        is_drifting = (
+            (first > usual) & (second > 2 * usual) & (np.abs(own) > second) & (3 * second > np.abs(own))
+        )
+        misses[places[is_drifting]] = (own + np.sign(own) * second / 2)[is_drifting]
 
     def _is_excused(self, at: int, place: int, miss: float, limit: float, figures: PeriodFigures) -> bool:
         """Whether a statistic is beyond its limit for a reason that the judge knows."""

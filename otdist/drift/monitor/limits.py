@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...kernels.cpu.forecasting import miss_sizes
-from ..findings.measures import MEASURES
+from ..findings.measures import MEASURES, Statistic
 from .forecasts import Forecasts
 from .series import Series
 
@@ -15,6 +15,7 @@ _TIMES_THE_FARTHEST = 1.5
 _TIMES_THE_USUAL = 4.5
 _TIMES_THE_ERROR = 4.0
 _TIMES_THE_FAMILYS = 1.2
+_BELOW_THE_FEWEST = 0.3
 _YOUTH = 10
 _STEADY = 20
 _LATEST = 3
@@ -81,6 +82,18 @@ class Limits:
         ample = np.where(is_steady & ~is_rare, self._ample * units * smaller, np.inf)
         by_chance = np.fmin(_TIMES_THE_ERROR * self._caution * errors, ample)
         limits = np.maximum(self._caution * learnt * smaller, by_chance) * self._scale
+        rows = self._series.places[Statistic("rows")]
+        if misses[rows] < 0 and known[rows] >= 2 * _STEADY:
+            # However much the size varies, far fewer rows than in any ordinary period is a loss.
+            ordinary = [at for at in past[-WINDOW:] if not np.isnan(self._forecasts.misses[at, rows])]
+            record = (
+                self._series.scores[period, rows]
+                - misses[rows]
+                - self._series.scores[ordinary, rows].min(initial=np.inf)
+            )
+            limits[rows] = min(
+                limits[rows], max(max(record, 0) + _BELOW_THE_FEWEST, by_chance[rows]) * self._scale
+            )
         # Values that were stored with fewer digits are no change.
         least = np.maximum(self._least * units, 1e-6 * (np.abs(expected) + (units == 0)))
         limits = np.maximum(np.maximum(limits, least), np.where(is_above, *self._tolerated))

@@ -213,6 +213,13 @@ class OpenPart:
         kept = self.condition.mask(batch) if self.condition else np.ones(len(batch), bool)
         return self.calendar.numbers([batch[name] for name in self.time], listed(self.time)), kept
 
+    def on_its_clock(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """With every time that has a zone in the zone of the periods."""
+        for at, field in enumerate(batch.schema):
+            if getattr(field.type, "tz", None) and (zone := self.calendar.zone or self.zone):
+                batch = batch.set_column(at, field.name, batch[at].cast(pa.timestamp(field.type.unit, zone)))
+        return batch
+
     def sketch(self, part: Part, executor: Executor, resumable: bool) -> Sketched:
         whole = Selection.whole(self.table)
         if part.period is None and self.table.rows > MAX_PERIODS:
@@ -250,6 +257,7 @@ def _sketch(part: OpenPart, start: int, batch: pa.RecordBatch) -> Sketched:
         order = order[np.argsort(periods[order], kind="stable")]
         batch = batch.take(order)
         periods = periods[order]
+    batch = part.on_its_clock(batch)
     spans = pairwise([0, *(np.flatnonzero(np.diff(periods)) + 1).tolist(), len(periods)])
     sketches = {
         int(periods[first]): part.sketcher(batch[first:last]) for first, last in spans if first < last

@@ -115,7 +115,7 @@ class Calendar:
         if self.zone in (None, "UTC") or not 0 < self.length <= DAY:
             return np.ones(len(periods))
         step = int(np.gcd(self.length, 15 * _MINUTE))
-        instants = np.arange(*(self.starts(periods[[0, -1]]) + np.array([-DAY, 2 * DAY])), step)
+        instants = np.arange(self.starts(periods[0]) - DAY, self.starts(periods[-1]) + 2 * DAY, step)
         places = self.holding(_on_the_wall(instants, self.zone)) - periods[0]
         return np.bincount(places[places >= 0])[periods - periods[0]] * step / self.length
 

@@ -175,7 +175,7 @@ def monitoring_of(
         "pending_rows": timeline.pending,
         "parts": len(updated.parts),
         "parts_read": updated.parts_read,
-        "statistics": len(timeline.series.judged),
+        "statistics": timeline.judged_statistics,
         "left_out": [{"name": name, "reason": why} for name, why in timeline.left_out.items()],
     }
     details = MonitoringDetails(timeline, incidents, evidence, news, old_news, history)

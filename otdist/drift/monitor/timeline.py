@@ -7,25 +7,25 @@ from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...errors import InputError, InputWarning
-from ...tables.names import resolve, simplified
-from ...tables.sketch.columns import NOTHING, NUMBERS, TIMES, WORDS
-from ...tables.sketch.table import SKIPPED
+from ...tables.names import resolve
 from ..findings.finding import CERTAIN, Finding
 from ..findings.measures import Statistic
 from ..findings.sentences import percent
 from .arrivals import Arrivals
 from .expectations import Acceptance, Expectations
-from .history import History
-from .judge import Circumstances, Judge, Verdict
-from .labels import labelling_periods
+from .history import Head, History
+from .judge import Circumstances, Verdict
 from .parts import Watch
 from .periods import DAY, MAX_PERIODS, Calendar, too_many_periods
 from .pieces import Piece, by_period, rows_of
 from .series import Series
 from .span import main_span
 from .tabulating import tabulate
+from .verdicts import Case, verdicts_on
 
 
 class Period(NamedTuple):
@@ -39,7 +39,9 @@ class Period(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Timeline:
     periods: list[Period]
-    series: Series
+    calendar: Calendar
+    statistics: pa.Table
+    judged_statistics: int
     current: list[tuple[int, Finding]]
     """The findings of the newest periods that can be judged, each with its period's place."""
     pending: int
@@ -47,6 +49,17 @@ class Timeline:
     left_out: dict[str, str]
     """Why a column's values are not watched."""
     remarks: list[str]
+
+    def series_of(self, statistics: Sequence[Statistic]) -> Series:
+        """A series that has at least these statistics, and the rows."""
+        wanted = [*statistics, Statistic("rows")]
+        table = self.statistics
+        for name, values in (
+            ("statistic", {each.measure for each in wanted}),
+            ("column", {each.column for each in wanted}),
+        ):
+            table = table.filter(pc.is_in(table[name], pa.array(values)))
+        return Series.of(table, np.array([each.number for each in self.periods]), self.calendar)
 
 
 def judge_periods(
@@ -66,11 +79,7 @@ def judge_periods(
         arrivals.note_filling(replaced, statistics)
     history.save()
     due = arrivals.due() if wait is None else int(calendar.holding(np.array(clock - wait))) - 1
-    last = (
-        due
-        if wait is not None and due is not None
-        else max(newest, min(due or newest, newest + MAX_PERIODS // 2))
-    )
+    last = max(newest, min(due or newest, newest + MAX_PERIODS // 2)) if wait is None or due is None else due
     live = min((each.period for own in pieces.values() for each in own if each.state == "live"), default=last)
     if last - live >= MAX_PERIODS:
         raise too_many_periods(calendar, live, last)
@@ -88,30 +97,17 @@ def judge_periods(
     if last == newest == present:
         late[""] = max(1, late.get("", 0))
     names = sorted(head.spellings.values())
-    muted = {resolve(name, names, "`rules`: mute") for name in expectations.muted}
-    least = {
-        name and resolve(name, names, "`rules`: least_change"): each
-        for name, each in expectations.least_changes.items()
-    }
-    unwatched = {name for name in names if watch.ignores(name)}
-    series = Series.of(statistics, numbers, calendar, muted | unwatched)
-    left_out = _set_aside(series, watch, late) | dict.fromkeys(muted, "muted")
-    left_out |= dict.fromkeys(
-        unwatched, "not named in `features`" if watch.features else "named in `exclude`"
-    )
-    accepted = [
-        Acceptance(period, tuple(columns), is_lasting) for period, columns, is_lasting in head.accepted
-    ]
-    certain = _certain_findings(
-        pieces, last, watch.rules, is_emptied=not any(each.state == "live" for each in head.pieces)
-    )
-    given = Circumstances(replace(expectations, least_changes=least), accepted, certain, late.get("", 0))
-    verdicts = _with_beginnings(
-        list(Judge(series, calendar, rate, given).verdicts()), starts := calendar.labels(numbers), series
-    )
+    left_out = {resolve(name, names, "`rules`: mute"): "muted" for name in expectations.muted}
+    reason = "not named in `features`" if watch.features else "named in `exclude`"
+    left_out |= dict.fromkeys(filter(watch.ignores, names), reason)
+    given = _circumstances(head, pieces, last, expectations, late.get("", 0))
+    case = Case(calendar, numbers.tolist(), rate, given, late, sorted(left_out), watch.time, watch.features)
+    judged = verdicts_on(case, statistics, history)
     periods = [
-        Period(number, start, int(rows), verdict, pieces.get(number, ()))
-        for number, start, rows, verdict in zip(numbers.tolist(), starts, series.rows, verdicts, strict=True)
+        Period(number, start, rows_of(pieces.get(number, ())), verdict, pieces.get(number, ()))
+        for number, start, verdict in zip(
+            case.periods, calendar.labels(numbers), judged.verdicts, strict=True
+        )
     ]
     remarks = [
         f"{name!r} is filled in late, so its last {age} periods are not judged yet."
@@ -122,9 +118,25 @@ def judge_periods(
         age = (clock - int(calendar.starts(np.array(newest + 1)))) // DAY
         remarks.append(f"The newest rows are from {calendar.label(newest)}, which ended {age:,} days ago.")
     pending = sum(rows_of(own) for number, own in pieces.items() if number > last)
+    left_out = dict(sorted((judged.left_out | left_out).items()))
     return Timeline(
-        periods, series, _current(periods, late), pending, dict(sorted(left_out.items())), remarks
+        periods, calendar, statistics, judged.statistics, _current(periods, late), pending, left_out, remarks
     )
+
+
+def _circumstances(
+    head: Head, pieces: Mapping[int, Sequence[Piece]], last: int, expectations: Expectations, unfinished: int
+) -> Circumstances:
+    least = {
+        name and resolve(name, head.spellings.values(), "`rules`: least_change"): each
+        for name, each in expectations.least_changes.items()
+    }
+    accepted = [
+        Acceptance(period, tuple(columns), is_lasting) for period, columns, is_lasting in head.accepted
+    ]
+    is_emptied = not any(each.state == "live" for each in head.pieces)
+    certain = _certain_findings(pieces, last, expectations.rules, is_emptied)
+    return Circumstances(replace(expectations, least_changes=least), accepted, certain, unfinished)
 
 
 def _without_strays(
@@ -142,30 +154,6 @@ def _without_strays(
         message = f"{rows_of(strays):,} rows lie far in time from the rest, as at {where}, and are left out."
         warnings.warn(message, InputWarning, stacklevel=2)
     return {period: own for period, own in pieces.items() if first <= period <= last}
-
-
-def _set_aside(series: Series, watch: Watch, late: Mapping[str, int]) -> dict[str, str]:
-    """Blank the scores that are not to be judged. Returns why a column's values are not, as of the newest period."""
-    places: dict[str, list[int]] = {}
-    for at, each in enumerate(series.judged):
-        for name in filter(None, (each.column, each.other)):
-            places.setdefault(name, []).append(at)
-    newest = np.flatnonzero(series.rows)[-1:]
-    left_out = {}
-    for name, own in places.items():
-        is_label = labelling_periods(series, name, watch.time)
-        if is_label.any() and simplified(name) not in map(simplified, watch.features):
-            series.scores[
-                np.ix_(is_label, [at for at in own if series.statistics[at].measure != "missing"])
-            ] = np.nan
-            left_out |= {name: "it labels the period"} if is_label[newest].any() else {}
-        if name in late:
-            series.scores[-late[name] :, own] = np.nan
-    for each in series.statistics:
-        is_read = each.level in (NUMBERS, WORDS, TIMES, NOTHING, SKIPPED) or each.level.startswith("vectors")
-        if each.measure == "holds" and not is_read and not np.isnan(series.line(each)[newest]).all():
-            left_out[each.column] = f"unread, since it holds {each.level}"
-    return left_out
 
 
 def _certain_findings(
@@ -213,19 +201,6 @@ def _certain_findings(
         )
         found[last] = [emptied, *found.get(last, ())]
     return found
-
-
-def _with_beginnings(verdicts: list[Verdict], starts: list[str], series: Series) -> list[Verdict]:
-    """Tell each finding since when it has lasted. A period that is empty as usual does not end it."""
-    since: dict[str, str] = {}
-    for at, verdict in enumerate(verdicts):
-        if verdict.findings or series.rows[at]:
-            since = {each.subject: since.get(each.subject, starts[at]) for each in verdict.findings}
-        if verdict.findings:
-            verdicts[at] = replace(
-                verdict, findings=[replace(each, since=since[each.subject]) for each in verdict.findings]
-            )
-    return verdicts
 
 
 def _current(periods: Sequence[Period], late: Mapping[str, int]) -> list[tuple[int, Finding]]:

@@ -44,7 +44,7 @@ def _log_size(value: float) -> Any:
 
 
 @summing
-def moments(values: np.ndarray) -> tuple[int, int, int, float, float, float]:
+def moments(values: np.ndarray) -> tuple[Any, Any, int, float, float, float]:
     """Of finite values: the least and greatest key, how many are whole, the mean, and sums of squares and logs."""
     low, high, whole = MAGNITUDE, -MAGNITUDE, 0
     total = logs = squares = 0.0

@@ -15,6 +15,7 @@ from ...kernels.cpu.sketching import SHAPES, describe_words, digest_numbers
 from ..names import simplified
 from ..schema import Column
 from ..values import holds, level_codes, spelt
+from ..values import numbers as numbers_of
 from .digests import LeastDigests
 from .numbers import NumberSketch, read_only, values_of
 
@@ -58,7 +59,9 @@ class ColumnSketch:
     """Of the values; for words, of their lengths. Times are in microseconds since 1970."""
     digests: LeastDigests | None = None
     tallies: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    """For times, the rows in each hour of the day. For words, those with each of `SHAPES`, and then those in each of
+    """For times, the rows in each hour of the day, and then the sum of their minutes ahead of UTC.
+
+    For words, those with each of `SHAPES`, and then those in each of
     `BUCKETS` classes of digests, which show a common word even if the words are too many to list."""
     levels: dict[str, int] | None = None
     """The rows at each word, unless the words are too many."""
@@ -122,18 +125,23 @@ def sketch_numbers(array: pa.Array, values: np.ndarray, salt: np.uint64, rows: n
     sketch = ColumnSketch(numbers.finite + numbers.infinite, numbers, LeastDigests.of(most, digests, counts))
     if not pa.types.is_temporal(array.type) or pa.types.is_time(array.type):
         return sketch
-    hours = hours_of(array, values)
-    return replace(sketch, tallies=np.bincount(hours[hours >= 0], minlength=24))
+    wall = wall_clock(array, values)
+    hours = hours_of(wall)
+    ahead = 0 if wall is values else round(np.nansum(wall - values) * 60 / HOUR)
+    return replace(sketch, tallies=np.append(np.bincount(hours[hours >= 0], minlength=24), ahead))
 
 
-@np.errstate(invalid="ignore")
-def hours_of(array: pa.Array, values: np.ndarray) -> np.ndarray:
-    """The hour of the day on the column's own clock, or -1."""
-    if getattr(array.type, "tz", None) not in (None, "UTC"):
-        return pc.hour(array).fill_null(-1).to_numpy()
-    hours = np.floor(values / HOUR)
-    hours -= 24 * np.floor(hours / 24)
-    return (np.nan_to_num(hours, nan=-1) if array.null_count else hours).astype(np.intp)
+def wall_clock(array: pa.Array, values: np.ndarray) -> np.ndarray:
+    """The `values` of an array of times, as its own zone's clock shows them."""
+    if getattr(array.type, "tz", None) in (None, "UTC"):
+        return values
+    return numbers_of(pc.local_timestamp(array)).astype(np.float64)
+
+
+def hours_of(times: np.ndarray) -> np.ndarray:
+    """The hour of the day, or -1."""
+    hours = np.floor(times / HOUR)
+    return np.fmax(hours - 24 * np.floor(hours / 24), -1).astype(np.intp)
 
 
 class Spelling(NamedTuple):

@@ -29,7 +29,7 @@ class LeastDigests:
         share = 2 * most / max(1, len(digests))
         while True:
             kept = np.flatnonzero(digests - np.uint64(1) < np.uint64(min(int(share * 2**64), 2**64 - 1)))
-            own = np.ones(len(kept), np.int64) if counts is None else counts[kept]
+            own = None if counts is None else counts[kept]
             distinct, totals = totals_by(sampled_form(digests[kept]), own)
             if len(distinct) > most or share >= 1:
                 return cls(most, distinct[:most], totals[:most])
@@ -37,8 +37,8 @@ class LeastDigests:
 
     def __add__(self, other: "LeastDigests") -> "LeastDigests":
         most = min(self.most, other.most)
-        pairs = zip((self.digests, self.counts), (other.digests, other.counts), strict=True)
-        digests, counts = totals_by(*map(np.concatenate, pairs))
+        both = np.concatenate([self.digests, other.digests])
+        digests, counts = totals_by(both, np.concatenate([self.counts, other.counts]), are_runs=True)
         return LeastDigests(most, digests[:most], counts[:most])
 
     @property

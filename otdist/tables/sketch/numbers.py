@@ -84,7 +84,7 @@ class NumberSketch:
             float(squares),
             self.logs + other.logs,
             self.whole + other.whole,
-            *_coarsened(shift, bins, np.concatenate([self.counts, other.counts])),
+            *_coarsened(shift, bins, np.concatenate([self.counts, other.counts]), are_runs=True),
         )
 
     @property
@@ -134,31 +134,42 @@ def pooled(first: Any, second: Any) -> tuple:
     )
 
 
-def totals_by(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct keys in order, and the sum of each one's counts."""
-    order = keys.argsort()
-    keys = keys[order]
+def totals_by(
+    keys: np.ndarray, counts: np.ndarray | None, are_runs: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys in order, and the sum of each one's counts, which are 1 by default.
+
+    If the keys `are_runs` that are each in order, another sort is far quicker.
+    """
+    if counts is None:
+        keys, counts = np.sort(keys), np.ones(len(keys), np.int64)
+    else:
+        order = keys.argsort(kind="stable" if are_runs else None)
+        keys, counts = keys[order], counts[order]
     starts = np.flatnonzero(np.concatenate([keys[:1] == keys[:1], keys[1:] != keys[:-1]]))
-    return keys[starts], np.add.reduceat(counts[order], starts)
+    return keys[starts], np.add.reduceat(counts, starts)
 
 
 def _histogram(values: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
     # Some of the values need no larger a shift than all of them do, so they give a safe start.
     some = values[:: -(-len(values) // (2 * MOST_BINS))]
-    found = _coarsened(0, keys_of(some), np.ones(len(some), np.int64))
+    found = _coarsened(0, keys_of(some), None)
     is_complete = len(some) == len(values)
     while not is_complete:
         table = np.zeros((SLOTS, 2), np.int64)
         is_complete = count_bins(values, found[0], table)
-        found = _coarsened(found[0], *table[table[:, 1] > 0].T)
+        occupied = np.flatnonzero(table[:, 1])
+        found = _coarsened(found[0], table[occupied, 0], table[occupied, 1])
     return found
 
 
-def _coarsened(shift: int, bins: np.ndarray, counts: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
-    bins, counts = totals_by(bins, counts)
+def _coarsened(
+    shift: int, bins: np.ndarray, counts: np.ndarray | None, are_runs: bool = False
+) -> tuple[int, np.ndarray, np.ndarray]:
+    bins, counts = totals_by(bins, counts, are_runs)
     if len(bins) <= MOST_BINS:
         return shift, bins, counts
     # Two neighbours stay apart until the shift has passed the highest bit in which they differ.
     differences = (bins[1:] ^ bins[:-1]).view(np.uint64)
     more = int(np.partition(differences, -MOST_BINS)[-MOST_BINS]).bit_length()
-    return shift + more, *totals_by(bins >> more, counts)
+    return shift + more, *totals_by(bins >> more, counts, are_runs=True)

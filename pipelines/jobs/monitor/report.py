@@ -145,17 +145,21 @@ def _heat(timeline: Timeline) -> dict[str, Any]:
     }
 
 
-def _own_history(timeline: Timeline, at: int, finding: Finding) -> Plot | None:
+def _plotted(finding: Finding) -> Any:
+    """The statistic whose figures the finding gives."""
     statistic = finding.statistic._replace(level="") if finding.kind == "volume" else finding.statistic
-    statistic = (
+    return (
         statistic._replace(measure="mean")
         if statistic.measure == "size" and finding.unit == "mean"
         else statistic
     )
-    if statistic not in timeline.series.places or finding.kind == "schema":
+
+
+def _own_history(timeline: Timeline, line: np.ndarray, at: int, finding: Finding) -> Plot | None:
+    if finding.kind == "schema" or np.isnan(line).all():
         return None
     recent = slice(max(0, at - _PAST_PERIODS), min(at + 8, len(timeline.periods)))
-    values = timeline.series.line(statistic)[recent] / (1e6 if str(finding.unit).endswith("seconds") else 1)
+    values = line[recent] / (1e6 if str(finding.unit).endswith("seconds") else 1)
     starts = [each.start for each in timeline.periods[recent]]
     is_share = finding.unit == "share of rows"
     return _plot(finding.unit or "", values, starts, [at - recent.start], is_small=True, as_share=is_share)
@@ -171,12 +175,18 @@ def monitor_report(found: Monitoring, result: dict[str, Any]) -> bytes:
         for at, each in enumerate(periods)
         if each.alarm and any(own.kind == "volume" for own in each.findings)
     ]
+    latest = (periods[each.places[-1]] for each in details.incidents[:_TOLD_INCIDENTS])
+    series = timeline.series_of(
+        [_plotted(finding) for each in latest for finding in each.findings[:_PLOTTED_FINDINGS]]
+    )
 
     def told(at: int, rank: int, finding: Finding) -> tuple:
         evidence = details.evidence.get((at, rank))
         return (
             finding,
-            _own_history(timeline, at, finding) if rank < _PLOTTED_FINDINGS else None,
+            _own_history(timeline, series.line(_plotted(finding)), at, finding)
+            if rank < _PLOTTED_FINDINGS
+            else None,
             Panel(finding.columns[0], [Bar(*each) for each in evidence.bars], 0)
             if evidence and evidence.bars
             else None,
@@ -201,7 +211,7 @@ def monitor_report(found: Monitoring, result: dict[str, Any]) -> bytes:
         current=[finding for _, finding in timeline.current],
         plots=[
             _strengths(periods, starts, learning),
-            _plot("Rows", timeline.series.rows, starts, resized, learning=learning),
+            _plot("Rows", series.rows, starts, resized, learning=learning),
         ],
         heat=_heat(timeline),
         incidents=incidents,
