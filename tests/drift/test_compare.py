@@ -145,3 +145,44 @@ def test_a_dropped_id_is_a_finding_and_rows_have_the_excluded_columns(tmp_path):
     assert "lacks the reference's 'key'" in found.summary().finding and len(found.examples) == 100
     rows = found.rows(5).to_pandas()
     assert list(rows.name) == list(frame.name[rows.row])
+
+
+def test_random_splits_of_skewed_and_sorted_rows_have_no_findings():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {
+            "agent": rng.zipf(1.8, 6000).astype(str),
+            "gain": rng.lognormal(0, 2, 6000) * (rng.random(6000) < 0.1),
+            "city": np.sort(rng.integers(40, size=6000)).astype(str),
+        }
+    )
+    for seed in range(6):
+        mixed = rows.sample(frac=1, random_state=seed)
+        assert otdist.compare(mixed[:3000], mixed[3000:].sort_index(), slices=2).findings == []
+
+
+def test_every_city_of_a_sorted_table_is_a_segment_and_its_rows_come_from_anywhere():
+    rng = np.random.default_rng(0)
+    city = pd.Categorical.from_codes(np.arange(40).repeat(15_000), [f"c{at:02}" for at in range(40)])
+    before, after = (
+        pd.DataFrame({"city": city, "fare": each}) for each in rng.lognormal(3, 0.3, (2, len(city)))
+    )
+    after.loc[after.city == "c23", "fare"] *= 2
+    found = otdist.compare(before, after, slices=2)
+    assert "'c23'" in found.findings[0].sentence and found.rows(5)["fare"].to_pylist() == list(
+        after.fare.nlargest(5)
+    )
+
+
+def test_the_least_p_value_always_has_a_finding():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 4000))
+    vectors = rng.normal(size=(2, 300, 200)).astype("f4")
+    pairs = {
+        ("e",): [{"e": list(vectors[0])}, {"e": list(vectors[1] + rng.normal(0, 0.2, 200).astype("f4"))}],
+        # The marginals and the correlation stay as they are.
+        ("a", "b"): [{"a": x, "b": y}, {"a": x, "b": x * rng.choice([-1, 1], 4000)}],
+    }
+    for columns, tables in pairs.items():
+        found = otdist.compare(*map(pd.DataFrame, tables))
+        assert found.p_value == 0.001 and set(found.findings[0].columns) == set(columns)

@@ -71,21 +71,17 @@ def test_successive_frames_build_one_history(rows, tmp_path, spans):
     assert [each.start for each in found.periods if each.alarm] == [FAULTY]
 
 
-def test_a_frame_never_wipes_out_history_unasked(rows, tmp_path):
+def test_a_frame_replaces_only_the_periods_that_it_has_and_adds_late_rows(rows, tmp_path):
     def watch(frame, **options):
         return otdist.monitor(frame, time="day", out=tmp_path, **options)
 
     watch(days(rows, 0, 19))
-    with_a_late_row = pd.concat([days(rows, 16, 17)[:1], days(rows, 19, 20)])
-    for frame in with_a_late_row, days(rows, 0, 12):
-        with pytest.raises(otdist.InputError, match="would replace the history"):
-            watch(frame)
-    assert sizes(watch(days(rows, 19, 20))) == counted(rows)
-    assert sizes(watch(days(rows, 8, 12), overwrite=True)) == counted(days(rows, 0, 12))
-    for path in tmp_path.glob("summaries/*.npz"):
-        path.write_bytes(b"damaged")
-    with pytest.raises(otdist.StoreError, match="missing or damaged"):
-        watch(days(rows, 10, 14))
+    late = days(rows, 16, 17)[:2].assign(x=0.123)
+    everything = counted(pd.concat([rows, late]))
+    assert sizes(watch(pd.concat([late, days(rows, 19, 20)]))) == everything
+    assert sizes(watch(days(rows, 8, 12))) == everything
+    assert not watch(days(rows, 17, 18).assign(x=lambda rows: rows.x - 4)).periods[17].alarm
+    assert sizes(watch(days(rows, 8, 12), forget=True)) == counted(days(rows, 8, 12))
 
 
 def test_the_history_is_locked_and_as_private_as_the_table(rows, tmp_path):
@@ -97,7 +93,7 @@ def test_the_history_is_locked_and_as_private_as_the_table(rows, tmp_path):
         otdist.monitor(tmp_path / "*.parquet", time="day", out=out)
     for place, message in [(out, "another table"), (table, "is a file")]:
         with pytest.raises(otdist.InputError, match=message):
-            otdist.monitor(rows, time="day", out=place)
+            otdist.monitor(rows[["day"]].assign(other=1), time="day", out=place)
     with pytest.raises(otdist.InputError, match="inside the table"):
         otdist.monitor(tmp_path, time="day", out=tmp_path / "within")
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.stats import chi2_contingency, fisher_exact
 
-from otdist.drift import significance, summary
+from otdist.drift.compare import significance, summary
 from otdist.drift.compare.columns import rank_columns
 from otdist.drift.compare.significance import (
     Trial,

@@ -6,15 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from otdist.drift import Archive, stored
+import otdist
+from otdist.drift.compare import stored
 from otdist.drift.compare.comparison import compare
 from otdist.drift.compare.stored import read_reference, write_reference
 from otdist.drift.compare.summary import summarise
-from otdist.drift.gauges import Gauges
-from otdist.drift.statistics import Statistics
 from otdist.errors import StoreError
 from otdist.execution.executor import Executor
-from otdist.files import Location
 from otdist.tables.ingesting import ingest
 from otdist.tables.opening import open_table
 from otdist.tables.readers.read_options import ReadOptions
@@ -113,14 +111,12 @@ def test_a_replaced_member_is_refused(tmp_path, member):
         read_reference(str(tmp_path / "edited.otdist"))
 
 
-def test_a_monitors_summaries_of_format_1_open():
-    """Of three days of 50 rows, in which x counts 0 to 4 in turn and kind is a and b in turn."""
-    archive = Archive(Location.of(FIXTURE.with_name("summaries-1")))
-    gauges = Gauges.from_json(archive.head()["gauges"])
-    (name,) = (each for each in archive.names() if each.endswith(".npz"))
-    periods = list(archive.read_part(name)[1].values())
-    statistics = Statistics.of(gauges, periods)
-    shown = {
-        each[::3]: line.tolist() for each, line in zip(statistics.statistics, statistics.shown.T, strict=True)
-    }
-    assert (shown["rows", None], shown["mean", None], shown["level", "a"]) == ([50] * 3, [2] * 3, [0.5] * 3)
+@pytest.mark.parametrize("version", [2, 3, 4])
+def test_every_version_with_sums_or_a_sketch_gives_findings_with_the_right_figures(version):
+    rows = fixture_rows().assign(half=np.arange(120) % 2)
+    path = FIXTURE.with_name(f"version-{version}.otdist")
+    assert not [each for each in otdist.compare(path, rows).findings if each.kind != "schema"]
+    mean = rows["size"].mean()
+    for now, figures in (rows["size"] + 9, (mean + 9, mean)), (rows["size"].mask(rows.index < 60), (0.5, 0)):
+        last = otdist.compare(path, rows.assign(size=now)).findings[-1]
+        assert (last.observed, last.expected) == pytest.approx(figures)

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from damage import DAMAGES, damage
 
 import otdist as library
-from otdist.drift import Archive, watching
+from otdist.drift.monitor import staging
 from otdist_pipelines.benchmarks import lakes
+from otdist_pipelines.jobs.monitor.notices import notices
 
 WATCH = ["monitor", "lake", "--time", "day", "--out", "run"]
 KINDS = {"dropped": "schema", "retyped": "schema", "unit": "shift"}
@@ -42,13 +42,13 @@ def alarms(result):
 
 def test_planted_faults_alarm_with_their_kind_column_and_rows(otdist, result, lake):
     write(lake.days.items())
-    assert "wait_seconds" in otdist(*WATCH, "--id", "ride_id", expect=3).err
+    otdist(*WATCH, "--id", "ride_id", expect=3)
     found = alarms(result())
+    assert found[lake.drift[-1]]["columns"] == ["wait_seconds"]
     for day, (fault, columns) in lake.faults.items():
         assert found[day]["kind"] == KINDS.get(fault, fault) and set(found[day]["columns"]) >= set(columns)
     assert len(found.keys() - lake.faults.keys() - set(lake.drift)) <= 1
     assert [each["rows"] for each in result()["periods"]] == list(map(len, lake.days.values()))
-    assert {"day", "ride_id", "started"} <= {each["name"] for each in result()["left_out"]}
     (day,) = (day for day, (fault, _) in lake.faults.items() if fault == "segment")
     rows = pd.read_parquet("run/rows.parquet").query("period == @day and finding == 0")
     assert set(rows.city) == {"Aswan"} and list(rows.ride_id) == list(lake.days[day].ride_id[rows.row])
@@ -72,61 +72,52 @@ def test_nights_read_only_what_is_new_and_agree_with_one_run_on_a_cluster(
 
     shutil.rmtree(f"lake/day={days[0][0]}")
     with monkeypatch.context() as patch:
-        patch.setattr(watching.OpenPart, "of", None)
+        patch.setattr(staging.OpenPart, "of", None)
         otdist(*WATCH)
     assert result("whole")["periods"] == result()["periods"] and not result()["new_alarms"]
     days[5][1][:900].drop(columns="route").to_parquet(f"lake/day={days[5][0]}/rows.parquet")
-    max(Path("run/summaries").glob("*.npz"), key=lambda path: path.stat().st_mtime).write_bytes(b"damaged")
     otdist(*WATCH)
-    assert (result()["parts_read"], result()["periods"][5]["rows"]) == (2, 900)
-    assert "--exclude" in otdist(*WATCH, "--exclude", "km", expect=2).err
+    assert (result()["parts_read"], result()["periods"][5]["rows"]) == (1, 900)
+    assert "--forget" in otdist(*WATCH, "--every", "1w", "--overwrite", expect=2).err
 
 
-def test_damaged_summaries_are_made_again_and_lost_history_is_named(otdist, result):
-    rows = steady(16).assign(day=lambda rows: rows["at"].dt.date)
-    rows.loc[rows.index[-200:], "x"] += 5
-    rows.to_parquet("lake", partition_cols=["day"])
-    otdist(*WATCH, expect=3)
-    expected, examples = result()["periods"], pd.read_parquet("run/rows.parquet")
-    parts = sorted(Path("run/summaries").glob("*.npz"))
-    for path, how in zip(parts, DAMAGES, strict=False):
-        damage(path, parts[-1], how=how)
-    for path in Path("run/summaries").glob("*.arrow"):
-        value = pd.read_feather(path).get("x", pd.Series([np.pi])).to_numpy()[0].tobytes()
-        path.write_bytes(path.read_bytes().replace(value, bytes(8)))
-    head = Path("run/summaries/watch.json")
-    head.write_text(head.read_text().replace('"seed": 0', '"seed": 1'))
-    otdist(*WATCH, expect=3)
-    assert (result()["parts_read"], result()["periods"]) == (7, expected)
-    assert len(examples) and pd.read_parquet("run/rows.parquet").equals(examples)
-
-    shutil.rmtree("lake/day=2025-01-06")
-    ends = json.loads(head.read_text())["ends"]
-    for path in head, head.with_name(min(ends, key=ends.get)):
-        whole = path.read_bytes()
-        for how in "missing", "flipped":
-            damage(path, how=how)
-            assert path.name in otdist(*WATCH, expect=2).err.replace("\n", "")
-            path.write_bytes(whole)
-    path.unlink()
-    otdist(*WATCH, "--overwrite", expect=3)
-    assert len(result()["periods"]) == 15
+def test_accept_and_the_overview(otdist, result):
+    rows = steady(24)
+    rows.to_parquet("quiet.parquet")
+    rows.assign(x=rows.x.mask(rows["at"] >= "2025-01-27")).to_parquet("broken.parquet")
+    schedule = (
+        "  {0}: {{job: monitor, cron: '0 0 1 1 *', settings: {{table: {0}.parquet, time: at, out: {0}}}}}\n"
+    )
+    Path("s.yaml").write_text("schedules:\n" + "".join(map(schedule.format, ["quiet", "unrun", "broken"])))
+    broken = ["monitor", "broken.parquet", "--time", "at", "--out", "broken"]
+    otdist("monitor", "quiet.parquet", "--time", "at", "--out", "quiet")
+    assert "2025-01-27" in otdist(*broken, expect=3).out
+    assert [(each["start"], each["alarms"], each["state"]) for each in result("broken")["incidents"]] == [
+        ("2025-01-27", 3, "open")
+    ]
+    otdist("overview", "s.yaml", expect=3)
+    page = Path("overview.html").read_text()
+    assert page.index("broken/report.html") < page.index(">unrun<") < page.index("quiet/report.html")
+    assert "--columns" in otdist("accept", "broken", "2025-01-28", "--columns", "y", expect=2).err
+    assert "not the output folder" in otdist("accept", "nowhere", "2025-01-28", expect=2).err
+    otdist("accept", "broken", "2025-01-28", "--columns", "x", "--lasting")
+    otdist(*broken)
+    assert [each["state"] for each in result("broken")["incidents"]] == ["accepted"]
 
 
-def test_a_stopped_run_keeps_the_parts_that_it_had_finished(otdist, result, monkeypatch):
-    steady(12).assign(day=lambda rows: rows["at"].dt.date).to_parquet("lake", partition_cols=["day"])
-    write_part = Archive.write_part
-
-    def failing(archive, *arguments):
-        if len(archive.names()) > 5:
-            raise ConnectionError("the disk has gone")
-        write_part(archive, *arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Archive, "write_part", failing)
-        otdist(*WATCH, expect=1)
-    otdist(*WATCH)
-    assert result()["parts_read"] == 7
+def test_notices_fit_a_channel_and_tell_or_count_every_finding_once():
+    news = [
+        (f"2025-01-{day:02}", library.Finding("shift", (f"c{rank}",), f"<{rank}> " + "@" * 50 * rank, 2.0))
+        for day in range(1, 20)
+        for rank in range(9)
+    ]
+    for some in news[-3:], news:
+        found = notices(some, "t" * 500, "r" * 500)
+        assert all(len(each.subject) + len(each.body) < 2000 and "@@" not in each.body for each in found)
+        assert sorted(map(news.index, (each for own in found for each in own.news))) == list(
+            map(news.index, some)
+        )
+    assert found[0].body.startswith("2025-01-19") and "more findings" in found[-1].body
 
 
 def test_an_absent_day_alarms_but_an_absent_weekend_does_not(otdist, result):
@@ -136,7 +127,7 @@ def test_an_absent_day_alarms_but_an_absent_weekend_does_not(otdist, result):
     pd.concat([rows, strays]).sample(frac=1, random_state=0).to_csv("t.csv", index=False)
     otdist("monitor", "t.csv", "--time", "at", "--out", "run")
     assert {day: each["kind"] for day, each in alarms(result()).items()} == {"2025-02-05": "volume"}
-    assert len(result()["periods"]) == 40 and len(result()["warnings"]) == 2
+    assert len(result()["periods"]) == 40 and len(result()["warnings"]) == 3
 
 
 def test_hours_are_set_against_the_same_hour_in_the_tables_own_zone(otdist, result):

@@ -11,12 +11,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import otdist as library
-from otdist.drift.archive import Archive
-from otdist.drift.parts import Watch
-from otdist.drift.watching import summarise_periods
 from otdist.errors import InputWarning
-from otdist.execution import Executor
-from otdist.files import Location
 from otdist.tables import Purpose, ReadOptions, find_inputs, ingest_inputs
 
 ROWS = 900
@@ -295,23 +290,23 @@ def test_a_file_shows_no_drift_from_its_earlier_store_or_reference(otdist, resul
 
 def test_an_earlier_monitor_reads_new_parts_as_it_read_the_old(tmp_path):
     def rows_of_each_day(folder):
-        history = summarise_periods(watch, Archive(Location.of(tmp_path / folder)), Executor())
-        return [each.rows for each in history.periods.values()]
+        return [
+            each.rows
+            for each in library.monitor(tmp_path / "lake", time="day", out=tmp_path / folder).periods
+        ]
 
     def add_day(day):
         (part := tmp_path / "lake" / f"day=2026-01-0{day}").mkdir(parents=True)
         (part / "t.csv").write_text("k,v\na,120\nb,345\nc,77\nTotal,542\n")
 
-    watch = Watch(str(tmp_path / "lake"), ("day",))
-    add_day(1)
-    with pytest.warns(InputWarning, match="Left out"):
-        assert rows_of_each_day("new") == rows_of_each_day("old") == [3]
-    head = json.loads((path := tmp_path / "old/watch.json").read_text())
-    del head["earlier_cells"], head["checksum"]
-    path.write_text(json.dumps(head))
-    add_day(2)
-    with pytest.warns(InputWarning, match="of totals"):
-        assert (rows_of_each_day("new")[-1], rows_of_each_day("old")[-1]) == (3, 4)
+    (tmp_path / "old/summaries").mkdir(parents=True)
+    settings = {"table": str(tmp_path / "lake"), "time": ["day"], "every": "1d", "timezone": None}
+    head = {"format_version": 1, "settings": settings, "identity": "0"}
+    (tmp_path / "old/summaries/watch.json").write_text(json.dumps(head))
+    for day in 1, 2:
+        add_day(day)
+        with pytest.warns(InputWarning, match="of totals"):
+            assert (rows_of_each_day("new"), rows_of_each_day("old")) == ([3] * day, [4] * day)
 
 
 def test_an_earlier_reference_is_compared_with_rows_that_are_chosen_as_its_own_were(otdist, result):

@@ -151,7 +151,8 @@ def test_a_store_keeps_the_profile_that_a_pass_would_find(tmp_path):
     for name, column in profile_columns(
         Selection.whole(ArrowTable(expected)), expected.column_names, THREADS
     ).items():
-        np.testing.assert_equal(vars(kept[name]), vars(column))
+        figures = [*(vars(column).keys() - {"numbers"}), "minimum", "maximum", "mean", "std", "value_counts"]
+        np.testing.assert_equal(*([getattr(each, key) for key in figures] for each in (kept[name], column)))
     path = tmp_path / "t.zarr/_manifest/profile/c/0"
     path.write_text(json.dumps(json.loads(path.read_bytes()), indent=1))
     with pytest.raises(StoreError, match="checksum"):

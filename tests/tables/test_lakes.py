@@ -14,7 +14,7 @@ from deltalake import DeltaTable, write_deltalake
 from scipy import sparse
 
 import otdist
-from otdist.drift.parts import OpenPart, Watch, find_parts
+from otdist.drift.monitor.parts import OpenPart, Watch, find_parts
 from otdist.errors import InputError, InputWarning
 from otdist.execution import Executor
 from otdist.tables.opening import open_table

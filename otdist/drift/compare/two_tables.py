@@ -75,6 +75,9 @@ def findings_between(
         before, after = figures.before[statistic], now[statistic]
         change = after.score - before.score
         sign = 1 if change > 0 else -1
+        if statistic.measure == "repeated rows" and any(each.before for each in changes):
+            # Rows repeat for the lack of a column.
+            continue
         if not (after.value - before.value) * sign > 0 or (measure.only_rises and sign < 0):
             continue
         by_chance = quantiles[statistic.measure] * _error(statistic, figures, current.rows / reference.rows)

@@ -9,7 +9,7 @@ from .measures import MEASURES, SEGMENT_MEANS, Statistic
 from .sentences import finding_for
 
 _EXPLAINED_BY_A_SEGMENT = "mean", "size", "spread", "high outliers", "low outliers", "whole"
-_EXPLAINED_BY_A_LEVEL = "shape", "length"
+_EXPLAINED_BY_A_LEVEL = "shape", "length", "commonest"
 _OF_KEYS = {"repeated rows": "repeated values", "recurring rows": "recurring"}
 
 

@@ -238,10 +238,10 @@ def _range(share: float, error: float) -> str:
     return f"{ESTIMATED}{math.floor(low)}% to {math.ceil(high)}%"
 
 
+@np.errstate(divide="ignore", invalid="ignore")
 def _rounded(values: np.ndarray) -> np.ndarray:
-    mantissas, exponents = np.frexp(values)
-    scale = 2.0 ** math.ceil(_DIGITS * math.log2(10))
-    return np.where(values % 1 == 0, values, np.ldexp(np.round(mantissas * scale) / scale, exponents))
+    scale = 10 ** np.clip(_DIGITS - np.ceil(np.log10(np.abs(values))), 0, 300)
+    return np.where(values % 1 == 0, values, np.round(values * scale) / scale)
 
 
 def _values(found: StatisticList, key: Key, own: ColumnSketch, recent: Recent) -> None:

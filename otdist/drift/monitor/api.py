@@ -133,6 +133,8 @@ def monitor(
 
 def _inputs(paths: Sequence[str], out: PathOrUrl | None) -> list[Input]:
     """A table that has been emptied is an alarm, if there is a history of it."""
+    if out is not None and any(Location.of(each).holds(Location.of(out)) for each in paths):
+        raise InputError(f"{Location.of(out)} lies inside the table: choose another `out`")
     try:
         return find_inputs(paths) if paths else []
     except EmptyTableError:
@@ -162,7 +164,5 @@ def _history_in(
         yield History(hosted)
     else:
         folder, given = Location.of(out), list(map(Location.of, paths))
-        if any(each.holds(folder) for each in given):
-            raise InputError(f"{folder} lies inside the table: choose another `out`")
         with holding(folder.for_rows_of([*given, *(each.location for each in inputs)])) as history:
             yield history

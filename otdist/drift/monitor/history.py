@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +42,22 @@ _SKETCHES_A_GROUP = 64
 _FORGET = "or use `forget` to start afresh"
 
 
+class PartRecord(NamedTuple):
+    """What is remembered of a part for as long as the table has it."""
+
+    name: str
+    version: str
+    choice: str
+    rules: Sequence[str]
+    """Those that were in force when it was read."""
+    span: Sequence[int] = ()
+    """Its first and its last period."""
+    timeless: int = 0
+    cautions: Sequence[str] = ()
+    words: Sequence[str] = ()
+    """The columns of a JSON file that held words."""
+
+
 @dataclass
 class Head:
     """The contents of `watch.json`."""
@@ -53,7 +69,7 @@ class Head:
     """That of the table's own times."""
     spellings: dict[str, str] = field(default_factory=dict)
     """How each column was first spelt."""
-    parts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    parts: dict[str, PartRecord] = field(default_factory=dict)
     pieces: list[Piece] = field(default_factory=list)
     numbered: int = 0
     """How many pieces there have ever been."""
@@ -77,6 +93,7 @@ class History:
         self._folder = folder
         self._contents: dict[str, bytes] = {}
         self._groups: dict[str, dict[int, list[int]]] = {}
+        self._replaceable: set[str] = set()
         self.head = Head()
         self.earlier_head: dict[str, Any] | None = None
         """That of format 1, which has yet to be migrated."""
@@ -135,6 +152,7 @@ class History:
             raise self.damage(HEAD)
         else:
             del fields["seal"]
+            fields["parts"] = {key: PartRecord(*each) for key, each in fields["parts"].items()}
             self.head = Head(**fields | {"pieces": [Piece(*each) for each in fields["pieces"]]})
 
     def damage(self, name: str, can_be_rebuilt: bool = False) -> StoreError:
@@ -200,29 +218,26 @@ class History:
             writer.add_key_value_metadata({**about, "seal": BLANK_SEAL.decode()})
         self.write(name, sealed(file.getvalue(), name))
 
-    def check_sketches(self) -> set[str]:
-        """Refuses damage. Returns the parts whose sketches are gone with a file that the table can make again."""
-        files = defaultdict(list)
+    def check_sketches(self, live: set[str]) -> set[str]:
+        """Refuses damage. Returns those of the `live` parts whose sketches lay in a file that has been deleted."""
+        files = defaultdict(set)
         for each in self.head.pieces:
-            files[each.file].append(each)
+            files[each.file].add(each.part)
         names = self.names()
-        lacking = set()
-        for name, pieces in files.items():
-            if name not in names and all(each.state in ("live", "staged") for each in pieces):
-                lacking |= {each.part for each in pieces}
+        staged = {each.part for each in self.head.pieces if each.state == "staged"}
+        self._replaceable = {name for name, parts in files.items() if parts <= live | staged}
+        deleted = self._replaceable.difference(names)
+        for name in files.keys() - deleted:
             # Reading every file of a bucket each night would take too long, so those are checked when they are used.
-            elif name not in names or (self._folder and self._folder.is_local):
+            if name not in names or (self._folder and self._folder.is_local):
                 self._sketch_file(name)
-        return lacking
+        return {part for name in deleted for part in files[name]}
 
     def _sketch_file(self, name: str) -> pq.ParquetFile:
-        content = self.read(name)
-        if name not in self._groups:
-            if not is_intact(content, name):
-                own = (each for each in self.head.pieces if each.file == name)
-                raise self.damage(name, all(each.state in ("live", "staged") for each in own))
-            self._groups[name] = {}
-        return pq.ParquetFile(pa.BufferReader(content))
+        if name not in self._groups and not is_intact(self.read(name), name):
+            raise self.damage(name, name in self._replaceable)
+        self._groups.setdefault(name, {})
+        return pq.ParquetFile(pa.BufferReader(self.read(name)))
 
     def _rows_of(self, pieces: Sequence[Piece]) -> Iterator[pa.Table]:
         for name in dict.fromkeys(each.file for each in pieces):

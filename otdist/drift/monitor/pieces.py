@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ...tables.sketch.columns import TIMES
-from ...tables.sketch.table import TableSketch
+from ...tables.sketch.table import SKIPPED, TableSketch
 
 FEW = 0.1
 """A share of a period's rows that is no more than some late or misdated rows."""
@@ -116,8 +116,19 @@ def _share_within(inner: TableSketch, outer: TableSketch) -> float:
     """Of the rows that can be looked up."""
     if inner.is_rough or outer.is_rough or not (inner.digests and outer.digests):
         return 0.0
-    here, there = inner.digests.shared_with(outer.digests)
-    return float(np.minimum(here, there).sum() / max(1, here.sum()))
+    samples = [(inner.digests, outer.digests)]
+    if any(key.content == SKIPPED for key in inner.columns.keys() ^ outer.columns.keys()):
+        # Rows that were read with another choice of columns have other digests, so each column must tell.
+        shared = [
+            (own.digests, outer.columns[key].digests)
+            for key, own in inner.columns.items()
+            if key in outer.columns
+        ]
+        samples = [(here, there) for here, there in shared if here and there]
+    counts = [here.shared_with(there) for here, there in samples]
+    return min(
+        (np.minimum(here, there).sum() / here.sum() for here, there in counts if here.any()), default=0.0
+    )
 
 
 def _follow_each_other(before: TableSketch, now: TableSketch) -> bool:

@@ -48,7 +48,7 @@ class Judged(NamedTuple):
 def verdicts_on(case: Case, statistics: pa.Table, history: History) -> Judged:
     key = xxhash.xxh3_128(history.read(STATISTICS))
     key.update(ascii(case).encode())
-    if stored := history.read(_VERDICTS):
+    if (stored := history.read(_VERDICTS)) or _VERDICTS in history.names():
         if not is_intact(stored, _VERDICTS):
             raise history.damage(_VERDICTS, can_be_rebuilt=True)
         # Another release's verdicts may hold what this one cannot unpack.

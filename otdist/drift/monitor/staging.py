@@ -1,0 +1,110 @@
+"""Read new parts into the history. Their pieces are *staged*: kept, but not counted until all have been read."""
+
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from ... import progress
+from ...execution.executor import Executor
+from ...execution.fold import run_each
+from ...tables.names import simplified
+from ...tables.sketch.columns import WORDS
+from ...tables.sketch.table import TableSketch
+from .history import History, PartRecord
+from .parts import OpenPart, Part, Watch
+from .periods import MAX_PERIODS, UNKNOWN, too_many_periods
+from .pieces import Piece
+
+_PARTS_A_THREAD = 4
+_SECONDS_BETWEEN_SAVES = 10
+
+_Read = tuple[PartRecord, str | None, list[tuple[Piece, TableSketch]]]
+"""A part's record, the zone of its times, and its pieces."""
+
+
+def stage(watch: Watch, parts: Sequence[Part], history: History, executor: Executor) -> dict[str, str]:
+    """It saves now and then, so that a run that is stopped loses little. Returns the parts' keys by their versions."""
+    head = history.head
+    records: dict[str, PartRecord] = {}
+    waiting: list[tuple[Piece, TableSketch]] = []
+    periods = {part.period for part in parts if part.period not in (None, UNKNOWN)}
+
+    def check_periods() -> None:
+        if len(periods) > MAX_PERIODS:
+            waiting.clear()
+            raise too_many_periods(watch.calendar, min(filter(None, periods)), max(filter(None, periods)))
+
+    def save() -> None:
+        history.add(waiting)
+        head.parts |= records
+        history.save()
+        waiting.clear()
+
+    check_periods()
+    saved = time.monotonic()
+    try:
+        for record, zone, pieces in _read_all(watch, parts, executor):
+            periods.update(piece.period for piece, _ in pieces)
+            check_periods()
+            records[key := uuid.uuid4().hex[:12]] = record
+            head.zone = zone or head.zone
+            waiting += [
+                (piece._replace(part=key), _as_first_spelt(each, head.spellings)) for piece, each in pieces
+            ]
+            if time.monotonic() > saved + _SECONDS_BETWEEN_SAVES:
+                save()
+                saved = time.monotonic()
+    finally:
+        if waiting:
+            save()
+    head.parts |= records
+    return {record.version: key for key, record in records.items()}
+
+
+def _as_first_spelt(sketch: TableSketch, spellings: dict[str, str]) -> TableSketch:
+    names = {key.name for key in sketch.columns}
+    counts = Counter(map(simplified, names))
+    # Two columns of one file that are spelt almost alike stay apart.
+    own = {
+        name: spellings.setdefault(simplified(name) if counts[simplified(name)] == 1 else f" {name}", name)
+        for name in names
+    }
+    return sketch.renamed(own) if any(name != first for name, first in own.items()) else sketch
+
+
+def _read_all(watch: Watch, parts: Sequence[Part], executor: Executor) -> Iterator[_Read]:
+    """Many parts are each a task, and a few are each cut into tasks."""
+    step = _PARTS_A_THREAD * executor.threads
+    with progress.stage("Sketching parts", len(parts)) as advance:
+        for start in range(0, len(parts), step):
+            some = parts[start : start + step]
+            if len(some) < executor.threads or len(parts) == 1:
+                found = [_read(watch, part, executor) for part in some]
+            else:
+                with progress.listening(progress.silent):
+                    found = run_each(
+                        executor, "sketching parts", partial(_read, watch), some, resumable=False
+                    )
+            yield from found
+            advance(len(some))
+
+
+def _read(watch: Watch, part: Part, executor: Executor | None = None) -> _Read:
+    record = PartRecord(part.name, part.version, watch.choice, watch.rules)
+    if (opened := OpenPart.of(watch, part, executor or Executor())) is None:
+        return record, None, []
+    sketched = opened.sketch(part, executor or Executor(), resumable=executor is not None)
+    pieces = []
+    for period, sketch in sorted(sketched.periods.items()):
+        breaches = {rule: sketched.breaches[period, rule] for rule in opened.rules}
+        pieces.append((Piece(0, period, sketch.rows, "", "", "staged", breaches), sketch))
+    words = {key.name for _, each in pieces for key in each.columns if key.content == WORDS}
+    record = record._replace(
+        span=[piece.period for piece, _ in pieces[:1] + pieces[-1:]],
+        timeless=sketched.timeless,
+        cautions=[text for name, text in opened.table.cautions.items() if not (name and watch.ignores(name))],
+        words=sorted(words) if any(each.format == "json" for each in part.inputs) else [],
+    )
+    return record, opened.zone, pieces

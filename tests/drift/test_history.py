@@ -1,0 +1,261 @@
+"""Whatever befalls the table or a run, the history gives the verdicts of one run on all the rows there have been."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+from damage import damage
+
+import otdist
+from otdist.drift import History
+from otdist.drift.monitor import staging
+
+pytestmark = pytest.mark.filterwarnings("ignore::otdist.errors.InputWarning")
+FIRST = pd.Timestamp("2024-01-01")
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def orders(rng, day, rows=60, scale=1):
+    return pd.DataFrame(
+        {
+            "at": FIRST + pd.to_timedelta(day * 86_400 + rng.integers(86_400, size=rows), "s"),
+            "price": scale * rng.lognormal(3, 0.3, rows).round(2),
+            "shop": rng.choice(["a", "b", "c"], rows),
+        }
+    )
+
+
+def verdicts(found):
+    return [
+        (each.start, each.rows, each.strength, [own.sentence for own in each.findings])
+        for each in found.periods
+    ]
+
+
+class Lake:
+    """A folder of files, and the rows that retention has dropped from it."""
+
+    def __init__(self, folder, seed=0, days=18):
+        self.rng = np.random.default_rng(seed)
+        self.folder, self.out = folder / "lake", folder / "watch"
+        self.folder.mkdir()
+        self.files, self.dropped, self.days, self.written = {}, [], 0, 0
+        for _ in range(days):
+            self.append()
+
+    def put(self, rows, name=None):
+        self.written += 1
+        name = name or f"{self.rng.integers(10**9)}.parquet"
+        self.files[name] = rows
+        rows.sample(frac=1, random_state=self.written).to_parquet(self.folder / name, index=False)
+        os.utime(self.folder / name, (self.written, self.written))
+
+    def take(self, name):
+        (self.folder / name).unlink()
+        return self.files.pop(name)
+
+    def by_age(self):
+        return sorted(self.files, key=lambda name: self.files[name]["at"].median())
+
+    def append(self):
+        late = orders(self.rng, self.days - 1, self.rng.integers(3) * (self.days > 0))
+        self.put(
+            pd.concat(
+                [late, orders(self.rng, self.days, scale=100 if self.days % 8 == 0 < self.days - 8 else 1)]
+            )
+        )
+        self.days += 1
+
+    def rewrite(self):
+        name = self.rng.choice(self.by_age())
+        self.put(self.files[name].assign(price=self.files[name].price + 1), name)
+
+    def compact(self):
+        first = self.rng.integers(max(1, len(self.files) - 2))
+        rows = pd.concat(map(self.take, self.by_age()[first : first + 3])).sort_values("at")
+        for part in rows[: len(rows) // 2], rows[len(rows) // 2 :]:
+            self.put(part)
+
+    def drop(self):
+        self.watch()
+        self.dropped += map(self.take, self.by_age()[: min(3, len(self.files) - 4)])
+
+    def move(self):
+        self.folder = self.folder.rename(f"{self.folder}-moved")
+
+    def watch(self, **options):
+        return otdist.monitor(self.folder, time="at", out=self.out, **options)
+
+    def expected(self, **options):
+        return verdicts(
+            otdist.monitor(pd.concat([*self.dropped, *self.files.values()]), time="at", **options)
+        )
+
+
+def killed(lake, monkeypatch):
+    """A run that stops at a random write or removal, and does nothing more."""
+    left = [lake.rng.integers(9)]
+
+    def dying(act):
+        def once_more(*arguments):
+            left[0] -= 1
+            if left[0] < 0:
+                raise KeyboardInterrupt
+            return act(*arguments)
+
+        return once_more
+
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        for name in "write", "_remove":
+            patch.setattr(History, name, dying(getattr(History, name)))
+        lake.watch()
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("OTDIST_HISTORIES", 5))))
+def test_random_histories_have_the_verdicts_of_one_run_on_all_their_rows(tmp_path, monkeypatch, seed):
+    lake = Lake(tmp_path, seed)
+    for _ in range(5):
+        for event in lake.rng.choice([lake.append, lake.append, lake.rewrite, lake.compact, lake.move], 2):
+            event()
+        if lake.rng.random() < 0.5:
+            lake.drop()
+        killed(lake, monkeypatch)
+    found = verdicts(lake.watch())
+    assert found == lake.expected() and found[16][3]
+    assert len(list(lake.out.glob("summaries/sketches-*"))) <= 5
+    until = FIRST + pd.Timedelta(days=17)
+    assert lake.expected(where=f"at < {until.date()}") == found[:17]
+
+
+@pytest.fixture
+def lake(tmp_path):
+    """The table has dropped its first six files."""
+    lake = Lake(tmp_path)
+    lake.drop()
+    lake.drop()
+    lake.watch()
+    return lake
+
+
+def test_a_restored_file_a_stray_date_and_other_columns_keep_the_history(lake):
+    expected = lake.expected()
+    lake.put(lake.dropped.pop(1))
+    lake.put(orders(lake.rng, 0, 2).assign(at=pd.to_datetime(["1970-01-01", "2031-05-05"])), "stray.parquet")
+    assert verdicts(lake.watch()) == expected
+    lake.take("stray.parquet")
+    lake.dropped += [lake.take(lake.by_age()[1])]
+    assert verdicts(lake.watch(exclude="shop", overwrite=True)) == lake.expected(exclude="shop")
+    assert verdicts(lake.watch()) == expected
+
+
+def test_a_sliding_window_in_one_file_keeps_whole_days(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = pd.concat(orders(rng, day, 400) for day in range(9))
+    for night in range(4, 10):
+        end = FIRST + pd.Timedelta(days=night)
+        rows[rows["at"].between(end - pd.Timedelta(hours=90 if night > 4 else 96), end, "left")].to_parquet(
+            tmp_path / "t.parquet"
+        )
+        found = otdist.monitor(tmp_path / "t.parquet", time="at", out=tmp_path / "watch")
+    assert [each.rows for each in found.periods] == [400] * 9
+
+
+def test_rows_that_vanish_from_amid_the_table_or_all_at_once_alarm_and_are_kept(lake):
+    sizes = [each.rows for each in lake.watch().periods]
+    rows = lake.take(lake.by_age()[8])
+    assert "no longer has" in lake.watch().periods[14].findings[0].sentence
+    lake.put(rows)
+    assert verdicts(lake.watch()) == lake.expected()
+    everything = pd.concat(map(lake.take, lake.by_age()))
+    emptied = lake.watch()
+    assert emptied.alarm and [each.rows for each in emptied.periods] == sizes
+    lake.put(everything)
+    assert verdicts(lake.watch()) == lake.expected()
+
+
+def test_damage_is_named_and_nothing_is_touched(lake):
+    def contents():
+        return {path.name: path.read_bytes() for path in (lake.out / "summaries").iterdir()}
+
+    for path in sorted((lake.out / "summaries").iterdir()):
+        whole = path.read_bytes()
+        can_be_rebuilt = path.name.startswith(("statistics", "examples", "verdicts"))
+        for how in "flipped", "missing":
+            damage(path, how=how)
+            before = contents()
+            if how == "flipped" or not can_be_rebuilt:
+                with pytest.raises(otdist.StoreError, match=path.name):
+                    lake.watch(overwrite=True)
+                assert (
+                    contents().items()
+                    >= {
+                        name: each
+                        for name, each in before.items()
+                        if name != "watch.json" or path.name == name
+                    }.items()
+                )
+                path.write_bytes(whole)
+    assert verdicts(lake.watch()) == lake.expected()
+    assert len(lake.watch(forget=True).periods) <= 13
+
+
+def test_a_stopped_run_keeps_the_parts_that_it_had_read(tmp_path, monkeypatch):
+    lake = Lake(tmp_path, days=12)
+    read, calls = staging._read, []
+
+    def failing(*arguments):
+        calls.append(1)
+        return read(*arguments) if len(calls) <= 8 else 1 / 0
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setenv("OTDIST_THREADS", "1")
+        patch.setattr(staging, "_read", failing)
+        lake.watch()
+    assert lake.watch().to_dict()["parts_read"] == 4
+
+
+def test_duckdb_reads_any_statistic_over_time(lake):
+    rows = pd.concat([*lake.dropped, *lake.files.values()])
+    days = rows.groupby(rows["at"].dt.date).price
+    folder = lake.out / "summaries"
+    query = f"""select value from '{folder}/statistics.parquet'
+        where "column" = 'price' and statistic = $1 order by period"""
+    for name, expected in ("mean", days.mean()), ("maximum", days.max()), ("spread", days.std(ddof=0)):
+        assert duckdb.execute(query, [name]).df().value.tolist() == pytest.approx(expected.tolist(), rel=1e-9)
+    total = f"select sum(present) from '{folder}/sketches-*.parquet' where \"column\" = 'shop'"
+    assert duckdb.execute(total).fetchone() == (len(rows),)
+
+
+def fixture_days(first, last):
+    """The summaries in the fixtures are of days 0 to 19. Day 16 has a fault."""
+    k = np.arange(50)
+    days = (
+        pd.DataFrame(
+            {
+                "day": FIRST + pd.Timedelta(days=day),
+                "x": k % 5 + 40.0 * (day in (16, 21)),
+                "kind": np.where(k % 2, "a", "b"),
+            }
+        )
+        for day in range(first, last)
+    )
+    return pd.concat(days)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_of_summaries_continues_with_the_periods_that_the_table_has_dropped(tmp_path, version):
+    shutil.copytree(FIXTURES / f"summaries-{version}", tmp_path / "watch/summaries")
+    fixture_days(18, 22).to_parquet(tmp_path / "t.parquet", index=False)
+    for _ in range(2):
+        found = otdist.monitor(tmp_path / "t.parquet", time="day", out=tmp_path / "watch")
+        assert [each.rows for each in found.periods] == [50] * 22
+        alarms = {at: each.findings[0] for at, each in enumerate(found.periods) if each.alarm}
+        assert {at: (each.observed, each.expected) for at, each in alarms.items()} == {
+            16: (42, 2),
+            21: (42, 2),
+        }
