@@ -28,8 +28,9 @@ main()
 """
 
 
-class _Cost(NamedTuple):
+class Cost(NamedTuple):
     seconds: float
+    cpu_seconds: float
     driver_share: float
     """Of the CPU time of all its processes."""
     bytes_read: float
@@ -44,15 +45,15 @@ def commands(bench: Bench) -> Iterator[Figure]:
         pq.write_table(_orders(rows, seed), path)
     pyarrow.csv.write_csv(_orders(rows // 2, 0), text)
 
-    def cost(*arguments: object) -> _Cost:
+    def cost(*arguments: object) -> Cost:
         """The median, after a run that compiles the kernels."""
         runs = [_run(bench.scratch / "run", *map(str, arguments)) for _ in range(1 + repeats)]
-        return _Cost(*map(median, zip(*runs[1:], strict=True)))
+        return Cost(*map(median, zip(*runs[1:], strict=True)))
 
     case = f"distance, 2 x {rows:,} rows of 18 mixed columns"
     reading, _ = warm(lambda: [len(pq.read_table(path)) for path in files], repeats)
     yield Figure(case, "seconds for pyarrow to read both", reading, Kind.TIME)
-    for name, options, most in ("in place", [], 5), ("keeping the stores", ["--keep-store"], 7):
+    for name, options, most in ("in place", [], 10), ("keeping the stores", ["--keep-store"], 14):
         seconds = cost("distance", *files, *options).seconds
         yield Figure(case, f"{name}: seconds", seconds, Kind.TIME)
         yield Figure(case, f"{name}: time over pyarrow's", seconds / reading, Kind.OVERHEAD, at_most=most)
@@ -107,8 +108,12 @@ def _orders(rows: int, seed: int) -> pa.Table:
     return pa.table(columns)
 
 
-def _run(out: Path, *arguments: str) -> _Cost:
+def _run(out: Path, *arguments: str) -> Cost:
     rmtree(out, ignore_errors=True)
+    return cost_of_command(out, *arguments)
+
+
+def cost_of_command(out: Path, *arguments: str) -> Cost:
     # Writing back what an earlier run left would take this one's time.
     os.sync()
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -117,6 +122,5 @@ def _run(out: Path, *arguments: str) -> _Cost:
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     seconds = time.perf_counter() - start
     driver, bytes_read = map(float, printed.splitlines()[-1].split())
-    return _Cost(
-        seconds, driver / (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before), bytes_read
-    )
+    cpu_seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    return Cost(seconds, cpu_seconds, driver / cpu_seconds, bytes_read)

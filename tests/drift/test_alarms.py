@@ -273,3 +273,13 @@ def test_periods_follow_the_clock_also_for_seconds_since_1970(start):
             form
         ).value_counts().to_dict()
         assert not any(each.alarm for each in found.periods) and "2 rows have no time" in found.warnings[0]
+
+
+def test_a_panel_that_lacks_one_of_its_rows_alarms():
+    rng = np.random.default_rng(0)
+    days = pd.date_range(FIRST, periods=40).repeat(50)
+    rows = pd.DataFrame(
+        {"day": days, "state": [f"state {k % 50}" for k in range(2000)], "x": rng.normal(size=2000)}
+    )
+    found = otdist.monitor(rows.drop(index=1807), time="day").periods[36]
+    assert [(each.observed, each.expected) for each in found.findings] == [(49, 50), (0, 0.02)]

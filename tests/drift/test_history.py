@@ -228,7 +228,7 @@ def test_duckdb_reads_any_statistic_over_time(lake):
     for name, expected in ("mean", days.mean()), ("maximum", days.max()), ("spread", days.std(ddof=0)):
         assert duckdb.execute(query, [name]).df().value.tolist() == pytest.approx(expected.tolist(), rel=1e-9)
     total = f"select sum(present) from '{folder}/sketches-*.parquet' where \"column\" = 'shop'"
-    assert duckdb.execute(total).fetchone() == (len(rows),)
+    assert duckdb.execute(total).fetchall() == [(len(rows),)]
 
 
 def fixture_days(first, last):

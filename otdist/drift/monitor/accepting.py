@@ -32,6 +32,16 @@ def accept(
 
     Returns:
         A sentence that says what was done.
+
+    Examples:
+        >>> day = np.datetime64("2025-03-01") + np.arange(20).repeat(200)
+        >>> rides = {"day": day[:-150], "fare": np.random.default_rng(0).normal(20, 5, len(day) - 150)}
+        >>> monitor(rides, time="day", out="memory://watch").alarm
+        True
+        >>> accept("memory://watch", "2025-03-20")
+        "2025-03-20 is accepted as expected. The monitor's next run judges it again."
+        >>> monitor(rides, time="day", out="memory://watch").alarm
+        False
     """
     folder = Location.of(out)
     if not History.within(folder).exists:

@@ -16,6 +16,8 @@ _TIMES_THE_USUAL = 4.5
 _TIMES_THE_ERROR = 4.0
 _TIMES_THE_FAMILYS = 1.2
 _BELOW_THE_FEWEST = 0.3
+_LEAST_LOSS_IN_A_PANEL = 0.01
+_WHOLE_PERIODS_OF_A_PANEL = 0.95
 _YOUTH = 10
 _STEADY = 20
 _LATEST = 3
@@ -96,7 +98,13 @@ class Limits:
             )
         # Values that were stored with fewer digits are no change.
         least = np.maximum(self._least * units, 1e-6 * (np.abs(expected) + (units == 0)))
-        limits = np.maximum(np.maximum(limits, least), np.where(is_above, *self._tolerated))
+        limits = np.maximum(limits, least)
+        # A panel has the same rows and levels in every period, so the lack of one is a fault.
+        counts = self._series.rows[past[-WINDOW:]]
+        is_panel = np.mean(counts == counts.max()) >= _WHOLE_PERIODS_OF_A_PANEL
+        is_fixed = is_steady & (self._sizes[2] == 0) & (self._sizes[4] == 0) & (expected > 0) & ~is_above
+        limits[is_panel & is_fixed & (self._is_rows | self._is_level)] = _LEAST_LOSS_IN_A_PANEL * self._scale
+        limits = np.maximum(limits, np.where(is_above, *self._tolerated))
 
         # What other levels, segments or columns have done may befall this one, though it has not yet.
         self._raised = np.maximum(1, _TIMES_THE_FAMILYS * self._peaks[past[-WINDOW:]].max(axis=0))[
