@@ -72,6 +72,8 @@ from .transport.batches.api import solve_batch as solve_batch
 from .transport.batches.minibatch import sinkhorn_minibatch as sinkhorn_minibatch
 from .transport.batches.result import BatchResult as BatchResult
 from .transport.batches.result import MinibatchResult as MinibatchResult
+from .transport.exact.api import ExactTransport as ExactTransport
+from .transport.exact.api import exact_transport as exact_transport
 from .transport.gromov.api import gromov_wasserstein as gromov_wasserstein
 from .transport.gromov.result import GromovResult as GromovResult
 from .transport.matching.api import match as match

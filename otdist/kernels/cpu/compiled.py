@@ -135,6 +135,11 @@ def kernel(function: Callable, **options: Any) -> Callable:
     return compiled
 
 
+def bare(function: Callable) -> Callable:
+    """A kernel that makes no arrays, and so need not count references to those that it passes among its helpers."""
+    return kernel(function, _nrt=False)
+
+
 def _exclusively(lock: Path, load_or_compile: Callable, signature: Any) -> Any:
     """One process compiles, and the machine's others wait and then load.
 

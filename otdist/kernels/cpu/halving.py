@@ -11,16 +11,21 @@ _PROBES = 48
 _SMALLEST_PART = 8
 
 
+@inline
+def _key(position: np.float32, row: int) -> np.int64:
+    """The row is the low half and its position the high half, so that no two keys are equal."""
+    bits = np.int64(np.float32(position).view(np.int32))
+    return ((bits ^ ((bits >> 63) & 0x7FFF_FFFF)) << 32) | row
+
+
 @summing
 def _key_by_position(points: np.ndarray, direction: np.ndarray, keys: np.ndarray) -> None:
-    """Keep the row in each key's low half, and put its position in the high half, so that no two keys are equal."""
     for i in range(len(keys)):
         row = keys[i] & _ROW
         position = np.float32(0)
         for k in range(len(direction)):
             position += points[np.uint64(row), k] * direction[k]
-        bits = np.int64(np.float32(position).view(np.int32))
-        keys[i] = ((bits ^ ((bits >> 63) & 0x7FFF_FFFF)) << 32) | row
+        keys[i] = _key(position, row)
 
 
 @inline
@@ -180,3 +185,48 @@ def halve_together(
         x_keys[i] &= _ROW
     for j in range(len(y_keys)):
         y_keys[j] &= _ROW
+
+
+@summing
+def _widest_column(points: np.ndarray, keys: np.ndarray, sums: np.ndarray) -> int:
+    """Roughly, from a few rows."""
+    count = min(len(keys), 4 * _PROBES)
+    origin = points[keys[0] & _ROW]
+    for k in range(len(origin)):
+        sums[0, k] = sums[1, k] = 0.0
+    for i in range(count):
+        point = points[keys[i * len(keys) // count] & _ROW]
+        for k in range(len(origin)):
+            sums[0, k] += point[k] - origin[k]
+            sums[1, k] += (point[k] - origin[k]) ** 2
+    column = 0
+    for k in range(len(origin)):
+        sums[1, k] -= sums[0, k] ** 2 / count
+        column = k if sums[1, k] > sums[1, column] else column
+    return column
+
+
+@kernel
+def halve_along_columns(points: np.ndarray, keys: np.ndarray, tile: int, size: int) -> None:
+    """Reorder the rows in `keys` along a k-d tree, so that each run of `tile`, and of `size`, is a box."""
+    sums = np.empty((2, points.shape[1]))
+    ends = np.empty(_DEEPEST, np.int64)
+    ends[0] = len(keys)
+    depth = start = 0
+    while depth >= 0:
+        own = keys[start : ends[depth]]
+        if len(own) <= size:
+            start = ends[depth]
+            depth -= 1
+            continue
+        column = _widest_column(points, own, sums)
+        origin = points[own[len(own) // 2] & _ROW, column]
+        for i in range(len(own)):
+            own[i] = _key(np.float32(points[own[i] & _ROW, column] - origin), own[i] & _ROW)
+        unit = tile if len(own) > tile else size
+        count = (len(own) + unit - 1) // unit // 2 * unit
+        _select(own, count, np.uint64(start))
+        depth += 1
+        ends[depth] = start + count
+    for i in range(len(keys)):
+        keys[i] &= _ROW

@@ -241,6 +241,23 @@ def maximum(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def lanes_at_most(typing: Any, a: Any, b: Any) -> Any:
+    """An integer with a bit set for each lane in which `a` is at most `b`."""
+
+    def emit(builder: Any, first: Any, second: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<=", first, second), ir.IntType(first.type.count))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(a, b), _lanewise(emit, a, b)[1]
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set."""
+    return bits(bits), lambda _, builder, __, given: builder.cttz(given[0], ir.IntType(1)(0))
+
+
+@intrinsic
 def absolute(typing: Any, a: Any) -> Any:
     return _lanewise(lambda builder, a: call_llvm(builder, "fabs", a), a)
 
