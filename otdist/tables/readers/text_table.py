@@ -19,6 +19,7 @@ from ..schema import Field, Words, distinct_names
 from ..values import composed, numbers
 from .csv.cell_statistics import Cell, CellStatistics, examine_and_parse, missing_markers, with_nulls
 from .csv.file import CsvFile, OpenQuoteError, Span
+from .csv.header import NoRowsError
 from .csv.row_classes import Layout, RowClass, Sums, add_sums
 from .csv.spans import cut_files
 from .csv.total_signs import LargeGroups, amounts, footnotes, has_labels, stands_out
@@ -124,7 +125,7 @@ class CsvTable(SegmentedTable):
         )
         seen, found = over_spans(stage, self._examine)
         if not any(each.words.count for each in found):
-            raise InputError(f"{self._files[0].location} has a header but no rows of data.")
+            raise NoRowsError(f"{self._files[0].location} has a header but no rows of data.")
         starts = self._starts_in_files(seen)
 
         def in_its_file(cell: Cell) -> Cell:

@@ -30,7 +30,7 @@ class Header:
 
 
 class NoRowsError(EmptyTableError):
-    """A file holds not even a header."""
+    """A file holds a header at most."""
 
 
 class Record(NamedTuple):
