@@ -165,6 +165,40 @@ def test_a_sliding_window_in_one_file_keeps_whole_days(tmp_path):
     assert [each.rows for each in found.periods] == [400] * 9
 
 
+@pytest.mark.parametrize("edit", [{"price": 1.0}, {"tax": 0.2}])
+def test_a_day_that_a_window_has_cut_is_kept_whole_though_its_rows_are_edited(tmp_path, edit):
+    rows = pd.concat(orders(np.random.default_rng(day), day) for day in range(3))
+    for hours, own in (0, rows), (6, rows.assign(**edit)), (18, rows.assign(price=2.0)):
+        own[own["at"] >= FIRST + pd.Timedelta(hours=hours)].to_parquet(tmp_path / "t.parquet")
+        found = otdist.monitor(tmp_path / "t.parquet", time="at", out=tmp_path / "watch")
+        assert [each.rows for each in found.periods] == [60] * 3
+
+
+@pytest.mark.parametrize("days", [-25, 3])
+def test_a_misdated_file_leaves_no_trace_once_it_is_corrected(tmp_path, days):
+    lake = Lake(tmp_path)
+    lake.watch()
+    rows = orders(lake.rng, lake.days)
+    lake.put(rows.assign(at=rows["at"] + pd.Timedelta(days=days)), "new.parquet")
+    lake.watch()
+    lake.put(rows, "new.parquet")
+    assert verdicts(lake.watch()) == lake.expected()
+
+
+def test_a_timetable_keeps_the_day_that_its_new_day_repeats(tmp_path):
+    for night in 7, 8:
+        week = [orders(np.random.default_rng(day % 7), day) for day in range(night - 7, night)]
+        pd.concat(week).to_parquet(tmp_path / "t.parquet")
+        found = otdist.monitor(tmp_path / "t.parquet", time="at", out=tmp_path / "watch")
+    assert [each.rows for each in found.periods] == [60] * 8
+
+
+def test_a_csv_file_with_only_its_header_is_an_empty_day(tmp_path):
+    for day in range(17):
+        orders(np.random.default_rng(day), day, 60 * (day != 15)).to_csv(tmp_path / f"{day}.csv", index=False)
+    assert "no rows" in otdist.monitor(tmp_path, time="at").periods[15].findings[0].sentence
+
+
 def test_rows_that_vanish_from_amid_the_table_or_all_at_once_alarm_and_are_kept(lake):
     sizes = [each.rows for each in lake.watch().periods]
     rows = lake.take(lake.by_age()[8])

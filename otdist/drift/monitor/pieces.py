@@ -13,11 +13,15 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ...tables.sketch.columns import TIMES
+from ...tables.sketch.digests import LeastDigests
+from ...tables.sketch.numbers import NumberSketch
 from ...tables.sketch.table import SKIPPED, TableSketch
 
 FEW = 0.1
 """A share of a period's rows that is no more than some late or misdated rows."""
 _LONGEST_GAP = 7
+_NEARLY_ALL = 0.95
+_FEWEST_LOOKED_UP = 10
 
 State = Literal["staged", "live", "retired", "lost"]
 """Read by an unfinished run; in the table; dropped from its old end; or gone from amid periods that it has."""
@@ -32,6 +36,9 @@ class Piece(NamedTuple):
     state: State
     breaches: dict[str, int]
     """The rows that fail each rule that they were checked against."""
+
+
+_Sketches = Callable[[Sequence[Piece]], list[TableSketch]]
 
 
 def rows_of(pieces: Iterable[Piece]) -> int:
@@ -55,16 +62,15 @@ class Changes(NamedTuple):
     """Whether the table shows only some periods by design, as a frame does."""
 
 
-def reconciled(
-    pieces: Sequence[Piece], changes: Changes, sketches: Callable[[Sequence[Piece]], list[TableSketch]]
-) -> list[Piece]:
+def reconciled(pieces: Sequence[Piece], changes: Changes, sketches: _Sketches) -> list[Piece]:
     """The pieces that count from now on, none of which is staged.
 
     Where the table still has the period before, it is trusted for this one too. At its old end, what has gone is kept.
     """
     kept: list[Piece] = []
     held = None
-    for period, own in by_period(pieces).items():
+    redated = _redated(pieces, changes.gone, sketches)
+    for period, own in by_period(each for each in pieces if each.number not in redated).items():
         new = [each._replace(state="live") for each in own if each.state == "staged"]
         gone = [each for each in own if each.state == "live" and each.part in changes.gone]
         stayed = [each for each in own if each.state == "live" and each.part not in changes.gone]
@@ -76,6 +82,8 @@ def reconciled(
             is_replaced = new or rows_of(stayed) >= FEW * before or before < FEW * held[1]  # type: ignore[index]
             gone = [] if is_replaced else gone
             state = "retired" if changes.is_window else "lost"
+        elif new and _is_cut(new, [*gone, *past], sketches):
+            new = []
         elif new and (gone or past):
             others = [each for each in (*gone, *past) if each.part not in changes.rewritten]
             new, others = _without_overlap(new, others, len(others) == len(gone) + len(past), sketches)
@@ -89,22 +97,58 @@ def reconciled(
     return kept
 
 
+def _redated(pieces: Sequence[Piece], gone: set[str], sketches: _Sketches) -> set[int]:
+    """The numbers of the pieces whose rows have not gone, but have had their times corrected."""
+    emptied, grown, others = list[Piece](), list[Piece](), list[Piece]()
+    for own in by_period(pieces).values():
+        new = [each for each in own if each.state == "staged"]
+        old = [each for each in own if each.state == "live"]
+        left = [each for each in old if each.part in gone]
+        if rows_of(new) > rows_of(left):
+            grown += new
+        elif left and not new:
+            emptied += left
+        else:
+            others += old
+    # Retention drops what came first, and a timetable's new rows may be just like those.
+    first = min(others, default=None)
+    emptied = [
+        each for each in emptied if first and (each.number > first.number or each.period > first.period)
+    ]
+    if not (emptied and grown):
+        return set()
+
+    def timeless(some: Sequence[Piece]) -> LeastDigests | None:
+        known = [each.timeless for each in sketches(some) if each.timeless]
+        return reduce(add, known) if known else None
+
+    def share(own: LeastDigests | None, other: LeastDigests | None) -> float:
+        there = own.shared_with(other)[1] if own and other else ()
+        return np.count_nonzero(there) / len(there) if len(there) >= _FEWEST_LOOKED_UP else np.nan
+
+    arrived, usual = timeless(grown), timeless(others[-_LONGEST_GAP:])
+    return {
+        piece.number
+        for piece, own in zip(emptied, sketches(emptied), strict=True)
+        if share(own.timeless, arrived) >= _NEARLY_ALL and share(own.timeless, usual) < FEW
+    }
+
+
 def _without_overlap(
-    new: list[Piece],
-    old: list[Piece],
-    may_replace: bool,
-    sketches: Callable[[Sequence[Piece]], list[TableSketch]],
+    new: list[Piece], old: list[Piece], may_replace: bool, sketches: _Sketches
 ) -> tuple[list[Piece], list[Piece]]:
     """The new and the old pieces of one period that count. Their rows' digests tell how they are related."""
     if not old:
         return new, old
     own = sketches([*new, *old])
     now, before = reduce(add, own[: len(new)]), reduce(add, own[len(new) :])
-    if now.rows < before.rows and _share_within(now, before) >= 0.95:
-        # The rest of a period that a sliding window has cut.
+    if now.rows < before.rows and _share_within(now, before) >= _NEARLY_ALL:
+        # What is left of a period, or a part of it that has been restored.
         return [], old
     left = [
-        piece for piece, sketch in zip(old, own[len(new) :], strict=True) if _share_within(sketch, now) < 0.95
+        piece
+        for piece, sketch in zip(old, own[len(new) :], strict=True)
+        if _share_within(sketch, now) < _NEARLY_ALL
     ]
     is_corrected = (
         may_replace and left == old and 2 * now.rows >= before.rows and not _follow_each_other(before, now)
@@ -117,8 +161,9 @@ def _share_within(inner: TableSketch, outer: TableSketch) -> float:
     if inner.is_rough or outer.is_rough or not (inner.digests and outer.digests):
         return 0.0
     samples = [(inner.digests, outer.digests)]
-    if any(key.content == SKIPPED for key in inner.columns.keys() ^ outer.columns.keys()):
-        # Rows that were read with another choice of columns have other digests, so each column must tell.
+    read = [{key.name for key in each.columns if key.content != SKIPPED} for each in (inner, outer)]
+    if read[0] != read[1]:
+        # Rows with a column more or less have other digests, so each column must tell.
         shared = [
             (own.digests, outer.columns[key].digests)
             for key, own in inner.columns.items()
@@ -131,12 +176,28 @@ def _share_within(inner: TableSketch, outer: TableSketch) -> float:
     )
 
 
+def _is_cut(new: Sequence[Piece], old: Sequence[Piece], sketches: _Sketches) -> bool:
+    """Whether the new rows are all of the old ones from some time on, whatever has been edited in them."""
+    if rows_of(new) >= rows_of(old):
+        return False
+    for before, now in _times(*(reduce(add, sketches(each)) for each in (old, new))):
+        fewest, most = (before.counts[edge >= now.minimum].sum() for edge in before.edges)
+        if before.minimum < now.minimum and before.maximum == now.maximum and fewest <= now.finite <= most:
+            return True
+    return False
+
+
 def _follow_each_other(before: TableSketch, now: TableSketch) -> bool:
     """Whether the new rows are later in every column of times that varies, as a day's later batch is."""
-    pairs = [
+    varying = [(old, new) for old, new in _times(before, now) if old.minimum != new.maximum]
+    return bool(varying) and all(old.maximum < new.minimum for old, new in varying)
+
+
+def _times(before: TableSketch, now: TableSketch) -> list[tuple[NumberSketch, NumberSketch]]:
+    """Of each column of times that both have."""
+    pairs = (
         (own.numbers, now.columns[key].numbers)
         for key, own in before.columns.items()
         if key.content == TIMES and key in now.columns
-    ]
-    varying = [(old, new) for old, new in pairs if old.finite and new.finite and old.minimum != new.maximum]
-    return bool(varying) and all(old.maximum < new.minimum for old, new in varying)
+    )
+    return [(old, new) for old, new in pairs if old.finite and new.finite]
