@@ -149,6 +149,29 @@ def test_an_outage_stays_open_until_it_ends_but_a_shift_settles_and_says_so():
     assert list(found) == list(range(20, 25)) and "usual from now on" in found[24].sentence
 
 
+def test_a_counter_may_run_on_through_an_outage_or_a_holiday():
+    rows = narrow(42).assign(number=lambda rows: rows.index + 0.0)
+    gap = on(rows, *range(28, 34))
+    assert list(alarms(rows.assign(number=rows.number.mask(gap)))) == list(range(28, 34))
+    assert list(alarms(rows[~gap])) == list(range(28, 34))
+    assert not alarms(rows, rules={"holidays": "2024-01-29 to 2024-02-01"})
+    assert 34 in alarms(rows.assign(number=rows.number.mask(on(rows, 34), 3 * rows.number))[~gap])
+
+
+def test_a_long_outage_does_not_excuse_the_next():
+    rows = narrow(70, 50)
+    assert 65 in alarms(rows[~on(rows, *range(21, 60), 65)])
+
+
+def test_accepting_an_empty_day_closes_its_outage_and_if_lasting_its_weekday(tmp_path):
+    rows = narrow(45)
+    rows = rows[~on(rows, 22, 23, 24, 27, 34, 41, 43)]
+    assert list(alarms(rows, out=tmp_path)) == [22, 23, 24, 27, 34, 41, 43]
+    otdist.accept(tmp_path, "2024-01-23")
+    otdist.accept(tmp_path, "2024-01-28", lasting=True)
+    assert list(alarms(rows, out=tmp_path)) == [43]
+
+
 def test_growth_month_ends_and_rare_clusters_are_usual():
     rng = np.random.default_rng(0)
     days = pd.date_range(FIRST, periods=160)
@@ -236,6 +259,13 @@ def test_a_table_that_was_current_alarms_once_it_is_overdue(at):
     assert not at(21.05, rows[~on(rows, 20)]).alarm
     late = at(21.25, rows[~on(rows, 20)])
     assert late.alarm and late.periods[-1].start == "2024-01-21" and not at(21.3, rows).alarm
+
+
+def test_a_whole_load_dated_ahead_does_not_hide_its_empty_day(at):
+    rows = narrow(21)
+    at(20.25, rows[~on(rows, 20)])
+    found = at(21.25, rows.assign(day=rows.day.mask(on(rows, 20), FIRST + pd.Timedelta(days=24))))
+    assert found.alarm and found.periods[-1].start == "2024-01-21" and "far in time" in found.warnings[0]
 
 
 def test_old_data_is_called_old_and_never_overdue(at):

@@ -4,11 +4,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
 from ..findings.finding import CERTAIN, Excess, Finding
-from ..findings.measures import MEASURES, Statistic
+from ..findings.measures import MEASURES, SEGMENT_MEANS, Statistic
 from ..findings.ranking import explain
 from ..findings.sentences import schema_finding
 from .expectations import Acceptance, Expectations
@@ -26,6 +27,7 @@ _SETTLING, _SETTLING_IF_SLIGHT = 5, 2
 _SETTLED = " This has lasted, and is the usual from now on."
 _CAUTION_WHILE_UNFINISHED = 3
 _LIKE_PERIODS = 8
+_QUICKEST_PACE = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +92,13 @@ class Judge:
         self._runs: dict[int, list[int]] = {}
         """For a statistic that is beyond its limit, the periods since it has been."""
         self._new_columns = Counter[str]()
+        self._is_outage = np.zeros(len(series.periods), bool)
+        """Whether a period is amid empty ones that have lasted over a week."""
+        self._accepted_as_empty = [
+            (at, any(each.is_lasting for each in own))
+            for at in np.flatnonzero(series.rows == 0).tolist()
+            if (own := self._acceptances(at, ()))
+        ]
 
     def verdicts(self) -> Iterator[Verdict]:
         has_begun = False
@@ -209,13 +218,16 @@ class Judge:
         statistic = self._series.statistics[place]
         accepted = self._acceptances(at, (statistic.column, statistic.other))
         is_back = abs(miss - self._former.get(place, 0)) < min(limit, abs(miss) / 2)
-        if is_back or any(each.is_lasting for each in accepted):
+        if is_back or any(each.is_lasting for each in accepted) or self._has_run_on(at, place):
             self._shift(place, [at], figures.expected_scores)
             if is_back:
                 del self._former[place]
             return True
         if accepted:
             self._limits.tolerate(place, miss)
+            return True
+        if statistic.measure in SEGMENT_MEANS and len(figures.like(place)) < 2:
+            # One period says nothing of what is usual in a segment that seldom has rows.
             return True
         now, usual = figures.observed(statistic), figures.expected(statistic)
         least_changes = self._given.expectations.least_changes
@@ -225,6 +237,21 @@ class Judge:
         )
         # A forecast that follows a trend may overshoot, and a value that has stayed as it was is no change.
         return not (now - usual) * math.copysign(1, miss) > least or self._recurs(at, place, miss, limit)
+
+    def _has_run_on(self, at: int, place: int) -> bool:
+        """Whether a counter or a running total has only kept its pace, through an outage or a holiday."""
+        values, unusual = self._series.values[:, place], self._departures.misses[place]
+        known = (each for each in reversed(self._forecasts.past) if not np.isnan(values[each]))
+        seen = list(islice((each for each in known if each not in unusual), _LIKE_PERIODS))
+        # The forecasts need a few periods to pick up the pace again.
+        if (
+            len(seen) < _LIKE_PERIODS
+            or seen[2] == at - 3
+            or abs(np.sign(np.diff(values[seen])).sum()) < len(seen) - 1
+        ):
+            return False
+        pace = (values[seen[0]] - values[seen[-1]]) / (seen[0] - seen[-1])
+        return 0 < (values[at] - values[seen[0]]) / (at - seen[0]) / pace < _QUICKEST_PACE
 
     def _recurs(self, at: int, place: int, miss: float, limit: float) -> bool:
         """Whether it missed alike at this time of the last months, or of the last year, though not just before."""
@@ -306,8 +333,10 @@ class Judge:
         if self._is_holiday(at) or self._is_unfinished(at) or not self._forecasts.past:
             return []
         end = self._forecasts.past[-1] + 1
+        if self._stays_empty(at, end):
+            return []
         rows = self._series.rows[:end]
-        like = rows[self._slots[:end] == self._slots[at]][-_LIKE_PERIODS:]
+        like = rows[(self._slots[:end] == self._slots[at]) & ~self._is_outage[:end]][-_LIKE_PERIODS:]
         if len(like) < 2:
             like = np.r_[like, rows[self._kinds[:end] == self._kinds[at]][-_LIKE_PERIODS:]]
         like = like if len(like) else rows[-_LIKE_PERIODS:]
@@ -315,5 +344,20 @@ class Judge:
         is_steady = len(like) == _LIKE_PERIODS and like.min() == like.max()
         if np.mean(like == 0) >= 0.5 or (expected < -math.log(self._rate / 4) and not is_steady):
             return []
+        self._is_outage[at] = np.any(self._slots[end:at] == self._slots[at])
         sentence = f"There are no rows, {AGAINST.format(f'{expected:,.0f}')}."
         return [Finding("volume", (), sentence, CERTAIN, 0.0, expected, "rows", statistic=NO_ROWS)]
+
+    def _stays_empty(self, at: int, since: int) -> bool:
+        """Whether this run of empty periods has been accepted; or, for good, an empty period on this weekday."""
+        for period, is_lasting in self._accepted_as_empty:
+            is_alike = self._slots[period:at] == self._slots[at]
+            is_closed = (
+                is_lasting
+                and period < at
+                and is_alike[0]
+                and not self._series.rows[period:at][is_alike].any()
+            )
+            if since <= period < at or is_closed:
+                return True
+        return False

@@ -25,7 +25,7 @@ def main_span(rows: Mapping[int, int], calendar: Calendar, now: int) -> tuple[in
         if not has_long and np.ptp(calendar.starts(np.array([stretches[0][-1], stretches[1][0]]))) < _DECADE:
             break
         stretches.pop(0)
-    periods = np.concatenate(stretches)
+    periods = _without_a_misdated_load(np.concatenate(stretches), now, a_day)
     sizes = np.array([rows[period] for period in periods.tolist()])
     ordered = np.sort(sizes)
     # The size of the period that a typical row lies in, unless that is one huge load.
@@ -45,3 +45,12 @@ def main_span(rows: Mapping[int, int], calendar: Calendar, now: int) -> tuple[in
             break
         last += 1
     return int(periods[first]), int(periods[last])
+
+
+def _without_a_misdated_load(periods: np.ndarray, now: int, a_day: int) -> np.ndarray:
+    """A period or two that lie apart in the future are strays, however many rows they have."""
+    gaps = np.diff(periods)
+    for at in range(max(_FEWEST_PERIODS, len(periods) - _FEWEST_PERIODS + 1), len(periods)):
+        if periods[at] > now and gaps[at - 1] > gaps[: at - 1][-_LONG_GAP * a_day :].max() + 1:
+            return periods[:at]
+    return periods
