@@ -199,6 +199,24 @@ def test_a_csv_file_with_only_its_header_is_an_empty_day(tmp_path):
     assert "no rows" in otdist.monitor(tmp_path, time="at").periods[15].findings[0].sentence
 
 
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_codes_stay_words_on_a_day_without_a_leading_zero_but_garbled_numbers_alarm(tmp_path, suffix):
+    (lake := tmp_path / "lake").mkdir()
+    for day in range(22):
+        rows = orders(np.random.default_rng(day), day).assign(zip=["10001", "60601"] * 30, count="7")
+        rows.loc[0, "zip"] = "10001" if day in (16, 20) else "02134"
+        if day in (17, 18):
+            rows["count"] = "7 of 9"
+        if suffix == "csv":
+            rows.to_csv(lake / f"{day}.csv", index=False)
+        else:
+            rows.to_json(lake / f"{day}.jsonl", orient="records", lines=True, date_format="iso")
+        if day in (18, 21):
+            found = otdist.monitor(lake, time="at", out=tmp_path / "watch")
+    assert [at for at, each in enumerate(found.periods) if each.alarm] == [17, 18]
+    assert verdicts(found) == verdicts(otdist.monitor(lake, time="at"))
+
+
 def test_rows_that_vanish_from_amid_the_table_or_all_at_once_alarm_and_are_kept(lake):
     sizes = [each.rows for each in lake.watch().periods]
     rows = lake.take(lake.by_age()[8])

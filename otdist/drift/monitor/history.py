@@ -54,8 +54,10 @@ class PartRecord(NamedTuple):
     """Its first and its last period."""
     timeless: int = 0
     cautions: Sequence[str] = ()
+    codes: Sequence[str] = ()
+    """The columns of a file without types that held words with digits, such as 02134."""
     words: Sequence[str] = ()
-    """The columns of a JSON file that held words."""
+    """Those that it was made to read as words, since they hold such codes in most earlier parts."""
 
 
 @dataclass

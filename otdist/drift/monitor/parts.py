@@ -54,8 +54,6 @@ class Watch:
     rules: tuple[str, ...] = ()
     reading: StoredReading = StoredReading()  # noqa: RUF009  # it is a tuple
     """How the parts that were sketched before were read. New parts are read alike."""
-    words: tuple[str, ...] = ()
-    """The columns that held words in those parts."""
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -92,6 +90,8 @@ class Part:
     """It changes when the part does."""
     period: int | None = None
     """Where its folder tells."""
+    words: tuple[str, ...] = ()
+    """Columns of codes, which are read as words even if these all look like numbers."""
 
 
 def find_parts(watch: Watch, inputs: Sequence[Input] | None = None) -> list[Part]:
@@ -187,16 +187,15 @@ class OpenPart:
 
     @staticmethod
     def _opened(watch: Watch, part: Part, executor: Executor, also: Sequence[str]) -> Table:
-        purpose = Purpose(words=watch.words).matching(watch.reading)
-        if not (watch.features or watch.exclude or watch.options.text):
+        purpose = Purpose(words=part.words).matching(watch.reading)
+        text = (*watch.options.text, *part.words * part.inputs[0].is_text)
+        if not (watch.features or watch.exclude or text):
             return open_files(part.inputs, watch.options, purpose, executor)
         names = column_names(part.inputs, replace(watch.options, text=()), most=None)
         needed = simplified(" ".join([*watch.time, *watch.where, *watch.rules, *also]))
         unused = tuple(name for name in names if watch.ignores(name) and simplified(name) not in needed)
         present = set(map(simplified, names))
-        options = replace(
-            watch.options, text=tuple(name for name in watch.options.text if simplified(name) in present)
-        )
+        options = replace(watch.options, text=tuple(name for name in text if simplified(name) in present))
         return open_files(part.inputs, options, replace(purpose, unused=unused, reads_unused=False), executor)
 
     @property

@@ -3,15 +3,19 @@
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from ... import progress
 from ...execution.executor import Executor
 from ...execution.fold import run_each
+from ...kernels.cpu.sketching import SHAPES
 from ...tables.names import simplified
-from ...tables.sketch.columns import WORDS
+from ...tables.sketch.columns import NUMBERS, WORDS
 from ...tables.sketch.table import TableSketch
+from ..findings.statistics import RECENT
 from .history import History, PartRecord
 from .parts import OpenPart, Part, Watch
 from .periods import MAX_PERIODS, UNKNOWN, too_many_periods
@@ -29,6 +33,7 @@ def stage(watch: Watch, parts: Sequence[Part], history: History, executor: Execu
     head = history.head
     records: dict[str, PartRecord] = {}
     waiting: list[tuple[Piece, TableSketch]] = []
+    codes = {name for each in head.parts.values() for name in each.codes}
     periods = {part.period for part in parts if part.period not in (None, UNKNOWN)}
 
     def check_periods() -> None:
@@ -45,7 +50,12 @@ def stage(watch: Watch, parts: Sequence[Part], history: History, executor: Execu
     check_periods()
     saved = time.monotonic()
     try:
-        for record, zone, pieces in _read_all(watch, parts, executor):
+        for part, (record, zone, pieces) in zip(parts, _read_all(watch, parts, executor), strict=True):
+            if words := _codes_among(
+                _whole_numbers(part, pieces) & codes, record, chain(head.parts.values(), records.values())
+            ):
+                record, zone, pieces = _read(watch, replace(part, words=words), executor)
+            codes.update(record.codes)
             periods.update(piece.period for piece, _ in pieces)
             check_periods()
             records[key := uuid.uuid4().hex[:12]] = record
@@ -61,6 +71,27 @@ def stage(watch: Watch, parts: Sequence[Part], history: History, executor: Execu
             save()
     head.parts |= records
     return {record.version: key for key, record in records.items()}
+
+
+def _has_no_types(part: Part) -> bool:
+    return any(each.is_text or each.format == "json" for each in part.inputs)
+
+
+def _whole_numbers(part: Part, pieces: list[tuple[Piece, TableSketch]]) -> set[str]:
+    """The columns that may be codes, none of which happens to have a letter or a leading zero."""
+    columns = (each for _, sketch in pieces * _has_no_types(part) for each in sketch.columns.items())
+    return {key.name for key, own in columns if key.content == NUMBERS and own.numbers.whole == own.present}
+
+
+def _codes_among(names: set[str], part: PartRecord, others: Iterable[PartRecord]) -> tuple[str, ...]:
+    """Those that hold codes in most of the parts just before, and not only in a few with garbled numbers."""
+    if not names:
+        return ()
+    earlier = sorted(
+        (each for each in others if each.span and each.span[0] < part.span[0]), key=lambda each: each.span[0]
+    )
+    counts = Counter(name for each in earlier[-RECENT:] for name in each.codes)
+    return tuple(name for name in sorted(names) if 2 * counts[name] > len(earlier[-RECENT:]))
 
 
 def _as_first_spelt(sketch: TableSketch, spellings: dict[str, str]) -> TableSketch:
@@ -100,11 +131,17 @@ def _read(watch: Watch, part: Part, executor: Executor | None = None) -> _Read:
     for period, sketch in sorted(sketched.periods.items()):
         breaches = {rule: sketched.breaches[period, rule] for rule in opened.rules}
         pieces.append((Piece(0, period, sketch.rows, "", "", "staged", breaches), sketch))
-    words = {key.name for _, each in pieces for key in each.columns if key.content == WORDS}
+    codes = {
+        key.name
+        for _, each in pieces
+        for key, own in each.columns.items()
+        if key.content == WORDS and own.present and 2 * own.tallies[SHAPES.index("digits")] > own.present
+    }
     record = record._replace(
         span=[piece.period for piece, _ in pieces[:1] + pieces[-1:]],
         timeless=sketched.timeless,
         cautions=[text for name, text in opened.table.cautions.items() if not (name and watch.ignores(name))],
-        words=sorted(words) if any(each.format == "json" for each in part.inputs) else [],
+        codes=sorted(codes.difference(part.words)) if _has_no_types(part) else [],
+        words=part.words,
     )
     return record, opened.zone, pieces

@@ -41,13 +41,15 @@ def sketch_periods(
     """With `overwrite`, a table under another name continues the history even if it has other rows."""
     head = _head_for(watch, parts, history)
     has_moved = head.settings["table"] != watch.name
-    words = {name for each in head.parts.values() for name in each.words}
-    watch = replace(watch, reading=StoredReading(**head.reading), words=tuple(sorted(words)))
+    watch = replace(watch, reading=StoredReading(**head.reading))
     known = _parts_that_stay(watch, parts, history)
     if unread := [part for part in parts if part.version not in known]:
         _check_names(watch, parts, head, executor.local())
         known |= stage(watch, unread, history, executor)
-    keys = {known[part.version]: part for part in parts}
+    keys = {
+        known[part.version]: replace(part, words=tuple(head.parts[known[part.version]].words))
+        for part in parts
+    }
     pieces = [each for each in head.pieces if each.state != "staged" or each.part in keys]
     if not pieces or (has_moved and not parts):
         raise _no_rows(watch, bool(parts))
