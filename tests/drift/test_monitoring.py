@@ -98,6 +98,11 @@ def test_the_history_is_locked_and_as_private_as_the_table(rows, tmp_path):
         otdist.monitor(tmp_path, time="day", out=tmp_path / "within")
 
 
+@pytest.mark.parametrize("spelling", ["%Y%m%d", "%Y-%m-%d 10:00:00.123456789"])
+def test_times_may_be_text(rows, spelling):
+    assert sizes(otdist.monitor(rows.assign(day=rows.day.dt.strftime(spelling)), time="day")) == counted(rows)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

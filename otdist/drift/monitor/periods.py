@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import product
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -64,7 +65,7 @@ class Calendar:
 
     def numbers(self, columns: Sequence[pa.Array], name: str) -> np.ndarray:
         """Each row's period, from one column of times, or from columns of the year, the month and so on."""
-        first, *others = [_iso_times(columns[0])] if len(columns) == 1 else columns
+        first, *others = [_from_text(columns[0], name)] if len(columns) == 1 else columns
         if others or not pa.types.is_temporal(first.type) or pa.types.is_time(first.type):
             first = _from_numbers([first, *others], name)
         moments = microseconds(first).fill_null(UNKNOWN).to_numpy()
@@ -160,14 +161,20 @@ def _on_the_wall(instants: np.ndarray, zone: str | None) -> np.ndarray:
     return pc.local_timestamp(pa.array(instants, pa.timestamp("us", zone))).cast(pa.int64()).to_numpy()
 
 
-def _iso_times(array: pa.Array) -> pa.Array:
-    """Text such as 2024-01-31 as times, since frames and Parquet often hold dates so. Anything else is unchanged."""
+def _from_text(array: pa.Array, name: str) -> pa.Array:
+    """Text such as 2024-01-31 as times, and 20240131 as numbers, since frames and Parquet often hold dates so."""
     plain = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
     if pa.types.is_string(plain.type) or pa.types.is_large_string(plain.type):
         is_dated = pc.match_substring_regex(plain, r"^[1-9]\d{3}-(0[1-9]|1[0-2])-[0-3]\d")
-        for zone in (None, "UTC") if pc.any(is_dated).as_py() else ():
+        if not pc.any(is_dated).as_py():
+            is_number = pc.match_substring_regex(plain, r"^\d{1,18}$")
+            return pc.if_else(is_number, plain, None).cast(pa.int64()) if pc.any(is_number).as_py() else array
+        for unit, zone in product(("us", "ns"), (None, "UTC")):
             with suppress(pa.ArrowInvalid):
-                return pc.if_else(is_dated, plain, None).cast(pa.timestamp("us", zone))
+                return pc.if_else(is_dated, plain, None).cast(pa.timestamp(unit, zone))
+        raise InputError(
+            f"`time`: {name} has a date that does not exist, or times both with and without a zone"
+        )
     return array
 
 
@@ -193,17 +200,11 @@ def _from_numbers(columns: Sequence[pa.Array], name: str) -> pa.Array:
     for unit in 1e6, 1e3, 1.0, 1e-3:
         counted += np.where((values * unit >= 1e14) & (values * unit < 5e15), values * unit, 0)
     readings = [pa.array(counted.astype(np.int64), pa.timestamp("us", "UTC"), mask=counted == 0)]
-    for pairs in (
-        pairs
-        for pairs in (1, 2, 3)
-        if np.any(values // 100**pairs // 200 == 10) or np.any(values // 100**pairs // 100 == 19)
-    ):
-        readings.insert(
-            0,
-            _dated(
-                np.array([values // 100**pairs, *(values // 100**at % 100 for at in reversed(range(pairs)))])
-            ),
-        )
+    for pairs in 1, 2, 3:
+        years = values // 100**pairs
+        if np.any((years >= 1900) & (years < 2100)):
+            fields = [years, *(values // 100**at % 100 for at in reversed(range(pairs)))]
+            readings.insert(0, _dated(np.array(fields)))
     return min(readings, key=lambda each: each.null_count)
 
 
