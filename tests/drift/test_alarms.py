@@ -225,6 +225,8 @@ def test_accepting_holidays_muting_a_least_change_and_rules(tmp_path):
         ("holidays: [soon]", "a date"),
         ("mute: [prize]", "'price'"),
         ("least_change: much", "a share"),
+        ("least_change: 5", "write 5% or 500%"),
+        ("rules: [price > 0]\nrules: [price < 9]", "twice"),
         ("rules: [prize > 0]", "'price'"),
         ("rules: [a: b]", "quotes"),
         ("- a", "keys"),

@@ -50,7 +50,10 @@ def _read(file: Location) -> Any:
 
     with reading(file, yaml.YAMLError, IsADirectoryError, RecursionError):
         # Values stay text, since YAML's own typing reads a column called `no` as false.
-        return yaml.load(file.fs.cat_file(file.path), yaml.BaseLoader)
+        settings = yaml.load(content := file.fs.cat_file(file.path), yaml.BaseLoader)
+    if isinstance(settings, dict) and len(settings) < len(yaml.compose(content, yaml.BaseLoader).value):
+        raise InputError(f"`rules`: {file} has a key twice, so the first would not count. Join the two")
+    return settings
 
 
 def _texts(settings: Mapping[str, Any], key: str) -> tuple[str, ...]:
@@ -79,4 +82,8 @@ def _share(given: Any) -> float:
         share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         raise InputError(f"`rules`: a least_change is a share such as 0.1 or 10%, not {text!r}") from None
+    if share > 1 and not text.endswith("%"):
+        raise InputError(
+            f"`rules`: a least_change is a share, so write {text}% or {100 * share:g}%, not {text}"
+        )
     return number("`rules`: a least_change", share)
