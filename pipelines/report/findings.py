@@ -3,6 +3,7 @@
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from otdist.tables import ROW
@@ -22,13 +23,17 @@ def write_rows(examples: pa.Table, output: OutputFolder) -> None:
 def cells(rows: pa.Table) -> list[list[str]]:
     """The first few rows as text, under their header."""
     columns = (
-        (each.cast(pa.string()) if pa.types.is_temporal(each.type) else each).to_pylist()
+        (_times(each) if pa.types.is_temporal(each.type) else each).to_pylist()
         for each in rows[:_SHOWN_ROWS].columns
     )
     return [
         ["row" if name == ROW else name for name in rows.schema.names],
         *(list(map(_cell, line)) for line in zip(*columns, strict=True)),
     ]
+
+
+def _times(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.replace_substring_regex(column.cast(pa.string()), r"\.0+(\D|$)", r"\1")
 
 
 def _cell(value: Any) -> str:

@@ -76,8 +76,10 @@ def _plot(
         return np.round(height - 22 - (value - low) / ((high - low) or 1) * (height - 44), 1)
 
     has = np.isfinite(values)
+    # A stroke of no length shows a value that has no neighbours.
     line = "".join(
-        f"{'L' if at and has[at - 1] else 'M'}{x[at]:.1f} {y(values[at])}" for at in np.flatnonzero(has)
+        ("L{:.1f} {}" if at and has[at - 1] else "M{:.1f} {}h0").format(x[at], y(values[at]))
+        for at in np.flatnonzero(has)
     )
     step = (width - left - 8) / len(values)
     dots = [(round(x[at], 1), y(values[at] if has[at] else low), at) for at in marked]
@@ -117,7 +119,7 @@ def _heat(timeline: Timeline) -> dict[str, Any]:
         # A column that only moved with another's fault must not look like the fault.
         for name, strength in each.by_column.items():
             lines_of[name][at] = min(strength, 0.99)
-        for finding in each.findings:
+        for finding in each.findings if each.alarm else ():
             for name in finding.columns[: 1 + (finding.kind == "dependence")] or [""]:
                 lines_of[name][at] = max(lines_of[name][at], finding.strength)
     whole = lines_of.pop("", np.zeros(len(verdicts)))
