@@ -14,15 +14,17 @@ from ...tables.sketch.columns import BUCKETS, HOUR, NUMBERS, TIMES, WORDS, Colum
 from ...tables.sketch.digests import LeastDigests
 from ...tables.sketch.numbers import NumberSketch
 from ...tables.sketch.relations import pairs_among
-from ...tables.sketch.table import SKIPPED, Key, TableSketch
+from ...tables.sketch.table import MOST_CODES, SKIPPED, Key, TableSketch
 from ...tables.values import spelt
 from .measures import Statistic
 
 RECENT = 28
 """A period's statistics depend on this many earlier periods with rows, which tell what is new in it."""
+NAMES = "statistic", "column", "other", "level"
+"""The columns that hold a `Statistic`."""
 SCHEMA = pa.schema(
     {
-        **dict.fromkeys(("statistic", "column", "other", "level"), pa.string()),
+        **dict.fromkeys(NAMES, pa.string()),
         "value": pa.float64(),
         "score": pa.float64(),
         "error": pa.float32(),
@@ -38,7 +40,6 @@ ESTIMATED = "an estimated "
 _ERRORS_IN_A_RANGE = 4
 _LISTED_LEVELS = 64
 _FOLLOWED_LEVELS = 16
-_MOST_CODES = 12
 _FAR = 10
 _MOST_SEGMENT_MEANS = 2048
 _FEWEST_FOR_A_SHAPE = 10
@@ -112,7 +113,7 @@ class Recent:
 
 
 def levels_of(column: ColumnSketch) -> dict[str, int] | None:
-    return column.levels if len(column.tallies) else column.levels or column.levels_of_numbers(_MOST_CODES)
+    return column.levels if len(column.tallies) else column.levels or column.levels_of_numbers(MOST_CODES)
 
 
 def quarters_of(times: ColumnSketch) -> np.ndarray:
@@ -153,7 +154,9 @@ def statistics_of(sketch: TableSketch, recent: Recent, start: float | None = Non
             outlines[key.name] = _numbers(found, key, own.numbers, start - ahead, sketch.is_rough)
         elif own.numbers.finite:
             outlines[key.name] = _numbers(found, key, own.numbers, start, sketch.is_rough)
-        if key.content == TIMES and len(own.tallies):
+        if key.content == NUMBERS and not sketch.is_rough:
+            found.share(Statistic("infinite", key.name), own.numbers.infinite, own.present)
+        elif key.content == TIMES and len(own.tallies):
             for hours, count in zip(QUARTERS, quarters_of(own).tolist(), strict=True):
                 found.share(Statistic("hours", key.name, level=hours), count, own.present)
     _pairs(found, sketch, outlines)
@@ -278,7 +281,7 @@ def _values(found: StatisticList, key: Key, own: ColumnSketch, recent: Recent) -
 
 def _are_codes(numbers: set[str], in_a_period: int) -> bool:
     """Unlike counts, which take many values over time, and a large total that a period has one of."""
-    return len(numbers) <= _MOST_CODES and (in_a_period > 1 or max(map(len, numbers)) < 3)
+    return len(numbers) <= MOST_CODES and (in_a_period > 1 or max(map(len, numbers)) < 3)
 
 
 def _words(found: StatisticList, name: str, own: ColumnSketch) -> None:
@@ -361,7 +364,6 @@ def _numbers(
         ("whole", own.whole),
     ):
         found.share(named(measure), count, n)
-    found.share(named("infinite"), own.infinite, n + own.infinite)
     if zeros < n:
         size = own.logs / (n - zeros)
         spread = math.sqrt(

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..findings.measures import MEASURES, Statistic
+from ..findings.statistics import NAMES
 from .periods import Calendar
 
 _FOR_QUERIES_ONLY = "minimum", "median", "maximum"
-_NAMES = "statistic", "column", "other", "level"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Series:
         cls, table: pa.Table, periods: np.ndarray, calendar: Calendar, ignored: Collection[str] = ()
     ) -> "Series":
         """From the statistics of any periods, but for those of the `ignored` columns."""
-        coded = [table[name].dictionary_encode().unify_dictionaries().combine_chunks() for name in _NAMES]
+        coded = [table[name].dictionary_encode().unify_dictionaries().combine_chunks() for name in NAMES]
         sizes = [len(each.dictionary) for each in coded]
         keys = pa.array(
             np.ravel_multi_index([each.indices.to_numpy() for each in coded], sizes)

@@ -15,13 +15,12 @@ import xxhash
 from ... import progress
 from ...build import build_digest
 from ...tables.sketch.table import TableSketch
-from ..findings.statistics import RECENT, Recent, statistics_of
+from ..findings.statistics import NAMES, RECENT, Recent, statistics_of
 from .history import History
 from .periods import Calendar
 from .pieces import Piece
 
 STATISTICS = "statistics.parquet"
-_NAMES = ["statistic", "column", "other", "level"]
 _PERIODS_AT_ONCE = 256
 
 
@@ -34,7 +33,7 @@ def tabulate(
     own = np.array([_digest(pieces) for pieces in periods.values()], np.uint64).cumsum()
     # A period's statistics depend on its own pieces and on those of the periods just before.
     keys = (own - np.r_[np.zeros(RECENT + 1, np.uint64), own][: len(own)]).tolist()
-    stored = history.read_table(STATISTICS, read_dictionary=_NAMES)
+    stored = history.read_table(STATISTICS, read_dictionary=list(NAMES))
     known = set(
         json.loads(pq.read_metadata(pa.BufferReader(history.read(STATISTICS))).metadata[b"keys"])
         if stored
@@ -54,7 +53,7 @@ def tabulate(
         replaced = stored.filter(pc.invert(is_kept))
     table = pa.concat_tables(tables).unify_dictionaries().combine_chunks()
     # Without Arrow's own schema in the file, any reader sees the names as plain text.
-    options = {"use_dictionary": ["period", *_NAMES, "unit", "note"], "store_schema": False}
+    options = {"use_dictionary": ["period", *NAMES, "unit", "note"], "store_schema": False}
     history.write_table(STATISTICS, [table], {"keys": json.dumps(keys)}, **options)
     return table, replaced
 
@@ -100,7 +99,7 @@ def _with_codes(table: pa.Table) -> pa.Table:
     table = table.combine_chunks()
     return pa.table(
         {
-            name: table[name].dictionary_encode() if name in _NAMES else table[name]
+            name: table[name].dictionary_encode() if name in NAMES else table[name]
             for name in table.schema.names
         }
     )

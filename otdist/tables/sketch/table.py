@@ -38,7 +38,7 @@ _DIGESTS_OF_TIMELESS_ROWS = 256
 _NO_VALUES = 2**62
 """The digest of a row of gaps. It is not 0, which would stand for no row."""
 _DIRECTIONS = 8
-_MOST_CODES = 12
+MOST_CODES = 12
 _CODES = range(-1, 100)
 _NARROW, _WIDE = 32, 64
 _SEGMENTERS_OF_A_WIDE_TABLE = 16
@@ -117,7 +117,7 @@ def _most_segments(content: str, columns: int) -> int:
     """Each level takes room for sums of every other column, so the columns of a wide table may have fewer."""
     if content == WORDS:
         return 64 if columns <= _NARROW else 32
-    return _MOST_CODES if content == NUMBERS and columns <= _WIDE else 0
+    return MOST_CODES if content == NUMBERS and columns <= _WIDE else 0
 
 
 class Sketcher:
