@@ -68,6 +68,7 @@ FAULTS = {
         "shift stuck",
         lambda rows: rows.assign(price=rows.price.mask(rows.index % 31 == 0, 9999)),
     ),
+    "infinite": ("price", "shift", lambda rows: rows.assign(price=np.inf)),
     "source": ("source", "levels", lambda rows: rows.assign(source=rows.source.replace("e", "d"))),
     "keys again": (
         "key",
@@ -268,6 +269,18 @@ def test_a_whole_load_dated_ahead_does_not_hide_its_empty_day(at):
     at(20.25, rows[~on(rows, 20)])
     found = at(21.25, rows.assign(day=rows.day.mask(on(rows, 20), FIRST + pd.Timedelta(days=24))))
     assert found.alarm and found.periods[-1].start == "2024-01-21" and "far in time" in found.warnings[0]
+
+
+def test_an_outage_stays_open_over_a_weekend_without_rows(at, tmp_path):
+    rows = narrow(26).query("day.dt.day_of_week < 5")
+    rows = rows.assign(price=rows.price.mask(on(rows, 24, 25)))
+    assert at(26.25, rows).alarm
+    sunday = at(27.25, rows)
+    assert (
+        sunday.alarm and not sunday.periods[-1].rows and sunday.to_dict()["incidents"][0]["state"] == "open"
+    )
+    otdist.accept(tmp_path, "2024-01-26")
+    assert not at(28.25, rows).alarm
 
 
 def test_old_data_is_called_old_and_never_overdue(at):

@@ -95,7 +95,7 @@ class Monitoring(JobResult):
 
     @property
     def alarm(self) -> bool:
-        """Whether the newest period is unusual; or, while that has not ended, the one before. It means exit code 3."""
+        """Whether the newest period is unusual; or the one before, if that is unfinished or empty as usual."""
         return bool(self._details.timeline.current)
 
     @property

@@ -1,7 +1,7 @@
 """A watched table's periods, with their verdicts."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
@@ -159,55 +159,39 @@ def _without_strays(
 def _certain_findings(
     pieces: Mapping[int, Sequence[Piece]], last: int, rules: Sequence[str], is_emptied: bool
 ) -> dict[int, list[Finding]]:
-    found: dict[int, list[Finding]] = {}
-    for period, own in pieces.items():
-        if lost := rows_of(each for each in own if each.state == "lost"):
-            sentence = f"The table no longer has the {lost:,} rows that it had in this period."
-            found[period] = [
-                Finding(
-                    "volume",
-                    (),
-                    sentence,
-                    CERTAIN,
-                    0,
-                    lost,
-                    "rows",
-                    statistic=Statistic("rows", level="lost"),
-                )
-            ]
-        for rule in rules:
-            if failing := sum(each.breaches.get(rule, 0) for each in own):
-                how_many = f"{failing:,} row{'s' * (failing > 1)} ({percent(failing / rows_of(own))})"
-                sentence = f"The rule {rule!r} fails in {how_many}."
-                finding = Finding(
-                    "rule",
-                    (),
-                    sentence,
-                    CERTAIN,
-                    failing,
-                    0,
-                    "rows",
-                    statistic=Statistic("rule", level=rule),
-                    sign=1,
-                )
-                found.setdefault(period, []).append(finding)
+    found = {period: some for period, own in pieces.items() if (some := list(_faults_of(own, rules)))}
     if is_emptied:
-        emptied = Finding(
-            "volume",
-            (),
-            "The table has no rows any more.",
-            CERTAIN,
-            statistic=Statistic("rows", level="emptied"),
-        )
+        statistic = Statistic("rows", level="emptied")
+        emptied = Finding("volume", (), "The table has no rows any more.", CERTAIN, statistic=statistic)
         found[last] = [emptied, *found.get(last, ())]
     return found
 
 
+def _faults_of(pieces: Sequence[Piece], rules: Sequence[str]) -> Iterator[Finding]:
+    if lost := rows_of(each for each in pieces if each.state == "lost"):
+        sentence = f"The table no longer has the {lost:,} rows that it had in this period."
+        statistic = Statistic("rows", level="lost")
+        yield Finding("volume", (), sentence, CERTAIN, 0, lost, "rows", statistic=statistic)
+    for rule in rules:
+        if failing := sum(each.breaches.get(rule, 0) for each in pieces):
+            how_many = f"{failing:,} row{'s' * (failing > 1)} ({percent(failing / rows_of(pieces))})"
+            sentence, statistic = f"The rule {rule!r} fails in {how_many}.", Statistic("rule", level=rule)
+            yield Finding("rule", (), sentence, CERTAIN, failing, 0, "rows", statistic=statistic, sign=1)
+
+
 def _current(periods: Sequence[Period], late: Mapping[str, int]) -> list[tuple[int, Finding]]:
-    """What comes late is judged in the last period that should have it."""
+    """What comes late is judged in the last period that should have it. A weekend without rows ends no alarm."""
+    last = max(
+        (
+            at
+            for at, each in enumerate(periods)
+            if each.rows or each.verdict.findings or each.verdict.is_accepted
+        ),
+        default=0,
+    )
     found = []
-    for at in range(len(periods) - 1, max(-1, len(periods) - 2 - max(late.values(), default=0)), -1):
-        age = len(periods) - 1 - at
+    for age in range(min(last, max(late.values(), default=0)) + 1):
+        at = last - age
         for each in periods[at].verdict.findings if periods[at].verdict.alarm else ():
             if age <= late.get("", 0) or any(late.get(name) == age for name in each.columns):
                 found.append((at, each))
