@@ -39,5 +39,7 @@ def _times(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _cell(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(f'{each:.3g}' for each in value[:3] if each is not None)}, …]"
-    text = "(missing)" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+    if value is None or value != value:
+        return "(missing)"
+    text = f"{value:.7g}" if isinstance(value, float) else str(value)
     return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…"

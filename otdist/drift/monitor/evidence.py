@@ -32,6 +32,7 @@ _ROWS = 20
 _ILLUSTRATED_ALARMS = 30
 _ILLUSTRATED_FINDINGS = 3
 _BARS = 8
+_THINNEST_BAR = 0.1
 
 Bar = tuple[str, float, float]
 """Some values, and their share of the rows before and after."""
@@ -239,7 +240,15 @@ def _ranges(columns: Sequence[ColumnSketch], content: str) -> dict[str, Sequence
         ].tolist()
     ]
     digits = 2 + int(np.log10(max(1, max(map(abs, marks)) / (max(marks) - min(marks) or np.inf))))
-    edges = sorted({float(f"{each:.{digits}g}") for each in marks})
+    edges: list[float] = []
+    for edge in sorted({float(f"{each:.{digits}g}") for each in marks}):
+        # Two sides that are alike have their marks close together, which would make slivers.
+        shares = (
+            each.numbers.counts[(own >= edges[-1]) & (own < edge)].sum() / max(1, each.numbers.finite)
+            for own, each in zip(lows, columns, strict=True)
+        )
+        if not edges or max(shares) >= _THINNEST_BAR:
+            edges.append(edge)
     names = [spelt(each, "time" if content == TIMES else "number") for each in edges]
     unit = " characters" * (content == WORDS)
     labels = [
