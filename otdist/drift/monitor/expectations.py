@@ -51,7 +51,8 @@ def _read(file: Location) -> Any:
     with reading(file, yaml.YAMLError, IsADirectoryError, RecursionError):
         # Values stay text, since YAML's own typing reads a column called `no` as false.
         settings = yaml.load(content := file.fs.cat_file(file.path), yaml.BaseLoader)
-    if isinstance(settings, dict) and len(settings) < len(yaml.compose(content, yaml.BaseLoader).value):
+    root = yaml.compose(content, yaml.BaseLoader)
+    if isinstance(root, yaml.MappingNode) and len(settings) < len(root.value):
         raise InputError(f"`rules`: {file} has a key twice, so the first would not count. Join the two")
     return settings
 
