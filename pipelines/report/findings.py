@@ -3,6 +3,7 @@
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from otdist.tables import ROW
@@ -22,7 +23,7 @@ def write_rows(examples: pa.Table, output: OutputFolder) -> None:
 def cells(rows: pa.Table) -> list[list[str]]:
     """The first few rows as text, under their header."""
     columns = (
-        (each.cast(pa.string()) if pa.types.is_temporal(each.type) else each).to_pylist()
+        (_times(each) if pa.types.is_temporal(each.type) else each).to_pylist()
         for each in rows[:_SHOWN_ROWS].columns
     )
     return [
@@ -31,8 +32,14 @@ def cells(rows: pa.Table) -> list[list[str]]:
     ]
 
 
+def _times(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.replace_substring_regex(column.cast(pa.string()), r"\.0+(\D|$)", r"\1")
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(f'{each:.3g}' for each in value[:3] if each is not None)}, …]"
-    text = "(missing)" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+    if value is None or value != value:
+        return "(missing)"
+    text = f"{value:.7g}" if isinstance(value, float) else str(value)
     return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…"

@@ -165,6 +165,58 @@ def test_a_sliding_window_in_one_file_keeps_whole_days(tmp_path):
     assert [each.rows for each in found.periods] == [400] * 9
 
 
+@pytest.mark.parametrize("edit", [{"price": 1.0}, {"tax": 0.2}])
+def test_a_day_that_a_window_has_cut_is_kept_whole_though_its_rows_are_edited(tmp_path, edit):
+    rows = pd.concat(orders(np.random.default_rng(day), day) for day in range(3))
+    for hours, own in (0, rows), (6, rows.assign(**edit)), (18, rows.assign(price=2.0)):
+        own[own["at"] >= FIRST + pd.Timedelta(hours=hours)].to_parquet(tmp_path / "t.parquet")
+        found = otdist.monitor(tmp_path / "t.parquet", time="at", out=tmp_path / "watch")
+        assert [each.rows for each in found.periods] == [60] * 3
+
+
+@pytest.mark.parametrize("days", [-25, 3])
+def test_a_misdated_file_leaves_no_trace_once_it_is_corrected(tmp_path, days):
+    lake = Lake(tmp_path)
+    lake.watch()
+    rows = orders(lake.rng, lake.days)
+    lake.put(rows.assign(at=rows["at"] + pd.Timedelta(days=days)), "new.parquet")
+    lake.watch()
+    lake.put(rows, "new.parquet")
+    assert verdicts(lake.watch()) == lake.expected()
+
+
+def test_a_timetable_keeps_the_day_that_its_new_day_repeats(tmp_path):
+    for night in 7, 8:
+        week = [orders(np.random.default_rng(day % 7), day) for day in range(night - 7, night)]
+        pd.concat(week).to_parquet(tmp_path / "t.parquet")
+        found = otdist.monitor(tmp_path / "t.parquet", time="at", out=tmp_path / "watch")
+    assert [each.rows for each in found.periods] == [60] * 8
+
+
+def test_a_csv_file_with_only_its_header_is_an_empty_day(tmp_path):
+    for day in range(17):
+        orders(np.random.default_rng(day), day, 60 * (day != 15)).to_csv(tmp_path / f"{day}.csv", index=False)
+    assert "no rows" in otdist.monitor(tmp_path, time="at").periods[15].findings[0].sentence
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_codes_stay_words_on_a_day_without_a_leading_zero_but_garbled_numbers_alarm(tmp_path, suffix):
+    (lake := tmp_path / "lake").mkdir()
+    for day in range(22):
+        rows = orders(np.random.default_rng(day), day).assign(zip=["10001", "60601"] * 30, count="7")
+        rows.loc[0, "zip"] = "10001" if day in (16, 20) else "02134"
+        if day in (17, 18):
+            rows["count"] = "7 of 9"
+        if suffix == "csv":
+            rows.to_csv(lake / f"{day}.csv", index=False)
+        else:
+            rows.to_json(lake / f"{day}.jsonl", orient="records", lines=True, date_format="iso")
+        if day in (18, 21):
+            found = otdist.monitor(lake, time="at", out=tmp_path / "watch")
+    assert [at for at, each in enumerate(found.periods) if each.alarm] == [17, 18]
+    assert verdicts(found) == verdicts(otdist.monitor(lake, time="at"))
+
+
 def test_rows_that_vanish_from_amid_the_table_or_all_at_once_alarm_and_are_kept(lake):
     sizes = [each.rows for each in lake.watch().periods]
     rows = lake.take(lake.by_age()[8])
