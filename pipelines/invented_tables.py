@@ -103,12 +103,29 @@ def _patients(rng: np.random.Generator, rows: int, first_id: int, mean_age: floa
     )
 
 
+def _study(rng: np.random.Generator, rows: int = 20_000) -> pa.Table:
+    """Older smokers get the treatment more often, and stay longer. The treatment itself saves two days."""
+    table = _patients(rng, rows, 1, 52)
+    age, smoker = table["age"].to_numpy(), rng.random(rows) < 0.25
+    treat = rng.logistic(-3 + 0.08 * (age - 52) + smoker, 1) > 0
+    stay = rng.normal(12 + 0.25 * (age - 52) + 3 * smoker - 2 * treat, 1.5).clip(1).round()
+    more = {
+        "smoker": np.where(smoker, "yes", "no"),
+        "treat": treat.astype(np.int64),
+        "days_in_hospital": stay,
+    }
+    return pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **more})
+
+
 def example_files(seed: int) -> Iterator[tuple[str, pa.Table]]:
     """Each table that the manual's examples read, with its path."""
     rng = stream(seed, "examples")
     yield "loans.parquet", _loans(rng)
     yield "treated.parquet", _patients(rng, 2000, 1, 58)
     yield "controls.parquet", _patients(rng, 20_000, 100_001, 50)
+    study = _study(stream(seed, "study"))
+    for name, treat in ("cases", 1), ("controls", 0):
+        yield f"study/{name}.parquet", study.filter(pc.equal(study["treat"], treat))
     for day in range(_DAYS):
         table = rides(day, _RIDES_A_DAY, seed)
         fare = table["fare"]

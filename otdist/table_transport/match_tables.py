@@ -1,25 +1,35 @@
 """Pair the rows of two tables, as users call it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
-from ..arguments import as_names, number, whole
+from .. import progress
+from ..arguments import as_names, number, one_of, refuse_unused, whole
 from ..errors import InputError
 from ..jobs.describing import in_segments
 from ..jobs.reading import read_options
 from ..jobs.run import Run, running
 from ..tables.names import listed
-from ..transport.matching.result import Matching
+from ..transport.matching.api import checked_limits
+from .balance import Balance
+from .calipers import calipers_of, check_calipers
+from .mahalanobis import whitening_of
 from .matched import TableMatching
-from .matching import Group, groups_of
+from .matching import Group, Pairing, groups_of
+from .outcomes import Outcome
 from .segments import count_segments
-from .sides import SideChoices, by_columns, column_cautions, read_sides
+from .sides import SideChoices, Sides, by_columns, column_cautions, read_sides, without_markers
 
 if TYPE_CHECKING:
     from distributed import Client
+
+METRICS = "euclidean", "mahalanobis"
+_MOST_PARTNERS = 100
 
 
 def match_tables(
@@ -27,6 +37,9 @@ def match_tables(
     b: Any,
     *,
     one_to_one: bool = False,
+    ratio: int | None = None,
+    caliper: Mapping[str, float] | Sequence[str] | str = (),
+    metric: str = "euclidean",
     by: Sequence[str] | str = (),
     features: Sequence[str] | str | None = None,
     exclude: Sequence[str] | str = (),
@@ -34,6 +47,7 @@ def match_tables(
     weight: str | None = None,
     id: Sequence[str] | str = (),
     own_units: bool = False,
+    tolerance: float | None = None,
     rounds: int | None = None,
     time_limit: float | None = None,
     seed: int = 0,
@@ -48,6 +62,10 @@ def match_tables(
     Args:
         a, b: Tables: paths, URLs, globs or stores, or pandas, Polars, Arrow or Dask frames.
         one_to_one: Give each row of the smaller table its own partner, and leave the rest unmatched.
+        ratio: Give each row of `a` so many partners of its own in `b`. Too few are shared out evenly.
+        caliper: How far apart partners may lie in a column, in its own units or in days: `{"age": 5}` or "age=5". Whole
+            rows are then matched, and as many as can be.
+        metric: "euclidean" between the encoded rows, or "mahalanobis", which also allows for correlations.
         by: Columns in all of which partners must agree.
         features: The columns that distances are measured on; by default all that are fit for it.
         exclude: Columns to leave out of the features.
@@ -55,11 +73,11 @@ def match_tables(
         weight: The column of each row's mass; by default they are equal.
         id: Columns that name a row, to show in `pairs`.
         own_units: Do not scale numbers, as for coordinates.
-        rounds, time_limit, seed, client, device: As for `match`.
+        tolerance, rounds, time_limit, seed, client, device: As for `match`.
         reading: How to read files: the fields of `ReadOptions`, such as `delimiter`.
 
     Returns:
-        The `pairs`, their mean squared distance as `cost`, and a `lower_bound` on the best cost.
+        The `pairs`, their mean squared distance as `cost`, a `lower_bound` on the best cost, and the `balance`.
 
     Examples:
         >>> cases = {"age": [30, 60], "site": ["A", "B"]}
@@ -67,16 +85,28 @@ def match_tables(
         >>> match_tables(cases, controls, one_to_one=True, by="site").pairs["b_row"].to_pylist()
         [1, 0]
     """
-    if one_to_one and weight:
-        raise InputError("`one_to_one` matches whole rows, so leave out `weight`")
+    calipers = calipers_of(caliper)
+    ratio = None if ratio is None else whole("ratio", ratio, 1, _MOST_PARTNERS)
+    pairing = Pairing(
+        one_to_one, ratio, calipers, None, *checked_limits(tolerance, rounds), whole("seed", seed, 0), device
+    )
+    _check_options(pairing, weight, own_units, one_of("metric", metric, METRICS))
     time_limit = None if time_limit is None else number("time_limit", time_limit, strictly=True)
-    rounds = None if rounds is None else whole("rounds", rounds, 0)
-    options = {"one_to_one": one_to_one, "rounds": rounds, "seed": whole("seed", seed, 0), "device": device}
     choices = SideChoices(
-        as_names(features), as_names(exclude), as_names(where), as_names(by), as_names(id), weight, own_units
+        as_names(features),
+        as_names(exclude),
+        as_names(where),
+        as_names(by),
+        as_names(id),
+        weight,
+        own_units,
+        tuple(calipers),
     )
     with running(client, device) as run:
-        sides = read_sides(a, b, choices, read_options(reading), run)
+        sides = without_markers(read_sides(a, b, choices, read_options(reading), run), choices.features)
+        check_calipers(sides, calipers)
+        if metric == "mahalanobis":
+            pairing = replace(pairing, whitening=run.stage(whitening_of, sides, run.executor))
         groups = [Group(None, sides, 1.0)]
         alone: dict[str, list[int]] = {}
         if choices.by:
@@ -86,24 +116,65 @@ def match_tables(
         if alone:
             rows = in_segments(by_columns(sides[0], choices), list(alone))
             run.warn(f"Only one table has rows {rows}. They stay unmatched.")
-        matchings = run.stage(match_rows, groups, options, time_limit, run)
+        outcomes = run.stage(match_rows, groups, pairing, time_limit, run)
+        if calipers and not any(each.pairs for each in outcomes):
+            raise InputError(
+                "`caliper`: no row of A lies that near a row of B. Widths are in the columns' own units"
+            )
+        balance = run.stage(measure_balance, sides, groups, outcomes, pairing, run)
         run.warn(*column_cautions(sides))
         return TableMatching(
-            (a, b), sides, choices, groups, matchings, alone, one_to_one, run, warnings=run.warnings
+            (a, b), sides, choices, groups, outcomes, alone, pairing, balance, run, warnings=run.warnings
         )
 
 
-def match_rows(
-    groups: list[Group], options: dict[str, Any], time_limit: float | None, run: Run
-) -> list[Matching]:
+def _check_options(pairing: Pairing, weight: str | None, own_units: bool, metric: str) -> None:
+    if pairing.takes_whole_rows and weight:
+        option = "ratio" if pairing.ratio else "caliper" if pairing.calipers else "one_to_one"
+        raise InputError(f"`{option}` matches whole rows, so leave out `weight`")
+    has_several = (pairing.ratio or 1) > 1
+    refuse_unused(
+        "`ratio` gives a row several partners", **{"`one_to_one`": has_several and pairing.one_to_one}
+    )
+    refuse_unused(
+        "With a `ratio` or a `caliper`, the matching is always proved",
+        **{"`rounds`": pairing.rounds is not None and bool(has_several or pairing.calipers)},
+    )
+    refuse_unused(
+        "The Mahalanobis `metric` has no units", **{"`own_units`": own_units and metric == "mahalanobis"}
+    )
+
+
+def match_rows(groups: list[Group], pairing: Pairing, time_limit: float | None, run: Run) -> list[Outcome]:
     """Each group has a share of the time that is left, by its size."""
     sizes = np.array([sum(each.selection.rows for each in group.tables) for group in groups])
     started = time.monotonic()
-    matchings = []
+    outcomes = []
     for at, group in enumerate(groups):
         limit = (
             time_limit and max(1e-6, time_limit + started - time.monotonic()) * sizes[at] / sizes[at:].sum()
         )
-        scratch = run.scratch(f"pairs-{at}")
-        matchings.append(group.match(**options, time_limit=limit, scratch=scratch, client=run.client))
-    return matchings
+        outcomes.append(pairing.match(group, limit, run.scratch(f"pairs-{at}"), run))
+    return outcomes
+
+
+def measure_balance(
+    sides: Sides, groups: list[Group], outcomes: list[Outcome], pairing: Pairing, run: Run
+) -> pa.Table:
+    balance = Balance(sides, list(pairing.calipers), run.executor)
+    if groups[0].name is None and not outcomes[0].matched:
+        return balance.table(balance.before)
+    # In both tables, a group weighs as much as its matched rows of A.
+    masses = [
+        len(own.matched[0].positions) if own.matched else group.mass
+        for group, own in zip(groups, outcomes, strict=True)
+    ]
+    with progress.listening(progress.silent):
+        after = [
+            sum(
+                mass * balance.sums(group.tables[side], own.matched and own.matched[side])
+                for mass, group, own in zip(masses, groups, outcomes, strict=True)
+            )
+            for side in range(2)
+        ]
+    return balance.table(list(map(np.asarray, after)))

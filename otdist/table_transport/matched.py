@@ -1,5 +1,6 @@
 """The result of `match_tables`."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,9 +17,14 @@ from ..jobs.run import Run
 from ..tables.encoding.features import Scaled
 from ..tables.encoding.points import Encoding
 from ..tables.names import listed
+from ..transport.exact.solver import PROVED
 from ..transport.matching.result import Matching
-from .matching import Group, matched_rows
+from .calipers import DAY
+from .mahalanobis import Whitening
+from .matching import Group, Pairing, matched_rows
+from .outcomes import REASONS, Outcome
 from .sides import SideChoices, Sides, by_columns
+from .wording import SOLVED, balance_in_words, line_name, rounded, unmatched_in_words, verdict
 
 _FARTHEST = 10
 _FIGURES = "a_row", "b_row", "mass", "distance"
@@ -26,17 +32,19 @@ _FIGURES = "a_row", "b_row", "mass", "distance"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TableMatching(JobResult):
-    """Pairs of rows of two tables. They are valid, but not known to be the best unless `lower_bound` reaches `cost`."""
+    """Pairs of rows of two tables, how good they are, and how alike they make the tables."""
 
     job: ClassVar[str] = "match"
     _given: tuple[Any, Any]
     _sides: Sides
     _choices: SideChoices
     _groups: list[Group]
-    _matchings: list[Matching]
+    _outcomes: list[Outcome]
     _alone: dict[str, list[int]]
     """For each group that one table lacks, its rows in each table."""
-    _one_to_one: bool
+    _pairing: Pairing
+    balance: pa.Table
+    """For each `column` or `level`: both tables' means, and their standardised difference, `before` and `after`."""
     _run: Run
     _tallies: list[tuple[int, pa.Table]] = field(default_factory=list)
     """Once the pairs have been read through: their number, and the farthest."""
@@ -53,6 +61,28 @@ class TableMatching(JobResult):
     def lower_bound(self) -> float:
         """No matching of this kind costs less."""
         return float(self._shares @ [each.lower_bound for each in self._matchings])
+
+    @property
+    def gap(self) -> float | None:
+        """The share of `cost` that the best matching might save, as proved. None if it is unknown, after rounds."""
+        if any(each.gap is None for each in self._matchings):
+            return None
+        return max(0.0, 1 - self.lower_bound / self.cost) if self.cost else 0.0
+
+    @property
+    def unmatched(self) -> dict[str, dict[str, int]]:
+        """For the tables "a" and "b", how many rows have no partner, by reason."""
+        found = {}
+        for side, table in enumerate(self._sides):
+            counts = sum((each.unmatched[side] for each in self._outcomes), Counter[str]())
+            counts["no_group"] = sum(rows[side] for rows in self._alone.values())
+            counts["no_weight"] = table.selection.incomplete
+            found["ab"[side]] = {reason: counts[reason] for reason in REASONS if counts[reason]}
+        return found
+
+    @property
+    def _matchings(self) -> list[Matching]:
+        return [each.matching for each in self._outcomes]
 
     @property
     def left_out(self) -> dict[str, str]:
@@ -92,10 +122,10 @@ class TableMatching(JobResult):
     @cached_property
     def _shares(self) -> np.ndarray:
         """Each group's part of all the mass: by its pairs, or else by its mass in A."""
-        if self._one_to_one:
-            masses: list[float] = [min(each.shape) for each in self._matchings]
-        else:
-            masses = [each.mass for each in self._groups]
+        masses = [
+            own.pairs if self._pairing.takes_whole_rows else group.mass
+            for group, own in zip(self._groups, self._outcomes, strict=True)
+        ]
         return np.array(masses) / np.sum(masses)
 
     def _figures(self) -> dict[str, Any]:
@@ -113,16 +143,28 @@ class TableMatching(JobResult):
             shares @ [each.mean_move for each in matchings],
             shares @ [each.typical_move**2 for each in matchings],
         )
+        tolerance, gap = self._pairing.tolerance, self.gap
         return {
             "kind": "plan" if "plan" in kinds else min(kinds),
             "cost": self.cost,
             "lower_bound": self.lower_bound,
+            "gap": gap,
+            "converged": tolerance and gap is not None and gap <= tolerance,
             "rounds": rounds,
             "stopped": max(
-                matchings, key=lambda each: (each.stopped != "solved exactly", each.rounds)
+                matchings,
+                key=lambda each: (
+                    each.gap is None,
+                    each.stopped not in (SOLVED, PROVED),
+                    each.stopped != SOLVED,
+                    each.rounds,
+                ),
             ).stopped,
             "trace": (shares @ traces).tolist(),
-            "columns": _columns(sides[0].encoding, *moves),
+            "columns": _columns(sides[0].encoding, *moves, self._pairing.whitening),
+            "balance": self.balance.to_pylist(),
+            "unmatched": self.unmatched,
+            "short_of_partners": sum(each.short for each in self._outcomes),
             "by": by_columns(sides[0], self._choices),
             "groups": named
             + [
@@ -144,15 +186,27 @@ class TableMatching(JobResult):
         facts = {
             "Mean squared distance": f"{self.cost:.4g}",
             "Lower bound": f"{self.lower_bound:.4g}. {verdict(figures)}",
-            "Rounds": f"{figures['rounds']:,} ({figures['stopped']})",
         }
+        if self.gap is None:
+            facts["Rounds"] = f"{figures['rounds']:,} ({figures['stopped']})"
+        facts |= unmatched_in_words(figures)
+        if words := balance_in_words(figures):
+            facts["Largest imbalance"] = words
         if self.left_out:
             facts["Left out"] = f"{listed(list(self.left_out))} (the report says why)"
         return Summary(f"Matched in {figures['pairs']:,} pairs", facts)
 
     def _listings(self) -> Sequence[Listing]:
         shares = [(each["name"], f"{each['share']:.1%}") for each in self._figures()["columns"]]
-        return [(("Column", "Share of the cost"), shares), (("Left out", "Why"), list(self.left_out.items()))]
+        balance = [
+            (line_name(each), *(rounded(each[name]) for name in ("before", "after")))
+            for each in self.balance.to_pylist()
+        ]
+        return [
+            (("Standardised difference", "Before", "After"), balance),
+            (("Column", "Share of the cost"), shares),
+            (("Left out", "Why"), list(self.left_out.items())),
+        ]
 
 
 def _quietly_next(batches: Iterator[pa.Table]) -> pa.Table | None:
@@ -161,24 +215,18 @@ def _quietly_next(batches: Iterator[pa.Table]) -> pa.Table | None:
         return next(batches, None)
 
 
-def _columns(encoding: Encoding, means: np.ndarray, squares: np.ndarray) -> list[dict[str, Any]]:
+def _columns(
+    encoding: Encoding, means: np.ndarray, squares: np.ndarray, whitening: Whitening | None
+) -> list[dict[str, Any]]:
     """Each one's share of the cost, and a number's mean and typical move in its own units, or a time's in days."""
     found = []
+    means = means @ whitening.back if whitening else means
     for feature, span in zip(encoding.features, encoding.spans, strict=True):
         mean = typical = None
         if isinstance(feature, Scaled):
-            unit = feature.scale / (864e8 if feature.kind == "time" else 1)
+            unit = feature.scale / (DAY if feature.kind == "time" else 1)
             mean = float(means[span.start] * unit)
-            typical = float(np.sqrt(squares[span.start]) * unit)
+            typical = None if whitening else float(np.sqrt(squares[span.start]) * unit)
         share = float(squares[span].sum() / (squares.sum() or 1))
         found.append({"name": feature.name, "share": share, "mean_move": mean, "typical_move": typical})
     return sorted(found, key=lambda each: -each["share"])
-
-
-def verdict(result: dict[str, Any]) -> str:
-    if result["stopped"] == "solved exactly":
-        return "The tables were small enough to solve exactly."
-    if not result["lower_bound"] or result["cost"] > 2 * result["lower_bound"]:
-        return "It is too weak to say how near the best this matching is."
-    excess = 100 * (result["cost"] / result["lower_bound"] - 1)
-    return f"So this matching costs at most {np.ceil(10 * excess) / 10:g}% more than the best."

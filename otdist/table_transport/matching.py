@@ -1,16 +1,22 @@
 """Match the rows of two tables, whole or within groups, and name the pairs as their tables do."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..execution.executor import Executor
+from ..files.location import PathOrUrl
+from ..jobs.run import Run
 from ..tables.names import resolve
 from ..tables.selection.rows import Selection, take_rows
-from ..transport.matching.api import match
+from ..transport.matching.api import match, match_cases
 from ..transport.matching.result import Matching
+from .calipers import ranges_of
+from .mahalanobis import Whitening
+from .outcomes import Outcome
 from .segments import Segments
 from .weighted_tables import WeightedTable
 
@@ -21,9 +27,44 @@ class Group(NamedTuple):
     mass: float
     """The total weight of the group's rows in the first table."""
 
-    def match(self, **options: Any) -> Matching:
-        a, b = self.tables
-        return match(a.points, b.points, a.weights, b.weights, **options)
+
+@dataclass(frozen=True)
+class Pairing:
+    """Who may be paired with whom, and how hard to try."""
+
+    one_to_one: bool
+    ratio: int | None
+    calipers: Mapping[str, float]
+    whitening: Whitening | None
+    tolerance: float | None
+    rounds: int | None
+    seed: int
+    device: str
+
+    @property
+    def takes_whole_rows(self) -> bool:
+        return bool(self.one_to_one or self.ratio or self.calipers)
+
+    def match(self, group: Group, time_limit: float | None, scratch: PathOrUrl | None, run: Run) -> Outcome:
+        x, y = (self.whitening(each.points) if self.whitening else each.points for each in group.tables)
+        ranges = ranges_of(group.tables, self.calipers) if self.calipers else None
+        if ranges or (self.ratio or 1) > 1:
+            matching = match_cases(x, y, self.ratio or 1, ranges, self.tolerance, time_limit, run.executor)
+        else:
+            matching = match(
+                x,
+                y,
+                *(each.weights for each in group.tables),
+                one_to_one=self.takes_whole_rows,
+                tolerance=self.tolerance,
+                rounds=self.rounds,
+                time_limit=time_limit,
+                seed=self.seed,
+                scratch=scratch,
+                client=run.client,
+                device=self.device,
+            )
+        return Outcome.of(matching, self.ratio or 1, ranges)
 
 
 def groups_of(segments: Segments) -> tuple[list[Group], dict[str, list[int]]]:

@@ -1,5 +1,6 @@
 """Read and survey the two tables of a transport job."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from ..execution.executor import Executor
 from ..jobs.reading import options_for_each, read_current_table, read_reference_table
 from ..jobs.run import Run
 from ..tables.correspondence import added_columns, counts_as, spelling_cautions
+from ..tables.encoding.points import Encoding
 from ..tables.names import listed, resolve
 from ..tables.opening import beside
 from ..tables.profile import ColumnProfile
@@ -33,6 +35,7 @@ class SideChoices:
     id: tuple[str, ...]
     weight: str | None
     own_units: bool
+    calipers: tuple[str, ...] = ()
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -42,7 +45,7 @@ class SideChoices:
     @property
     def named_columns(self) -> dict[str, tuple[str, ...]]:
         named = {role: getattr(self, role) for role in ("features", "exclude", "id", "by")}
-        return named | {"weight": (self.weight,) if self.weight else ()}
+        return named | {"weight": (self.weight,) if self.weight else (), "caliper": self.calipers}
 
 
 def read_sides(
@@ -88,7 +91,7 @@ def _needed_columns(table: Table, choice: FeatureChoice, choices: SideChoices) -
 
 def _profiled(choices: SideChoices) -> list[str]:
     """The columns whose values matter, whether or not they are features."""
-    return [*filter(None, [choices.weight]), *choices.by]
+    return [*filter(None, [choices.weight]), *choices.by, *choices.calipers]
 
 
 def _feature_choice(table: Table, choices: SideChoices, cost: str) -> FeatureChoice:
@@ -121,6 +124,24 @@ def survey_sides(
         if side.weight:
             _check_weights(side.profile[side.weight], label)
     return a, b
+
+
+def without_markers(sides: Sides, named: Sequence[str]) -> Sides:
+    """Leave out the columns that have one value in each table, as `treat` has. They add the same to every pair."""
+    encoding = sides[0].encoding
+
+    def is_marker(name: str) -> bool:
+        return all(
+            len(each.column(name).counts or ()) == 1 and not each.column(name).missing for each in sides
+        )
+
+    markers = [] if named else list(filter(is_marker, encoding.columns))
+    if not (kept := tuple(each for each in encoding.features if each.name not in markers)):
+        return sides
+    encoding = Encoding(
+        kept, {**encoding.left_out, **dict.fromkeys(markers, "it has one value in each table")}
+    )
+    return replace(sides[0], encoding=encoding), replace(sides[1], encoding=encoding)
 
 
 def _check_weights(column: ColumnProfile, table: str) -> None:

@@ -26,9 +26,12 @@ class WeightedTable(Survey):
 
     @property
     def weights(self) -> Source | None:
-        if self.weight is None:
-            return None
-        return self.selection.derived(partial(_weights_in, self.weight), [self.weight], np.float64)
+        return None if self.weight is None else self.numbers(self.weight)
+
+    def numbers(self, name: str) -> Source:
+        """One column's own values."""
+        own = self.column(name).name
+        return self.selection.derived(partial(_numbers_in, own), [own], np.float64)
 
     @property
     def cloud(self) -> Cloud:
@@ -39,7 +42,7 @@ class WeightedTable(Survey):
         return self.profile[resolve(name, self.profile, "The table")]
 
 
-def _weights_in(name: str, batch: pa.RecordBatch) -> np.ndarray:
+def _numbers_in(name: str, batch: pa.RecordBatch) -> np.ndarray:
     return numbers(batch[name]).astype(np.float64)
 
 

@@ -23,6 +23,7 @@ _COMMANDS = [
     ["audit", "b.parquet", "--population", "a.parquet", *_DECISIONS],
     ["sinkhorn", "a.parquet", "b.parquet"],
     ["match", "a.parquet", "a.parquet", "--rounds", "1"],
+    ["match", "b.parquet", "a.parquet", "--ratio", "2"],
     ["cluster", "a.parquet", "--clusters", "3"],
     ["repair", "a.parquet", "--sensitive", "group"],
 ]
@@ -110,8 +111,10 @@ def compile_all(say: Callable[[str], None]) -> None:
         _write_tables(Path(folder))
         commands = {
             **{
-                f"otdist {words[0]}": _python("otdist_pipelines", *words, "--no-flow", "--out", words[0])
-                for words in _COMMANDS
+                f"otdist {words[0]}{' with a proof' * ('--ratio' in words)}": _python(
+                    "otdist_pipelines", *words, "--no-flow", "--out", f"run-{at}"
+                )
+                for at, words in enumerate(_COMMANDS)
             },
             **{
                 f"calls on {dtype} arrays": _python(__name__, "library", dtype)

@@ -18,7 +18,7 @@ from otdist.files.location import Location
 from otdist.rows.arrays import ZarrSource
 from otdist.rows.source import MemorySource
 from otdist.tables.schema import Column
-from otdist.transport.matching import api as matching
+from otdist.transport.matching import rounds as matching
 from otdist.transport.sinkhorn.sweeps import Sweep
 
 

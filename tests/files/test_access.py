@@ -10,7 +10,7 @@ import zarr
 import otdist
 from otdist.execution import budget
 from otdist.files import Location
-from otdist.transport.matching import api as matching
+from otdist.transport.matching import rounds as matching
 
 
 @pytest.fixture(autouse=True)

@@ -37,6 +37,18 @@ def test_sliced_distances(both, method, weights):
     assert found == pytest.approx(expected, rel=1e-7)
 
 
+@pytest.mark.parametrize("cost", ["sqeuclidean", "euclidean", "l1"])
+def test_exact_transport(both, cost):
+    found, expected = both(otdist.exact_transport, X[:300], Y, A[:300], cost=cost)
+    assert found.converged and found.cost == pytest.approx(expected.cost, rel=1e-6)
+
+
+def test_matching_within_calipers(cp):
+    a, b = ({"u": each[:, 0], "v": each[:, 1]} for each in (Y, X[:200]))
+    found, expected = (otdist.match_tables(a, b, caliper="u=0.02", device=each) for each in ("cuda", "cpu"))
+    assert found.pairs["b_row"] == expected.pairs["b_row"]
+
+
 def test_tree_sliced_distance(both):
     found, expected = both(otdist.tree_sliced_wasserstein, X, Y, A, trees=3)
     assert found.value == pytest.approx(expected.value, rel=1e-8)
@@ -136,9 +148,10 @@ def test_work_without_kernels_is_not_quietly_done_on_the_cpu(cp):
 
 def test_a_matching_is_as_good_as_the_cpus(cp, rng, monkeypatch):
     from otdist.execution.devices import recording_gpus
-    from otdist.transport.matching import api, pairs
+    from otdist.transport.matching import api, pairs, rounds
 
-    monkeypatch.setattr(api, "EXACT_PAIRS", 0)
+    monkeypatch.setattr(rounds, "EXACT_PAIRS", 0)
+    monkeypatch.setattr(api, "may_be_quick", lambda *_: False)
     monkeypatch.setattr(pairs, "BLOCK", 64)
     x, y = rng.normal(size=(2, 400, 4))
     with recording_gpus() as used:

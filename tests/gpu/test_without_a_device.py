@@ -30,6 +30,7 @@ BUILDS = {
     + [{"WORK": np.float64, "KIND": 3}],
     "dense": [{}],
     "auction": [{"PAIRS": 512}],
+    "cheapest": [{"KIND": kind} for kind in range(3)],
 }
 X = np.random.default_rng(0).normal(size=(1000, 4))
 needs_no_gpu = pytest.mark.skipif(not devices.gpu_fault(), reason="this machine has a GPU")

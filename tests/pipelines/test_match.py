@@ -46,6 +46,7 @@ def test_controls_are_matched_within_groups_and_named_by_their_ids(otdist, resul
     assert result()["by"] == result()["settings"]["by"] == "site"
     assert result()["farthest"][0]["distance"] == pairs.distance.max()
     assert "&lt;a" in Path("run/report.html").read_text() and result()["files"] == [
+        "balance.csv",
         "matches.parquet",
         "report.html",
     ]

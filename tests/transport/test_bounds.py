@@ -7,7 +7,7 @@ from references import clouds_of_many_scales, cost_matrix, least_cost_in_fractio
 from scipy.sparse import coo_array
 
 import otdist
-from otdist.transport.matching import api
+from otdist.transport.matching import api, rounds
 
 SEEDS = [*range(25), 126]
 
@@ -37,8 +37,10 @@ def test_a_matching_that_is_solved_exactly_is_the_best(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_best_matching_lies_between_the_bound_and_the_cost(seed, monkeypatch):
-    monkeypatch.setattr(api, "EXACT_PAIRS", 0)
+@pytest.mark.parametrize("is_proved", [False, True])
+def test_the_best_matching_lies_between_the_bound_and_the_cost(seed, is_proved, monkeypatch):
+    monkeypatch.setattr(rounds, "EXACT_PAIRS", 0)
+    monkeypatch.setattr(api, "may_be_quick", lambda *_: is_proved)
     for found, best in matchings(seed):
         assert found.lower_bound <= best * (1 + 1e-6) and best <= found.cost * (1 + 1e-6)
 

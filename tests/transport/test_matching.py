@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 import otdist
 from otdist.execution import budget
-from otdist.transport.matching import api
+from otdist.transport.matching import api, proved, rounds
 
 
 def clouds(n, m, d=3, seed=0):
@@ -29,7 +29,8 @@ def least_cost(x, y):
 @pytest.fixture(params=["in memory", "in files"])
 def by_rounds(request, monkeypatch):
     """So that problems small enough to check are not solved exactly."""
-    monkeypatch.setattr(api, "EXACT_PAIRS", 0)
+    monkeypatch.setattr(rounds, "EXACT_PAIRS", 0)
+    monkeypatch.setattr(api, "may_be_quick", lambda *_: False)
     if request.param == "in files":
         monkeypatch.setattr(budget, "_MOST_VALUES", 2**14)
 
@@ -128,3 +129,38 @@ def test_a_time_limit_leaves_a_valid_matching():
 def test_bad_input_is_named(y, options, message):
     with pytest.raises(otdist.InputError, match=message):
         otdist.match(clouds(4, 4)[0], y, **options)
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize(("n", "m"), [(1600, 1600), (1100, 2500), (2500, 1100)])
+def test_by_default_a_matching_is_proved(n, m, is_tied):
+    x, y = (each.round() if is_tied else each for each in clouds(n, m))
+    costs = cdist(x, y, "sqeuclidean")
+    best = costs[linear_sum_assignment(costs)].mean()
+    found = otdist.match(x, y, one_to_one=True)
+    assert (
+        found.lower_bound <= best <= found.cost * (1 + 1e-12)
+        and found.gap <= 1e-3
+        and found.stopped == "proved"
+    )
+    partner = found.partner[:]
+    rows = np.flatnonzero(partner >= 0)
+    assert len(set(partner[rows])) == len(rows) == min(n, m)
+    assert costs[rows, partner[rows]].mean() == pytest.approx(found.cost)
+    np.testing.assert_allclose(found.mean_move, (y[partner[rows]] - x[rows]).mean(axis=0), atol=1e-9)
+    weights = np.arange(n) % 3
+    plan = otdist.match(x, y, weights, tolerance=1e-7)
+    assert (
+        plan.cost == pytest.approx(otdist.exact_transport(x, y, weights).cost, rel=1e-6) and plan.gap <= 1e-7
+    )
+    np.testing.assert_allclose(plan.plan().sum(axis=1), weights / weights.sum())
+
+
+def test_beyond_a_quick_proof_the_rounds_take_merged_rows_and_the_gap_is_unknown(monkeypatch):
+    x, y = np.random.default_rng(0).integers(1, 6, (2, 16_000, 3))
+    best = otdist.match(x, y).cost
+    monkeypatch.setattr(proved, "_ALWAYS_PROVED", 0)
+    monkeypatch.setattr(proved, "_MOST_SECONDS", 0)
+    found = otdist.match(x, y)
+    assert found.cost == pytest.approx(best, rel=2e-3) and sorted(found.partner[:]) == list(range(len(y)))
+    assert "gap=unknown" in repr(found)

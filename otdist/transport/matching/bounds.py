@@ -28,7 +28,7 @@ def _for_plans(x: Cloud, y: Cloud, frame: Frame, executor: Executor) -> float:
     """The Bures-Wasserstein distance of the two means and covariances, or the sum of the costs along one basis."""
     if x.points.width > _WIDEST:
         return 0.0
-    (mean_x, first), (mean_y, second) = (_moments(each, frame, executor) for each in (x, y))
+    (mean_x, first), (mean_y, second) = (mean_and_covariance(each, frame, executor) for each in (x, y))
     values, axes = np.linalg.eigh(first)
     root = axes * np.sqrt(values.clip(0))
     shared = np.sqrt(np.linalg.eigvalsh(root.T @ second @ root).clip(0)).sum()
@@ -44,7 +44,7 @@ def _for_plans(x: Cloud, y: Cloud, frame: Frame, executor: Executor) -> float:
     return max(0.0, float(bound) * (1 - _ROUNDING))
 
 
-def _moments(cloud: Cloud, frame: Frame, executor: Executor) -> tuple[np.ndarray, np.ndarray]:
+def mean_and_covariance(cloud: Cloud, frame: Frame, executor: Executor) -> tuple[np.ndarray, np.ndarray]:
     fold = Fold("adding moments", partial(_add_moments, frame, cloud.total))
     ((mean, squares),) = run(Rows(executor, *cloud.sources), fold)
     return mean, squares - np.outer(mean, mean)

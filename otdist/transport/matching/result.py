@@ -1,7 +1,7 @@
 """A matching, as users get it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -23,9 +23,9 @@ class Entries(NamedTuple):
     distance: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Matching:
-    """A valid matching of two sides. It is known to be the best only if `lower_bound` reaches `cost`."""
+    """A valid matching of two sides, and what is known of how good it is."""
 
     kind: Kind
     """"permutation"; "partners", where only the smaller side is all matched; or "plan", which splits rows."""
@@ -33,19 +33,26 @@ class Matching:
     """The mean squared distance."""
     lower_bound: float
     """No matching of this kind costs less."""
+    gap: float | None
+    """The share of `cost` that the best matching might save, as proved. None if it is unknown, after rounds."""
     rounds: int
     stopped: str
     shape: tuple[int, int]
-    trace: tuple[float, ...] = field(repr=False)
+    trace: tuple[float, ...]
     """The cost at the start, and after each round."""
-    mean_move: np.ndarray = field(repr=False)
+    mean_move: np.ndarray
     """The mean move from x to y, in each dimension."""
-    typical_move: np.ndarray = field(repr=False)
+    typical_move: np.ndarray
     """The root mean square of the moves, in each dimension."""
-    _files: BinnedFiles = field(repr=False)
-    _scales: tuple[float, float] = field(repr=False)
+    _files: BinnedFiles
+    _scales: tuple[float, float]
     """The factors that turn the stored masses and distances into the caller's units."""
-    _scratch: ScratchFolder = field(repr=False)
+    _scratch: ScratchFolder
+
+    def __repr__(self) -> str:
+        gap = "unknown" if self.gap is None else f"{self.gap:.2g}"
+        figures = f"cost={self.cost:.6g}, lower_bound={self.lower_bound:.6g}, gap={gap}, rounds={self.rounds}"
+        return f"Matching(kind={self.kind!r}, {figures}, stopped={self.stopped!r}, shape={self.shape})"
 
     @cached_property
     def partner(self) -> RowArray:

@@ -1,15 +1,28 @@
 """The scratch files through which rows move between workers."""
 
+import os
 import shutil
+import tempfile
+import uuid
+import weakref
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...errors import StoreError
+from ...errors import InputError, StoreError
+from ...execution.checkpoints import active_checkpoints
+from ...execution.preflight import unseen_by_workers
+from ...files.access import PRIVATE
 from ...files.checksums import checksum
-from ...files.location import Location
+from ...files.location import Location, PathOrUrl, writing
+from ...points.cloud import Cloud
+from ...rows.source import locations_of
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _BIN = np.dtype([("count", np.int64), ("checksum", np.uint64)])
 
@@ -90,6 +103,31 @@ class BinnedFiles:
         for file in range(len(self.counts)):
             with suppress(FileNotFoundError):
                 self.folder.fs.rm(self._path(file))
+
+
+def belongs_to_a_job(scratch: PathOrUrl | None) -> bool:
+    """Whether a resumable job gave this folder. It is then used as it is and kept, so that a later run can go on."""
+    return scratch is not None and active_checkpoints() is not None
+
+
+def scratch_folder(
+    given: PathOrUrl | None, tasks: int, client: "Client | None", clouds: list[Cloud]
+) -> ScratchFolder:
+    default = "memory://otdist" if tasks == 1 else tempfile.gettempdir()
+    root = Location.of(default if given is None else os.fspath(given))
+    folder = root if belongs_to_a_job(given) else root.at(f"{root.path}/otdist-match-{uuid.uuid4().hex}")
+    folder = folder.for_rows_of(locations_of(source for cloud in clouds for source in cloud.sources))
+    # Rows in memory may have come from any file, and the temporary folder is open to every user.
+    kept = ScratchFolder(folder := replace(folder, access=PRIVATE) if given is None else folder)
+    if not belongs_to_a_job(given):
+        weakref.finalize(kept, remove_folder, folder)
+    probe = folder.at(f"{folder.path}/probe")
+    with writing(root):
+        folder.make_folder()
+        folder.write({"probe": b"otdist"})
+    if client and unseen_by_workers(client, [probe]):
+        raise InputError(f"The workers cannot see {root}: give a folder that they share as `scratch`")
+    return kept
 
 
 def remove_folder(folder: Location) -> None:
