@@ -7,7 +7,6 @@ import numpy as np
 
 from ..execution.executor import Executor
 from ..kernels.cpu.softmin import DOT
-from ..transport.exact.plans import Plan
 from ..transport.exact.pricing import price
 from ..transport.exact.sides import Side
 from ..transport.matching.result import Matching
@@ -68,7 +67,5 @@ def _within_reach(own: np.ndarray, others: np.ndarray) -> int:
         Side(np.zeros((len(each), 1)), np.ones(len(each), np.int64), each).merged()[0]
         for each in (own, others)
     )
-    found = price(
-        DOT, rows, columns, np.zeros(len(columns)), Plan(*np.zeros((3, 0), np.int64)), 1, Executor()
-    )
+    found = price(DOT, rows, columns, np.zeros(len(columns)), None, 1, Executor())
     return int(rows.masses[found.least == 0].sum())

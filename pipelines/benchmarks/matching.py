@@ -1,8 +1,9 @@
-"""Matching beside POT's exact solver and its BSP-OT."""
+"""Matchings that are proved, and those from rounds beside POT's BSP-OT."""
 
 import json
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,8 @@ import pyarrow.parquet as pq
 
 import otdist
 
-from .measure import Bench, Figure, Kind, timed
+from .exact import adult, mixture
+from .measure import Bench, Figure, Kind, product_seconds, timed
 from .processes import watch
 
 _WIDTH = 8
@@ -25,12 +27,6 @@ def known_optimum(rows: int, rng: np.random.Generator) -> tuple[np.ndarray, np.n
     return x, rng.permutation(y), float(np.mean(np.sum((x - y) ** 2, axis=1, dtype=np.float64)))
 
 
-def _exact(x: np.ndarray, y: np.ndarray) -> float:
-    import ot
-
-    return float(ot.emd2([], [], ot.dist(x, y).astype(np.float64), numItermax=10**9))
-
-
 def _bsp(x: np.ndarray, y: np.ndarray) -> float:
     import ot
 
@@ -38,47 +34,51 @@ def _bsp(x: np.ndarray, y: np.ndarray) -> float:
     return float(np.mean(np.sum((x - y[partner]) ** 2, axis=1, dtype=np.float64)))
 
 
-def _ours(case: str, x: np.ndarray, y: np.ndarray, best: float, most: float) -> tuple[float, list[Figure]]:
-    seconds, found = timed(partial(otdist.match, x, y))
-    excess = found.cost / best - 1
+def _ours(
+    case: str, x: np.ndarray, y: np.ndarray, best: float, most: float, **options: Any
+) -> tuple[float, list[Figure]]:
+    seconds, found = timed(partial(otdist.match, x, y, **options))
     figures = [
         Figure(case, "seconds", seconds, Kind.TIME),
-        Figure(case, "rounds", found.rounds, Kind.COUNT),
-        Figure(case, "cost above the best", excess, Kind.ERROR, at_most=most),
+        Figure(case, "cost above the best", found.cost / best - 1, Kind.ERROR, at_most=most),
         Figure(case, "lower bound over the best", found.lower_bound / best, Kind.SCORE),
     ]
     return seconds, figures
 
 
+def _proved(
+    case: str, x: np.ndarray, y: np.ndarray, products: float | None = None, **options: Any
+) -> Iterator[Figure]:
+    seconds, found = timed(partial(otdist.match, x, y, **options))
+    yield Figure(case, "seconds", seconds, Kind.TIME)
+    yield Figure(case, "proved gap", 1.0 if found.gap is None else found.gap, Kind.ERROR, at_most=1e-3)
+    if products:
+        yield Figure(
+            case, "time in products", seconds / product_seconds(x, y), Kind.OVERHEAD, at_most=products
+        )
+
+
 def match(bench: Bench) -> Iterator[Figure]:
     rng = np.random.default_rng(0)
-    otdist.match(*known_optimum(2000, rng)[:2], rounds=1)
-    _exact(np.eye(2), np.eye(2))  # POT takes seconds to import
-    rows = bench.sized(300, 8192)
-    x, y = (
-        2 * rng.standard_normal((8, 16))[rng.integers(8, size=(2, rows))] + rng.standard_normal((2, rows, 16))
-    ).astype(np.float32)
-    their_time, best = timed(partial(_exact, x, y))
-    case = f"{rows:,} a side, d = 16, two draws of one mixture"
-    seconds, figures = _ours(case, x, y, best, 0.01)
-    yield from figures
-    yield Figure(case, "times faster than exact", their_time / seconds, Kind.LEAD, at_least=10)
-    yield Figure(case, "BSP-OT's cost above the best", _bsp(x, y) / best - 1, Kind.CONTEXT)
-
+    for rounds in 1, None:
+        otdist.match(*known_optimum(2000, rng)[:2], rounds=rounds)
+    rows = bench.sized(2000, 50_000)
+    for width in 3, 16:
+        yield from _proved(
+            f"{rows:,} a side, d = {width}, two draws of one mixture", *mixture(rows, rows, width)
+        )
+    yield from _proved(f"{rows:,} a side, six answers from 1 to 5", *rng.integers(1, 6, (2, rows, 6)))
     if bench.data:
-        from .yardstick import one_hot_adult
-
-        x, y = one_hot_adult(bench.data).x[: 2 * rows].astype(np.float32).reshape(2, rows, -1)
-        their_time, best = timed(partial(_exact, x, y))
-        case = f"{rows:,} a side, two parts of Adult, one-hot"
-        seconds, figures = _ours(case, x, y, best, 0.01)
-        yield from figures
-        yield Figure(case, "times faster than exact", their_time / seconds, Kind.LEAD)
+        yield from _proved("two halves of Adult, one-hot", *adult(bench, *[bench.sized(1500, 16_000)] * 2))
+    cases, controls = (rng.normal(mean, 1, (count, 10)) for mean, count in ((0.5, rows), (0, 20 * rows)))
+    yield from _proved(
+        f"{rows:,} cases among {20 * rows:,} controls, d = 10", cases, controls, 15, one_to_one=True
+    )
 
     x, y, best = known_optimum(bench.sized(2000, 2**17), rng)
-    case = f"{len(x):,} a side, d = 8, a known optimum"
+    case = f"{len(x):,} a side, d = 8, a known optimum, 16 rounds"
     their_time, theirs = timed(partial(_bsp, x, y))
-    seconds, figures = _ours(case, x, y, best, (theirs / best - 1) / 4)
+    seconds, figures = _ours(case, x, y, best, (theirs / best - 1) / 4, rounds=16)
     yield from figures
     yield Figure(case, "BSP-OT's cost above the best", theirs / best - 1, Kind.CONTEXT)
     yield Figure(case, "times faster than BSP-OT", their_time / seconds, Kind.LEAD, at_least=1)

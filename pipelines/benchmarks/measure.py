@@ -2,10 +2,17 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from otdist.execution import thread_count
 
 Result = TypeVar("Result")
 Choice = TypeVar("Choice")
@@ -86,6 +93,33 @@ def warm(work: Callable[[], Result], repeats: int) -> tuple[float, Result]:
     """`timed`, after one call that is not."""
     work()
     return timed(work, repeats)
+
+
+def product_seconds(x: np.ndarray, y: np.ndarray) -> float:
+    """NumPy's time for the float32 product of all pairs on every core, in the quickest of some shapes of block.
+
+    It is measured on about four billion pairs, and scaled.
+    """
+    pairs = len(x) * len(y)
+    x, y = (np.ascontiguousarray(each[: 2**16], np.float32) for each in (x, y))
+    threads = thread_count()
+
+    def multiply(rows: int, columns: int, part: np.ndarray) -> None:
+        out = np.empty((rows, columns), np.float32)
+        for start in range(0, len(y), columns):
+            block = np.ascontiguousarray(y[start : start + columns].T)
+            for first in range(0, len(part), rows):
+                some = part[first : first + rows]
+                np.matmul(some, block, out=out[: len(some), : block.shape[1]])
+
+    def in_blocks(rows: int, columns: int) -> None:
+        list(pool.map(partial(multiply, rows, columns), np.array_split(x, threads)))
+
+    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
+        seconds = min(
+            timed(partial(in_blocks, *shape))[0] for shape in ((256, 512), (1024, 1024), (256, 4096))
+        )
+    return seconds * pairs / (len(x) * len(y))
 
 
 def in_turn(*works: Callable[[], Any], repeats: int = 7) -> list[tuple[float, Any]]:

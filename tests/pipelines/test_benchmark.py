@@ -33,7 +33,7 @@ def crashing(bench):
     yield Figure("early", "error", float("nan"), Kind.ERROR)
     os._exit(9)
 """
-WAIT_FOR_A_PEER = "match", "unbalanced", "gromov", "pairwise", "barycenter"
+WAIT_FOR_A_PEER = "match", "exact", "unbalanced", "gromov", "pairwise", "barycenter"
 SLOW = [
     name for name, suite in SUITES.items() if any(suite.gigabytes) or name in ("first-run", *WAIT_FOR_A_PEER)
 ]

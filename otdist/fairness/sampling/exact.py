@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 MAX_ROWS = 20_000
-"""The most rows in one transport problem, which keeps four bytes for each pair."""
+"""The most rows in one transport problem, beyond which the simplex takes minutes."""
 MAX_VALUES = 2**27
 _BOOTSTRAP_ROWS = 4000
 

@@ -9,7 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels.cpu.pricing import cheapest_pairs, pair_costs
+from ...execution.executor import Executor
+from ...kernels.cpu.arcs import pair_costs
+from ...kernels.cpu.softmin import DOT, EUCLIDEAN
+from ...transport.exact.pricing import price
+from ...transport.exact.sides import Side
 from ...transport.matrix.simplex import Arcs, Flow, network_simplex, power_of_two
 
 # Arcs for each node: at the start, added in a round, and kept between rounds.
@@ -85,7 +89,7 @@ class _Network:
         pairs, self.source_of = np.unique(sink_of * len(counts) + groups, return_inverse=True)
         self.homes, self.groups = np.divmod(pairs, len(counts))
         self.y = x[firsts]
-        self.squared = squared
+        self.kind = DOT if squared else EUCLIDEAN
         self.x = self.y[self.homes]
         # Masses are counted in Nths of a row. For a whole table they are then whole numbers, and add up exactly.
         weights = counts[groups] / np.bincount(groups)[groups]
@@ -96,7 +100,6 @@ class _Network:
         self.held_back = held_back[held_back > 0]
         self.holders = np.flatnonzero(held_back[self.groups] > 0)
         self.holds = len(self.y) + (np.cumsum(held_back > 0) - 1)[self.groups[self.holders]]
-        self.floors = _cost_floors(self.x, self.y, squared)
 
     def first_arcs(self) -> np.ndarray:
         near, _ = self._cheapest(np.zeros(len(self.x)), np.zeros(len(self.y)), np.inf, _FIRST_ARCS)
@@ -104,7 +107,7 @@ class _Network:
 
     def with_costs(self, arcs: np.ndarray) -> Arcs:
         sources, sinks = np.divmod(arcs, len(self.y))
-        return Arcs(sources, sinks, pair_costs(self.x, self.y, self.squared, sources, sinks))
+        return Arcs(sources, sinks, pair_costs(self.x, self.y, self.kind, sources, sinks))
 
     def solve(self, arcs: Arcs) -> Flow:
         """The best flow along `arcs`, without what goes to the groups' own sinks."""
@@ -115,7 +118,7 @@ class _Network:
         sources = flow.sources[moves]
         sinks = flow.sinks[moves]
         amounts = flow.amounts[moves]
-        cost = np.sum(amounts * pair_costs(self.x, self.y, self.squared, sources, sinks))
+        cost = np.sum(amounts * pair_costs(self.x, self.y, self.kind, sources, sinks))
         return Flow(sources, sinks, amounts, float(cost), flow.f, flow.g)
 
     def price(self, flow: Flow, margin: float) -> tuple[np.ndarray, float]:
@@ -144,12 +147,17 @@ class _Network:
         self, f: np.ndarray, g: np.ndarray, ceiling: float, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each node's `count` arcs of least reduced cost below `ceiling`, and a floor to each source's."""
-        n, m = self.floors.shape
-        values = np.full((n + m, count), ceiling)
-        partners = np.full((n + m, count), -1)
-        cheapest_pairs(self.x, self.y, self.squared, self.floors, f, g, values, partners)
-        arcs = np.r_[np.arange(n)[:, None] * m + partners[:n], partners[n:] * m + np.arange(m)[:, None]]
-        return arcs[partners >= 0], values[:n, 0]
+        x, y = (Side.of(each, np.zeros(0)) for each in (self.x, self.y))
+        by_source, by_sink = (
+            price(self.kind, own, other, -potential, None, count, Executor())
+            for own, other, potential in ((x, y, g), (y, x, f))
+        )
+        sources, sinks = (
+            np.arange(len(own)).repeat(each.partners.shape[1]) for own, each in ((x, by_source), (y, by_sink))
+        )
+        sources, sinks = np.r_[sources, by_sink.partners.ravel()], np.r_[by_source.partners.ravel(), sinks]
+        reduced = pair_costs(self.x, self.y, self.kind, sources, sinks) - f[sources] - g[sinks]
+        return (sources * len(y) + sinks)[reduced < ceiling], np.minimum(by_source.least - f, ceiling)
 
     def _skeleton(self) -> np.ndarray:
         """Arcs that can carry the case-control sample, matched in order along the widest column."""
@@ -167,16 +175,3 @@ def _union(*arcs: np.ndarray) -> np.ndarray:
     # Many times quicker than `np.union1d`, which hashes.
     ordered = np.sort(np.concatenate(arcs))
     return ordered[np.diff(ordered, prepend=-1) > 0]
-
-
-def _cost_floors(x: np.ndarray, y: np.ndarray, squared: bool) -> np.ndarray:
-    """Every pair's cost from a float32 matrix product, less the most that rounding can have added."""
-    centre = np.median(y, axis=0)
-    single = np.finfo(np.float32)
-    x = x - centre
-    y = y - centre
-    shrink = 1 - 2 * (x.shape[1] + 8) * float(single.eps)
-    left = np.c_[-2 * x, shrink * (x**2).sum(axis=1) - single.tiny / single.eps, np.ones(len(x))]
-    right = np.c_[y, np.ones(len(y)), shrink * (y**2).sum(axis=1)]
-    floors = left.astype(np.float32) @ right.astype(np.float32).T
-    return floors if squared else np.sqrt(np.maximum(floors, 0, out=floors), out=floors)

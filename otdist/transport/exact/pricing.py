@@ -59,13 +59,14 @@ def price(
     rows: Side,
     columns: Side,
     prices: np.ndarray,
-    plan: Plan,
+    plan: Plan | None,
     count: int,
     executor: Executor,
     ceiling: float = np.inf,
     deadline: float = np.inf,
 ) -> Priced:
     """The `plan` only says where to look first, and which tiles may be ruled out."""
+    plan = plan or Plan(*np.zeros((3, 0), np.int64))
     homes = _homes(plan.rows, plan.columns, len(rows))
     sides = (
         Points(
@@ -105,9 +106,7 @@ def largest_potential(
     exponent *= 2 if kind == DOT else 1
     error = (x.shape[1] + 64) * 2.0**-52
     prices = np.ldexp(-g - error * np.abs(g), exponent)
-    least = np.ldexp(
-        price(kind, rows, columns, prices, Plan(*np.zeros((3, 0), np.int64)), 1, executor).least, -exponent
-    )
+    least = np.ldexp(price(kind, rows, columns, prices, None, 1, executor).least, -exponent)
     return least - error * np.abs(least)
 
 
