@@ -35,6 +35,7 @@ nav:
       - guides/monitor.md
       - guides/distance.md
       - guides/sinkhorn.md
+      - guides/exact.md
       - guides/match.md
       - guides/pot.md
       - guides/pytorch.md

@@ -33,7 +33,7 @@ def _whitened(forward: np.ndarray, x: np.ndarray) -> np.ndarray:
     return np.einsum("ij,jk->ik", x.astype(np.float64, order="C"), forward)
 
 
-def whitening_of(sides: Sequence[WeightedTable], executor: Executor) -> Whitening:
+def fit_whitening(sides: Sequence[WeightedTable], executor: Executor) -> Whitening:
     """By the pooled covariance within the two tables. What varies in neither counts for nothing."""
     encoding = sides[0].encoding
     if (width := len(encoding.names)) > _WIDEST:

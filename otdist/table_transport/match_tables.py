@@ -18,7 +18,7 @@ from ..tables.names import listed
 from ..transport.matching.api import checked_limits
 from .balance import Balance
 from .calipers import calipers_of, check_calipers
-from .mahalanobis import whitening_of
+from .mahalanobis import fit_whitening
 from .matched import TableMatching
 from .matching import Group, Pairing, groups_of
 from .outcomes import Outcome
@@ -106,7 +106,7 @@ def match_tables(
         sides = without_markers(read_sides(a, b, choices, read_options(reading), run), choices.features)
         check_calipers(sides, calipers)
         if metric == "mahalanobis":
-            pairing = replace(pairing, whitening=run.stage(whitening_of, sides, run.executor))
+            pairing = replace(pairing, whitening=run.stage(fit_whitening, sides, run.executor))
         groups = [Group(None, sides, 1.0)]
         alone: dict[str, list[int]] = {}
         if choices.by:

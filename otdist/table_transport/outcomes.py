@@ -13,11 +13,11 @@ from ..transport.matching.result import Matching
 from .balance import Matched
 
 REASONS = {
-    "no_group": "have no row of the other table in their group",
-    "no_weight": "have no weight",
-    "missing_value": "lack a value under a caliper",
-    "beyond_calipers": "have no row of the other table within the calipers",
-    "not_chosen": "were not chosen, since their possible partners went to other rows",
+    "no_group": "in a group that the other table lacks",
+    "no_weight": "without a weight",
+    "missing_value": "with a gap under a caliper",
+    "beyond_calipers": "beyond the calipers",
+    "not_chosen": "passed over for others",
 }
 
 

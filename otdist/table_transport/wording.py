@@ -31,7 +31,7 @@ def unmatched_in_words(result: dict[str, Any]) -> dict[str, str]:
             reasons = "; ".join(f"{count:,} {REASONS[reason]}" for reason, count in counts.items())
             found[f"Unmatched in {side.upper()}"] = reasons
     if short := result["short_of_partners"]:
-        found["Short of partners"] = f"{short:,} rows of A have some, but fewer than the ratio"
+        found["Short of partners"] = f"{short:,} of A, with some but fewer than the ratio"
     return found
 
 

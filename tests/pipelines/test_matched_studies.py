@@ -124,9 +124,7 @@ def test_the_command_writes_the_balance_that_pandas_finds_and_says_who_was_left(
     assert lines["bmi", "(missing)"]["mean_a"] == 0.025
     unmatched = result()["unmatched"]["a"]
     assert (unmatched["no_group"], unmatched["missing_value"]) == (3, 4)
-    assert sum(unmatched.values()) == 200 - pairs.a_row.nunique() and "4 lack a value" in " ".join(
-        said.split()
-    )
+    assert sum(unmatched.values()) == 200 - pairs.a_row.nunique() and "4 with a gap" in " ".join(said.split())
     assert (
         "'=kind" in Path("run/balance.csv").read_text()
         and "Difference after" in Path("run/report.html").read_text()

@@ -206,3 +206,12 @@ def test_what_would_not_fit_or_is_wrong_is_refused_at_once(monkeypatch):
     monkeypatch.setattr(between, "_BYTES_A_BIDDER", 10**12)
     with pytest.raises(otdist.InputError, match="GB for its arcs"):
         otdist.exact_transport(x, x + 1)
+
+
+def test_medians_that_differ_by_chance_do_not_loosen_the_tolerance():
+    x, y = np.random.default_rng(0).normal(size=(2, 1200, 2))
+    a, b = np.r_[np.ones(700), np.full(500, 1.4)], np.r_[np.full(500, 1.4), np.ones(700)]
+    x[700:] += 100
+    y[500:] += 100
+    for shift in 0, 1:
+        assert otdist.exact_transport(x, y + shift, a, b, tolerance=1e-3).gap <= 1e-3

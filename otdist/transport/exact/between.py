@@ -70,7 +70,7 @@ class Merged:
     def of(cls, kind: int, x: Side, y: Side, negligible: int = 0, ratio: int | None = None) -> "Merged":
         """With a `ratio`, that is the mass of each row of x, and y may have room for more, or too little."""
         # Where a shift changes the plan, the points stay as they are. Costs come from differences, so no digit is lost.
-        centres = np.array([_centre(each.points) for each in (x, y)]) * (kind == DOT and ratio is None)
+        centres = _centres(x, y) if kind == DOT and ratio is None else np.zeros((2, x.points.shape[1]))
         moved = [each.points - centre for each, centre in zip((x, y), centres, strict=True)]
         exponent = _LARGEST_EXPONENT - int(np.frexp(max(max(each.max(), -each.min()) for each in moved))[1])
         if abs(exponent) > _WIDEST_EXPONENT or not np.abs(centres).max() < 2.0**_WIDEST_EXPONENT:
@@ -83,6 +83,8 @@ class Merged:
         problem = Problem(
             kind, rows, columns, negligible, ratio or 1, _penalty(rows, columns) if may_lack else 0.0
         )
+        shift = np.ldexp(centres[0] - centres[1], exponent)
+        problem = replace(problem, offset=float(shift @ (shift + 2 * (rows.mean - columns.mean))))
         return cls(problem, (x, y), (of_rows, of_columns), centres, exponent)
 
     @property
@@ -119,13 +121,7 @@ class Merged:
         plan = self.spread(problem.real(plan))
         x, y = (np.ascontiguousarray(each.points, np.float64) for each in self.given)
         f, g = (self._given_potential(side, each) for side, each in enumerate((f, g)))
-        shift = np.sum((self.centres[0] - self.centres[1]) ** 2)
-        means = [
-            each.masses @ (each.points - centre) / each.masses.sum()
-            for each, centre in zip(self.given, self.centres, strict=True)
-        ]
-        shift += 2 * (self.centres[0] - self.centres[1]) @ (means[0] - means[1])
-        trace = [float(self._unscaled(each) + shift) for each in found.trace]
+        trace = [float(self._unscaled(each + problem.offset)) for each in found.trace]
         costs = pair_costs(x, y, problem.kind, plan.rows, plan.columns)
         return Proof(plan, costs, f, g, float(self._unscaled(unpaid)), found.stopped, found.passes, trace)
 
@@ -162,19 +158,26 @@ class Merged:
         return own
 
 
-def _centre(points: np.ndarray) -> np.ndarray:
-    """About their median, with few digits, so that taking it from a round sentinel loses none."""
+def _centres(x: Side, y: Side) -> np.ndarray:
+    """One for both, unless a shift between them would make up much of the cost."""
+    (first, spread), (second, _) = _centre(x.points), _centre(y.points)
+    is_shifted = min(np.abs(first - second).max(), np.abs(x.mean - y.mean).max()) > spread / 8
+    return np.array([first, second if is_shifted else first])
+
+
+def _centre(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """About their median, with few digits, so that taking it from a round sentinel loses none; and their spread."""
     some = points[:: 1 + len(points) // 4096].astype(np.float64)
     median = np.median(some, axis=0)
-    if not (spread := np.median(np.abs(some - median).max(axis=1))):
-        return median
+    if not (spread := float(np.median(np.abs(some - median).max(axis=1)))):
+        return median, 0.0
     grid = np.ldexp(1.0, np.frexp(spread)[1] - 8)
-    return np.round(median / grid) * grid
+    return np.round(median / grid) * grid, spread
 
 
 def _penalty(rows: Side, columns: Side) -> float:
     """More than all the pairs of any matching cost together, so that one more pair is always worth having."""
-    centre = _centre(rows.points)
+    centre = _centre(rows.points)[0]
     squares = [np.einsum("ij,ij->i", each.points - centre, each.points - centre) for each in (rows, columns)]
     farthest = np.sort(squares[1].repeat(columns.masses))[-rows.masses.sum() :]
     return max(1.0, 2.5 * float(squares[0] @ rows.masses + farthest.sum()))

@@ -27,6 +27,8 @@ class Problem:
     """So many units of mass may be rounding errors."""
     ratio: int = 1
     penalty: float = 0.0
+    offset: float = 0.0
+    """What a unit of mass costs the caller, beyond its cost here. It is the same in every plan."""
 
     @property
     def points(self) -> tuple[np.ndarray, np.ndarray]:
@@ -84,4 +86,4 @@ class Problem:
         (rows, of_rows), (columns, of_columns) = (
             each.coarsened(len(each) > SMALLEST) for each in (self.rows, self.columns)
         )
-        return replace(self, rows=rows, columns=columns), of_rows, of_columns
+        return replace(self, rows=rows, columns=columns, offset=0.0), of_rows, of_columns

@@ -26,6 +26,10 @@ class Side:
     def __len__(self) -> int:
         return len(self.points)
 
+    @property
+    def mean(self) -> np.ndarray:
+        return np.einsum("i,ij->j", self.masses / self.masses.sum(), self.points)
+
     def merged(self) -> tuple["Side", Members]:
         """With equal points as one."""
         firsts, groups = distinct(self.points, self.ranges.reshape(len(self), 2 * self.ranges.shape[1]))

@@ -23,14 +23,15 @@ from .pricing import Priced, price
 from .problem import SMALLEST, Problem
 
 PROVED, TIME_LIMIT, ROUNDING = "proved", "time limit", "rounding limit"
-_ARCS = 16, 8
-"""That a pass finds for each row, and for each column."""
+_ARCS, _ARCS_IN_FEW_COLUMNS = (16, 8), (10, 5)
+"""That a pass finds for each row, and for each column. In few columns passes are cheap, and bids take the time."""
+FEW_COLUMNS = 4
 _ARCS_FOR_A_FIRST_PRICE = 4
 _MOST_ARCS = 128
-_FIRST_STEP, _FIRST_PRECISION = 0.5, 0.15
+_FIRST_STEP = 0.2
 """In a row's *choice*: how much more its few cheapest columns cost than the very cheapest."""
-_FALL_A_PHASE = 6
-_FALL_A_PASS = 40
+_FALL_A_PHASE = 10
+_FALL_A_PASS = 99
 _FINEST_COARSE_GAP = 1e-6
 _ROUNDING = 2.0**-47
 _LARGE = 1000
@@ -73,12 +74,8 @@ def solve(problem: Problem, goal: Goal) -> Solution:
         guide = spread(plan, Members.of(np.arange(len(coarse.rows)), coarse.rows.masses), of_columns).turned()
         columns = replace(problem.columns, ranges=problem.columns.ranges[:, :0].copy())
         ceiling = 0.0 if problem.capacity.sum() > problem.rows.masses.sum() else np.inf
-        # Penalties that the coarse rows pay would put every column far beyond the reach of any step.
-        f = (
-            np.minimum(rough.f, rough.f - problem.penalty * (rough.f // problem.penalty))
-            if problem.penalty
-            else rough.f
-        )
+        # A coarse row that pays a penalty must not make its columns that dear to all the fine ones.
+        f = rough.f % problem.penalty if problem.penalty else rough.f
         priced = price(
             problem.kind,
             columns,
@@ -144,8 +141,8 @@ class _Search:
         if not self._network.has_room:
             g = (g + by_column.smooth) / 2
         advance(2)
-        size = choice or self._scale() / 100
-        f, g = self._bid(g, _FIRST_STEP * size, _FIRST_PRECISION * size)
+        step = _FIRST_STEP * (choice or self._scale() / 100)
+        f, g = self._bid(g, step, step)
         is_finest = has_shrunk = False
         while True:
             arcs = len(self._network.graphs[0].arcs)
@@ -156,7 +153,7 @@ class _Search:
             wanted = (
                 self._goal.tolerance * scale
                 if self._goal.tolerance
-                else max(_FIRST_PRECISION * choice, _FINEST_COARSE_GAP * scale)
+                else max(_FIRST_STEP * choice, _FINEST_COARSE_GAP * scale)
             )
             self._report(gap / scale)
             if not has_shrunk and gap <= wanted and self._are_needlessly_large(f, g):
@@ -186,14 +183,17 @@ class _Search:
         """Of the cost of a unit of mass. It is never 0."""
         problem, plan = self._problem, self._plan
         costs = np.where(problem.is_real(plan), self._costs, 0)
-        return usual_cost(costs, plan.amounts) or _ROUNDING * (problem.penalty or 1.0)
+        mean = float(costs @ plan.amounts) / self._total
+        given = max(mean + problem.offset, _ROUNDING * mean)
+        return min(usual_cost(costs, plan.amounts), given) or _ROUNDING * (problem.penalty or 1.0)
 
     def _price(self, side: int, other: np.ndarray) -> tuple[np.ndarray, Priced]:
         """A side's largest feasible potential, given the other's. Its cheapest arcs join the network."""
         problem, network, best = self._problem, self._network, self._best
         own, others = (problem.columns, problem.rows) if side else (problem.rows, problem.columns)
         plan = problem.real(self._plan)
-        count = _ARCS[1] if side else min(_ARCS[0] + 4 * (problem.ratio - 1), _MOST_ARCS)
+        count = (_ARCS_IN_FEW_COLUMNS if own.points.shape[1] <= FEW_COLUMNS else _ARCS)[side]
+        count = min(count + 4 * (problem.ratio - 1) * (not side), _MOST_ARCS)
         ceiling = 0.0 if side and network.has_room else np.inf
         priced = price(
             problem.kind,

@@ -12,7 +12,7 @@ from ...points.cloud import Cloud
 from ..exact.between import Merged, Proof, bytes_needed, require_room
 from ..exact.plans import Plan, in_units
 from ..exact.sides import Side, distinct
-from ..exact.solver import PROVED, Goal
+from ..exact.solver import FEW_COLUMNS, PROVED, Goal
 from .epochs import ENTRIES_A_BIN, ENTRY
 from .pairs import Kind
 from .result import Matching
@@ -22,10 +22,9 @@ DEFAULT_TOLERANCE = 1e-3
 _ALWAYS_PROVED = 50_000
 _MOST_SECONDS = 60
 # Fitted on two cores. The estimate is of the problem alone, so that every machine takes the same way.
-_SECONDS_A_PRODUCT = 6e-11
+_SECONDS_A_PRODUCT = 4.5e-11
 _SECONDS_OF_BIDDING = 1.5e-7, 8e-7
 """Times the bidders to the power 1.5: for whole rows, and for rows that are split."""
-_FEW_COLUMNS = 4
 _BYTES_A_VALUE = 120
 _GLIMPSED_ROWS = 8192
 _MANY_REPEATS = 0.02
@@ -135,7 +134,7 @@ def _is_quick(n: int, m: int, width: int, kind: Kind, is_split: bool) -> bool:
         return True
     bidders = n if kind == "partners" else max(n, m)
     # In few columns most tiles are ruled out, but prices must travel further. Few columns are few prices.
-    pricing = _SECONDS_A_PRODUCT * n * m * (width + 8) / (8 if width <= _FEW_COLUMNS else 1)
+    pricing = _SECONDS_A_PRODUCT * n * m * (width + 8) / (8 if width <= FEW_COLUMNS else 1)
     bidding = _SECONDS_OF_BIDDING[is_split] * bidders * min(n, m) ** 0.5
     fits = bytes_needed(n + m, width, bidders) <= _BYTES_A_VALUE * values_in_memory()
     return fits and pricing + bidding <= _MOST_SECONDS
