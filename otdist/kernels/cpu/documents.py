@@ -6,8 +6,9 @@ of the vocabulary to the query's i-th word.
 
 import numpy as np
 
+from .boxes import pair_cost
 from .compiled import inline, kernel, summing
-from .pricing import pair_cost
+from .softmin import EUCLIDEAN
 
 _EPSILON = 0.012
 """Sinkhorn's regularisation, as a share of the relaxed cost."""
@@ -43,7 +44,7 @@ def distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     costs = np.empty((len(x), len(y)))
     for i in range(len(x)):
         for j in range(len(y)):
-            costs[i, j] = pair_cost(x[i], y[j], False)
+            costs[i, j] = pair_cost(x, i, y, j, EUCLIDEAN)
     return costs
 
 
