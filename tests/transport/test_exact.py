@@ -9,8 +9,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import otdist
+from otdist.kernels.cpu.bidding import raise_prices
 from otdist.kernels.cpu.boxes import TILE
-from otdist.transport.exact import between, pricing
+from otdist.transport.exact import between, network, pricing
 from otdist.transport.exact.plans import Plan
 from otdist.transport.exact.sides import Side
 from otdist.transport.geometry import KINDS
@@ -215,3 +216,24 @@ def test_medians_that_differ_by_chance_do_not_loosen_the_tolerance():
     y[500:] += 100
     for shift in 0, 1:
         assert otdist.exact_transport(x, y + shift, a, b, tolerance=1e-3).gap <= 1e-3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_crumbs_of_mass_start_no_endless_bidding(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(size=(2, 600, 3))
+    rises = iter(range(3000))
+    monkeypatch.setattr(network, "raise_prices", lambda *args: (next(rises), raise_prices(*args)))
+    for a, b in 10 ** rng.uniform(-30, 0, (2, 600)), [np.r_[1e9, np.ones(599)]] * 2:
+        assert otdist.exact_transport(x, y, a, b).converged
+    x[:20, 0] = y[:20, 0] = 9_999_999
+    assert otdist.exact_transport(x, y[5:]).converged
+
+
+def test_near_copies_and_the_largest_float32_are_proved():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 500, 3))
+    assert otdist.exact_transport(x, x.astype(np.float32)).converged
+    x[:20, 0] = y[:20, 0] = 3.4e38
+    assert (found := otdist.exact_transport(x, y)).converged
+    check_proof(found, x, y)

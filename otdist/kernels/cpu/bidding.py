@@ -90,10 +90,15 @@ def _two_least(market: Market, row: int) -> tuple[int, float, float]:
 
 
 @inline
+def _step(market: Market, value: float, price: float) -> float:
+    """A step that rounding swallowed would let two rows outbid each other for ever."""
+    return max(market.step, _ROUNDING * (abs(value) + abs(price)))
+
+
+@inline
 def _limit(market: Market, arc: int, value: float, alternative: float, most: float) -> float:
     price = market.prices[market.graph.arcs[arc].column]
-    # A step that rounding swallowed would let two rows outbid each other for ever.
-    step = max(market.step, _ROUNDING * (abs(value) + abs(price)))
+    step = _step(market, value, price)
     return price + max(min(min(alternative, market.ceiling) - value, most) + step, 0.0)
 
 
@@ -238,7 +243,8 @@ def _raise_prices(
             for at in range(starts[node], starts[node + 1]):
                 if arcs[at].lot >= 0:
                     column = arcs[at].column
-                    rise = reach + max(0.0, levels[node] - (arcs[at].cost + prices[column]) + market.step)
+                    value = arcs[at].cost + prices[column]
+                    rise = reach + max(0.0, levels[node] - value + _step(market, value, prices[column]))
                     if rise < rises[rows + column]:
                         rises[rows + column] = rise
                         size = lower(heap, size, rows + column, rise)

@@ -159,10 +159,10 @@ class Merged:
 
 
 def _centres(x: Side, y: Side) -> np.ndarray:
-    """One for both, unless a shift between them would make up much of the cost."""
+    """The origin, which loses no digit, unless a shift between the sides would make up much of the cost."""
     (first, spread), (second, _) = _centre(x.points), _centre(y.points)
     is_shifted = min(np.abs(first - second).max(), np.abs(x.mean - y.mean).max()) > spread / 8
-    return np.array([first, second if is_shifted else first])
+    return np.array([first, second]) if is_shifted else np.zeros((2, len(first)))
 
 
 def _centre(points: np.ndarray) -> tuple[np.ndarray, float]:

@@ -12,6 +12,7 @@ from .plans import Plan, totals
 
 _READS_BETWEEN_RISES = 12
 """The bids read each arc about this often before all prices are raised at once, which takes as long as four reads."""
+_RISES_BEFORE_A_STALL = 8
 
 
 class Flow(NamedTuple):
@@ -83,6 +84,7 @@ class Network:
         nodes = len(supply) + len(capacity)
         heap = Heap(np.empty(nodes), np.empty(nodes, np.int64), np.full(nodes, -1, np.int64))
         seat(market, plan.starts(len(supply)), plan.columns, plan.amounts, most)
+        rises = 0
         while time.time() < self._deadline:
             bid(market, heap, most, _READS_BETWEEN_RISES * (len(graph.arcs) + nodes))
             if market.excess.sum() <= self._negligible:
@@ -91,4 +93,15 @@ class Network:
                     Plan(np.arange(len(supply)).repeat(np.diff(starts)), columns, amounts), costs, prices
                 )
             raise_prices(market, by_column, heap, self._negligible)
+            if (rises := rises + 1) >= _RISES_BEFORE_A_STALL:
+                _renew_limits(market, capacity, most)
         raise TimeoutError
+
+
+def _renew_limits(market: Market, capacity: np.ndarray, most: float) -> None:
+    """Under stale limits, a crumb of mass can go round a cycle of heavy lots until it has turned them all."""
+    excess = market.excess.copy()
+    starts, columns, amounts, _ = placed(market)
+    market.stalls["room"], market.stalls["count"] = capacity, 0
+    seat(market, starts, columns, amounts, most)
+    market.excess[:] = excess
