@@ -237,3 +237,18 @@ def test_near_copies_and_the_largest_float32_are_proved():
     x[:20, 0] = y[:20, 0] = 3.4e38
     assert (found := otdist.exact_transport(x, y)).converged
     check_proof(found, x, y)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_passes_end_where_rounding_hides_the_rest(seed):
+    x, y = np.random.default_rng(seed).normal(size=(2, 230, 1))
+    x[:9] = 1e15
+    found = otdist.exact_transport(x, y, time_limit=20)
+    assert found.converged and found.passes < 25
+
+
+def test_a_bound_is_never_negative():
+    x = np.random.default_rng(0).normal(size=(300, 5))
+    with pytest.warns(otdist.ConvergenceWarning, match="float64"):
+        found = otdist.exact_transport(x, x.astype(np.float32), cost="cosine")
+    assert found.lower_bound == 0 and found.gap == 1

@@ -105,15 +105,18 @@ def exact_transport(
     sides = Side.of(_some(first, rows), supply), Side.of(_some(second, columns), capacity)
     proof = Merged.of(kind, *sides, negligible).proved(goal)
 
-    f, g = np.zeros(len(first)), np.zeros(len(second))
     a, b = (each / each.sum() for each in shares)
-    if proof.cost and a[rows] @ proof.f + b[columns] @ proof.g > 0:
-        # A point without weight takes the largest potential that is feasible.
-        f[rows], g[columns] = proof.f, proof.g
-        g[b == 0] = largest_potential(kind, second[b == 0], sides[0].points, proof.f, goal.executor)
-        f[a == 0] = largest_potential(kind, first[a == 0], second, g, goal.executor)
-        f -= _COSINE_ROUNDING * first.shape[1] * (cost == "cosine")
+    f, g = np.zeros(len(a)), np.zeros(len(b))
+    f[rows], g[columns] = proof.f, proof.g
+    # A point without weight takes the largest potential that is feasible.
+    g[shares[1] == 0] = largest_potential(
+        kind, second[shares[1] == 0], sides[0].points, proof.f, goal.executor
+    )
+    f[shares[0] == 0] = largest_potential(kind, first[shares[0] == 0], second, g, goal.executor)
+    f -= _COSINE_ROUNDING * first.shape[1] * (cost == "cosine")
     bound = float(np.sum(a * f) + np.sum(b * g))
+    if not (proof.cost and bound > 0):
+        f[:] = g[:] = bound = 0.0
     plan = _as_forest(proof, rows, columns, (len(f), len(g)))
     value = float(plan.data @ proof.costs)
     plan.eliminate_zeros()
@@ -121,14 +124,14 @@ def exact_transport(
     result = ExactTransport(
         value, bound, converged, proof.passes, RowArray(MemorySource(f)), RowArray(MemorySource(g)), plan
     )
-    if not result.converged:
-        cause = (
-            "raise time_limit" if proof.stopped == TIME_LIMIT else "float64 can prove no more of these points"
-        )
-        warnings.warn(
-            f"Exact transport stopped at a gap of {result.gap:.2g}; {cause}", ConvergenceWarning, stacklevel=2
-        )
+    if not converged:
+        _warn(result.gap, proof.stopped)
     return result
+
+
+def _warn(gap: float, stopped: str) -> None:
+    cause = "raise time_limit" if stopped == TIME_LIMIT else "float64 can prove no more of these points"
+    warnings.warn(f"Exact transport stopped at a gap of {gap:.2g}; {cause}", ConvergenceWarning, stacklevel=3)
 
 
 def deadline_of(time_limit: float | None) -> float:

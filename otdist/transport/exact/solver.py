@@ -7,7 +7,6 @@ arcs that are cheapest under them. The auction then finds a better plan and bett
 import logging
 import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -35,6 +34,7 @@ _FALL_A_PASS = 99
 _FINEST_COARSE_GAP = 1e-6
 _ROUNDING = 2.0**-47
 _LARGE = 1000
+_IDLE_PASSES = 4
 _SECONDS_A_REPORT = 5
 
 log = logging.getLogger("otdist.exact")
@@ -100,6 +100,12 @@ def usual_cost(costs: np.ndarray, amounts: np.ndarray) -> float:
     )
 
 
+def _is_noise(gaps: list[float], f: np.ndarray, g: np.ndarray) -> bool:
+    """Whether the gap has stopped falling, at a size that rounding in the largest potential explains."""
+    has_stalled = min(gaps[-_IDLE_PASSES:]) > min(gaps[:-_IDLE_PASSES], default=np.inf) / 2
+    return bool(has_stalled and gaps[-1] < _ROUNDING * max(np.abs(f).max(), np.abs(g).max()))
+
+
 class _Search:
     def __init__(self, problem: Problem, goal: Goal, plan: Plan) -> None:
         self._problem = problem
@@ -116,52 +122,47 @@ class _Search:
         """From a guess of the columns' potential."""
         if not self._best.cost:
             return replace(self._best, stopped=PROVED)
-        with suppress(TimeoutError), progress.stage("Passes over all pairs") as advance:
-            self._search(g, advance)
+        with suppress(TimeoutError), progress.stage("Passes over all pairs") as self._advance:
+            self._search(*self._start(g))
         return self._best
 
-    def _search(self, g: np.ndarray, advance: Callable[[int], None]) -> None:
-        problem, best = self._problem, self._best
-        if time.time() >= self._goal.deadline:
+    def _start(self, g: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Find the first arcs in two passes, and bid on them. Returns the potentials, and a row's choice."""
+        problem, deadline = self._problem, self._goal.deadline
+        if time.time() >= deadline:
             raise TimeoutError
-        self._network = Network(
-            problem.spare_arcs(),
-            problem.rows.masses,
-            problem.capacity,
-            problem.negligible,
-            self._goal.deadline,
-        )
+        masses = problem.rows.masses, problem.capacity
+        self._network = Network(problem.spare_arcs(), *masses, problem.negligible, deadline)
         real = problem.real(self._plan)
         self._network.add(
             0, real.starts(len(problem.rows)), real.columns.astype(np.int32), problem.points, problem.kind
         )
         by_row = self._price(0, g)[1]
         by_column = self._price(1, by_row.smooth)[1]
-        choice = by_row.choice
         if not self._network.has_room:
             g = (g + by_column.smooth) / 2
-        advance(2)
-        step = _FIRST_STEP * (choice or self._scale() / 100)
-        f, g = self._bid(g, step, step)
+        step = _FIRST_STEP * (by_row.choice or self._scale() / 100)
+        return *self._bid(g, step, step), by_row.choice
+
+    def _search(self, f: np.ndarray, g: np.ndarray, choice: float) -> None:
+        best, tolerance = self._best, self._goal.tolerance
         is_finest = has_shrunk = False
+        gaps: list[float] = []
         while True:
             arcs = len(self._network.graphs[0].arcs)
             f, g = (f, self._price(1, f)[0]) if best.passes % 2 else (self._price(0, g)[0], g)
-            advance(1)
             gap, typical = self._gap(f, g)
+            gaps.append(gap)
             scale = self._scale()
-            wanted = (
-                self._goal.tolerance * scale
-                if self._goal.tolerance
-                else max(_FIRST_STEP * choice, _FINEST_COARSE_GAP * scale)
-            )
+            wanted = tolerance * scale if tolerance else max(_FIRST_STEP * choice, _FINEST_COARSE_GAP * scale)
             self._report(gap / scale)
             if not has_shrunk and gap <= wanted and self._are_needlessly_large(f, g):
                 # A far cluster's potentials may keep any offset that a coarser problem gave them.
-                has_shrunk, is_finest = True, False
+                has_shrunk, is_finest, gaps = True, False, []
                 f, g = self._bid(g.clip(-_LARGE * scale, _LARGE * scale), scale, scale / _FALL_A_PASS)
                 continue
-            if gap <= wanted or not best.cost or (is_finest and arcs == len(self._network.graphs[0].arcs)):
+            is_spent = is_finest and arcs == len(self._network.graphs[0].arcs)
+            if gap <= wanted or not best.cost or is_spent or _is_noise(gaps, f, g):
                 break
             first = max(wanted / 2, min(typical, scale))
             is_finest = first <= _FALL_A_PASS * wanted / 2
@@ -215,6 +216,7 @@ class _Search:
         potential[: len(own)] = np.minimum(potential[: len(own)], priced.least)
         f, g = (other, potential) if side else (potential, other)
         best.passes += 1
+        self._advance(1)
         if (bound := float(f @ network.masses[0] + g @ network.masses[1])) > best.bound:
             best.f, best.g, best.bound = f, g, bound
         return potential, priced
