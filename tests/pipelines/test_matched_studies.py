@@ -149,3 +149,15 @@ def test_the_command_writes_the_balance_that_pandas_finds_and_says_who_was_left(
 def test_options_that_cannot_be_met_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         match_tables(patients(20, 0, 1).assign(site="x"), patients(30, 1, 0).assign(site="x"), **options)
+
+
+@pytest.mark.parametrize("column", ["age", "bmi"])
+def test_a_sentinel_among_the_controls_spoils_no_pair_under_a_caliper(column):
+    a, b = patients(300, 1, 1), patients(700, 3, 0)
+    # These controls are too young for any case.
+    b.loc[:4, "age"] = 5
+    clean = match_tables(a, b, ratio=2, caliper="age=1")
+    b.loc[:4, column] = 9_999_999_999
+    found = match_tables(a, b, ratio=2, caliper="age=1")
+    assert found.unmatched == clean.unmatched and found.cost == pytest.approx(clean.cost, rel=1e-6)
+    assert found.gap < 1e-6 and found.to_dict()["stopped"] == clean.to_dict()["stopped"] == "proved"

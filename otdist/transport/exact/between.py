@@ -12,7 +12,7 @@ from ...kernels.cpu.softmin import DOT
 from .plans import Members, Plan, spread
 from .problem import Problem
 from .sides import Side
-from .solver import Goal, solve
+from .solver import TIME_LIMIT, Goal, Solution, solve, usual_cost
 
 _LARGEST_EXPONENT = 30
 _WIDEST_EXPONENT = 480
@@ -21,6 +21,9 @@ _BYTES_A_POINT = 200
 _BYTES_A_VALUE = 24
 _MOST_POINTS = 2**24
 """Beyond this, the arcs could not be numbered in 32 bits."""
+_HARMLESS_PENALTY = 2.0**24
+"""Times a pair's usual cost. Rounding in it is then under a millionth of that cost."""
+_PENALTY_STEP = 64
 
 
 class Proof(NamedTuple):
@@ -110,6 +113,8 @@ class Merged:
         found = solve(
             replace(problem, rows=problem.columns, columns=problem.rows) if self.is_turned else problem, goal
         )
+        if problem.penalty and found.stopped != TIME_LIMIT:
+            problem, found = _with_a_milder_penalty(problem, found, goal)
         plan, f, g = (
             (found.plan.turned(), found.g, found.f) if self.is_turned else (found.plan, found.f, found.g)
         )
@@ -181,3 +186,22 @@ def _penalty(rows: Side, columns: Side) -> float:
     squares = [np.einsum("ij,ij->i", each.points - centre, each.points - centre) for each in (rows, columns)]
     farthest = np.sort(squares[1].repeat(columns.masses))[-rows.masses.sum() :]
     return max(1.0, 2.5 * float(squares[0] @ rows.masses + farthest.sum()))
+
+
+def _with_a_milder_penalty(problem: Problem, found: Solution, goal: Goal) -> tuple[Problem, Solution]:
+    """A sentinel can make the penalty so large that rounding in it hides the pairs' costs.
+
+    The solution still shows how many pairs there can be, and any penalty that gives as many proves as much.
+    """
+    pairs = problem.real(found.plan)
+    costs = problem.costs(pairs)
+    harmless = _HARMLESS_PENALTY * max(1, (goal.tolerance or 0) * 1e6) * usual_cost(costs, pairs.amounts)
+    penalty = _PENALTY_STEP * float(costs.max(initial=0))
+    while 0 < harmless < problem.penalty and penalty < problem.penalty / _PENALTY_STEP:
+        again = solve(milder := replace(problem, penalty=penalty), goal)
+        if again.stopped == TIME_LIMIT:
+            break
+        if milder.forfeits(again.plan) == problem.forfeits(found.plan):
+            return milder, replace(again, passes=found.passes + again.passes)
+        penalty *= _PENALTY_STEP
+    return problem, found

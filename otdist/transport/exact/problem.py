@@ -54,6 +54,11 @@ class Problem:
     def _penalties(self, spares: np.ndarray) -> np.ndarray:
         return self.penalty * (1 + (spares - len(self.columns)) % self.ratio)
 
+    def forfeits(self, plan: Plan) -> float:
+        """How many times the plan pays the penalty."""
+        spares = plan.only(~self.is_real(plan))
+        return float(replace(self, penalty=1.0)._penalties(spares.columns) @ spares.amounts)
+
     def is_real(self, plan: Plan) -> np.ndarray:
         return plan.columns < len(self.columns)
 

@@ -12,7 +12,7 @@ from ...points.cloud import Cloud
 from ..exact.between import Merged, Proof, bytes_needed, require_room
 from ..exact.plans import Plan, in_units
 from ..exact.sides import Side, distinct
-from ..exact.solver import FEW_COLUMNS, PROVED, Goal
+from ..exact.solver import FEW_COLUMNS, PROVED, ROUNDING, TIME_LIMIT, Goal
 from .epochs import ENTRIES_A_BIN, ENTRY
 from .pairs import Kind
 from .result import Matching
@@ -71,11 +71,11 @@ class Sides:
         proof = self.merged.proved(goal)
         bound = self._bound(proof)
         gap = 1 - bound / proof.cost if proof.cost else 0.0
-        is_proved = goal.tolerance is not None and gap <= goal.tolerance
+        is_proved = gap <= (goal.tolerance if is_demanded and goal.tolerance else DEFAULT_TOLERANCE)
         if is_demanded and not is_proved:
             message = f"The matching is proved only within {gap:.2g} of the best ({proof.stopped})"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        stopped = PROVED if is_proved else proof.stopped.replace(PROVED, "rounding limit")
+        stopped = PROVED if is_proved else proof.stopped.replace(PROVED, ROUNDING)
         trace = [*(max(each, proof.cost) for each in proof.trace[:-1]), proof.cost]
         return replace(self.matching(proof.plan, is_swapped, trace, stopped), lower_bound=bound, gap=gap)
 
