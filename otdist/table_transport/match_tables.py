@@ -107,20 +107,10 @@ def match_tables(
         check_calipers(sides, calipers)
         if metric == "mahalanobis":
             pairing = replace(pairing, whitening=run.stage(fit_whitening, sides, run.executor))
-        groups = [Group(None, sides, 1.0)]
-        alone: dict[str, list[int]] = {}
-        if choices.by:
-            groups, alone = groups_of(run.stage(count_segments, sides, choices.by, run.executor))
-            if not groups:
-                raise InputError(f"`by`: no row of A agrees with a row of B in {listed(choices.by)}")
-        if alone:
-            rows = in_segments(by_columns(sides[0], choices), list(alone))
-            run.warn(f"Only one table has rows {rows}. They stay unmatched.")
+        groups, alone = _groups(sides, choices, run) if choices.by else ([Group(None, sides, 1.0)], {})
         outcomes = run.stage(match_rows, groups, pairing, time_limit, run)
-        if calipers and not any(each.pairs for each in outcomes):
-            raise InputError(
-                "`caliper`: no row of A lies that near a row of B. Widths are in the columns' own units"
-            )
+        if calipers:
+            _check_pairs(outcomes, run)
         balance = run.stage(measure_balance, sides, groups, outcomes, pairing, run)
         run.warn(*column_cautions(sides))
         return TableMatching(
@@ -143,6 +133,29 @@ def _check_options(pairing: Pairing, weight: str | None, own_units: bool, metric
     refuse_unused(
         "The Mahalanobis `metric` has no units", **{"`own_units`": own_units and metric == "mahalanobis"}
     )
+
+
+def _groups(sides: Sides, choices: SideChoices, run: Run) -> tuple[list[Group], dict[str, list[int]]]:
+    groups, alone = groups_of(run.stage(count_segments, sides, choices.by, run.executor))
+    if not groups:
+        raise InputError(f"`by`: no row of A agrees with a row of B in {listed(choices.by)}")
+    if alone:
+        rows = in_segments(by_columns(sides[0], choices), list(alone))
+        run.warn(f"Only one table has rows {rows}. They stay unmatched.")
+    return groups, alone
+
+
+def _check_pairs(outcomes: list[Outcome], run: Run) -> None:
+    """Under calipers, there may be none or too few."""
+    was_cut_short = any(each.may_lack_pairs for each in outcomes)
+    if not any(each.pairs for each in outcomes):
+        raise InputError(
+            "`time_limit`: it ran out before any pair within the calipers was found"
+            if was_cut_short
+            else "`caliper`: no row of A lies that near a row of B. Widths are in the columns' own units"
+        )
+    if was_cut_short:
+        run.warn("The time ran out early, so many more rows may have a partner within the calipers.")
 
 
 def match_rows(groups: list[Group], pairing: Pairing, time_limit: float | None, run: Run) -> list[Outcome]:

@@ -67,6 +67,8 @@ class TableMatching(JobResult):
         """The share of `cost` that the best matching might save, as proved. None if it is unknown, after rounds."""
         if any(each.gap is None for each in self._matchings):
             return None
+        if any(each.may_lack_pairs for each in self._outcomes):
+            return 1.0
         return max(0.0, 1 - self.lower_bound / self.cost) if self.cost else 0.0
 
     @property
@@ -151,15 +153,7 @@ class TableMatching(JobResult):
             "gap": gap,
             "converged": tolerance and gap is not None and gap <= tolerance,
             "rounds": rounds,
-            "stopped": max(
-                matchings,
-                key=lambda each: (
-                    each.gap is None,
-                    each.stopped not in (SOLVED, PROVED),
-                    each.stopped != SOLVED,
-                    each.rounds,
-                ),
-            ).stopped,
+            "stopped": max(matchings, key=_doubt).stopped,
             "trace": (shares @ traces).tolist(),
             "columns": _columns(sides[0].encoding, *moves, self._pairing.whitening),
             "balance": self.balance.to_pylist(),
@@ -207,6 +201,12 @@ class TableMatching(JobResult):
             (("Column", "Share of the cost"), shares),
             (("Left out", "Why"), list(self.left_out.items())),
         ]
+
+
+def _doubt(matching: Matching) -> tuple:
+    """The group of which least is known speaks for all."""
+    stopped = matching.stopped
+    return matching.gap is None, stopped not in (SOLVED, PROVED), stopped != SOLVED, matching.rounds
 
 
 def _quietly_next(batches: Iterator[pa.Table]) -> pa.Table | None:

@@ -9,6 +9,7 @@ from ..execution.executor import Executor
 from ..kernels.cpu.softmin import DOT
 from ..transport.exact.pricing import price
 from ..transport.exact.sides import Side
+from ..transport.exact.solver import TIME_LIMIT
 from ..transport.matching.result import Matching
 from .balance import Matched
 
@@ -31,6 +32,12 @@ class Outcome(NamedTuple):
     """Each table's rows, by their key in `REASONS`."""
     short: int = 0
     """Rows of A that have some partners, but fewer than the ratio."""
+
+    @property
+    def may_lack_pairs(self) -> bool:
+        """Whether time ran out before there was a bound, which would prove too that no matching has more pairs."""
+        has_too_few = (self.short or self.unmatched[0]["not_chosen"]) and self.unmatched[1]["not_chosen"]
+        return bool(has_too_few and self.matching.stopped == TIME_LIMIT and not self.matching.lower_bound)
 
     @classmethod
     def of(cls, matching: Matching, ratio: int, ranges: tuple[np.ndarray, np.ndarray] | None) -> "Outcome":

@@ -14,7 +14,7 @@ def verdict(result: dict[str, Any]) -> str:
     cost, bound = result["cost"], result["lower_bound"]
     if cost > 2 * bound and result["gap"] is None:
         return "The gap to the best matching is unknown. Give a tolerance for a proof."
-    if cost > 2 * bound:
+    if cost > 2 * bound or result["gap"] == 1:
         return f"It is too weak to say how near the best this matching is ({result['stopped']})."
     if cost <= bound * (1 + 1e-8):
         return "So no matching is better."

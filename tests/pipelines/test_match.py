@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 
 import otdist as library
 from otdist.execution import budget
+from otdist.transport.exact import pricing
 from otdist.transport.matching import epochs
 
 MATCH = ["match", "a.parquet", "b.csv", "--own-units"]
@@ -84,6 +85,36 @@ def test_a_stopped_run_resumes_from_its_last_epoch(otdist, result, monkeypatch):
     assert begun == [-1, 0, 1, 1, 2] and result()["trace"] == result("whole")["trace"]
     pd.testing.assert_frame_equal(*(pd.read_parquet(f"{each}/matches.parquet") for each in ("run", "whole")))
     assert result()["columns"][0]["mean_move"] == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("options", [[], ["--ratio", 2, "--caliper", "u=0.5"]])
+def test_a_stopped_proof_repeats_no_pass(otdist, monkeypatch, options):
+    people("a.parquet", 1500, 0)
+    people("b.csv", 1700, 1)
+    run = [*MATCH, "--features", "u,v", *options, "--out"]
+    passes, blocks, stop_at = [], [], None
+
+    def noting(*arguments, run_each=pricing.run_each, **options):
+        if len(passes) == stop_at:
+            raise KeyboardInterrupt
+        before = len(blocks)
+        found = run_each(*arguments, **options)
+        passes.append(len(blocks) > before)
+        return found
+
+    monkeypatch.setattr(pricing, "run_each", noting)
+    monkeypatch.setattr(pricing, "stop_if_abandoned", lambda: blocks.append(1))
+    monkeypatch.setattr("otdist.execution.checkpoints._is_quick", lambda *_: False)
+    monkeypatch.setattr("otdist.execution.resuming.Pace.is_worth_keeping", lambda *_: True)
+    otdist(*run, "whole")
+    stop_at = len(passes) - 4
+    passes.clear()
+    otdist(*run, "run", expect=130)
+    passes.clear()
+    stop_at = None
+    otdist(*run, "run")
+    assert passes[-4:] == [True] * 4 and not any(passes[:-4])
+    pd.testing.assert_frame_equal(*(pd.read_parquet(f"{each}/matches.parquet") for each in ("run", "whole")))
 
 
 @pytest.mark.parametrize("by", [["--by", "site", "--by", "sex"], ["--by", "sex,site"]])

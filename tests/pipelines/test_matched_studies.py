@@ -161,3 +161,13 @@ def test_a_sentinel_among_the_controls_spoils_no_pair_under_a_caliper(column):
     found = match_tables(a, b, ratio=2, caliper="age=1")
     assert found.unmatched == clean.unmatched and found.cost == pytest.approx(clean.cost, rel=1e-6)
     assert found.gap < 1e-6 and found.to_dict()["stopped"] == clean.to_dict()["stopped"] == "proved"
+
+
+def test_pairs_that_a_time_limit_has_left_out_are_not_blamed_on_the_calipers():
+    a, b = patients(200, 1, 1), patients(250, 3, 0)
+    with pytest.raises(InputError, match="time_limit"):
+        match_tables(a, b, features="age", caliper="age=0", time_limit=1e-9)
+    with pytest.warns(UserWarning) as caught:
+        found = match_tables(a, b, caliper="age=5", time_limit=1e-9, tolerance=0.01)
+    assert any("more rows may have a partner" in str(each.message) for each in caught)
+    assert found.gap == 1 and found.to_dict()["converged"] is False

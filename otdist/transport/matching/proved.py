@@ -70,7 +70,9 @@ class Sides:
         """If the sides were swapped, the result is in the caller's order."""
         proof = self.merged.proved(goal)
         bound = self._bound(proof)
-        gap = 1 - bound / proof.cost if proof.cost else 0.0
+        # Pairs that cost nothing may still be too few.
+        may_lack_pairs = proof.stopped == TIME_LIMIT and self.merged.problem.penalty > 0
+        gap = 1 - bound / proof.cost if proof.cost else float(may_lack_pairs)
         is_proved = gap <= (goal.tolerance if is_demanded and goal.tolerance else DEFAULT_TOLERANCE)
         if is_demanded and not is_proved:
             message = f"The matching is proved only within {gap:.2g} of the best ({proof.stopped})"
