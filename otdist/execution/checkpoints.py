@@ -47,11 +47,9 @@ class Checkpoints:
         self._root = folder.path
         self._identity = identity
         self._mark = f"{self._root}/{_IDENTITY}"
-        earlier = (
-            self._files.cat_file(self._mark).decode(errors="replace")
-            if self._files.exists(self._mark)
-            else ""
-        )
+        earlier = ""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            earlier = self._files.cat_file(self._mark).decode(errors="replace")
         self.resumed = earlier == identity
         found = self._files.find(self._root, detail=True) if self.resumed else {}
         self._sizes = {posixpath.basename(path): info["size"] for path, info in found.items()}

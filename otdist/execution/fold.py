@@ -1,7 +1,8 @@
 """Every pass over rows: a `Fold` says what to compute, and `run` computes any number of them in one read.
 
-The rows are cut into runs, one for each task, and a run into blocks, one for each step. The cuts, and the order in
-which partial results merge, follow from the data alone, so no result depends on the cluster.
+The rows are cut into runs, a run into stretches, and a stretch into blocks, one for each step. The cuts, and the order
+in which partial results merge, follow from the data alone, so no result depends on the cluster. A task takes a run, or
+on a cluster with threads to spare, one stretch.
 """
 
 import warnings
@@ -22,11 +23,13 @@ from .devices import on_gpu
 from .executor import Executor, stop_if_abandoned, unchanged
 from .gpu_cache import accelerated, block_length, device_blocks, gains_from_gpu, token_of
 from .preflight import kept_from_workers, secret_in
-from .reduction import Reduction
+from .reduction import Reduction, Run
 
 _RUN_VALUES = 2**24
 _RUNS_OF_A_SMALL_TABLE = 8
 _RUNS_AT_ONCE_ON_A_GPU = 16
+_FEWEST_STRETCHES = 32
+_VALUES_WORTH_ZEROS = 2**20
 
 
 def add(total: Any, partial: Any) -> Any:
@@ -62,6 +65,8 @@ class Fold:
     """Whether the step can use one. Its blocks are then long, and points that it reads first are `DeviceBlock`s."""
     resumable: bool = True
     """False if the same rows may give another result later."""
+    splits_chunks: bool = False
+    """Whether a step on record batches can take any rows. One that shares a pass with blocks of points must."""
 
 
 class Rows:
@@ -81,8 +86,8 @@ class Rows:
     def __len__(self) -> int:
         return len(self.sources[0])
 
-    def runs(self, folds: Sequence[Fold]) -> list[tuple[int, int]]:
-        """The rows of each task. A run starts at a whole block of every fold, and where a read wastes nothing."""
+    def runs(self, folds: Sequence[Fold]) -> list[Run]:
+        """A run starts at a whole block of every fold, and where a read wastes nothing."""
         sources = walk([source for fold in folds for source in fold.reads])
         coarsest = max((source for source in sources if not source.inputs), key=lambda each: each.chunk_rows)
         block = max(fold.block or 1 for fold in folds)
@@ -94,7 +99,19 @@ class Rows:
             most = len(self) // (_RUNS_OF_A_SMALL_TABLE * length) if self.executor.client else len(self)
             length *= max(1, min(most, _RUNS_AT_ONCE_ON_A_GPU))
         starts = np.unique(-(-coarsest.cuts(length) // block) * block)
-        return list(pairwise([*starts[starts < len(self)].tolist(), len(self)]))
+        runs = list(pairwise([*starts[starts < len(self)].tolist(), len(self)]))
+        size = self._stretch(folds, sources, block) if len(runs) < _FEWEST_STRETCHES else len(self)
+        return [(start, *range(start + size - start % size, stop, size), stop) for start, stop in runs]
+
+    def _stretch(self, folds: Sequence[Fold], sources: Sequence[Source], block: int) -> int:
+        """Its rows, for a table of so few runs that they would leave a large cluster idle."""
+        is_divisible = any(fold.block for fold in folds) or all(fold.splits_chunks for fold in folds)
+        if not is_divisible or self.executor.device == "cuda":
+            return len(self)
+        width = max(1, *(each.width for each in sources))
+        least = _VALUES_WORTH_ZEROS // width if any(fold.zeros for fold in folds) else 1
+        wanted = power_of_two_up_to(max(least, len(self) // _FEWEST_STRETCHES))
+        return max(wanted, block, self.block)
 
     @cached_property
     def _digest(self) -> str:
@@ -224,19 +241,42 @@ class _Work(NamedTuple):
     """What each fold's first source is called on a GPU; None if the fold cannot use one."""
 
 
-def _scan_run(work: _Work, start: int, stop: int, midway: Midway | None, *parts: Any) -> list[Any]:
+def _scan_run(work: _Work, cuts: Run, midway: Midway | None, *parts: Any) -> list[Any]:
     """With `midway`, a run goes on from the row that an earlier try had reached."""
-    totals = [fold.zeros() if fold.zeros else None for fold in work.folds]
-    reached, totals = (midway and midway.recall()) or (start, totals)
-    streams = _streams(work, reached, stop, parts)
+    reached, merged, totals = (midway and midway.recall()) or (cuts[0], [], [])
+    streams = _streams(work, cuts[0], (reached, *(each for each in cuts if each > reached)), parts)
+    for start, stop in pairwise(cuts):
+        if stop <= reached:
+            continue
+        totals = totals or [fold.zeros() if fold.zeros else None for fold in work.folds]
+        for row in _take_steps(work.folds, streams, totals, start, max(start, reached), stop):
+            if midway:
+                midway.note((row, merged, totals))
+        packed = [fold.pack(total) for fold, total in zip(work.folds, totals, strict=True)]
+        merged = _merge_each([fold.merge for fold in work.folds], merged, packed) if merged else packed
+        totals = []
+        if midway and stop < cuts[-1]:
+            midway.note((stop, merged, totals))
+    return merged
+
+
+def _take_steps(
+    folds: list[Fold],
+    streams: list[tuple[int, Iterator[tuple]]],
+    totals: list[Any],
+    start: int,
+    reached: int,
+    stop: int,
+) -> Iterator[int]:
+    """Add the rest of a stretch to its `totals`. Yields each row within it that all the folds have reached together."""
     # The fold whose next block ends first goes next, so that shared pieces do not pile up.
     turns = [(reached + size, index, reached) for index, (size, _) in enumerate(streams)]
     while turns:
         stop_if_abandoned()
         _, index, first = turns.pop(turns.index(min(turns)))
-        fold = work.folds[index]
+        fold = folds[index]
         size, stream = streams[index]
-        if (blocks := next(stream, None)) is None:
+        if first >= stop or (blocks := next(stream, None)) is None:
             continue
         if fold.zeros:
             fold.step(totals[index], first, *blocks)
@@ -245,17 +285,17 @@ def _scan_run(work: _Work, start: int, stop: int, midway: Midway | None, *parts:
             totals[index] = found if first == start else fold.merge(totals[index], found)
         first += len(blocks[0])
         turns.append((first + size, index, first))
-        if midway and first < stop and all(turn[2] == first for turn in turns):
-            midway.note((first, totals))
-    return [fold.pack(total) for fold, total in zip(work.folds, totals, strict=True)]
+        if first < stop and all(turn[2] == first for turn in turns):
+            yield first
 
 
-def _streams(work: _Work, start: int, stop: int, parts: Sequence[Any]) -> list[tuple[int, Iterator[tuple]]]:
-    """For each fold, about how long its blocks are, and the blocks."""
+def _streams(work: _Work, first: int, cuts: Run, parts: Sequence[Any]) -> list[tuple[int, Iterator[tuple]]]:
+    """For each fold, about how long its blocks are, and the blocks. The `parts` were sent from row `first` on."""
+    start, stop = cuts[0], cuts[-1]
 
     def as_read_here(source: Source) -> Source:
         if isinstance(source, _Sent):
-            return _Sent(source.place, source, parts[source.place], start)
+            return _Sent(source.place, source, parts[source.place], first)
         return accelerated(source) if on_gpu() else source
 
     remaining = iter(substituted(work.reads, as_read_here))
@@ -268,11 +308,22 @@ def _streams(work: _Work, start: int, stop: int, parts: Sequence[Any]) -> list[t
     for index, fold in enumerate(work.folds):
         points = reads[index][0]
         size = block_length(points) if tokens[index] else fold.block
-        blocks = [in_blocks(next(pieces), size) if size else next(pieces) for _ in on_host[index]]
+        blocks = [
+            in_blocks(next(pieces), size) if size else _cut_at(cuts, next(pieces)) for _ in on_host[index]
+        ]
         if size and on_device[index]:
             blocks.insert(0, device_blocks(points, start, stop, size, tokens[index]))
         streams.append((size or points.chunk_rows, zip(*blocks, strict=True)))
     return streams
+
+
+def _cut_at(cuts: Run, batches: Iterator[Any]) -> Iterator[Any]:
+    """So that a stretch has the same batches whether it is read alone or amid its run."""
+    start = cuts[0]
+    for batch in batches:
+        inner = [each - start for each in cuts if start < each < start + len(batch)]
+        yield from (batch[first:last] for first, last in pairwise([0, *inner, len(batch)]))
+        start += len(batch)
 
 
 def _merge_each(merges: Sequence[Callable], totals: list[Any], partials: list[Any]) -> list[Any]:

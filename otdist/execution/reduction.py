@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from .. import progress
@@ -15,11 +16,14 @@ from .checkpoints import Branches, Checkpoints, Midway, active_checkpoints, dige
 from .devices import GPU_RESOURCE, record_gpus, taking_device
 from .executor import Executor, on_threads, task_group
 from .preflight import BUILD, require_build
+from .sending import sent_with_tasks
 
 FAN_IN = 8
+_RUNS_A_THREAD = 2
 _SECONDS_BETWEEN_LOOKS = 0.2
 
-Run = tuple[int, int]
+Run = tuple[int, ...]
+"""The first row of each of its stretches, and lastly its end."""
 
 
 class Branch(NamedTuple):
@@ -46,7 +50,7 @@ class Reduction:
 
     stage: str
     task: Callable[..., Any]
-    """Folds one run. It takes the run's first row and end, a `Midway` or None, and any rows that were sent with it."""
+    """Folds one run. It takes the run, a `Midway` or None, and any rows that were sent with it."""
     merge: Callable[[Any, Any], Any]
     device: str
     gpu: int | None
@@ -57,7 +61,7 @@ class Reduction:
         started = time.monotonic()
         midway = Midway(self.checkpoints, tasks) if self.checkpoints and self.may_be_long else None
         with taking_device(self.device, self.gpu) as gpus:
-            value = self.task(*run, midway, *parts)
+            value = self.task(run, midway, *parts)
         saved = (midway.name,) if midway and midway.exists else ()
         return self._saved(tasks, Branch(value, time.monotonic() - started, saved, frozenset(gpus)))
 
@@ -99,13 +103,13 @@ class Reduction:
         saving = checkpoints.branches(key, len(runs)) if checkpoints else None
         recalled = dict(_recalled(tasks, checkpoints, saving)) if checkpoints and saving else {}
         left = sorted(set(tasks).difference(*recalled))
-        with progress.stage(self.stage.capitalize(), runs[-1][1]) as advance:
-            advance(runs[-1][1] - sum(runs[task][1] - runs[task][0] for task in left))
+        with progress.stage(self.stage.capitalize(), runs[-1][-1]) as advance:
+            advance(runs[-1][-1] - sum(runs[task][-1] - runs[task][0] for task in left))
             tree = _Tree(replace(self, checkpoints=saving), runs, recalled, advance)
             if executor.client is None:
                 root = tree.on_threads(left)
             else:
-                state = executor.share(self.stage, tree.reduction)
+                state = sent_with_tasks(executor, self.stage, tree.reduction)
                 most = FAN_IN if is_streamed else len(runs)
                 root = tree.merged(tasks, most, lambda some: tree.on_cluster(some, executor, state, parts))
         record_gpus(root.gpus)
@@ -139,8 +143,7 @@ class _Tree:
         return self.reduction.join(tasks, (self.merged(each, most, compute) for each in branches_of(tasks)))
 
     def _finished(self, task: int) -> None:
-        start, stop = self.runs[task]
-        self.advance(stop - start)
+        self.advance(self.runs[task][-1] - self.runs[task][0])
 
     def on_threads(self, left: list[int]) -> Branch:
         def compute(task: int) -> Branch:
@@ -165,6 +168,7 @@ class _Tree:
         merging = task_group(f"merge {stage}")
         graph: dict[Any, Task] = {}
         nodes: dict[range, Any] = {}
+        are_split = len(self.runs) < _RUNS_A_THREAD * executor.threads
         for some in self._from_the_leaves(tasks):
             if some in self.recalled:
                 nodes[some] = executor.share(stage, self.recalled[some])
@@ -172,12 +176,20 @@ class _Tree:
             if len(some) == 1:
                 key: tuple = scanning, some[0]
                 run = self.runs[some[0]]
-                graph[key] = Task(key, _leaf_on_worker, BUILD, state, some, *run, *parts(*run))
+                if are_split and len(run) > 2:
+                    own = {(*key, at): each for at, each in enumerate(pairwise(run))}
+                    graph |= {
+                        name: Task(name, _stretch_on_worker, BUILD, state, each, *parts(*each))
+                        for name, each in own.items()
+                    }
+                    graph[key] = Task(key, _join_on_worker, state, some, *map(TaskRef, own))
+                else:
+                    graph[key] = Task(key, _leaf_on_worker, BUILD, state, some, run, *parts(run[0], run[-1]))
             else:
                 key = merging, some.start, some.stop
                 graph[key] = Task(key, _join_on_worker, state, some, *map(nodes.get, branches_of(some)))
             nodes[some] = TaskRef(key)
-        leaves = [each for each in graph if each[0] == scanning and each != key]
+        leaves = [each for each in graph if each[0] == scanning and len(each) == 2 and each != key]
         needs = {GPU_RESOURCE: 1} if self.reduction.device == "cuda" else None
         with span(stage):
             root, *futures = executor.client.get(graph, [key, *leaves], sync=False, resources=needs)
@@ -214,12 +226,14 @@ class _Tree:
         return root.result()
 
 
-def _leaf_on_worker(
-    build: str, reduction: Reduction, tasks: range, start: int, stop: int, *parts: Any
-) -> Branch:
+def _leaf_on_worker(build: str, reduction: Reduction, tasks: range, run: Run, *parts: Any) -> Branch:
     require_build(build)
     reuse_freed_memory()
-    return reduction.leaf(tasks, (start, stop), *parts)
+    return reduction.leaf(tasks, run, *parts)
+
+
+def _stretch_on_worker(build: str, reduction: Reduction, stretch: Run, *parts: Any) -> Branch:
+    return _leaf_on_worker(build, replace(reduction, checkpoints=None), range(0), stretch, *parts)
 
 
 def _join_on_worker(reduction: Reduction, tasks: range, *branches: Branch) -> Branch:

@@ -1,3 +1,4 @@
+from .listings import listing_once as listing_once
 from .location import Location as Location
 from .location import reading as reading
 from .location import writing as writing

@@ -98,6 +98,12 @@ class Location:
         shared = len(posixpath.commonpath([self.path, path]).rstrip("/"))
         return Location(self.url.rstrip("/").removesuffix(self.path[shared:]) + path[shared:])
 
+    def has_among(self, *names: str) -> set[str]:
+        """Those of these files or folders that this folder has. A bucket is asked once for them all."""
+        if self.is_s3 and (listed := self.fs.names_in(self.path)) is not None:
+            return listed.intersection(names)
+        return {name for name in names if self.fs.exists(f"{self.path}/{name}")}
+
     def for_rows_of(self, sources: Iterable["Location"]) -> "Location":
         """This place, such that the files made here are no more readable than any of the `sources`."""
         if not self.is_local:

@@ -1,6 +1,7 @@
 """s3fs, wrapped where its defaults would mislead a job that many processes share."""
 
 import time
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -103,6 +104,26 @@ class S3(Remote):
                 return time.sleep(_SECONDS_FOR_A_RIVAL)
         return write(mode=mode)
 
+    def isfile(self, path: str) -> bool:
+        """s3fs would go on to ask whether it is a folder."""
+        bucket, key, _ = self.files.split_path(path)
+        with suppress(FileNotFoundError):
+            return bool(key and self.call_s3("head_object", Bucket=bucket, Key=key))
+        return False
+
+    def names_in(self, path: str) -> set[str] | None:
+        """What a folder holds; None if that takes more than one request, or may not be listed."""
+        bucket, key, _ = self.files.split_path(path)
+        prefix = f"{key}/" if key else ""
+        try:
+            page = self.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, Delimiter="/")
+        except PermissionError:
+            return None
+        paths = [each["Key"] for each in page.get("Contents", ())] + [
+            each["Prefix"] for each in page.get("CommonPrefixes", ())
+        ]
+        return None if page.get("IsTruncated") else {each.removeprefix(prefix).rstrip("/") for each in paths}
+
     def glob(self, pattern: str, detail: bool = False) -> Any:
         """For `**`, s3fs lists the keys at every depth at once, which is quicker and hides no failure."""
         glob = self._translating(self.files.glob) if "**" in pattern else super().glob
@@ -118,6 +139,10 @@ class S3(Remote):
 
     def mv(self, source: str, target: str, **options: Any) -> None:
         """Objects only: s3fs would try to copy the folders too, and fail."""
+        if not options.get("recursive"):
+            self.cp_file(source, target)
+            self.rm_file(source)
+            return
         if not (paths := self.find(source)):
             raise FileNotFoundError(source)
         self.copy(paths, [target + path.removeprefix(source) for path in paths])

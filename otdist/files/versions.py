@@ -3,6 +3,7 @@
 import hashlib
 import uuid
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ..build import build_digest
@@ -39,6 +40,14 @@ def write_stamp(location: Location) -> str:
     return str(_version(location, _write_stamp))
 
 
+def stamp_and_size(file: Location) -> tuple[str, int]:
+    """A file's `write_stamp` and its bytes, from one request."""
+    file.fs.invalidate_cache()
+    with reading(file):
+        info = file.fs.info(file.path)
+    return _write_stamp(info), info["size"] or 0
+
+
 def listed_stamp(info: dict[str, Any]) -> str | None:
     """A file's `write_stamp`, if its entry in a listing tells."""
     return _write_stamp(info) if not info.get("islink") and any(map(info.get, _WRITE_STAMPS)) else None
@@ -49,10 +58,11 @@ def _version(location: Location, stamp: Callable[[dict[str, Any]], str]) -> Any:
     path = location.path
     files.invalidate_cache()
     with reading(location):
-        if files.isfile(path):
-            return stamp(files.info(path))
-        if files.exists(manifest := f"{path}/{MANIFEST}"):
-            return files.cat_file(manifest)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if (info := files.info(path))["type"] == "file":
+                return stamp(info)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return files.cat_file(f"{path}/{MANIFEST}")
         # A listing has a link's own times, which stay the same when its target is rewritten.
         return [
             (name, _version(location.at(name), stamp) if info.get("islink") else stamp(info))

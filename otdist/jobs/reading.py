@@ -8,7 +8,6 @@ from typing import Any
 
 from ..arguments import paths_of
 from ..errors import InputError
-from ..execution.preflight import unseen_by_workers
 from ..tables.correspondence import check_kinds, own_names
 from ..tables.ingesting import ingest_dask_frame, ingest_inputs
 from ..tables.names import resolve, simplified
@@ -87,11 +86,11 @@ def _open(
         # Stores and .npy files notice a change for themselves.
         if isinstance(first.table, ZarrTable):
             run.depend_on(first.location)
+        run.leave_cluster_unless_seen([first.location])
         return first.table
     is_columnar = all(each.is_columnar or each.format == "empty" for each in inputs)
     if not (url := run.place_for_copy(store, inputs, copy_pays=many_passes or not is_columnar)):
-        if run.client and (unseen := unseen_by_workers(run.client, [each.location for each in inputs])):
-            raise InputError(f"The workers cannot see {unseen}, so it cannot be read in place")
+        run.leave_cluster_unless_seen([each.location for each in inputs])
         return open_files(inputs, options, purpose, run.executor)
     purpose = replace(purpose, reads_unused=True)
     # In a run's unfinished folder, a finished store can only be this run's from before an interruption.

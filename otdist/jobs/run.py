@@ -18,6 +18,7 @@ from .. import progress
 from ..errors import ConvergenceWarning, InputWarning, LocalWorkWarning
 from ..execution.executor import Executor, unchanged
 from ..execution.preflight import unseen_by_workers
+from ..files.listings import listing_once
 from ..files.location import Location
 
 if TYPE_CHECKING:
@@ -71,6 +72,15 @@ class Run:
         """Each message is kept once."""
         self._warnings |= dict.fromkeys(messages, category)
 
+    def leave_cluster_unless_seen(self, files: Sequence[Location]) -> None:
+        """For files that are read where they lie."""
+        if self.client and files and (unseen := unseen_by_workers(self.client, files)):
+            self.warn(
+                f"The workers cannot see {unseen}, so this process did the work alone.",
+                category=LocalWorkWarning,
+            )
+            self.client, self.executor = None, self.executor.local()
+
     def scratch(self, name: str) -> str:
         """A URL for files that end with the run. If the workers could not reach it, the run leaves the cluster."""
         if not self._workers_see_scratch:
@@ -84,7 +94,8 @@ class Run:
             # Such a copy only saves some time, which is no reason to risk filling the disk.
             size = sum(each.location.fs.size(each.location.path) or 0 for each in inputs)
             copy_pays = _ROOM_FOR_A_COPY * size < shutil.disk_usage(tempfile.gettempdir()).free
-        return self.scratch(name) if copy_pays and self._workers_see_scratch else None
+        is_unseen = self.client and unseen_by_workers(self.client, [each.location for each in inputs])
+        return self.scratch(name) if (copy_pays or is_unseen) and self._workers_see_scratch else None
 
     def keeping_files(self, reader: Result) -> Result:
         """Keep the scratch files for as long as `reader` lives, since a caller may keep only a part of a result."""
@@ -149,6 +160,7 @@ def running(client: "Client | None", device: str = "cpu") -> Iterator[Run]:
         yield host
         return
     run = Run(client, device)
-    yield run
+    with listing_once():
+        yield run
     for message, category in run._warnings.items():
         warnings.warn(message, category, stacklevel=4)

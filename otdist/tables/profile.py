@@ -123,7 +123,7 @@ def profiling(selection: Selection, names: Iterable[str]) -> Fold:
     columns = [column for column in selection.table.columns if column.name in wanted]
     step = partial(_profile_batch, columns, sample_positions(selection.rows))
     reads = [selection.columns([ROW, *(column.name for column in columns)])]
-    return Fold("profiling columns", step, _merge_each, _by_name, reads)
+    return Fold("profiling columns", step, _merge_each, _by_name, reads, splits_chunks=True)
 
 
 def _profile_batch(

@@ -9,6 +9,7 @@ import json
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from glob import has_magic
 from typing import IO, Any
 
@@ -31,19 +32,25 @@ class OutputFolder:
         self._inputs = [match for each in inputs for match in _matches(Location.of(each))]
         self._location = self._location.for_rows_of(self._inputs)
         self._overwrite = overwrite
+        self._checked: set[str] = set()
         self._written: list[str] = []
+        self._folders: set[str] = set()
+        """Those of the written that are stores."""
         self._change_checks: list[Callable[[], None]] = []
 
     def show(self, name: str = "") -> str:
         """Where a file will be once the run has finished, fit to be printed."""
         return f"{self._shown}/{name}"
 
-    def check(self, name: str) -> None:
+    def check(self, *names: str) -> None:
         """Refuse a name that this run may not take."""
-        if self._holds_input(name):
-            raise InputError(f"{self.show(name)} is an input and would be replaced: choose another --out")
-        if not self._overwrite and self._files.exists(self._path(name)):
-            raise InputError(f"{self.show(name)} exists: choose another --out, or pass --overwrite")
+        taken = set() if self._overwrite or not names else self._location.has_among(*names)
+        for name in names:
+            if self._holds_input(name):
+                raise InputError(f"{self.show(name)} is an input and would be replaced: choose another --out")
+            if name in taken:
+                raise InputError(f"{self.show(name)} exists: choose another --out, or pass --overwrite")
+        self._checked.update(names)
 
     @contextmanager
     def writing(self, names: Sequence[str], identity: str | None = None) -> Iterator[None]:
@@ -58,36 +65,36 @@ class OutputFolder:
                 self._hold(undo)
             unfinished = self._location.at(self._path(UNFINISHED))
             self._withdraw(take_back(unfinished, RESULT))
-            for name in (RESULT, *names):
-                self.check(name)
+            self.check(RESULT, *names)
             identity = identity and identity_of((identity, self._location.access), self._inputs)
             undo.enter_context(staging(unfinished, identity, self.show(), self._check_lock))
             yield
 
     def _hold(self, undo: ExitStack) -> None:
         self._files.invalidate_cache()
-        if not self._files.exists(self._root):
+        if self._files.isfile(self._root):
+            raise InputError(f"--out must be a folder, but {self._shown} is a file")
+        if not (self._location.is_local and self._files.exists(self._root)):
             self._location.make_folder()
             undo.callback(self._remove_if_empty)
-        elif self._files.isfile(self._root):
-            raise InputError(f"--out must be a folder, but {self._shown} is a file")
         self._check_lock = undo.enter_context(locked(self._location))
 
     def _withdraw(self, names: list[str]) -> None:
         """Remove the files that a run had published when it was stopped short of result.json."""
         if names and not self._files.exists(self._path(RESULT)):
-            for name in self._present(names):
-                self._remove(name)
-        self._remove(f"{UNFINISHED}/{RESULT}")
+            self._remove(names)
+        if names:
+            self._files.rm_file(self._path(UNFINISHED, RESULT))
 
     def url(self, name: str) -> str:
         """Where to write a store that is to be published as `name`."""
+        self._folders.add(name)
         return self._location.at(self._claim(name)).url
 
     def url_of_all(self, names: Sequence[str]) -> str:
         """The folder in which a job's function is to write the stores that will be published as `names`."""
         for name in names:
-            self._claim(name)
+            self.url(name)
         return self.subfolder(UNFINISHED).url
 
     def scratch(self, name: str) -> str:
@@ -117,22 +124,20 @@ class OutputFolder:
         self._check_lock()
         self._files.invalidate_cache()
         files = sorted(self._written)
-        for name in files:
-            self.check(name)
+        self.check(RESULT, *files)
         text = as_json(result | {"files": files})
-        with self.open(RESULT) as file:
+        with self._location.create(f"{UNFINISHED}/{RESULT}") as file:
             file.write(f"{text}\n".encode(errors="backslashreplace"))
-        for name in (RESULT, *files, *self._earlier_files()):
-            self._remove(name)
+        self._remove([RESULT, *files, *self._earlier_files()])
         for name in (*files, RESULT):
-            self._files.mv(self._path(UNFINISHED, name), self._path(name), recursive=True)
+            self._files.mv(self._path(UNFINISHED, name), self._path(name), recursive=name in self._folders)
 
     def _path(self, *names: str) -> str:
         return posixpath.join(self._root, *names)
 
     def _claim(self, name: str) -> str:
         self._check_lock()
-        self.check(name)
+        self.check(*{name} - self._checked)
         if name not in self._written:
             self._written.append(name)
         return self._path(UNFINISHED, name)
@@ -143,17 +148,21 @@ class OutputFolder:
     def _earlier_files(self) -> list[str]:
         """What the previous run says it wrote here, which would pass for this run's if it stayed."""
         try:
-            return self._present(json.loads(self._files.cat_file(self._path(RESULT)))["files"])
+            return list(json.loads(self._files.cat_file(self._path(RESULT)))["files"])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return []
 
-    def _present(self, listed: list[str]) -> list[str]:
-        present = [posixpath.basename(path) for path in self._files.ls(self._root, detail=False)]
-        return [name for name in present if name in listed and not self._holds_input(name)]
-
-    def _remove(self, name: str) -> None:
-        with suppress(FileNotFoundError):
-            self._files.rm(self._path(name), recursive=True)
+    def _remove(self, names: Sequence[str]) -> None:
+        """In this order. Only what the folder itself lists is removed, whatever the names are."""
+        listing = self._files.ls(self._root, detail=True)
+        kinds = {posixpath.basename(each["name"].rstrip("/")): each["type"] for each in listing}
+        for name in dict.fromkeys(name for name in names if isinstance(name, str) and name in kinds):
+            if not self._holds_input(name):
+                remove = (
+                    self._files.rm_file if kinds[name] == "file" else partial(self._files.rm, recursive=True)
+                )
+                with suppress(FileNotFoundError):
+                    remove(self._path(name))
 
     def _remove_if_empty(self) -> None:
         if self._location.is_local:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -21,7 +22,7 @@ def staging(folder: Location, identity: str | None, shown: str, check_lock: Lock
     checkpoints = Checkpoints(folder.at(f"{folder.path}/{_CHECKPOINTS}"), identity)
     if checkpoints.resumed:
         log.info("Resuming the run that was interrupted")
-    elif folder.fs.exists(folder.path):
+    elif folder.at(posixpath.dirname(folder.path)).has_among(UNFINISHED):
         log.info("Starting afresh: the interrupted run had other input, settings, permissions or otdist")
         _remove(folder, checkpoints)
     try:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import otdist
 from otdist.errors import InputError, InputWarning
 from otdist.execution import kept_from_workers, memory_limit, recording_gpus, takes_gpu, unseen_by_workers
-from otdist.files import Location
+from otdist.files import Location, listing_once
 from otdist.jobs import RESULT_FORMAT, JobResult, Run, Summary, hosting
 
 from ..clusters.dask_report import DASK_REPORT, Recording, check_path
@@ -219,7 +219,7 @@ def _naming_flags(job: Job) -> Iterator[None]:
 
 
 def execute(job: Job, settings: JobSettings, run_stage: StageRunner = _directly) -> Summary:
-    with _naming_flags(job), memory_limit(settings.memory_bytes):
+    with _naming_flags(job), memory_limit(settings.memory_bytes), listing_once():
         return _execute(job, settings, run_stage)
 
 

@@ -35,7 +35,7 @@ def attempt(tmp_path, monkeypatch):
         def counted(*arguments):
             if len(tasks) == stop_after:
                 raise KeyboardInterrupt
-            tasks.append(arguments[1])
+            tasks.append(arguments[1][0])
             return scan(*arguments)
 
         monkeypatch.setattr(fold, "_scan_run", counted)

@@ -119,7 +119,7 @@ def cluster(held, tmp_path):
 def tasks(monkeypatch):
     """The first rows of the fold tasks that this process has run."""
     ran, scan = [], fold._scan_run
-    monkeypatch.setattr(fold, "_scan_run", lambda *given: ran.append(given[1]) or scan(*given))
+    monkeypatch.setattr(fold, "_scan_run", lambda *given: ran.append(given[1][0]) or scan(*given))
     return ran
 
 

@@ -235,7 +235,8 @@ def test_near_copies_and_the_largest_float32_are_proved():
     x, y = rng.normal(size=(2, 500, 3))
     assert otdist.exact_transport(x, x.astype(np.float32)).converged
     x[:20, 0] = y[:20, 0] = 3.4e38
-    assert (found := otdist.exact_transport(x, y)).converged
+    found = otdist.exact_transport(x, y)
+    assert found.converged
     check_proof(found, x, y)
 
 

@@ -120,6 +120,7 @@ def monitor(
             with suppress(EmptyTableError):
                 require_columns({"id": ids}, column_names(inputs[-1:], watch.options))
         parts = find_parts(watch, inputs)
+        run.leave_cluster_unless_seen([each.location for each in inputs])
         with _history_in(out, paths, inputs, run) as history:
             if forget and parts:
                 history.forget()

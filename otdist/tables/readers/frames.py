@@ -9,6 +9,7 @@ import xxhash
 
 from ...arguments import require_eager
 from ...errors import InputError
+from ...execution.sending import SentOnce
 from ..names import listed
 from ..schema import Field, rows_per_chunk
 from ..store.chunks import ChunkCodec
@@ -31,7 +32,7 @@ from .read_options import ANY_PURPOSE, Purpose
 _FAULTS = pa.ArrowException, TypeError, ValueError, OverflowError
 
 
-class ArrowTable(Table):
+class ArrowTable(Table, SentOnce):
     """A pyarrow table, a data frame (without its index) or a dictionary of columns."""
 
     def __init__(

@@ -4,6 +4,7 @@ import glob
 import posixpath
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import unquote
@@ -11,8 +12,9 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from ...errors import EmptyTableError, InputError
+from ...files.listings import known_listings
 from ...files.location import Location, PathOrUrl, reading
-from ...files.versions import listed_stamp, write_stamp
+from ...files.versions import MANIFEST, listed_stamp, write_stamp
 from ..conversions import Conversions
 from ..earlier_readings import EarlierRules
 from ..store.manifest import ROOT, is_store, root_metadata
@@ -97,12 +99,13 @@ def find_inputs(tables: Sequence[PathOrUrl], earlier_rules: bool = False) -> lis
     """
     if not tables:
         raise InputError("No table was given.")
-    inputs = []
+    inputs: list[Input] = []
     search = _Search(EarlierRules(earlier_rules=earlier_rules).conversions)
     for table in tables:
         given = Location.of(table)
         with reading(given):
-            inputs += search.inputs_of(given)
+            own = search if given.is_local else known_listings().setdefault((_Search, earlier_rules), search)
+            inputs += own.inputs_of(given)
     if not inputs:
         raise EmptyTableError(
             f"{Location.of(tables[0])} has no rows in the current version of its Delta table. "
@@ -118,23 +121,32 @@ class _Search:
     def __init__(self, conversions: Conversions) -> None:
         self._finds_delta = conversions.finds_delta_tables
         self._lakes = Lakes()
+        self._found: dict[Location, list[Input]] = {}
 
     def inputs_of(self, given: Location) -> list[Input]:
-        if given.fs.exists(given.path):
-            return self._inputs_at(given, given)
+        if given not in self._found:
+            self._found[given] = self._inputs_of(given)
+        return self._found[given]
+
+    def _inputs_of(self, given: Location) -> list[Input]:
+        if entry := _entry_of(given):
+            return self._inputs_at(given, given, entry)
         if not glob.has_magic(given.path):
             raise InputError(f"There is no file or folder {given}.")
-        matches = _data_among(given.fs.glob(given.path, detail=True), given)
-        if not matches:
+        listing = given.fs.glob(given.path, detail=True)
+        if not (matches := _data_among(listing, given)):
             raise EmptyTableError(f"Nothing matches {given}.")
-        return [found for path in matches for found in self._inputs_at(given.at(path), given)]
+        return [found for path in matches for found in self._inputs_at(given.at(path), given, listing[path])]
 
-    def _inputs_at(self, location: Location, given: Location) -> list[Input]:
-        if (table := open_stored(location.url)) is not None:
+    def _inputs_at(self, location: Location, given: Location, entry: dict[str, Any]) -> list[Input]:
+        """`entry` is what a listing says of the location."""
+        # A listing describes a link itself, and a web page's listing guesses.
+        entry = _entry_of(location) or entry if entry.get("islink") or location.is_web else entry
+        if (table := _stored_at(location, entry["type"] == "file")) is not None:
             return [Input(location, "stored", table)]
-        if location.fs.isfile(location.path):
-            return self._if_live(location, given, location.fs.size(location.path))
-        if not location.fs.isdir(location.path):
+        if entry["type"] == "file":
+            return self._if_live(location, given, entry["size"], listed_stamp(entry))
+        if entry["type"] != "directory":
             raise InputError(f"{location} is a pipe or device, and a table is read twice. Save it to a file.")
         if (live := self._live_below(location, given)) is not None:
             return live
@@ -189,7 +201,9 @@ class _Search:
             for file, keys in files.items()
         ]
 
-    def _if_live(self, location: Location, given: Location, size: int | None) -> list[Input]:
+    def _if_live(
+        self, location: Location, given: Location, size: int | None, stamp: str | None
+    ) -> list[Input]:
         path = location.path.lower()
         if re.search(_ICEBERG_METADATA, path):
             raise unread_lake(location, "Iceberg")
@@ -198,7 +212,7 @@ class _Search:
         if not (may_be_listed and re.search(_LAKE_SUFFIXES, path)) or not (
             found := self._lakes.around(location, is_folder=False)
         ):
-            return [_file(location, given, size)]
+            return [_file(location, given, size, stamp)]
         lake, below = found
         keys = lake.live_files.get(below)
         return [] if keys is None else [_live_file(location, given, below, keys, True)]
@@ -227,17 +241,31 @@ def _parts_below(path: str, given: Location) -> list[str]:
 def open_stored(location: PathOrUrl) -> Table | None:
     """A store, `.npy` file or Zarr array as a table; None for anything else."""
     where = Location.of(location)
-    fs = where.fs
-    path = where.path
     with reading(where):
-        if fs.isfile(path):
-            return NpyTable(where) if path.lower().endswith(".npy") else None
-        if is_store(where):
-            return open_store(where.url)
-        if root_metadata(where).get("node_type") == "array" or fs.exists(f"{path}/.zarray"):
-            return ZarrTable(where)
-        if fs.exists(f"{path}/{ROOT}") or fs.exists(f"{path}/.zgroup"):
-            raise InputError(f"{where} is a Zarr group but not an otdist store. Give the path of one array.")
+        return _stored_at(where, where.fs.isfile(where.path))
+
+
+def _stored_at(where: Location, is_file: bool) -> Table | None:
+    if is_file:
+        return NpyTable(where) if where.path.lower().endswith(".npy") else None
+    # A web server need not say that a folder exists.
+    if (
+        not (found := where.has_among(ROOT, MANIFEST.partition("/")[0], ".zarray", ".zgroup"))
+        and not where.is_web
+    ):
+        return None
+    if is_store(where):
+        return open_store(where.url)
+    if root_metadata(where).get("node_type") == "array" or ".zarray" in found:
+        return ZarrTable(where)
+    if ROOT in found or ".zgroup" in found:
+        raise InputError(f"{where} is a Zarr group but not an otdist store. Give the path of one array.")
+    return None
+
+
+def _entry_of(location: Location) -> dict[str, Any] | None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return location.fs.info(location.path)
     return None
 
 

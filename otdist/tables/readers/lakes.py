@@ -80,11 +80,12 @@ def _format_at(folder: Location) -> str | None:
     files, path = folder.fs, folder.path
     # Credentials may reach a folder and not those above it.
     with suppress(PermissionError):
-        if files.exists(f"{path}/_delta_log"):
+        found = folder.has_among("_delta_log", ".hoodie", "metadata")
+        if "_delta_log" in found:
             return "Delta"
-        if files.exists(f"{path}/.hoodie"):
+        if ".hoodie" in found:
             return "Hudi"
-        if files.exists(f"{path}/metadata") and files.glob(f"{glob.escape(path)}/metadata/*.metadata.json*"):
+        if "metadata" in found and files.glob(f"{glob.escape(path)}/metadata/*.metadata.json*"):
             return "Iceberg"
     return None
 

@@ -4,27 +4,35 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
+from threading import Lock
 from typing import Any
 
 import pyarrow as pa
+from cachetools import LRUCache, cached
 
 from ...errors import InputError
 from ...files.compression import DAMAGE
 from ...files.location import Location, reading
-from ...files.versions import write_stamp
+from ...files.versions import stamp_and_size, write_stamp
 from ..schema import Field
 from ..table import Table
 from .arrow_columns import CATEGORY, INDEX, UNREAD, flat_arrays, flat_schema, marked
 from .segmented import BATCH_ROWS
+
+_SMALL_FILE = 2**20
+_SMALL_TABLE = 2**24
+_KEPT_BYTES = 3 * _SMALL_TABLE
 
 
 class TypedFile(ABC):
     columns: list[pa.Field]
     """With structs flattened."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, files: int = 1) -> None:
+        """It is one of so many `files` of a table."""
         self.location = location
-        self.stamp = write_stamp(location)
+        self.stamp, size = stamp_and_size(location)
+        self._is_fetched_whole = not location.is_local and 0 < size <= max(_SMALL_FILE, _SMALL_TABLE // files)
         self.segment_rows: list[int] = []
 
     @abstractmethod
@@ -33,15 +41,28 @@ class TypedFile(ABC):
 
     @contextmanager
     def reading(self) -> Iterator[Any]:
-        with reading(self.location, pa.ArrowException, UnicodeError, *DAMAGE), opened(self.location) as file:
-            if write_stamp(self.location) != self.stamp:
-                raise InputError(f"{self.location} changed while it was being read. Run the job again.")
-            yield file
+        with reading(self.location, pa.ArrowException, UnicodeError, *DAMAGE):
+            if self._is_fetched_whole:
+                yield pa.BufferReader(_content(self.location, self.stamp))
+                return
+            # Arrow reads its own files without holding the GIL.
+            path = self.location.path
+            with pa.OSFile(path) if self.location.is_local else self.location.fs.open(path) as file:
+                _check_unchanged(self.location, self.stamp)
+                yield file
 
 
-def opened(location: Location) -> Any:
-    """Arrow reads its own files without holding the GIL."""
-    return pa.OSFile(location.path) if location.is_local else location.fs.open(location.path)
+def _check_unchanged(location: Location, stamp: str) -> None:
+    if write_stamp(location) != stamp:
+        raise InputError(f"{location} changed while it was being read. Run the job again.")
+
+
+@cached(LRUCache(_KEPT_BYTES, len), lock=Lock())
+def _content(location: Location, stamp: str) -> bytes:
+    """Each request to an object store takes about as long as a few megabytes do."""
+    content = location.fs.cat_file(location.path)
+    _check_unchanged(location, stamp)
+    return content
 
 
 def chosen(batch: pa.RecordBatch, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
@@ -53,8 +74,8 @@ def chosen(batch: pa.RecordBatch, columns: Sequence[int]) -> Iterator[list[pa.Ar
 class ArrowFile(TypedFile):
     """Arrow IPC, or Feather. A file's segments are its batches; a stream is one segment."""
 
-    def __init__(self, location: Location) -> None:
-        super().__init__(location)
+    def __init__(self, location: Location, files: int = 1) -> None:
+        super().__init__(location, files)
         with self.reading() as file:
             self._is_stream = file.read(6) != b"ARROW1"
             self.columns = flat_schema(self._reader(file).schema)

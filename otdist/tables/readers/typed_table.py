@@ -1,7 +1,8 @@
 """Inputs that carry their own types (Parquet, Arrow, JSON Lines, arrays and stores) as one table."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pyarrow as pa
@@ -25,24 +26,34 @@ from .segmented import SegmentedTable, batch_sizes, shared_columns
 from .typed_file import ArrowFile, StoredFile, TypedFile
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_FILES_A_TASK = 16
 _CONVERSION = pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError
 
 
 def typed_files(
     inputs: Sequence[Input], executor: Executor, conversions: Conversions = TODAY
 ) -> list[TypedFile]:
-    open_one = partial(_typed_file, conversions)
     if len(inputs) == 1:
-        return [open_one(inputs[0])]
-    return run_each(executor, "opening files", open_one, inputs, 64, resumable=False)
+        return [_typed_file(conversions, 1, inputs[0])]
+    batches = [inputs[start : start + _FILES_A_TASK] for start in range(0, len(inputs), _FILES_A_TASK)]
+    open_some = partial(_open_some, partial(_typed_file, conversions, len(inputs)))
+    return run_each(executor, "opening files", open_some, batches, 4, merge=add, resumable=False)
 
 
-def _typed_file(conversions: Conversions, item: Input) -> TypedFile:
+def _open_some(open_one: Callable[[Input], TypedFile], inputs: Sequence[Input]) -> list[TypedFile]:
+    if inputs[0].location.is_local:
+        return list(map(open_one, inputs))
+    # These threads only wait for their answers.
+    with ThreadPoolExecutor(len(inputs)) as pool:
+        return list(pool.map(open_one, inputs))
+
+
+def _typed_file(conversions: Conversions, files: int, item: Input) -> TypedFile:
     if item.table:
         return StoredFile(item.location, item.table)
     if item.format == "parquet":
-        return ParquetFile(item.location, conversions)
-    return ArrowFile(item.location) if item.format == "arrow" else open_json(item.location)
+        return ParquetFile(item.location, conversions, files)
+    return ArrowFile(item.location, files) if item.format == "arrow" else open_json(item.location)
 
 
 def header_of(file: TypedFile, purpose: Purpose) -> dict[str, int]:

@@ -5,11 +5,12 @@ import json
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from threading import Lock
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from cachetools import LRUCache, cached
 
 from ....files.location import Location
 from ....rows.source import power_of_two_up_to
@@ -25,11 +26,12 @@ from ..arrow_columns import (
     storage_type,
 )
 from ..segmented import BATCH_ROWS
-from ..typed_file import TypedFile, opened
+from ..typed_file import TypedFile
 from .footer import check_footer, column_chunks, empty_leaves, encrypted_leaves
 
 _BATCH_CELLS = 2**22
 _BATCH_BYTES = 2**25
+_BYTES_AT_ONCE = 2**26
 # A dictionary's indices take this little, so a column that takes more has too many values to read as one.
 _CODED_BYTES_A_ROW = 3
 _LOGICAL_TYPES = {"UUID": pa.uuid(), "Interval": pa.float64()}
@@ -40,11 +42,11 @@ _OPAQUE = pa.binary(1)
 class ParquetFile(TypedFile):
     """Its segments are row groups, or several small ones. It holds no more of its footer than their sizes."""
 
-    def __init__(self, location: Location, conversions: Conversions = TODAY) -> None:
-        super().__init__(location)
+    def __init__(self, location: Location, conversions: Conversions = TODAY, files: int = 1) -> None:
+        super().__init__(location, files)
         self._int96_unit = conversions.int96_unit
         with self.reading() as file:
-            footer = _footer(location, self.stamp)
+            footer = _footer(location, self.stamp, file)
             parquet = self._reader(file, footer)
             stored = parquet.schema_arrow
             self._owners = [owner for owner, each in enumerate(stored) for _ in flat_fields(each)]
@@ -62,7 +64,7 @@ class ParquetFile(TypedFile):
             self.segment_rows[-1] += footer.row_group(group).num_rows
         self._groups = groups
 
-    def _reader(self, file: Any, footer: Any, **options: Any) -> Any:
+    def _reader(self, file: Any, footer: Any, pre_buffer: bool = False, **options: Any) -> Any:
         import pyarrow.parquet as pq
 
         # Unbuffered, Arrow holds a whole row group, which may be the whole file.
@@ -71,7 +73,7 @@ class ParquetFile(TypedFile):
             metadata=footer,
             coerce_int96_timestamp_unit=self._int96_unit,
             buffer_size=2**16,
-            pre_buffer=False,
+            pre_buffer=pre_buffer,
             page_checksum_verification=True,
             **options,
         )
@@ -108,7 +110,7 @@ class ParquetFile(TypedFile):
         leaves = {leaf: owner for owner in owners for leaf in range(*self._leaves[owner : owner + 2])}
         given = np.flatnonzero(np.isin(self._owners, owners)).tolist()
         with self.reading() as file:
-            footer = _footer(self.location, self.stamp)
+            footer = _footer(self.location, self.stamp, file)
             parquet = self._reader(file, footer)
             groups = {group: column_chunks(parquet, group, list(leaves)) for group in self._groups[segment]}
             largest = max(groups, key=lambda group: footer.row_group(group).num_rows)
@@ -123,7 +125,12 @@ class ParquetFile(TypedFile):
                 for leaf, size in row_bytes.items()
                 if size < _CODED_BYTES_A_ROW and _can_be_coded(footer, groups.values(), leaf)
             ]
-            parquet = self._reader(file, footer, read_dictionary=coded) if coded else parquet
+            # An object store is asked for whole columns at once, unless they are too large to hold.
+            stored = sum(chunk.total_compressed_size for group in groups.values() for chunk in group.values())
+            at_once = not self.location.is_local and stored <= _BYTES_AT_ONCE
+            parquet = (
+                self._reader(file, footer, at_once, read_dictionary=coded) if coded or at_once else parquet
+            )
             size = min(BATCH_ROWS, power_of_two_up_to(most))
             # By number, since names may repeat.
             for batch in parquet.reader.iter_batches(
@@ -170,11 +177,10 @@ def _reinterpreted(array: pa.Array, arrow: pa.DataType) -> pa.Array:
     return array.cast(arrow) if pa.types.is_duration(arrow) else array
 
 
-@lru_cache(maxsize=8)
-def _footer(location: Location, stamp: str) -> Any:
+@cached(LRUCache(8), lambda location, stamp, file: (location, stamp), Lock())
+def _footer(location: Location, stamp: str, file: Any) -> Any:
     import pyarrow.parquet as pq
 
-    with opened(location) as file:
-        footer = pq.read_metadata(file)
+    footer = pq.read_metadata(file)
     check_footer(footer)
     return footer
