@@ -69,6 +69,13 @@ class Source:
         """One source that can stand for both, if reading that is cheaper than reading each."""
         return None
 
+    def picker(self) -> tuple["Source", Callable[[Any, int, np.ndarray], np.ndarray]] | None:
+        """For a pass that keeps few rows, if they are costly to compute: the source to read instead of this one.
+
+        With it comes the function that makes only some rows, from its block, the block's first row and their places.
+        """
+        return None
+
     def blocks(self, start: int, stop: int, size: int) -> Iterator[Any]:
         """The same rows in arrays of exactly `size` rows, but for the last."""
         return in_blocks(self.pieces(start, stop), size)

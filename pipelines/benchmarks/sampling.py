@@ -67,15 +67,17 @@ def fast_sbs(bench: Bench) -> Iterator[Figure]:
     runs = [compare(workload(seed), seed) for seed in range(bench.sized(1, 3))]
     their_time, theirs, our_time, ours = np.transpose(runs)
     yield Figure(name, "seconds, median", np.median(our_time), Kind.TIME)
-    yield Figure(name, "times faster, median", np.median(their_time / our_time), Kind.LEAD, at_least=40)
+    yield Figure(name, "times faster, median", np.median(their_time / our_time), Kind.LEAD, at_least=30)
     yield Figure(name, "times closer, median", np.median(theirs / ours), Kind.LEAD, at_least=5)
     if bench.data:
         runs = [compare(yardstick.one_hot_adult(bench.data, seed), seed) for seed in range(bench.sized(1, 9))]
         their_time, theirs, our_time, ours = np.transpose(runs)
         name = "adult, one-hot"
         yield Figure(name, "seconds, median", np.median(our_time), Kind.TIME)
-        yield Figure(name, "times faster, median", np.median(their_time / our_time), Kind.LEAD, at_least=1.5)
-        yield Figure(name, "times closer, worst", np.min(theirs / ours), Kind.LEAD, at_least=1)
+        yield Figure(
+            name, "time over the baseline's, median", np.median(our_time / their_time), Kind.OVERHEAD
+        )
+        yield Figure(name, "times closer, worst", np.min(theirs / ours), Kind.LEAD, at_least=3)
     yield from _by_exact_transport(bench)
 
 

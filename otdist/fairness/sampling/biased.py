@@ -93,9 +93,7 @@ def biased_sample(
 ) -> BiasedSample:
     check_output(inclusion_out)
     quota_file = None if choices.quotas is None else run.stage(read_quota_file, choices.quotas)
-    table = run.stage(
-        read_table, given, options, run, lambda names: check_names(names, choices), many_passes=True
-    )
+    table = run.stage(read_table, given, options, run, lambda names: check_names(names, choices))
     executor = run.executor
     population = run.stage(survey_population, table, choices, executor)
     selection = population.selection
@@ -142,9 +140,6 @@ def solve(
     options: dict[str, Any] = {"seed": choices.seed, "client": executor.client, "device": device}
     if choices.method == "case-control":
         return case_control(population.points, groups, quotas.ravel(), **options)
-    if choices.method != "paper" and choices.slicing == "projections":
-        # On wide rows the solver's default is a quicker and looser fit. Reading a table takes longer than that saves.
-        options["directions"] = "spread"
     options |= choices.solver_options
     return fast_sbs(population.points, groups, quotas.ravel(), method=choices.method, **options)
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from ...execution.fold import Fold, run
+from ...execution.fold import Fold
 from ...slicing.cells import Slices
 from .problem import Problem, StratifiedSample, as_groups
 
@@ -31,11 +31,10 @@ def bound_on_subsample(
     return _bound(problem, float(least), thresholds), thresholds
 
 
-def bound_on_table(problem: Problem, slices: Slices, table: np.ndarray, thresholds: np.ndarray) -> float:
-    (least,) = run(
-        problem.rows, Fold("lower bound", partial(_sum_least, slices, table, thresholds, problem.rate))
-    )
-    return _bound(problem, least, thresholds)
+def bounding(problem: Problem, slices: Slices, table: np.ndarray, thresholds: np.ndarray) -> Fold:
+    """The fold that finds the bound on the whole table."""
+    step = partial(_sum_least, slices, table, thresholds, problem.rate)
+    return Fold("lower bound", step, finish=lambda least: _bound(problem, least, thresholds))
 
 
 def _least(price: np.ndarray, leaf: np.ndarray, rate: float) -> np.ndarray:

@@ -13,7 +13,7 @@ from .result import Check
 
 WORTHWHILE = 0.04
 """The least share by which a pass must lower the held-out distance to be worth more."""
-_STEPS_A_CHECK = 10
+STEPS_A_CHECK = 10
 
 
 @dataclass(frozen=True)
@@ -63,20 +63,23 @@ class Descent:
         self.duals = self.fit.duals
         return self.advance(steps)
 
-    def until_stalled(self) -> tuple[Snapshot, bool]:
-        """Stop when the held-out distance has all but stopped falling, or is lost in the subsample's error."""
-        best = self.snapshot()
+    def until_stalled(self, most: float = np.inf, corrected: Snapshot | None = None) -> tuple[Snapshot, bool]:
+        """Stop when the held-out distance has all but stopped falling, or is lost in the subsample's error.
+
+        It pauses after `most` steps. To go on once that error has been corrected, give the snapshot from then.
+        """
+        best = corrected or self.snapshot()
         stalled = not self.fit.can_move
         # Ten steps must gain a share of case-control's distance that grows with what they cost.
-        price = best.check.held_out * float(np.clip(len(best.mu) / 1.25e6, 0.002, 0.016))
+        price = self.history[0].held_out * float(np.clip(len(best.mu) / 1.25e6, 0.002, 0.016))
         with progress.stage("Fit") as advance:
-            while not (stalled or self.exhausted):
-                latest = self.advance(_STEPS_A_CHECK)
-                advance(_STEPS_A_CHECK)
+            while not (stalled or self.exhausted or self.fit.steps >= most):
+                latest = self.advance(STEPS_A_CHECK)
+                advance(STEPS_A_CHECK)
                 distance = latest.check.held_out
                 worthwhile = min(3 * WORTHWHILE * distance, price)
-                stalled = distance < self.held_out.sampling_error(latest.mu) or (
-                    self.fit.steps >= 4 * _STEPS_A_CHECK and best.check.held_out - distance <= worthwhile
+                stalled = (not corrected and distance < self.held_out.sampling_error(latest.mu)) or (
+                    self.fit.steps >= 4 * STEPS_A_CHECK and best.check.held_out - distance <= worthwhile
                 )
                 best = min(best, latest, key=lambda each: each.check.held_out)
         self.duals = self.fit.duals
@@ -89,7 +92,7 @@ class Descent:
         certified = not self.fit.can_move
         with progress.stage("Fit") as advance:
             while not (certified or self.exhausted):
-                steps = max(_STEPS_A_CHECK, self.fit.steps // 20)
+                steps = max(STEPS_A_CHECK, self.fit.steps // 20)
                 best = min(best, self.advance(steps), key=lambda each: each.check.objective)
                 advance(steps)
                 self._try_duals(self.fit.duals)

@@ -23,7 +23,7 @@ from .held_out import EXACT_ROWS, HeldOutSlices
 from .primal_dual import Fit
 from .problem import Problem, as_groups
 from .result import SamplingResult, Solution
-from .slicers import WIDE, PrincipalProjections, Projections, Slicer, Trees, default_slices
+from .slicers import Projections, Slicer, Trees, default_slices
 from .solving import solve_by_passes, solve_in_memory
 
 if TYPE_CHECKING:
@@ -65,8 +65,7 @@ def fast_sbs(
         slicing: "projections", "trees" (by farthest-point clustering) or "quadtrees".
         method: "primal-dual", for tables of any size, or "paper", the published Algorithm 1, in memory.
         slices: How many slices to fit. By default 32 to 512, growing with d; 10 for trees or "paper".
-        directions: A kind of random directions, or an array (slices, d). The default is "spread", except that from
-            80 columns it is about d / 3 principal ones, which are ten times as quick and come half as close.
+        directions: A kind of random directions, or an array (slices, d). The default is "spread".
         depth, children: The shape of the trees. The default depth is 8, and 5 for quadtrees or "paper".
         tolerance: By default "primal-dual" stops when the held-out distance stalls. With a tolerance it goes on
             until the objective is within that share of the lower bound. For "paper", the least L1 movement
@@ -120,8 +119,6 @@ def fast_sbs(
 
     if published:
         solution = _as_published(problem, slicer(), tolerance, max_steps, fresh_slices, seed)
-    elif slicing == "projections" and width >= WIDE and not slices and directions is None:
-        solution = _primal_dual(problem, PrincipalProjections(width, rng), tolerance, max_steps, seed)
     else:
         solution = _primal_dual(problem, slicer(), tolerance, max_steps, seed)
     if not solution.converged:
@@ -182,12 +179,12 @@ def _group_rates(rates: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 def _primal_dual(
     problem: Problem,
-    slicer: Slicer | PrincipalProjections,
+    slicer: Slicer,
     tolerance: float | None,
     max_steps: int | None,
     seed: int,
 ) -> Solution:
-    subsample = problem.subsample(seed, with_wider=True)
+    subsample = problem.subsample(seed)
     is_whole = len(subsample.rows) == problem.population
     slices, placed = slicer.cut(
         subsample.x, exactly=is_whole and (tolerance is not None or len(subsample.x) <= EXACT_ROWS)
@@ -195,7 +192,7 @@ def _primal_dual(
     steps = max_steps or (1000 if tolerance is None else 20_000)
     descent = Descent(Fit(problem, subsample, placed), HeldOutSlices(problem, subsample, seed), steps)
     if slices and not is_whole:
-        return solve_by_passes(descent, tolerance, slices)
+        return solve_by_passes(descent, tolerance, slices, seed)
     return solve_in_memory(descent, tolerance, slices)
 
 

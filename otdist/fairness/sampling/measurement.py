@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...execution.fold import Fold, Rows, run
+from ...execution.budget import values_in_memory
+from ...execution.fold import Fold, run
 from ...execution.outputs import keeps_rows
 from ...kernels.cpu.inclusion import rescale, tally
 from ...kernels.gpu import tables as gpu
@@ -15,6 +16,7 @@ from ...kernels.gpu.runtime import Array, upload
 from ...rows.source import DerivedSource, MemorySource, Source
 from ...slicing.cells import Placement, Slices
 from ...slicing.fine import FineCells
+from .bound import bound_on_subsample, bounding
 from .descent import Descent, Estimate, Snapshot
 from .primal_dual import Iterate
 from .problem import Problem, as_groups, surplus
@@ -58,6 +60,7 @@ class Measurement:
     objective: float
     held_out: float
     baseline: float
+    bound: float
 
     def inclusion(self) -> Source:
         return self.problem.by_row(DerivedSource(self.rescaling, [self.raw, self.problem.groups]))
@@ -80,17 +83,29 @@ class _Sums(NamedTuple):
     """Of the surplus: on the fitted slices, on the held-out ones, and case-control's on those."""
     leaf_cost: np.ndarray
     tallied: np.ndarray
+    rows: np.ndarray
+    """Of each group, if they are weighted."""
     probabilities: list[np.ndarray]
 
 
-def measure(descent: Descent, slices: Slices, snapshot: Snapshot, with_baseline: bool = False) -> Measurement:
+def measure(
+    descent: Descent, slices: Slices, snapshot: Snapshot, least_bound: float, with_baseline: bool = False
+) -> Measurement:
+    """The same pass proves a lower bound, if the subsample promises one above `least_bound`."""
     fit = descent.fit
     unseen = descent.held_out
     problem = descent.fit.problem
     rates = problem.rates if with_baseline else None
-    keep = keeps_rows(problem.rows.sources)
+    # Placing the rows again for the draw would take half as long as this pass does.
+    keep = keeps_rows(problem.rows.sources) or problem.population <= values_in_memory()
     request = _Request(slices, unseen.cells, snapshot.iterate, problem.size, problem.population, rates, keep)
-    (sums,) = run(problem.rows, _measuring("solver pass", request))
+    fold = Fold("solver pass", partial(_measure, request), zeros=partial(_zeros, request), gpu=True)
+    table = fit.placed.edges.potentials(descent.duals)
+    preview, thresholds = bound_on_subsample(
+        problem, fit.subsample, fit.placed.look_up(table), fit.placed.leaf
+    )
+    proving = [bounding(problem, slices, table, thresholds)] if preview > least_bound else []
+    sums, *bounds = run(problem.rows, fold, *proving)
     rescaling = Rescaling(problem, sums.tallied)
     # Rescaling moves about a thousandth of the mass, and the subsample tells where closely enough.
     moved = (
@@ -112,21 +127,32 @@ def measure(descent: Descent, slices: Slices, snapshot: Snapshot, with_baseline:
         objective=slices.edges.distance(fitted + fit.placed.histogram(moved)) + float(sums.leaf_cost[0]),
         held_out=unseen.cells.edges.distance(held_out + unseen.placed.histogram(moved)),
         baseline=unseen.cells.edges.distance(baseline),
+        bound=max([0.0, *bounds]),
     )
 
 
-def estimate(
-    descent: Descent, slices: Slices, snapshot: Snapshot, x: np.ndarray, groups: np.ndarray
-) -> Estimate:
-    """What a pass would find, from a stratified sample in memory."""
+def estimate(descent: Descent, slices: Slices, snapshot: Snapshot, rows: float, seed: int) -> Estimate:
+    """What a pass would find, from a stratified sample of about so many `rows`."""
     problem = descent.fit.problem
-    weights = problem.counts / np.maximum(np.bincount(groups, minlength=len(problem.counts)), 1)
+    wanted = problem.shared_out(rows)
+    weights = 1 / problem.chances(wanted)
     request = _Request(
         slices, descent.held_out.cells, snapshot.iterate, problem.size, problem.population, weights=weights
     )
-    rows = Rows(problem.executor.local(), MemorySource(x), MemorySource(groups))
-    (sums,) = run(rows, _measuring("check the fit", request))
-    return Estimate(sums.histograms[0], sums.histograms[1], weights * sums.tallied[0])
+    fold = problem.on_some_rows(
+        "check the fit", partial(_measure, request), wanted, seed, zeros=partial(_zeros, request)
+    )
+    (sums,) = run(problem.rows, fold)
+    # The groups' sizes are known, so chance in how many rows of each were taken can be corrected for.
+    short = problem.counts - weights * sums.rows
+    fit = descent.fit
+    lacking = (short / np.maximum(problem.counts, 1))[fit.subsample.groups] * fit.subsample.weights
+    mass = lacking * problem.surplus(snapshot.mu)
+    return Estimate(
+        sums.histograms[0] + fit.placed.histogram(mass),
+        sums.histograms[1] + descent.held_out.placed.histogram(mass),
+        weights * sums.tallied[0] + np.bincount(fit.subsample.groups, lacking * snapshot.mu, len(weights)),
+    )
 
 
 def _probabilities(slices: Slices, iterate: Iterate, x: Any, groups: np.ndarray) -> np.ndarray:
@@ -136,18 +162,17 @@ def _probabilities(slices: Slices, iterate: Iterate, x: Any, groups: np.ndarray)
     return iterate.probabilities(placed, as_groups(groups))
 
 
-def _measuring(name: str, request: _Request) -> Fold:
-    return Fold(name, partial(_measure, request), zeros=partial(_zeros, request), gpu=True)
-
-
 def _zeros(request: _Request) -> _Sums:
     histograms = tuple(
         slices.edges.zeros() for slices in (request.slices, request.held_out, request.held_out)
     )
-    return _Sums(histograms, np.zeros(1), np.zeros((2, len(request.iterate.offsets))), [])
+    groups = len(request.iterate.offsets)
+    return _Sums(histograms, np.zeros(1), np.zeros((2, groups)), np.zeros(groups), [])
 
 
-def _measure(request: _Request, sums: _Sums, start: int, x: Any, groups: np.ndarray) -> None:
+def _measure(request: _Request, sums: _Sums, _: Any, x: Any, groups: np.ndarray) -> None:
+    if not len(x):
+        return
     on_device = isinstance(x, DeviceBlock)
     groups = upload(groups, np.uint16) if on_device else as_groups(groups)
     fitted = request.slices.place(x)
@@ -168,6 +193,7 @@ def _include(request: _Request, fitted: Placement, groups: np.ndarray, sums: _Su
     mass = surplus(mu, request.size, request.population)
     if request.weights is not None:
         mass *= request.weights[groups]
+        sums.rows[:] += np.bincount(groups, minlength=len(sums.rows))
     fitted.histogram(mass, into=sums.histograms[0])
     sums.tallied[:] += tally(mu, groups, request.size / request.population, sums.tallied.shape[1])
     if request.keep:

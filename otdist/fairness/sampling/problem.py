@@ -1,6 +1,7 @@
 """A checked sampling problem, and the rows of it that the driver holds."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,7 @@ from ...execution.budget import values_in_memory
 from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
 from ...execution.outputs import kept_if_small
-from ...execution.subsample import Chooser, at_rates, subsampling, taken, thinned
-from ...kernels.cpu.picking import keep_at_rates
+from ...execution.subsample import Chooser, at_rates, end_to_end, taken, thinned
 from ...points.conversion import as_array, as_column, as_floats, as_points, require_finite
 from ...randomness import row_key
 from ...rows.source import Source
@@ -20,7 +20,7 @@ from ...rows.source import Source
 MAX_GROUPS = 4096
 _WHOLE_TABLE_ROWS = 2**16
 _FEWEST_A_GROUP = 64
-_WIDENING = 8
+_PICKING_BLOCK = 2**17
 _TYPICAL_ROWS = 4096
 
 
@@ -35,8 +35,6 @@ class StratifiedSample:
     """How many of the table's rows each stands for."""
     members: list[slice]
     """Where each group's rows are."""
-    wider: tuple[np.ndarray, np.ndarray] | None = None
-    """The points and groups of a larger stratified sample, in the table's order."""
 
 
 class Problem:
@@ -77,44 +75,48 @@ class Problem:
     def surplus(self, mu: np.ndarray) -> np.ndarray:
         return surplus(mu, self.size, self.population)
 
-    def subsample(self, seed: int, with_wider: bool = False) -> StratifiedSample:
+    def subsample(self, seed: int) -> StratifiedSample:
         """A small table whole, or else a stratified sample in which rare groups are well represented."""
         size = int(np.clip(self.population // 64, 2**15, 2**17))
         size = max(2**13, min(size, values_in_memory() // self.x.width))
-        if self.population <= min(_WHOLE_TABLE_ROWS, 2 * size):
-            return self.subsample_of(self.counts, seed)
-        # A wider sample must be several times the first to correct it, and a small part of the table to save time.
-        widening = min(_WIDENING, values_in_memory() / (size * self.x.width))
-        worthwhile = with_wider and widening >= 4 and self.population >= 3 * widening * size
-        wanted = size * (self.counts / self.population + self.quotas / self.size) / 2
-        return self.subsample_of(wanted, seed, widening if worthwhile else 1)
+        is_small = self.population <= min(_WHOLE_TABLE_ROWS, 2 * size)
+        return self.subsample_of(self.counts if is_small else self.shared_out(size), seed)
 
-    def subsample_of(self, wanted: np.ndarray, seed: int, widening: float = 1) -> StratifiedSample:
-        (subsample,) = run(self.rows, self.subsampling(wanted, seed, widening))
+    def shared_out(self, rows: float) -> np.ndarray:
+        """Among the groups: half as in the population, and half as in the quotas."""
+        return rows * (self.counts / self.population + self.quotas / self.size) / 2
+
+    def chances(self, wanted: np.ndarray) -> np.ndarray:
+        return np.minimum(1, np.maximum(wanted, _FEWEST_A_GROUP) / np.maximum(self.counts, 1))
+
+    def subsample_of(self, wanted: np.ndarray, seed: int) -> StratifiedSample:
+        (subsample,) = run(self.rows, self.subsampling(wanted, seed))
         self.typical_rows = thinned(subsample.x, _TYPICAL_ROWS)
         return subsample
 
-    def subsampling(self, wanted: np.ndarray, seed: int, widening: float = 1) -> Fold:
-        """The fold that keeps about `wanted` rows of each group, and checks that every value is finite."""
-        rates = widening * np.maximum(wanted, _FEWEST_A_GROUP) / np.maximum(self.counts, 1)
-        choose = partial(_checking, self.x.names, at_rates(row_key(seed, "subsample"), rates))
-        fold = subsampling(choose, self.rows.sources, gpu=True)
+    def subsampling(self, wanted: np.ndarray, seed: int) -> Fold:
+        """The fold that keeps about `wanted` rows of each group."""
+        return self.on_some_rows("subsample", _listed, wanted, seed, finish=self._stratified, pack=end_to_end)
 
-        def finish(pieces: list) -> StratifiedSample:
-            rows, _, (x, groups) = fold.finish(pieces)
-            groups = as_groups(groups)
-            wider = (x, groups) if widening > 1 else None
-            kept = np.arange(len(rows))
-            if wider:
-                kept = keep_at_rates(row_key(seed, "narrower"), 0, groups, np.maximum(rates, 1) / widening)
-            kept = kept[np.argsort(groups[kept], kind="stable")]
-            sizes = np.bincount(groups[kept], minlength=len(self.counts))
-            members = [slice(stop - count, stop) for stop, count in zip(np.cumsum(sizes), sizes, strict=True)]
-            weights = np.repeat(self.counts / np.maximum(sizes, 1), sizes)
-            points = np.ascontiguousarray(as_floats(taken(x, kept)))
-            return StratifiedSample(points, groups[kept], rows[kept], weights, members, wider)
+    def on_some_rows(self, name: str, step: Callable, wanted: np.ndarray, seed: int, **options: Any) -> Fold:
+        """The fold whose `step` takes the numbers, points and groups of about `wanted` rows of each group.
 
-        return replace(fold, finish=finish)
+        A table's other rows are not encoded. Points that were given as such are all checked to be finite.
+        """
+        picker = self.x.picker()
+        source, pick = picker or (self.x, partial(_finite_rows, self.x.names))
+        picking = partial(_on_picked, step, at_rates(row_key(seed, name), self.chances(wanted)), pick)
+        where: dict[str, Any] = {"block": _PICKING_BLOCK} if picker else {"gpu": True}
+        return Fold(name, picking, reads=[source, self.groups], **where, **options)
+
+    def _stratified(self, pieces: list[tuple]) -> StratifiedSample:
+        rows, x, groups = end_to_end(pieces)[0]
+        order = np.argsort(groups, kind="stable")
+        sizes = np.bincount(groups, minlength=len(self.counts))
+        members = [slice(stop - count, stop) for stop, count in zip(np.cumsum(sizes), sizes, strict=True)]
+        weights = np.repeat(self.counts / np.maximum(sizes, 1), sizes)
+        points = np.ascontiguousarray(as_floats(taken(x, order)))
+        return StratifiedSample(points, groups[order], rows[order], weights, members)
 
 
 def surplus(mu: np.ndarray, size: int, population: int) -> np.ndarray:
@@ -161,8 +163,16 @@ def _count(group_count: int, start: int, groups: np.ndarray) -> np.ndarray:
     return np.bincount(groups.astype(np.intp, copy=False), minlength=group_count)
 
 
-def _checking(
-    names: tuple[str, ...] | None, choose: Chooser, start: int, x: Any, groups: np.ndarray
-) -> tuple:
+def _finite_rows(names: tuple[str, ...] | None, x: Any, start: int, places: np.ndarray) -> np.ndarray:
     require_finite(x, start, "x", names)
-    return choose(start, x, groups)
+    return taken(x, places)
+
+
+def _on_picked(step: Callable, choose: Chooser, pick: Callable, *given: Any) -> Any:
+    *totals, start, block, groups = given
+    places, _ = choose(start, groups)
+    return step(*totals, start + places, pick(block, start, places), as_groups(groups[places]))
+
+
+def _listed(*parts: np.ndarray) -> list[tuple]:
+    return [parts]

@@ -7,31 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ...execution.subsample import thinned
 from ...slicing.cells import Placement, Slices
 from ...slicing.directions import choose_directions
 from ...slicing.projections import Grid, ranked
 from ...slicing.trees import Forest, TreeShape
 
-WIDE = 80
-"""From this many columns, the default is a few principal directions."""
-
 
 def default_slices(dimensions: int) -> int:
     return 1 if dimensions == 1 else int(np.clip(8 * dimensions, min(96, 16 * dimensions), 512))
-
-
-def principal_directions(x: np.ndarray, slices: int, rng: np.random.Generator) -> np.ndarray:
-    """Orthogonal directions, at random among those along which the rows vary most."""
-    some = thinned(x, 8 * slices + 512).astype(np.float64)
-    # A wild value must not claim a direction.
-    some = some.clip(*np.sort(some, axis=0)[[2, -3]]) if len(some) > 5 else some
-    some -= some.mean(axis=0)
-    some /= np.abs(some).max() or 1
-    basis = rng.standard_normal((x.shape[1], slices))
-    for _ in range(3):
-        basis = np.linalg.qr(some.T @ (some @ basis) + 1e-6 * basis)[0]
-    return choose_directions("orthogonal", slices, slices, rng) @ basis.T
 
 
 class Projections:
@@ -53,18 +36,6 @@ class Projections:
         """The slices singly and exactly, and then fresh ones without end."""
         yield from (ranked(x, axis[None]) for axis in self.axes)
         yield from (ranked(x, choose_directions(self.kind, 1, x.shape[1], self.rng)) for _ in count())
-
-
-class PrincipalProjections:
-    """For wide rows, where hundreds of spread directions take ten times as long to come twice as close."""
-
-    def __init__(self, width: int, rng: np.random.Generator) -> None:
-        self.rng = rng
-        self.count = min(8 * (max(96, width) // 24), 512)
-
-    def cut(self, x: np.ndarray, exactly: bool) -> tuple[Slices | None, Placement]:
-        axes = principal_directions(x, self.count, self.rng)
-        return Projections(axes, self.count, x.shape[1], self.rng).cut(x, exactly)
 
 
 class Trees:

@@ -216,5 +216,12 @@ class _Points(Source):
                 yield _encoded(self.encoding, piece, partial(self._row_number, start + first))
             start += len(batch)
 
+    def picker(self) -> tuple[Source, Callable[[pa.RecordBatch, int, np.ndarray], np.ndarray]]:
+        return self.inputs[0], self._picked
+
+    def _picked(self, batch: pa.RecordBatch, start: int, places: np.ndarray) -> np.ndarray:
+        columns = _prepared(self.encoding, self.columns, batch.select(self.columns).take(places))
+        return _encoded(self.encoding, columns, lambda place: self._row_number(start, int(places[place])))
+
     def _row_number(self, start: int, place: int) -> int:
         return int(self.selection.table_rows([start + place])[0])

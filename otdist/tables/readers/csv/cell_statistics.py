@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from .cells import may_end_with, may_start_with
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 TIME_TYPES = (pa.date32(), *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")))
 FEW_STRAYS = 3
+_MOST_REMEMBERED_BYTES = 2**12
 
 NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 # What people mean as a number, whether or not one notation reads it: 1,234.5 and $12 and 15% and (3).
@@ -160,9 +162,17 @@ def _examine_numbers(cells: pa.Array, numbers: pa.Array, mark: str, marks: Seque
         return evidence
     if mark != marks[0]:
         evidence.note("not a number", cells, pc.match_substring(cells, mark))
-    others = {other: dressed_numbers(other, cells) for other in marks if other != mark}
+    others = {
+        other: dressed_numbers(other, cells) for other in marks if other != mark and _may_group(cells, mark)
+    }
     _note_notations(evidence, cells, {mark: numbers, **others})
     return evidence
+
+
+def _may_group(numbers: pa.Array, mark: str) -> bool:
+    """False if the first few show that the `mark` parts no thousands. Compiling the full pattern takes far longer."""
+    parts = (text.partition(mark) for text in numbers[:16].drop_null().to_pylist())
+    return all(not found or (len(after) >= 3 and not after[3:4].isdigit()) for _, found, after in parts)
 
 
 def _note_notations(
@@ -228,31 +238,56 @@ def examine_times(cells: pa.Array, with_levels: bool) -> CellStatistics | None:
     return evidence
 
 
+class _Looks(NamedTuple):
+    """For each of some distinct cells, what it could be."""
+
+    number: pa.Array
+    dressed: pa.Array
+    boolean: pa.Array
+    time: pa.Array
+    readings: dict[str, pa.Array | None]
+
+
+def _looks_of(distinct: pa.Array, notations: Sequence[str]) -> _Looks:
+    return _Looks(
+        pc.match_substring_regex(with_point(distinct, notations[0]), NUMBER),
+        *(pc.match_substring_regex(distinct, each) for each in (DRESSED_NUMBER, "(?i)^(true|false)$", _TIME)),
+        {name: NOTATIONS[name](distinct) for name in notations},
+    )
+
+
+@lru_cache(maxsize=1024)
+def _looks_of_levels(levels: tuple[str, ...], notations: tuple[str, ...]) -> _Looks:
+    """Most blocks of a category have the same levels, and the patterns take longer to compile than to match."""
+    return _looks_of(pa.array(levels), notations)
+
+
 def _examine_words(cells: pa.Array, notations: Sequence[str], with_levels: bool) -> CellStatistics:
     encoded = cells.dictionary_encode()
     evidence = CellStatistics(Words.of(encoded, with_levels=with_levels))
-    distinct = encoded.dictionary
-
-    def matching(pattern: str, values: pa.Array = distinct) -> pa.Array:
-        return pc.match_substring_regex(values, pattern).take(encoded.indices)
-
-    number = matching(NUMBER, with_point(distinct, notations[0]))
+    distinct, places = encoded.dictionary, encoded.indices
+    if distinct.nbytes <= _MOST_REMEMBERED_BYTES:
+        levels = distinct.sort()
+        looks = _looks_of_levels(tuple(levels.to_pylist()), tuple(notations))
+        places = pc.index_in(distinct, levels).take(places)
+    else:
+        looks = _looks_of(distinct, notations)
+    number, dressed, boolean, time = (each.take(places) for each in looks[:4])
     evidence.count("number", number)
-    evidence.count("dressed", pc.and_not(matching(DRESSED_NUMBER), number))
-    evidence.count("boolean", matching("(?i)^(true|false)$"))
+    evidence.count("dressed", pc.and_not(dressed, number))
+    evidence.count("boolean", boolean)
     evidence.note("not a number", cells, pc.invert(number))
     strays = pc.unique(encoded.indices.filter(pc.invert(number)))[: FEW_STRAYS + 1]
     evidence.strays = set(distinct.take(strays).to_pylist())
-    time = matching(_TIME)
     evidence.count("time", time)
     evidence.note("not a time", cells, pc.invert(time))
-    _note_notations(evidence, cells, {name: NOTATIONS[name](distinct) for name in notations}, encoded.indices)
+    _note_notations(evidence, cells, looks.readings, places)
     if evidence.notations.keys() & MARKS:
         evidence.units = units_of(distinct)
     elif evidence.notations.keys() & DATE_ORDERS and has_short_year(distinct[0].as_py()):
         evidence.note("short year", cells, cells.is_valid())
     elif not evidence.notations:
-        evidence.note("no number", cells, pc.invert(pc.or_(number, matching(DRESSED_NUMBER))))
+        evidence.note("no number", cells, pc.invert(pc.or_(number, dressed)))
     return evidence
 
 

@@ -59,8 +59,6 @@ class CsvFile:
             head = text.read(_HEAD_CHARACTERS) + text.readline(MAX_RECORD_CHARACTERS)
         self.header = find_header(head, options, location)
         mark = rf"\x{ord(self.header.delimiter):02x}"
-        # The usual case, for Arrow's matcher, which is ten times quicker but cannot say where it stopped.
-        self._tidy = rf'^(("([^"]|"")*"|[^"{mark}\n]*)[{mark}\n])*$'
         start = rf"(?<![^{mark}\n])"
         # A quoted cell may span lines only if it ends at a delimiter; a quote in mid-cell is a character.
         quote = rf'{start}(?:{_QUOTED}"(?= *[{mark}\n])|"(?>(?:[^"\n]++|"")*)")|(?<=[^{mark}\n])"'
@@ -129,7 +127,7 @@ class CsvFile:
 
     def _cut(self, text: str) -> tuple[str, str]:
         """Whole records, and the rest. Arrow would let a stray quote swallow the rows after it."""
-        if '"' not in text or pc.match_substring_regex(text.encode(), self._tidy).as_py():
+        if '"' not in text or _is_tidy(text, self.header.delimiter):
             return text, ""
         if self.header.delimiter != " " and ' "' in text:
             text = self._padded_quote.sub(r"\1", text)
@@ -168,6 +166,15 @@ class CsvFile:
                     "line; if the table is being split wrongly, set `delimiter` or `skip_rows`."
                 )
         return None
+
+
+def _is_tidy(lines: str, delimiter: str) -> bool:
+    """Whether every quote opens a cell, closes one, or is doubled within one. That is the usual case."""
+    data = np.frombuffer(lines.encode(), np.uint8)
+    quotes = np.flatnonzero(data == ord('"'))
+    # The text ends with a line end, which also stands before its first byte.
+    neighbours = np.concatenate([data[quotes[::2] - 1], data[quotes[1::2] + 1]]).tobytes()
+    return len(quotes) % 2 == 0 and not neighbours.translate(None, f'"\n{delimiter}'.encode())
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
