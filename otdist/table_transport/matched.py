@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cached_property, partial
+from typing import IO, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .. import progress
+from ..execution.executor import Executor
+from ..execution.fold import add, run_each
+from ..execution.parquet_parts import ParquetParts, Part
 from ..jobs.describing import describe_columns, describe_input
 from ..jobs.result import JobResult, Listing, Summary
 from ..jobs.run import Run
@@ -21,8 +23,9 @@ from ..transport.exact.solver import PROVED
 from ..transport.matching.result import Matching
 from .calipers import DAY
 from .mahalanobis import Whitening
-from .matching import Group, Pairing, matched_rows
+from .matching import Group, Pairing
 from .outcomes import REASONS, Outcome
+from .pair_lists import PairList
 from .sides import SideChoices, Sides, by_columns
 from .wording import SOLVED, balance_in_words, line_name, rounded, unmatched_in_words, verdict
 
@@ -103,22 +106,40 @@ class TableMatching(JobResult):
 
     def pair_batches(self) -> Iterator[pa.Table]:
         """`pairs`, some at a time, for more than fit in memory."""
-        count = 0
-        farthest: list[pa.Table] = []
-        for group, matching, share in zip(self._groups, self._matchings, self._shares, strict=True):
-            batches = matched_rows(matching, group, share, self._choices.ids, self._run.executor)
-            while (table := _quietly_next(batches)) is not None:
-                yield table
-                count += len(table)
-                both = pa.concat_tables([*farthest, table])
-                order = [("distance", "descending"), ("a_row", "ascending")]
-                farthest = [both.take(pc.select_k_unstable(both, _FARTHEST, order))]
-        self._tallies[:] = [(count, farthest[0])]
+        return (pairs.table(number) for pairs, number in self._pieces)
+
+    def write_parquet(self, file: IO[bytes]) -> None:
+        """Write `pairs` to a file that is open for bytes. They are encoded on the job's cluster or threads."""
+        parts = ParquetParts.under(self._run.scratch("pairs"))
+        parts.join(self._go_through_pairs(parts), file)
+
+    @property
+    def _executor(self) -> Executor:
+        executor = self._run.executor.or_local()
+        is_here = any(each._files.folder.url.startswith("memory://") for each in self._matchings)
+        return executor.local() if is_here else executor
+
+    @cached_property
+    def _pieces(self) -> list[tuple[PairList, int]]:
+        lists = [
+            PairList(matching, group, share, self._choices.ids).shuffled(self._executor)
+            for matching, group, share in zip(self._matchings, self._groups, self._shares, strict=True)
+        ]
+        return [(pairs, number) for pairs in lists for number in range(len(pairs.bins))]
+
+    def _go_through_pairs(self, parts: ParquetParts | None) -> list[Part]:
+        step = partial(_listed, parts)
+        pieces = list(enumerate(self._pieces))
+        written, count, farthest = run_each(
+            self._executor, "listing pairs", step, pieces, merge=add, resumable=False
+        )
+        self._tallies[:] = [(count, _farthest(pa.concat_tables(farthest)))]
+        return written
 
     @property
     def _tally(self) -> tuple[int, pa.Table]:
-        for _ in () if self._tallies else self.pair_batches():
-            pass
+        if not self._tallies:
+            self._go_through_pairs(None)
         return self._tallies[0]
 
     @cached_property
@@ -209,10 +230,18 @@ def _doubt(matching: Matching) -> tuple:
     return matching.gap is None, stopped not in (SOLVED, PROVED), stopped != SOLVED, matching.rounds
 
 
-def _quietly_next(batches: Iterator[pa.Table]) -> pa.Table | None:
-    """Each batch looks its ids up in a pass of its own, and none is worth a bar."""
-    with progress.listening(progress.silent):
-        return next(batches, None)
+def _listed(
+    parts: ParquetParts | None, piece: tuple[int, tuple[PairList, int]]
+) -> tuple[list[Part], int, list[pa.Table]]:
+    name, (pairs, number) = piece
+    table = pairs.table(number)
+    return parts.write(str(name), table) if parts else [], len(table), [_farthest(table)]
+
+
+def _farthest(pairs: pa.Table) -> pa.Table:
+    return pairs.take(
+        pc.select_k_unstable(pairs, _FARTHEST, [("distance", "descending"), ("a_row", "ascending")])
+    )
 
 
 def _columns(

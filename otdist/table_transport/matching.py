@@ -1,19 +1,14 @@
-"""Match the rows of two tables, whole or within groups, and name the pairs as their tables do."""
+"""Match the rows of two tables, whole or within groups."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from ..execution.executor import Executor
 from ..files.location import PathOrUrl
 from ..jobs.run import Run
-from ..tables.names import resolve
-from ..tables.selection.rows import Selection, take_rows
 from ..transport.matching.api import match, match_cases
-from ..transport.matching.result import Matching
 from .calipers import ranges_of
 from .mahalanobis import Whitening
 from .outcomes import Outcome
@@ -79,34 +74,3 @@ def groups_of(segments: Segments) -> tuple[list[Group], dict[str, list[int]]]:
     return groups, {
         segments.names[code]: rows[code].tolist() for code in np.flatnonzero(rows.any(axis=1) & ~shared)
     }
-
-
-def matched_rows(
-    matching: Matching, group: Group, share: float, ids: Sequence[str], executor: Executor
-) -> Iterator[pa.Table]:
-    """The pairs, some at a time. Their masses add up to `share`."""
-    for entries in matching.entries():
-        (rows_a, ids_a), (rows_b, ids_b) = (
-            _named(table.selection, positions, ids, executor)
-            for table, positions in zip(group.tables, entries, strict=False)
-        )
-        columns = {
-            "a_row": rows_a,
-            "b_row": rows_b,
-            "mass": entries.mass * share,
-            "distance": entries.distance,
-        }
-        columns |= {} if group.name is None else {"group": pa.repeat(group.name, len(rows_a))}
-        labels = [*columns, *(f"{side}.{name}" for side in "ab" for name in ids)]
-        yield pa.table([*columns.values(), *ids_a, *ids_b], labels)
-
-
-def _named(
-    selection: Selection, positions: np.ndarray, ids: Sequence[str], executor: Executor
-) -> tuple[np.ndarray, list[pa.ChunkedArray]]:
-    if not ids:
-        return positions if selection.rows == selection.table.rows else selection.table_rows(positions), []
-    wanted, order = np.unique(positions, return_inverse=True)
-    own = [resolve(name, selection.table.names, "`id`") for name in ids]
-    rows, numbers = take_rows(selection, wanted, executor, own)
-    return numbers[order], rows.take(order).columns

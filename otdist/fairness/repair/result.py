@@ -5,11 +5,12 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from textwrap import shorten
-from typing import Any, ClassVar
+from typing import IO, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
+from ...execution.parquet_parts import ParquetParts
 from ...files.location import PathOrUrl
 from ...jobs.describing import describe_input
 from ...jobs.result import JobResult, Listing, Summary
@@ -23,7 +24,7 @@ from .fitted import FittedRepair
 from .fitting import Fit
 from .measuring import Measured
 from .repairer import Repairer
-from .writing import repaired_batches
+from .writing import repaired_batches, write_repaired
 
 _TELLING_AUC = 0.55
 _STANDARD_ERRORS = 3
@@ -55,6 +56,13 @@ class TableRepair(JobResult):
     def row_batches(self) -> Iterator[pa.Table]:
         """`rows`, some at a time, for more than fit in memory."""
         yield from repaired_batches(self._selection, self._repairer, self._values)
+
+    def write_parquet(self, file: IO[bytes]) -> None:
+        """Write `rows` to a file that is open for bytes. They are encoded on the job's cluster or threads."""
+        parts = ParquetParts.under(self._run.scratch("rows"))
+        parts.join(
+            write_repaired(self._selection, self._repairer, self._values, parts, self._run.executor), file
+        )
 
     @property
     def auc(self) -> dict[str, float | None]:

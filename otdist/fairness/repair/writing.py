@@ -2,12 +2,16 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...rows.source import Source, in_blocks
+from ...execution.executor import Executor
+from ...execution.fold import Fold, Rows, run
+from ...execution.parquet_parts import ParquetParts, Part
+from ...rows.source import Source, power_of_two_up_to
 from ...tables.selection.rows import ROW, Selection, as_written
 from ..labels import LABEL_FORMAT, inherited, notice_column, numbered
 from .domains import Domain
@@ -19,33 +23,62 @@ NOTICE = (
 )
 
 
+class _Labelling:
+    """Makes finished rows from a batch of the table, and its repaired values."""
+
+    def __init__(self, selection: Selection, repairer: Repairer) -> None:
+        table = selection.table
+        self.names = [column.name for column in table.columns if not column.unread]
+        self.domains = repairer.domains
+        self.is_numbered = selection.rows < table.rows
+        self.label = LABEL_FORMAT | {
+            "repaired": True,
+            "notice": NOTICE,
+            "fingerprint": table.fingerprint,
+            "amount": repairer.amount,
+            "sensitive": repairer.groups.columns,
+            "columns": list(repairer.domains),
+        }
+        self.notice = f"repaired by {', '.join(repairer.groups.columns)}, amount {repairer.amount:g}"
+
+    def __call__(self, batch: pa.RecordBatch, values: np.ndarray) -> pa.Table:
+        rows, numbers = as_written(_with_values(batch, self.domains.items(), values), self.names)
+        if self.is_numbered:
+            rows = numbered(rows, numbers)
+        label = inherited(rows) | self.label
+        # A column, because most readers of Parquet drop its metadata.
+        notices = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int8()), len(rows)), [self.notice])
+        rows = rows.append_column(notice_column(rows.column_names), notices)
+        return rows.replace_schema_metadata({"otdist": json.dumps(label)})
+
+
 def repaired_batches(
     selection: Selection, repairer: Repairer, values: Source | None = None
 ) -> Iterator[pa.Table]:
     """All the rows in order, some at a time. The repaired `values` are worked out here unless they are given."""
-    table = selection.table
-    names = [column.name for column in table.columns if not column.unread]
-    label = LABEL_FORMAT | {
-        "repaired": True,
-        "notice": NOTICE,
-        "fingerprint": table.fingerprint,
-        "amount": repairer.amount,
-        "sensitive": repairer.groups.columns,
-        "columns": list(repairer.domains),
-    }
-    notice = pa.array([f"repaired by {', '.join(repairer.groups.columns)}, amount {repairer.amount:g}"])
-    batches = in_blocks(selection.batches(0, selection.rows, [*names, ROW]), table.chunk_rows)
-    blocks = None if values is None else iter(values.blocks(0, len(values), table.chunk_rows))
-    for batch in batches:
-        block = repairer(batch) if blocks is None else next(blocks)
-        rows, numbers = as_written(_with_values(batch, repairer.domains.items(), block), names)
-        if selection.rows < table.rows:
-            rows = numbered(rows, numbers)
-        label = inherited(rows) | label
-        # A column, because most readers of Parquet drop its metadata.
-        notices = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int8()), len(rows)), notice)
-        rows = rows.append_column(notice_column(rows.column_names), notices)
-        yield rows.replace_schema_metadata({"otdist": json.dumps(label)})
+    labelling = _Labelling(selection, repairer)
+    size = selection.table.chunk_rows
+    blocks = None if values is None else iter(values.blocks(0, len(values), size))
+    for batch in selection.columns([*labelling.names, ROW]).blocks(0, selection.rows, size):
+        yield labelling(batch, repairer(batch) if blocks is None else next(blocks))
+
+
+def write_repaired(
+    selection: Selection, repairer: Repairer, values: Source, parts: ParquetParts, executor: Executor
+) -> list[Part]:
+    labelling = _Labelling(selection, repairer)
+    rows = Rows(executor, selection.columns([*labelling.names, ROW]), values)
+    block = power_of_two_up_to(selection.table.chunk_rows)
+    return run(rows, Fold("writing rows", partial(_write, labelling, parts), block=block, resumable=False))[0]
+
+
+def _write(
+    labelling: _Labelling, parts: ParquetParts, start: int, batch: pa.RecordBatch, values: np.ndarray
+) -> list[Part]:
+    rows = labelling(batch, values)
+    # Repaired fractions hardly repeat, and looking for repeats would take most of the time.
+    repeating = [field.name for field in rows.schema if not pa.types.is_floating(field.type)]
+    return parts.write(str(start), rows, use_dictionary=repeating)
 
 
 def _with_values(

@@ -11,7 +11,7 @@ from ...execution.executor import Executor
 from ...execution.fold import Rows
 from ...execution.outputs import collect
 from ...files.location import Location
-from ...rows.source import Source, joined
+from ...rows.source import Source
 from ..table import Table
 from ..values import is_missing
 from ..where import Condition
@@ -110,7 +110,7 @@ class Selection:
         wanted, order = np.unique(np.array(positions, np.int64), return_inverse=True)
         if not wanted.size:
             return wanted
-        return joined(list(_Taken(self, wanted, [ROW]).pieces(0, len(wanted))))[ROW].to_numpy()[order]
+        return rows_at(self, wanted, [])[1][order]
 
     def _extent(self, chunk: int) -> tuple[int, int]:
         return chunk * self.table.chunk_rows, min((chunk + 1) * self.table.chunk_rows, self.table.rows)
@@ -210,6 +210,11 @@ def take_rows(
     names = names or [column.name for column in selection.table.columns if not column.unread]
     taken = _Taken(selection, np.asarray(positions, np.int64), [*names, ROW])
     return as_written(collect("collecting rows", Rows(executor, taken)), names)
+
+
+def rows_at(selection: Selection, positions: np.ndarray, names: Sequence[str]) -> tuple[pa.Table, np.ndarray]:
+    """As `take_rows`, but within a task. There may be no `names`."""
+    return as_written(_Taken(selection, positions, [*names, ROW]).read(), names)
 
 
 def load_rows(rows: Selection | Table) -> pa.Table:

@@ -65,17 +65,22 @@ class Matching:
 
     def entries(self) -> Iterator[Entries]:
         """All the pairs, some at a time, in the order of x's rows."""
-        for place in range(-(-self.shape[0] // ENTRIES_A_BIN)):
-            found = self._files.read(place, place + 1)
-            found = found[np.lexsort((found["j"], found["i"]))]
-            # Tasks that shared two rows may each hold a part of their entry.
-            firsts = np.flatnonzero(np.diff(found["i"], prepend=-1) | np.diff(found["j"], prepend=-1))
-            if len(found):
-                mass = np.add.reduceat(found["mass"], firsts) * self._scales[0]
-                found = found[firsts]
-                yield Entries(
-                    found["i"].copy(), found["j"].copy(), mass, np.sqrt(found["squared"]) * self._scales[1]
-                )
+        return map(self._entries_of, self._filled_bins)
+
+    @property
+    def _filled_bins(self) -> list[int]:
+        return np.flatnonzero(self._files.counts.any(axis=0)).tolist()
+
+    def _entries_of(self, place: int) -> Entries:
+        found = self._files.read(place, place + 1)
+        found = found[np.lexsort((found["j"], found["i"]))]
+        # Tasks that shared two rows may each hold a part of their entry.
+        firsts = np.flatnonzero(np.diff(found["i"], prepend=-1) | np.diff(found["j"], prepend=-1))
+        mass = np.add.reduceat(found["mass"], firsts) * self._scales[0]
+        found = found[firsts]
+        return Entries(
+            found["i"].copy(), found["j"].copy(), mass, np.sqrt(found["squared"]) * self._scales[1]
+        )
 
     def plan(self) -> Any:
         """As a SciPy sparse array in memory, whose entries add up to 1."""

@@ -1,7 +1,5 @@
 """The match command: call `match_tables`, and write its pairs."""
 
-import pyarrow.parquet as pq
-
 import otdist
 from otdist.jobs import Summary
 from otdist.tables import spreadsheet_csv
@@ -26,9 +24,5 @@ def match(settings: MatchSettings, run: HostedRun) -> Summary:
 def write_matches(result: otdist.TableMatching, run: HostedRun) -> None:
     with run.folder.open(BALANCE) as file:
         file.write(spreadsheet_csv(result.balance))
-    batches = result.pair_batches()
-    first = next(batches)
-    with run.folder.open(MATCHES) as file, pq.ParquetWriter(file, first.schema) as writer:
-        writer.write_table(first)
-        for table in batches:
-            writer.write_table(table)
+    with run.folder.open(MATCHES) as file:
+        result.write_parquet(file)

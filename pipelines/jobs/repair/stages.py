@@ -1,13 +1,8 @@
 """The repair command: call `repair`, and write its rows and the fitted repair."""
 
-from itertools import chain
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 import otdist
-from otdist import progress
 from otdist.fairness.repair import NOTICE, headline
 from otdist.files import Location
 from otdist.jobs import Summary
@@ -35,18 +30,8 @@ def repair(settings: RepairSettings, run: HostedRun) -> Summary:
 
 
 def write_table(result: otdist.TableRepair, run: HostedRun) -> None:
-    batches = result.row_batches()
-    first = next(batches)
-    # Repaired fractions hardly repeat, and looking for repeats would take most of the time.
-    repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
-    with (
-        run.folder.open(REPAIRED) as file,
-        pq.ParquetWriter(file, first.schema, use_dictionary=repeating) as writer,
-        progress.stage("Writing rows", result.to_dict()["input"]["selected_rows"]) as advance,
-    ):
-        for table in chain([first], batches):
-            writer.write_table(table)
-            advance(len(table))
+    with run.folder.open(REPAIRED) as file:
+        result.write_parquet(file)
 
 
 def write_repair(fitted: otdist.FittedRepair, run: HostedRun) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -249,9 +249,12 @@ class _Looks(NamedTuple):
 
 
 def _looks_of(distinct: pa.Array, notations: Sequence[str]) -> _Looks:
+    matching = partial(pc.match_substring_regex, distinct)
     return _Looks(
         pc.match_substring_regex(with_point(distinct, notations[0]), NUMBER),
-        *(pc.match_substring_regex(distinct, each) for each in (DRESSED_NUMBER, "(?i)^(true|false)$", _TIME)),
+        matching(DRESSED_NUMBER),
+        matching("(?i)^(true|false)$"),
+        matching(_TIME),
         {name: NOTATIONS[name](distinct) for name in notations},
     )
 
