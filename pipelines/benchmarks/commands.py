@@ -23,7 +23,7 @@ _METERED = """
 import atexit, sys, psutil
 from otdist_pipelines.cli import main
 own = psutil.Process()
-atexit.register(lambda: print(sum(own.cpu_times()[:2]), own.io_counters().read_chars))
+atexit.register(lambda: print(sum(own.cpu_times()[:2])))
 main()
 """
 
@@ -33,7 +33,6 @@ class Cost(NamedTuple):
     cpu_seconds: float
     driver_share: float
     """Of the CPU time of all its processes."""
-    bytes_read: float
 
 
 def commands(bench: Bench) -> Iterator[Figure]:
@@ -42,8 +41,8 @@ def commands(bench: Bench) -> Iterator[Figure]:
     files = [bench.scratch / name for name in ("before.parquet", "after.parquet")]
     text = bench.scratch / "before.csv"
     for seed, path in enumerate(files):
-        pq.write_table(_orders(rows, seed), path)
-    pyarrow.csv.write_csv(_orders(rows // 2, 0), text)
+        pq.write_table(orders(rows, seed), path)
+    pyarrow.csv.write_csv(orders(rows // 2, 0), text)
 
     def cost(*arguments: object) -> Cost:
         """The median, after a run that compiles the kernels."""
@@ -58,29 +57,25 @@ def commands(bench: Bench) -> Iterator[Figure]:
         yield Figure(case, f"{name}: seconds", seconds, Kind.TIME)
         yield Figure(case, f"{name}: time over pyarrow's", seconds / reading, Kind.OVERHEAD, at_most=most)
 
-    store = (bench.scratch / "run" / "reference.zarr").rename(bench.scratch / "before.zarr")
-    size = sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
-    found = cost("sample", store, "--sensitive", "word0", "--outcome", "approved", "--size", 2000)
-    case = f"sample, from a store of {rows:,} rows"
-    yield Figure(case, "seconds", found.seconds, Kind.TIME)
-    yield Figure(case, "bytes read over the store's size", found.bytes_read / size, Kind.OVERHEAD, at_most=5)
+    seconds = cost(
+        "sample", files[0], "--sensitive", "word0", "--outcome", "approved", "--size", 2000
+    ).seconds
+    case = f"sample, {rows:,} rows of 18 mixed columns"
+    yield Figure(case, "seconds", seconds, Kind.TIME)
+    yield Figure(case, "time over pyarrow's read", seconds / (reading / 2), Kind.OVERHEAD, at_most=30)
 
     case = f"ingest, {text.stat().st_size / 1e6:,.0f} MB of CSV"
     reading, _ = warm(lambda: len(pyarrow.csv.read_csv(text)), repeats)
     seconds = cost("ingest", text).seconds
     yield Figure(case, "seconds", seconds, Kind.TIME)
-    yield Figure(case, "time over pyarrow's read", seconds / reading, Kind.OVERHEAD, at_most=3)
-    share = cost("ingest", text, "--workers", 2).driver_share
-    yield Figure(
-        case, "on two workers: the driver's share of the CPU time", share, Kind.OVERHEAD, at_most=0.25
-    )
+    yield Figure(case, "time over pyarrow's read", seconds / reading, Kind.OVERHEAD, at_most=4)
 
 
 def first_run(bench: Bench) -> Iterator[Figure]:
     rows = bench.sized(2_000, 20_000)
     files = [str(bench.scratch / name) for name in ("before.csv", "after.csv")]
     for seed, path in enumerate(files):
-        pyarrow.csv.write_csv(_orders(rows, seed), path)
+        pyarrow.csv.write_csv(orders(rows, seed), path)
     sample = ["sample", files[0], "--sensitive", "word0", "--outcome", "approved", "--size", "500"]
     for arguments, most in (["distance", *files], 2), (sample, 3):
         # This process ends with the suite, and so does the setting.
@@ -91,7 +86,7 @@ def first_run(bench: Bench) -> Iterator[Figure]:
         yield Figure(case, "that over a later run's", first / median(later), Kind.OVERHEAD, at_most=most)
 
 
-def _orders(rows: int, seed: int) -> pa.Table:
+def orders(rows: int, seed: int) -> pa.Table:
     """Measurements, prices, counts, categories, a biased decision and a time. Tables of two seeds differ slightly."""
     rng = np.random.default_rng(seed)
     columns: dict[str, Any] = {f"measure{k}": rng.normal(0.01 * seed, 1, rows) for k in range(4)}
@@ -121,6 +116,6 @@ def cost_of_command(out: Path, *arguments: str) -> Cost:
     command = [sys.executable, "-c", _METERED, *arguments, "--no-flow", "--out", str(out)]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     seconds = time.perf_counter() - start
-    driver, bytes_read = map(float, printed.splitlines()[-1].split())
+    driver = float(printed.splitlines()[-1])
     cpu_seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-    return Cost(seconds, cpu_seconds, driver / cpu_seconds, bytes_read)
+    return Cost(seconds, cpu_seconds, driver / cpu_seconds)

@@ -58,9 +58,10 @@ SUITES = {
     "commands": Suite(".commands", (), (0.1, 6, 6)),
     "first-run": Suite(".commands"),
     "kernels": Suite(".kernels"),
-    "scaling": Suite(".scaling", (), (0.1, 7, 14)),
+    "simulation": Suite(".scaling", (), (0.1, 7, 7)),
+    "driver-share": Suite(".scaling", (), (0.1, 14, 14)),
+    "requests": Suite(".object_store", ("moto", "s3fs"), (0.1, 0.1, 0.1)),
     "beyond-memory": Suite(".beyond_memory", (), (0.1, 4, 43)),
-    "model": Suite(".model", (), (0.1, 2, 2)),
 }
 
 

@@ -1,5 +1,6 @@
 import math
 import shutil
+import time
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,11 +10,11 @@ import pandas as pd
 import pytest
 
 from otdist.errors import InputError
-from otdist_pipelines.benchmarks.costs import PassCosts
+from otdist.execution import Executor, run_each
 from otdist_pipelines.benchmarks.history import History
 from otdist_pipelines.benchmarks.measure import Bench, Figure, Kind
-from otdist_pipelines.benchmarks.model import busy_seconds
 from otdist_pipelines.benchmarks.regressions import with_verdict
+from otdist_pipelines.benchmarks.replay import Pass, Recording, record
 from otdist_pipelines.benchmarks.stores import gaussian_store
 from otdist_pipelines.benchmarks.suites import SUITES, Suite
 from otdist_pipelines.jobs.benchmark import BenchmarkSettings
@@ -77,17 +78,21 @@ def test_invented_rows_are_distinct_and_uncorrelated(tmp_path):
     assert frame.cov().to_numpy().ravel() == pytest.approx([1, 0, 0, 0, 1, 0, 0, 0, 1], abs=0.01)
 
 
-def test_the_model_agrees_with_a_sum_by_hand():
-    costs = PassCosts("sweep", 10**6, 1e-6, 0.002, 0.005, 1.25e6)
-    # 4,096 tasks merge in four levels of eight, and each of 512 workers fetches eight partials besides.
-    expected = {
-        "worker CPU": 8,
-        "storage bandwidth": 5.12,
-        "scheduler": 8.192,
-        "driver": 20.48,
-        "merging's network": 0.04,
-    }
-    assert busy_seconds(costs, 4096 * 10**6, 512) == pytest.approx(expected)
+def test_only_the_stages_that_grew_are_scaled():
+    half = Recording([Pass("read", 4, 1.0, 0.1), Pass("fit", 2, 1.0, 0.0)], 3.0)
+    whole = Recording([Pass("read", 8, 1.0, 0.1), Pass("fit", 2, 1.1, 0.0), Pass("read", 8, 0.5, 0.0)], 3.0)
+    assert whole.scaled(half, 10).seconds == pytest.approx(3 + (80 + 7.9) + 2.2 + 40)
+
+
+def test_a_recording_has_each_pass_with_its_tasks(start_cluster):
+    def work(client):
+        run_each(Executor(client), "long naps", time.sleep, [0.05] * 11)
+        run_each(Executor(client), "sums", abs, range(3))
+
+    with start_cluster(1) as client:
+        naps, sums = record(work, client).passes
+    assert (naps.stage, naps.tasks, sums.stage, sums.tasks) == ("long_naps", 11, "sums", 3)
+    assert naps.task_seconds >= 0.045
 
 
 @pytest.fixture
