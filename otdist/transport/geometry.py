@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..kernels.cpu import softmin
 from ..kernels.cpu.barycentric import mean_values
 from ..kernels.cpu.exponential import LOG2_E
+from ..kernels.cpu.near_columns import Frame
 from ..kernels.cpu.tiles import MOST_AXES
 from ..kernels.gpu import softmin as gpu
 from ..kernels.gpu.block import DeviceBlock
@@ -74,6 +75,11 @@ class Geometry:
     @property
     def _row_centre(self) -> np.ndarray:
         return self.centre if self.shift is None else self.centre + self.shift
+
+    @property
+    def frame(self) -> Frame:
+        shift = np.zeros(len(self.centre)) if self.shift is None else self.shift
+        return Frame(self.kind, self._row_centre, self.centre, self._scale, shift)
 
     def turned(self) -> "Geometry":
         """With the rows in the place of the columns."""

@@ -43,11 +43,15 @@ def floor_term(points: np.ndarray, i: int, targets: np.ndarray, tile: int, kind:
 
 
 @kernel
-def boxes_of(points: np.ndarray, prices: np.ndarray, targets: np.ndarray, kind: int) -> Boxes:
+def boxes_of(
+    points: np.ndarray, starts: np.ndarray, prices: np.ndarray, targets: np.ndarray, kind: int
+) -> Boxes:
+    """`starts` has each tile's first point, and lastly their number."""
     low, high = np.full(targets.shape, np.inf), np.full(targets.shape, -np.inf)
     floors = np.full(len(targets), np.inf)
+    tile = 0
     for i in range(len(points)):
-        tile = i // TILE
+        tile += i == starts[tile + 1]
         for k in range(points.shape[1]):
             low[tile, k] = min(low[tile, k], points[i, k])
             high[tile, k] = max(high[tile, k], points[i, k])
@@ -80,3 +84,15 @@ def least_between(rows: Boxes, own: int, columns: Boxes, other: int, kind: int) 
     if kind == DOT:
         return total - _ROUNDING * size
     return (1 - _ROUNDING) * (np.sqrt(total) if kind == EUCLIDEAN else total)
+
+
+@kernel
+def cell_starts(points: np.ndarray, kind: int, reach: float) -> np.ndarray:
+    """Cut the points into runs, in which each is within a cost of `reach` from the first."""
+    starts = np.zeros(len(points), np.int64)
+    count = 1
+    for i in range(len(points)):
+        if pair_cost(points, i, points, starts[count - 1], kind) > reach:
+            starts[count] = i
+            count += 1
+    return starts[:count]

@@ -94,7 +94,7 @@ MOST_SENT = 2.0**30
 """By one row. Only a level that is far off reaches it, and the sweep is then repeated."""
 
 
-class _Room(NamedTuple):
+class Room(NamedTuple):
     """What a sweep works in, and its results."""
 
     strip: np.ndarray
@@ -106,7 +106,7 @@ class _Room(NamedTuple):
     mean_logits: np.ndarray
 
     @classmethod
-    def of(cls, rows: int, bias: np.ndarray) -> "_Room":
+    def of(cls, rows: int, bias: np.ndarray) -> "Room":
         width = strip_rows(bias.dtype)
         both = aligned(2 * len(bias) + 5, width, bias.dtype, np.empty)
         received = both[len(bias) + 5 :].reshape(-1, width // STRIP)[: 2 * len(bias)]
@@ -252,7 +252,7 @@ def write_offsets(tile: np.ndarray, kind: int, offsets: np.ndarray) -> None:
 
 
 @inline
-def _tilted(weight: float, log_sum: float, tilt: Tilt) -> tuple[float, float]:
+def tilted(weight: float, log_sum: float, tilt: Tilt) -> tuple[float, float]:
     """What a row sends, and the share of a change in its log-sum by which it sends each column less."""
     if not tilt.slope:
         return weight, 1.0
@@ -268,7 +268,7 @@ def _share_out(
     start: int,
     weights: np.ndarray,
     tilt: Tilt,
-    room: _Room,
+    room: Room,
     column_mass: np.ndarray,
     echo: np.ndarray,
 ) -> None:
@@ -282,7 +282,7 @@ def _share_out(
         if start + i < len(weights):
             log_sums[start + i] = offsets[i] + sums[0, i] + np.log2(mass)
             mean_logits[start + i] = offsets[i] + sums[0, i] + sums[2, i] / mass
-            sent, returned = _tilted(weights[start + i], log_sums[start + i], tilt)
+            sent, returned = tilted(weights[start + i], log_sums[start + i], tilt)
         sums[3, i] = sent / mass * _LIFT
         sums[4, i] = sums[3, i] / mass * returned
     for j in range(len(column_mass) if start // rows % _STRIPS_A_SUM == 0 else 0):
@@ -323,15 +323,15 @@ def sweep(
     Each weight times the square of its share is added to `echo`. Returns each row's log2 of the sum of 2**logit, and
     the mean logit under its shares. Weights are at most 1. `sparse` is `y` in another form, for dot products.
     """
-    room = _Room.of(len(x), bias)
+    room = Room.of(len(x), bias)
     tile = new_tile(x.shape[1], y.dtype, strip_rows(y.dtype))
     offsets = np.empty(tile.shape[1])
-    _sweep(x, weights, tilt, centre, scale, kind, y, sparse, bias, column_mass, echo, tile, offsets, room)
+    sweep_rows(x, weights, tilt, centre, scale, kind, y, sparse, bias, column_mass, echo, tile, offsets, room)
     return room.log_sums, room.mean_logits
 
 
 @kernel
-def _sweep(
+def sweep_rows(
     x: np.ndarray,
     weights: np.ndarray,
     tilt: Tilt,
@@ -345,7 +345,7 @@ def _sweep(
     echo: np.ndarray,
     tile: np.ndarray,
     offsets: np.ndarray,
-    room: _Room,
+    room: Room,
 ) -> None:
     for start in range(0, len(x), tile.shape[1]):
         fill_tile(x, start, centre, scale, tile)
@@ -397,7 +397,7 @@ def sweep_stored(
     tilt: Tilt = WHOLE_WEIGHTS,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`sweep`, on `factor` times what `logits` gave, plus `bias`."""
-    room = _Room.of(len(weights), bias)
+    room = Room.of(len(weights), bias)
     _sweep_stored(kept.values, kept.offsets * factor, factor, weights, tilt, bias, column_mass, echo, room)
     return room.log_sums, room.mean_logits
 
@@ -412,7 +412,7 @@ def _sweep_stored(
     bias: np.ndarray,
     column_mass: np.ndarray,
     echo: np.ndarray,
-    room: _Room,
+    room: Room,
 ) -> None:
     strip = room.strip
     for place in range(len(strips)):

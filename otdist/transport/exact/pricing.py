@@ -73,7 +73,9 @@ def price(
             own.points,
             own.ranges,
             charged,
-            boxes_of(own.points, charged, _targets(other.points, places), kind),
+            boxes_of(
+                own.points, np.r_[: len(own) : TILE, len(own)], charged, _targets(other.points, places), kind
+            ),
         )
         for own, charged, other, places in (
             (rows, np.zeros(len(rows)), columns, homes),

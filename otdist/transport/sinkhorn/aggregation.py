@@ -110,24 +110,12 @@ class Aggregated(SemiDual):
     def at(self, g: np.ndarray) -> GroupedPoint:
         g = g - np.sum(self.target * g)
         sweep, sent = self.groups.sweep(self.geometry, g)
-        error = float(np.abs(sweep.mass - self.target).sum())
-        return GroupedPoint(g, sweep, sweep.mean_f, error, self.target, sent)
+        return GroupedPoint(g, sweep, sweep.mean_f, sweep.error(self.target), self.target, sent)
 
     def scaled_step(self, point: Point) -> np.ndarray:
-        """The best change of the potential, if the rows' may change only by a constant in each group."""
         assert isinstance(point, GroupedPoint)
-        weights = point.sent.sum(axis=1)
-        sent, weights = point.sent[weights > 0], weights[weights > 0]
-        costs = np.log(self.target)[:, None] - np.log(np.maximum(sent.T / weights, 1e-300), order="C")
-        groups = Cloud.of(np.empty((len(weights), 0)), weights)
-        sweeper = Sweeper(Executor(), Cloud.of(costs, self.target), groups, keep_f=True)
-        geometry = Geometry(MATRIX, np.zeros(len(weights)), epsilon=1.0)
-        dual = SemiDual(sweeper, geometry, sweeper.floored_shares(geometry), noise=1e-13)
-        for coarse in islice(newton(dual, dual.at(np.zeros(len(weights)))), _COARSE_STEPS):
-            if coarse.error <= point.error / _COARSE_GAIN:
-                break
         lengthening = super().scaled_step(point) - self.sinkhorn_step(point)
-        return self.geometry.epsilon * np.concatenate(coarse.sweep.f) + lengthening
+        return self.geometry.epsilon * _coarse_step(point.sent, self.target, point.error) + lengthening
 
     def curvature(self, point: Point) -> np.ndarray:
         """Only of the echo within groups, since the coarse problem allows for the rest."""
@@ -136,7 +124,39 @@ class Aggregated(SemiDual):
         return np.minimum(super().curvature(point) + between / np.maximum(point.sweep.mass, 1e-300), 1)
 
 
-def aggregating(dual: Aggregated, point: Point) -> Iterator[Point]:
+@dataclass(frozen=True, eq=False)
+class BetweenIslands(SemiDual):
+    """For sweeps over tiles. Their columns are too many for the coarse problem, so it takes them by islands too."""
+
+    islands: np.ndarray
+    """Each column's."""
+
+    def scaled_step(self, point: Point) -> np.ndarray:
+        assert point.sweep.between is not None
+        target = np.bincount(self.islands, self.target)
+        sent = point.sweep.between[:, : len(target)]
+        # Islands that skip each other may yet share this much.
+        sent = np.maximum(sent, point.sweep.skipped * np.outer(sent.sum(axis=1), target))
+        beyond_sinkhorn = _coarse_step(sent, target, point.error) - np.log(target / sent.sum(axis=0))
+        return super().scaled_step(point) + self.geometry.epsilon * beyond_sinkhorn[self.islands]
+
+
+def _coarse_step(sent: np.ndarray, target: np.ndarray, error: float) -> np.ndarray:
+    """In epsilons, the best change of the potential, if the rows' may change only by a constant in each group."""
+    weights = sent.sum(axis=1)
+    sent, weights = sent[weights > 0], weights[weights > 0]
+    costs = np.log(target)[:, None] - np.log(np.maximum(sent.T / weights, 1e-300), order="C")
+    groups = Cloud.of(np.empty((len(weights), 0)), weights)
+    sweeper = Sweeper(Executor(), Cloud.of(costs, target), groups, keep_f=True)
+    geometry = Geometry(MATRIX, np.zeros(len(weights)), epsilon=1.0)
+    dual = SemiDual(sweeper, geometry, sweeper.floored_shares(geometry), noise=1e-13)
+    for coarse in islice(newton(dual, dual.at(np.zeros(len(weights)))), _COARSE_STEPS):
+        if coarse.error <= error / _COARSE_GAIN:
+            break
+    return np.concatenate(coarse.sweep.f)
+
+
+def aggregating(dual: SemiDual, point: Point) -> Iterator[Point]:
     """Yields the current point after every sweep."""
     point = dual.at(point.g + dual.sinkhorn_step(point))
     yield point

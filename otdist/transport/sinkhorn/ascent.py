@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...execution.executor import one_blas_thread
+from ...kernels.cpu.softmin import WHOLE_WEIGHTS, Tilt
 from ...points.cloud import block_shares
 from ..gaps import ColumnTree, Misplaced
 from ..geometry import Geometry
@@ -55,7 +56,14 @@ class SemiDual:
         # The potential is free up to a constant, and the kernels round least when it is small.
         g = g - np.sum(self.target * g)
         sweep = self.sweeper(self.geometry, g)
-        return Point(g, sweep, sweep.mean_f, float(np.abs(sweep.mass - self.target).sum()), self.target)
+        return Point(g, sweep, sweep.mean_f, sweep.error(self.target), self.target)
+
+    def tilt(self, point: Point) -> Tilt:
+        return WHOLE_WEIGHTS
+
+    def refined(self, point: Point, owners: np.ndarray, rises: np.ndarray) -> np.ndarray:
+        """The potential of points near the columns `owners`, to which the rows' soft least cost `rises` by so much."""
+        return point.g[owners] + rises
 
     def misplaced(self, point: Point, tree: ColumnTree) -> Misplaced:
         return tree.misplaced(point.sweep.mass - point.target)
@@ -106,9 +114,8 @@ class SemiDual:
 
     def gains(self, new: Point, old: Point) -> bool:
         """By the value, or by the error where rounding hides the change of value."""
-        return new.value > old.value + self.noise or (
-            new.value >= old.value - self.noise and new.error < 2 * old.error
-        )
+        noise = self.noise + self.geometry.epsilon * new.sweep.skipped
+        return new.value > old.value + noise or (new.value >= old.value - noise and new.error < 2 * old.error)
 
     @property
     def newton_price(self) -> float:

@@ -9,16 +9,20 @@ import numpy as np
 
 from ... import progress
 from ...errors import InputError
+from ...execution.executor import Executor
 from ...execution.outputs import keeps_rows
 from ...kernels.cpu.annealing import LEAST_STRANDED, early_stages, extrapolated
+from ...points.cloud import Cloud
 from ..epsilon import first_epsilon
 from ..geometry import FLAT, Geometry
 from ..plan.result import Iteration
-from .aggregation import Aggregated, GroupedRows, aggregating, group_count
+from .aggregation import Aggregated, BetweenIslands, GroupedRows, aggregating, group_count
 from .ascent import Point, SemiDual, anderson, newton
+from .merging import Merged
 from .problem import Problem
 from .relaxation import Relaxation
 from .relaxed import Partial, Unbalanced
+from .skipping import TiledSweeper, Tiling
 from .sweeps import Sweeper
 
 _POOR_START = 0.3
@@ -26,6 +30,8 @@ _POOR_START = 0.3
 _ROWS_A_COLUMN = 16
 # Rows are grouped once two sweeps leave more than this share of the error.
 _CRAWLING = 0.25
+# Merging itself leaves a larger error than this.
+_MERGED_TOLERANCE = 1e-3
 _STALLED_SWEEPS = 50
 _SWEEPS_WITHOUT_GAIN = 1000
 _SECONDS_A_REPORT = 10
@@ -40,21 +46,12 @@ class Loop:
         self, problem: Problem, tolerance: float, max_iterations: int, relaxation: Relaxation | None = None
     ) -> None:
         self.relaxation = relaxation
-        are_free = bool(relaxation and relaxation.columns < np.inf)
         self.problem = problem
         self.tolerance = tolerance
         self.max_iterations = max_iterations
-        self.whole = Sweeper(
-            problem.executor, problem.rows, problem.columns, keeps_rows(problem.rows.sources), are_free
-        )
-        useful = problem.sample is not problem.rows and len(problem.sample) >= _ROWS_A_COLUMN * len(
-            problem.columns
-        )
-        self.coarse = (
-            Sweeper(problem.executor.local(), problem.sample, problem.columns, False, are_free)
-            if useful
-            else self.whole
-        )
+        self.tiling: Tiling | None = None
+        self._prepared = 0.0
+        self._make_sweepers()
         self.iterations = 0
         self.history: list[Iteration] = []
         self._needs_newton = False
@@ -63,6 +60,35 @@ class Loop:
         self._row_value = [0.0]
         self._next_report = time.monotonic() + _SECONDS_A_REPORT
         self._advance: Callable[[int], None] = lambda sweeps: None
+
+    def _make_sweepers(self) -> None:
+        problem = self.problem
+        are_free = bool(self.relaxation and self.relaxation.columns < np.inf)
+
+        def sweeper(executor: Executor, rows: Cloud, keep_f: bool) -> Sweeper:
+            if self.tiling:
+                return TiledSweeper(executor, rows, self.tiling, keep_f, are_free)
+            return Sweeper(executor, rows, problem.columns, keep_f, are_free)
+
+        self.whole = self.coarse = sweeper(problem.executor, problem.rows, keeps_rows(problem.rows.sources))
+        if problem.sample is not problem.rows and len(problem.sample) >= _ROWS_A_COLUMN * len(
+            problem.columns
+        ):
+            self.coarse = sweeper(problem.executor.local(), problem.sample, False)
+        self._merging = self.whole
+        if isinstance(self.whole, TiledSweeper) and not self.whole.are_held:
+            self._merging = sweeper(problem.executor, problem.sample, False)
+
+    def prepare(self, epsilon: float) -> Geometry:
+        """Put the points in tiles, if that pays at this epsilon."""
+        geometry = self.geometry(epsilon, self.tolerance)
+        if not self.tiling and self._prepared != epsilon:
+            self._prepared = epsilon
+            if tiling := Tiling.if_it_pays(self.problem, geometry, self.tolerance):
+                self.tiling, passes = tiling, self.whole.rows.passes
+                self._make_sweepers()
+                self.whole.rows.passes = passes
+        return geometry
 
     def rounding(self, geometry: Geometry) -> float:
         """About how far rounding in the kernels can move the marginals, in L1."""
@@ -89,11 +115,11 @@ class Loop:
         return single if self.problem.single and suffices else replace(single, dtype=np.float64)
 
     def solve(self, epsilon: float, g: np.ndarray | None) -> tuple[Geometry, Point]:
-        geometry = self.geometry(epsilon, self.tolerance)
+        geometry = self.prepare(epsilon)
         with progress.stage("Sinkhorn sweeps") as self._advance:
             warm = None if g is None else self._measure(self.dual(self.coarse, geometry), g)
             if g is None or (warm and warm.shortfall > _POOR_START):
-                g = self._lower_epsilon(epsilon)
+                g = self._lower_epsilon(epsilon, geometry)
                 warm = None
             # Rounding may add to the error that a sweep sees, and sets a floor under it.
             goal = max(self.tolerance - self.rounding(geometry), self.rounding(geometry) / 4)
@@ -105,7 +131,7 @@ class Loop:
             )
             return geometry, self._ascend(dual, start, goal)
 
-    def _lower_epsilon(self, epsilon: float) -> np.ndarray:
+    def _lower_epsilon(self, epsilon: float, last: Geometry) -> np.ndarray:
         g = np.zeros(len(self.problem.columns) + bool(self.relaxation and self.relaxation.is_partial))
         first = first_epsilon(
             self.problem.scale.typical, max(self.problem.tree.widest_gap, self.problem.scale.huge)
@@ -120,12 +146,35 @@ class Loop:
             # A huge cost that some mass must pay is a gap that the tree cannot see.
             goal = min(goal, strictest) if self.problem.scale.huge else goal
             precise_to = strictest if self.problem.tree.has_wide_gap(larger) else tolerance
-            dual = replace(
-                self.dual(self.coarse, self.geometry(larger, precise_to)), leniency=goal / strictest
-            )
-            reached = self._ascend(dual, self._measure(dual, g), goal).g
+            geometry = self.geometry(larger, precise_to)
+            reached = self._stage(geometry, g, goal, goal / strictest, self._merged(geometry))
             g, before = extrapolated(reached, before), reached
+        if self.iterations < self.max_iterations - 1 and (merged := self._merged(last)):
+            return self._stage(last, g, max(self.tolerance, _MERGED_TOLERANCE), 1.0, merged)
         return g
+
+    def _merged(self, geometry: Geometry) -> Merged | None:
+        if not isinstance(self._merging, TiledSweeper):
+            return None
+        return Merged.if_it_pays(self._merging, geometry, len(self.coarse.cloud))
+
+    def _stage(
+        self, geometry: Geometry, g: np.ndarray, goal: float, leniency: float, merged: Merged | None
+    ) -> np.ndarray:
+        """Solve roughly, and on the merged points if there are any. Both potentials are of all the columns."""
+        loop = self
+        if merged:
+            loop = Loop(merged.problem, self.tolerance, self.max_iterations - 1, self.relaxation)
+            loop.prepare(geometry.epsilon)
+            loop.iterations, loop._advance, loop._row_value = self.iterations, self._advance, self._row_value
+            g = merged.restricted(g)
+        dual = replace(loop.dual(loop.coarse, geometry), leniency=leniency)
+        point = loop._ascend(dual, loop._measure(dual, g), goal)
+        if not merged:
+            return point.g
+        self.iterations = loop.iterations
+        self.history += [each._replace(on_all_rows=False) for each in loop.history]
+        return merged.refined(dual, point)
 
     def _correct(self, whole: SemiDual, g: np.ndarray, goal: float) -> Point:
         """Solve the subsample for a target that offsets its error at the last pass, while that halves the error."""
@@ -174,19 +223,21 @@ class Loop:
             log.info("Sweep %d, at epsilon %.3g: marginal error %.2g", *self.history[-1][:3])
         return point
 
-    def _group_count(self, dual: SemiDual, errors: list[float]) -> int:
-        """How many groups of rows should now correct the steps whose `errors` these are; 0 for none."""
+    def _in_groups(self, dual: SemiDual, point: Point, errors: list[float]) -> Iterator[Point] | None:
+        """Steps that groups of rows correct, once the steps whose `errors` these are crawl and that can pay."""
         if len(errors) <= 2 or errors[-1] <= _CRAWLING * errors[-3]:
-            return 0
+            return None
+        given = dual.sweeper, dual.geometry, dual.target, dual.noise
+        if self.tiling and point.sweep.between is not None:
+            columns = self.tiling.columns
+            return aggregating(BetweenIslands(*given, columns.restored(columns.islands)), point)
         if len(errors) > _STALLED_SWEEPS and self.problem.tree.has_wide_gap(dual.geometry.epsilon):
             self._has_stalled = True
-        return group_count(dual.sweeper, dual.geometry, self._has_stalled)
-
-    def _in_groups(self, dual: SemiDual, point: Point, count: int) -> Iterator[Point]:
+        if point.sweep.skipped or not (count := group_count(dual.sweeper, dual.geometry, self._has_stalled)):
+            return None
         if dual.sweeper not in self._groups:
             self._groups[dual.sweeper] = GroupedRows(dual.sweeper, dual.geometry, count)
-        grouped = Aggregated(dual.sweeper, dual.geometry, dual.target, dual.noise, self._groups[dual.sweeper])
-        return aggregating(grouped, point)
+        return aggregating(Aggregated(*given, self._groups[dual.sweeper]), point)
 
     def _ascend(
         self, dual: SemiDual, point: Point, goal: float, patience: int = _SWEEPS_WITHOUT_GAIN
@@ -205,8 +256,8 @@ class Loop:
                 is_newton = True
                 self._needs_newton = True
                 may_group = False
-            if may_group and (count := self._group_count(dual, errors)):
-                points = self._in_groups(dual, point, count)
+            if may_group and (grouped := self._in_groups(dual, point, errors)):
+                points = grouped
                 may_group = False
             point = self._record(dual, next(points))
             errors.append(point.shortfall)

@@ -58,10 +58,20 @@ class Unbalanced(SemiDual):
                 break
         total = sweep.mass.sum() if self.slope else 1
         sweep = sweep._replace(
-            mass=sweep.mass / total, echo=sweep.echo / total, cost=float(sweep.cost / total)
+            mass=sweep.mass / total,
+            echo=sweep.echo / total,
+            cost=float(sweep.cost / total),
+            skipped=float(sweep.skipped / total),
         )
-        error = float(np.abs(sweep.mass - target).sum())
+        error = sweep.error(target)
         return UnbalancedPoint(g, sweep, self.latest[0] + self._demand(g)[0], error, target, self.latest[0])
+
+    def tilt(self, point: Point) -> Tilt:
+        assert isinstance(point, UnbalancedPoint)
+        return Tilt(self.slope, -self.geometry.rate * point.row_value)
+
+    def refined(self, point: Point, owners: np.ndarray, rises: np.ndarray) -> np.ndarray:
+        return point.g[owners] + rises / (1 + self.softness[owners])
 
     def _demand(self, g: np.ndarray) -> tuple[float, np.ndarray]:
         """The soft mean of `g`, and the logarithm of the mass that each column asks for there."""
@@ -94,9 +104,7 @@ class Unbalanced(SemiDual):
         return np.maximum(np.maximum(point.target, point.sweep.mass), 2.0**-200)
 
     def sent(self, point: Point, shares: np.ndarray, log_sums: np.ndarray) -> np.ndarray:
-        assert isinstance(point, UnbalancedPoint)
-        exponents = self.slope * (log_sums + self.geometry.rate * point.row_value)
-        return shares * np.exp2(np.clip(exponents, -300, 1000))
+        return shares * np.exp2(np.clip(self.tilt(point).exponents(log_sums), -300, 1000))
 
     def links(self, point: Point) -> np.ndarray:
         mass = point.sweep.mass
@@ -138,10 +146,20 @@ class Partial(SemiDual):
         mass = np.append(sweep.mass + stays * kept, -sweep.growth) / whole
         echo = np.append(sweep.echo + stays * kept**2, 0) / whole
         value = (sweep.mean_f - stays * self.geometry.epsilon * log_sum) / whole + self.target @ g
-        error = float(np.abs(mass - self.target).sum()) * whole / self.share
-        return PartialPoint(
-            g, sweep._replace(mass=mass, echo=echo), float(value), error, self.target, sweep.mass
-        )
+        extended = sweep._replace(mass=mass, echo=echo, skipped=sweep.skipped / whole)
+        error = extended.error(self.target) * whole / self.share
+        return PartialPoint(g, extended, float(value), error, self.target, sweep.mass)
+
+    def tilt(self, point: Point) -> Tilt:
+        return Tilt(1.0, float(self.geometry.rate * point.g[-1]), True)
+
+    def refined(self, point: Point, owners: np.ndarray, rises: np.ndarray) -> np.ndarray:
+        """Only what a column has from the real rows depends on where it lies."""
+        assert isinstance(point, PartialPoint)
+        kept = (1 - self.share) * self._kept_by_columns(point.g)[1]
+        real, added = (np.log(np.maximum(each, _LEAST_MASS))[owners] for each in (point.received, kept))
+        growth = np.logaddexp(real - rises / self.geometry.epsilon, added) - np.logaddexp(real, added)
+        return np.append(point.g[owners] - self.geometry.epsilon * growth, point.g[-1])
 
     def _kept_by_columns(self, g: np.ndarray) -> tuple[float, np.ndarray]:
         """The added row's log-sum, and how it shares its mass."""

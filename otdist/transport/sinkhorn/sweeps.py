@@ -39,6 +39,14 @@ class Sweep(NamedTuple):
     """log2 of the sum of the tilted weights."""
     growth: float = 0.0
     """That sum less 1, which keeps its digits when it is small."""
+    between: np.ndarray | None = None
+    """The mass from each island of rows to each island of columns, if both are in tiles."""
+    skipped: float = 0.0
+    """At most this share of the mass belongs to pairs that were not visited."""
+
+    def error(self, target: np.ndarray) -> float:
+        """The L1 error of both marginals. Skipped mass may add to the rows' and to the columns'."""
+        return float(np.abs(self.mass - target).sum()) + 2 * self.skipped
 
 
 def merged_sweeps(first: Sweep, second: Sweep) -> Sweep:
@@ -200,11 +208,25 @@ def _sweep(
     x: Any,
     *weights: np.ndarray,
 ) -> Sweep:
-    rate = columns.geometry.rate
     mass, echo = np.zeros((2, len(columns.logits)))
     shares = block_shares(total, x, *weights)
     share_out = partial(stored.share_out, columns, start) if stored else columns.share_out
-    log_sums, mean_logits = share_out(x, shares, mass, echo, tilt)
+    found = mass, echo, *share_out(x, shares, mass, echo, tilt)
+    return summed(columns.geometry.rate, columns.logits, tilt, keep_f, shares, *found)
+
+
+def summed(
+    rate: float,
+    logits: np.ndarray,
+    tilt: Tilt,
+    keep_f: bool,
+    shares: np.ndarray,
+    mass: np.ndarray,
+    echo: np.ndarray,
+    log_sums: np.ndarray,
+    mean_logits: np.ndarray,
+) -> Sweep:
+    """The sweep of one block, from what a kernel found for its rows and for the columns."""
     f = [log_sums / -rate] if keep_f else []
     sent, log_sent, growth = shares, 0.0, 0.0
     if tilt.slope:
@@ -216,7 +238,7 @@ def _sweep(
     if tilt.capped:
         # What a row does not send goes to one more column, whose logit is the level.
         log_sums = np.logaddexp2(log_sums, tilt.level)
-    cost = float(np.sum(mass * columns.logits) - np.sum(sent * mean_logits)) / rate
+    cost = float(np.einsum("j,j", mass, logits) - np.sum(sent * mean_logits)) / rate
     return Sweep(
         mass, echo, -float(np.sum(shares * log_sums)) / rate, cost, f, float(log_sent), float(growth)
     )

@@ -1,0 +1,55 @@
+"""A coarse problem, in which points that an epsilon blurs together anyway are merged, and the way back from it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...execution.fold import Rows
+from ...execution.outputs import collect
+from ...rows.source import DerivedSource, MemorySource
+from ..geometry import Geometry
+from ..tiles import NearColumns, Tiles, in_streamed_blocks
+from .ascent import Point, SemiDual
+from .problem import Problem
+from .skipping import TiledSweeper, cells_at
+
+_MOST_PAIRS = 1 / 4
+_LEAST_DENSITY = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Merged:
+    problem: Problem
+    fine: TiledSweeper
+    owners: np.ndarray
+    """Each column's cell."""
+
+    @classmethod
+    def if_it_pays(cls, fine: TiledSweeper, geometry: Geometry, rows_otherwise: int) -> "Merged | None":
+        sides = fine.tiles, fine.tiling.columns
+        cells = [cells_at(tiles, geometry) for tiles in sides]
+        if len(cells[0]) * len(cells[1]) > _MOST_PAIRS * rows_otherwise * len(fine.columns):
+            return None
+        rows = sides[0].merged(cells[0], fine.cloud.shares())[0]
+        columns, owners = sides[1].merged(cells[1], fine.shares)
+        return cls(replace(fine.tiling.problem, rows=rows, sample=rows, columns=columns), fine, owners)
+
+    def restricted(self, g: np.ndarray) -> np.ndarray:
+        """Each cell's mean of a potential. A partial problem's has one more entry, which stays."""
+        weights = self.fine.shares + 1e-200
+        means = np.bincount(self.owners, weights * g[: len(weights)]) / np.bincount(self.owners, weights)
+        return np.append(means, g[len(weights) :])
+
+    def refined(self, dual: SemiDual, point: Point) -> np.ndarray:
+        """The potential of every column, as the merged rows would set it."""
+        geometry, rows = dual.geometry, self.problem.rows
+        f = np.concatenate(point.sweep.f)
+        f += dual.tilt(point).exponents(-geometry.rate * f) / geometry.rate
+        tiles = Tiles.of(rows.points.read(), geometry.cost, by_column=True)
+        near = NearColumns.of(geometry.turned(), tiles, f, rows.shares(), _LEAST_DENSITY)
+        columns = self.fine.tiling.columns
+        points = MemorySource(np.concatenate([columns.points, self.problem.columns.points.read()]))
+        values = in_streamed_blocks(DerivedSource(near.potential, [points]), points)
+        found = collect("refine the potential", Rows(self.fine.rows.executor, values))
+        rises = columns.restored(found[: len(columns)]) - found[len(columns) :][self.owners]
+        return dual.refined(point, self.owners, rises)
