@@ -23,9 +23,10 @@ from ..tables.selection.rows import take_rows
 from ..tables.values import codes_of
 from ..tables.vocabulary import Vocabulary
 from ..transport.geometry import Geometry, prepared
-from ..transport.plan.coupling import Block, Coupling, Marginal, PlanReduction
+from ..transport.plan.coupling import Coupling
 from ..transport.plan.reductions import barycentres
 from ..transport.plan.result import TransportResult
+from ..transport.plan.sides import Block, Marginal, PlanReduction
 from .weighted_tables import WeightedTable
 
 FOLLOWED_ROWS = 2048

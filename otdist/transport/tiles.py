@@ -22,12 +22,13 @@ from .geometry import KINDS, Geometry, prepared
 ISLANDS = 64
 NEGLIGIBLE = 1e-12
 """Whatever is read off a plan leaves out pairs that have under this share of the product of their weights."""
-_POINTS_AN_ISLAND = 1024
+_POINTS_AN_ISLAND = TILE
 # Rows that come a block at a time lie further apart, so fewer share a tile.
 _STREAMED_TILE = TILE // 4
 _STREAMED_VALUES = 2**20
 _COLUMNS_A_PART = 2**15
 _PROBED_TILES = 32
+_LOG_OF_NOTHING = -1e25
 
 
 def most_tiled(width: int) -> int:
@@ -116,9 +117,9 @@ class NearColumns:
         shares: np.ndarray,
         least_density: float = NEGLIGIBLE,
     ) -> "NearColumns":
-        return cls(
-            geometry, tiles, g[tiles.order], np.log2(np.maximum(shares[tiles.order], 1e-300)), least_density
-        )
+        ordered = shares[tiles.order]
+        log_shares = np.log2(ordered, where=ordered > 0, out=np.full(len(ordered), _LOG_OF_NOTHING))
+        return cls(geometry, tiles, g[tiles.order], log_shares, least_density)
 
     def __getstate__(self) -> dict:
         """What is derived is quicker to derive than to send, and must not change a checkpoint's name."""
@@ -175,7 +176,7 @@ class NearColumns:
             np.zeros(len(x)),
             np.zeros((ISLANDS, ISLANDS)),
         )
-        y = np.empty((_COLUMNS_A_PART, x.shape[1]), geometry.dtype)
+        y: np.ndarray = np.empty((_COLUMNS_A_PART, x.shape[1]), geometry.dtype)
         bias = np.empty(len(y), y.dtype)
         room = y, bias, new_tile(x.shape[1], y.dtype, strip_rows(y.dtype)), Room.of(TILE, bias)
         columns = self._priced, self.logits, self.tiles.islands, self._margin, Search.of(self._priced)

@@ -138,7 +138,7 @@ def _measure_tile(columns: PricedTiles, tile: int, kind: int, search: Search) ->
 
 @inline
 def _set_anchor(columns: PricedTiles, kind: int, search: Search) -> float:
-    """Returns a bound on the potential of a row at the middle: the soft minimum over the columns that are best there."""
+    """Returns a bound on the potential at the middle: the soft minimum over the columns that are best there."""
     floors, anchor = search.floors, search.own.targets
     nearest = 0
     for tile in range(len(floors)):
@@ -195,7 +195,8 @@ def near_columns(x: np.ndarray, frame: Frame, columns: PricedTiles, margin: floa
             continue
         first, count = _measure_tile(columns, tile, kind, search)
         prices = columns.prices[first : first + count]
-        # The rows lie in both a box and a ball. For squares, C(x, y) - C(x, t) = C(s, y) - C(s, t) - 2 (x - s).(y - t).
+        # The rows lie in both a box and a ball about s. With the anchor t, squared distances have
+        # C(x, y) - C(x, t) = C(s, y) - C(s, t) - 2 (x - s) . (y - t).
         for j in range(count):
             cost = (1 - _ROUNDING) * costs[j]
             if kind == DOT:

@@ -9,8 +9,8 @@ import numpy as np
 from ...files.location import PathOrUrl
 from ...rows.row_array import RowArray
 from ...rows.source import Source
-from ..plan.coupling import Block, PlanReduction
 from ..plan.result import Matches, TransportResult
+from ..plan.sides import Block, PlanReduction
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,72 +3,24 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from ...errors import InputError
 from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
 from ...execution.outputs import kept_if_small
-from ...points.cloud import Cloud, block_shares
 from ...rows.source import DerivedSource, MemorySource, Source
 from ..geometry import FORBIDDING, MATRIX, Geometry
+from ..tiles import NEGLIGIBLE, Tiles, in_streamed_blocks, most_tiled, streamed_block
+from .sides import WIDEST, Block, Marginal, NearSide, PlanReduction
 
 _PAIRS = 2**20
 _MOST_COLUMNS = 2**12
-
-
-class Block(NamedTuple):
-    """Some successive points of one side."""
-
-    start: int
-    points: np.ndarray
-    potential: np.ndarray
-    shares: np.ndarray
-    values: np.ndarray | None
-    mass: float = 1.0
-    """Of the whole plan, which the shares are shares of."""
-
-
-@dataclass(frozen=True)
-class PlanReduction:
-    """What to make of the plan's rows, each scaled to add up to 1."""
-
-    step: Callable[[np.ndarray, Block, Block], np.ndarray]
-    """From a block of those rows, the points whose rows they are, and the points that they go to."""
-    finish: Callable[[np.ndarray, Block], np.ndarray]
-    width: int | None
-    merge: Callable[[np.ndarray, np.ndarray], np.ndarray] = np.add
-
-
-@dataclass(frozen=True)
-class Marginal:
-    """One side of a solved problem, with values on its points if a reduction needs any."""
-
-    cloud: Cloud
-    potential: Source
-    values: Source | None = None
-    mass: float = 1.0
-
-    @property
-    def sources(self) -> tuple[Source, ...]:
-        return (self.potential, *self.cloud.sources, *([] if self.values is None else [self.values]))
-
-    @property
-    def as_block(self) -> Callable[..., Block]:
-        """Takes a first row's number and a block of each source. It holds no rows, so workers can be sent it."""
-        return partial(_as_block, self.cloud.total, self.mass, self.values is not None)
-
-    def blocks(self, size: int) -> Iterator[Block]:
-        streams = (source.blocks(0, len(self.cloud), size) for source in self.sources)
-        return map(self.as_block, range(0, len(self.cloud), size), *streams)
-
-
-def _as_block(
-    total: float, mass: float, has_values: bool, start: int, potential: np.ndarray, *rest: np.ndarray
-) -> Block:
-    shares = block_shares(total, *(rest[:-1] if has_values else rest))
-    return Block(start, rest[0], potential, shares, rest[-1] if has_values else None, mass)
+# While a sparse plan is put together.
+_BYTES_AN_ENTRY = 40
+_ROWS_TO_FORESEE = 1024
 
 
 @dataclass(frozen=True)
@@ -82,6 +34,8 @@ class Coupling:
     own_are_rows: bool
     has_starved_columns: bool = False
     """Whether some receive less than the kernels can count, so that their potentials are not yet known."""
+    tiles: tuple[Tiles | None, Tiles | None] = (None, None)
+    """Of the own side and the other, if the plan is sharp enough for tiles to be skipped."""
 
     @property
     def cost(self) -> str:
@@ -92,7 +46,22 @@ class Coupling:
         return *self.own.sources, *self.other.sources
 
     def transposed(self) -> "Coupling":
-        return replace(self, own=self.other, other=self.own, own_are_rows=not self.own_are_rows)
+        return replace(
+            self, own=self.other, other=self.own, own_are_rows=not self.own_are_rows, tiles=self.tiles[::-1]
+        )
+
+    @property
+    def own_geometry(self) -> Geometry:
+        """In float64, and with the own side as its rows."""
+        geometry = replace(self.geometry, dtype=np.float64)
+        return geometry if self.own_are_rows else geometry.turned()
+
+    def near_side(self, values: Source | None = None) -> NearSide | None:
+        """The other side, if it is in tiles and fits in memory."""
+        if self.tiles[1] is None or (values and len(values) > most_tiled(values.width)):
+            return None
+        other = replace(self.other, values=values)
+        return NearSide.of(self.own_geometry, other, self.tiles[1], self.executor.or_local())
 
     def dense(self) -> np.ndarray:
         if not self.own_are_rows:
@@ -101,11 +70,45 @@ class Coupling:
         blocks = self._blocks_of(self.other)
         for rows in self.own.blocks(blocks.rows):
             for density, columns in blocks.densities(rows):
-                place = np.s_[
-                    rows.start : rows.start + len(density), columns.start : columns.start + density.shape[1]
-                ]
+                place = tuple(slice(each.numbers[0], each.numbers[-1] + 1) for each in (rows, columns))
                 plan[place] = density * columns.shares * (rows.mass * rows.shares[:, None])
         return plan
+
+    def sparse(self, free: int) -> Any:
+        """Without the negligible entries. Refused as soon as they are foreseen to take over `free` bytes."""
+        from scipy.sparse import csr_array, vstack
+
+        if not self.own_are_rows:
+            return self.transposed().sparse(free).T.tocsr()
+        count, width = len(self.own.cloud), len(self.other.cloud)
+        lines, numbers, entries, done = [], [], 0, 0
+        for rows, densities in self._pieces():
+            found = []
+            for density, columns in densities:
+                i, j = np.nonzero(density > NEGLIGIBLE)
+                masses = density[i, j] * columns.shares[j] * (rows.mass * rows.shares[i])
+                found.append((masses, i.astype(np.int32), columns.numbers[j].astype(np.int32)))
+            masses, i, j = map(np.concatenate, zip(*found, strict=True))
+            lines.append(csr_array((masses, (i, j)), shape=(len(rows.numbers), width)))
+            lines[-1].eliminate_zeros()
+            numbers.append(rows.numbers)
+            entries, done = entries + lines[-1].nnz, done + len(rows.numbers)
+            if (
+                needed := _BYTES_AN_ENTRY * entries * (count / done if done >= _ROWS_TO_FORESEE else 1)
+            ) > free:
+                raise too_large(f"sparse {count:,} x {width:,}", needed, free)
+        return vstack(lines, "csr")[np.argsort(np.concatenate(numbers))]
+
+    def _pieces(self) -> Iterator[tuple[Block, Iterator[tuple[np.ndarray, Block]]]]:
+        """A few rows at a time, with their densities against blocks of columns."""
+        if side := self.near_side():
+            for block in self.own.blocks(streamed_block(self.own.cloud.points)):
+                for places, near in side.tiles_of(block.points):
+                    rows = block.take(places)
+                    yield rows, _densities(self.own_geometry, rows, near())
+        else:
+            blocks = self._blocks_of(self.other)
+            yield from ((rows, blocks.densities(rows)) for rows in self.own.blocks(blocks.rows))
 
     def _blocks_of(self, columns: Marginal) -> "_PlanBlocks":
         size = len(columns.cloud) if self.geometry.cost == MATRIX else min(len(columns.cloud), _MOST_COLUMNS)
@@ -124,6 +127,13 @@ class Coupling:
         """One result for each of the own points, from `values` on the other side's."""
         other = replace(self.other, values=values)
         executor = self.executor.or_local()
+        if side := self.near_side(values):
+            settles = self.has_starved_columns and not self.own_are_rows
+            step = partial(_reduce_near, side, reduction, settles, self.own.as_block)
+            derived = in_streamed_blocks(
+                DerivedSource(step, self.own.sources, reduction.width), self.own.cloud.points
+            )
+            return kept_if_small(stage, derived, executor, self.own.cloud.sources)
         rows, columns = (self.own, other) if self.own_are_rows else (other, self.own)
         if self.has_starved_columns and not self.own_are_rows:
             columns = self._with_exact_potential(columns, rows, executor)
@@ -158,6 +168,11 @@ class ExplicitCoupling:
     def transposed(self) -> "ExplicitCoupling":
         return ExplicitCoupling(self.plan.T)
 
+    def sparse(self, free: int) -> Any:
+        from scipy.sparse import csr_array
+
+        return csr_array(self.plan, copy=True)
+
     def dense(self) -> np.ndarray:
         return self.plan.toarray() if self.is_sparse else self.plan.copy()
 
@@ -175,7 +190,9 @@ class ExplicitCoupling:
 
 
 def _bare_block(start: int, shares: np.ndarray, values: np.ndarray | None) -> Block:
-    return Block(start, np.empty((len(shares), 0)), np.zeros(len(shares)), shares, values)
+    return Block(
+        start + np.arange(len(shares)), np.empty((len(shares), 0)), np.zeros(len(shares)), shares, values
+    )
 
 
 @dataclass(frozen=True)
@@ -187,17 +204,33 @@ class _PlanBlocks:
     """How many rows to take at once."""
 
     def logits(self, rows: Block) -> Iterator[tuple[np.ndarray, Block]]:
-        """(f + g - C) / epsilon, in base 2, for some rows against each block of columns."""
-        rate = self.geometry.rate
-        for columns in self.columns.blocks(self.size):
-            target = self.geometry.target(columns.points).shifted(rate * columns.potential, np.float64)
-            logits = self.geometry.logits(rows.points, target)
-            logits += rate * rows.potential[:, None]
-            yield logits, columns
+        return _logits(self.geometry, rows, self.columns.blocks(self.size))
 
     def densities(self, rows: Block) -> Iterator[tuple[np.ndarray, Block]]:
-        for logits, columns in self.logits(rows):
-            yield np.exp2(np.minimum(logits, 1000, out=logits), out=logits), columns
+        return _densities(self.geometry, rows, self.columns.blocks(self.size))
+
+
+def _logits(geometry: Geometry, rows: Block, blocks: Iterator[Block]) -> Iterator[tuple[np.ndarray, Block]]:
+    """(f + g - C) / epsilon, in base 2, for some rows against each block of columns."""
+    for columns in blocks:
+        target = geometry.target(columns.points).shifted(geometry.rate * columns.potential, np.float64)
+        logits = geometry.logits(rows.points, target)
+        logits += geometry.rate * rows.potential[:, None]
+        yield logits, columns
+
+
+def _densities(
+    geometry: Geometry, rows: Block, blocks: Iterator[Block]
+) -> Iterator[tuple[np.ndarray, Block]]:
+    for logits, columns in _logits(geometry, rows, blocks):
+        yield np.exp2(np.minimum(logits, 1000, out=logits), out=logits), columns
+
+
+def too_large(plan: str, needed: float, free: int) -> InputError:
+    return InputError(
+        f"the {plan} plan takes {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of memory is free; use apply, "
+        "barycentric_map or best_matches, which never form it"
+    )
 
 
 def _column_log_sums(plan: _PlanBlocks, as_block: Callable, start: int, *blocks: np.ndarray) -> np.ndarray:
@@ -210,10 +243,33 @@ def _reduce_rows(
     plan: _PlanBlocks, reduction: PlanReduction, as_block: Callable, *blocks: np.ndarray
 ) -> np.ndarray:
     rows = as_block(0, *blocks)
-    partials = (
-        reduction.step(density * columns.shares, rows, columns) for density, columns in plan.densities(rows)
-    )
-    return reduction.finish(reduce(reduction.merge, partials), rows)
+    return reduction.finish(_merged_steps(reduction, rows, plan.densities(rows)), rows)
+
+
+def _merged_steps(
+    reduction: PlanReduction, rows: Block, densities: Iterator[tuple[np.ndarray, Block]]
+) -> np.ndarray:
+    steps = (reduction.step(density * columns.shares, rows, columns) for density, columns in densities)
+    return reduce(reduction.merge, steps)
+
+
+def _reduce_near(
+    side: NearSide, reduction: PlanReduction, settles: bool, as_block: Callable, *blocks: np.ndarray
+) -> np.ndarray:
+    """If it `settles` the own potential, that is found afresh from the other side's."""
+    block = as_block(0, *blocks)
+    if settles:
+        block = block._replace(potential=side.near.potential(block.points))
+    heaviest = side.whole.shares.max()
+    results = np.empty(block.shares.shape + ((reduction.width,) if reduction.width else ()))
+    for places, near in side.tiles_of(block.points):
+        rows = block.take(places)
+        for widening in 2 ** np.arange(WIDEST.bit_length()):
+            sums = _merged_steps(reduction, rows, _densities(side.near.geometry, rows, near(widening)))
+            if not reduction.least_share or reduction.least_share(sums) > 2 * heaviest * NEGLIGIBLE**widening:
+                break
+        results[places] = reduction.finish(sums, rows)
+    return results
 
 
 def _reduce_columns(

@@ -1,6 +1,6 @@
 """The plan's map for rows that it has not seen (Pooladian and Niles-Weed, 2021)."""
 
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -12,7 +12,9 @@ from ...execution.outputs import kept_if_small
 from ...points.cloud import as_cloud, lined_up
 from ...rows.source import DerivedSource, MemorySource, Source
 from ..geometry import Geometry
-from .coupling import Block, Coupling, Marginal
+from ..tiles import in_streamed_blocks
+from .coupling import Coupling
+from .sides import Block, Marginal, NearSide
 
 _COLUMNS = 2**12
 _ROWS = 2**12
@@ -30,30 +32,47 @@ def mapped(coupling: Coupling, new_x: Any) -> Source:
     own, other = coupling.own.cloud, coupling.other
     names = own.points if own.points.names else other.cloud.points
     new = lined_up(as_cloud(new_x, None, ("new_x", "a")), names, "x")
-    geometry = replace(coupling.geometry, dtype=np.float64)
-    geometry = geometry if coupling.own_are_rows else geometry.turned()
+    geometry = coupling.own_geometry
     # Offsets from a nearby point keep distant data's digits.
     origin = other.cloud.points.read(0, 1)[0].astype(np.float64)
     executor = coupling.executor.or_local()
-    if coupling.own_are_rows or len(new) > len(other.cloud):
+    side = coupling.near_side() if len(new) >= _ROWS else None
+    if side or coupling.own_are_rows or len(new) > len(other.cloud):
         if isinstance(new.points, MemorySource):
             new.validator.check_points(0, new.points.array)
         values = DerivedSource(
             partial(_against_all, geometry, origin, other), [new.points], len(origin), block=_ROWS
         )
+        if side:
+            values = in_streamed_blocks(
+                DerivedSource(partial(_against_near, origin, side), [new.points], len(origin)), new.points
+            )
         return kept_if_small("transform", values, executor, new.sources)
     step = partial(_against_block, geometry, origin, new.load()[0], other.as_block)
     (found,) = run(Rows(executor, *other.sources, block=_COLUMNS), Fold("transform", step, _merged))
     return MemorySource(origin + found.means)
 
 
-def _against_all(geometry: Geometry, origin: np.ndarray, other: Marginal, x: np.ndarray) -> np.ndarray:
+def _require_finite(x: np.ndarray) -> None:
     if not np.isfinite(x).all():
         raise InputError("new_x has NaN or an infinite value; drop or fill it first")
-    return (
-        origin
-        + reduce(_merged, (_means(geometry, origin, x, block) for block in other.blocks(_COLUMNS))).means
-    )
+
+
+def _against_all(geometry: Geometry, origin: np.ndarray, other: Marginal, x: np.ndarray) -> np.ndarray:
+    _require_finite(x)
+    return _against(geometry, origin, x, other.blocks(_COLUMNS))
+
+
+def _against_near(origin: np.ndarray, side: NearSide, x: np.ndarray) -> np.ndarray:
+    _require_finite(x)
+    means = np.empty(x.shape)
+    for places, near in side.tiles_of(x):
+        means[places] = _against(side.near.geometry, origin, x[places], near())
+    return means
+
+
+def _against(geometry: Geometry, origin: np.ndarray, x: np.ndarray, blocks: Iterator[Block]) -> np.ndarray:
+    return origin + reduce(_merged, (_means(geometry, origin, x, block) for block in blocks)).means
 
 
 def _against_block(

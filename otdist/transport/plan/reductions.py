@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from ..geometry import unit_vectors
-from .coupling import Block, PlanReduction
+from .sides import Block, PlanReduction
 
 
 def _weighted(sums: np.ndarray, own: Block) -> np.ndarray:
@@ -89,7 +89,7 @@ def _top(count: int, shares: np.ndarray, numbers: np.ndarray) -> np.ndarray:
 
 
 def _top_of_block(count: int, rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
-    return _top(count, rows, np.broadcast_to(other.start + np.arange(rows.shape[1]), rows.shape))
+    return _top(count, rows, np.broadcast_to(other.numbers, rows.shape))
 
 
 def _top_of_both(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -102,5 +102,10 @@ def _unchanged(sums: np.ndarray, own: Block) -> np.ndarray:
     return sums
 
 
+def _last_share(count: int, top: np.ndarray) -> float:
+    return float(top[:, count - 1].min())
+
+
 def best_matches(count: int) -> PlanReduction:
-    return PlanReduction(partial(_top_of_block, count), _unchanged, 2 * count, partial(_top_of_both, count))
+    step, merge = partial(_top_of_block, count), partial(_top_of_both, count)
+    return PlanReduction(step, _unchanged, 2 * count, merge, partial(_last_share, count))

@@ -15,8 +15,9 @@ from ...rows.row_array import RowArray
 from ...rows.source import DerivedSource, MemorySource, Source
 from ..geometry import MATRIX
 from . import reductions
-from .coupling import Coupling, ExplicitCoupling, PlanReduction
+from .coupling import Coupling, ExplicitCoupling, too_large
 from .extension import mapped
+from .sides import PlanReduction
 
 MAX_MATCHES = 256
 
@@ -28,7 +29,7 @@ class Iteration(NamedTuple):
     epsilon: float
     marginal_error: float
     on_all_rows: bool
-    """False for a sweep over the subsample."""
+    """False for a sweep over the subsample, or over merged points."""
 
 
 class Matches(NamedTuple):
@@ -74,7 +75,7 @@ class TransportResult:
     about ten times that share. APDAGD and the semi-relaxed solver also wait for a duality gap."""
     marginal_error: float
     """The L1 distance of the plan's two marginals from a and b; with `relax` or `mass`, from those that its
-    potentials ask for, as a share of its mass."""
+    potentials ask for, as a share of its mass. It includes a bound on the mass of pairs that sweeps skipped."""
     iterations: int
     """Sweeps, or the method's own steps, including those at larger epsilons and over a subsample."""
     passes: int
@@ -92,25 +93,18 @@ class TransportResult:
         return replace(self, f=self.g, g=self.f, _coupling=self._coupling.transposed(), _fates=fates)
 
     def plan(self, sparse: bool = False) -> Any:
-        """P itself, as an (n, m) array, or as a SciPy sparse array. Refused if it would not fit in memory."""
+        """P itself, as an (n, m) array, or as a SciPy sparse array. Refused if it would not fit in memory.
+
+        Sinkhorn's sparse plan leaves out the entries under 1e-12 times the product of their row's and column's sums.
+        """
         import psutil
 
-        if sparse and isinstance(self._coupling, ExplicitCoupling) and self._coupling.is_sparse:
-            return self._coupling.plan.tocsr(copy=True)
-        rows = len(self.f)
-        columns = len(self.g)
-        needed = 8 * rows * columns
         free = psutil.virtual_memory().available
-        if needed * (4 if sparse else 1.25) > free:
-            raise InputError(
-                f"the {rows:,} x {columns:,} plan takes {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of memory "
-                "is free; use apply, barycentric_map or best_matches, which never form it"
-            )
-        if not sparse:
-            return self._coupling.dense()
-        from scipy.sparse import csr_array
-
-        return csr_array(self._coupling.dense())
+        if sparse:
+            return self._coupling.sparse(free)
+        if 1.25 * (needed := 8 * len(self.f) * len(self.g)) > free:
+            raise too_large(f"{len(self.f):,} x {len(self.g):,}", needed, free)
+        return self._coupling.dense()
 
     def apply(self, v: Any, out: PathOrUrl | None = None) -> RowArray:
         """P v, for `v` of shape (m,) or (m, k)."""

@@ -51,7 +51,8 @@ def sinkhorn(
     """The plan that minimises `<P, C> + epsilon KL(P | a x b)`, without forming C or P (Cuturi, NeurIPS 2013).
 
     Args:
-        x, y: Points (n, d) and (m, d). The larger side may have any size, and the smaller 4,194,304 points.
+        x, y: Points (n, d) and (m, d). The larger side may have any size, and the smaller 4,194,304 points, or up
+            to 67 million values where a small epsilon lets sweeps skip most pairs.
         a, b: Their weights, which are normalised unless `relax` is given; by default equal, with a sum of 1.
         epsilon: The blur, in the units of the cost. By default 4% of what two rows typically gain or lose by swapping
             partners. It follows neither a shift nor outliers, unless they are so far that float64 runs out.
@@ -100,7 +101,7 @@ def sinkhorn_divergence(
     """OT(x, y) - OT(x, x) / 2 - OT(y, y) / 2, which is 0 between a table and its copy (Feydy et al., AISTATS 2019).
 
     Each OT is `sinkhorn`'s `objective`, entropy included, with no root. Each side is also solved against itself, so
-    neither may have over 4,194,304 points.
+    both must be within its limit for the smaller side.
 
     Args:
         x, y, a, b, epsilon, cost, tolerance, max_iterations, client, device: As for `sinkhorn`.
@@ -206,7 +207,7 @@ def _starting_potential(problem: Problem, warm_start: Any) -> np.ndarray | None:
 def _announce(loop: Loop, epsilon: float) -> None:
     """Log how long a sweep will take, from the time that a small block of it does."""
     problem = loop.problem
-    geometry = loop.geometry(epsilon, loop.tolerance)
+    geometry = loop.prepare(epsilon)
     x = problem.sample.points.read(0, 256)
     y = problem.columns.points.read(0, None if geometry.cost == MATRIX else COLUMN_BLOCK)
     target = geometry.sweep_target(y).shifted(np.zeros(len(y)), geometry.dtype)
@@ -214,7 +215,7 @@ def _announce(loop: Loop, epsilon: float) -> None:
         started = time.perf_counter()
         geometry.sweep(x, np.zeros(len(x)), target, np.zeros(len(y)))
     pairs = len(problem.rows) * len(problem.columns)
-    visits = pairs * (2 if len(y) < len(problem.columns) else 1)
+    visits = pairs * (2 if len(y) < len(problem.columns) else 1) * (loop.tiling.visited if loop.tiling else 1)
     seconds = (time.perf_counter() - started) / (len(x) * len(y)) * visits / problem.executor.threads
     usual = "20 to 200" if loop.coarse is loop.whole else "2 to 6"
     message = "A sweep over %.1e pairs will take about %.3g s, and %s sweeps are usual"

@@ -32,6 +32,8 @@ _ROWS_A_COLUMN = 16
 _CRAWLING = 0.25
 # Merging itself leaves a larger error than this.
 _MERGED_TOLERANCE = 1e-3
+# In epsilons: the most by which the blur alone changes a potential from one stage to the next.
+_STEADY = 16
 _STALLED_SWEEPS = 50
 _SWEEPS_WITHOUT_GAIN = 1000
 _SECONDS_A_REPORT = 10
@@ -148,6 +150,10 @@ class Loop:
             precise_to = strictest if self.problem.tree.has_wide_gap(larger) else tolerance
             geometry = self.geometry(larger, precise_to)
             reached = self._stage(geometry, g, goal, goal / strictest, self._merged(geometry))
+            if self.tiling and before is not None:
+                # Near a far point's partners, merging moves the potential by leaps, which are no trend to follow.
+                change = reached - before - np.median(reached - before)
+                before = reached - np.where(np.abs(change) < _STEADY * larger, change, 0)
             g, before = extrapolated(reached, before), reached
         if self.iterations < self.max_iterations - 1 and (merged := self._merged(last)):
             return self._stage(last, g, max(self.tolerance, _MERGED_TOLERANCE), 1.0, merged)

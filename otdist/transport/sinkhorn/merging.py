@@ -13,7 +13,8 @@ from .ascent import Point, SemiDual
 from .problem import Problem
 from .skipping import TiledSweeper, cells_at
 
-_MOST_PAIRS = 1 / 4
+# Beside far points, a merged stage takes several times as many sweeps.
+_MOST_PAIRS = 1 / 16
 _LEAST_DENSITY = 1e-4
 
 

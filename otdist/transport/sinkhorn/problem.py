@@ -31,10 +31,11 @@ from ..epsilon import (
 )
 from ..gaps import ColumnTree
 from ..geometry import FORBIDDING, KINDS, MATRIX, Geometry, check_costs, prepared
+from ..tiles import most_tiled
 from .relaxation import Relaxation
 
 MAX_COLUMNS = 2**22
-"""The most points on the smaller side, whose potential the driver holds."""
+"""The most points on the smaller side, unless sweeps can skip most tiles."""
 COLUMN_BLOCK = 2**14
 _MOST_SAMPLE_ROWS = 1_000_000
 # The probe is taken from a subsample of so many rows or values, whatever the memory budget.
@@ -128,13 +129,17 @@ def between_points(x: Any, y: Any, a: Any, b: Any, cost: str, executor: Executor
     return between_clouds(*as_clouds(x, y, a, b), cost, executor)
 
 
+def most_columns(width: int, device: str = "cpu") -> int:
+    return max(MAX_COLUMNS, most_tiled(width) if device == "cpu" else 0)
+
+
 def between_clouds(first: Cloud, second: Cloud, cost: str, executor: Executor) -> Problem:
     clouds = first, second
     turned = len(clouds[1]) > len(clouds[0])
     large, small = clouds[::-1] if turned else clouds
-    if len(small) > MAX_COLUMNS:
+    if len(small) > (most_points := most_columns(small.points.width, executor.device)):
         raise InputError(
-            f"both sides have over {MAX_COLUMNS:,} points, so one sweep would visit {len(large) * len(small):.1e} "
+            f"both sides have over {most_points:,} points, so one sweep would visit {len(large) * len(small):.1e} "
             "pairs; use match or sinkhorn_minibatch, or reduce one side"
         )
     # Any point among the data will do as the origin of the sums.

@@ -1,5 +1,6 @@
 """Sweeps between two large sides, which skip the pairs that cannot matter."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -29,10 +30,16 @@ _BLOCKS = 64
 class Tiling:
     """A problem's columns in tiles."""
 
-    def __init__(self, problem: Problem, tolerance: float) -> None:
+    def __init__(self, problem: Problem, geometry: Geometry, tolerance: float) -> None:
         self.problem = problem
         self.tolerance = tolerance
-        self.columns = Tiles.of(problem.columns.points.read(), problem.geometry.cost, by_column=True)
+        self.columns = Tiles.of(problem.columns.points.read(), geometry.cost, by_column=True)
+        count = len(self.columns)
+        among_themselves = self.near(
+            replace(geometry, shift=None), np.zeros(count), np.full(count, 1 / count)
+        )
+        self.visited = among_themselves.visited_share(self.columns)
+        """A guess, before any potential is known, of the share of pairs that a sweep will visit."""
 
     @classmethod
     def if_it_pays(cls, problem: Problem, geometry: Geometry, tolerance: float) -> "Tiling | None":
@@ -41,11 +48,8 @@ class Tiling:
         has_points = geometry.cost != MATRIX and problem.executor.device == "cpu"
         if not (has_points and _FEWEST_COLUMNS <= count <= most_tiled(problem.columns.points.width)):
             return None
-        tiling = cls(problem, tolerance)
-        unshifted = Geometry(geometry.cost, geometry.centre, geometry.epsilon)
-        visited = tiling.near(unshifted, np.zeros(count), np.full(count, 1 / count)).visited_share(
-            tiling.columns
-        )
+        tiling = cls(problem, geometry, tolerance)
+        visited = tiling.visited
         if count > MAX_COLUMNS and visited * count**2 > MAX_COLUMNS**2:
             raise InputError(
                 f"both sides have over {MAX_COLUMNS:,} points, and at epsilon {geometry.epsilon:.3g} a sweep would "

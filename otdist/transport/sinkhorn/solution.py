@@ -16,12 +16,15 @@ from ...files.location import PathOrUrl
 from ...points.cloud import Cloud, block_shares
 from ...rows.source import DerivedSource, MemorySource, Source
 from ..geometry import Geometry
-from ..plan.coupling import Coupling, Marginal
+from ..plan.coupling import Coupling
 from ..plan.result import Fate, TransportResult
+from ..plan.sides import Marginal
+from ..tiles import NearColumns, Tiles, in_streamed_blocks
 from .ascent import Point
 from .loop import Loop
 from .problem import COLUMN_BLOCK, Problem
 from .relaxed import PartialPoint, Unbalanced, UnbalancedPoint
+from .skipping import TiledSweeper
 
 # A side that is held exactly has a rho of this many times everything else.
 _HELD = 1e20
@@ -55,11 +58,17 @@ def result_of(
     problem = loop.problem
     sweep = point.sweep
     shares = loop.whole.shares
-    columns = loop.whole.against(replace(geometry, dtype=np.float64), point.g[: len(shares)])
     # In float32 the potential of a far row can be percents off, so whatever is read off the plan uses float64.
-    precise = DerivedSource(columns.potential, [problem.rows.points], gpu=True)
+    double, g_swept, rows = replace(geometry, dtype=np.float64), point.g[: len(shares)], problem.rows.points
+    tiles: tuple[Tiles | None, Tiles | None] = None, None
+    if sweep.skipped and isinstance(whole := loop.whole, TiledSweeper):
+        tiles = whole.tiles if whole.are_held else None, whole.tiling.columns
+        near = NearColumns.of(double, whole.tiling.columns, g_swept, whole.floored_shares(double))
+        precise = in_streamed_blocks(DerivedSource(near.potential, [rows]), rows)
+    else:
+        precise = DerivedSource(loop.whole.against(double, g_swept).potential, [rows], gpu=True)
     swept: Source = MemorySource(np.concatenate(sweep.f)) if sweep.f else precise
-    is_precise = not sweep.f or geometry.dtype == np.float64
+    is_precise = not sweep.f or (geometry.dtype == np.float64 and not sweep.skipped)
     relaxed = _relaxed(loop, geometry, point, epsilon)
     if relaxed:
         f: Source = DerivedSource(relaxed.f, [swept])
@@ -99,7 +108,7 @@ def result_of(
         passes=loop.whole.rows.passes,
         epsilon=epsilon,
         history=tuple(loop.history),
-        _coupling=Coupling(problem.executor, geometry, *marginals, own_are_rows=True),
+        _coupling=Coupling(problem.executor, geometry, *marginals, own_are_rows=True, tiles=tiles),
     )
     if relaxed:
         result = _with_own_marginals(result, loop, geometry, relaxed, swept if is_precise else precise)
@@ -221,13 +230,17 @@ def _with_own_marginals(
         marginals.append(Marginal(Cloud(cloud.points, sent, cloud.roles, 1.0), potential, mass=relaxed.mass))
         unmatched = DerivedSource(partial(_unmatched, cloud.total / mass, log_moved), inputs)
         fates.append(Fate(unmatched, DerivedSource(partial(_moved_share, log_moved), [own])))
-    has_starved_columns = bool(relaxed.column_logs.min() < _STARVED)
+    coupling = result._coupling
+    assert isinstance(coupling, Coupling)
+    has_starved_columns = bool(relaxed.column_logs.min() < _STARVED or coupling.tiles[1])
     return replace(
         result,
         cost=relaxed.cost,
         objective=relaxed.objective,
         mass=relaxed.mass,
-        _coupling=Coupling(problem.executor, geometry, marginals[0], marginals[1], True, has_starved_columns),
+        _coupling=replace(
+            coupling, own=marginals[0], other=marginals[1], has_starved_columns=has_starved_columns
+        ),
         _fates=(fates[0], fates[1]),
     )
 
