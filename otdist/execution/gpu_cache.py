@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..kernels.gpu.block import DeviceBlock
-from ..kernels.gpu.runtime import cupy, current_gpu, properties
+from ..kernels.gpu.runtime import Array, cupy, current_gpu, properties, upload
 from ..rows.arrays import CupySource
 from ..rows.source import DerivedSource, Source
 
@@ -139,6 +139,18 @@ def _keep(key: Key, block: DeviceBlock) -> None:
                 excess -= dropped.array.nbytes
         if excess <= 0:
             _resident[key] = block
+
+
+def resident(token: str, start: int, values: np.ndarray) -> Array:
+    """A block of a column, such as the weights, in float64. It stays on the GPU as rows do."""
+    key = token, start, start + len(values)
+    with _lock:
+        if (block := _resident.get(key)) is None or block.array.device.id != current_gpu():
+            block = DeviceBlock(upload(values, np.float64))
+            # Another thread may have another stream.
+            cupy().cuda.get_current_stream().synchronize()
+            _keep(key, block)
+    return block.array
 
 
 def _budget() -> int:

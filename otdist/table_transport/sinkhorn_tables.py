@@ -17,7 +17,7 @@ from ..transport.batches.result import MinibatchResult
 from ..transport.geometry import KINDS
 from ..transport.plan.result import MAX_MATCHES
 from ..transport.sinkhorn.api import MAX_ITERATIONS
-from ..transport.sinkhorn.problem import MAX_COLUMNS
+from ..transport.sinkhorn.problem import most_columns
 from .movement import follow_rows
 from .partnerless import find_partnerless
 from .plan_rows import PlanRows, group_names
@@ -178,15 +178,14 @@ def _drawing(minibatch: int | None, batches: int | None, seed: int) -> dict[str,
 
 def _check_sizes(sides: Sides, in_batches: bool, divergence: bool, matches: int | None) -> None:
     fewer, more = sorted(side.selection.rows for side in sides)
-    if fewer > MAX_COLUMNS and not in_batches:
+    most = most_columns(sides[0].points.width)
+    if fewer > most and not in_batches:
         raise InputError(
-            f"Both tables have over {MAX_COLUMNS:,} rows: use `minibatch` or `where`, or pair their rows with "
+            f"Both tables have over {most:,} rows: use `minibatch` or `where`, or pair their rows with "
             "otdist match (match_tables in Python)"
         )
-    if more > MAX_COLUMNS and divergence:
-        raise InputError(
-            f"`divergence` solves each table against itself, so its limit is {MAX_COLUMNS:,} rows"
-        )
+    if more > most and divergence:
+        raise InputError(f"`divergence` solves each table against itself, so its limit is {most:,} rows")
     if (matches or 0) > (rows := sides[1].selection.rows):
         raise InputError(f"`matches={matches}` is more than the {rows:,} rows of B")
 

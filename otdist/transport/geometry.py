@@ -5,11 +5,11 @@ the matrix's own, and the columns have no coordinates.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import InputError
+from ..execution.sending import SentOnce
 from ..kernels.cpu import softmin
 from ..kernels.cpu.barycentric import mean_values
 from ..kernels.cpu.exponential import LOG2_E
@@ -34,7 +34,8 @@ _CLEAR = 8
 _COSINE_LENGTH = 0.5**0.5
 
 
-class Target(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Target(SentOnce):
     """Some columns, scaled and padded for the kernels."""
 
     y: np.ndarray
@@ -46,7 +47,7 @@ class Target(NamedTuple):
         """With each column's `logits` added to its bias."""
         bias = self.bias.copy()
         bias[: self.size] += logits
-        return self._replace(bias=bias.astype(dtype))
+        return replace(self, bias=bias.astype(dtype))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +100,7 @@ class Geometry:
         """With the sparse form of one-hot points, which is slow to find and serves only a sweep."""
         target = self.target(y)
         sparse = softmin.Departures.of(target.y, target.size) if self.kind == softmin.DOT else None
-        return target._replace(sparse=sparse)
+        return replace(target, sparse=sparse)
 
     def sweep(
         self,
@@ -111,16 +112,20 @@ class Geometry:
         tilt: softmin.Tilt = softmin.WHOLE_WEIGHTS,
     ) -> tuple[np.ndarray, np.ndarray]:
         """A GPU leaves `echo` as it is."""
-        arguments = weights, self._row_centre, self._scale, self.kind, target.y, target.bias, mass
         if isinstance(x, DeviceBlock):
-            return gpu.sweep(x, *arguments, tilt, length=_COSINE_LENGTH * (self.cost == "cosine"))
+            return gpu.sweep(self.on_device(x, target), weights, mass, tilt)
+        arguments = weights, self._row_centre, self._scale, self.kind, target.y, target.bias, mass
         echo = np.zeros(len(mass)) if echo is None else echo
         return softmin.sweep(prepared(x, self.cost), *arguments, echo, tilt, target.sparse)
+
+    def on_device(self, x: DeviceBlock, target: Target) -> gpu.Pairs:
+        length = _COSINE_LENGTH * (self.cost == "cosine")
+        return gpu.Pairs(x, self._row_centre, self._scale, self.kind, target.y, target.bias, length)
 
     def means(self, x: np.ndarray, target: Target, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's log-sum, and the mean under its shares of `values` (columns, k), which should lie near 0."""
         return mean_values(
-            prepared(x, self.cost), self._row_centre, self._scale, self.kind, *target[:2], values
+            prepared(x, self.cost), self._row_centre, self._scale, self.kind, target.y, target.bias, values
         )
 
     def mean_columns(self, x: np.ndarray, target: Target) -> np.ndarray:
@@ -128,7 +133,9 @@ class Geometry:
         return self.means(x, target, target.y[: target.size])[1] / self._scale + self.centre
 
     def strips(self, x: np.ndarray, target: Target) -> softmin.Strips:
-        return softmin.logits(prepared(x, self.cost), self._row_centre, self._scale, self.kind, *target[:2])
+        return softmin.logits(
+            prepared(x, self.cost), self._row_centre, self._scale, self.kind, target.y, target.bias
+        )
 
     def logits(self, x: np.ndarray, target: Target) -> np.ndarray:
         """(rows, columns): the target's logits less each pair's cost."""

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 import otdist
-from otdist.execution import takes_gpu
+from otdist.execution import Executor, takes_gpu
 from otdist.fairness.sampling import Iterate
 from otdist.kernels import DeviceBlock, cupy, include, upload
+from otdist.points import Cloud
 from otdist.slicing import Grid, choose_directions
-from otdist.transport import Geometry
+from otdist.transport import Geometry, Sweeper
 
 _TORCH_BLOCK = 4096
 
@@ -108,6 +109,24 @@ def sinkhorn_sweep(stage: Stage) -> Iterator[str]:
     yield _compared("Sinkhorn sweep", stage.timed(sweep), stage.timed(plain), 5)
 
 
+def sinkhorn_solves(stage: Stage) -> Iterator[str]:
+    """From arrays on the host, so that the time is all that a caller waits for."""
+    for n, m, d in (10_000_000, 256, 16), (200_000, 200_000, 16):
+        x = stage.normal(n, d).cpu().numpy()
+        y = stage.normal(max(m, 8 * stage.shrink), d).cpu().numpy()
+        seconds, found = stage.timed(
+            partial(otdist.sinkhorn, x, y, epsilon=0.1 * d, tolerance=1e-3, device="cuda")
+        )
+        assert found.converged
+        geometry = Geometry("sqeuclidean", np.zeros(d), 0.1 * d, np.float32)
+        sweeper = Sweeper(Executor(device="cuda"), Cloud.of(x), Cloud.of(y))
+        sweep = stage.timed(partial(sweeper, geometry, np.zeros(len(y))))[0]
+        yield (
+            f"Sinkhorn, {len(x):,} x {len(y):,}: {seconds:.2f} s for a whole solve of {found.iterations} sweeps, "
+            f"{found.passes} of them over all rows; one of those takes {sweep:.4f} s"
+        )
+
+
 def matching(stage: Stage) -> Iterator[str]:
     x, y = (stage.normal(1_000_000, 8).cpu().numpy() for _ in range(2))
     (ours, there), (theirs, here) = (
@@ -124,7 +143,7 @@ def _compared(name: str, ours: tuple[float, Any], theirs: tuple[float, Any], tar
     return f"{name}: {ours[0]:.4f} s, {theirs[0] / ours[0]:.1f} times as fast as PyTorch (target: at least {target})"
 
 
-SUITES = fast_sbs_pass, sliced_distance, sinkhorn_sweep, matching
+SUITES = fast_sbs_pass, sliced_distance, sinkhorn_sweep, sinkhorn_solves, matching
 
 
 def main() -> None:

@@ -40,6 +40,8 @@ SUITES = {
     "sinkhorn": Suite(".transport", ("jax", "ott")),
     "sinkhorn-batch": Suite(".transport"),
     "sinkhorn-at-scale": Suite(".transport", (), (0.1, 4, 34)),
+    "sharp": Suite(".sharp"),
+    "sharp-at-scale": Suite(".sharp"),
     "unbalanced": Suite(".unbalanced"),
     "gromov": Suite(".gromov"),
     "pairwise": Suite(".many_clouds"),

@@ -7,6 +7,7 @@ import otdist
 from otdist.execution import devices, fold, outputs
 from otdist.execution import gpu_cache as gpu_cache
 from otdist.fairness.sampling import measurement, problem
+from otdist.kernels.gpu import softmin
 
 _rng = np.random.default_rng(0)
 X, Y = (_rng.normal(shift, 1, (rows, 5)).astype(np.float32) for shift, rows in ((0, 1500), (0.5, 90)))
@@ -102,6 +103,18 @@ def test_sinkhorn(both, cost, dtype):
     found, expected = both(otdist.sinkhorn, X[:700].astype(dtype), Y.astype(dtype), A[:700], B, cost=cost)
     assert (found.cost, found.objective) == pytest.approx((expected.cost, expected.objective), rel=1e-4)
     assert np.abs(found.transposed().apply(np.ones(700)) - B / B.sum()).sum() <= 1e-4
+
+
+@pytest.mark.parametrize("relaxed", [{"relax": 2.0}, {"mass": 0.7}])
+def test_relaxed_sinkhorn_with_several_spans_to_a_partial_sum(both, relaxed, monkeypatch):
+    monkeypatch.setattr(softmin, "_SPAN", 128)
+    monkeypatch.setattr(softmin, "_MOST_PARTIAL_SUMS", 2 * len(Y))
+    found, expected = both(
+        otdist.sinkhorn, X[:700], Y, A[:700] / A[:700].sum(), epsilon=2.0, tolerance=1e-6, **relaxed
+    )
+    figures = [(each.cost, each.objective, each.mass) for each in (found, expected)]
+    assert figures[0] == pytest.approx(figures[1], rel=1e-5)
+    np.testing.assert_allclose(found.f, expected.f, atol=1e-3)
 
 
 def test_a_cost_matrix_and_a_divergence(both, rng):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import weakref
@@ -16,8 +17,11 @@ from otdist.execution import gpu_cache as gpu_cache
 from otdist.execution.executor import Executor
 from otdist.execution.fold import Fold, Rows, run
 from otdist.kernels.gpu import runtime, softmin
+from otdist.points.cloud import Cloud
 from otdist.points.conversion import as_points
 from otdist.rows.source import MemorySource
+from otdist.transport.geometry import Geometry
+from otdist.transport.sinkhorn import sweeps
 
 ROOT = Path(__file__).parents[2]
 FLOATS = np.float32, np.float64
@@ -130,11 +134,29 @@ def test_a_broken_cupy_is_reported_by_its_cause(tmp_path, monkeypatch):
 
 def test_a_sweeps_columns_stay_on_the_device_while_they_live(host_build):
     y = X.copy()
-    lines = weakref.ref(softmin._as_lines(y, 999))
-    assert softmin._as_lines(y, 999) is lines()
+    lines = weakref.ref(softmin._kept(y, 999))
+    assert softmin._kept(y, 999) is lines()
     np.testing.assert_array_equal(lines().get(), X[:999].T)
     del y
     assert lines() is None
+
+
+def test_after_its_first_a_sweep_uploads_only_the_potential(host_build, monkeypatch):
+    rows, columns = Cloud.of(X, np.arange(len(X), dtype=float)), Cloud.of(X[:200] + 1)
+    monkeypatch.setattr(sweeps, "COLUMN_BLOCK", 64)
+    sweep = sweeps.Sweeper(Executor(device="cuda"), rows, columns, keep_f=True)
+    geometry = Geometry("sqeuclidean", np.zeros(X.shape[1]), 1.0)
+    sweep(geometry, np.zeros(200))
+    uploaded, downloaded = [], []
+    upload, download = host_build.asarray, host_build.ndarray.get
+    monkeypatch.setattr(host_build, "asarray", lambda values: uploaded.append(values.size) or upload(values))
+    monkeypatch.setattr(
+        host_build.ndarray, "get", lambda own: downloaded.append(own.nbytes // 8) or download(own)
+    )
+    before = host_build.traffic["uploaded"]
+    sweep(geometry, np.ones(200))
+    assert (uploaded, host_build.traffic["uploaded"]) == ([200], before)
+    assert sum(downloaded) < 200 + len(X) / 10
 
 
 def test_each_worker_chooses_for_itself(host_build, start_cluster, monkeypatch):
@@ -204,5 +226,5 @@ def test_the_benchmark_agrees_with_pytorch(host_build):
     from otdist_pipelines.benchmarks import gpu
 
     torch = pytest.importorskip("torch")
-    for suite, shrink in zip(gpu.SUITES, (100_000, 100_000, 500, 2000), strict=True):
-        assert "target" in " ".join(suite(gpu.Stage(torch, "cpu", shrink)))
+    for suite, shrink in zip(gpu.SUITES, (100_000, 100_000, 500, 20_000, 2000), strict=True):
+        assert re.search(r"\d s\b", " ".join(suite(gpu.Stage(torch, "cpu", shrink))))

@@ -36,7 +36,9 @@ def crashing(bench):
 """
 WAIT_FOR_A_PEER = "match", "exact", "unbalanced", "gromov", "pairwise", "barycenter"
 SLOW = [
-    name for name, suite in SUITES.items() if any(suite.gigabytes) or name in ("first-run", *WAIT_FOR_A_PEER)
+    name
+    for name, suite in SUITES.items()
+    if any(suite.gigabytes) or name in ("first-run", "sharp", *WAIT_FOR_A_PEER)
 ]
 
 

@@ -86,12 +86,46 @@ class Tilt(NamedTuple):
         exponents = self.slope * (log_sums - self.level)
         return -np.logaddexp2(0, -exponents) if self.capped else exponents
 
+    def sent(self, weights: np.ndarray, log_sums: np.ndarray) -> np.ndarray:
+        return np.minimum(weights * np.exp2(np.minimum(self.exponents(log_sums), 1000)), MOST_SENT)
+
 
 WHOLE_WEIGHTS = Tilt()
 LEAST_TILT = -60.0
 """The exponent's floor in the kernels, which keeps them clear of subnormal numbers."""
 MOST_SENT = 2.0**30
 """By one row. Only a level that is far off reaches it, and the sweep is then repeated."""
+
+
+class RowSums(NamedTuple):
+    """Over some rows of a sweep."""
+
+    log_sums: float
+    """Each times its row's share of the weight."""
+    mean_logits: float
+    """Each times what its row sends."""
+    growth: float = 0.0
+    """What the rows send beyond their shares."""
+    log_sent: float = 0.0
+
+    @classmethod
+    def of(cls, shares: np.ndarray, tilt: Tilt, log_sums: np.ndarray, mean_logits: np.ndarray) -> "RowSums":
+        sent, log_sent, growth = shares, 0.0, 0.0
+        if tilt.slope:
+            exponents = tilt.exponents(log_sums)
+            sent = tilt.sent(shares, log_sums)
+            top = exponents.max(where=shares > 0, initial=-1e300)
+            log_sent = top + np.log2(max(shares @ np.exp2(np.minimum(exponents - top, 0)), 1e-320))
+            growth = shares @ np.expm1(np.log(2) * np.minimum(exponents, 1000))
+        if tilt.capped:
+            # What a row does not send goes to one more column, whose logit is the level.
+            log_sums = np.logaddexp2(log_sums, tilt.level)
+        return cls(
+            float(np.sum(shares * log_sums)),
+            float(np.sum(sent * mean_logits)),
+            float(growth),
+            float(log_sent),
+        )
 
 
 class Room(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import InputError
 from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, run
-from ...kernels.cpu.softmin import DOT, WHOLE_WEIGHTS, Tilt
+from ...kernels.cpu.softmin import DOT, WHOLE_WEIGHTS, RowSums, Tilt
 from ...points.cloud import Cloud, block_shares
 from ...rows.source import MemorySource, power_of_two_up_to
 from ..geometry import MATRIX, Geometry
@@ -138,5 +138,7 @@ def _sweep(
         first, last = np.searchsorted(spans[0], [start, start + len(x) - 1], side="right")
         starts = (spans[0][first - 1 : last + 1] - start).clip(0, len(x))
         totals = columns.sweep(np.ascontiguousarray(x), shares, starts, spans[1][first - 1 : last], tilt)
-    sweep = summed(columns.geometry.rate, columns.logits, tilt, keep_f, shares, *totals[:4])
+    sums = RowSums.of(shares, tilt, totals.log_sums, totals.mean_logits)
+    kept = totals.log_sums if keep_f else None
+    sweep = summed(columns.geometry.rate, columns.logits, totals.mass, totals.echo, sums, kept)
     return sweep._replace(between=None if spans is None else totals.between)

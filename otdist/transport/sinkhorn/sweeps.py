@@ -1,16 +1,20 @@
 """One Sinkhorn sweep as a fold: from the columns' potential to the mass that each column receives."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...execution.budget import values_in_memory
+from ...execution.checkpoints import digest
 from ...execution.executor import Executor
 from ...execution.fold import Fold, Rows, add, run
-from ...kernels.cpu.softmin import MOST_SENT, WHOLE_WEIGHTS, Strips, Tilt, sweep_stored
+from ...execution.gpu_cache import resident
+from ...kernels.cpu.softmin import WHOLE_WEIGHTS, RowSums, Strips, Tilt, sweep_stored
+from ...kernels.gpu.block import DeviceBlock
+from ...kernels.gpu.softmin import sweep_to_sums
 from ...points.cloud import Cloud, block_shares
 from ...rows.source import Source
 from ..geometry import MATRIX, Geometry, Target
@@ -18,7 +22,7 @@ from .problem import COLUMN_BLOCK
 
 _PAIRS_A_BLOCK = 2**21
 _PAIRS_A_RUN = 2**31
-_GPU_COLUMNS = 2**17
+_PAIRS_A_GPU_RUN = 2**34
 _WORTH_A_CLUSTER = 2**26
 # From this many dimensions, computing a cost takes longer than reading it from memory.
 _WIDE = 48
@@ -51,10 +55,6 @@ class Sweep(NamedTuple):
 
 def merged_sweeps(first: Sweep, second: Sweep) -> Sweep:
     return add(first, second)._replace(log_sent=float(np.logaddexp2(first.log_sent, second.log_sent)))
-
-
-def _sent(weights: np.ndarray, exponents: np.ndarray) -> np.ndarray:
-    return np.minimum(weights * np.exp2(np.minimum(exponents, 1000)), MOST_SENT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,7 @@ class Columns:
         by_block = self._log_sums_by_block(x)
         mean_logits = np.zeros(len(x))
         log_sums = np.logaddexp2.reduce(by_block)
-        weights = _sent(weights, tilt.exponents(log_sums))
+        weights = tilt.sent(weights, log_sums)
         for shares, (part, target) in zip(np.exp2(by_block - log_sums), self._blocks(), strict=True):
             mean_logits += shares * self.geometry.sweep(x, weights * shares, target, mass[part])[1]
         return log_sums, mean_logits
@@ -117,7 +117,7 @@ class StoredCosts:
 
     def __init__(self, columns: Columns) -> None:
         self.geometry = columns.geometry
-        self._target = columns.whole._replace(bias=np.zeros_like(columns.whole.bias))
+        self._target = replace(columns.whole, bias=np.zeros_like(columns.whole.bias))
         self._blocks: dict[int, Strips] = {}
 
     def share_out(
@@ -146,7 +146,9 @@ class Sweeper:
         self.are_free = are_free
         self.cloud = rows
         self.columns = columns
-        self.keep_f = keep_f
+        on_gpu = executor.device == "cuda"
+        # Bringing it from the device would take many times as long as the sweep.
+        self.keep_f = keep_f and not on_gpu
         self.shares = columns.shares()
         pairs = len(rows) * len(columns)
         is_local = pairs < _WORTH_A_CLUSTER and rows.points.on_driver
@@ -154,7 +156,7 @@ class Sweeper:
             executor.local() if is_local else executor,
             *rows.sources,
             block=max(1024, _PAIRS_A_BLOCK // len(columns)),
-            largest_run=max(1024, _PAIRS_A_RUN // len(columns)),
+            largest_run=max(1024, (_PAIRS_A_GPU_RUN if on_gpu else _PAIRS_A_RUN) // len(columns)),
         )
         self._ready: tuple[Geometry, Source | Target] | None = None
         self._may_store = is_local and self.rows.executor.device == "cpu" and columns.points.width >= _WIDE
@@ -167,8 +169,11 @@ class Sweeper:
 
     def against(self, geometry: Geometry, g: np.ndarray) -> Columns:
         if self._ready is None or self._ready[0] is not geometry:
-            most = _GPU_COLUMNS if self.rows.executor.device == "cuda" else COLUMN_BLOCK
-            one_block = geometry.cost == MATRIX or len(self.columns) <= most
+            one_block = (
+                geometry.cost == MATRIX
+                or len(self.columns) <= COLUMN_BLOCK
+                or self.rows.executor.device == "cuda"
+            )
             self._ready = (
                 geometry,
                 geometry.sweep_target(self.columns.points.read()) if one_block else self.columns.points,
@@ -195,50 +200,62 @@ class Sweeper:
         self, columns: Columns, tilt: Tilt = WHOLE_WEIGHTS, stored: StoredCosts | None = None
     ) -> Callable:
         """What sweeps one block."""
-        return partial(_sweep, columns, tilt, stored, self.cloud.total, self.keep_f)
+        return partial(_sweep, columns, tilt, stored, self._weighing, self.keep_f)
+
+    @cached_property
+    def _weighing(self) -> "_Weighing":
+        # A name that follows from the weights lets a resumed solve recognise its sweeps.
+        are_kept = self.cloud.weights and self.rows.executor.device == "cuda"
+        return _Weighing(
+            self.cloud.total, len(self.cloud), digest(self.cloud.sources[1:]) if are_kept else None
+        )
+
+
+class _Weighing(NamedTuple):
+    total: float
+    rows: int
+    token: str | None
+    """What the weights are called on a GPU."""
 
 
 def _sweep(
     columns: Columns,
     tilt: Tilt,
     stored: StoredCosts | None,
-    total: float,
+    weighing: _Weighing,
     keep_f: bool,
     start: int,
     x: Any,
     *weights: np.ndarray,
 ) -> Sweep:
+    geometry = columns.geometry
     mass, echo = np.zeros((2, len(columns.logits)))
-    shares = block_shares(total, x, *weights)
+    # A worker that chose its GPU by itself may have been asked for what only the host can give.
+    if (
+        isinstance(x, DeviceBlock)
+        and isinstance(columns.points, Target)
+        and not keep_f
+        and bool(weights) == bool(weighing.token)
+    ):
+        held = resident(weighing.token, start, *weights) if weighing.token else None
+        sums = sweep_to_sums(geometry.on_device(x, columns.whole), held, *weighing[:2], mass, tilt)
+        return summed(geometry.rate, columns.logits, mass, echo, sums, None)
+    shares = block_shares(weighing.total, x, *weights)
     share_out = partial(stored.share_out, columns, start) if stored else columns.share_out
-    found = mass, echo, *share_out(x, shares, mass, echo, tilt)
-    return summed(columns.geometry.rate, columns.logits, tilt, keep_f, shares, *found)
+    log_sums, mean_logits = share_out(x, shares, mass, echo, tilt)
+    sums = RowSums.of(shares, tilt, log_sums, mean_logits)
+    return summed(geometry.rate, columns.logits, mass, echo, sums, log_sums if keep_f else None)
 
 
 def summed(
     rate: float,
     logits: np.ndarray,
-    tilt: Tilt,
-    keep_f: bool,
-    shares: np.ndarray,
     mass: np.ndarray,
     echo: np.ndarray,
-    log_sums: np.ndarray,
-    mean_logits: np.ndarray,
+    rows: RowSums,
+    log_sums: np.ndarray | None,
 ) -> Sweep:
-    """The sweep of one block, from what a kernel found for its rows and for the columns."""
-    f = [log_sums / -rate] if keep_f else []
-    sent, log_sent, growth = shares, 0.0, 0.0
-    if tilt.slope:
-        exponents = tilt.exponents(log_sums)
-        sent = _sent(shares, exponents)
-        top = exponents.max(where=shares > 0, initial=-1e300)
-        log_sent = top + np.log2(max(shares @ np.exp2(np.minimum(exponents - top, 0)), 1e-320))
-        growth = shares @ np.expm1(np.log(2) * np.minimum(exponents, 1000))
-    if tilt.capped:
-        # What a row does not send goes to one more column, whose logit is the level.
-        log_sums = np.logaddexp2(log_sums, tilt.level)
-    cost = float(np.einsum("j,j", mass, logits) - np.sum(sent * mean_logits)) / rate
-    return Sweep(
-        mass, echo, -float(np.sum(shares * log_sums)) / rate, cost, f, float(log_sent), float(growth)
-    )
+    """The sweep of one block, from what a kernel found for the columns and for its rows."""
+    cost = (float(np.einsum("j,j", mass, logits)) - rows.mean_logits) / rate
+    f = [] if log_sums is None else [log_sums / -rate]
+    return Sweep(mass, echo, -rows.log_sums / rate, cost, f, rows.log_sent, rows.growth)
