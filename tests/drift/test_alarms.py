@@ -192,7 +192,9 @@ def test_growth_month_ends_and_rare_clusters_are_usual():
         and not found.periods[120].alarm
         and not found.periods[151].alarm
     )
-    assert found.to_dict()["left_out"] == [{"name": "month", "reason": "it labels the period"}]
+    assert found.to_dict()["left_out"] == [
+        {"name": name, "reason": "it labels the period"} for name in ("day", "month")
+    ]
 
 
 def test_accepting_holidays_muting_a_least_change_and_rules(tmp_path):

@@ -14,6 +14,7 @@ from ...files.checksums import is_intact
 from ...tables.names import simplified
 from ...tables.sketch.columns import NOTHING, NUMBERS, TIMES, WORDS
 from ...tables.sketch.table import SKIPPED
+from ..findings.measures import Statistic
 from .history import History
 from .judge import Circumstances, Judge, Verdict
 from .labels import labelling_periods
@@ -78,6 +79,10 @@ def _set_aside(series: Series, case: Case) -> dict[str, str]:
             values = [at for at in own if series.statistics[at].measure != "missing"]
             series.scores[np.flatnonzero(is_label)[:, None], values] = np.nan
             left_out |= {name: "it labels the period"} if is_label[newest].any() else {}
+        elif simplified(name) in map(simplified, case.time) and name not in case.features:
+            # A plain date says nothing beyond which period it is, though hours that begin to appear in it are seen.
+            commonest = series.line(Statistic("commonest", name))
+            left_out |= {name: "it labels the period"} if (commonest[newest] == 1).any() else {}
         if name in case.late:
             series.scores[-case.late[name] :, own] = np.nan
     for each in series.statistics:
