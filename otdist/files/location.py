@@ -11,6 +11,7 @@ from typing import IO, Any
 
 from ..errors import InputError, UnavailableError
 from .access import PRIVATE, Access
+from .database_urls import DATABASE
 from .redaction import holds_credentials, without_secrets
 
 PathOrUrl = str | os.PathLike[str]
@@ -43,6 +44,8 @@ class Location:
         import fsspec
 
         try:
+            if self.is_service:
+                raise ValueError("it names a table, and a file or folder is needed here")
             if self.is_web:
                 from .web import Web
 
@@ -69,6 +72,15 @@ class Location:
         return self.url.startswith(("s3://", "s3a://")) and "::" not in self.url
 
     @property
+    def is_database(self) -> bool:
+        return bool(DATABASE.match(self.url))
+
+    @property
+    def is_service(self) -> bool:
+        """Whether it names a table in a database or an Iceberg catalog, and so has no file system."""
+        return self.is_database or self.url.startswith("iceberg://")
+
+    @property
     def holds_secret(self) -> bool:
         return str(self) != self.url
 
@@ -89,7 +101,7 @@ class Location:
     def is_local(self) -> bool:
         from fsspec.implementations.local import LocalFileSystem
 
-        return isinstance(self.fs, LocalFileSystem)
+        return not self.is_service and isinstance(self.fs, LocalFileSystem)
 
     def at(self, path: str) -> "Location":
         """Another path on the same file system."""
@@ -175,6 +187,8 @@ class Location:
 
     def holds(self, other: "Location") -> bool:
         """Whether `other` is this location or lies inside it."""
+        if self.is_service or other.is_service:
+            return False
         outer, inner = (os.path.realpath(x.path) if x.is_local else x.path for x in (self, other))
         return self.fs.protocol == other.fs.protocol and f"{inner}/".startswith(f"{outer}/")
 

@@ -64,9 +64,17 @@ def _file_lock(folder: Location) -> Iterator[LockCheck]:
     try:
         yield LockCheck(folder, b"")
     finally:
-        with suppress(FileNotFoundError):
-            folder.fs.rm_file(path)
-        lock.release()
+        try:
+            # While the lock is held, so that no other run can lock a file that is about to go.
+            with suppress(FileNotFoundError):
+                folder.fs.rm_file(path)
+        except PermissionError:
+            # Windows deletes no file that is open. If the next run has opened it by now, the file rightly stays.
+            lock.release()
+            with suppress(FileNotFoundError, PermissionError):
+                folder.fs.rm_file(path)
+        else:
+            lock.release()
 
 
 class _Lease:

@@ -2,6 +2,8 @@
 
 import re
 
+from .database_urls import DATABASE, without_password
+
 # A password may hold a slash, as AWS's secret keys do, but a port is no password.
 _USER = re.compile(r"(?<=://)([^/]*|[^/:@\[]*:(?!\d+/|:)[^@]*)@")
 # Azure and Oracle put a container's name where other URLs have a user's.
@@ -27,7 +29,14 @@ def without_secrets(url: str) -> str:
     """Without a password or a signed query."""
     if "://" not in url:
         return url
+    if DATABASE.match(url):
+        return without_password(url)
     return _OTHER_QUERY.sub(r"\g<suffix>", _WEB_QUERY.sub(r"\1", _without_users(url)))
+
+
+def one_line(message: str) -> str:
+    """Another library's message, without the secrets of the URLs in it."""
+    return " ".join(map(without_secrets, message.split()))
 
 
 def _without_users(url: str) -> str:

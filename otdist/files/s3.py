@@ -7,10 +7,11 @@ from typing import Any
 
 from aiohttp import ClientError as TransferError
 from botocore import exceptions as boto
+from fsspec.asyn import sync
 from fsspec.caching import ReadAheadCache, register_cache
 from s3fs import S3FileSystem
 
-from .redaction import without_secrets
+from .redaction import one_line
 from .remote import Remote
 
 _LEAST_AHEAD = 2**16
@@ -124,6 +125,34 @@ class S3(Remote):
         ]
         return None if page.get("IsTruncated") else {each.removeprefix(prefix).rstrip("/") for each in paths}
 
+    def object_store_settings(self, path: str) -> dict[str, str]:
+        """The server and the credentials that s3fs has found, as deltalake takes them. It would find others."""
+        client = self._translating(lambda: self.files.s3)().meta
+        settings = {"aws_region": client.region_name if client.region_name != "aws-global" else "us-east-1"}
+        if client.endpoint_url.endswith(("s3.amazonaws.com", f"s3.{client.region_name}.amazonaws.com")):
+            # botocore follows a bucket to its region, and deltalake does not.
+            with suppress(PermissionError):
+                bucket = self.call_s3("head_bucket", Bucket=self.files.split_path(path)[0])
+                settings["aws_region"] = bucket.get("BucketRegion", settings["aws_region"])
+        else:
+            settings["aws_endpoint_url"] = client.endpoint_url
+            settings["aws_allow_http"] = str(client.endpoint_url.startswith("http:")).lower()
+        if self.files.anon:
+            return settings | {"aws_skip_signature": "true"}
+        names = "aws_access_key_id", "aws_secret_access_key", "aws_session_token"
+        given = self.files.key, self.files.secret, self.files.token
+        values = [
+            value or self.files.client_kwargs.get(name) for name, value in zip(names, given, strict=True)
+        ]
+        if not values[0]:
+            values = self._translating(sync)(self.files.loop, self._found_credentials)
+        return settings | {name: value for name, value in zip(names, values, strict=False) if value}
+
+    async def _found_credentials(self) -> Any:
+        if (credentials := await self.files.session.get_credentials()) is None:
+            raise boto.NoCredentialsError
+        return await credentials.get_frozen_credentials()
+
     def glob(self, pattern: str, detail: bool = False) -> Any:
         """For `**`, s3fs lists the keys at every depth at once, which is quicker and hides no failure."""
         glob = self._translating(self.files.glob) if "**" in pattern else super().glob
@@ -158,4 +187,4 @@ def _expired(cause: str) -> ConnectionError:
 
 
 def _line(error: Exception) -> str:
-    return " ".join(map(without_secrets, str(error).split()))
+    return one_line(str(error))

@@ -54,6 +54,9 @@ def listed_stamp(info: dict[str, Any]) -> str | None:
 
 
 def _version(location: Location, stamp: Callable[[dict[str, Any]], str]) -> Any:
+    if location.is_service:
+        # Nothing tells whether its rows are still the same.
+        return uuid.uuid4().hex
     files = location.fs
     path = location.path
     files.invalidate_cache()

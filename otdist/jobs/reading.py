@@ -9,7 +9,7 @@ from typing import Any
 from ..arguments import paths_of
 from ..errors import InputError
 from ..tables.correspondence import check_kinds, own_names
-from ..tables.ingesting import ingest_dask_frame, ingest_inputs
+from ..tables.ingesting import ingest_inputs, ingest_lazy_frame, is_lazy_frame
 from ..tables.names import resolve, simplified
 from ..tables.opening import column_names, open_files, open_table, warn_about
 from ..tables.readers.arrays import ZarrTable
@@ -37,7 +37,7 @@ def read_table(
 ) -> Table:
     """Open paths, a store or a frame.
 
-    Text and Dask frames are copied into a temporary store called `store`, and so is Parquet for `many_passes`.
+    Text, databases, streams and Dask frames are copied into a temporary store called `store`, and so is Parquet for `many_passes`.
     `check_names` sees the column names first, so that a misspelling does not wait for a large file. It may return
     the only columns that the job depends on.
     """
@@ -48,9 +48,10 @@ def read_table(
             )
         if is_dask_frame(table):
             check_names(open_table(table._meta, run.executor, purpose).names)
+        if is_lazy_frame(table):
             # Asking for scratch space may send the run off the cluster, where the frame is still computed.
             client = run.client
-            table = run.keeping_files(ingest_dask_frame(table, run.scratch(store), purpose, client))
+            table = run.keeping_files(ingest_lazy_frame(table, run.scratch(store), purpose, client))
         opened = open_table(table, run.executor, purpose)
         check_names(opened.names)
         return opened
@@ -89,7 +90,10 @@ def _open(
         run.leave_cluster_unless_seen([first.location])
         return first.table
     is_columnar = all(each.is_columnar or each.format == "empty" for each in inputs)
-    if not (url := run.place_for_copy(store, inputs, copy_pays=many_passes or not is_columnar)):
+    url = run.place_for_copy(store, inputs, copy_pays=many_passes or not is_columnar)
+    if not url and any(each.database for each in inputs):
+        url = run.scratch(store)
+    if not url:
         run.leave_cluster_unless_seen([each.location for each in inputs])
         return open_files(inputs, options, purpose, run.executor)
     purpose = replace(purpose, reads_unused=True)

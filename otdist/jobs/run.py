@@ -92,7 +92,7 @@ class Run:
         """Where to make a store of these files, or None to read them in place."""
         if copy_pays and all(each.is_columnar for each in inputs):
             # Such a copy only saves some time, which is no reason to risk filling the disk.
-            size = sum(each.location.fs.size(each.location.path) or 0 for each in inputs)
+            size = sum(each.size for each in inputs)
             copy_pays = _ROOM_FOR_A_COPY * size < shutil.disk_usage(tempfile.gettempdir()).free
         is_unseen = self.client and unseen_by_workers(self.client, [each.location for each in inputs])
         return self.scratch(name) if (copy_pays or is_unseen) and self._workers_see_scratch else None

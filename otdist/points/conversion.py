@@ -143,10 +143,11 @@ def as_source(x: Any, role: str) -> Source:
 def _wrap(x: Any, role: str) -> Source:
     if isinstance(source := getattr(x, "source", x), Source):
         return source
-    if isinstance(x, str | os.PathLike):
+    if isinstance(x, str | os.PathLike) or hasattr(type(x), "__arrow_c_stream__"):
         from ..tables.opening import open_table
+        from ..tables.readers.streams import is_stream
 
-        x = open_table(x)
+        x = open_table(x) if isinstance(x, str | os.PathLike) or is_stream(x) else x
     if _is_instance(x, "otdist.tables.table", "Table"):
         return _table_points(x, role)
     if _is_instance(x, "dask.array", "Array"):

@@ -35,6 +35,7 @@ from .readers.frames import ArrowTable as ArrowTable
 from .readers.inputs import Input as Input
 from .readers.inputs import find_inputs as find_inputs
 from .readers.inputs import open_stored as open_stored
+from .readers.lakes.finding import places_behind as places_behind
 from .readers.option_scope import check_options_apply as check_options_apply
 from .readers.option_scope import options_taken as options_taken
 from .readers.partitions import Partitions as Partitions

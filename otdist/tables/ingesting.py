@@ -13,14 +13,15 @@ from ..execution.executor import Executor
 from ..execution.preflight import unseen_by_workers
 from ..files.location import Location, PathOrUrl
 from ..files.versions import change_check, identity_of
-from .opening import open_files, warn_about
+from .opening import fetch_databases, fetch_stream, open_files, warn_about
 from .readers.dask_frames import is_dask_frame, write_partitions
 from .readers.frames import ArrowTable
 from .readers.inputs import Input, find_inputs
 from .readers.keywords import read_options
 from .readers.option_scope import check_options_apply
 from .readers.read_options import ANY_PURPOSE, Purpose, ReadOptions
-from .store.destination import destination
+from .readers.streams import is_stream
+from .store.destination import FETCHED, destination
 from .store.manifest import ROOT
 from .store.reader import Store, open_store
 from .store.writer import write_table
@@ -41,12 +42,12 @@ def ingest(
     client: "Client | None" = None,
     **reading: Any,
 ) -> Store:
-    """Stream CSV, Parquet, Arrow, JSON Lines, workbook, `.npy` or Zarr files into one checksummed store.
+    """Stream files, Delta or Iceberg tables, or the rows of a database into one checksummed store.
 
     Values are kept as they are, unscaled. An interrupted call goes on from the chunks that it finished.
 
     Args:
-        tables: Paths, URLs or globs, whose rows are joined in order; or a pandas, Polars, Arrow or Dask frame.
+        tables: Paths, URLs or globs, whose rows are joined in order; or a frame or an Arrow stream.
         out: Where the store goes. It is no more readable than the files.
         options: What the files cannot say about themselves, such as their encoding.
         overwrite: Replace a store at `out`. It stays whole until the new one is.
@@ -69,9 +70,9 @@ def ingest(
     check_options_apply(options, inputs)
     if not is_frame:
         store = ingest_inputs(inputs, out, options, ANY_PURPOSE, overwrite, client)
-    elif is_dask_frame(tables):
+    elif is_lazy_frame(tables):
         with TemporaryDirectory(prefix="otdist-") as folder:
-            copy = ingest_dask_frame(tables, f"{folder}/frame.zarr", ANY_PURPOSE, client)
+            copy = ingest_lazy_frame(tables, f"{folder}/frame.zarr", ANY_PURPOSE, client)
             # The frame's own sources are unknown, so the private copy must not decide who may read the store.
             with destination(Location.of(out), overwrite) as to:
                 write_table(copy, to, Executor())
@@ -94,30 +95,48 @@ def ingest_inputs(
 ) -> Store:
     locations = [item.location for item in inputs]
     place = Location.of(out).for_rows_of(locations)
-    check_unchanged = change_check(locations)
-    identity = identity_of((options, purpose, [item.partition for item in inputs], place.access), locations)
-    with destination(place, overwrite, locations, identity) as to:
+    # A lake's files never change, and a database's rows are fetched in one transaction.
+    check_unchanged = change_check([item.location for item in inputs if not (item.live or item.database)])
+    logged = [(str(item.location), item.live.stamp, item.live.schema_stamp) for item in inputs if item.live]
+    settings = options, purpose, [item.partition for item in inputs], logged, place.access
+    identity = identity_of(settings, [item.location for item in inputs if not item.live])
+    # A database may give other rows each time, so nothing of an interrupted call is kept.
+    is_resumable = not any(item.database for item in inputs)
+    with destination(place, overwrite, locations, identity if is_resumable else None) as to:
         executor = Executor(client)
         marker = to.place.at(f"{to.place.path}/{ROOT}")
-        if client and (unseen := unseen_by_workers(client, [marker, *locations])):
+        files = [item.location for item in inputs if not item.database]
+        if client and (unseen := unseen_by_workers(client, [marker, *files])):
             message = f"The workers cannot see {place if unseen == marker else unseen}, so this process ingested alone."
             warnings.warn(message, LocalWorkWarning, stacklevel=2)
             executor = executor.local()
-        write_table(open_files(inputs, options, purpose, executor), to, executor, check_unchanged)
+        fetched = to.place.at(f"{to.place.path}/{FETCHED}")
+        table = open_files(fetch_databases(inputs, fetched), options, purpose, executor)
+        write_table(table, to, executor, check_unchanged)
+        if not is_resumable:
+            fetched.fs.rm(fetched.path, recursive=True)
     return open_store(place.url)
 
 
-def ingest_dask_frame(frame: Any, out: str, purpose: Purpose, client: "Client | None") -> Store:
-    """A store with the rows of `frame.compute()`. `out` lies in a private folder, which takes other files meanwhile."""
+def is_lazy_frame(given: Any) -> bool:
+    """Whether it is a Dask frame or an Arrow stream, whose rows may not fit in memory and are computed once."""
+    return is_dask_frame(given) or is_stream(given)
+
+
+def ingest_lazy_frame(frame: Any, out: str, purpose: Purpose, client: "Client | None") -> Store:
+    """A store with the frame's rows. `out` lies in a private folder, which takes other files meanwhile."""
     folder = Location.of(f"{out}.partitions")
     try:
-        if not (urls := write_partitions(frame, folder, client)):
+        if is_stream(frame):
+            inputs = fetch_stream(frame, folder)
+        elif urls := write_partitions(frame, folder, client):
+            inputs = find_inputs(urls)
+        else:
             raise InputError("The table has no rows.")
-        inputs = find_inputs(urls)
         is_seen = client and not unseen_by_workers(client, [each.location for each in inputs])
         executor = Executor(client if is_seen else None)
         # As in a pandas frame, a column of mixed types is left out, and is no reason to refuse the others.
-        purpose = replace(purpose, unused=tuple(map(str, frame.columns)), reads_unused=True)
+        purpose = replace(purpose, unused=tuple(map(str, getattr(frame, "columns", ()))), reads_unused=True)
         return write_store(open_files(inputs, _DEFAULTS, purpose, executor), out, executor)
     finally:
         shutil.rmtree(folder.path, ignore_errors=True)

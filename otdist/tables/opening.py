@@ -1,14 +1,18 @@
 """Open files as a table that is read where it lies."""
 
 import os
+import shutil
+import tempfile
 import warnings
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from ..errors import InputError, InputWarning
 from ..execution.executor import Executor
+from ..files.location import Location
 from .earlier_readings import StoredReading
 from .names import listed, look_alikes
 from .readers.arrow_columns import WORDS, stored_type
@@ -18,20 +22,25 @@ from .readers.inputs import Input, find_inputs
 from .readers.parquet.file import ParquetFile
 from .readers.partitions import Partitions
 from .readers.read_options import ANY_PURPOSE, Purpose, ReadOptions
+from .readers.streams import gathered, is_stream, stream_batches, write_parts
 from .readers.text_table import CsvTable
 from .readers.typed_table import TypedTable, header_of, typed_files
 from .readers.workbook.sheets import text_files
-from .schema import Column
+from .schema import Column, distinct_names
 from .table import Table
 from .values import holds
 
 
 def open_table(given: Any, executor: Executor | None = None, purpose: Purpose = ANY_PURPOSE) -> Table:
-    """A frame, a table, or the path of whatever `ingest` takes."""
+    """A frame, a stream, a table, or the path of whatever `ingest` takes."""
     if isinstance(given, str | os.PathLike):
         first, *others = inputs = find_inputs([given])
         stored = None if others else first.table
         table = stored or open_files(inputs, ReadOptions(), purpose, executor or Executor())
+    elif is_stream(given):
+        table = _in_temporary_folder(
+            lambda folder: open_files(fetch_stream(given, folder), ReadOptions(), purpose, Executor())
+        )
     else:
         table = given if isinstance(given, Table) else ArrowTable(given, purpose=purpose)
     warn_about(table, purpose)
@@ -43,9 +52,10 @@ def beside(other: Any, purpose: Purpose = ANY_PURPOSE) -> Purpose:
     if isinstance(other, str | os.PathLike):
         first, *others = find_inputs([other])
         if first.format == "parquet" and not others:
-            file = ParquetFile(first.location)
+            (file,) = typed_files([first], Executor())
             words = tuple(each.name for each in file.columns if stored_type(each.type) == WORDS)
-            return replace(purpose, words=words).matching(StoredReading.of_sample(file.label))
+            label = file.label if isinstance(file, ParquetFile) else None
+            return replace(purpose, words=words).matching(StoredReading.of_sample(label))
         other = None if others else first.table
     return beside_columns(other.columns, other.reading, purpose) if isinstance(other, Table) else purpose
 
@@ -57,8 +67,39 @@ def beside_columns(columns: Sequence[Column], reading: StoredReading, purpose: P
 
 
 def open_files(inputs: Sequence[Input], options: ReadOptions, purpose: Purpose, executor: Executor) -> Table:
+    if any(each.database for each in inputs):
+        return _in_temporary_folder(
+            lambda folder: open_files(fetch_databases(inputs, folder), options, purpose, executor.local())
+        )
     partitions = Partitions(inputs, options, purpose)
     return (CsvTable if _are_text(partitions.files) else TypedTable)(partitions, options, purpose, executor)
+
+
+def fetch_databases(inputs: Sequence[Input], folder: Location) -> list[Input]:
+    """The inputs, with each database's rows as Arrow files in the folder."""
+    found = []
+    for number, each in enumerate(inputs):
+        files = each.database.fetch(folder, f"{number}-") if each.database else None
+        found += [Input(file, "arrow") for file in files] if files else [each]
+    return found
+
+
+def fetch_stream(stream: Any, folder: Location) -> list[Input]:
+    if not (files := write_parts(gathered(stream_batches(stream)), folder)):
+        raise InputError("The Arrow stream has no rows. A stream that has been read once is empty.")
+    return [Input(file, "arrow") for file in files]
+
+
+def _in_temporary_folder(open_in: Callable[[Location], Table]) -> Table:
+    """The folder is private, and lasts as long as the table."""
+    folder = tempfile.mkdtemp(prefix="otdist-")
+    try:
+        table = open_in(Location.of(folder))
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    weakref.finalize(table, shutil.rmtree, folder, ignore_errors=True)
+    return table
 
 
 def _are_text(files: Sequence[Input]) -> bool:
@@ -77,6 +118,9 @@ def column_names(
     for number, item in enumerate(partitions.files):
         if names and most and number >= most:
             break
+        if item.database:
+            names |= dict.fromkeys(distinct_names([*map(purpose.named, item.database.names())]))
+            continue
         if not item.is_text:
             (file,) = typed_files([item], Executor())
             names |= dict.fromkeys(header_of(file, purpose) if any(file.segment_rows) else ())

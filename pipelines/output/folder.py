@@ -171,7 +171,12 @@ class OutputFolder:
 
 
 def _matches(pattern: Location) -> list[Location]:
+    # Loaded late, so that help and a mistyped option do not wait for Arrow.
+    from otdist.tables import places_behind
+
     with reading(pattern):
+        if (places := places_behind(pattern)) != [pattern] or pattern.is_service:
+            return places
         if has_magic(pattern.path) and not pattern.fs.exists(pattern.path):
             return [pattern.at(path) for path in pattern.fs.glob(pattern.path)]
     return [pattern]

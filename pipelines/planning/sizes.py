@@ -95,6 +95,8 @@ def measure(
     partitions = Partitions(find_inputs(tables), options, Purpose(where=tuple(where)))
     inputs = partitions.files
     name = str(Location(tables[0])) + f" and {len(tables) - 1:,} more" * (len(tables) > 1)
+    if any(each.database for each in inputs):
+        raise InputError(f"Only its query would tell the size of {name}. Ingest it, and try the store.")
     first = inputs[0]
     if first.table and len(inputs) == 1 and not copied:
         columns = first.table.columns
@@ -159,4 +161,4 @@ def _ingested(name: str, rows: int, fields: list[Field], passes: int, guessed: b
 
 
 def _bytes(inputs: list[Input]) -> int:
-    return sum(each.location.fs.size(each.location.path) or 0 for each in inputs)
+    return sum(each.size for each in inputs)

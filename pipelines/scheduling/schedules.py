@@ -22,7 +22,7 @@ _PLACEHOLDERS = {"date": (0, "%Y-%m-%d"), "yesterday": (1, "%Y-%m-%d"), "time": 
 """Each one's days back, and its default format."""
 _DIRECTIVES = "YymdjGVuaAbBHMS"
 _FORMAT = re.compile(rf"(?:%[{_DIRECTIVES}]|[^%{{}}])*")
-_URL = re.compile(r"""\w://[^\s"]+""")
+_URL = re.compile(r"""\b[a-zA-Z][\w+.-]{0,30}://[^\s"]+""")
 
 
 class Mistakes(InputError):

@@ -13,6 +13,7 @@ from ..values import as_vectors, composed, spelt, vectors
 from .decimals import nearest_floats
 from .notations import TIME_OF_DAY
 
+BATCH_ROWS = 2**17
 WORDS = pa.large_string()
 INDEX = "index"
 CATEGORY = "category"

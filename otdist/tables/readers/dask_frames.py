@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from ...execution.preflight import unseen_by_workers
 from ...files.location import Location
-from .arrow_columns import UNREAD, converted, mark_of, stored_type
 from .frames import as_arrow
-from .segmented import BATCH_ROWS
+from .streams import write_part
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -49,29 +48,8 @@ def _write_on_driver(parts: list[Any], folder: Location, client: "Client") -> li
 
 
 def _as_table(partition: Any) -> pa.Table:
-    table = as_arrow(partition.reset_index(drop=True))
-    columns = list(map(_typed_by_its_values, table.schema, table.columns))
-    return pa.table([values for _, values in columns], schema=pa.schema(column for column, _ in columns))
-
-
-def _typed_by_its_values(column: pa.Field, values: pa.ChunkedArray) -> tuple[pa.Field, Any]:
-    """A partition in which a column has only gaps leaves that column's type to the other partitions."""
-    if values.null_count < len(values):
-        array = values.combine_chunks()
-        # Arrow cannot read back a dictionary of pandas' own types, such as periods and intervals.
-        levels = getattr(array, "dictionary", None)
-        if isinstance(levels, pa.ExtensionArray) and (kept_as := stored_type(array.type)):
-            array = pa.DictionaryArray.from_arrays(array.indices, converted(levels, kept_as))
-        return column.with_type(array.type), array
-    # No table reads this type, so a column that one partition could not convert is left out of them all.
-    arrow = pa.binary(1) if mark_of(column, UNREAD) else pa.null()
-    return column.with_type(arrow), pa.nulls(len(values), arrow)
+    return as_arrow(partition.reset_index(drop=True))
 
 
 def _write(table: pa.Table, folder: Location, number: int) -> str | None:
-    if not table.num_rows:
-        return None
-    name = f"{number}.arrow"
-    with folder.create(name) as file, pa.ipc.new_file(file, table.schema) as writer:
-        writer.write_table(table, max_chunksize=BATCH_ROWS)
-    return folder.at(f"{folder.path}/{name}").url
+    return write_part(table, folder, str(number)).url if table.num_rows else None

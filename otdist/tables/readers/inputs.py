@@ -21,9 +21,11 @@ from ..store.manifest import ROOT, is_store, root_metadata
 from ..store.reader import open_store
 from ..table import Table
 from .arrays import NpyTable, ZarrTable
-from .lakes import Keys, Lakes, roots_among, unread_lake
+from .databases.source import Database
+from .lakes.finding import Lake, Lakes, is_iceberg_metadata, roots_among
+from .lakes.snapshot import Keys, LiveFile
 
-Format = Literal["text", "workbook", "parquet", "arrow", "json", "stored", "empty"]
+Format = Literal["text", "workbook", "parquet", "arrow", "json", "stored", "database", "empty"]
 
 _SUFFIXES: dict[Format, str] = {
     "parquet": r"\.(parquet|pq)$",
@@ -31,12 +33,12 @@ _SUFFIXES: dict[Format, str] = {
     "json": r"\.(jsonl|ndjson|json)(\.(gz|bz2|xz|zst|lz4|zip))?$",
 }
 _LAKE_SUFFIXES = r"\.(parquet|orc|avro)$"
-_ICEBERG_METADATA = r"/metadata/[^/]*\.metadata\.json(\.gz)?$"
 _SIGNATURES: dict[bytes, Format] = {
     b"PAR1\x15": "parquet",
     b"ARROW1\0": "arrow",
     b"\xff\xff\xff\xff": "arrow",
     b'{"': "json",
+    b'[{"': "json",
 }
 _UNREAD_SUFFIXES = {
     r"\.npz$": "a NumPy archive",
@@ -51,7 +53,6 @@ _UNREAD_SIGNATURES = {
     rb"PARE\x15|PARE.\0": "an encrypted Parquet file",
     rb"\x89HDF": "an HDF5 file",
     rb"CDF[\x01\x02\x05]": "a NetCDF file",
-    rb"SQLite format 3": "an SQLite database",
     rb".{8}DUCK.\0": "a DuckDB database",
     rb"\xd0\xcf\x11\xe0": "an old Excel or Office file",
     rb"%PDF-": "a PDF",
@@ -76,11 +77,18 @@ class Input:
     is_picked: bool = False
     """Whether a Delta table's log picked it from a path other than the table's own folder."""
     listed_stamp: str | None = field(default=None, compare=False)
+    live: LiveFile | None = None
+    """What a lake's log says of it."""
+    database: Database | None = None
 
     @property
     def stamp(self) -> str:
         """A text that changes when the file is written."""
-        return self.listed_stamp or write_stamp(self.location)
+        return self.live.stamp if self.live else self.listed_stamp or write_stamp(self.location)
+
+    @property
+    def size(self) -> int:
+        return self.live.size if self.live else self.location.fs.size(self.location.path) or 0
 
     @property
     def is_text(self) -> bool:
@@ -95,7 +103,7 @@ class Input:
 def find_inputs(tables: Sequence[PathOrUrl], earlier_rules: bool = False) -> list[Input]:
     """Every file named, in the order given; a glob or a folder in the order of its names. Empty files come last.
 
-    Of a Delta table, only the files of its current version count.
+    Of a Delta or Iceberg table, only the files of one version count.
     """
     if not tables:
         raise InputError("No table was given.")
@@ -108,7 +116,7 @@ def find_inputs(tables: Sequence[PathOrUrl], earlier_rules: bool = False) -> lis
             inputs += own.inputs_of(given)
     if not inputs:
         raise EmptyTableError(
-            f"{Location.of(tables[0])} has no rows in the current version of its Delta table. "
+            f"{Location.of(tables[0])} has no rows in the current version of its table. "
             "To read a file that the table does not list, copy it out of the table's folder."
         )
     inputs.sort(key=lambda each: each.format == "empty")
@@ -129,6 +137,13 @@ class _Search:
         return self._found[given]
 
     def _inputs_of(self, given: Location) -> list[Input]:
+        if given.is_database:
+            database = Database(given)
+            return [Input(database.location, "database", database=database)]
+        if lake := self._lakes.named(given):
+            if not (files := lake.snapshot.files):
+                raise EmptyTableError(f"{given} has no rows.")
+            return [Input(each.location, "parquet", partition=each.keys, live=each) for each in files]
         if entry := _entry_of(given):
             return self._inputs_at(given, given, entry)
         if not glob.has_magic(given.path):
@@ -188,25 +203,46 @@ class _Search:
         if not found or (found[1] and not self._finds_delta):
             return None
         lake, below = found
-        start = f"{below}/" if below else ""
-        files = {
-            folder.at(posixpath.join(folder.path, path.removeprefix(start))): keys
-            for path, keys in lake.live_files.items()
-            if path.startswith(start)
-        }
-        if not self._finds_delta:
-            return [Input(file, "parquet", partition=keys) for file, keys in files.items()]
+        if not below:
+            return [
+                self._live_file(lake, each.location, each, given, folder != given)
+                for each in lake.snapshot.files
+            ]
         return [
-            _live_file(file, given, below, keys, bool(below) or folder != given)
-            for file, keys in files.items()
+            self._live_file(lake, folder.at(folder.path + path.removeprefix(below)), each, given, True, below)
+            for path, each in lake.files_by_path.items()
+            if path.startswith(f"{below}/")
         ]
+
+    def _live_file(
+        self,
+        lake: Lake,
+        location: Location,
+        live: LiveFile,
+        given: Location,
+        is_picked: bool,
+        below: str = "",
+    ) -> Input:
+        """As with plain folders, a key that the given path fixes is no column. `below` is a path from the root."""
+        if not self._finds_delta:
+            return Input(
+                location, "parquet", partition=live.keys, live=None if lake.snapshot.is_plain else live
+            )
+        varying = _folder_keys(location if below else lake.location.at(f"{lake.location.path}/_"), given)
+        fixed = {unquote(part.partition("=")[0]) for part in below.split("/") if "=" in part} - set(varying)
+        own = {key: value for key, value in live.keys.items() if key not in fixed}
+        # The table's own folders are named after columns as they are stored, or after transforms of them.
+        above = len(_parts_below(location.path, given)) - len(_parts_below(live.location.path, lake.location))
+        outer = _folder_keys(location, given, max(0, above)) if below else varying
+        outer = {key: value for key, value in outer.items() if key not in own}
+        return Input(location, "parquet", partition=outer | own, is_picked=is_picked, live=live)
 
     def _if_live(
         self, location: Location, given: Location, size: int | None, stamp: str | None
     ) -> list[Input]:
         path = location.path.lower()
-        if re.search(_ICEBERG_METADATA, path):
-            raise unread_lake(location, "Iceberg")
+        if is_iceberg_metadata(location):
+            raise InputError(f"{given} matches an Iceberg table's metadata. Give one such file by its name.")
         # A server of single files is not asked about the folders above one.
         may_be_listed = self._finds_delta and not (location.is_web and location == given)
         if not (may_be_listed and re.search(_LAKE_SUFFIXES, path)) or not (
@@ -214,8 +250,8 @@ class _Search:
         ):
             return [_file(location, given, size, stamp)]
         lake, below = found
-        keys = lake.live_files.get(below)
-        return [] if keys is None else [_live_file(location, given, below, keys, True)]
+        live = lake.files_by_path.get(below)
+        return [self._live_file(lake, location, live, given, True, below)] if live else []
 
 
 def _data_among(listing: dict[str, dict[str, Any]], given: Location) -> list[str]:
@@ -274,17 +310,9 @@ def _file(location: Location, given: Location, size: int | None, stamp: str | No
     return Input(location, format, partition=_folder_keys(location, given), listed_stamp=stamp)
 
 
-def _live_file(location: Location, given: Location, below: str, keys: Keys, is_picked: bool) -> Input:
-    """As with plain folders, a key that the given path fixes is no column. `below` is a path from the table's root."""
-    varying = _folder_keys(location, given)
-    fixed = {unquote(part.partition("=")[0]) for part in below.split("/") if "=" in part} - set(varying)
-    own = {key: value for key, value in keys.items() if key not in fixed}
-    outer = {key: value for key, value in varying.items() if key not in own}
-    return Input(location, "parquet", partition=outer | own, is_picked=is_picked)
-
-
-def _folder_keys(location: Location, given: Location) -> Keys:
-    pairs = (part.split("=", 1) for part in _parts_below(location.path, given)[:-1] if "=" in part)
+def _folder_keys(location: Location, given: Location, folders: int = -1) -> Keys:
+    """Of the first so many folders below the `given` path; by default, of all."""
+    pairs = (part.split("=", 1) for part in _parts_below(location.path, given)[:folders] if "=" in part)
     return {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
 
 
@@ -293,6 +321,10 @@ def _format_of(location: Location) -> Format:
     if known := next((name for name, suffix in _SUFFIXES.items() if re.search(suffix, path)), None):
         return known
     head = location.fs.cat_file(location.path, start=0, end=16)
+    if head.startswith(b"SQLite format 3"):
+        raise InputError(
+            f"{location} is an SQLite database. Name its table, as in 'sqlite:///{location}?table=NAME'."
+        )
     unread = [name for suffix, name in _UNREAD_SUFFIXES.items() if re.search(suffix, path)]
     if unread := unread or [
         name for start, name in _UNREAD_SIGNATURES.items() if re.match(start, head, re.S)

@@ -17,15 +17,17 @@ _TAKEN: dict[Format, set[str]] = {
     "parquet": _FOR_VALUES,
     "arrow": _FOR_VALUES,
     "stored": _FOR_VALUES,
+    "database": _FOR_VALUES,
     "empty": set(),
 }
 _NOUNS: dict[Format, str] = {
     "text": "CSV",
     "workbook": "a workbook",
-    "json": "JSON Lines",
+    "json": "JSON",
     "parquet": "Parquet",
     "arrow": "Arrow",
     "stored": "a store or an array",
+    "database": "a database",
 }
 
 

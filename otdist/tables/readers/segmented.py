@@ -14,10 +14,9 @@ from ..names import listed, simplified
 from ..schema import Field, check_column_count, rows_per_chunk
 from ..store.chunks import ChunkCodec
 from ..table import Table
+from .arrow_columns import BATCH_ROWS
 from .partitions import Partitions
 from .read_options import Purpose
-
-BATCH_ROWS = 2**17
 
 
 class SegmentedTable(Table):

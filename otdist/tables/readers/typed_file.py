@@ -16,8 +16,7 @@ from ...files.location import Location, reading
 from ...files.versions import stamp_and_size, write_stamp
 from ..schema import Field
 from ..table import Table
-from .arrow_columns import CATEGORY, INDEX, UNREAD, flat_arrays, flat_schema, marked
-from .segmented import BATCH_ROWS
+from .arrow_columns import BATCH_ROWS, CATEGORY, INDEX, UNREAD, flat_arrays, flat_schema, marked
 
 _SMALL_FILE = 2**20
 _SMALL_TABLE = 2**24
@@ -28,10 +27,11 @@ class TypedFile(ABC):
     columns: list[pa.Field]
     """With structs flattened."""
 
-    def __init__(self, location: Location, files: int = 1) -> None:
-        """It is one of so many `files` of a table."""
+    def __init__(self, location: Location, files: int = 1, logged: tuple[str, int] | None = None) -> None:
+        """It is one of so many `files` of a table. `logged` is a stamp and a size, for a file that never changes."""
         self.location = location
-        self.stamp, size = stamp_and_size(location)
+        self.stamp, size = logged or stamp_and_size(location)
+        self._may_change = logged is None
         self._is_fetched_whole = not location.is_local and 0 < size <= max(_SMALL_FILE, _SMALL_TABLE // files)
         self.segment_rows: list[int] = []
 
@@ -43,12 +43,13 @@ class TypedFile(ABC):
     def reading(self) -> Iterator[Any]:
         with reading(self.location, pa.ArrowException, UnicodeError, *DAMAGE):
             if self._is_fetched_whole:
-                yield pa.BufferReader(_content(self.location, self.stamp))
+                yield pa.BufferReader(_content(self.location, self.stamp, self._may_change))
                 return
             # Arrow reads its own files without holding the GIL.
             path = self.location.path
             with pa.OSFile(path) if self.location.is_local else self.location.fs.open(path) as file:
-                _check_unchanged(self.location, self.stamp)
+                if self._may_change:
+                    _check_unchanged(self.location, self.stamp)
                 yield file
 
 
@@ -58,10 +59,11 @@ def _check_unchanged(location: Location, stamp: str) -> None:
 
 
 @cached(LRUCache(_KEPT_BYTES, len), lock=Lock())
-def _content(location: Location, stamp: str) -> bytes:
+def _content(location: Location, stamp: str, may_change: bool) -> bytes:
     """Each request to an object store takes about as long as a few megabytes do."""
     content = location.fs.cat_file(location.path)
-    _check_unchanged(location, stamp)
+    if may_change:
+        _check_unchanged(location, stamp)
     return content
 
 

@@ -19,6 +19,7 @@ from .csv.header import NoRowsError
 from .inputs import Input
 from .json.file import open_json
 from .json.quoted import with_quoted_values
+from .lakes.file import LakeFile
 from .parquet.file import ParquetFile
 from .partitions import Partitions
 from .read_options import Purpose, ReadOptions
@@ -51,6 +52,8 @@ def _open_some(open_one: Callable[[Input], TypedFile], inputs: Sequence[Input]) 
 def _typed_file(conversions: Conversions, files: int, item: Input) -> TypedFile:
     if item.table:
         return StoredFile(item.location, item.table)
+    if item.live:
+        return LakeFile(item.location, item.live, conversions, files)
     if item.format == "parquet":
         return ParquetFile(item.location, conversions, files)
     return ArrowFile(item.location, files) if item.format == "arrow" else open_json(item.location)

@@ -14,7 +14,9 @@ from ...files.locking import LOCK, LockCheck, locked
 from . import manifest as layout
 
 _CHECKPOINTS = ".otdist-checkpoints"
-_STORE_FILE = re.compile(rf"(.+/)?(zarr\.json|\.[^/]+|{_CHECKPOINTS}/[^/]+)|.+/c/\d+(/0)?")
+FETCHED = ".otdist-fetched"
+"""The folder in which a database's rows wait while the store is written."""
+_STORE_FILE = re.compile(rf"(.+/)?(zarr\.json|\.[^/]+|({_CHECKPOINTS}|{FETCHED})/[^/]+)|.+/c/\d+(/0)?")
 _REPLACEMENT = ".otdist-replacement"
 
 

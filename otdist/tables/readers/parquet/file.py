@@ -16,6 +16,7 @@ from ....files.location import Location
 from ....rows.source import power_of_two_up_to
 from ...conversions import TODAY, Conversions
 from ..arrow_columns import (
+    BATCH_ROWS,
     CATEGORY,
     UNREAD,
     flat_arrays,
@@ -25,7 +26,6 @@ from ..arrow_columns import (
     marked,
     storage_type,
 )
-from ..segmented import BATCH_ROWS
 from ..typed_file import TypedFile
 from .footer import check_footer, column_chunks, empty_leaves, encrypted_leaves
 
@@ -42,13 +42,20 @@ _OPAQUE = pa.binary(1)
 class ParquetFile(TypedFile):
     """Its segments are row groups, or several small ones. It holds no more of its footer than their sizes."""
 
-    def __init__(self, location: Location, conversions: Conversions = TODAY, files: int = 1) -> None:
-        super().__init__(location, files)
+    def __init__(
+        self,
+        location: Location,
+        conversions: Conversions = TODAY,
+        files: int = 1,
+        logged: tuple[str, int] | None = None,
+    ) -> None:
+        super().__init__(location, files, logged)
         self._int96_unit = conversions.int96_unit
         with self.reading() as file:
             footer = _footer(location, self.stamp, file)
             parquet = self._reader(file, footer)
             stored = parquet.schema_arrow
+            self._note_schema(stored)
             self._owners = [owner for owner, each in enumerate(stored) for _ in flat_fields(each)]
             """For each column, the file's top-level one that holds it."""
             self._leaves = np.cumsum([0, *(_leaf_count(each.type) for each in stored)]).tolist()
@@ -63,6 +70,9 @@ class ParquetFile(TypedFile):
             groups[-1].append(group)
             self.segment_rows[-1] += footer.row_group(group).num_rows
         self._groups = groups
+
+    def _note_schema(self, stored: pa.Schema) -> None:
+        """For a subclass that needs the nested fields, which are not kept."""
 
     def _reader(self, file: Any, footer: Any, pre_buffer: bool = False, **options: Any) -> Any:
         import pyarrow.parquet as pq

@@ -1,0 +1,1 @@
+"""Tables that keep a log beside their Parquet: Delta and Iceberg."""
