@@ -1,8 +1,10 @@
 """Stores from values in memory."""
 
 from otdist.tables.ingesting import write_store
+from otdist.tables.opening import open_table
 from otdist.tables.readers.frames import ArrowTable
 from otdist.tables.schema import rows_per_chunk
+from otdist.tables.selection.rows import load_rows
 
 
 class Watched(ArrowTable):
@@ -21,3 +23,8 @@ class Watched(ArrowTable):
 
 def store_of(columns, out, on_read=None, **options):
     return write_store(Watched(columns, on_read), out, **options)
+
+
+def rows_in(table):
+    """The columns of whatever a job takes as a table, as lists."""
+    return load_rows(open_table(table)).to_pydict()

@@ -19,6 +19,11 @@ from otdist.files import Location
         "wasb://$root@account.blob.core.windows.net/x",
         "simplecache::wasbs://container@account.blob.core.windows.net/x",
         "oci://bucket@namespace/x",
+        "s3://bucket/table@v3",
+        "iceberg://lake/shop.sales@audited",
+        "postgresql://me@host:5432/db?sslmode=require&table=t",
+        "postgresql://host:5432/db?user=me@corp&query=SELECT 'a:b@c'",
+        "sqlite:///a.db?table=t",
     ],
 )
 def test_wildcards_and_containers_are_no_secrets(url):
@@ -32,6 +37,10 @@ def test_wildcards_and_containers_are_no_secrets(url):
         ("https://host/a.csv?x=SECRET", "https://host/a.csv"),
         ("https://host/a?SECRET", "https://host/a"),
         ("zip://a?.csv::https://SECRET@host/a.zip?x=SECRET", "zip://a?.csv::https://host/a.zip"),
+        ("postgresql://me:SEC/R@E?T@host/db?table=t", "postgresql://me@host/db?table=t"),
+        ("postgres://me:1/SECRET@host:5432/db?user=a@b", "postgres://me@host:5432/db?user=a@b"),
+        ("postgresql://host/db?table=t&password=SECRET", "postgresql://host/db?table=t"),
+        ("postgresql://host:1/db?password=SE@CRET&sslpassword=X&table=t", "postgresql://host:1/db?table=t"),
         ("sftp://me:SEC/RET@host/a", "sftp://host/a"),
         ("abfss://container:SECRET@account/a", "abfss://account/a"),
         ("abfss://container@account/a?sv=2024&sig=SEC/RET", "abfss://container@account/a"),

@@ -9,6 +9,7 @@ from typing import Any
 from ..arguments import paths_of
 from ..errors import InputError
 from ..tables.correspondence import check_kinds, own_names
+from ..tables.dated_text import with_times
 from ..tables.ingesting import ingest_inputs, ingest_lazy_frame, is_lazy_frame
 from ..tables.names import resolve, simplified
 from ..tables.opening import column_names, open_files, open_table, warn_about
@@ -37,7 +38,7 @@ def read_table(
 ) -> Table:
     """Open paths, a store or a frame.
 
-    Text, databases, streams and Dask frames are copied into a temporary store called `store`, and so is Parquet for `many_passes`.
+    All but frames, arrays and Parquet are copied into a temporary store called `store`, and Parquet for `many_passes`.
     `check_names` sees the column names first, so that a misspelling does not wait for a large file. It may return
     the only columns that the job depends on.
     """
@@ -54,7 +55,7 @@ def read_table(
             table = run.keeping_files(ingest_lazy_frame(table, run.scratch(store), purpose, client))
         opened = open_table(table, run.executor, purpose)
         check_names(opened.names)
-        return opened
+        return with_times(opened, purpose.times, run.executor)
     inputs = find_inputs(tables, purpose.earlier_rules)
     check_options_apply(options, inputs)
 
@@ -72,7 +73,9 @@ def read_table(
     purpose = replace(purpose, unused=unused)
     opened = _open(inputs, options, purpose, run, store, many_passes)
     warn_about(opened, purpose)
-    return opened
+    forced = set(map(simplified, options.text))
+    times = [name for name in purpose.times if purpose.uses(name) and simplified(name) not in forced]
+    return with_times(opened, times, run.executor)
 
 
 def _open(
@@ -154,6 +157,7 @@ def read_current_table(
     def check_names(columns: Sequence[str]) -> list[str]:
         return [*own_names(needed, columns).values(), *_shared(wanted, columns), *_mentioned(where, columns)]
 
+    purpose = replace(purpose, times=(*purpose.times, *(each.name for each in needed if each.kind == "time")))
     opened = read_table(table, options, run, check_names, "current.zarr", purpose, many_passes)
     check_kinds(needed, opened.columns)
     return opened

@@ -5,7 +5,8 @@ today's reading would report changes that never happened. Only this module knows
 
 - Format 1 was *literal*. It kept accents, durations, times of day, local dates and folders' keys as they were written.
 - The *earlier rules* held until references had version 3. They kept rows of totals and a Delta table's replaced files,
-  left merged cells blank, took JSON's quoted numbers for words, and rounded decimals as Arrow does.
+  left merged cells blank, took JSON's quoted numbers and times such as 10:00 -0800 for words, rounded decimals as Arrow
+  does, and took a Delta table's columns from its files.
 """
 
 import glob

@@ -1,6 +1,7 @@
 """Open files as a table that is read where it lies."""
 
 import os
+import re
 import shutil
 import tempfile
 import warnings
@@ -10,9 +11,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
+
 from ..errors import InputError, InputWarning
 from ..execution.executor import Executor
 from ..files.location import Location
+from .dated_text import begins_with_times
 from .earlier_readings import StoredReading
 from .names import listed, look_alikes
 from .readers.arrow_columns import WORDS, stored_type
@@ -55,15 +59,48 @@ def beside(other: Any, purpose: Purpose = ANY_PURPOSE) -> Purpose:
             (file,) = typed_files([first], Executor())
             words = tuple(each.name for each in file.columns if stored_type(each.type) == WORDS)
             label = file.label if isinstance(file, ParquetFile) else None
-            return replace(purpose, words=words).matching(StoredReading.of_sample(label))
-        other = None if others else first.table
-    return beside_columns(other.columns, other.reading, purpose) if isinstance(other, Table) else purpose
+            purpose = replace(purpose, words=words, times=_declared_times(pa.schema(file.columns)))
+            return purpose.matching(StoredReading.of_sample(label))
+        if others or not first.table:
+            return replace(purpose, times=_times_in(first))
+        other = first.table
+    if isinstance(other, Table):
+        return beside_columns(other.columns, other.reading, purpose)
+    return replace(purpose, times=_declared_times(other))
 
 
 def beside_columns(columns: Sequence[Column], reading: StoredReading, purpose: Purpose) -> Purpose:
     """For a table that is compared with one that has these columns and this `reading`."""
     words = tuple(each.name for each in columns if holds(each.kind) == "text" and not each.is_coded)
-    return replace(purpose, words=words).matching(reading, columns)
+    times = tuple(each.name for each in columns if each.kind == "time")
+    return replace(purpose, words=words, times=times).matching(reading, columns)
+
+
+def _declared_times(frame: Any) -> tuple[str, ...]:
+    """The columns of times in an Arrow schema, or in a frame that is in memory or in Dask."""
+    types = frame if isinstance(frame, pa.Schema) else {}
+    if hasattr(type(frame), "dtypes") and not is_stream(frame):
+        types = dict(zip(frame.columns, frame.dtypes, strict=True))
+    elif isinstance(frame, pa.Table | pa.RecordBatchReader):
+        types = frame.schema
+    pairs = zip(types.names, types.types, strict=True) if isinstance(types, pa.Schema) else types.items()
+    return tuple(str(name) for name, each in pairs if re.match("date|timestamp", str(each), re.IGNORECASE))
+
+
+def _times_in(first: Input) -> tuple[str, ...]:
+    """The columns of times in a table that is yet to be opened, as far as its types or its first rows show."""
+    # Opening the table will say what is wrong with it.
+    with suppress(InputError):
+        if first.database:
+            with first.database.session() as session:
+                return _declared_times(session.schema)
+        if first.is_columnar:
+            return _declared_times(pa.schema(typed_files([first], Executor())[0].columns))
+        if first.format == "text":
+            file = text_files([first], ReadOptions())[0][1]
+            columns = file.parse(block) if (block := next(file.blocks(), None)) else {}
+            return tuple(name for name, cells in columns.items() if begins_with_times(cells))
+    return ()
 
 
 def open_files(inputs: Sequence[Input], options: ReadOptions, purpose: Purpose, executor: Executor) -> Table:

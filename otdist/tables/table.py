@@ -22,6 +22,8 @@ class Table(ABC):
     """Rows in every chunk but the last; a power of two."""
     cautions: Mapping[str, str] = MappingProxyType({})
     """What its reader found doubtful, by column; under "" for the whole table."""
+    offsets: Mapping[str, str] = MappingProxyType({})
+    """For a column of times that were all written with one offset, such as "-08:00". It holds them in UTC."""
     where: tuple[str, ...] = ()
     """Conditions for which some of its files were skipped."""
     reading: StoredReading = StoredReading()

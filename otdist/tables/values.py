@@ -1,5 +1,6 @@
 """Arrow columns as NumPy arrays, the same way whichever table they come from."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
@@ -45,6 +46,14 @@ def microseconds(array: pa.Array) -> pa.Array:
     """Dates or timestamps as microseconds since 1970, so that tables with different units agree."""
     zone = getattr(array.type, "tz", None)
     return array.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
+
+
+def on_own_clock(times: pa.Array) -> pa.Array:
+    """Timestamps with a zone, as that zone's clock shows them. Older Arrow knows no zone such as -08:00."""
+    if not (offset := re.fullmatch(r"([+-])(\d\d):?(\d\d)", times.type.tz)):
+        return pc.local_timestamp(times)
+    seconds = int(f"{offset[1]}1") * 60 * (60 * int(offset[2]) + int(offset[3]))
+    return pc.add(times.cast(pa.timestamp(times.type.unit)), pa.scalar(seconds, pa.duration("s")))
 
 
 def numbers(array: pa.Array) -> np.ndarray:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
+from .dated_text import as_times
 from .names import nfc, resolve, simplified
 from .readers.notations import clock_readings
 from .schema import Column, Field
@@ -176,6 +177,9 @@ class _Parser:
                 f"`where`: column {column.name!r} holds vectors, which have no order or single value"
             )
         if holds(column.kind) == "text" and function not in ("equal", "not_equal"):
+            if isinstance(right, ast.Constant) and re.match(r"\d{4}-\d\d-\d\d", str(right.value)):
+                moment = microseconds(pa.array([_moment(column.name, str(right.value), None)]))[0]
+                return _call(function, partial(_spelt_times, column.name), partial(_constant, moment))
             raise InputError(
                 f"`where`: column {column.name!r} holds text, which has no order; use =, != or in"
             )
@@ -250,6 +254,10 @@ def _number(value: float, dtype: pa.DataType) -> pa.Scalar:
             return pa.scalar(int(value), dtype)
     # Through text, because float() of an integer raises an error where this gives infinity.
     return pa.scalar(float(str(value + 0)), dtype if pa.types.is_float32(dtype) else pa.float64())
+
+
+def _spelt_times(name: str, batch: pa.RecordBatch) -> pa.Array:
+    return microseconds(as_times(batch[name], f"`where`: column {name!r}"))
 
 
 def _moment(name: str, text: str, zone: str | None) -> pa.Scalar:

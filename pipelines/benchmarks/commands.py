@@ -42,12 +42,12 @@ def commands(bench: Bench) -> Iterator[Figure]:
     files = [bench.scratch / name for name in ("before.parquet", "after.parquet")]
     text = bench.scratch / "before.csv"
     for seed, path in enumerate(files):
-        pq.write_table(_orders(rows, seed), path)
-    pyarrow.csv.write_csv(_orders(rows // 2, 0), text)
+        pq.write_table(orders(rows, seed), path)
+    pyarrow.csv.write_csv(orders(rows // 2, 0), text)
 
     def cost(*arguments: object) -> Cost:
         """The median, after a run that compiles the kernels."""
-        runs = [_run(bench.scratch / "run", *map(str, arguments)) for _ in range(1 + repeats)]
+        runs = [fresh_cost(bench.scratch / "run", *map(str, arguments)) for _ in range(1 + repeats)]
         return Cost(*map(median, zip(*runs[1:], strict=True)))
 
     case = f"distance, 2 x {rows:,} rows of 18 mixed columns"
@@ -80,18 +80,20 @@ def first_run(bench: Bench) -> Iterator[Figure]:
     rows = bench.sized(2_000, 20_000)
     files = [str(bench.scratch / name) for name in ("before.csv", "after.csv")]
     for seed, path in enumerate(files):
-        pyarrow.csv.write_csv(_orders(rows, seed), path)
+        pyarrow.csv.write_csv(orders(rows, seed), path)
     sample = ["sample", files[0], "--sensitive", "word0", "--outcome", "approved", "--size", "500"]
     for arguments, most in (["distance", *files], 2), (sample, 3):
         # This process ends with the suite, and so does the setting.
         os.environ["NUMBA_CACHE_DIR"] = str(bench.scratch / arguments[0])
-        first, *later = (_run(bench.scratch / "run", *arguments).seconds for _ in range(bench.sized(2, 4)))
+        first, *later = (
+            fresh_cost(bench.scratch / "run", *arguments).seconds for _ in range(bench.sized(2, 4))
+        )
         case = f"{arguments[0]}, {rows:,} rows"
         yield Figure(case, "seconds with an empty kernel cache", first, Kind.TIME)
         yield Figure(case, "that over a later run's", first / median(later), Kind.OVERHEAD, at_most=most)
 
 
-def _orders(rows: int, seed: int) -> pa.Table:
+def orders(rows: int, seed: int) -> pa.Table:
     """Measurements, prices, counts, categories, a biased decision and a time. Tables of two seeds differ slightly."""
     rng = np.random.default_rng(seed)
     columns: dict[str, Any] = {f"measure{k}": rng.normal(0.01 * seed, 1, rows) for k in range(4)}
@@ -108,7 +110,7 @@ def _orders(rows: int, seed: int) -> pa.Table:
     return pa.table(columns)
 
 
-def _run(out: Path, *arguments: str) -> Cost:
+def fresh_cost(out: Path, *arguments: str) -> Cost:
     rmtree(out, ignore_errors=True)
     return cost_of_command(out, *arguments)
 

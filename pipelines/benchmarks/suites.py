@@ -56,6 +56,9 @@ SUITES = {
     "documents": Suite(".documents", ("gensim", "pandas", "sklearn")),
     "solvers": Suite(".solvers"),
     "commands": Suite(".commands", (), (0.1, 6, 6)),
+    "sources": Suite(
+        ".sources", ("adbc_driver_postgresql", "deltalake", "pyiceberg", "sqlalchemy"), (0.1, 6, 6)
+    ),
     "first-run": Suite(".commands"),
     "kernels": Suite(".kernels"),
     "scaling": Suite(".scaling", (), (0.1, 7, 14)),

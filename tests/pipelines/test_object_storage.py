@@ -12,11 +12,13 @@ import boto3
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import zarr
 from deltalake import DeltaTable, write_deltalake
 from made_tables import store_of
 from moto.server import DomainDispatcherApplication, create_backend_app
+from pyiceberg.catalog.sql import SqlCatalog
 from s3fs import S3FileSystem
 from werkzeug.serving import WSGIRequestHandler, make_server
 
@@ -505,11 +507,36 @@ def test_reading_asks_for_little_more_than_it_needs(bucket, server):
     ]
 
 
-def test_any_url_into_a_delta_table_gives_its_live_rows(bucket, monkeypatch):
-    monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
-    monkeypatch.setenv("AWS_REGION", "us-east-1")
+def test_any_url_into_a_delta_table_gives_its_live_rows(bucket):
     write_deltalake("lake/t", pd.DataFrame({"v": range(12), "day": [1, 2] * 6}), partition_by="day")
     DeltaTable("lake/t").delete("v < 4")
     bucket.upload("lake")
     for path, rows in ("lake", 8), ("lake/t/day=?/*.parquet", 8), ("lake/t/day=1", 4):
         assert open_table(f"{bucket.url}/{path}").rows == rows
+
+
+def test_a_delta_table_takes_fsspecs_settings_and_its_sizes_from_the_log(bucket, server, monkeypatch):
+    write_deltalake("t", pd.DataFrame({"v": range(12), "day": [1, 2] * 6}), partition_by="day")
+    bucket.upload("t")
+    for name in "AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY":
+        monkeypatch.delenv(name)
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": server.url, "key": KEY, "secret": SECRET})
+    server.seen.clear()
+    assert ingest(f"{bucket.url}/t@v0", "t.zarr").rows == 12
+    assert [line.split()[0] for line, _ in server.seen if ".parquet" in line] == ["GET"] * 2
+
+
+def test_an_iceberg_table_is_read_with_the_same_settings_and_an_outage_is_no_bad_input(
+    bucket, server, tmp_path
+):
+    settings = {"py-io-impl": "pyiceberg.io.fsspec.FsspecFileIO", "s3.endpoint": server.url}
+    with SqlCatalog(
+        "lake", uri=f"sqlite:///{tmp_path}/catalog.db", warehouse=bucket.url, **settings
+    ) as catalog:
+        catalog.create_namespace("shop")
+        table = catalog.create_table("shop.sales", (rows := pa.table({"v": range(12)})).schema)
+        table.append(rows)
+    assert open_table(table.metadata_location).rows == 12
+    server.failing = ".avro"
+    with pytest.raises(ConnectionError):
+        open_table(table.metadata_location)

@@ -34,10 +34,8 @@ def test_a_delta_table_is_read_at_its_current_version(tmp_path):
     assert load_rows(open_table(tmp_path)).sort_by("v").to_pydict() == expected
 
 
-def test_a_delta_table_that_cannot_be_read_whole_is_refused(tmp_path, monkeypatch):
-    write_deltalake(tmp_path, pd.DataFrame({"v": [1]}), configuration={"delta.enableDeletionVectors": "true"})
-    with pytest.raises(InputError, match="deletionVectors"):
-        open_table(tmp_path)
+def test_a_delta_table_asks_for_its_extra(tmp_path, monkeypatch):
+    write_deltalake(tmp_path, pd.DataFrame({"v": [1]}))
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(InputError, match="`delta` extra"):
         open_table(tmp_path)

@@ -12,11 +12,15 @@ from ...files.location import Location, PathOrUrl
 from ...jobs.reading import paths_of, read_options, read_table, require_columns
 from ...jobs.run import Run, running
 from ...tables.opening import column_names
+from ...tables.readers.databases.source import Database
 from ...tables.readers.inputs import Input, find_inputs
+from ...tables.readers.lakes.finding import places_behind
+from ...tables.readers.option_scope import check_options_apply
 from ...tables.store.reader import Store
 from ...tables.table import Table
 from .evidence import find_rows
 from .expectations import Expectations
+from .fetching import fetch_periods
 from .history import SUMMARIES, History, holding
 from .parts import Watch, find_parts
 from .periods import duration
@@ -56,7 +60,7 @@ def monitor(
     spent learning, and never alarm.
 
     Args:
-        table: A path, URL, glob or store, or a pandas, Polars, Arrow or Dask frame.
+        table: A path, URL, glob or store, a table in a lake or a database, a frame or an Arrow stream.
         time: The column or partition key with each row's time; or those with its year, month and day.
         every: The length of a period, such as "15min", "1h", "1d", "1w" or "1mo".
         out: A folder that keeps the history under `summaries/`, as the command's does. A later call or command then
@@ -70,6 +74,7 @@ def monitor(
         id: Columns that name a row, to show in `examples`.
         rules: A YAML file, or its contents, with `holidays`, columns to `mute`, a `least_change` and fixed `rules`.
         overwrite: Continue the history in `out`, although the table has another name and seems to be another one.
+            Ask a database for every period again, and not only for new and recent ones.
         forget: Delete the history in `out` first, with the periods that the table no longer has.
         seed: Decides the directions along which vectors are measured.
         client: A Dask client. Without one, the work runs on threads, with the same result.
@@ -97,7 +102,8 @@ def monitor(
     # A store goes by its path, so that the command can continue its history.
     paths = [table.url] if isinstance(table, Store) else paths_of(table)
     watch = Watch(
-        tuple(paths),
+        # Tasks carry the watch, and need no database's password.
+        tuple(str(each) if each.is_database else each.url for each in map(Location, paths)),
         as_names(time),
         str(every),
         None if timezone is None else str(timezone),
@@ -119,9 +125,15 @@ def monitor(
         elif ids and inputs:
             with suppress(EmptyTableError):
                 require_columns({"id": ids}, column_names(inputs[-1:], watch.options))
-        parts = find_parts(watch, inputs)
-        run.leave_cluster_unless_seen([each.location for each in inputs])
+        database = _database_among(inputs, watch)
+        if not database:
+            parts = find_parts(watch, inputs)
+            run.leave_cluster_unless_seen([each.location for each in inputs])
         with _history_in(out, paths, inputs, run) as history:
+            if database:
+                known = None if forget or overwrite else history.open()
+                folder = Location.of(run.scratch("fetched")).for_rows_of([database.location])
+                parts = run.stage(fetch_periods, watch, database, known, folder)
             if forget and parts:
                 history.forget()
             updated = run.stage(sketch_periods, watch, parts, history.open(), run.executor, overwrite)
@@ -144,12 +156,21 @@ def _inputs(paths: Sequence[str], out: PathOrUrl | None) -> list[Input]:
         return []
 
 
+def _database_among(inputs: Sequence[Input], watch: Watch) -> Database | None:
+    if not any(each.database for each in inputs):
+        return None
+    if len(inputs) > 1:
+        raise InputError("A database's table is watched alone. Join several with UNION ALL in a query.")
+    check_options_apply(watch.options, inputs)
+    return inputs[0].database
+
+
 def read_frame(frame: Any, watch: Watch, ids: Sequence[str], run: Run) -> Table:
     def check_names(columns: Sequence[str]) -> None:
         require_columns({"time": watch.time, "id": ids}, columns)
 
     # A table is read without its index, but pandas users often keep the time there.
-    index = getattr(getattr(frame, "index", None), "name", None)
+    index = getattr(frame.index, "name", None) if hasattr(type(frame), "reset_index") else None
     if index in watch.time and index not in frame.columns:
         frame = frame.reset_index()
     return read_table(frame, watch.options, run, check_names)
@@ -164,6 +185,9 @@ def _history_in(
     elif hosted := run.lasting_folder(SUMMARIES):
         yield History(hosted)
     else:
-        folder, given = Location.of(out), list(map(Location.of, paths))
+        folder, given = (
+            Location.of(out),
+            [place for each in paths for place in places_behind(Location.of(each))],
+        )
         with holding(folder.for_rows_of([*given, *(each.location for each in inputs)])) as history:
             yield history

@@ -122,7 +122,11 @@ def _gathered(
             )
         )
         if clue := clue_for(finding, sketches[at]):
-            for key in {each.part for each in periods[at].pieces if each.state == "live"}:
+            for key in {
+                each.part
+                for each in periods[at].pieces
+                if each.state == "live" and updated.parts[each.part].inputs
+            }:
                 searches.setdefault(key, []).append((number, periods[at].number, clue))
     work = [
         (updated.parts[key], own)

@@ -31,6 +31,8 @@ def migrate(history: History, parts: Sequence[Part]) -> None:
             name for name in history.names() if name.startswith(old["identity"]) and name.endswith(".npz")
         }
         head = Head(old["settings"], StoredReading.of_monitor(old).to_json())
+        # Format 1 cut times with an offset at midnight in UTC.
+        head.zone = "UTC"
         ends = old.get("ends") or dict.fromkeys(names, 0)
     except _DAMAGE:
         raise history.damage(HEAD) from None

@@ -54,6 +54,8 @@ class Watch:
     rules: tuple[str, ...] = ()
     reading: StoredReading = StoredReading()  # noqa: RUF009  # it is a tuple
     """How the parts that were sketched before were read. New parts are read alike."""
+    first_zone: str | None = None
+    """Where those parts were cut into periods. Text is cut there too, even once its offset has changed."""
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -86,6 +88,7 @@ class Part:
 
     name: str
     inputs: tuple[Input, ...]
+    """Empty for a period that a database was not asked for again."""
     version: str
     """It changes when the part does."""
     period: int | None = None
@@ -173,11 +176,14 @@ class OpenPart:
             # A column that is absent, empty or of another type is a finding of its own.
             with suppress(InputError):
                 rules[rule] = parse([rule], table, values_may_lack=True)
+        offset = table.offsets.get(time[0])
+        is_written = offset or (part.inputs[0].is_text and getattr(table.types[time[0]], "tz", None))
+        zone = (watch.first_zone or offset) if is_written else None
         indexes = index_columns(table.columns)
         columns = [each for each in table.columns if each.name not in indexes]
         skipped = [each.name for each in columns if watch.ignores(each.name)]
         return cls(
-            watch.calendar,
+            replace(watch.calendar, zone=watch.timezone or zone),
             table,
             time,
             condition,
@@ -200,7 +206,8 @@ class OpenPart:
 
     @property
     def zone(self) -> str | None:
-        return getattr(self.table.types[self.time[0]], "tz", None)
+        own = getattr(self.table.types[self.time[0]], "tz", None)
+        return own and (self.calendar.zone or own)
 
     @property
     def selecting_names(self) -> list[str]:

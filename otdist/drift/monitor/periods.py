@@ -2,10 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import product
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -13,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import InputError
-from ...tables.values import microseconds, numbers
+from ...tables.dated_text import as_times
+from ...tables.values import microseconds, numbers, on_own_clock
 
 UNKNOWN = -(2**62)
 """The period of a row without a time."""
@@ -24,6 +23,8 @@ _UNITS = {"s": 10**6, "min": _MINUTE, "h": 60 * _MINUTE, "d": DAY, "w": 7 * DAY}
 _MONDAY = 4 * DAY
 """The first one after the epoch."""
 _LEAST_LEARNING = 14
+COUNTED_UNTIL = 5 * 10**15
+"""In microseconds since 1970: the latest time that a number can count up to."""
 _YEARS = np.array(["1600", "2262"], "M8[us]").astype(np.int64)
 """A time outside them, such as 9999-12-31, stands for "unknown"."""
 
@@ -158,7 +159,7 @@ def too_many_periods(calendar: Calendar, first: int, last: int) -> InputError:
 def _on_the_wall(instants: np.ndarray, zone: str | None) -> np.ndarray:
     if zone == "UTC":
         return instants
-    return pc.local_timestamp(pa.array(instants, pa.timestamp("us", zone))).cast(pa.int64()).to_numpy()
+    return on_own_clock(pa.array(instants, pa.timestamp("us", zone))).cast(pa.int64()).to_numpy()
 
 
 def _from_text(array: pa.Array, name: str) -> pa.Array:
@@ -169,12 +170,7 @@ def _from_text(array: pa.Array, name: str) -> pa.Array:
         if not pc.any(is_dated).as_py():
             is_number = pc.match_substring_regex(plain, r"^\d{1,18}$")
             return pc.if_else(is_number, plain, None).cast(pa.int64()) if pc.any(is_number).as_py() else array
-        for unit, zone in product(("us", "ns"), (None, "UTC")):
-            with suppress(pa.ArrowInvalid):
-                return pc.if_else(is_dated, plain, None).cast(pa.timestamp(unit, zone))
-        raise InputError(
-            f"`time`: {name} has a date that does not exist, or times both with and without a zone"
-        )
+        return as_times(pc.if_else(is_dated, plain, None), f"`time`: {name}")
     return array
 
 
@@ -198,7 +194,7 @@ def _from_numbers(columns: Sequence[pa.Array], name: str) -> pa.Array:
     (values,) = parts
     counted = np.zeros(len(values))
     for unit in 1e6, 1e3, 1.0, 1e-3:
-        counted += np.where((values * unit >= 1e14) & (values * unit < 5e15), values * unit, 0)
+        counted += np.where((values * unit >= 1e14) & (values * unit < COUNTED_UNTIL), values * unit, 0)
     readings = [pa.array(counted.astype(np.int64), pa.timestamp("us", "UTC"), mask=counted == 0)]
     for pairs in 1, 2, 3:
         years = values // 100**pairs

@@ -55,6 +55,10 @@ def stage(watch: Watch, parts: Sequence[Part], history: History, executor: Execu
                 _whole_numbers(part, pieces) & codes, record, chain(head.parts.values(), records.values())
             ):
                 record, zone, pieces = _read(watch, replace(part, words=words), executor)
+            if zone and head.zone not in (None, zone) and not watch.timezone and part.inputs[0].is_text:
+                # A change of offset, as in summer, must not make two periods overlap.
+                pinned = replace(watch, first_zone=head.zone)
+                record, zone, pieces = _read(pinned, replace(part, words=words), executor)
             codes.update(record.codes)
             periods.update(piece.period for piece, _ in pieces)
             check_periods()

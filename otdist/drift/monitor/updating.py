@@ -41,10 +41,10 @@ def sketch_periods(
     """With `overwrite`, a table under another name continues the history even if it has other rows."""
     head = _head_for(watch, parts, history)
     has_moved = head.settings["table"] != watch.name
-    watch = replace(watch, reading=StoredReading(**head.reading))
+    watch = replace(watch, reading=StoredReading(**head.reading), first_zone=head.zone)
     known = _parts_that_stay(watch, parts, history)
     if unread := [part for part in parts if part.version not in known]:
-        _check_names(watch, parts, head, executor.local())
+        _check_names(watch, [part for part in parts if part.inputs], head, executor.local())
         known |= stage(watch, unread, history, executor)
     keys = {
         known[part.version]: replace(part, words=tuple(head.parts[known[part.version]].words))
@@ -65,7 +65,7 @@ def sketch_periods(
         warnings.warn(caution, InputWarning, stacklevel=2)
     if timeless := sum(each.timeless for each in head.parts.values()):
         warnings.warn(f"{timeless:,} rows have no time, and are left out.", InputWarning, stacklevel=2)
-    return Updated(watch, keys, len(unread))
+    return Updated(replace(watch, first_zone=head.zone), keys, len(unread))
 
 
 def _head_for(watch: Watch, parts: Sequence[Part], history: History) -> Head:

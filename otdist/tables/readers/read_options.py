@@ -73,6 +73,8 @@ class Purpose(EarlierRules):
     """Files are skipped if their folders' keys fail one of these conditions."""
     words: tuple[str, ...] = ()
     """Columns that hold words in the table that this one is compared with, so that JSON's strings stay words."""
+    times: tuple[str, ...] = ()
+    """Columns that hold times in that table, so that strings which spell ISO dates become times."""
 
     @cached_property
     def _unused(self) -> frozenset[str]:
@@ -80,6 +82,10 @@ class Purpose(EarlierRules):
 
     def uses(self, name: str) -> bool:
         return simplified(name) not in self._unused
+
+    def reads_spaced_offsets(self, name: str) -> bool:
+        """Whether 10:00 -0800 is a time. A commitment or a stored reference may hold such a column as words."""
+        return not self.earlier_rules and simplified(name) not in map(simplified, self.words)
 
     def named(self, name: str) -> str:
         return nfc(name) if self.conversions.composes_names else name

@@ -93,6 +93,11 @@ class CsvTable(SegmentedTable):
             cautions[""] = " ".join(left_out[:_MOST_CAUTIONS])
         delimiter = self._files[0].header.delimiter
         self._readings = decide_all({name: evidence[name] for name in names}, purpose, delimiter)
+        self.offsets = {
+            name: offset
+            for name, each in self._readings.items()
+            if each.field.kind == "time" and (offset := evidence[name].offset)
+        }
         super().__init__(
             _without_padding([each.field for each in self._readings.values()], self._files[0]),
             [(places[file], count) for (file, _), count in zip(self._spans, rows, strict=True)],

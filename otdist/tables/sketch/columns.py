@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 
 from ...kernels.cpu.counting import scramble
 from ...kernels.cpu.sketching import SHAPES, describe_words, digest_numbers
 from ..names import simplified
 from ..schema import Column
-from ..values import holds, level_codes, spelt
+from ..values import holds, level_codes, on_own_clock, spelt
 from ..values import numbers as numbers_of
 from .digests import LeastDigests
 from .numbers import NumberSketch, read_only, values_of
@@ -135,7 +134,7 @@ def wall_clock(array: pa.Array, values: np.ndarray) -> np.ndarray:
     """The `values` of an array of times, as its own zone's clock shows them."""
     if getattr(array.type, "tz", None) in (None, "UTC"):
         return values
-    return numbers_of(pc.local_timestamp(array)).astype(np.float64)
+    return numbers_of(on_own_clock(array)).astype(np.float64)
 
 
 def hours_of(times: np.ndarray) -> np.ndarray:

@@ -65,6 +65,7 @@ class Manifest:
     cautions: Mapping[str, str] = dataclasses.field(default_factory=dict)
     where: tuple[str, ...] = ()
     reading: StoredReading = dataclasses.field(default_factory=StoredReading)
+    offsets: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -85,6 +86,7 @@ class Manifest:
             "cautions": dict(self.cautions),
             "where": list(self.where),
             **self.reading.to_json(),
+            **({"offsets": dict(self.offsets)} if self.offsets else {}),
         }
         return group_metadata({**body, "digest": _digest(body)})
 
@@ -164,6 +166,7 @@ def load_manifest(location: Location) -> Manifest:
         cautions=body.get("cautions", {}),
         where=tuple(body.get("where", ())),
         reading=StoredReading.of_store(body),
+        offsets=body.get("offsets", {}),
     )
 
 

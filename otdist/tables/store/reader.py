@@ -1,6 +1,6 @@
 """Reading a store. Chunks are fetched and verified here, since Zarr takes a missing one for zeros."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -53,6 +53,10 @@ class Store(Table):
     @cached_property
     def chunk_rows(self) -> int:  # type: ignore[override]
         return self._reader.manifest.chunk_rows
+
+    @cached_property
+    def offsets(self) -> Mapping[str, str]:  # type: ignore[override]
+        return self._reader.manifest.offsets
 
     @property
     def fingerprint(self) -> str:

@@ -123,6 +123,7 @@ class _Writer:
             table.cautions,
             table.where,
             table.reading,
+            table.offsets,
         )
         self.put(files_beside_chunks(manifest, described))
         self.put({layout.MANIFEST: manifest.document()})

@@ -1,5 +1,6 @@
 """What the cells of a text column say about its type."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -34,7 +35,7 @@ DRESSED_NUMBER = (
     r"^[(+\x{2212}-]?\p{Sc}?\pZ?[+-]?(\d+|\d{1,3}([,.'\x{2019}\pZ]\d\d\d)+)([.,]\d+)?([eE][+-]?\d+)?"
     r"\pZ?[%\p{Sc}]?[)-]?$"
 )
-_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z| UTC|[+-]\d\d(:?\d\d)?)?)?$"
+_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z| UTC| ?[+-]\d\d(:?\d\d)?)?)?$"
 
 
 class Cell(NamedTuple):
@@ -66,6 +67,8 @@ class CellStatistics:
     notations: dict[str, pa.DataType] = field(default_factory=dict)
     """Those that can read every cell, with the type that each gives."""
     units: set[str] = field(default_factory=set)
+    offset: str | None = None
+    """As in "-08:00", if every cell is a time with this one."""
 
     def __add__(self, other: "CellStatistics") -> "CellStatistics":
         if not (self.words.count and other.words.count):
@@ -79,6 +82,7 @@ class CellStatistics:
             self.time_types & other.time_types,
             {name: widest(self.notations[name], other.notations[name]) for name in shared},
             self.units | other.units,
+            self.offset if self.offset == other.offset else None,
         )
 
     def located(self, where: Callable[[Cell], Cell]) -> "CellStatistics":
@@ -200,9 +204,26 @@ def iso_times(cells: pa.Array, arrow: pa.DataType, *, exactly: bool = False) -> 
     """Unless `exactly`, digits past the microsecond may be dropped."""
     if may_end_with(cells, "C"):
         cells = pc.replace_substring(cells, " UTC", "Z")
-    if (times := cast_or_none(cells, arrow)) is not None or exactly or getattr(arrow, "unit", None) != "us":
+    times = cast_or_none(cells, arrow)
+    if times is None and getattr(arrow, "tz", None) and _has_spaced_offsets(cells):
+        cells = pc.replace_substring(pc.replace_substring(cells, " -", "-"), " +", "+")
+        times = cast_or_none(cells, arrow)
+    if times is not None or exactly or getattr(arrow, "unit", None) != "us":
         return times
     return cast_or_none(pc.replace_substring_regex(cells, r"(\.\d{6})\d+", r"\1"), arrow)
+
+
+def _has_spaced_offsets(cells: pa.Array) -> bool:
+    return any(pc.match_substring(cells, each).true_count for each in (" -", " +"))
+
+
+def _only_offset(cells: pa.Array) -> str | None:
+    """Of times that all have a zone."""
+    present = cells.drop_null()
+    if not len(present) or not (found := re.search(r"([+-]\d\d):?(\d\d)?$", present[0].as_py())):
+        return None
+    offset = f"{found[1]}:{found[2] or '00'}"
+    return offset if offset[1:] != "00:00" and pc.all(pc.ends_with(present, found[0])).as_py() else None
 
 
 def examine_times(cells: pa.Array, with_levels: bool) -> CellStatistics | None:
@@ -222,9 +243,12 @@ def examine_times(cells: pa.Array, with_levels: bool) -> CellStatistics | None:
         }
         evidence.counts["nanoseconds"] = 1
     if not evidence.time_types:
-        evidence.note("bad time", cells, pc.equal(cells, _first_bad_time(cells)))
+        evidence.note("bad time", cells, pc.equal(cells, first_bad_time(cells)))
     elif not getattr(arrow := TIME_TYPES[min(evidence.time_types)], "tz", None):
         evidence.notations = dict.fromkeys(DATE_ORDERS, arrow)
+    else:
+        evidence.offset = _only_offset(cells)
+        evidence.counts["spaced offset"] = _has_spaced_offsets(cells)
     return evidence
 
 
@@ -245,6 +269,7 @@ def _examine_words(cells: pa.Array, notations: Sequence[str], with_levels: bool)
     evidence.strays = set(distinct.take(strays).to_pylist())
     time = matching(_TIME)
     evidence.count("time", time)
+    evidence.counts["spaced offset"] = bool(time.true_count) and _has_spaced_offsets(distinct)
     evidence.note("not a time", cells, pc.invert(time))
     _note_notations(evidence, cells, {name: NOTATIONS[name](distinct) for name in notations}, encoded.indices)
     if evidence.notations.keys() & MARKS:
@@ -256,7 +281,7 @@ def _examine_words(cells: pa.Array, notations: Sequence[str], with_levels: bool)
     return evidence
 
 
-def _first_bad_time(values: pa.Array) -> pa.Scalar:
+def first_bad_time(values: pa.Array) -> pa.Scalar:
     """The first value that no one type can hold together with those before it."""
     good = 0
     bad = len(values)

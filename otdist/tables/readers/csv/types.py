@@ -62,6 +62,9 @@ def decide_all(
     """For the columns of one table. One that is not used is text if it has no other type."""
     readings = {}
     for name, each in evidence.items():
+        if each.counts.get("spaced offset") and not purpose.reads_spaced_offsets(name):
+            readings[name] = Reading(each.words.field(name))
+            continue
         try:
             readings[name] = decide(name, each, purpose.conversions.of(name).reads_times)
         except InputError:

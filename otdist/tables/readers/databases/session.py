@@ -77,7 +77,8 @@ class Session(ABC):
     def _select(self, what: str, condition: str, order: Sequence[str] = ()) -> str:
         columns = ", ".join(map(self.column, range(len(self.schema))))
         ordered = f" ORDER BY {', '.join(f'otdist_rows.{each}' for each in order)}" if order else ""
-        return f"WITH otdist_rows({columns}) AS ({self._rows}) SELECT {what} FROM otdist_rows WHERE {condition}{ordered}"
+        rows = f"WITH otdist_rows({columns}) AS ({self._rows})"
+        return f"{rows} SELECT {what} FROM otdist_rows WHERE {condition}{ordered}"
 
     def any_value(self, column: str, condition: str) -> pa.Scalar | None:
         """Its value in some row that meets the condition, if there is one."""

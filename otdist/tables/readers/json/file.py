@@ -1,4 +1,4 @@
-"""One file of JSON Lines. Opening it reads every row, since a late one may widen a type or add a column."""
+"""JSON Lines, or an array of records. Opening it reads every row, since a late one may widen a type or add a column."""
 
 import codecs
 import copy
@@ -7,6 +7,7 @@ import json
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any
 
 import pyarrow as pa
@@ -25,16 +26,18 @@ from ..csv.file import trimmed
 from ..csv.types import Reading, convert, time_type
 from ..read_options import ReadOptions
 from ..typed_file import TypedFile, chosen
+from .arrays import record_lines, starts_array
 
 BLOCK_BYTES = 2**22
 _LONGEST_LINE = 2**24
 _STRINGS_EXAMINED = 256
+_HEAD_BYTES = 2**12
 # Python writes these, which JSON lacks.
 _NOT_FINITE = {"NaN": None, "Infinity": "inf", "-Infinity": "-inf"}
 
 
 class JsonFile(TypedFile):
-    """Its segments are blocks of whole lines; a compressed file is one segment."""
+    """Its segments are blocks of whole lines; a compressed file or an array is one segment."""
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)
@@ -45,25 +48,54 @@ class JsonFile(TypedFile):
         self.quoted: set[str] = set()
         """The columns in which some strings look like numbers, booleans or dates."""
         times: dict[str, CellStatistics | None] = {}
+        with self.reading() as file:
+            self._is_array = starts_array(decompressed(location, file).read(_HEAD_BYTES))
+        self._is_one_segment = self._is_array or is_compressed(location)
         start = 0
         for block in self._blocks(0):
             table = self._parsed(block)
             self._widen(table.schema)
             for batch in table.to_batches():
                 self._note_strings(batch, times)
-            if not (self._starts and is_compressed(location)):
+            if not (self._starts and self._is_one_segment):
                 self._starts.append(start)
                 self.segment_rows.append(0)
             self.segment_rows[-1] += len(table)
             start += len(block)
+        self._refuse_one_object()
         self._markers: Sequence[str] = ()
         self._readings = {
             place: Reading(Field(column.name, time_type(found)))
             for place, column in enumerate(flat_schema(self._schema))
-            if (found := times.get(column.name)) and found.time_types and column.name not in self.mixed
+            if (found := times.get(column.name))
+            and found.time_types
+            and column.name not in self.mixed
+            and not found.counts.get("spaced offset")
         }
         self.quoted |= self.mixed
         self.columns = self._typed_columns()
+
+    def _refuse_one_object(self) -> None:
+        """Many programs wrap a table in one object, which would pass for a table of one row."""
+        if self._is_array or sum(self.segment_rows) != 1:
+            return
+        types = self._schema.types
+        if types and all(
+            each.num_fields and all(key.name.isdigit() for key in _members(each)) for each in types
+        ):
+            raise InputError(
+                f"{self.location} is one JSON object of columns. Write a record for each row, as pandas' "
+                "to_json(orient='records') does."
+            )
+        lists = [
+            each.name
+            for each in self._schema
+            if pa.types.is_list(each.type) and each.type.value_type.num_fields
+        ]
+        if lists and ".json" in PurePath(self.location.path.lower()).suffixes:
+            raise InputError(
+                f"{self.location} is one JSON object, with its rows under {lists[0]!r}. Save that array alone."
+            )
 
     def read_as(self, readings: Mapping[int, Reading], markers: Sequence[str]) -> "JsonFile":
         """A copy that reads the columns at these places so, with `markers` missing unless they are words."""
@@ -99,6 +131,9 @@ class JsonFile(TypedFile):
         with self.reading() as file:
             file.seek(start)
             lines = io.BufferedReader(decompressed(self.location, file))
+            if self._is_array:
+                yield from record_lines(lines, self.location, BLOCK_BYTES, _LONGEST_LINE)
+                return
             while block := lines.read(BLOCK_BYTES):
                 stop_if_abandoned()
                 if len(rest := lines.readline(_LONGEST_LINE)) == _LONGEST_LINE:
@@ -118,9 +153,7 @@ class JsonFile(TypedFile):
                     raise
                 return _read(quoted, schema)
         except pa.ArrowInvalid as error:
-            raise InputError(
-                f"Cannot read {self.location} as JSON Lines, with one object a line and one type a key: {error}"
-            ) from None
+            raise InputError(f"Cannot read {self.location} as JSON Lines: {_cause(block, error)}") from None
 
     def _widen(self, schema: pa.Schema) -> None:
         both = self._schema, schema
@@ -141,7 +174,7 @@ class JsonFile(TypedFile):
 
     def as_written(self, segment: int, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         with closing(self._blocks(self._starts[segment])) as blocks:
-            for block in blocks if is_compressed(self.location) else [next(blocks)]:
+            for block in blocks if self._is_one_segment else [next(blocks)]:
                 for batch in self._parsed(block, self._schema).to_batches():
                     yield from chosen(batch, columns)
 
@@ -157,6 +190,24 @@ class JsonFile(TypedFile):
             if _is_typed(reading)
             else array.cast(pa.string())
         )
+
+
+def _members(arrow: pa.DataType) -> list[pa.Field]:
+    return [arrow.field(at) for at in range(arrow.num_fields)]
+
+
+def _cause(block: bytes, error: pa.ArrowInvalid) -> str:
+    """Arrow says well which key changes its type, but not what is wrong with a line."""
+    for line in filter(bytes.strip, block.splitlines()) if "changed from" not in str(error) else ():
+        shown = repr(line[:60].decode(errors="replace"))
+        try:
+            if not isinstance(json.loads(line), dict):
+                return f"each line must be an object, unlike {shown}"
+        except (ValueError, RecursionError) as fault:
+            return (
+                f"each line must be one whole object, unlike {shown} ({getattr(fault, 'msg', 'not UTF-8')})"
+            )
+    return f"each key must keep one type ({error})" if "changed from" in str(error) else str(error)
 
 
 def as_cells(array: pa.Array, markers: Sequence[str]) -> pa.Array:

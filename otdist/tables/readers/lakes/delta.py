@@ -50,7 +50,7 @@ def delta_snapshot(root: Location, version: str | None) -> Snapshot:
         raise InputError(f"A Delta table's version is a number, as in {root}@v3, not {version!r}.")
     settings = root.fs.object_store_settings(root.path) if root.is_s3 else None
     with _reading_log(root, version):
-        table = deltalake.DeltaTable(root.url, version and int(version.lstrip("v")), settings)
+        table = deltalake.DeltaTable(root.url, int(version.lstrip("v")) if version else None, settings)
         features = {each.removesuffix("-preview") for each in table.protocol().reader_features or ()}
         if unread := features - _READ_FEATURES:
             raise InputError(
