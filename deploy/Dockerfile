@@ -23,12 +23,12 @@ FROM base AS gpu
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # The other versions are pyproject.toml's. Without a bound, a resolver may take a dask-cuda that is years old.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir "/src[benchmark,gpu,s3]" "dask-cuda>=25.6"
+RUN pip install --no-cache-dir "/src[benchmark,databases,delta,excel,gpu,iceberg,s3]" "dask-cuda>=25.6"
 USER 1000:1000
 RUN otdist compile
 
 FROM base AS cpu
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir "/src[benchmark,s3]"
+RUN pip install --no-cache-dir "/src[benchmark,databases,delta,excel,iceberg,s3]"
 USER 1000:1000
 RUN otdist compile

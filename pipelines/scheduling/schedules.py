@@ -43,6 +43,9 @@ class Mistakes(InputError):
 
 def without_credentials(value: Any) -> Any:
     """Text, or lists and dictionaries of it, with no password or signed query left in any URL."""
+    if isinstance(value, str) and Location(value).is_database:
+        # Its password and its query may hold spaces and quotes, at which a URL amid other text would end.
+        return str(Location(value))
     if isinstance(value, str):
         return _URL.sub(lambda url: str(Location(url[0])), value)
     if isinstance(value, dict):

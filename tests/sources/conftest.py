@@ -12,7 +12,7 @@ from otdist_pipelines.benchmarks.postgres import server_programs, temporary_serv
 @pytest.fixture(scope="session")
 def postgres_server():
     if not (programs := server_programs()):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+        (pytest.fail if os.environ.get("OTDIST_TESTS_NEED_POSTGRESQL") else pytest.skip)(
             "PostgreSQL's server is not installed: no initdb"
         )
     with temporary_server(programs) as url:

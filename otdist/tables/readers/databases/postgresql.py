@@ -67,7 +67,11 @@ class PostgresqlSession(Session):
 
     def any_value(self, column: str, condition: str) -> pa.Scalar | None:
         found = super().any_value(column, condition)
-        return found.value.cast(pa.float64()) if found is not None and _type_name(found.type) == "numeric" else found
+        return (
+            found.value.cast(pa.float64())
+            if found is not None and _type_name(found.type) == "numeric"
+            else found
+        )
 
     def is_outage(self, error: Exception) -> bool:
         if (getattr(error, "sqlstate", None) or "").startswith(_PASSING_STATES):
