@@ -73,7 +73,12 @@ By = Annotated[tuple[str, ...], BeforeValidator(_as_names), PlainSerializer(reco
 Url = Annotated[str, Field(min_length=1), PlainSerializer(_without_credentials, when_used="json")]
 Tables = Annotated[
     tuple[Url, ...],
-    option("TABLE", "Files, folders or globs of them, or one store.", positional=True, min_length=1),
+    option(
+        "TABLE",
+        "Files, folders or globs of them; a table in a lake or a database; or one store.",
+        positional=True,
+        min_length=1,
+    ),
 ]
 Seed = Annotated[int, option("N", "The same seed gives the same result on any cluster.", ge=0)]
 Ids = Annotated[
@@ -243,7 +248,9 @@ class SidesSettings(JobSettings, InputSettings, SelectionSettings):
 
     reference: Annotated[
         Url,
-        option("A", "The reference, which mass leaves: a file, a quoted glob or a store.", positional=True),
+        option(
+            "A", "The reference, which mass leaves: a file, a quoted glob, a URL or a store.", positional=True
+        ),
     ]
     current: Annotated[Url, option("B", "The current table, which it reaches.", positional=True)]
     weight: Annotated[str | None, option("COL", "Each row's mass; equal by default.", COLUMNS)] = None

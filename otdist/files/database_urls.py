@@ -7,6 +7,10 @@ from urllib.parse import unquote, unquote_plus
 from ..errors import InputError
 
 DATABASE = re.compile(r"(postgres(?:ql)?|sqlite)(?:\+\w+)?://", re.IGNORECASE)
+OTHER_DATABASE = re.compile(
+    r"(jdbc:\w+|mysql|mariadb|mssql|oracle|snowflake|bigquery|redshift|clickhouse|trino|duckdb)(\+\w+)?://",
+    re.IGNORECASE,
+)
 
 _ROWS = re.compile(r"[?&](table|query)=")
 _SECRET_SETTING = re.compile(r"([?&])(?:ssl)?password=[^&]*(&?)", re.IGNORECASE)
@@ -33,7 +37,9 @@ class DatabaseUrl(NamedTuple):
         if typed and re.search(r"&(ssl)?password=\S*$", typed[1]):
             raise InputError("In a database's URL, `query=` must come last.")
         address, _, parameters = rest[: typed.start() if typed else None].partition("?")
-        pairs = (each.partition("=") for each in parameters.split("&") if each)
+        pairs = [each.partition("=") for each in parameters.split("&") if each]
+        if sum(name in ("table", "query") for name, _, _ in pairs) + bool(typed) > 1:
+            raise InputError("A database's URL takes one `table=` or one `query=`.")
         settings = {name: (unquote_plus if name == "query" else unquote)(value) for name, _, value in pairs}
         table, query = settings.pop("table", None), typed[1] if typed else settings.pop("query", None)
         if password:

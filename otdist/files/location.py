@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from ..errors import InputError, UnavailableError
 from .access import PRIVATE, Access
-from .database_urls import DATABASE
+from .database_urls import DATABASE, OTHER_DATABASE
 from .redaction import holds_credentials, without_secrets
 
 PathOrUrl = str | os.PathLike[str]
@@ -46,6 +46,11 @@ class Location:
         try:
             if self.is_service:
                 raise ValueError("it names a table, and a file or folder is needed here")
+            if OTHER_DATABASE.match(self.url):
+                raise ValueError(
+                    "otdist connects to postgresql:// and sqlite:// only. Export the rows as Parquet, "
+                    "or in Python pass an Arrow stream of them"
+                )
             if self.is_web:
                 from .web import Web
 

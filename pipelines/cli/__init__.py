@@ -38,6 +38,26 @@ class _LazyJobs(PlainFlags, TyperGroup):
             self.commands[args[0]] = job_command(args[0])
         return super().resolve_command(ctx, args)
 
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # Typer prints its own errors, whose class depends on its version.
+            if hasattr(error, "format_message") and hasattr(error, "message"):
+                error.message = _without_typed_secrets(error.message)
+            raise
+
+
+def _without_typed_secrets(message: str) -> str:
+    """An error about a misplaced argument repeats that argument, which may be a URL with a password."""
+    from otdist.files import Location
+
+    for word in sys.argv[1:]:
+        typed = word.partition("=")[2] if word.startswith("--") else word
+        if (url := Location(typed)).holds_secret:
+            message = message.replace(typed, str(url)).replace(repr(typed), repr(str(url)))
+    return message
+
 
 def _compile() -> None:
     """Compile the usual kernels for this processor now, so that no first run waits for them."""
@@ -90,7 +110,7 @@ def main() -> None:
     try:
         app(prog_name="otdist")
     except (InputError, OSError) as error:
-        _complain(f"Error: {error}")
+        _complain(f"Error: {_without_typed_secrets(str(error))}")
         sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
     except SystemExit as stop:
         # Typer turns Ctrl-C into this code, and says nothing.

@@ -16,6 +16,7 @@ from otdist.files import Location
 from otdist.tables import find_inputs
 from otdist.tables.readers import streams
 from otdist.tables.readers.databases.session import Session
+from otdist_pipelines.scheduling.schedules import settings_at
 
 START = np.datetime64("2025-03-01", "us")
 
@@ -60,6 +61,7 @@ def test_names_and_queries_stay_as_they_were_typed(database):
         "query=SELECT 1; DROP TABLE t",
         "table=none",
         "table=a.b.c",
+        "table=none&table=t",
     ):
         with pytest.raises(InputError):
             rows_in(f"{database.url}?{ending}")
@@ -75,7 +77,10 @@ def test_postgresqls_types_keep_their_meaning(postgres):
         "0.1::numeric(9, 2)": 0.1,
         "9007199254740993::numeric": 2**53 + 1,
         "123456789012345678901234::numeric": "123456789012345678901234",
+        "1e100::numeric": 1e100,
         "12.5::money": 12.5,
+        "ARRAY[12.5::money]": [12.5],
+        "ROW(1, 'sad')::pair": "(1,sad)",
         "'infinity'::timestamptz": None,
         "'-infinity'::date": None,
         "'2025-01-02'::date": dt.date(2025, 1, 2),
@@ -88,7 +93,10 @@ def test_postgresqls_types_keep_their_meaning(postgres):
     }
     columns = ", ".join(f"{each} AS c{at}" for at, each in enumerate(values))
     postgres.run(
-        "CREATE TYPE mood AS ENUM ('sad')", "CREATE SCHEMA s", f'CREATE TABLE s."a.b" AS SELECT {columns}'
+        "CREATE TYPE mood AS ENUM ('sad')",
+        "CREATE TYPE pair AS (n int, m mood)",
+        "CREATE SCHEMA s",
+        f'CREATE TABLE s."a.b" AS SELECT {columns}',
     )
     assert [each for (each,) in rows_in(f'{postgres.url}?table=s."a.b"').values()] == list(values.values())
 
@@ -139,6 +147,21 @@ def test_any_password_works_and_none_is_shown_or_sent(postgres):
     with pytest.raises(InputError, match="password authentication failed") as refusal:
         rows_in(typed.replace("hun", "wrong"))
     assert "ter@2" not in str(refusal.value)
+
+
+def test_a_schedule_refuses_any_password_and_keeps_a_query():
+    url = "postgresql://me@127.0.0.1/db?query=SELECT 'https://a:b@c?d=e' AS v WHERE day = '{date}'"
+    moment = dt.datetime(2025, 1, 2)
+    settings = settings_at("ingest", {"tables": url, "out": "t.zarr"}, moment)
+    assert settings.tables == (url.replace("{date}", "2025-01-02"),)
+    for password in "hunter2", 'hun "ter" 2':
+        with pytest.raises(InputError, match="give credentials in the environment"):
+            settings_at("ingest", {"tables": url.replace("me@", f"me:{password}@"), "out": "t.zarr"}, moment)
+
+
+def test_another_database_is_refused_with_a_way_round():
+    with pytest.raises(InputError, match=r"mysql://127.0.0.1/db: otdist connects to .* Arrow stream"):
+        rows_in("mysql://me:hunter2@127.0.0.1/db?table=t")
 
 
 def test_bound_values_leave_the_rows_streaming(postgres, fetched):

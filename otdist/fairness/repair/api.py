@@ -44,7 +44,7 @@ def repair(
     other rules that the table's rows keep. The rows are labelled as repaired.
 
     Args:
-        table: A path, URL, glob or store, or a pandas, Polars, Arrow or Dask frame.
+        table: A path, URL, glob or store, a table in a lake or a database, a frame or an Arrow stream.
         sensitive: The columns whose values make the groups. Needed unless `apply` is given.
         amount: How far to move, from 0 for not at all to 1 for all the way.
         outcome: Decisions or labels, which stay as they are.

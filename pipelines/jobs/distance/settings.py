@@ -9,9 +9,14 @@ MEASURE = "Measure"
 
 class DistanceSettings(JobSettings, InputSettings, SelectionSettings):
     reference: Annotated[
-        Url, option("REFERENCE", "A file, a quoted glob, a store, or a reference.otdist.", positional=True)
+        Url, option("REFERENCE", "A table as for CURRENT, or a reference.otdist.", positional=True)
     ]
-    current: Annotated[Url, option("CURRENT", "A file, a quoted glob or a store.", positional=True)]
+    current: Annotated[
+        Url,
+        option(
+            "CURRENT", "A file, a quoted glob, a store, or a table in a lake or a database.", positional=True
+        ),
+    ]
     fail_above: Annotated[
         float | None, option("X", "Exit with code 3 if the distance is above this.", ge=0)
     ] = None

@@ -12,7 +12,12 @@ class MonitorSettings(JobSettings, ReadSettings, SelectionSettings):
     renews_its_output: ClassVar[bool] = True
 
     table: Annotated[
-        Url, option("TABLE", "A folder of partitions, a quoted glob, a file or a store.", positional=True)
+        Url,
+        option(
+            "TABLE",
+            "A folder of partitions, a quoted glob, a file, a store, or a table in a lake or a database.",
+            positional=True,
+        ),
     ]
     time: Annotated[
         tuple[str, ...],

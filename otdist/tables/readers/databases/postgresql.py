@@ -19,10 +19,18 @@ _SECONDS_TO_CONNECT = "30"
 _PASSING_STATES = "08", "40", "53", "55P03", "57"
 """A lost connection, a conflict, a lack of resources, a lock, or a server that is stopping."""
 _REFUSAL = re.compile(
-    r"authentication|no password|does not exist|pg_hba|not permitted|permission denied|invalid|certificate",
+    r"authentication|no password|does not exist|pg_hba|not permitted|permission denied|invalid|certificate"
+    r"|does not support SSL",
     re.I,
 )
-_CASTS = {"money": "numeric", "bpchar": "text", "oid": "int8", "_numeric": "float8[]"}
+_CASTS = {
+    "money": "numeric",
+    "bpchar": "text",
+    "oid": "int8",
+    "_numeric": "float8[]",
+    "_money": "numeric[]::float8[]",
+}
+_DECIMAL_DIGITS = 76
 
 
 def connect(url: DatabaseUrl) -> Any:
@@ -96,15 +104,21 @@ def _readable(column: str, field: pa.Field) -> str:
     if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type):
         return f"CASE WHEN isfinite({column}) THEN {column} END"
     declared = (field.metadata or {}).get(b"POSTGRESQL:type", b"").decode()
-    cast = _CASTS.get(declared, None if _type_name(field.type) in (None, "numeric") else "text")
+    # The members of a composite type would have those faults too.
+    is_text = pa.types.is_struct(field.type) or _type_name(field.type) not in (None, "numeric")
+    cast = _CASTS.get(declared, "text" if is_text else None)
     return f"{column}::{cast}" if cast else column
 
 
 def _numbers(numerics: pa.ChunkedArray) -> pa.Array:
     """They come as text. Whole numbers keep every digit, and others become their nearest floats."""
     text = numerics.combine_chunks().storage
-    if pc.match_substring(text, ".").true_count:
+    # Arrow's cast to a decimal overflows without an error.
+    is_too_long = pc.greater(pc.binary_length(text), _DECIMAL_DIGITS).true_count
+    if is_too_long or pc.match_substring(text, ".").true_count:
         return text.cast(pa.float64())
     text = pc.if_else(pc.equal(text, "nan"), None, text)
-    readings = (cast_or_none(text, each) for each in (pa.int64(), pa.decimal256(76), pa.float64()))
+    readings = (
+        cast_or_none(text, each) for each in (pa.int64(), pa.decimal256(_DECIMAL_DIGITS), pa.float64())
+    )
     return next(each for each in readings if each is not None)
