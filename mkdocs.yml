@@ -48,6 +48,7 @@ nav:
       - guides/colours.md
       - guides/cluster.md
       - guides/service.md
+      - guides/sources.md
       - guides/storage.md
       - guides/gpu.md
   - Reference:

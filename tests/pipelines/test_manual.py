@@ -56,6 +56,12 @@ def test_the_contributors_kernel_and_fold_run(follow):
     assert follow("CONTRIBUTING.md")["count_positive"].signatures
 
 
+def test_the_example_of_streams_finds_its_shift(capsys):
+    (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/sources.md").read_text("utf-8"), re.DOTALL)
+    exec(block, {})
+    assert "'fare'" in capsys.readouterr().out
+
+
 def test_the_clusters_example_measures_its_shift(follow):
     # A shift by v moves a projection on a random direction by |v| / sqrt(d), in root mean square.
     assert follow("docs/guides/cluster.md")["distance"].value == pytest.approx(0.5, rel=0.01)
