@@ -57,7 +57,9 @@ def test_the_contributors_kernel_and_fold_run(follow):
 
 
 def test_the_example_of_streams_finds_its_shift(capsys):
-    (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/sources.md").read_text("utf-8"), re.DOTALL)
+    (block,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/guides/sources.md").read_text("utf-8"), re.DOTALL
+    )
     exec(block, {})
     assert "'fare'" in capsys.readouterr().out
 

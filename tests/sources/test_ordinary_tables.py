@@ -88,6 +88,7 @@ def test_an_array_of_records_is_read_as_its_lines_are(tmp_path, monkeypatch, ind
     [
         ('[{"v": 1}, {"v": 2}', "cut short"),
         ('[{"v": 1}, {"v": }]', "Record 2 .* is not JSON"),
+        ('[{"v": 1},]', "comma after its last record"),
         ("[[1, 2]]", "not one JSON array of records"),
         ('[{"v": 1}]\n[{"v": 2}]', "not one JSON array of records"),
         ("[]", "no rows"),

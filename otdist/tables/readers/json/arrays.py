@@ -32,6 +32,8 @@ def record_lines(
         lines = []
         at = 0
         while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+            if last + text[at] == ",]":
+                raise InputError(f"{location} has a comma after its last record, which JSON does not allow.")
             if text[at] not in _EXPECTED[last]:
                 raise InputError(
                     f'{location} is not one JSON array of records such as {{"name": value}}: '
