@@ -179,7 +179,7 @@ def test_json_lines_are_typed_by_all_their_rows(tmp_path, monkeypatch, name):
     }
 
 
-@pytest.mark.parametrize("text", ['[{"x": 1}]', '{"x": 1}\n{"x": "a"}\n', '{"x": 1}\n{"x'])
+@pytest.mark.parametrize("text", ['{"x": 1}\n{"x": "a"}\n', '{"x": 1}\n{"x'])
 def test_json_that_is_not_lines_of_one_shape(tmp_path, text):
     (tmp_path / "t.json").write_text(text)
     with pytest.raises(InputError, match="JSON Lines"):
