@@ -46,7 +46,7 @@ def commands(bench: Bench) -> Iterator[Figure]:
 
     def cost(*arguments: object) -> Cost:
         """The median, after a run that compiles the kernels."""
-        runs = [_run(bench.scratch / "run", *map(str, arguments)) for _ in range(1 + repeats)]
+        runs = [fresh_cost(bench.scratch / "run", *map(str, arguments)) for _ in range(1 + repeats)]
         return Cost(*map(median, zip(*runs[1:], strict=True)))
 
     case = f"distance, 2 x {rows:,} rows of 18 mixed columns"
@@ -80,7 +80,9 @@ def first_run(bench: Bench) -> Iterator[Figure]:
     for arguments, most in (["distance", *files], 2), (sample, 3):
         # This process ends with the suite, and so does the setting.
         os.environ["NUMBA_CACHE_DIR"] = str(bench.scratch / arguments[0])
-        first, *later = (_run(bench.scratch / "run", *arguments).seconds for _ in range(bench.sized(2, 4)))
+        first, *later = (
+            fresh_cost(bench.scratch / "run", *arguments).seconds for _ in range(bench.sized(2, 4))
+        )
         case = f"{arguments[0]}, {rows:,} rows"
         yield Figure(case, "seconds with an empty kernel cache", first, Kind.TIME)
         yield Figure(case, "that over a later run's", first / median(later), Kind.OVERHEAD, at_most=most)
@@ -103,7 +105,7 @@ def orders(rows: int, seed: int) -> pa.Table:
     return pa.table(columns)
 
 
-def _run(out: Path, *arguments: str) -> Cost:
+def fresh_cost(out: Path, *arguments: str) -> Cost:
     rmtree(out, ignore_errors=True)
     return cost_of_command(out, *arguments)
 

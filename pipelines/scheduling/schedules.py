@@ -22,7 +22,7 @@ _PLACEHOLDERS = {"date": (0, "%Y-%m-%d"), "yesterday": (1, "%Y-%m-%d"), "time": 
 """Each one's days back, and its default format."""
 _DIRECTIVES = "YymdjGVuaAbBHMS"
 _FORMAT = re.compile(rf"(?:%[{_DIRECTIVES}]|[^%{{}}])*")
-_URL = re.compile(r"""\w://[^\s"]+""")
+_URL = re.compile(r"""\b[a-zA-Z][\w+.-]{0,30}://[^\s"]+""")
 
 
 class Mistakes(InputError):
@@ -43,6 +43,9 @@ class Mistakes(InputError):
 
 def without_credentials(value: Any) -> Any:
     """Text, or lists and dictionaries of it, with no password or signed query left in any URL."""
+    if isinstance(value, str) and Location(value).is_database:
+        # Its password and its query may hold spaces and quotes, at which a URL amid other text would end.
+        return str(Location(value))
     if isinstance(value, str):
         return _URL.sub(lambda url: str(Location(url[0])), value)
     if isinstance(value, dict):
