@@ -169,6 +169,14 @@ def test_an_unknown_feature_and_a_replaced_file_are_refused(tmp_path):
         rows_in(tmp_path / "t")
 
 
+def test_a_vacuumed_version_is_refused_with_its_cause(tmp_path):
+    for each in 1, 2:
+        write_deltalake(tmp_path, pa.table({"v": [each]}), mode="overwrite")
+    DeltaTable(tmp_path).vacuum(0, dry_run=False, enforce_retention_duration=False)
+    with pytest.raises(InputError, match=r"is gone.*vacuum"):
+        rows_in(f"{tmp_path}@v0")
+
+
 def test_the_monitor_reads_a_file_again_once_rows_are_deleted_from_it(tmp_path):
     create(table := tmp_path / "t", [column("day", "date"), column("v")], "deletionVectors")
     added = [

@@ -39,6 +39,8 @@ _SCHEME = re.compile(r"[a-zA-Z][\w+.-]*:(?=/)")
 _OUTAGE = re.compile(
     r"error sending request|timed out|connection (closed|reset)|status code: (5\d\d|429)", re.I
 )
+_CLUTTER = re.compile(r"\x1b\[[\d;]*m|↳|\n +0: .*", re.DOTALL)
+"""Colours, arrows, and the frames that RUST_BACKTRACE adds."""
 
 
 def delta_snapshot(root: Location, version: str | None) -> Snapshot:
@@ -95,7 +97,7 @@ def _reading_log(root: Location, version: str | None) -> Iterator[None]:
             raise
         kind = ConnectionError if not root.is_local and _OUTAGE.search(str(error)) else InputError
         which = f"version {version.lstrip('v')} of " if version else ""
-        reason = one_line(re.sub(r"\x1b\[[\d;]*m|↳", "", str(error)))
+        reason = one_line(_CLUTTER.sub("", str(error)))
         raise kind(f"Cannot read {which}the Delta table {root}: {reason}") from None
 
 

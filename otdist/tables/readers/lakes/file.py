@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from ....errors import InputError
+from ....errors import InputError, UnavailableError
 from ....files.location import Location
 from ...conversions import Conversions
 from ..arrow_columns import UNREAD, WORDS, mark_of, stored_type
@@ -20,7 +20,15 @@ class LakeFile(TypedFile):
     def __init__(self, location: Location, live: LiveFile, conversions: Conversions, files: int) -> None:
         self.location = location
         self.stamp = f"{live.stamp} {live.schema_stamp}"
-        self._parquet = parquet = _StoredParquet(location, live, conversions, files)
+        try:
+            self._parquet = parquet = _StoredParquet(location, live, conversions, files)
+        except UnavailableError as error:
+            if not isinstance(error.__context__, FileNotFoundError):
+                raise
+            raise UnavailableError(
+                f"{location} is gone, but this version of its table needs it. "
+                "A vacuum or an expiry of snapshots deletes the files of old versions."
+            ) from None
         self._deleted = live.deleted
         self._constants = live.constants
         self._starts = np.cumsum([0, *parquet.segment_rows]).tolist()
