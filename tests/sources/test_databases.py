@@ -84,6 +84,8 @@ def test_postgresqls_types_keep_their_meaning(postgres):
         "'infinity'::timestamptz": None,
         "'-infinity'::date": None,
         "'2025-01-02'::date": dt.date(2025, 1, 2),
+        "'24:00'::time": dt.time.max,
+        "'00:00'::time": dt.time.min,
         "'90 minutes'::interval": 5400,
         "'sad'::mood": "sad",
         "'ab'::char(4)": "ab",

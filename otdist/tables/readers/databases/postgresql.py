@@ -103,6 +103,9 @@ def _readable(column: str, field: pa.Field) -> str:
     """The driver gives money in cents, an infinite time as some finite one, and enums or addresses as raw bytes."""
     if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type):
         return f"CASE WHEN isfinite({column}) THEN {column} END"
+    if pa.types.is_time(field.type):
+        # Arrow has no 24:00, and would refuse the whole table for it.
+        return f"CASE {column} WHEN '24:00' THEN '23:59:59.999999' ELSE {column} END"
     declared = (field.metadata or {}).get(b"POSTGRESQL:type", b"").decode()
     # The members of a composite type would have those faults too.
     is_text = pa.types.is_struct(field.type) or _type_name(field.type) not in (None, "numeric")
