@@ -103,6 +103,12 @@ def test_postgresqls_types_keep_their_meaning(postgres):
     assert [each for (each,) in rows_in(f'{postgres.url}?table=s."a.b"').values()] == list(values.values())
 
 
+def test_sqlite_text_that_is_not_utf8_is_refused_by_its_column(sqlite):
+    sqlite.run("CREATE TABLE t AS SELECT 1 AS n, CAST(x'e941' AS TEXT) AS city")
+    with pytest.raises(InputError, match="'city' holds text that is not UTF-8"):
+        rows_in(f"{sqlite.url}?table=t")
+
+
 def test_a_query_cannot_write(postgres):
     postgres.run("CREATE SEQUENCE counter")
     with pytest.raises(InputError, match="read-only transaction"):

@@ -54,10 +54,22 @@ class SqliteSession(Session):
         # With a limit, SQLite keeps the order of a subquery.
         batches = self._batches(f"SELECT {first} UNION ALL SELECT * FROM ({rows} LIMIT -1)")
         for table in gathered(batch[at == 0 :] for at, batch in enumerate(batches)):
+            for name, column in zip(self.schema.names, table.columns, strict=True):
+                _check_text(name, column)
             yield table.rename_columns(self.schema.names)
 
     def is_outage(self, error: Exception) -> bool:
         return "database is locked" in str(error)
+
+
+def _check_text(name: str, values: pa.ChunkedArray) -> None:
+    """SQLite keeps any bytes as text, and its driver hands them on unchecked."""
+    try:
+        values.validate(full=True)
+    except pa.ArrowInvalid:
+        raise InputError(
+            f"Column {name!r} holds text that is not UTF-8. Leave it out in a query, or select hex() of it."
+        ) from None
 
 
 def _types_in(column: str) -> str:
