@@ -191,7 +191,8 @@ def test_ingest_writes_and_replaces_a_store(otdist, bucket, tables, loans):
 @pytest.mark.parametrize(
     ("command", "remotely"),
     [
-        (SAMPLE, ["--workers", 1]),
+        # Not Parquet: a sample holds its population's fingerprint, which for that goes by name and time.
+        (["sample", "@/loans.csv", *SAMPLE[2:]], ["--workers", 1]),
         (["sinkhorn", "@/few.csv", "@/few.csv", "--features", "income", "--matches", 2], []),
         (["audit", "@/few.csv", "--population", "@/loans.parquet", *DECISIONS, "--seed", 0], []),
     ],
