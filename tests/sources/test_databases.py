@@ -84,6 +84,8 @@ def test_postgresqls_types_keep_their_meaning(postgres):
         "'infinity'::timestamptz": None,
         "'-infinity'::date": None,
         "'2025-01-02'::date": dt.date(2025, 1, 2),
+        "'24:00'::time": dt.time.max,
+        "'00:00'::time": dt.time.min,
         "'90 minutes'::interval": 5400,
         "'sad'::mood": "sad",
         "'ab'::char(4)": "ab",
@@ -99,6 +101,12 @@ def test_postgresqls_types_keep_their_meaning(postgres):
         f'CREATE TABLE s."a.b" AS SELECT {columns}',
     )
     assert [each for (each,) in rows_in(f'{postgres.url}?table=s."a.b"').values()] == list(values.values())
+
+
+def test_sqlite_text_that_is_not_utf8_is_refused_by_its_column(sqlite):
+    sqlite.run("CREATE TABLE t AS SELECT 1 AS n, CAST(x'e941' AS TEXT) AS city")
+    with pytest.raises(InputError, match="'city' holds text that is not UTF-8"):
+        rows_in(f"{sqlite.url}?table=t")
 
 
 def test_a_query_cannot_write(postgres):
