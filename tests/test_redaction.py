@@ -2,6 +2,7 @@
 
 import pytest
 
+import otdist
 from otdist.files import Location
 
 
@@ -53,3 +54,10 @@ def test_wildcards_and_containers_are_no_secrets(url):
 def test_secrets_stay_hidden(url, shown):
     assert str(Location(url)) == shown
     assert Location(url).holds_secret
+
+
+@pytest.mark.parametrize("settings", ["host=db password='SE CRET' dbname=shop", "password=CRET host=db"])
+def test_libpqs_settings_in_the_place_of_a_url_keep_their_password(settings):
+    with pytest.raises(otdist.InputError, match="no file") as refusal:
+        otdist.fingerprint(settings)
+    assert "CRET" not in str(refusal.value)

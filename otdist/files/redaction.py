@@ -9,6 +9,8 @@ _USER = re.compile(r"(?<=://)([^/]*|[^/:@\[]*:(?!\d+/|:)[^@]*)@")
 # Azure and Oracle put a container's name where other URLs have a user's.
 _CONTAINER = re.compile(r"\b(abfss?|wasbs?|az|azure|oci|ocilake)://[\w$.-]{1,63}@$", re.IGNORECASE)
 _SIGNATURE = re.compile(r"[?&](X-Amz-)?Signature=", re.IGNORECASE)
+# As in `host=db password=x`, which someone may give in the place of a URL.
+_LIBPQ_PASSWORD = re.compile(r"\s+password\s*=.*|\bpassword\s*=[^/]*\s\w+=.*", re.DOTALL)
 
 _WEB_QUERY = re.compile(r"(\bhttps?://[^?]*)\?.*", re.IGNORECASE | re.DOTALL)
 _SECRET_NAME = r"[\w.-]*(sig|signature|token|key|secret|password|passwd|pwd|credentials?|auth|sas)"
@@ -28,7 +30,7 @@ def holds_credentials(url: str) -> bool:
 def without_secrets(url: str) -> str:
     """Without a password or a signed query."""
     if "://" not in url:
-        return url
+        return _LIBPQ_PASSWORD.sub("", url)
     if DATABASE.match(url):
         return without_password(url)
     return _OTHER_QUERY.sub(r"\g<suffix>", _WEB_QUERY.sub(r"\1", _without_users(url)))

@@ -17,7 +17,7 @@ _CHECKED_POINTS = 512
 
 def _gaussians(rows: int) -> tuple[np.ndarray, np.ndarray]:
     x, y = np.random.default_rng(0).standard_normal((2, rows, 3), np.float32)
-    return x, y * np.float32([1.5, 1, 0.7]) + np.float32([1, 0, 0.5])
+    return x, (y * [1.5, 1, 0.7] + [1, 0, 0.5]).astype(np.float32)
 
 
 def _clusters(rows: int) -> tuple[np.ndarray, np.ndarray]:
