@@ -115,6 +115,12 @@ def test_merged_stages_lead_to_pots_plan():
     assert np.abs(result.plan() - expected).sum() < 1e-5
 
 
+def test_a_code_among_the_rows_does_not_spoil_the_merged_stages():
+    x, y = clouds()
+    x[:8] = 99_999
+    assert otdist.sinkhorn(x, y, max_iterations=600).converged
+
+
 @pytest.mark.parametrize(
     "relaxed", [{"relax": 0.02}, {"relax": (None, 0.1)}, {"relax": (0.1, None)}, {"mass": 0.6}]
 )

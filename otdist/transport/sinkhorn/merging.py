@@ -6,7 +6,10 @@ import numpy as np
 
 from ...execution.fold import Rows
 from ...execution.outputs import collect
+from ...kernels.cpu.softmin import DOT
+from ...points.cloud import Cloud
 from ...rows.source import DerivedSource, MemorySource
+from ..gaps import ColumnTree
 from ..geometry import Geometry
 from ..tiles import NearColumns, Tiles, in_streamed_blocks
 from .ascent import Point, SemiDual
@@ -16,6 +19,8 @@ from .skipping import TiledSweeper, cells_at
 # Beside far points, a merged stage takes several times as many sweeps.
 _MOST_PAIRS = 1 / 16
 _LEAST_DENSITY = 1e-4
+# In epsilons.
+_FAR = 1e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +34,14 @@ class Merged:
     def if_it_pays(cls, fine: TiledSweeper, geometry: Geometry, rows_otherwise: int) -> "Merged | None":
         sides = fine.tiles, fine.tiling.columns
         cells = [cells_at(tiles, geometry) for tiles in sides]
-        if len(cells[0]) * len(cells[1]) > _MOST_PAIRS * rows_otherwise * len(fine.columns):
+        most_pairs = _MOST_PAIRS * rows_otherwise * len(fine.columns)
+        if len(cells[0]) * len(cells[1]) > most_pairs:
             return None
         rows = sides[0].merged(cells[0], fine.cloud.shares())[0]
+        if _has_far_points(rows, geometry):
+            cells[1] = np.arange(len(fine.columns))
+            if len(cells[0]) * len(cells[1]) > most_pairs:
+                return None
         columns, owners = sides[1].merged(cells[1], fine.shares)
         return cls(replace(fine.tiling.problem, rows=rows, sample=rows, columns=columns), fine, owners)
 
@@ -54,3 +64,12 @@ class Merged:
         found = collect("refine the potential", Rows(self.fine.rows.executor, values))
         rises = columns.restored(found[: len(columns)]) - found[len(columns) :][self.owners]
         return dual.refined(point, self.owners, rises)
+
+
+def _has_far_points(rows: Cloud, geometry: Geometry) -> bool:
+    """Under a squared cost, a far row tells apart the columns of one cell by many epsilons, so they must stay apart."""
+    if geometry.kind != DOT:
+        return False
+    return (
+        ColumnTree.of_points(rows.points, rows.shares(), geometry.cost).widest_gap > _FAR * geometry.epsilon
+    )
