@@ -19,8 +19,8 @@ from .skipping import TiledSweeper, cells_at
 # Beside far points, a merged stage takes several times as many sweeps.
 _MOST_PAIRS = 1 / 16
 _LEAST_DENSITY = 1e-4
-# In epsilons.
-_FAR = 1e5
+# In epsilons. Mere heavy tails are quicker with both sides merged.
+_FAR = 1e6
 
 
 @dataclass(frozen=True, eq=False)
