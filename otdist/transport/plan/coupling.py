@@ -128,7 +128,8 @@ class Coupling:
         other = replace(self.other, values=values)
         executor = self.executor.or_local()
         if side := self.near_side(values):
-            settles = self.has_starved_columns and not self.own_are_rows
+            # A very light column may receive several times its weight within the tolerance, but its shares add up to 1.
+            settles = not self.own_are_rows and (self.has_starved_columns or bool(reduction.least_share))
             step = partial(_reduce_near, side, reduction, settles, self.own.as_block)
             derived = in_streamed_blocks(
                 DerivedSource(step, self.own.sources, reduction.width), self.own.cloud.points

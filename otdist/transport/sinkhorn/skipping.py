@@ -15,7 +15,7 @@ from ...rows.source import MemorySource, power_of_two_up_to
 from ..geometry import MATRIX, Geometry
 from ..tiles import NearColumns, Tiles, most_tiled, streamed_block
 from .problem import MAX_COLUMNS, Problem
-from .sweeps import Sweep, Sweeper, merged_sweeps, summed
+from .sweeps import Sweep, Sweeper, is_quicker_here, merged_sweeps, summed
 
 _FEWEST_COLUMNS = 6000
 # Finding and gathering the near columns has its price, so it pays only if about half are left out.
@@ -25,6 +25,8 @@ _SKIPPED_SHARE = 1 / 16
 # In epsilons, for squared costs and for distances. A cell is then about as wide as a row's own blur.
 _CELL_REACH = {True: 4.0, False: 2.0}
 _BLOCKS = 64
+# A task takes and returns something for every column, however few it visits.
+_LONGER_JOURNEY = 8
 
 
 class Tiling:
@@ -80,7 +82,7 @@ class TiledSweeper(Sweeper):
         super().__init__(executor, rows, tiling.problem.columns, keep_f, are_free)
         self.tiling = tiling
         self.are_held = len(rows) <= most_tiled(rows.points.width)
-        self._skips: tuple[Geometry, bool] | None = None
+        self._visited: tuple[Geometry | None, float] = None, 0.0
 
     @cached_property
     def tiles(self) -> Tiles:
@@ -100,15 +102,16 @@ class TiledSweeper(Sweeper):
         return Rows(self.rows.executor, *sources, largest_run=block), block
 
     def __call__(self, geometry: Geometry, g: np.ndarray, tilt: Tilt = WHOLE_WEIGHTS) -> Sweep:
-        if self._skips and self._skips[0] is geometry and not self._skips[1]:
+        if self._visited[0] is geometry and self._visited[1] > _MOST_VISITED:
             return super().__call__(geometry, g, tilt)
         shares = self.floored_shares(geometry)
         columns = self.tiling.near(geometry, g, shares)
-        if not self._skips or self._skips[0] is not geometry:
-            self._skips = geometry, columns.visited_share(self.tiles) <= _MOST_VISITED
-            if not self._skips[1]:
-                return super().__call__(geometry, g, tilt)
+        if self._visited[0] is not geometry:
+            self._visited = geometry, columns.visited_share(self.tiles)
+            return self(geometry, g, tilt)
         rows, block = self._rows_in_tiles
+        if is_quicker_here(self.cloud, self._visited[1] * len(self.cloud) * len(shares) / _LONGER_JOURNEY):
+            rows = Rows(rows.executor.local(), *rows.sources, largest_run=block)
         spans = (self.tiles.starts, self.tiles.islands[self.tiles.starts[:-1]]) if self.are_held else None
         step = partial(_sweep, columns, spans, tilt, self.cloud.total, self.keep_f)
         (sweep,) = run(rows, Fold("sweep", step, merged_sweeps, block=block))

@@ -136,6 +136,11 @@ class StoredCosts:
         return sweep_stored(self._blocks[start], factor, weights, columns.whole.bias, mass, echo, tilt)
 
 
+def is_quicker_here(rows: Cloud, pairs: float) -> bool:
+    """Whether to visit so many pairs on this process's threads, even if there is a cluster."""
+    return pairs < _WORTH_A_CLUSTER and rows.points.on_driver
+
+
 class Sweeper:
     """Sweeps one side's rows against the columns, and counts how often."""
 
@@ -150,8 +155,7 @@ class Sweeper:
         # Bringing it from the device would take many times as long as the sweep.
         self.keep_f = keep_f and not on_gpu
         self.shares = columns.shares()
-        pairs = len(rows) * len(columns)
-        is_local = pairs < _WORTH_A_CLUSTER and rows.points.on_driver
+        is_local = is_quicker_here(rows, len(rows) * len(columns))
         self.rows = Rows(
             executor.local() if is_local else executor,
             *rows.sources,
