@@ -152,7 +152,8 @@ def test_no_death_changes_the_result(job, stores, otdist, held, cluster, tasks):
         scheduler.kill()
         _, messages = driver.communicate(timeout=120)
     assert driver.returncode == 1 and "Resuming" in messages and "Traceback" not in messages
-    with held(stage, *command, "--workers", 1) as (driver, _):
+    # A worker with two threads has finished a task, and so saved it, by the time that it starts its third.
+    with held(stage, *command, "--workers", 1, task=3) as (driver, _):
         os.killpg(driver.pid, signal.SIGINT)
     # The pipes close only when the last process that inherited them has ended.
     _, messages = driver.communicate(timeout=120)
