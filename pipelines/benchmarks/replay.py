@@ -37,21 +37,29 @@ class Recording(NamedTuple):
         """On one worker, if the scheduler took no time."""
         return self.driver_seconds + sum(each.seconds for each in self.passes)
 
-    def scaled(self, half: "Recording", factor: float) -> "Recording":
-        """For `factor` times the rows. The stages that grow are those that were quicker on `half` the rows."""
+    def scaled(self, half: "Recording", factor: float, workers: int) -> "Recording":
+        """For `factor` times the rows. What grows is what was less on `half` the rows.
 
-        def grows(stage: str) -> bool:
-            more, less = (
-                max((each.seconds for each in own.passes if each.stage == stage), default=0)
-                for own in (self, half)
-            )
-            return more > 1.25 * less
-
-        longer = [
-            each._replace(tasks=max(1, round(each.tasks * factor))) if grows(each.stage) else each
-            for each in self.passes
-        ]
-        return self._replace(passes=longer)
+        That is the length of a stage's passes, or else their number: the monitor takes a few files a worker at a time.
+        The driver's time then grows too, since it has a period to judge for each.
+        """
+        passes, driver_seconds = [], self.driver_seconds
+        for stage in dict.fromkeys(each.stage for each in self.passes):
+            more, less = ([each for each in own.passes if each.stage == stage] for own in (self, half))
+            longest = max(more, key=lambda each: each.seconds)
+            if longest.tasks > 1.25 * max((each.tasks for each in less), default=0) or len(more) < 1.5 * len(
+                less
+            ):
+                grows = longest.seconds > 1.25 * max((each.seconds for each in less), default=0)
+                passes += [
+                    each._replace(tasks=max(1, round(each.tasks * (factor if grows else 1)))) for each in more
+                ]
+                continue
+            tasks, wave = round(factor * sum(each.tasks for each in more)), workers * more[0].tasks
+            usual = sorted(more, key=lambda each: each.task_seconds)[len(more) // 2]
+            passes += [usual._replace(tasks=min(wave, tasks - first)) for first in range(0, tasks, wave)]
+            driver_seconds += 2 * (factor - 1) * max(0.0, self.driver_seconds - half.driver_seconds)
+        return Recording(passes, driver_seconds)
 
 
 class _Task(NamedTuple):

@@ -52,7 +52,7 @@ def simulation(bench: Bench) -> Iterator[Figure]:
             client.run(_import_tasks)
             # The first recording only loaded the kernels.
             for name, (_, half, whole) in recordings.items():
-                scaled = whole.scaled(half, wanted / rows)
+                scaled = whole.scaled(half, wanted / rows, workers)
                 seconds = replay(scaled, client)
                 case = f"SIMULATION of {name}, {wanted:,} rows on {workers} workers"
                 note = f"of which {scaled.driver_seconds:.1f} on the driver alone"

@@ -83,7 +83,14 @@ def test_invented_rows_are_distinct_and_uncorrelated(tmp_path):
 def test_only_the_stages_that_grew_are_scaled():
     half = Recording([Pass("read", 4, 1.0, 0.1), Pass("fit", 2, 1.0, 0.0)], 3.0)
     whole = Recording([Pass("read", 8, 1.0, 0.1), Pass("fit", 2, 1.1, 0.0), Pass("read", 8, 0.5, 0.0)], 3.0)
-    assert whole.scaled(half, 10).seconds == pytest.approx(3 + (80 + 7.9) + 2.2 + 40)
+    assert whole.scaled(half, 10, 4).seconds == pytest.approx(3 + (80 + 7.9) + 2.2 + 40)
+
+
+def test_a_stage_that_goes_in_waves_gets_more_and_wider_ones():
+    half, whole = (Recording([Pass("files", 4, 1.0, 0.0)] * waves, 1 + waves / 10) for waves in (2, 4))
+    scaled = whole.scaled(half, 10, 16)
+    assert [each.tasks for each in scaled.passes] == [64, 64, 32]
+    assert scaled.driver_seconds == pytest.approx(1 + 40 / 10)
 
 
 def test_a_recording_has_each_pass_with_its_tasks(start_cluster):
