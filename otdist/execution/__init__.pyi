@@ -1,3 +1,4 @@
+from .allocator import release_freed_memory as release_freed_memory
 from .budget import memory_limit as memory_limit
 from .budget import values_in_memory as values_in_memory
 from .checkpoints import Checkpoints as Checkpoints

@@ -1,7 +1,8 @@
-"""Keep freed buffers for the next block."""
+"""Keep freed buffers for the next block, but not for ever."""
 
 import ctypes
 import platform
+import sys
 from functools import cache
 
 _TRIM_THRESHOLD = -1
@@ -19,3 +20,11 @@ def reuse_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 32 << 20)
         mallopt(_TRIM_THRESHOLD, 64 << 20)
+
+
+def release_freed_memory() -> None:
+    """Dask counts it as in use, and pauses a worker that seems nearly full until it is given back."""
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from .. import progress
-from .allocator import reuse_freed_memory
+from .allocator import release_freed_memory, reuse_freed_memory
 from .checkpoints import Branches, Checkpoints, Midway, active_checkpoints, digest
 from .devices import GPU_RESOURCE, record_gpus, taking_device
 from .executor import Executor, on_threads, task_group
@@ -21,6 +21,8 @@ from .sending import sent_with_tasks
 FAN_IN = 8
 _RUNS_A_THREAD = 2
 _SECONDS_BETWEEN_LOOKS = 0.2
+# After a shorter task, faulting the pages in again would be felt.
+_SECONDS_WORTH_A_RELEASE = 0.5
 
 Run = tuple[int, ...]
 """The first row of each of its stretches, and lastly its end."""
@@ -229,7 +231,11 @@ class _Tree:
 def _leaf_on_worker(build: str, reduction: Reduction, tasks: range, run: Run, *parts: Any) -> Branch:
     require_build(build)
     reuse_freed_memory()
-    return reduction.leaf(tasks, run, *parts)
+    started = time.monotonic()
+    branch = reduction.leaf(tasks, run, *parts)
+    if time.monotonic() - started > _SECONDS_WORTH_A_RELEASE:
+        release_freed_memory()
+    return branch
 
 
 def _stretch_on_worker(build: str, reduction: Reduction, stretch: Run, *parts: Any) -> Branch:

@@ -12,7 +12,7 @@ from distributed import Client, KilledWorker
 from distributed.comm import CommClosedError
 
 from otdist.errors import InputError
-from otdist.execution import GPU_RESOURCE
+from otdist.execution import GPU_RESOURCE, release_freed_memory
 
 PATIENCE_SECONDS = 120.0
 _SECONDS_BETWEEN_LOOKS = 1.0
@@ -29,6 +29,7 @@ class Watch:
         self._address = client.scheduler.address
         self._known: set[str] = set()
         self._last_able = time.monotonic()
+        self._stuck_since: dict[str, float] = {}
         self._failure: Exception | None = None
         self._stopped = threading.Event()
 
@@ -74,7 +75,24 @@ class Watch:
             raise ConnectionError(
                 f"The scheduler at {self._address} has had {lack} for {PATIENCE_SECONDS:g} s"
             )
+        for address, since in self._stuck_since.items():
+            if time.monotonic() - since > PATIENCE_SECONDS:
+                raise ConnectionError(
+                    f"Worker {address} has held tasks back for {PATIENCE_SECONDS:g} s, since it is short of memory"
+                )
         return bool(states)
+
+    def _relieve(self, workers: dict[str, dict]) -> None:
+        """A paused worker keeps the tasks that it was given, however many others are running."""
+        paused = {address: each for address, each in workers.items() if each["status"] == "paused"}
+        counts = {address: each["metrics"].get("task_counts", {}) for address, each in paused.items()}
+        self._stuck_since = {
+            address: self._stuck_since.get(address, time.monotonic())
+            for address, own in counts.items()
+            if (own.get("ready") or own.get("constrained")) and not own.get("executing")
+        }
+        if paused:
+            self._client.run(release_freed_memory, workers=list(paused), on_error="ignore")
 
     def _checked_workers(self) -> set[str]:
         """The states that the workers are in."""
@@ -87,6 +105,7 @@ class Watch:
             ]
             if newcomers := sorted(workers.keys() - self._known):
                 self._check(newcomers)
+            self._relieve(workers)
         except InputError:
             raise
         except (Exception, asyncio.CancelledError) as error:

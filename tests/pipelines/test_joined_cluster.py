@@ -184,6 +184,25 @@ def test_a_run_whose_workers_have_all_left_is_given_up(address, tmp_path, monkey
         run_job(work, tmp_path, scheduler=address)
 
 
+def test_a_paused_worker_does_not_hold_its_tasks_for_ever(address, tmp_path, monkeypatch):
+    def pause(_):
+        from distributed import Status, get_worker
+
+        own = get_worker()
+        time.sleep(0.5)
+        own.loop.add_callback(setattr, own, "status", Status.paused)
+        time.sleep(0.5)
+
+    def work(client):
+        client.wait_for_workers(2, timeout=60)
+        monkeypatch.setattr(watching, "PATIENCE_SECONDS", 2)
+        client.submit(list, client.map(pause, range(12), workers=[min(client.nthreads())])).result(timeout=60)
+
+    unlimited = tmp_path, address, "--memory-limit", "0"
+    with worker(*unlimited), worker(*unlimited), pytest.raises(ConnectionError, match="has held tasks back"):
+        run_job(work, tmp_path, scheduler=address)
+
+
 def test_a_task_that_kills_workers_is_named(tmp_path, capfd):
     def work(client):
         client.submit(os._exit, 1, key="count_cells-0123").result(timeout=60)
