@@ -28,7 +28,7 @@ def adult(bench: Bench, n: int, m: int) -> tuple[np.ndarray, np.ndarray]:
     from .yardstick import one_hot_adult
 
     assert bench.data
-    points = one_hot_adult(bench.data).x.astype(np.float32)
+    points = one_hot_adult(bench.data, rows=max(n + m, 20_000)).x.astype(np.float32)
     return points[:n], points[n : n + m]
 
 

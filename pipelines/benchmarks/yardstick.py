@@ -78,10 +78,10 @@ def adult(data: Path, seed: int = 0, rows: int = 20_000) -> Workload:
     return workload(records, 2000, 0.2, 0.1)
 
 
-def one_hot_adult(data: Path, seed: int = 0) -> Workload:
-    """20,000 rows of Adult with a column for every level, and the numbers standardised: about 105 columns."""
+def one_hot_adult(data: Path, seed: int = 0, rows: int = 20_000) -> Workload:
+    """Rows of Adult with a column for every level, and the numbers standardised: about 105 columns."""
     t = _adult_table(data)
-    t = t.iloc[np.random.default_rng(seed).choice(len(t), 20_000, replace=False)]
+    t = t.iloc[np.random.default_rng(seed).choice(len(t), rows, replace=False)]
     numbers = t[[0, 2, 4, 10, 11, 12]].to_numpy(float)
     levels = pd.get_dummies(t[[1, 3, 5, 6, 7, 8, 13]]).to_numpy(float)
     records = Records(numbers, (t[9] == "Male").to_numpy(), t[14].str.startswith(">").to_numpy())
