@@ -184,6 +184,11 @@ def digest(value: Any) -> str:
 class _Describer(pickle.Pickler):
     """Pickles a value only to hash it, and leaves out whatever differs between runs of the same work."""
 
+    def persistent_id(self, value: Any) -> str | None:
+        # The order of a set's strings differs from one process to the next.
+        is_unordered = type(value) in (set, frozenset) and len(value) > 1
+        return " ".join(sorted(map(digest, value))) if is_unordered else None
+
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if isinstance(value, LockCheck):

@@ -1,4 +1,7 @@
 import io
+import os
+import subprocess
+import sys
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -200,3 +203,13 @@ def test_a_file_can_name_only_our_own_records(name):
         unpack("key", pack_arrays("key", [name, []], {}))
     with pytest.raises(TypeError):
         Packed(Path())
+
+
+def test_a_set_has_one_digest_in_every_process():
+    code = "from otdist.execution.checkpoints import digest; print(digest([set('abcdef')]), digest([set('abcdeg')]))"
+    found = {
+        subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in "123"
+    }
+    assert len(found) == 1
+    assert len(set(found.pop().split())) == 2
