@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 import weakref
@@ -227,4 +226,5 @@ def test_the_benchmark_agrees_with_pytorch(host_build):
 
     torch = pytest.importorskip("torch")
     for suite, shrink in zip(gpu.SUITES, (100_000, 100_000, 500, 20_000, 2000), strict=True):
-        assert re.search(r"\d s\b", " ".join(suite(gpu.Stage(torch, "cpu", shrink))))
+        expected = "for a whole solve" if suite is gpu.sinkhorn_solves else "target"
+        assert expected in " ".join(suite(gpu.Stage(torch, "cpu", shrink)))
