@@ -122,7 +122,7 @@ class NearColumns:
         return cls(geometry, tiles, g[tiles.order], log_shares, least_density)
 
     def __getstate__(self) -> dict:
-        """What is derived is quicker to derive than to send, and must not change a checkpoint's name."""
+        """What is derived is quicker to derive than to send."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @cached_property

@@ -40,13 +40,12 @@ def mapped(coupling: Coupling, new_x: Any) -> Source:
     if side or coupling.own_are_rows or len(new) > len(other.cloud):
         if isinstance(new.points, MemorySource):
             new.validator.check_points(0, new.points.array)
-        values = DerivedSource(
-            partial(_against_all, geometry, origin, other), [new.points], len(origin), block=_ROWS
-        )
         if side:
-            values = in_streamed_blocks(
-                DerivedSource(partial(_against_near, origin, side), [new.points], len(origin)), new.points
-            )
+            near = DerivedSource(partial(_against_near, origin, side), [new.points], len(origin))
+            values = in_streamed_blocks(near, new.points)
+        else:
+            against_all = partial(_against_all, geometry, origin, other)
+            values = DerivedSource(against_all, [new.points], len(origin), block=_ROWS)
         return kept_if_small("transform", values, executor, new.sources)
     step = partial(_against_block, geometry, origin, new.load()[0], other.as_block)
     (found,) = run(Rows(executor, *other.sources, block=_COLUMNS), Fold("transform", step, _merged))

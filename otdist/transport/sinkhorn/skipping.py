@@ -102,13 +102,15 @@ class TiledSweeper(Sweeper):
         return Rows(self.rows.executor, *sources, largest_run=block), block
 
     def __call__(self, geometry: Geometry, g: np.ndarray, tilt: Tilt = WHOLE_WEIGHTS) -> Sweep:
-        if self._visited[0] is geometry and self._visited[1] > _MOST_VISITED:
+        is_probed = self._visited[0] is geometry
+        if is_probed and self._visited[1] > _MOST_VISITED:
             return super().__call__(geometry, g, tilt)
         shares = self.floored_shares(geometry)
         columns = self.tiling.near(geometry, g, shares)
-        if self._visited[0] is not geometry:
+        if not is_probed:
             self._visited = geometry, columns.visited_share(self.tiles)
-            return self(geometry, g, tilt)
+            if self._visited[1] > _MOST_VISITED:
+                return super().__call__(geometry, g, tilt)
         rows, block = self._rows_in_tiles
         if is_quicker_here(self.cloud, self._visited[1] * len(self.cloud) * len(shares) / _LONGER_JOURNEY):
             rows = Rows(rows.executor.local(), *rows.sources, largest_run=block)
