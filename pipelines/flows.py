@@ -66,7 +66,13 @@ def reach_server(advice: str = "Start it, or pass --no-flow") -> None:
     """Check that the configured server answers, or start the temporary one."""
     # A temporary server that stopped on Ctrl-C would leave the flow retrying it for minutes.
     with starting_processes():
-        client = get_client(sync_client=True)
+        try:
+            client = get_client(sync_client=True)
+        except RuntimeError as error:
+            raise ConnectionError(
+                f"Prefect's temporary server did not start ({error}). On a busy machine, raise "
+                f"PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS, or use a lasting server. {_START_A_SERVER}"
+            ) from None
     with client:
         if error := client.api_healthcheck():
             reason = without_credentials(str(error))

@@ -62,6 +62,15 @@ def test_a_configured_server_is_used_unless_declined(prefect, sample):
     assert latest_run(prefect).state.is_failed()
 
 
+def test_a_temporary_server_that_does_not_start_is_one_line(start_otdist, loans, tmp_path, monkeypatch):
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
+    monkeypatch.setenv("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "0")
+    command = start_otdist("fingerprint", "loans.csv", "--out", "run", "--flow")
+    said = command.communicate()[1]
+    assert command.returncode == 1 and "Traceback" not in said
+    assert said.splitlines()[-1].startswith("Error: Prefect's temporary server did not start")
+
+
 def test_the_demo_hides_the_models_gap(prefect, otdist, client, result):
     otdist("demo", "--rows", 50_000, "--size", 500, "--scheduler", client.scheduler.address)
     rates = pd.read_csv("demo-run/sample.csv").groupby("s").y.mean()
