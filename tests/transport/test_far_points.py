@@ -108,3 +108,14 @@ def test_adults_raw_numbers_with_their_hundred_islands_converge(public_data):
     x, y = rows[:1500], rows[-1100:]
     result = otdist.sinkhorn(x, y, max_iterations=600)
     assert result.cost == pytest.approx(ot.emd2([], [], cost_matrix(x, y), numItermax=10**7), rel=3e-3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("setting", [{}, {"mass": 0.8}])
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_the_unit_of_the_points_does_not_matter(setting, unit):
+    x, y = (np.random.default_rng(size).normal(size=(size, 2)) for size in (300, 200))
+    plain, scaled = (
+        otdist.sinkhorn(x * each, y * each, epsilon=0.1 * each**2, **setting) for each in (1, unit)
+    )
+    assert scaled.converged and scaled.cost / unit**2 == pytest.approx(plain.cost, rel=1e-3)

@@ -5,7 +5,7 @@ import ot
 import pytest
 import zarr
 from scipy.sparse import coo_array
-from scipy.special import kl_div
+from scipy.special import kl_div, softmax
 
 import otdist
 from otdist.execution import memory_limit
@@ -223,3 +223,15 @@ def test_a_point_of_the_smaller_side_that_moves_nothing_still_has_its_best_match
     rows, shares = (np.asarray(each)[:2, 0] for each in result.best_matches())
     assert np.asarray(result.moved_share())[:2].max() < 1e-12
     assert rows.tolist() == costs[:2].argmin(axis=1).tolist() and shares == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("setting", [{"relax": 0.1}, {"relax": 1.0}, {"mass": 0.8}])
+@pytest.mark.parametrize("sizes", [(60, 200), (200, 60)])
+@pytest.mark.parametrize("far", [(100, 30), (30, 100)])
+def test_far_points_that_move_nothing_still_map_as_the_potentials_say(setting, sizes, far):
+    x, y = (np.random.default_rng(size).normal(size=(size, 2)) for size in sizes)
+    x[0], y[0] = far
+    result = otdist.sinkhorn(x, y, epsilon=0.1, **setting)
+    expected = softmax((np.asarray(result.g) - ot.dist(x, y)) / 0.1, axis=1) @ y
+    for found in result.barycentric_map(), result.transform(x):
+        np.testing.assert_allclose(found, expected, atol=1e-3)

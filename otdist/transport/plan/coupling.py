@@ -56,11 +56,10 @@ class Coupling:
         geometry = replace(self.geometry, dtype=np.float64)
         return geometry if self.own_are_rows else geometry.turned()
 
-    def near_side(self, values: Source | None = None) -> NearSide | None:
+    def near_side(self, other: Marginal) -> NearSide | None:
         """The other side, if it is in tiles and fits in memory."""
-        if self.tiles[1] is None or (values and len(values) > most_tiled(values.width)):
+        if self.tiles[1] is None or (other.values and len(other.values) > most_tiled(other.values.width)):
             return None
-        other = replace(self.other, values=values)
         return NearSide.of(self.own_geometry, other, self.tiles[1], self.executor.or_local())
 
     def dense(self) -> np.ndarray:
@@ -101,7 +100,7 @@ class Coupling:
 
     def _pieces(self) -> Iterator[tuple[Block, Iterator[tuple[np.ndarray, Block]]]]:
         """A few rows at a time, with their densities against blocks of columns."""
-        if side := self.near_side():
+        if side := self.near_side(self.other):
             for block in self.own.blocks(streamed_block(self.own.cloud.points)):
                 for places, near in side.tiles_of(block.points):
                     rows = block.take(places)
@@ -125,9 +124,9 @@ class Coupling:
 
     def reduce(self, stage: str, reduction: PlanReduction, values: Source | None = None) -> Source:
         """One result for each of the own points, from `values` on the other side's."""
-        other = replace(self.other, values=values)
+        other = self.other.as_target(values)
         executor = self.executor.or_local()
-        if side := self.near_side(values):
+        if side := self.near_side(other):
             # A very light column may receive several times its weight within the tolerance, but its shares add up to 1.
             settles = not self.own_are_rows and (self.has_starved_columns or bool(reduction.least_share))
             step = partial(_reduce_near, side, reduction, settles, self.own.as_block)

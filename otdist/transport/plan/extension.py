@@ -29,14 +29,14 @@ class _Means(NamedTuple):
 
 def mapped(coupling: Coupling, new_x: Any) -> Source:
     """For each new row, the mean of the other side under the row's own softmax."""
-    own, other = coupling.own.cloud, coupling.other
+    own, other = coupling.own.cloud, coupling.other.as_target()
     names = own.points if own.points.names else other.cloud.points
     new = lined_up(as_cloud(new_x, None, ("new_x", "a")), names, "x")
     geometry = coupling.own_geometry
     # Offsets from a nearby point keep distant data's digits.
     origin = other.cloud.points.read(0, 1)[0].astype(np.float64)
     executor = coupling.executor.or_local()
-    side = coupling.near_side() if len(new) >= _ROWS else None
+    side = coupling.near_side(other) if len(new) >= _ROWS else None
     if side or coupling.own_are_rows or len(new) > len(other.cloud):
         if isinstance(new.points, MemorySource):
             new.validator.check_points(0, new.points.array)

@@ -61,6 +61,12 @@ class Marginal:
     potential: Source
     values: Source | None = None
     mass: float = 1.0
+    as_given: "Marginal | None" = None
+    """If the plan's marginal is not the given one: the same plan, by the given weights and their potential."""
+
+    def as_target(self, values: Source | None = None) -> "Marginal":
+        """For the other side's points to be sent to. A share that underflows here may be all that a far one sends."""
+        return replace(self.as_given or self, values=values)
 
     @property
     def sources(self) -> tuple[Source, ...]:

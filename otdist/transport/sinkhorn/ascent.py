@@ -138,7 +138,7 @@ def anderson(dual: SemiDual, point: Point) -> Iterator[Point]:
     longest = _FIRST_LEAP * epsilon
     has_lost = False
     while True:
-        leap = _leap(moves, step, point)
+        leap = _leap(moves, step, point, epsilon)
         length = np.abs(leap).max()
         leap *= longest / max(length, longest)
         reached = dual.at(point.g + leap + (dual.sinkhorn_step(point) if has_lost else step))
@@ -156,15 +156,20 @@ def anderson(dual: SemiDual, point: Point) -> Iterator[Point]:
         yield point
 
 
-def _leap(moves: deque[tuple[np.ndarray, np.ndarray]], step: np.ndarray, point: Point) -> np.ndarray:
+def _leap(
+    moves: deque[tuple[np.ndarray, np.ndarray]], step: np.ndarray, point: Point, epsilon: float
+) -> np.ndarray:
     """What the extrapolation adds to `step`, turned round if the two together would lead downhill."""
     if not moves:
         return np.zeros(len(step))
     changes, images = (np.array(each) for each in zip(*moves, strict=True))
+    # In about epsilons, since the square of a potential may not fit a float. A power of two rounds nothing.
+    unit = 2.0 ** np.frexp(epsilon)[1]
+    changes /= unit
     weighted = changes * point.target
     gram = weighted @ changes.T
     ridge = np.diag(1e-10 * np.diag(gram) + 1e-300)
-    leap = -np.linalg.solve(gram + ridge, weighted @ step) @ images
+    leap = -np.linalg.solve(gram + ridge, weighted @ (step / unit)) @ images
     return leap if (point.target - point.sweep.mass) @ (step + leap) >= 0 else -leap
 
 

@@ -227,7 +227,9 @@ def _with_own_marginals(
     ):
         inputs = [own, *cloud.sources[1:]]
         sent = DerivedSource(partial(_share_of_plan, cloud.total), inputs)
-        marginals.append(Marginal(Cloud(cloud.points, sent, cloud.roles, 1.0), potential, mass=relaxed.mass))
+        as_given = Marginal(cloud, DerivedSource(partial(_raised, geometry.epsilon), [potential, own]))
+        moved = Cloud(cloud.points, sent, cloud.roles, 1.0)
+        marginals.append(Marginal(moved, potential, mass=relaxed.mass, as_given=as_given))
         unmatched = DerivedSource(partial(_unmatched, cloud.total / mass, log_moved), inputs)
         fates.append(Fate(unmatched, DerivedSource(partial(_moved_share, log_moved), [own])))
     coupling = result._coupling
@@ -243,6 +245,10 @@ def _with_own_marginals(
         ),
         _fates=(fates[0], fates[1]),
     )
+
+
+def _raised(epsilon: float, potential: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    return potential + epsilon * logs
 
 
 def _moved_share(log_moved: float, logs: np.ndarray) -> np.ndarray:
