@@ -173,6 +173,15 @@ def test_accepting_an_empty_day_closes_its_outage_and_if_lasting_its_weekday(tmp
     assert list(alarms(rows, out=tmp_path)) == [43]
 
 
+@pytest.mark.parametrize("factor", [np.nan, 0, 100])
+def test_accepting_a_broken_column_closes_its_outage_but_not_the_next(tmp_path, factor):
+    rows = table(45)[["day", "key", "price", "source"]].copy()
+    rows["price"] *= np.where(on(rows, *range(22, 31), 38), factor, 1)
+    assert list(alarms(rows, out=tmp_path)) == [*range(22, 31), 38]
+    otdist.accept(tmp_path, "2024-01-23")
+    assert list(alarms(rows, out=tmp_path)) == [38]
+
+
 def test_growth_month_ends_and_rare_clusters_are_usual():
     rng = np.random.default_rng(0)
     days = pd.date_range(FIRST, periods=160)

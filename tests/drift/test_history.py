@@ -311,3 +311,12 @@ def test_every_format_of_summaries_continues_with_the_periods_that_the_table_has
             16: (42, 2),
             21: (42, 2),
         }
+
+
+@pytest.mark.parametrize("age", [0, 5])
+def test_a_file_that_was_loaded_twice_counts_once_when_its_copy_is_deleted(tmp_path, age):
+    lake = Lake(tmp_path)
+    lake.put(lake.files[lake.by_age()[age]], "copy.parquet")
+    lake.watch()
+    lake.take("copy.parquet")
+    assert verdicts(lake.watch()) == lake.expected()

@@ -42,6 +42,9 @@ class Measure:
     """Scales its limits. A table has thousands of some statistics, and only one of others."""
     needs_whole_period: bool = False
 
+    def is_broken_by(self, miss: float) -> bool:
+        return self.breaks in (1 if miss > 0 else -1, 2) and abs(miss) > self.breakage
+
 
 def _share(kind: str, phrase: str, **details: object) -> Measure:
     return Measure(kind, phrase, **{"ample": 0.15, "is_rare": True} | details)  # type: ignore[arg-type]

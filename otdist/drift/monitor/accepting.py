@@ -21,7 +21,8 @@ def accept(
 ) -> str:
     """Mark a period of a monitor as expected, as `otdist accept` does. It takes effect on the monitor's next run.
 
-    The period no longer alarms, and nor does a later one that strays in the same ways and no further.
+    The period no longer alarms, and nor does a later one that strays in the same ways and no further. A
+    breakage, such as an empty column, is accepted only until it ends.
 
     Args:
         out: The monitor's folder.

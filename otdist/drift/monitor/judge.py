@@ -28,6 +28,7 @@ _SETTLED = " This has lasted, and is the usual from now on."
 _CAUTION_WHILE_UNFINISHED = 3
 _LIKE_PERIODS = 8
 _QUICKEST_PACE = 1.5
+_TIMES_THE_ACCEPTED = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +92,8 @@ class Judge:
         """How far a statistic's former normal lies from its present one."""
         self._runs: dict[int, list[int]] = {}
         """For a statistic that is beyond its limit, the periods since it has been."""
+        self._accepted_breakages: dict[str, dict[int, float]] = {}
+        """By column, the misses that are excused until its breakage ends."""
         self._new_columns = Counter[str]()
         self._is_outage = np.zeros(len(series.periods), bool)
         """Whether a period is amid empty ones that have lasted over a week."""
@@ -168,10 +171,20 @@ class Judge:
         strengths = np.fmax(np.abs(misses) / limits, 0)
         figures = PeriodFigures(self._series, at, self._forecasts, expected, self._departures)
         unusual = np.flatnonzero(strengths > 1).tolist()
+        broken = {
+            named[place].column
+            for place in unusual
+            if strengths[place] > _CLEAR and MEASURES[named[place].measure].is_broken_by(misses[place])
+        }
+        self._accepted_breakages = {
+            column: own
+            for column, own in self._accepted_breakages.items()
+            if own.keys() & unusual or np.isnan(misses[list(own)]).all()
+        }
         excesses = {}
         for place in unusual:
             miss = self._departures.misses[place][at] = float(scores[place] - expected[place])
-            if self._is_excused(at, place, miss, float(limits[place]), figures):
+            if self._is_excused(at, place, miss, float(limits[place]), figures, broken):
                 strengths[place] = 0
             else:
                 excesses[place] = Excess(named[place], float(strengths[place]), 1 if miss > 0 else -1)
@@ -213,7 +226,9 @@ class Judge:
         )
         misses[places[is_drifting]] = (own + np.sign(own) * second / 2)[is_drifting]
 
-    def _is_excused(self, at: int, place: int, miss: float, limit: float, figures: PeriodFigures) -> bool:
+    def _is_excused(
+        self, at: int, place: int, miss: float, limit: float, figures: PeriodFigures, broken: set[str]
+    ) -> bool:
         """Whether a statistic is beyond its limit for a reason that the judge knows."""
         statistic = self._series.statistics[place]
         accepted = self._acceptances(at, (statistic.column, statistic.other))
@@ -223,8 +238,13 @@ class Judge:
             if is_back:
                 del self._former[place]
             return True
-        if accepted:
-            self._limits.tolerate(place, miss)
+        if accepted and statistic.column in broken:
+            # To tolerate it for good would leave the judge blind to the column's next outage.
+            self._accepted_breakages.setdefault(statistic.column, {})[place] = miss
+        elif accepted:
+            self._limits.tolerate(place, _TIMES_THE_ACCEPTED * miss)
+        excused = self._accepted_breakages.get(statistic.column, {}).get(place, math.inf)
+        if accepted or 0 < miss / excused <= _TIMES_THE_ACCEPTED:
             return True
         if statistic.measure in SEGMENT_MEANS and len(figures.like(place)) < 2:
             # One period says nothing of what is usual in a segment that seldom has rows.
@@ -285,12 +305,7 @@ class Judge:
             run = self._runs.get(place, [])
             is_continued = run and self._departures.misses[place][run[-1]] * excess.sign > 0
             self._runs[place] = [*run[-_SETTLING:], at] if is_continued else [at]
-            measure = MEASURES[excess.statistic.measure]
-            if (
-                measure.breaks in (excess.sign, 2)
-                and excess.strength > _CLEAR
-                and abs(misses[place]) > measure.breakage
-            ):
+            if excess.strength > _CLEAR and MEASURES[excess.statistic.measure].is_broken_by(misses[place]):
                 broken.add(excess.statistic.column)
         settled = set()
         for place, excess in excesses.items():

@@ -130,4 +130,4 @@ class Limits:
 
     def tolerate(self, place: int, miss: float) -> None:
         side = self._tolerated[int(miss < 0)]
-        side[place] = max(side[place], _TIMES_THE_FARTHEST * abs(miss))
+        side[place] = max(side[place], abs(miss))

@@ -82,6 +82,8 @@ def reconciled(pieces: Sequence[Piece], changes: Changes, sketches: _Sketches) -
             is_replaced = new or rows_of(stayed) >= FEW * before or before < FEW * held[1]  # type: ignore[index]
             gone = [] if is_replaced else gone
             state = "retired" if changes.is_window else "lost"
+        elif gone and stayed and not new:
+            gone = _without_copies(gone, stayed, sketches)
         elif new and _is_cut(new, [*gone, *past], sketches):
             new = []
         elif new and (gone or past):
@@ -132,6 +134,16 @@ def _redated(pieces: Sequence[Piece], gone: set[str], sketches: _Sketches) -> se
         for piece, own in zip(emptied, sketches(emptied), strict=True)
         if share(own.timeless, arrived) >= _NEARLY_ALL and share(own.timeless, usual) < FEW
     }
+
+
+def _without_copies(gone: list[Piece], stayed: list[Piece], sketches: _Sketches) -> list[Piece]:
+    """A file that was loaded twice, and has been deleted, is no history to keep."""
+
+    def is_copy(piece: Piece) -> bool:
+        twins = [each for each in stayed if each.rows == piece.rows]
+        return any(_share_within(*sketches([piece, twin])) == 1 for twin in twins)
+
+    return [each for each in gone if not is_copy(each)]
 
 
 def _without_overlap(
