@@ -14,6 +14,7 @@ from ..kernels.cpu.encode import match
 from .names import nfc
 from .schema import Kind, kind_of
 
+_LAST_DAY = pa.scalar(2**62 // (86_400 * 10**6), pa.int32())
 _HOLDS = {
     "number": "numbers",
     "category": "text",
@@ -44,6 +45,10 @@ def column_of(table: pa.Table | pa.RecordBatch, name: str, kind: Kind) -> pa.Arr
 
 def microseconds(array: pa.Array) -> pa.Array:
     """Dates or timestamps as microseconds since 1970, so that tables with different units agree."""
+    if pa.types.is_date32(array.type):
+        # Databases write the date "infinity" as the largest integer, whose microseconds would wrap round.
+        days = pc.min_element_wise(array.cast(pa.int32()), _LAST_DAY, skip_nulls=False)
+        array = pc.max_element_wise(days, pc.negate(_LAST_DAY), skip_nulls=False).cast(array.type)
     zone = getattr(array.type, "tz", None)
     return array.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
 

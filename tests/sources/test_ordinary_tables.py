@@ -2,6 +2,7 @@
 
 import json
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,6 +94,7 @@ def test_an_array_of_records_is_read_as_its_lines_are(tmp_path, monkeypatch, ind
         ('[{"v": 1}]\n[{"v": 2}]', "not one JSON array of records"),
         ("[]", "no rows"),
         ('{"v": {"0": 1, "1": 2}}', "object of columns"),
+        ('{"v": [1, 2], "w": ["a", "b"]}', "object of columns"),
         ('{"data": [{"v": 1}, {"v": 2}]}', "rows under 'data'"),
         ('{"v": 1}\n{"v": ', "one whole object"),
         ('{"v": 1}\n{"v": [1]}', "one type"),
@@ -102,3 +104,12 @@ def test_an_error_in_json_names_its_cause(tmp_path, text, cause):
     (tmp_path / "t.json").write_text(text)
     with pytest.raises(InputError, match=cause):
         rows_in(tmp_path / "t.json")
+
+
+def test_the_dates_infinity_and_minus_infinity_lie_beyond_all_others():
+    days = "unnest(['-infinity', '2024-01-01', '2024-01-02', 'infinity']::date[]) AS day"
+    rows = f"SELECT {days}, unnest([1.0, 2.0, 3.0, 4.0]::double[]) + range / 100 AS v FROM range(50)"
+    for where, count in ("day > 2024-01-01", 100), ("day < 2024-01-01", 50):
+        found = otdist.compare(duckdb.sql(rows), duckdb.sql(rows), where=where, features="v")
+        expected = duckdb.sql(f"SELECT count(*) FROM ({rows}) WHERE {where[:6]}'2024-01-01'").fetchall()[0]
+        assert (found.to_dict()["current"]["selected_rows"],) == expected == (count,)

@@ -80,9 +80,12 @@ class JsonFile(TypedFile):
         if self._is_array or sum(self.segment_rows) != 1:
             return
         types = self._schema.types
-        if types and all(
+        are_numbered = all(
             each.num_fields and all(key.name.isdigit() for key in _members(each)) for each in types
-        ):
+        )
+        is_whole_file = ".json" in PurePath(self.location.path.lower()).suffixes
+        are_lists = all(pa.types.is_list(each) and not each.value_type.num_fields for each in types)
+        if types and (are_numbered or (is_whole_file and are_lists)):
             raise InputError(
                 f"{self.location} is one JSON object of columns. Write a record for each row, as pandas' "
                 "to_json(orient='records') does."
@@ -92,7 +95,7 @@ class JsonFile(TypedFile):
             for each in self._schema
             if pa.types.is_list(each.type) and each.type.value_type.num_fields
         ]
-        if lists and ".json" in PurePath(self.location.path.lower()).suffixes:
+        if lists and is_whole_file:
             raise InputError(
                 f"{self.location} is one JSON object, with its rows under {lists[0]!r}. Save that array alone."
             )
