@@ -16,12 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from ..files.checksums import BLANK_SEAL, has_seal, is_intact, sealed
+from ..files.checksums import BLANK_SEAL, has_seal, is_intact, seal_of
 from ..files.location import Location
 
 _OWN_PACKAGES = ("otdist", "otdist_pipelines")
 _COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS: dict[str, type] = {"dict": dict, "Counter": Counter}
+# A member of the zip costs as much as this many bytes do in JSON, and a pass may have thousands of tiny arrays.
+_MOST_BYTES_INLINE = 256
 _ZIP_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, RuntimeError, OverflowError
 
 
@@ -31,7 +33,10 @@ def pack_arrays(name: str, header: Any, arrays: Mapping[str, Any], compress: boo
     save(file := io.BytesIO(), header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
     with zipfile.ZipFile(file, "a") as archive:
         archive.comment = BLANK_SEAL
-    return sealed(file.getvalue(), name)
+    # In place, since a checkpoint may be too large to copy cheaply.
+    at = file.seek(-len(BLANK_SEAL), io.SEEK_END)
+    file.write(seal_of(file.getbuffer(), at, name))
+    return file.getvalue()
 
 
 def unpack_arrays(name: str, data: bytes, may_lack_seal: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
@@ -71,8 +76,7 @@ class Packed:
         if kind is bytes:
             return ["bytes", value.hex()]
         if isinstance(value, np.ndarray | np.generic):
-            self._arrays.append(np.asarray(value))
-            return ["array" if isinstance(value, np.ndarray) else "scalar", len(self._arrays) - 1]
+            return ["array" if isinstance(value, np.ndarray) else "scalar", self._place(np.asarray(value))]
         if kind.__name__ == "RecordBatch":
             return ["batch", self._describe(np.frombuffer(_as_stream(value), np.uint8))]
         if kind.__module__ == "pyarrow.lib" and kind.__name__.endswith("Type"):
@@ -83,6 +87,13 @@ class Packed:
             return [kind.__name__, [self._describe(pair) for pair in value.items()]]
         name = f"{kind.__module__}:{kind.__name__}"
         return [name, [self._describe(getattr(value, field)) for field in _fields(_own_class(name))]]
+
+    def _place(self, array: np.ndarray) -> Any:
+        """Its number among the zip's members; or, if it is tiny, its type, shape and bytes."""
+        if array.nbytes <= _MOST_BYTES_INLINE and array.ndim < 2 and array.dtype.kind in "biuf":
+            return [array.dtype.str, array.shape, array.tobytes().hex()]
+        self._arrays.append(array)
+        return len(self._arrays) - 1
 
 
 def _as_stream(batch: Any) -> Any:
@@ -118,7 +129,11 @@ def _build(description: Any, arrays: Any) -> Any:
             return pa.type_for_alias(content)
         return pa.ipc.open_stream(pa.py_buffer(_build(content, arrays))).read_next_batch()
     if kind in ("array", "scalar"):
-        array = arrays[str(content)]
+        if isinstance(content, int):
+            array = arrays[str(content)]
+        else:
+            dtype, shape, digits = content
+            array = np.frombuffer(bytearray.fromhex(digits), dtype).reshape(shape)
         return array if kind == "array" else array[()]
     items = [_build(item, arrays) for item in content]
     if kind in _COLLECTIONS:

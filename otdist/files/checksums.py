@@ -18,7 +18,7 @@ def checksum(data: Any) -> int:
 def sealed(content: bytes, name: str) -> bytes:
     """`content` with its last `BLANK_SEAL` filled in. The seal covers `name`, so no file can pass for another."""
     at = content.rindex(BLANK_SEAL)
-    return b"".join([memoryview(content)[:at], _seal(content, at, name), content[at + len(BLANK_SEAL) :]])
+    return b"".join([memoryview(content)[:at], seal_of(content, at, name), content[at + len(BLANK_SEAL) :]])
 
 
 def has_seal(content: bytes) -> bool:
@@ -28,10 +28,11 @@ def has_seal(content: bytes) -> bool:
 def is_intact(content: bytes, name: str) -> bool:
     """Whether these are the very bytes that were sealed under this name."""
     at = content.rfind(_MARK)
-    return at >= 0 and content.startswith(_seal(content, at, name), at)
+    return at >= 0 and content.startswith(seal_of(content, at, name), at)
 
 
-def _seal(content: bytes, at: int, name: str) -> bytes:
+def seal_of(content: bytes | memoryview, at: int, name: str) -> bytes:
+    """What belongs at the place `at`."""
     view = memoryview(content)
     parts = checksum(view[:at]), checksum(view[at + len(BLANK_SEAL) :]), name
     return _MARK + b"%016x" % checksum(ascii(parts).encode())

@@ -78,7 +78,7 @@ def test_other_rows_or_another_state_find_nothing(attempt):
 
 @pytest.mark.parametrize(
     "change",
-    [lambda data: data[:-30], lambda data: b"", lambda data: data.replace(b"\xc0\xbf@", b"\xc0\xbfA")],
+    [lambda data: data[:-30], lambda data: b"", lambda data: data.replace(b"c0bf40", b"c0bf41")],
 )
 def test_a_damaged_checkpoint_is_not_believed(attempt, tmp_path, change):
     values = np.arange(128.0)
@@ -193,6 +193,15 @@ def test_values_come_back_as_they_were():
     back = unpack("key", Packed(value).to_bytes("key"))
     assert repr(back) == repr(value)
     assert back[0].mass.flags.f_contiguous
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, ">i8", np.float32, "M8[s]"])
+@pytest.mark.parametrize("length", [0, 3, 1000])
+def test_an_array_of_any_length_comes_back_as_it_was_and_can_be_written_to(dtype, length):
+    array = np.arange(2 * length).astype(dtype)[::2]
+    back = unpack("key", Packed(array).to_bytes("key"))
+    np.testing.assert_array_equal(back, array, strict=True)
+    assert back.flags.writeable
 
 
 @pytest.mark.parametrize(

@@ -215,12 +215,22 @@ def iso_times(cells: pa.Array, arrow: pa.DataType, *, exactly: bool = False) -> 
     if may_end_with(cells, "C"):
         cells = pc.replace_substring(cells, " UTC", "Z")
     times = cast_or_none(cells, arrow)
-    if times is None and getattr(arrow, "tz", None) and _has_spaced_offsets(cells):
+    # If the first time has no zone, no search of the others can help.
+    if (
+        times is None
+        and getattr(arrow, "tz", None)
+        and not _starts_without_zone(cells)
+        and _has_spaced_offsets(cells)
+    ):
         cells = pc.replace_substring(pc.replace_substring(cells, " -", "-"), " +", "+")
         times = cast_or_none(cells, arrow)
     if times is not None or exactly or getattr(arrow, "unit", None) != "us":
         return times
     return cast_or_none(pc.replace_substring_regex(cells, r"(\.\d{6})\d+", r"\1"), arrow)
+
+
+def _starts_without_zone(cells: pa.Array) -> bool:
+    return cells[:1].null_count == 0 and cast_or_none(cells[:1], pa.timestamp("us")) is not None
 
 
 def _has_spaced_offsets(cells: pa.Array) -> bool:
