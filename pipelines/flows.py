@@ -68,9 +68,9 @@ def reach_server(advice: str = "Start it, or pass --no-flow") -> None:
     with starting_processes():
         try:
             client = get_client(sync_client=True)
-        except RuntimeError as error:
+        except RuntimeError as failure:
             raise ConnectionError(
-                f"Prefect's temporary server did not start ({error}). On a busy machine, raise "
+                f"Prefect's temporary server did not start ({failure}). On a busy machine, raise "
                 f"PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS, or use a lasting server. {_START_A_SERVER}"
             ) from None
     with client:
