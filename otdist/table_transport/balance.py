@@ -26,6 +26,7 @@ SCHEMA = pa.schema(
 )
 MISSING = "(missing)"
 _LISTED_CODES = 20
+_ROUNDING = 1e-13
 
 
 class _Covariate(NamedTuple):
@@ -90,7 +91,9 @@ class Balance:
         """Differences are A less B, in A's standard deviations before matching; or in B's, if A has none."""
         sums = np.array([*self.before, *after])
         means = sums[..., 1] / sums[..., 0]
-        variances = (sums[..., 2] / sums[..., 0] - means**2).clip(0)
+        variances = sums[..., 2] / sums[..., 0] - means**2
+        # Rounding leaves a constant a trace of variance, in units of which any difference would be huge.
+        variances[variances < _ROUNDING * means**2] = 0
         found = []
         lines = ((each, level) for each in self._covariates for level in each.lines)
         for (own, level), mean, variance in zip(lines, means.T, variances.T, strict=True):

@@ -171,3 +171,14 @@ def test_pairs_that_a_time_limit_has_left_out_are_not_blamed_on_the_calipers():
         found = match_tables(a, b, caliper="age=5", time_limit=1e-9, tolerance=0.01)
     assert any("more rows may have a partner" in str(each.message) for each in caught)
     assert found.gap == 1 and found.to_dict()["converged"] is False
+
+
+@pytest.mark.parametrize("rows", [3, 60, 77])
+def test_a_constant_column_has_no_spread_in_the_balance_however_it_rounds(rows):
+    a, b = patients(rows, 1, 1).assign(dose=0.1, site=0.1), patients(300, 3, 0).assign(site=0.0)
+    b["dose"] = b.index % 7 / 3
+    found = (
+        match_tables(a, b, ratio=2, features=["age", "dose", "site"]).balance.to_pandas().set_index("column")
+    )
+    assert found.before["dose"] == pytest.approx((0.1 - b.dose.mean()) / b.dose.std(ddof=0))
+    assert found.loc["site", ["before", "after", "variance_ratio"]].isna().all()
