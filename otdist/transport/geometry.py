@@ -32,6 +32,7 @@ FORBIDDING = 1e29
 # A cost of this many times the next below it stands clear of the others.
 _CLEAR = 8
 _COSINE_LENGTH = 0.5**0.5
+_WIDEST = 1e153
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,6 +157,12 @@ def unit_vectors(x: np.ndarray) -> np.ndarray:
         raise InputError("the cosine cost is not defined for a point at the origin; drop such rows")
     x = x / largest
     return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+
+def check_extent(extent: float) -> None:
+    """Of how far apart points lie. Every solver sums the squares of such lengths."""
+    if extent and not 1 / _WIDEST < extent < _WIDEST:
+        raise InputError(f"the costs {'underflow' if extent < 1 else 'overflow'}; rescale the points")
 
 
 def check_costs(block: np.ndarray, start: int) -> None:

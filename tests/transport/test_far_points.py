@@ -119,3 +119,15 @@ def test_the_unit_of_the_points_does_not_matter(setting, unit):
         otdist.sinkhorn(x * each, y * each, epsilon=0.1 * each**2, **setting) for each in (1, unit)
     )
     assert scaled.converged and scaled.cost / unit**2 == pytest.approx(plain.cost, rel=1e-3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("unit", "fault"), [(1e-200, "underflow"), (1e160, "overflow")])
+@pytest.mark.parametrize(
+    "solve",
+    [otdist.sinkhorn, otdist.sinkhorn_divergence, otdist.match, lambda x, y: otdist.sinkhorn_batch([x], [y])],
+)
+def test_a_unit_whose_square_is_no_float_is_refused(solve, unit, fault):
+    x, y = (np.random.default_rng(size).normal(size=(size, 2)) for size in (30, 20))
+    with pytest.raises(otdist.InputError, match=f"the costs {fault}; rescale"):
+        solve(x * unit, y * unit)

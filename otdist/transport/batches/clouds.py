@@ -12,7 +12,7 @@ from ...kernels.gpu import dense as gpu
 from ...points.cloud import Cloud
 from ..epsilon import EASY_SHARE, GAIN_SHARE, PROBE, probed_costs, probed_gain
 from ..gaps import sure_tolerance
-from ..geometry import KINDS, prepared
+from ..geometry import KINDS, check_extent, prepared
 from ..sinkhorn.api import Settings
 
 _MOST_PAIRS = 2**22
@@ -81,6 +81,7 @@ def solve_clouds(cost: str, settings: Settings, start: int, *blocks: np.ndarray)
     y = _joined(start, ys, b, cost, ("ys", "b"))
     if x[0].shape[1] != y[0].shape[1]:
         raise InputError(f"problem {start}: xs has {x[0].shape[1]} columns, but ys has {y[0].shape[1]}")
+    _check_extents(x, y)
     epsilons = _with_defaults(epsilons, x, y, cost)
     solved = _solve_quickly(x, y, cost, epsilons, settings.tolerance, settings.max_iterations)
     dearest = _dearest_costs(y, cost)
@@ -101,6 +102,21 @@ def solve_clouds(cost: str, settings: Settings, start: int, *blocks: np.ndarray)
         )
     solved[solved[:, 2] > goals(), 2] = np.inf
     return [solved]
+
+
+def _check_extents(x: Joined, y: Joined) -> None:
+    origins = y.points[y.starts[:-1]]
+    extents = np.maximum(
+        *(
+            np.maximum.reduceat(
+                np.abs(each.points - origins.repeat(np.diff(each.starts), axis=0)).ravel(),
+                each.starts[:-1] * origins.shape[1],
+            )
+            for each in (x, y)
+        )
+    )
+    check_extent(extents.max())
+    check_extent(extents.min(where=extents > 0, initial=1))
 
 
 def _with_defaults(epsilons: np.ndarray, x: Joined, y: Joined, cost: str) -> np.ndarray:

@@ -15,6 +15,7 @@ from ...points.cloud import Cloud, draw_by_weight, precision, weighing
 from ...randomness import stream
 from ...rows.source import power_of_two_up_to
 from ...slicing.projections import Frame
+from ..geometry import check_extent
 from . import bounds, epochs
 from .epochs import Setup, State
 from .pairs import Kind, record_type
@@ -70,6 +71,7 @@ def in_rounds(clouds: list[Cloud], kind: Kind, is_swapped: bool, settings: Round
         for each in clouds
     ]
     frame = Frame.around(np.concatenate(samples))
+    check_extent(frame.unit)
     problem = digest((kind, shape, tasks, seed, samples))
     setup = Setup(kind, kept.folder, dtype, tasks, seed, is_exact, deadline, problem)
     state = setup.resumed_state(solving) or _start(setup, clouds, samples, frame, solving)
@@ -80,7 +82,9 @@ def in_rounds(clouds: list[Cloud], kind: Kind, is_swapped: bool, settings: Round
     files, moves = epochs.gather(setup, state, shape[0], is_swapped, solving)
     if not belongs_to_a_job(scratch):
         setup.files(state).remove()
-    cost = float(moves[1].sum() * scale)
+    cost = float(moves[1].sum()) * scale
+    if cost == np.inf:
+        check_extent(cost)
     return Matching(
         kind,
         cost,
