@@ -96,6 +96,11 @@ class Tiles(SentOnce):
         return Cloud.of(means.astype(self.points.dtype), weights), self.restored(owners)
 
 
+def logs_of(shares: np.ndarray) -> np.ndarray:
+    """In base 2. That of 0 is finite, yet so low that no nearness makes up for it."""
+    return np.log2(shares, where=shares > 0, out=np.full(len(shares), _LOG_OF_NOTHING))
+
+
 @dataclass(frozen=True, eq=False)
 class NearColumns:
     """The columns with their potential, of which rows meet only those that can matter. All is in the tiles' order."""
@@ -117,9 +122,7 @@ class NearColumns:
         shares: np.ndarray,
         least_density: float = NEGLIGIBLE,
     ) -> "NearColumns":
-        ordered = shares[tiles.order]
-        log_shares = np.log2(ordered, where=ordered > 0, out=np.full(len(ordered), _LOG_OF_NOTHING))
-        return cls(geometry, tiles, g[tiles.order], log_shares, least_density)
+        return cls(geometry, tiles, g[tiles.order], logs_of(shares[tiles.order]), least_density)
 
     def __getstate__(self) -> dict:
         """What is derived is quicker to derive than to send."""

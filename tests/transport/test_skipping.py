@@ -5,7 +5,7 @@ import ot
 import pytest
 import zarr
 from scipy.spatial.distance import cdist
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 import otdist
 from otdist.execution.budget import memory_limit
@@ -197,3 +197,19 @@ def test_the_limit_on_the_smaller_side_yields_only_where_tiles_are_skipped(monke
     assert otdist.sinkhorn_divergence(x, x + 0.5, epsilon=1e-3).value == pytest.approx(0.5, rel=1e-3)
     with pytest.raises(otdist.InputError, match="would visit 100% of their pairs"):
         otdist.sinkhorn(x, y, epsilon=1.0)
+
+
+@pytest.mark.parametrize("setting", [{}, {"relax": 0.05}, {"relax": (0.05, None)}, {"mass": 0.7}])
+@pytest.mark.parametrize("sizes", [(150, 120), (1500, 1200)])
+def test_a_point_without_weight_draws_nothing_from_a_far_one_beside_it(setting, sizes):
+    x, y = clouds("plain", *sizes)
+    x[0], y[0] = 5, -5
+    x[1:3], y[1:3] = (y[0], (5, -5)), (x[0], (5, -5))
+    a, b = (np.r_[1, 0, 0, np.ones(size - 3)] for size in sizes)
+    solved = otdist.sinkhorn(x, y, a, b, epsilon=2e-3, **setting)
+    assert has_skipped(solved) == (len(x) > 150)
+    for result, own, other, weights in (solved, x, y, b), (solved.transposed(), y, x, a):
+        logits = (result.g[:] - cdist(own, other, "sqeuclidean")) / result.epsilon
+        shares = softmax(np.where(weights > 0, logits, -np.inf), axis=1)
+        np.testing.assert_allclose(result.barycentric_map(), shares @ other, atol=1e-3)
+        np.testing.assert_allclose(result.best_matches().shares[:][:, 0], shares.max(axis=1), atol=1e-2)

@@ -235,3 +235,15 @@ def test_far_points_that_move_nothing_still_map_as_the_potentials_say(setting, s
     expected = softmax((np.asarray(result.g) - ot.dist(x, y)) / 0.1, axis=1) @ y
     for found in result.barycentric_map(), result.transform(x):
         np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", [21, 27, 39])
+def test_newtons_steps_leave_points_without_weight_a_potential_that_can_be_read(seed):
+    rng = np.random.default_rng(seed)
+    x, y = rng.lognormal(0, 3, (200, 2)), rng.lognormal(0, 3, (100, 2))
+    a, b = rng.random(200) ** 8, rng.random(100) ** 8 * (rng.random(100) > 0.1)
+    result = otdist.sinkhorn(x, y, a, b, cost="l1", epsilon=0.02, mass=0.8)
+    costs = ot.dist(y, x, "cityblock")
+    assert result.converged and np.abs(result.g).max() < 2 * costs.max()
+    expected = softmax((result.f[:] - costs) / 0.02 + np.log(a), axis=1) @ x
+    np.testing.assert_allclose(result.transposed().barycentric_map(), expected, rtol=1e-3)

@@ -13,7 +13,7 @@ from ...execution.fold import Fold, Rows, run
 from ...execution.outputs import kept_if_small
 from ...rows.source import DerivedSource, MemorySource, Source
 from ..geometry import FORBIDDING, MATRIX, Geometry
-from ..tiles import NEGLIGIBLE, Tiles, in_streamed_blocks, most_tiled, streamed_block
+from ..tiles import NEGLIGIBLE, Tiles, in_streamed_blocks, logs_of, most_tiled, streamed_block
 from .sides import WIDEST, Block, Marginal, NearSide, PlanReduction
 
 _PAIRS = 2**20
@@ -34,6 +34,8 @@ class Coupling:
     own_are_rows: bool
     has_starved_columns: bool = False
     """Whether some receive less than the kernels can count, so that their potentials are not yet known."""
+    has_weightless_columns: bool = False
+    """Their potentials may be far off too, since no marginal pins them."""
     tiles: tuple[Tiles | None, Tiles | None] = (None, None)
     """Of the own side and the other, if the plan is sharp enough for tiles to be skipped."""
 
@@ -126,16 +128,17 @@ class Coupling:
         """One result for each of the own points, from `values` on the other side's."""
         other = self.other.as_target(values)
         executor = self.executor.or_local()
+        is_unsettled = self.has_starved_columns or (self.has_weightless_columns and not reduction.is_weighted)
         if side := self.near_side(other):
             # A very light column may receive several times its weight within the tolerance, but its shares add up to 1.
-            settles = not self.own_are_rows and (self.has_starved_columns or bool(reduction.least_share))
+            settles = not self.own_are_rows and (is_unsettled or bool(reduction.least_share))
             step = partial(_reduce_near, side, reduction, settles, self.own.as_block)
             derived = in_streamed_blocks(
                 DerivedSource(step, self.own.sources, reduction.width), self.own.cloud.points
             )
             return kept_if_small(stage, derived, executor, self.own.cloud.sources)
         rows, columns = (self.own, other) if self.own_are_rows else (other, self.own)
-        if self.has_starved_columns and not self.own_are_rows:
+        if is_unsettled and not self.own_are_rows:
             columns = self._with_exact_potential(columns, rows, executor)
         blocks = self._blocks_of(columns)
         given = blocks, reduction, rows.as_block
@@ -235,7 +238,7 @@ def too_large(plan: str, needed: float, free: int) -> InputError:
 
 def _column_log_sums(plan: _PlanBlocks, as_block: Callable, start: int, *blocks: np.ndarray) -> np.ndarray:
     rows = as_block(start, *blocks)
-    log_shares = np.log2(np.maximum(rows.shares, 1e-300))[:, None]
+    log_shares = logs_of(rows.shares)[:, None]
     return np.concatenate([np.logaddexp2.reduce(logits + log_shares) for logits, _ in plan.logits(rows)])
 
 

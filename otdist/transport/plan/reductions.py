@@ -17,7 +17,7 @@ def _product(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
 
 
 def product(width: int | None) -> PlanReduction:
-    return PlanReduction(_product, _weighted, width)
+    return PlanReduction(_product, _weighted, width, is_weighted=True)
 
 
 def _moments(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
@@ -68,7 +68,7 @@ def gradient(cost: str, width: int) -> PlanReduction:
         "l1": _l1_slope,
         "cosine": _cosine_slope,
     }
-    return PlanReduction(slopes[cost], _weighted, width)
+    return PlanReduction(slopes[cost], _weighted, width, is_weighted=True)
 
 
 def _top(count: int, shares: np.ndarray, numbers: np.ndarray) -> np.ndarray:

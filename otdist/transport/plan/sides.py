@@ -51,6 +51,8 @@ class PlanReduction:
     merge: Callable[[np.ndarray, np.ndarray], np.ndarray] = np.add
     least_share: Callable[[np.ndarray], float] | None = None
     """From merged steps, the least share on which they depend, if shares far below the largest can matter."""
+    is_weighted: bool = False
+    """Whether each result is in proportion to its point's mass."""
 
 
 @dataclass(frozen=True)

@@ -186,7 +186,7 @@ def newton(dual: SemiDual, point: Point) -> Iterator[Point]:
         while True:
             with _blas(len(metric)):
                 step = np.linalg.solve(hessian + damping * np.eye(len(metric)), gradient) / metric
-            reached = dual.at(point.g + dual.geometry.epsilon * step)
+            reached = dual.at(point.g + dual.geometry.epsilon * _reined(step, dual.sweeper.shares))
             if dual.gains(reached, point):
                 break
             damping = min(8 * damping, 1e6)
@@ -194,6 +194,14 @@ def newton(dual: SemiDual, point: Point) -> Iterator[Point]:
         point = reached
         damping = max(damping / 4, 1e-14)
         yield point
+
+
+def _reined(step: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Columns without weight move little further than the others. No loss would check their steps, of up to 1e40."""
+    weightless = np.flatnonzero(shares == 0)
+    others = np.delete(step, weightless)
+    step[weightless] = step[weightless].clip(others.min() - _FIRST_LEAP, others.max() + _FIRST_LEAP)
+    return step
 
 
 def _blas(columns: int) -> AbstractContextManager:

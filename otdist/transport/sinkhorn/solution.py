@@ -19,7 +19,7 @@ from ..geometry import Geometry
 from ..plan.coupling import Coupling
 from ..plan.result import Fate, TransportResult
 from ..plan.sides import Marginal
-from ..tiles import NearColumns, Tiles, in_streamed_blocks
+from ..tiles import NearColumns, Tiles, in_streamed_blocks, logs_of
 from .ascent import Point
 from .loop import Loop
 from .problem import COLUMN_BLOCK, Problem
@@ -61,14 +61,17 @@ def result_of(
     # In float32 the potential of a far row can be percents off, so whatever is read off the plan uses float64.
     double, g_swept, rows = replace(geometry, dtype=np.float64), point.g[: len(shares)], problem.rows.points
     tiles: tuple[Tiles | None, Tiles | None] = None, None
+    # Sweeps give a column without weight a slight one, which may be all that a far row then sends to.
+    has_weightless = not shares.all()
     if sweep.skipped and isinstance(whole := loop.whole, TiledSweeper):
         tiles = whole.tiles if whole.are_held else None, whole.tiling.columns
-        near = NearColumns.of(double, whole.tiling.columns, g_swept, whole.floored_shares(double))
+        near = NearColumns.of(double, whole.tiling.columns, g_swept, shares)
         precise = in_streamed_blocks(DerivedSource(near.potential, [rows]), rows)
     else:
-        precise = DerivedSource(loop.whole.against(double, g_swept).potential, [rows], gpu=True)
-    swept: Source = MemorySource(np.concatenate(sweep.f)) if sweep.f else precise
-    is_precise = not sweep.f or (geometry.dtype == np.float64 and not sweep.skipped)
+        columns = replace(loop.whole.against(double, g_swept), logits=double.rate * g_swept + logs_of(shares))
+        precise = DerivedSource(columns.potential, [rows], gpu=True)
+    swept: Source = MemorySource(np.concatenate(sweep.f)) if sweep.f and not has_weightless else precise
+    is_precise = swept is precise or (geometry.dtype == np.float64 and not sweep.skipped)
     relaxed = _relaxed(loop, geometry, point, epsilon)
     if relaxed:
         f: Source = DerivedSource(relaxed.f, [swept])
@@ -108,7 +111,14 @@ def result_of(
         passes=loop.whole.rows.passes,
         epsilon=epsilon,
         history=tuple(loop.history),
-        _coupling=Coupling(problem.executor, geometry, *marginals, own_are_rows=True, tiles=tiles),
+        _coupling=Coupling(
+            problem.executor,
+            geometry,
+            *marginals,
+            own_are_rows=True,
+            has_weightless_columns=has_weightless,
+            tiles=tiles,
+        ),
     )
     if relaxed:
         result = _with_own_marginals(result, loop, geometry, relaxed, swept if is_precise else precise)
