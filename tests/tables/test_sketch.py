@@ -83,6 +83,18 @@ def sketch_of(frame):
     return Sketcher(table.columns, limit=FOR_EVERY_PERIOD)(table.read(0, table.names))
 
 
+@pytest.mark.parametrize("columns", [20, 24])
+def test_segments_have_the_sums_of_pandas_when_their_codes_together_outgrow_a_byte(columns):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({f"c{at:02}": rng.integers(0, 12, 2000) for at in range(columns)})
+    frame["x"] = rng.normal(size=len(frame))
+    segments = sketch_of(frame).segments
+    assert len(segments) == columns
+    for name, own in segments.items():
+        expected = frame.x.groupby(frame[name].astype(str)).sum()[list(own.levels)]
+        assert own.sums[:, own.columns.index("x")] == pytest.approx(expected)
+
+
 def test_a_sketch_has_the_figures_of_pandas():
     frame = orders(5000)
     sketch = sketch_of(frame)

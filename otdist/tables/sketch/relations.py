@@ -44,7 +44,8 @@ def sum_by_segment(lines: np.ndarray, codes: Sequence[np.ndarray], sizes: Sequen
     starts = np.cumsum([0, *(size + 1 for size in sizes)]).tolist()
     segments = np.empty((len(codes), lines.shape[1]), np.uint16)
     for own, line, start in zip(codes, segments, starts, strict=False):
-        np.add(own, start, out=line, casting="unsafe")
+        # Without `dtype`, the sum is taken in the codes' own single byte, and wraps round.
+        np.add(own, start, out=line, dtype=np.uint16, casting="unsafe")
     room = aligned(starts[-1] + _ROWS_AT_ONCE, len(lines) + -len(lines) % (VECTOR_BYTES // 8), np.float64)
     add_segments(lines, segments, room[starts[-1] :], room[: starts[-1]])
     return [
