@@ -14,7 +14,9 @@ from ..kernels.cpu.encode import match
 from .names import nfc
 from .schema import Kind, kind_of
 
-_LAST_DAY = pa.scalar(2**62 // (86_400 * 10**6), pa.int32())
+_DAY = 86_400 * 10**6
+_END_OF_TIME = 2**62 // _DAY * _DAY
+"""In microseconds. Databases write the time "infinity" as their largest integer, which stands for this or more."""
 _HOLDS = {
     "number": "numbers",
     "category": "text",
@@ -45,10 +47,12 @@ def column_of(table: pa.Table | pa.RecordBatch, name: str, kind: Kind) -> pa.Arr
 
 def microseconds(array: pa.Array) -> pa.Array:
     """Dates or timestamps as microseconds since 1970, so that tables with different units agree."""
-    if pa.types.is_date32(array.type):
-        # Databases write the date "infinity" as the largest integer, whose microseconds would wrap round.
-        days = pc.min_element_wise(array.cast(pa.int32()), _LAST_DAY, skip_nulls=False)
-        array = pc.max_element_wise(days, pc.negate(_LAST_DAY), skip_nulls=False).cast(array.type)
+    is_date = pa.types.is_date32(array.type)
+    if tick := _DAY if is_date else {"s": 10**6, "ms": 10**3}.get(getattr(array.type, "unit", "")):
+        # The microseconds of "infinity" would wrap round.
+        last = pa.scalar(_END_OF_TIME // tick, pa.int32() if is_date else pa.int64())
+        ticks = pc.min_element_wise(array.cast(last.type), last, skip_nulls=False)
+        array = pc.max_element_wise(ticks, pc.negate(last), skip_nulls=False).cast(array.type)
     zone = getattr(array.type, "tz", None)
     return array.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
 
@@ -209,6 +213,8 @@ def spelt(value: str | float, kind: Kind) -> str:
         return value
     if kind != "time":
         return f"{value + 0.0:.15g}"
+    if abs(value) >= _END_OF_TIME:
+        return "infinity" if value > 0 else "-infinity"
     moment = str(np.datetime64(round(value), "us"))
     return moment.removesuffix(".000000").removesuffix("T00:00:00").replace("T", " ")
 

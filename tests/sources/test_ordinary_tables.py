@@ -113,3 +113,14 @@ def test_the_dates_infinity_and_minus_infinity_lie_beyond_all_others():
         found = otdist.compare(duckdb.sql(rows), duckdb.sql(rows), where=where, features="v")
         expected = duckdb.sql(f"SELECT count(*) FROM ({rows}) WHERE {where[:6]}'2024-01-01'").fetchall()[0]
         assert (found.to_dict()["current"]["selected_rows"],) == expected == (count,)
+
+
+@pytest.mark.parametrize("unit", ["timestamp", "timestamptz", "timestamp_ms", "timestamp_s"])
+def test_rows_may_be_valid_until_infinity(unit):
+    until = f"(CASE WHEN range % 3 = 0 THEN '2024-06-01' ELSE 'infinity' END)::{unit} AS until"
+    rows = duckdb.sql(
+        f"SELECT DATE '2024-01-01' + (range // 30)::int AS day, {until}, range % 7 AS v FROM range(90)"
+    )
+    assert [each.rows for each in otdist.monitor(rows, time="day").periods] == [30] * 3
+    found = otdist.compare(rows, rows, where="until > 2025-01-01", features=["v", "until"])
+    assert found.to_dict()["current"]["selected_rows"] == 60
