@@ -35,6 +35,7 @@ def test_every_form_of_a_table_has_the_same_periods_and_nothing_is_kept(rows, tm
     rows.to_csv("t.csv", index=False, sep="|")
     rows.to_parquet("t.parquet")
     tables = [rows, pl.from_pandas(rows), "t.parquet", otdist.ingest("t.parquet", "t.zarr")]
+    tables += [rows.assign(day=rows.day.dt.to_period("D")), rows.set_index("day").to_period("h")]
     tables += [rows.set_index("day"), rows.assign(day=rows.day.astype(str))]
     tables += [rows.assign(day=rows.day.dt.strftime("%Y-%m-%dT12:00:00+02:00"))]
     before = set(tmp_path.rglob("*"))
@@ -98,9 +99,20 @@ def test_the_history_is_locked_and_as_private_as_the_table(rows, tmp_path):
         otdist.monitor(tmp_path, time="day", out=tmp_path / "within")
 
 
-@pytest.mark.parametrize("spelling", ["%Y%m%d", "%Y-%m-%d 10:00:00.123456789"])
+@pytest.mark.parametrize("spelling", ["%Y%m%d", "%Y%m%d2359", "%Y%m%d235959", "%Y-%m-%d 10:00:00.123456789"])
 def test_times_may_be_text(rows, spelling):
     assert sizes(otdist.monitor(rows.assign(day=rows.day.dt.strftime(spelling)), time="day")) == counted(rows)
+
+
+@pytest.mark.parametrize("spelling", ["%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+def test_a_misspelt_time_does_not_turn_the_others_into_counts_since_1970(spelling):
+    times = pd.Series(pd.date_range("2025-01-31 20:00", periods=400, freq="97s"))
+    digits = times.dt.strftime(spelling).astype(int)
+    digits[len(digits)] = digits[0] + 79
+    every = "1h" if spelling.endswith("H") else "30min"
+    with pytest.warns(otdist.errors.InputWarning):
+        found = otdist.monitor({"at": digits, "x": np.ones(len(digits))}, time="at", every=every)
+    assert sizes(found) == times.dt.floor(every).dt.strftime("%Y-%m-%dT%X").value_counts().to_dict()
 
 
 @pytest.mark.parametrize(

@@ -217,6 +217,7 @@ def test_the_monitor_asks_for_recent_periods_and_gives_a_fresh_runs_verdicts(dat
         ("extract(epoch FROM at) AS t", "t"),
         ("(extract(epoch FROM at) * 1000)::int8 AS t", "t"),
         ("to_char(at, 'YYYYMMDD')::int AS t", "t"),
+        ("to_char(at, 'YYYYMMDDHH24MISS')::int8 AS t", "t"),
         (
             "extract(year FROM at)::int y, extract(month FROM at)::int m, extract(day FROM at)::int d",
             ["y", "m", "d"],

@@ -173,6 +173,10 @@ def read_frame(frame: Any, watch: Watch, ids: Sequence[str], run: Run) -> Table:
     index = getattr(frame.index, "name", None) if hasattr(type(frame), "reset_index") else None
     if index in watch.time and index not in frame.columns:
         frame = frame.reset_index()
+    # Arrow keeps pandas' periods as counts of their own length, which no reader takes for times.
+    for name in watch.time if hasattr(type(frame), "reset_index") else ():
+        if str(getattr(frame.get(name), "dtype", "")).startswith("period["):
+            frame = frame.assign(**{name: frame[name].dt.start_time})
     return read_table(frame, watch.options, run, check_names)
 
 

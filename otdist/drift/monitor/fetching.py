@@ -102,7 +102,8 @@ def _recent_rows(session: Session, columns: Sequence[str], calendar: Calendar, s
 
 def _numbers_from(start: datetime) -> list[tuple[int, int]]:
     """The ranges of the numbers that spell a later time, such as 20240131, or count up to one from 1970."""
-    spelt = [(int(f"{start:%Y%m%d%H}"[:digits]), int("2099123123"[:digits])) for digits in (6, 8, 10)]
+    first, last = f"{start:%Y%m%d%H%M%S}", "20991231235959"
+    spelt = [(int(first[:digits]), int(last[:digits])) for digits in range(6, len(last) + 1, 2)]
     seconds = (start - datetime(1970, 1, 1)) // timedelta(seconds=1)
     return [*spelt, *((seconds * unit, COUNTED_UNTIL * unit // 10**6) for unit in (1, 10**3, 10**6, 10**9))]
 

@@ -27,6 +27,8 @@ COUNTED_UNTIL = 5 * 10**15
 """In microseconds since 1970: the latest time that a number can count up to."""
 _YEARS = np.array(["1600", "2262"], "M8[us]").astype(np.int64)
 """A time outside them, such as 9999-12-31, stands for "unknown"."""
+_FIELDS = np.array([(1900, 2099), (1, 12), (1, 31), (0, 23), (0, 59), (0, 59)])
+"""The ranges of the numbers that spell a time, from its year to its second."""
 
 
 def duration(text: str, name: str) -> int:
@@ -196,19 +198,20 @@ def _from_numbers(columns: Sequence[pa.Array], name: str) -> pa.Array:
     for unit in 1e6, 1e3, 1.0, 1e-3:
         counted += np.where((values * unit >= 1e14) & (values * unit < COUNTED_UNTIL), values * unit, 0)
     readings = [pa.array(counted.astype(np.int64), pa.timestamp("us", "UTC"), mask=counted == 0)]
-    for pairs in 1, 2, 3:
+    for pairs in range(1, len(_FIELDS)):
         years = values // 100**pairs
         if np.any((years >= 1900) & (years < 2100)):
             fields = [years, *(values // 100**at % 100 for at in reversed(range(pairs)))]
             readings.insert(0, _dated(np.array(fields)))
-    return min(readings, key=lambda each: each.null_count)
+    # Few counts spell a time by chance, but 2024013112 and its misspellings all count seconds too.
+    return max(readings, key=lambda each: (len(each) - each.null_count) / (2 if each.type.tz else 1))
 
 
 def _dated(parts: np.ndarray) -> pa.Array:
-    limits = np.array([(1900, 2099), (1, 12), (1, 31), (0, 23)])
-    whole = np.tile(limits[:, :1], parts.shape[1])
+    whole = np.tile(_FIELDS[:, :1], parts.shape[1])
     whole[: len(parts)] = parts.clip(-1, 9999)
-    is_valid = np.all((limits[:, :1] <= whole) & (whole <= limits[:, 1:]), axis=0)
-    year, month, day, hour = whole
+    is_valid = np.all((_FIELDS[:, :1] <= whole) & (whole <= _FIELDS[:, 1:]), axis=0)
+    year, month, day, hour, minute, second = whole
     first = (12 * (year - 1970) + month - 1).astype("M8[M]").astype("M8[us]").astype(np.int64)
-    return pa.array(first + (day - 1) * DAY + hour * _UNITS["h"], pa.timestamp("us"), mask=~is_valid)
+    clock = hour * _UNITS["h"] + minute * _MINUTE + second * _UNITS["s"]
+    return pa.array(first + (day - 1) * DAY + clock, pa.timestamp("us"), mask=~is_valid)
