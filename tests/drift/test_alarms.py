@@ -182,6 +182,37 @@ def test_accepting_a_broken_column_closes_its_outage_but_not_the_next(tmp_path, 
     assert list(alarms(rows, out=tmp_path)) == [38]
 
 
+def test_an_empty_column_stays_open_though_storms_have_widened_its_limit(tmp_path):
+    rows = narrow(45)
+    gaps = np.select([on(rows, 3, 9), on(rows, *range(25, 33), 40)], [0.12, 1], 0.005)
+    rows["price"] = rows.price.mask(np.random.default_rng(0).random(len(rows)) < gaps)
+    assert list(alarms(rows, out=tmp_path)) == [*range(25, 33), 40]
+    otdist.accept(tmp_path, "2024-01-26")
+    assert list(alarms(rows, out=tmp_path)) == [40]
+
+
+def test_an_accepted_breakage_does_not_excuse_a_lesser_fault_that_follows_it(tmp_path):
+    rows = narrow(40)
+    rows["price"] *= np.select([on(rows, 22, 23, 24, 28), on(rows, 25, 26, 27)], [100, 2], 1)
+    assert list(alarms(rows, out=tmp_path)) == list(range(22, 29))
+    otdist.accept(tmp_path, "2024-01-23")
+    assert list(alarms(rows, out=tmp_path)) == [25, 26, 27, 28]
+
+
+@pytest.mark.parametrize("unit", [100, 0.01])
+def test_in_a_new_unit_that_is_accepted_for_good_the_judge_is_as_strict_as_before(tmp_path, unit):
+    rng = np.random.default_rng(0)
+    rows = narrow(50)
+    day = (rows.day - FIRST).dt.days
+    rows["price"] = rng.normal(0, 1, 50)[day] + rng.normal(0, 10, len(rows)) + 12 * (day == 40)
+    assert list(alarms(rows)) == [40]
+    rows["price"] *= np.where(day >= 30, unit, 1)
+    alarms(rows, out=tmp_path)
+    otdist.accept(tmp_path, "2024-01-31", lasting=True)
+    found = alarms(rows, out=tmp_path)
+    assert list(found) == [40] and found[40].observed == pytest.approx(rows.price[day == 40].mean())
+
+
 def test_growth_month_ends_and_rare_clusters_are_usual():
     rng = np.random.default_rng(0)
     days = pd.date_range(FIRST, periods=160)

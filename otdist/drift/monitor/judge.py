@@ -93,7 +93,7 @@ class Judge:
         self._runs: dict[int, list[int]] = {}
         """For a statistic that is beyond its limit, the periods since it has been."""
         self._accepted_breakages: dict[str, dict[int, float]] = {}
-        """By column, the misses that are excused until its breakage ends."""
+        """By column, or "" for the whole table, the misses that are excused until its breakage ends."""
         self._new_columns = Counter[str]()
         self._is_outage = np.zeros(len(series.periods), bool)
         """Whether a period is amid empty ones that have lasted over a week."""
@@ -171,15 +171,12 @@ class Judge:
         strengths = np.fmax(np.abs(misses) / limits, 0)
         figures = PeriodFigures(self._series, at, self._forecasts, expected, self._departures)
         unusual = np.flatnonzero(strengths > 1).tolist()
-        broken = {
-            named[place].column
-            for place in unusual
-            if strengths[place] > _CLEAR and MEASURES[named[place].measure].is_broken_by(misses[place])
-        }
+        breakages = {place for place in unusual if self._is_breakage(place, misses[place], strengths[place])}
+        broken = {named[place].column for place in breakages}
         self._accepted_breakages = {
             column: own
             for column, own in self._accepted_breakages.items()
-            if own.keys() & unusual or np.isnan(misses[list(own)]).all()
+            if self._lasts(own, scores - expected, breakages)
         }
         excesses = {}
         for place in unusual:
@@ -194,9 +191,9 @@ class Judge:
         )
         lead = next((self._series.places[each.statistic] for each in findings if each.sign), None)
         like = () if lead is None else figures.like(lead)
-        settled = self._settle(at, excesses, misses, expected) | self._settle_new_columns(changes)
+        settled = self._settle(at, excesses, misses, expected, breakages) | self._settle_new_columns(changes)
         if not self._is_holiday(at):
-            faults = [place for place in unusual if not 0 < strengths[place] < _CLEAR]
+            faults = [place for place in unusual if place in breakages or not 0 < strengths[place] < _CLEAR]
             self._forecasts.learn(at, scores, expected, unusual, faults)
             self._limits.learn(at, strengths, unusual, faults)
         near = np.flatnonzero(strengths > 0.6)
@@ -214,6 +211,24 @@ class Judge:
         ]
         has_settled = bool(findings) and findings[0].statistic in settled
         return Verdict(False, told, strength, distance, by_column, has_settled, like=like)
+
+    def _is_breakage(self, place: int, miss: float, strength: float) -> bool:
+        """After a storm or two, a limit is so wide that even an empty column is not far beyond it. So a column's miss
+        of twice a breakage's size is one too. Whole rows may repeat that much only because a late label is blank.
+        """
+        statistic = self._series.statistics[place]
+        is_broken_by = MEASURES[statistic.measure].is_broken_by
+        return is_broken_by(miss) if strength > _CLEAR else bool(statistic.column) and is_broken_by(miss / 2)
+
+    def _lasts(self, accepted: dict[int, float], misses: np.ndarray, breakages: set[int]) -> bool:
+        """Whether an accepted breakage goes on. A lesser fault that follows it is judged afresh."""
+        left = {
+            place: misses[place] / miss
+            for place, miss in accepted.items()
+            if MEASURES[self._series.statistics[place].measure].is_broken_by(miss)
+            and not np.isnan(misses[place])
+        }
+        return not left or any(place in breakages or share > 0.5 for place, share in left.items())
 
     def _add_drift(self, misses: np.ndarray, from_the_best: np.ndarray) -> None:
         """The quicker forecasts follow a slow drift. So a miss that has kept growing counts with those before it."""
@@ -238,13 +253,14 @@ class Judge:
             if is_back:
                 del self._former[place]
             return True
-        if accepted and statistic.column in broken:
+        owners = [name for name in (statistic.column, statistic.other, "") if name in broken]
+        if accepted and owners:
             # To tolerate it for good would leave the judge blind to the column's next outage.
-            self._accepted_breakages.setdefault(statistic.column, {})[place] = miss
+            self._accepted_breakages.setdefault(owners[0], {})[place] = miss
         elif accepted:
             self._limits.tolerate(place, _TIMES_THE_ACCEPTED * miss)
-        excused = self._accepted_breakages.get(statistic.column, {}).get(place, math.inf)
-        if accepted or 0 < miss / excused <= _TIMES_THE_ACCEPTED:
+        excused = (own[place] for own in self._accepted_breakages.values() if place in own)
+        if accepted or any(0 < miss / each <= _TIMES_THE_ACCEPTED for each in excused):
             return True
         if statistic.measure in SEGMENT_MEANS and len(figures.like(place)) < 2:
             # One period says nothing of what is usual in a segment that seldom has rows.
@@ -294,7 +310,12 @@ class Judge:
         return False
 
     def _settle(
-        self, at: int, excesses: dict[int, Excess], misses: np.ndarray, expected: np.ndarray
+        self,
+        at: int,
+        excesses: dict[int, Excess],
+        misses: np.ndarray,
+        expected: np.ndarray,
+        breakages: set[int],
     ) -> set[Statistic]:
         """Make a shift that has lasted the new normal, unless its column is broken."""
         self._runs = {
@@ -305,7 +326,7 @@ class Judge:
             run = self._runs.get(place, [])
             is_continued = run and self._departures.misses[place][run[-1]] * excess.sign > 0
             self._runs[place] = [*run[-_SETTLING:], at] if is_continued else [at]
-            if excess.strength > _CLEAR and MEASURES[excess.statistic.measure].is_broken_by(misses[place]):
+            if place in breakages:
                 broken.add(excess.statistic.column)
         settled = set()
         for place, excess in excesses.items():
@@ -325,6 +346,20 @@ class Judge:
         self._former[place] = -step
         self._departures.normal_since[place] = periods[0]
         self._runs.pop(place, None)
+        statistic = self._series.statistics[place]
+        if statistic.measure == "size" and MEASURES["size"].is_broken_by(step):
+            mean = self._series.places[statistic._replace(measure="mean")]
+            self._change_unit(mean, math.exp(min(step, 700)), periods[0], expected)
+
+    def _change_unit(self, mean: int, factor: float, since: int, expected: np.ndarray) -> None:
+        """In a new unit, a mean's past misses would make its limit far too narrow, or too wide."""
+        if self._limits.has_spread_by(factor, since, mean):
+            # A mean near 0 may not have left its limit, and so not have been shifted.
+            centre = float(expected[mean]) if self._departures.normal_since.get(mean) == since else 0.0
+            self._limits.rescale(mean, factor)
+            self._forecasts.rescale(mean, factor, centre)
+            expected[mean] = centre + factor * (expected[mean] - centre)
+            self._departures.normal_since[mean] = since
 
     def _schema_changes(self, at: int) -> list[Change]:
         def is_expected(change: Change) -> bool:

@@ -131,3 +131,11 @@ class Limits:
     def tolerate(self, place: int, miss: float) -> None:
         side = self._tolerated[int(miss < 0)]
         side[place] = max(side[place], abs(miss))
+
+    def has_spread_by(self, factor: float, period: int, place: int) -> bool:
+        """Whether a mean's values lie about this many times as far apart as usual, which an offset would not do."""
+        return bool(np.log(self._series.units[period, place] / self._units[place]) / np.log(factor) > 0.5)
+
+    def rescale(self, place: int, factor: float) -> None:
+        for values in self._sizes[1:], self._tolerated, self._errors, self._units:
+            values[..., place] *= factor
