@@ -115,6 +115,6 @@ class Forecasts:
         """Make a statistic's past look as if it had always strayed from `centre` by this many times as much."""
         for values, rows in (self._ordinary, self.past), (self._all, slice(None)):
             values[rows, place] = centre + factor * (values[rows, place] - centre)
-        for values in self._weekly_misses, self._steps, self.misses:
-            values[self.past, place] *= factor
+        for misses in self._weekly_misses, self._steps, self.misses:
+            misses[self.past, place] *= factor
         self._losses[:, place] *= factor

@@ -354,11 +354,12 @@ class Judge:
     def _change_unit(self, mean: int, factor: float, since: int, expected: np.ndarray) -> None:
         """In a new unit, a mean's past misses would make its limit far too narrow, or too wide."""
         if self._limits.has_spread_by(factor, since, mean):
-            # A mean near 0 may not have left its limit, and so not have been shifted.
-            centre = float(expected[mean]) if self._departures.normal_since.get(mean) == since else 0.0
+            # The mean may have been shifted to the new unit already, but one near 0 has not left its limit.
+            usual, now = float(expected[mean]), self._series.scores[since, mean]
+            centre = usual if abs(usual - now) < abs(factor * usual - now) else 0.0
             self._limits.rescale(mean, factor)
             self._forecasts.rescale(mean, factor, centre)
-            expected[mean] = centre + factor * (expected[mean] - centre)
+            expected[mean] = centre + factor * (usual - centre)
             self._departures.normal_since[mean] = since
 
     def _schema_changes(self, at: int) -> list[Change]:
