@@ -282,3 +282,11 @@ def test_a_share_of_a_sum_that_cancels_is_a_sign_only_if_it_is_exact(share, is_s
     names = pa.array(["shop"] * 400 + ["chain"] * 2)
     suspects = LargeGroups.of({"name": names}, {"gain": gains}).suspects()
     assert (RowGroup("name", "chain") in suspects) == is_suspect
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chance_agreements_among_many_sparse_columns_prove_nothing(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    counts = rng.poisson(rng.uniform(0.005, 0.1, 600), (400, 600))
+    frame = pd.DataFrame(counts).add_prefix("n").assign(band=rng.choice(list("ABC"), 400))
+    assert read(saved(frame, tmp_path))["band"] == list(frame.band)

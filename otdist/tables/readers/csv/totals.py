@@ -1,5 +1,6 @@
 """Which classes of a file's rows are totals of the others. A label alone proves nothing: Total is also a company."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -77,10 +78,10 @@ def _margin_verdict(sums: Mapping[RowClass, Sums], margin: list[RowClass], insid
     for each in (each for each in named if each.labels or each.groups):
         fit = _Fit.best(sums[each], others, [1, *_SHARES_BESIDE_SUBTOTALS] if is_all_named else [1])
         is_likely = fit.bits >= _BITS_IF_SET_APART or fit.is_whole or (fit.is_mean and others.rows > 2)
-        if is_all_named and (is_likely if each.labels else fit.bits >= _BITS_BEYOND_DOUBT):
+        if is_all_named and (is_likely if each.labels else fit.is_beyond_doubt):
             return "proven"
         is_alone = not any(other.labels & each.labels for other in sums if other != each)
-        if is_alone and (fit.bits >= _BITS_BEYOND_DOUBT or (is_all_named and fit.is_near)):
+        if is_alone and (fit.is_beyond_doubt or (is_all_named and fit.is_near)):
             with_margin = _Fit.of(sums[each], _together(sums, frozenset(sums) - {each}), 1)
             # The rows beyond it may add nothing to the sums, and so be data all the same.
             if not with_margin.summed or with_margin.summed < fit.summed:
@@ -125,7 +126,7 @@ def _refuse_hidden_subtotals(sums: Mapping[RowClass, Sums]) -> None:
         if not np.isclose(total.total, np.outer(_SHARES_BESIDE_SUBTOTALS, others.total), _NEAR, 0).any():
             continue
         fit = _Fit.best(total, others, _SHARES_BESIDE_SUBTOTALS)
-        if fit.is_larger and fit.bits >= _BITS_BEYOND_DOUBT and (is_labelled or fit.summed > 1):
+        if fit.is_larger and fit.is_beyond_doubt and (is_labelled or fit.summed > 1):
             raise InputError(
                 f"{total.example} is a total, and the other rows add up to a multiple of it. So they hold "
                 "subtotals, which have no label. Remove those, or read every row as data with `totals='keep'`."
@@ -213,7 +214,7 @@ def _verdict(layout: Layout, sums: Mapping[RowClass, Sums], claim: _Claim) -> Ve
         ):
             return "proven"
         return "doubtful" if fit.towers and (fit.is_whole or fit.is_near) else "real"
-    if fit.bits < _BITS_BEYOND_DOUBT:
+    if not fit.is_beyond_doubt:
         return "real"
     if fit.summed > 1:
         return "proven"
@@ -234,8 +235,7 @@ def _labelled_verdict(layout: Layout, sums: Mapping[RowClass, Sums], claim: _Cla
     if any(labels <= each.labels for each in sums.keys() - claim.totals):
         # Of the many ways to split the rows that share a label, one may fit by chance.
         is_one = _together(sums, own).rows == 1
-        needed = _BITS_IF_BLANK if is_set_apart and is_one and is_at_an_end else _BITS_BEYOND_DOUBT
-        if fit.bits >= needed:
+        if fit.is_beyond_doubt or (is_set_apart and is_one and is_at_an_end and fit.bits >= _BITS_IF_BLANK):
             return "proven"
         return "doubtful" if is_set_apart and fit.is_whole and fit.bits >= _BITS_IF_SET_APART else "real"
 
@@ -247,7 +247,7 @@ def _labelled_verdict(layout: Layout, sums: Mapping[RowClass, Sums], claim: _Cla
     is_likely = is_set_apart or "ends in total" in kinds or (fit.is_whole and not is_single)
     needed = _BITS_IF_SET_APART if is_likely else _BITS_IF_ORDINARY
     if (
-        fit.bits >= _BITS_BEYOND_DOUBT
+        fit.is_beyond_doubt
         or (fit.bits >= needed and (is_usual or fit.summed >= fit.unexplained))
         or (fit.is_whole and (is_usual or (is_set_apart and fit.summed > 1 and fit.bits > 0)))
         or (is_margin and fit.is_mean and _together(sums, claim.others).rows > 2)
@@ -286,6 +286,12 @@ class _Fit:
     """Whether the sum is well above every other row in most columns."""
     is_weighted_mean: bool
     """Whether every value has all its digits and is close to the mean, as in the margin of a table of means."""
+
+    @property
+    def is_beyond_doubt(self) -> bool:
+        """Among many columns some agree by chance, so the bits must also pay for the choice of those that do."""
+        choices = math.comb(self.summed + self.unexplained, self.summed)
+        return self.bits - math.log2(choices) >= _BITS_BEYOND_DOUBT
 
     @property
     def is_mean(self) -> bool:
