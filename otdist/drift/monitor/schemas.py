@@ -33,7 +33,9 @@ class Schemas:
             return []
         now: dict[str, str] = {}
         for each in (self._named[at] for at in np.flatnonzero(self._has[period])):
-            now[each.column] = f"{now[each.column]} and {each.level}" if each.column in now else each.level
+            # A file in which a column is empty cannot disagree with another on what it holds.
+            held = [state for state in (now.get(each.column), each.level) if state and state != NOTHING]
+            now[each.column] = " and ".join(held) or NOTHING
         found = []
         names = dict.fromkeys(name for each in (now, *self._recent) for name in each)
         for name in names if any(each != now for each in self._recent) else ():
