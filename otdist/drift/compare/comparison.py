@@ -16,7 +16,7 @@ from ..findings.measures import Statistic
 from .columns import ColumnShift, rank_columns
 from .direction import Direction, steepest_direction
 from .scheme import DIRECTIONS, Scheme
-from .significance import PERMUTATIONS, corrected_p_values, permutation_p_value, sliced_trial
+from .significance import PERMUTATIONS, corrected_p_values, joint_trial, permutation_p_value
 from .summary import Segment, TableSummary
 from .two_tables import findings_between
 
@@ -67,9 +67,7 @@ def compare(
     second = current.segment()
     choices = scheme.choices
     distance, by_direction = _measure(scheme, first.histogram, second.histogram, p)
-    trial = sliced_trial(
-        first, second, scheme.cells, slice(choices.slices), stream(choices.seed, "drift test")
-    )
+    trial = joint_trial(first, second, scheme, stream(choices.seed, "drift test"))
     search = stream(choices.seed, "drift search")
     p_value = permutation_p_value(*trial)
     columns = rank_columns(scheme, (reference, current), p, stream(choices.seed, "drift columns"))
@@ -149,10 +147,7 @@ def _segments(scheme: Scheme, reference: TableSummary, current: TableSummary, p:
     pairs = [(name, reference.segment(k), current.segment(k)) for k, name in enumerate(scheme.segment_names)]
     shared = [(name, first, second) for name, first, second in pairs if first.rows and second.rows]
     rng = stream(scheme.choices.seed, "drift segments")
-    trials = [
-        sliced_trial(first, second, scheme.cells, slice(scheme.choices.slices), rng)
-        for _, first, second in shared
-    ]
+    trials = [joint_trial(first, second, scheme, rng) for _, first, second in shared]
     found = [
         _segment(scheme, *pair, p, p_value)
         for pair, p_value in zip(shared, corrected_p_values(trials), strict=True)

@@ -7,6 +7,8 @@ import numpy as np
 
 from ...kernels.cpu.counting import largest_scaled, sum_by_bin
 from ...slicing.fine import FineCells
+from ...tables.encoding.features import OneHot
+from .scheme import Scheme
 from .summary import Segment
 
 PERMUTATIONS = 999
@@ -14,6 +16,7 @@ _EDGES = 24
 _FEWEST_BEYOND_AN_EDGE = 20
 _MOST_FOR_HYPERGEOMETRIC = 10**9
 _ROUNDING = 1e-9
+_FEWEST_EXPECTED_AT_A_LEVEL = 4
 
 
 class Trial(NamedTuple):
@@ -61,6 +64,39 @@ def corrected_p_values(trials: Sequence[Trial]) -> list[float]:
         return []
     observed, permuted = (np.array(each, np.float64) for each in zip(*trials, strict=True))
     return Permuted(permuted).p_values(observed).tolist()
+
+
+def joint_trial(first: Segment, second: Segment, scheme: Scheme, rng: np.random.Generator) -> Trial:
+    """`sliced_trial` on the random directions, with any rare levels of a small reference counted as "(other)".
+
+    The reference chose the levels, so only the current table can have others, though a permutation deals those to
+    both. Levels that are chosen by their rows in both tables together favour neither.
+    """
+    pooled = np.concatenate([first.subsample, second.subsample])
+    size = len(first.subsample)
+    is_changed = False
+    for feature, span in zip(scheme.encoding.features, scheme.encoding.spans, strict=True):
+        if not isinstance(feature, OneHot) or size < first.rows:
+            continue
+        other = span.start + len(feature.levels)
+        levels = pooled[:, span.start : other]
+        # About as many rows are new by chance as there are levels seen once (Good and Turing).
+        singles = np.count_nonzero(levels[:size].sum(axis=0) == 1)
+        if 2 * singles > np.sqrt(size) and pooled[:, other].any():
+            is_rare = levels.mean(axis=0) * size < _FEWEST_EXPECTED_AT_A_LEVEL
+            pooled[:, other] += levels[:, is_rare].sum(axis=1)
+            levels[:, is_rare] = 0
+            is_changed = True
+    if is_changed:
+        first, second = (_counted(rows, first, scheme.cells) for rows in np.split(pooled, [size]))
+    return sliced_trial(first, second, scheme.cells, slice(scheme.choices.slices), rng)
+
+
+def _counted(rows: np.ndarray, like: Segment, cells: FineCells) -> Segment:
+    """A table of only these rows, all in its first half."""
+    halves = np.zeros(like.halves.shape, np.int64)
+    cells.count(rows, halves)
+    return Segment(halves, rows)
 
 
 def sliced_trial(
