@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import polars
@@ -186,3 +188,36 @@ def test_the_least_p_value_always_has_a_finding():
     for columns, tables in pairs.items():
         found = otdist.compare(*map(pd.DataFrame, tables))
         assert found.p_value == 0.001 and set(found.findings[0].columns) == set(columns)
+
+
+@pytest.mark.parametrize("levels", [30, 120])
+def test_levels_that_a_small_reference_lacks_by_chance_are_no_difference(levels):
+    def table(rng, shift=0.0):
+        return pd.DataFrame({"town": rng.integers(levels, size=25), "x": rng.normal(shift, size=25)}).assign(
+            town=lambda rows: "t" + rows.town.astype(str)
+        )
+
+    rngs = [np.random.default_rng(seed) for seed in range(20)]
+    p_values = [otdist.compare(table(rng), table(rng), slices=16).p_value for rng in rngs]
+    assert min(p_values) > 0.002 and np.median(p_values) > 0.25
+    assert otdist.compare(table(rngs[0]), table(rngs[0], 2), slices=16).p_value == 0.001
+
+
+def test_the_rows_of_a_stuck_value_all_have_it():
+    rng = np.random.default_rng(0)
+    reference, current = (pd.DataFrame({"x": rng.normal(size=120)}) for _ in range(2))
+    current.loc[:59, "x"] = 0.25
+    found = otdist.compare(reference, current, slices=8)
+    assert found.findings[0].kind == "stuck" and found.rows(100, 0)["x"].to_pylist() == [0.25] * 60
+
+
+@pytest.mark.parametrize("shares", [(0.5, 0), (0, 0.5)])
+def test_no_mean_is_given_of_times_with_stand_ins(shares):
+    rng = np.random.default_rng(0)
+    days = np.datetime64("2024-01-01") + rng.integers(300, size=400)
+    tables = [
+        pa.table({"until": np.where(rng.random(400) < share, np.datetime64("9999-12-31"), days)})
+        for share in shares
+    ]
+    findings = otdist.compare(*tables, features="until", slices=8).findings
+    assert findings and not any(re.search(r"its mean|deviation", each.sentence) for each in findings)

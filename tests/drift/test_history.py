@@ -320,3 +320,23 @@ def test_a_file_that_was_loaded_twice_counts_once_when_its_copy_is_deleted(tmp_p
     lake.watch()
     lake.take("copy.parquet")
     assert verdicts(lake.watch()) == lake.expected()
+
+
+def test_late_rows_in_which_a_sparse_column_is_empty_do_not_change_its_type(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"day": np.repeat(pd.date_range("2024-01-01", periods=20), 30)})
+    rows = rows.assign(x=rng.normal(size=600), refund=np.where(rows.index < 5, 2.5, np.nan))
+    rows[:-4].to_csv(tmp_path / "bulk.csv", index=False)
+    rows[-4:].to_csv(tmp_path / "late.csv", index=False)
+    assert verdicts(otdist.monitor(tmp_path, time="day")) == verdicts(otdist.monitor(rows, time="day"))
+
+
+def test_no_figure_is_given_of_times_with_stand_ins():
+    rng = np.random.default_rng(0)
+    days = np.repeat(np.datetime64("2024-01-01") + np.arange(20), 300)
+    is_open = rng.random(len(days)) < np.where(days == days[-1], 0, 0.5)
+    until = np.where(is_open, np.datetime64("9999-12-31"), days + rng.integers(90, size=len(days)))
+    found = otdist.monitor(pd.DataFrame({"day": days, "until": until}), time="day")
+    first = found.periods[-1].findings[0]
+    assert "stand-ins" in first.sentence and first.observed is None
+    assert found.to_dict()["periods"][-1]["findings"][0]["size"] is None

@@ -156,12 +156,7 @@ def _pulls(sketcher: Sketcher, batch: pa.RecordBatch, clue: Clue) -> np.ndarray:
         pulls = np.where(codes_of(array, clue.levels) < len(clue.levels), 1.0, np.nan)
     elif measure in ("commonest", "repeated values"):
         digests = sketcher.value_digests(batch, names[0])
-        _, places, counts = np.unique(digests, return_inverse=True, return_counts=True)
-        pulls = (
-            np.where(digests > 0, counts[places], np.nan)
-            if measure == "commonest"
-            else _among(digests, clue.digests)
-        )
+        pulls = _of_the_commonest(digests) if measure == "commonest" else _among(digests, clue.digests)
     elif measure in _OF_WORDS:
         spelling = Spelling.of(array, np.uint64(0))
         if measure == "length":
@@ -201,6 +196,13 @@ def _pulls_of_numbers(values: np.ndarray, array: pa.Array, other: pa.Array, clue
             "infinite": np.isinf(values),
         }[measure]
     return np.where((is_counted == (clue.sign > 0)) & ~np.isnan(values), 1.0, np.nan)
+
+
+def _of_the_commonest(digests: np.ndarray) -> np.ndarray:
+    """Its rows pull by their number, so that they outweigh those of another batch's commonest value."""
+    _, places, counts = np.unique(digests, return_inverse=True, return_counts=True)
+    copies = counts[places] * (digests > 0)
+    return np.where(copies >= copies.max(initial=1), copies, np.nan)
 
 
 def _among(digests: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -20,6 +20,8 @@ _SPANS = (
     ("minutes", HOUR / 60),
     ("seconds", 1e6),
 )
+_SPREAD_OF_STAND_INS = 200 * _SPANS[0][1]
+"""The year 9999 in one row of a thousand gives times a wider standard deviation than this."""
 
 
 class _Told(NamedTuple):
@@ -152,8 +154,24 @@ def _plain(statistic: Statistic, figures: Figures, opening: str, unit: str) -> _
     return _Told(f"{opening} {_numbers(observed, expected, figures.against)}", unit, observed, expected)
 
 
+def _has_stand_ins(statistic: Statistic, figures: Figures) -> bool:
+    """Whether times such as 9999-12-31 or "infinity" sway the column's moments, now or as a rule."""
+    spread = Statistic("spread", statistic.column)
+    return any(each(spread) > _SPREAD_OF_STAND_INS for each in (figures.observed, figures.expected))
+
+
+def _without_figures(statistic: Statistic, change: str, unit: str) -> _Told:
+    sentence = (
+        f"{statistic.column!r} {change}, counting times that lie centuries from the rest, "
+        "as stand-ins such as 9999-12-31 do."
+    )
+    return _Told(sentence, unit, math.nan, math.nan)
+
+
 def _mean(statistic: Statistic, sign: int, figures: Figures) -> _Told:
     if _holds(figures, statistic.column, TIMES):
+        if _has_stand_ins(statistic, figures):
+            return _without_figures(statistic, "is later" if sign > 0 else "is earlier", "mean")
         observed, expected = figures.observed(statistic), figures.expected(statistic)
         now, usual = (spelt(round(each, -6), "time") for each in (observed, expected))
         sentence = f"{statistic.column!r} is {'later' if sign > 0 else 'earlier'}: its mean is {now}, "
@@ -177,11 +195,16 @@ def _size(statistic: Statistic, sign: int, figures: Figures) -> _Told:
 def _spread(statistic: Statistic, sign: int, figures: Figures) -> _Told:
     opening = f"{_subject(statistic)} varies {'more' if sign > 0 else 'less'}: its standard deviation is"
     if _holds(figures, statistic.column, TIMES):
+        if _has_stand_ins(statistic, figures):
+            change = "varies more" if sign > 0 else "varies less"
+            return _without_figures(statistic, change, "standard deviation in seconds")
         return _spans(statistic, figures, opening, "standard deviation")
     return _plain(statistic, figures, opening, "standard deviation")
 
 
 def _lag(statistic: Statistic, sign: int, figures: Figures) -> _Told:
+    if _has_stand_ins(statistic, figures):
+        return _without_figures(statistic, "is later" if sign > 0 else "is earlier", "mean lag in seconds")
     opening = f"{statistic.column!r} is {'later' if sign > 0 else 'earlier'}: from the period's start, its mean lies at"
     return _spans(statistic, figures, opening, "mean lag")
 
