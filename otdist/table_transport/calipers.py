@@ -35,6 +35,9 @@ def _parsed(text: str) -> tuple[str, Any]:
 
 def check_calipers(sides: Sequence[WeightedTable], widths: Mapping[str, float]) -> None:
     for name in widths:
+        for label, side in zip("AB", sides, strict=True):
+            if not side.column(name).count:
+                raise InputError(f"`caliper`: {name!r} is missing in every row of {label}")
         if not all(
             each.column(name).kind in ("number", "time") or each.column(name).column.is_coded
             for each in sides

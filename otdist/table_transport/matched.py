@@ -27,6 +27,7 @@ from .matching import Group, Pairing
 from .outcomes import REASONS, Outcome
 from .pair_lists import PairList
 from .sides import SideChoices, Sides, by_columns
+from .true_moves import distorted_numbers, plain_scores
 from .wording import SOLVED, balance_in_words, line_name, rounded, unmatched_in_words, verdict
 
 _FARTHEST = 10
@@ -121,11 +122,24 @@ class TableMatching(JobResult):
 
     @cached_property
     def _pieces(self) -> list[tuple[PairList, int]]:
+        return self._pieces_with(self._choices.ids)
+
+    def _pieces_with(self, columns: Sequence[str]) -> list[tuple[PairList, int]]:
         lists = [
-            PairList(matching, group, share, self._choices.ids).shuffled(self._executor)
+            PairList(matching, group, share, columns).shuffled(self._executor)
             for matching, group, share in zip(self._matchings, self._groups, self._shares, strict=True)
         ]
         return [(pairs, number) for pairs in lists for number in range(len(pairs.bins))]
+
+    @cached_property
+    def _true_moves(self) -> dict[str, np.ndarray]:
+        """For numbers with gaps or far values: the mass with a value at both ends, its moves and their squares."""
+        if not (features := distorted_numbers(self._sides)):
+            return {}
+        names = [each.name for each in features]
+        step, pieces = partial(_summed_moves, features), self._pieces_with(names)
+        sums = run_each(self._executor, "following numbers", step, pieces, merge=add, resumable=False)
+        return dict(zip(names, sums, strict=True))
 
     def _go_through_pairs(self, parts: ParquetParts | None) -> list[Part]:
         step = partial(_listed, parts)
@@ -176,7 +190,7 @@ class TableMatching(JobResult):
             "rounds": rounds,
             "stopped": max(matchings, key=_doubt).stopped,
             "trace": (shares @ traces).tolist(),
-            "columns": _columns(sides[0].encoding, *moves, self._pairing.whitening),
+            "columns": _columns(sides[0].encoding, *moves, self._true_moves, self._pairing.whitening),
             "balance": self.balance.to_pylist(),
             "unmatched": self.unmatched,
             "short_of_partners": sum(each.short for each in self._outcomes),
@@ -238,6 +252,16 @@ def _listed(
     return parts.write(str(name), table) if parts else [], len(table), [_farthest(table)]
 
 
+def _summed_moves(features: Sequence[Scaled], piece: tuple[PairList, int]) -> np.ndarray:
+    pairs = piece[0].table(piece[1])
+    starts, ends = (
+        plain_scores(features, [f"{side}.{each.name}" for each in features], pairs) for side in "ab"
+    )
+    steps = np.nan_to_num(ends - starts)
+    mass = pairs["mass"].to_numpy()
+    return np.column_stack([mass @ each for each in (~np.isnan(ends - starts), steps, steps**2)])
+
+
 def _farthest(pairs: pa.Table) -> pa.Table:
     return pairs.take(
         pc.select_k_unstable(pairs, _FARTHEST, [("distance", "descending"), ("a_row", "ascending")])
@@ -245,7 +269,11 @@ def _farthest(pairs: pa.Table) -> pa.Table:
 
 
 def _columns(
-    encoding: Encoding, means: np.ndarray, squares: np.ndarray, whitening: Whitening | None
+    encoding: Encoding,
+    means: np.ndarray,
+    squares: np.ndarray,
+    true_moves: dict[str, np.ndarray],
+    whitening: Whitening | None,
 ) -> list[dict[str, Any]]:
     """Each one's share of the cost, and a number's mean and typical move in its own units, or a time's in days."""
     found = []
@@ -254,8 +282,10 @@ def _columns(
         mean = typical = None
         if isinstance(feature, Scaled):
             unit = feature.scale / (DAY if feature.kind == "time" else 1)
-            mean = float(means[span.start] * unit)
-            typical = None if whitening else float(np.sqrt(squares[span.start]) * unit)
+            mass, total, square = true_moves.get(feature.name, (1, means[span.start], squares[span.start]))
+            if mass:
+                mean = float(total / mass * unit)
+                typical = None if whitening else float(np.sqrt(square / mass) * unit)
         share = float(squares[span].sum() / (squares.sum() or 1))
         found.append({"name": feature.name, "share": share, "mean_move": mean, "typical_move": typical})
     return sorted(found, key=lambda each: -each["share"])

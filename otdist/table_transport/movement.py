@@ -1,7 +1,7 @@
 """Where the mass moves: some rows of one table, followed through the plan to all of the other."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from ..drift.compare.columns import own_units
 from ..execution.executor import Executor
 from ..execution.fold import Rows
 from ..execution.outputs import collect
@@ -17,7 +16,7 @@ from ..execution.subsample import golden_marks
 from ..points.cloud import Cloud, positions_by_weight
 from ..rows.source import MemorySource
 from ..tables.correspondence import codes_in
-from ..tables.encoding.features import Coded, Feature, OneHot, Scaled, Unscaled, Vector
+from ..tables.encoding.features import Coded, Feature, OneHot, Scaled, Vector
 from ..tables.encoding.points import Encoding
 from ..tables.selection.rows import take_rows
 from ..tables.values import codes_of
@@ -27,6 +26,7 @@ from ..transport.plan.coupling import Coupling
 from ..transport.plan.reductions import barycentres
 from ..transport.plan.result import TransportResult
 from ..transport.plan.sides import Block, Marginal, PlanReduction
+from .true_moves import distorted_numbers, plain_scores
 from .weighted_tables import WeightedTable
 
 FOLLOWED_ROWS = 2048
@@ -63,10 +63,13 @@ class Movement:
     shares: np.ndarray
     coded_flows: tuple[Flows, ...] = ()
     """The flows of categories that are encoded as short codes, whose levels cannot be read off a barycentre."""
+    true_steps: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    """For numbers with gaps or far values: each row's move in scales, and its mass that has a value at both ends."""
 
     def shifts(self) -> list[Shift]:
-        """Largest first."""
-        found = [self._shift(each) for each in self.encoding.features if isinstance(each, Scaled)]
+        """Largest first. A move from or to a gap does not count, so a number with no other moves is not listed."""
+        shifts = (self._shift(each) for each in self.encoding.features if isinstance(each, Scaled))
+        found = [each for each in shifts if each]
         found += [self._vector_shift(each) for each in self.encoding.features if isinstance(each, Vector)]
         return sorted(found, key=lambda each: -each.typical_encoded)
 
@@ -81,15 +84,15 @@ class Movement:
         _, sizes, directions = np.linalg.svd(steps, full_matrices=False)
         return directions, sizes**2 / (np.sum(sizes**2) or 1)
 
-    def _shift(self, feature: Scaled) -> Shift:
+    def _shift(self, feature: Scaled) -> Shift | None:
         starts, ends = (each[:, 0] for each in self._dimensions_of(feature))
-        steps = encoded = ends - starts
-        if not isinstance(feature, Unscaled):
-            steps = own_units(ends, feature) - own_units(starts.astype(float), feature)
-        if feature.kind == "time":
-            steps = steps / _MICROSECONDS_A_DAY
-        means = (float(self.shares @ each) for each in (steps, np.abs(steps), np.abs(encoded)))
-        return Shift(feature.name, feature.kind, *means)
+        encoded = ends - starts
+        steps, shares = self.true_steps.get(feature.name, (encoded, self.shares))
+        if feature.name in self.true_steps and not shares.any():
+            return None
+        unit = feature.scale / (_MICROSECONDS_A_DAY if feature.kind == "time" else 1)
+        mean, typical = (float(shares @ each / (shares.sum() or 1) * unit) for each in (steps, np.abs(steps)))
+        return Shift(feature.name, feature.kind, mean, typical, float(self.shares @ np.abs(encoded)))
 
     def _vector_shift(self, feature: Vector) -> Shift:
         starts, ends = (each[:, : feature.width] for each in self._dimensions_of(feature))
@@ -139,7 +142,33 @@ def follow_rows(
     shares = weights / (weights.sum() or 1)
     coded = (each.name for each in a.encoding.features if isinstance(each, Coded))
     flows = (_follow_levels(coupling, name, values[name].combine_chunks(), shares, b) for name in coded)
-    return Movement(a.encoding, x, ends, shares, tuple(flows))
+    distorted = distorted_numbers((a, b))
+    steps = _follow_numbers(coupling, distorted, values, shares, b) if distorted else {}
+    return Movement(a.encoding, x, ends, shares, tuple(flows), steps)
+
+
+def _follow_numbers(
+    coupling: Coupling, features: Sequence[Scaled], followed: pa.Table, shares: np.ndarray, b: WeightedTable
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    names = [each.name for each in features]
+    own = [b.column(name).name for name in names]
+    found = coupling.reduce(
+        "follow numbers",
+        PlanReduction(_known_sums, _over_all_mass, 2 * len(own)),
+        b.selection.derived(partial(plain_scores, features, own), own, np.float64, len(own)),
+    )
+    sums, known = np.hsplit(found.read(), 2)
+    steps = sums / np.where(known > 0, known, np.nan) - plain_scores(features, names, followed)
+    masses = shares[:, None] * known * ~np.isnan(steps)
+    return {name: (np.nan_to_num(steps[:, k]), masses[:, k]) for k, name in enumerate(names)}
+
+
+def _known_sums(rows: np.ndarray, own: Block, other: Block) -> np.ndarray:
+    """For each row: the sums of the values that it is sent to, the mass that meets a value, and lastly all its mass."""
+    assert other.values is not None
+    return rows @ np.column_stack(
+        [np.nan_to_num(other.values), ~np.isnan(other.values), np.ones(rows.shape[1])]
+    )
 
 
 def _follow_levels(
@@ -156,7 +185,7 @@ def _follow_levels(
     starts = codes_of(followed, known)
     ends = replace(coupling, own=replace(coupling.own, values=MemorySource(starts))).reduce(
         "follow levels",
-        PlanReduction(partial(_mass_by_level, places), _shares_by_level, len(levels)),
+        PlanReduction(partial(_mass_by_level, places), _over_all_mass, len(levels)),
         b.selection.derived(partial(codes_in, own, known), [own], np.int32),
     )
     flows = np.zeros((len(levels), len(levels)))
@@ -172,7 +201,7 @@ def _mass_by_level(places: np.ndarray, rows: np.ndarray, own: Block, other: Bloc
     return np.column_stack([(rows * (own.values[:, None] != other.values)) @ members, rows.sum(axis=1)])
 
 
-def _shares_by_level(sums: np.ndarray, own: Block) -> np.ndarray:
+def _over_all_mass(sums: np.ndarray, own: Block) -> np.ndarray:
     return sums[:, :-1] / np.maximum(sums[:, -1:], 1e-300)
 
 
