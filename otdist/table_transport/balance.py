@@ -10,8 +10,7 @@ import pyarrow as pa
 from ..execution.executor import Executor
 from ..execution.fold import Fold, Rows, run
 from ..tables.encoding.features import Coded, OneHot, Scaled
-from ..tables.values import codes_of, is_missing, numbers
-from .calipers import DAY
+from ..tables.values import DAY, codes_of, is_missing, numbers
 from .weighted_tables import WeightedTable
 
 SCHEMA = pa.schema(

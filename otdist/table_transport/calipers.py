@@ -7,10 +7,9 @@ import numpy as np
 
 from ..arguments import as_names, number
 from ..errors import InputError
+from ..tables.values import DAY
 from .weighted_tables import WeightedTable
 
-DAY = 864e8
-"""Times are in microseconds, but users give and get them in days."""
 _MOST_RANKS = 2**24
 
 

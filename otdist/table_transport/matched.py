@@ -19,9 +19,9 @@ from ..jobs.run import Run
 from ..tables.encoding.features import Scaled
 from ..tables.encoding.points import Encoding
 from ..tables.names import listed
+from ..tables.values import DAY
 from ..transport.exact.solver import PROVED
 from ..transport.matching.result import Matching
-from .calipers import DAY
 from .mahalanobis import Whitening
 from .matching import Group, Pairing
 from .outcomes import REASONS, Outcome

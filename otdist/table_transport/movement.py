@@ -19,7 +19,7 @@ from ..tables.correspondence import codes_in
 from ..tables.encoding.features import Coded, Feature, OneHot, Scaled, Vector
 from ..tables.encoding.points import Encoding
 from ..tables.selection.rows import take_rows
-from ..tables.values import codes_of
+from ..tables.values import DAY, codes_of
 from ..tables.vocabulary import Vocabulary
 from ..transport.geometry import Geometry, prepared
 from ..transport.plan.coupling import Coupling
@@ -31,7 +31,6 @@ from .weighted_tables import WeightedTable
 
 FOLLOWED_ROWS = 2048
 _NAMED_LEVELS = 64
-_MICROSECONDS_A_DAY = 86_400e6
 
 
 class Shift(NamedTuple):
@@ -90,7 +89,7 @@ class Movement:
         steps, shares = self.true_steps.get(feature.name, (encoded, self.shares))
         if feature.name in self.true_steps and not shares.any():
             return None
-        unit = feature.scale / (_MICROSECONDS_A_DAY if feature.kind == "time" else 1)
+        unit = feature.scale / (DAY if feature.kind == "time" else 1)
         mean, typical = (float(shares @ each / (shares.sum() or 1) * unit) for each in (steps, np.abs(steps)))
         return Shift(feature.name, feature.kind, mean, typical, float(self.shares @ np.abs(encoded)))
 

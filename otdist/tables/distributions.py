@@ -15,10 +15,9 @@ from ..kernels.cpu.encode import histogram
 from .profile import ColumnProfile, Profile
 from .schema import Kind
 from .selection.rows import Selection
-from .values import column_of, look_up, numbers, spelt
+from .values import DAY, column_of, look_up, numbers, spelt
 
 _BARS = 20
-_DAY = 86_400e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +79,7 @@ def _edges(profile: ColumnProfile) -> np.ndarray:
         low = low if low >= inner_low - margin else inner_low
         high = high if high <= inner_high + margin else inner_high
     step = max(high / _BARS - low / _BARS, 4 * math.ulp(max(abs(low), abs(high))))
-    unit = _DAY if profile.kind == "time" and step > _DAY / 2 else 1.0
+    unit = DAY if profile.kind == "time" and step > DAY / 2 else 1.0
     power = 10.0 ** math.floor(math.log10(step / unit))
     width = unit * power * next(factor for factor in (1, 2, 5, 10) if unit * power * factor >= 0.75 * step)
     if width < 1 and len(distinct) > 1 and np.all(distinct % 1 == 0):

@@ -14,8 +14,9 @@ from ..kernels.cpu.encode import match
 from .names import nfc
 from .schema import Kind, kind_of
 
-_DAY = 86_400 * 10**6
-_END_OF_TIME = 2**62 // _DAY * _DAY
+DAY = 86_400 * 10**6
+"""In microseconds, as all times are measured."""
+_END_OF_TIME = 2**62 // DAY * DAY
 """In microseconds. Databases write the time "infinity" as their largest integer, which stands for this or more."""
 _HOLDS = {
     "number": "numbers",
@@ -48,7 +49,7 @@ def column_of(table: pa.Table | pa.RecordBatch, name: str, kind: Kind) -> pa.Arr
 def microseconds(array: pa.Array) -> pa.Array:
     """Dates or timestamps as microseconds since 1970, so that tables with different units agree."""
     is_date = pa.types.is_date32(array.type)
-    if tick := _DAY if is_date else {"s": 10**6, "ms": 10**3}.get(getattr(array.type, "unit", "")):
+    if tick := DAY if is_date else {"s": 10**6, "ms": 10**3}.get(getattr(array.type, "unit", "")):
         # The microseconds of "infinity" would wrap round.
         last = pa.scalar(_END_OF_TIME // tick, pa.int32() if is_date else pa.int64())
         ticks = pc.min_element_wise(array.cast(last.type), last, skip_nulls=False)

@@ -72,11 +72,17 @@ def joint_trial(first: Segment, second: Segment, scheme: Scheme, rng: np.random.
     The reference chose the levels, so only the current table can have others, though a permutation deals those to
     both. Levels that are chosen by their rows in both tables together favour neither.
     """
+    if len(first.subsample) >= first.rows:
+        first, second = _with_rare_levels_joined(first, second, scheme)
+    return sliced_trial(first, second, scheme.cells, slice(scheme.choices.slices), rng)
+
+
+def _with_rare_levels_joined(first: Segment, second: Segment, scheme: Scheme) -> tuple[Segment, Segment]:
     pooled = np.concatenate([first.subsample, second.subsample])
     size = len(first.subsample)
     is_changed = False
     for feature, span in zip(scheme.encoding.features, scheme.encoding.spans, strict=True):
-        if not isinstance(feature, OneHot) or size < first.rows:
+        if not isinstance(feature, OneHot):
             continue
         other = span.start + len(feature.levels)
         levels = pooled[:, span.start : other]
@@ -89,7 +95,7 @@ def joint_trial(first: Segment, second: Segment, scheme: Scheme, rng: np.random.
             is_changed = True
     if is_changed:
         first, second = (_counted(rows, first, scheme.cells) for rows in np.split(pooled, [size]))
-    return sliced_trial(first, second, scheme.cells, slice(scheme.choices.slices), rng)
+    return first, second
 
 
 def _counted(rows: np.ndarray, like: Segment, cells: FineCells) -> Segment:

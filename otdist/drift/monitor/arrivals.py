@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .periods import DAY, Calendar
+from ...tables.values import DAY
+from .periods import Calendar
 
 _REMEMBERED = 12
 _FEWEST_TIMES = 3

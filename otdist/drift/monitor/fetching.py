@@ -16,10 +16,11 @@ from ...tables.readers.databases.session import Session
 from ...tables.readers.databases.source import Database
 from ...tables.readers.inputs import Input
 from ...tables.readers.streams import write_part
+from ...tables.values import DAY
 from .arrivals import Arrivals
 from .history import History
 from .parts import Part, Watch
-from .periods import COUNTED_UNTIL, DAY, MAX_PERIODS, UNKNOWN, Calendar, too_many_periods
+from .periods import COUNTED_UNTIL, MAX_PERIODS, UNKNOWN, Calendar, too_many_periods
 
 _RECENT = 7 * DAY
 _FEWEST_RECENT = 2

@@ -321,13 +321,11 @@ class Judge:
         self._runs = {
             place: run for place, run in self._runs.items() if place in excesses or np.isnan(misses[place])
         }
-        broken = set()
         for place, excess in excesses.items():
             run = self._runs.get(place, [])
             is_continued = run and self._departures.misses[place][run[-1]] * excess.sign > 0
             self._runs[place] = [*run[-_SETTLING:], at] if is_continued else [at]
-            if place in breakages:
-                broken.add(excess.statistic.column)
+        broken = {excess.statistic.column for place, excess in excesses.items() if place in breakages}
         settled = set()
         for place, excess in excesses.items():
             has_lasted = len(self._runs[place]) >= (

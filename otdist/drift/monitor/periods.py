@@ -12,13 +12,12 @@ import pyarrow.compute as pc
 
 from ...errors import InputError
 from ...tables.dated_text import as_times
-from ...tables.values import microseconds, numbers, on_own_clock
+from ...tables.values import DAY, microseconds, numbers, on_own_clock
 
 UNKNOWN = -(2**62)
 """The period of a row without a time."""
 MAX_PERIODS = 20_000
 _MINUTE = 60 * 10**6
-DAY = 1440 * _MINUTE
 _UNITS = {"s": 10**6, "min": _MINUTE, "h": 60 * _MINUTE, "d": DAY, "w": 7 * DAY}
 _MONDAY = 4 * DAY
 """The first one after the epoch."""

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .periods import DAY, Calendar
+from ...tables.values import DAY
+from .periods import Calendar
 
 _LONG_GAP = 60
 _SHORT_GAP = 7

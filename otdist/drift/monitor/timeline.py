@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from ...errors import InputError, InputWarning
 from ...tables.names import resolve
+from ...tables.values import DAY
 from ..findings.finding import CERTAIN, Finding
 from ..findings.measures import Statistic
 from ..findings.sentences import percent
@@ -20,7 +21,7 @@ from .expectations import Acceptance, Expectations
 from .history import Head, History
 from .judge import Circumstances, Verdict
 from .parts import Watch
-from .periods import DAY, MAX_PERIODS, Calendar, too_many_periods
+from .periods import MAX_PERIODS, Calendar, too_many_periods
 from .pieces import Piece, by_period, rows_of
 from .series import Series
 from .span import main_span

@@ -155,12 +155,9 @@ def between_clouds(first: Cloud, second: Cloud, cost: str, executor: Executor) -
         squared = float(rows.means[0] + columns.means[0] - 2 * np.sum(rows.means[1:] * columns.means[1:]))
     if not np.isfinite(squared):
         raise InputError("the costs overflow; rescale the points")
-    if not squared > 0:
+    if squared <= 0 and cost != "cosine":
         # Either all points coincide, or their distances have no square.
-        check_extent(
-            max(np.abs(each.surveyed.points.read() - origin).max() for each in (rows, columns))
-            * (cost != "cosine")
-        )
+        check_extent(max(np.abs(each.surveyed.points.read() - origin).max() for each in (rows, columns)))
     typical = most = max(squared, 0.0)
     if cost in ("euclidean", "l1"):
         most = float(np.sqrt(most * (len(origin) if cost == "l1" else 1)))
