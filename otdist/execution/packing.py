@@ -33,9 +33,10 @@ def pack_arrays(name: str, header: Any, arrays: Mapping[str, Any], compress: boo
     save(file := io.BytesIO(), header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
     with zipfile.ZipFile(file, "a") as archive:
         archive.comment = BLANK_SEAL
-    # In place, since a checkpoint may be too large to copy cheaply.
+    # In place, since a checkpoint may be too large to copy cheaply. `getvalue` shares the bytes as `getbuffer`
+    # does, but does not forbid the write while Dask's profiler still holds a frame that refers to them.
     at = file.seek(-len(BLANK_SEAL), io.SEEK_END)
-    file.write(seal_of(file.getbuffer(), at, name))
+    file.write(seal_of(file.getvalue(), at, name))
     return file.getvalue()
 
 

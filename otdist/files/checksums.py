@@ -31,7 +31,7 @@ def is_intact(content: bytes, name: str) -> bool:
     return at >= 0 and content.startswith(seal_of(content, at, name), at)
 
 
-def seal_of(content: bytes | memoryview, at: int, name: str) -> bytes:
+def seal_of(content: bytes, at: int, name: str) -> bytes:
     """What belongs at the place `at`."""
     view = memoryview(content)
     parts = checksum(view[:at]), checksum(view[at + len(BLANK_SEAL) :]), name

@@ -105,6 +105,17 @@ def test_no_byte_of_a_packed_file_can_change_unnoticed():
             unpack_arrays("key", data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :])
 
 
+def test_packing_does_not_mind_a_profiler_that_keeps_its_frames():
+    # A Dask worker samples the frames of its threads, which keeps their variables alive after they return.
+    frames = []
+    sys.setprofile(lambda frame, event, argument: frames.append(frame))
+    try:
+        data = pack_arrays("key", {"a": 1}, {"x": np.arange(1000.0)})
+    finally:
+        sys.setprofile(None)
+    np.testing.assert_array_equal(unpack_arrays("key", data)[1]["x"], np.arange(1000.0))
+
+
 @pytest.mark.parametrize("how", DAMAGES)
 @pytest.mark.parametrize("shape", [(40_000,), (40_000, 2)])
 def test_damaged_rows_are_refused_and_a_resumed_run_writes_them_again(attempt, tmp_path, how, shape):

@@ -68,7 +68,7 @@ class Files(FileIO):
 
 class _File(InputFile):
     def __len__(self) -> int:
-        return len(self.open().getbuffer())
+        return len(self.open().getvalue())
 
     def exists(self) -> bool:
         return bool((file := Location(self.location)).fs.exists(file.path))
