@@ -340,3 +340,80 @@ def test_no_figure_is_given_of_times_with_stand_ins():
     first = found.periods[-1].findings[0]
     assert "stand-ins" in first.sentence and first.observed is None
     assert found.to_dict()["periods"][-1]["findings"][0]["size"] is None
+
+
+def replace_whole(lake, change):
+    """As a lake's DELETE does: one file of a new name takes the place of all."""
+    lake.put(change(pd.concat(map(lake.take, lake.by_age()), ignore_index=True)))
+
+
+def is_from(rows, day):
+    return rows["at"] >= FIRST + pd.Timedelta(days=day)
+
+
+@pytest.mark.parametrize(
+    "deleted",
+    [
+        lambda rows: is_from(rows, 14) & (rows.index % 5 > 0),
+        lambda rows: rows.index % 20 == 0,
+    ],
+    ids=["most of the last days", "a few rows of every day"],
+)
+def test_deleted_rows_give_the_verdicts_of_the_rows_that_are_left(tmp_path, deleted):
+    lake = Lake(tmp_path)
+    lake.watch()
+    replace_whole(lake, lambda rows: rows[~deleted(rows)])
+    assert verdicts(lake.watch()) == lake.expected()
+
+
+def test_most_rows_of_every_day_that_vanish_alarm_and_are_kept(tmp_path):
+    lake = Lake(tmp_path)
+    before, whole = verdicts(lake.watch()), pd.concat(lake.files.values())
+    replace_whole(lake, lambda rows: rows[::5])
+    found = lake.watch()
+    assert [each.rows for each in found.periods] == [each[1] for each in before]
+    assert found.alarm and "no longer has" in found.periods[-1].findings[0].sentence
+    replace_whole(lake, lambda rows: whole)
+    assert verdicts(lake.watch()) == before
+
+
+def test_old_days_that_retention_has_thinned_are_kept_whole(tmp_path):
+    lake = Lake(tmp_path)
+    before = verdicts(lake.watch())
+    for day in 3, 4, 6:
+        replace_whole(lake, lambda rows, day=day: rows[is_from(rows, day) | (rows.shop != "a")])
+        assert verdicts(lake.watch()) == before
+
+
+@pytest.mark.parametrize(("first", "last"), [(0, 18), (0, 2), (15, 18)])
+def test_days_that_were_loaded_thrice_count_once_when_the_copies_are_removed(tmp_path, first, last):
+    lake = Lake(tmp_path)
+    rows = pd.concat(lake.files.values())
+    for _ in range(2):
+        lake.put(rows[is_from(rows, first) & ~is_from(rows, last)])
+    lake.watch()
+    replace_whole(lake, pd.DataFrame.drop_duplicates)
+    assert verdicts(lake.watch()) == lake.expected()
+
+
+def test_the_day_after_a_quiet_one_is_not_taken_for_the_tables_old_end(tmp_path):
+    lake = Lake(tmp_path, days=0)
+    lake.put(pd.concat(orders(lake.rng, day, 3 if day == 6 else 60) for day in range(9)))
+    lake.watch()
+    replace_whole(lake, lambda rows: rows[(rows["at"].dt.day != 8) | (rows.shop == "a")])
+    assert verdicts(lake.watch()) == lake.expected()
+
+
+@pytest.mark.parametrize(("misdated", "days"), [(400, 31), (60, 2)])
+def test_corrected_rows_leave_no_trace_though_other_columns_name_their_day(tmp_path, misdated, days):
+    def with_day(rows):
+        return rows.assign(day=rows["at"].dt.strftime("%Y-%m-%d"))
+
+    lake = Lake(tmp_path, days=0)
+    rows = pd.concat((orders(lake.rng, day, 400) for day in range(9)), ignore_index=True)
+    rows["order"] = rows.index
+    wrong = rows["at"].mask(rows.index >= len(rows) - misdated, rows["at"] + pd.Timedelta(days=days))
+    lake.put(with_day(rows.assign(at=wrong)))
+    lake.watch()
+    replace_whole(lake, lambda _: with_day(rows))
+    assert verdicts(lake.watch()) == lake.expected()

@@ -96,6 +96,9 @@ def _accounts_for(finding: Finding, statistic: Statistic) -> bool:
             {told.column, *finding.columns[: 2 * (finding.kind == "dependence")]}
             & {statistic.column, statistic.other}
         )
+    if told.measure == "whole" and statistic.measure == "size":
+        # Miles that have become kilometres gain decimals too, which alone would sound harmless.
+        return False
     return told.column == statistic.column and (
         statistic.measure != "missing" or "missing" in told.measure or finding.kind == "schema"
     )

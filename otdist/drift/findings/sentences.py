@@ -123,7 +123,9 @@ def _share(statistic: Statistic, sign: int, figures: Figures) -> _Told:
         note="one and the same word" if note.startswith(ESTIMATED) else note,
     )
     has_gaps = any(
-        figures.observed(Statistic("missing", name)) > 0 for name in (statistic.column, statistic.other)
+        side(Statistic("missing", name)) > 0
+        for name in (statistic.column, statistic.other)
+        for side in (figures.observed, figures.expected)
     )
     of = "its values" if has_gaps and measure != "missing" else "rows"
     if measure == "segment missing":

@@ -5,17 +5,17 @@ place of its rows: then it would count twice.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from operator import add
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ...tables.sketch.columns import TIMES
+from ...tables.sketch.columns import TIMES, ColumnSketch
 from ...tables.sketch.digests import LeastDigests
 from ...tables.sketch.numbers import NumberSketch
-from ...tables.sketch.table import SKIPPED, TableSketch
+from ...tables.sketch.table import SKIPPED, Key, TableSketch
 
 FEW = 0.1
 """A share of a period's rows that is no more than some late or misdated rows."""
@@ -62,41 +62,70 @@ class Changes(NamedTuple):
     """Whether the table shows only some periods by design, as a frame does."""
 
 
+class _Held(NamedTuple):
+    """A run of periods that the table still has. Retention has not reached those that follow it."""
+
+    period: int
+    rows: int
+    """With `period`, of the last of them."""
+    most_rows: int
+
+
 def reconciled(pieces: Sequence[Piece], changes: Changes, sketches: _Sketches) -> list[Piece]:
     """The pieces that count from now on, none of which is staged.
 
     Where the table still has the period before, it is trusted for this one too. At its old end, what has gone is kept.
     """
     kept: list[Piece] = []
-    held = None
+    held: _Held | None = None
     redated = _redated(pieces, changes.gone, sketches)
-    for period, own in by_period(each for each in pieces if each.number not in redated).items():
+    periods = by_period(each for each in pieces if each.number not in redated)
+    is_purged = not changes.is_window and _is_purged(periods, changes.gone)
+    for period, own in periods.items():
         new = [each._replace(state="live") for each in own if each.state == "staged"]
         gone = [each for each in own if each.state == "live" and each.part in changes.gone]
         stayed = [each for each in own if each.state == "live" and each.part not in changes.gone]
         past = [each for each in own if each.state in ("retired", "lost")]
         before = rows_of([*gone, *stayed, *past])
-        is_inside = held is not None and period - held[0] <= _LONGEST_GAP and held[1] >= FEW * before
+        earlier = held if held and period - held.period <= _LONGEST_GAP else _Held(period, 0, 0)
+        is_inside = earlier.most_rows >= FEW * before > 0
         state: State = "retired"
         if gone and is_inside and not past:
-            is_replaced = new or rows_of(stayed) >= FEW * before or before < FEW * held[1]  # type: ignore[index]
+            is_replaced = new or rows_of(stayed) >= FEW * before or before < FEW * earlier.rows
             gone = [] if is_replaced else gone
             state = "retired" if changes.is_window else "lost"
+        elif gone and new and not past and _has_shed_copies(new, gone, sketches):
+            gone = []
         elif gone and stayed and not new:
             gone = _without_copies(gone, stayed, sketches)
         elif new and _is_cut(new, [*gone, *past], sketches):
             new = []
+        elif is_purged and new and gone and not past:
+            is_lost = 2 * rows_of([*stayed, *new]) < before
+            new, gone, state = ([], gone, "lost") if is_lost else (new, [], state)
         elif new and (gone or past):
             others = [each for each in (*gone, *past) if each.part not in changes.rewritten]
             new, others = _without_overlap(new, others, len(others) == len(gone) + len(past), sketches)
             gone, past = ([each for each in some if each in others] for some in (gone, past))
         kept += [*stayed, *new, *past, *(each._replace(state=state) for each in gone)]
         was_live = any(each.state == "live" for each in own)
-        if (was_live and 2 * rows_of([*stayed, *new]) >= before) or (gone and is_inside):
-            held = period, before
+        if was_live and (is_inside or 2 * rows_of([*stayed, *new]) >= before):
+            held = _Held(period, before, max(before, earlier.most_rows))
         elif before:
             held = None
     return kept
+
+
+def _is_purged(periods: Mapping[int, Sequence[Piece]], gone: set[str]) -> bool:
+    """Whether rows have been deleted from most periods, and from one of the latest, which retention would spare."""
+    are_thinned = [
+        0
+        < rows_of(each for each in own if each.state == "staged")
+        < rows_of(each for each in own if each.state == "live" and each.part in gone)
+        for own in periods.values()
+        if any(each.state == "live" for each in own)
+    ]
+    return 2 * sum(are_thinned) > max(2, len(are_thinned)) and any(are_thinned[-2:])
 
 
 def _redated(pieces: Sequence[Piece], gone: set[str], sketches: _Sketches) -> set[int]:
@@ -120,20 +149,44 @@ def _redated(pieces: Sequence[Piece], gone: set[str], sketches: _Sketches) -> se
     if not (emptied and grown):
         return set()
 
-    def timeless(some: Sequence[Piece]) -> LeastDigests | None:
-        known = [each.timeless for each in sketches(some) if each.timeless]
-        return reduce(add, known) if known else None
-
-    def share(own: LeastDigests | None, other: LeastDigests | None) -> float:
-        there = own.shared_with(other)[1] if own and other else ()
-        return np.count_nonzero(there) / len(there) if len(there) >= _FEWEST_LOOKED_UP else np.nan
-
-    arrived, usual = timeless(grown), timeless(others[-_LONGEST_GAP:])
+    arrived = sketches(grown)
+    places = [reduce(add, arrived), *arrived[-_LONGEST_GAP:]]
+    usual = sketches(others[-_LONGEST_GAP:])
     return {
         piece.number
         for piece, own in zip(emptied, sketches(emptied), strict=True)
-        if share(own.timeless, arrived) >= _NEARLY_ALL and share(own.timeless, usual) < FEW
+        if any(_has_moved(own, place, usual) for place in places)
     }
+
+
+def _has_moved(own: TableSketch, place: TableSketch, usual: Sequence[TableSketch]) -> bool:
+    """Whether `place` has these rows but for their times, as the `usual` periods do not.
+
+    A column such as the day's number is corrected with the times. So the rows are also sought column by column, in
+    those that vary among them.
+    """
+
+    def sample(sketch: TableSketch, key: Key | None) -> LeastDigests | None:
+        return sketch.timeless if key is None else sketch.columns.get(key, ColumnSketch()).digests
+
+    def found(key: Key | None, other: TableSketch) -> np.ndarray:
+        here, there = sample(own, key), sample(other, key)
+        return here.shared_with(there)[1] > 0 if here and there else np.zeros(0, bool)
+
+    def is_telling(key: Key | None) -> bool:
+        elsewhere = np.concatenate([np.zeros(0, bool), *(found(key, each) for each in usual)])
+        return min(len(found(key, place)), len(elsewhere)) >= _FEWEST_LOOKED_UP and elsewhere.mean() < FEW
+
+    def are_there(keys: Sequence[Key | None]) -> bool:
+        looked_up = (found(key, place) for key in keys)
+        return all(each.sum() >= _NEARLY_ALL * len(each) for each in looked_up) and any(map(is_telling, keys))
+
+    varying = [
+        key
+        for key, each in own.columns.items()
+        if key.content != TIMES and each.digests and len(each.digests.digests) > 1
+    ]
+    return are_there([None]) or are_there(varying)
 
 
 def _without_copies(gone: list[Piece], stayed: list[Piece], sketches: _Sketches) -> list[Piece]:
@@ -144,6 +197,17 @@ def _without_copies(gone: list[Piece], stayed: list[Piece], sketches: _Sketches)
         return any(_share_within(*sketches([piece, twin])) == 1 for twin in twins)
 
     return [each for each in gone if not is_copy(each)]
+
+
+def _has_shed_copies(new: Sequence[Piece], gone: Sequence[Piece], sketches: _Sketches) -> bool:
+    """Whether every row is still there, but only once; or all of them so many times less often."""
+    if rows_of(new) >= rows_of(gone):
+        return False
+    before, now = (reduce(add, sketches(each)).digests for each in (gone, new))
+    if not (before and now):
+        return False
+    was, is_now = before.shared_with(now)
+    return bool(len(was) and is_now.all() and (is_now.max() == 1 or np.ptp(was / is_now) == 0))
 
 
 def _without_overlap(

@@ -135,7 +135,7 @@ def _circumstances(
     accepted = [
         Acceptance(period, tuple(columns), is_lasting) for period, columns, is_lasting in head.accepted
     ]
-    is_emptied = not any(each.state == "live" for each in head.pieces)
+    is_emptied = not any(each.span for each in head.parts.values())
     certain = _certain_findings(pieces, last, expectations.rules, is_emptied)
     return Circumstances(replace(expectations, least_changes=least), accepted, certain, unfinished)
 
@@ -170,7 +170,7 @@ def _certain_findings(
 
 def _faults_of(pieces: Sequence[Piece], rules: Sequence[str]) -> Iterator[Finding]:
     if lost := rows_of(each for each in pieces if each.state == "lost"):
-        sentence = f"The table no longer has the {lost:,} rows that it had in this period."
+        sentence = f"The table no longer has most or all of the {lost:,} rows that it had in this period."
         statistic = Statistic("rows", level="lost")
         yield Finding("volume", (), sentence, CERTAIN, 0, lost, "rows", statistic=statistic)
     for rule in rules:
