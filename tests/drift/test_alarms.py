@@ -370,3 +370,39 @@ def test_a_panel_that_lacks_one_of_its_rows_alarms():
     )
     found = otdist.monitor(rows.drop(index=1807), time="day").periods[36]
     assert [(each.observed, each.expected) for each in found.findings] == [(49, 50), (0, 0.02)]
+
+
+def test_a_return_to_the_unit_that_was_given_up_for_good_alarms(tmp_path):
+    rows = narrow(36)
+    rows["price"] *= np.where(on(rows, *range(22, 35)), 100, 1)
+    alarms(rows, out=tmp_path)
+    otdist.accept(tmp_path, "2024-01-23", lasting=True)
+    assert list(alarms(rows, out=tmp_path)) == [35]
+
+
+def uneven(days):
+    """The number of rows varies from day to day, and so does the share of the larger of two sources."""
+    rng = np.random.default_rng(1)
+    day = np.arange(days).repeat((140 * rng.lognormal(0, 0.15, days)).astype(int))
+    is_first = rng.random(len(day)) < rng.uniform(0.35, 0.8, days)[day]
+    return pd.DataFrame({"day": FIRST + pd.to_timedelta(day, "D"), "source": np.where(is_first, "a", "b")})
+
+
+@pytest.mark.parametrize("lost", ["rows", "source"])
+def test_a_loss_in_an_uneven_table_alarms_until_it_is_said_to_have_lasted(lost):
+    rows = uneven(29)
+    is_late = on(rows, *range(21, 29))
+    if lost == "rows":
+        rows = rows[~is_late | (rows.index % 5 == 0)]
+    else:
+        rows = rows.assign(source=rows.source.mask(is_late, "b"))
+    found = alarms(rows)
+    assert list(found) == list(range(21, 26)) and "usual from now on" in found[25].sentence
+    assert found[21].statistic.measure == ("rows" if lost == "rows" else "level")
+
+
+def test_a_change_of_unit_is_told_beside_the_decimals_that_it_brings():
+    rows = table(22)[["day", "items"]].copy()
+    rows["items"] *= np.where(on(rows, 21), 1.609, 1)
+    findings = otdist.monitor(rows, time="day").periods[-1].findings
+    assert sorted(each.kind for each in findings) == ["format", "shift"]

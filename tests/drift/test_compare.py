@@ -221,3 +221,9 @@ def test_no_mean_is_given_of_times_with_stand_ins(shares):
     ]
     findings = otdist.compare(*tables, features="until", slices=8).findings
     assert findings and not any(re.search(r"its mean|deviation", each.sentence) for each in findings)
+
+
+def test_a_share_is_said_to_be_of_values_if_only_the_reference_has_gaps():
+    before = pd.DataFrame({"delay": np.tile([np.nan, -3.0, -1, 2, 5], 400) * np.linspace(1, 2, 2000)})
+    sentences = [each.sentence for each in otdist.compare(before, before.dropna().abs()).findings]
+    assert "'delay' is negative in 0% of its values, against 50% in the reference." in sentences

@@ -103,3 +103,5 @@ MEASURES = {
 }
 """A sketch also gives statistics that are never judged so, such as `holds`, `minimum` and `median`."""
 SEGMENT_MEANS = "segment ratio", "segment difference"
+OF_KEYS = {"repeated rows": "repeated values", "recurring rows": "recurring"}
+"""The measures of whole rows, each with its like for one column."""

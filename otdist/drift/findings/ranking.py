@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .finding import Excess, Figures, Finding
-from .measures import MEASURES, SEGMENT_MEANS, Statistic
+from .measures import MEASURES, OF_KEYS, SEGMENT_MEANS, Statistic
 from .sentences import finding_for
 
 _EXPLAINED_BY_A_SEGMENT = "mean", "size", "spread", "high outliers", "low outliers", "whole"
 _EXPLAINED_BY_A_LEVEL = "shape", "length", "commonest"
-_OF_KEYS = {"repeated rows": "repeated values", "recurring rows": "recurring"}
 
 
 def explain(excesses: Sequence[Excess], certain: Sequence[Finding], figures: Figures) -> list[Finding]:
@@ -25,7 +24,7 @@ def explain(excesses: Sequence[Excess], certain: Sequence[Finding], figures: Fig
 
 def _with_key(finding: Finding, excesses: Sequence[Excess], figures: Figures) -> Finding:
     """Rows that repeat are best known by a key of theirs: a column that usually never does."""
-    measure = _OF_KEYS.get(finding.statistic.measure)
+    measure = OF_KEYS.get(finding.statistic.measure)
     keys = (each.statistic for each in excesses if each.statistic.measure == measure)
     unique = [each.column for each in keys if not figures.expected(each)]
     # Times and measurements may never repeat either, but a key is whole numbers or words.
@@ -90,7 +89,7 @@ def _accounts_for(finding: Finding, statistic: Statistic) -> bool:
     if not statistic.column or finding.kind == "rule":
         return statistic.measure == told.measure
     if not told.column:
-        return _OF_KEYS.get(told.measure) == statistic.measure
+        return OF_KEYS.get(told.measure) == statistic.measure
     if statistic.other:
         return bool(
             {told.column, *finding.columns[: 2 * (finding.kind == "dependence")]}

@@ -46,6 +46,10 @@ class Forecasts:
         """Whether these statistics' best forecasts are those that look furthest back."""
         return (self._best[places] == 0) | (self._best[places] == _WEEKLY[0])
 
+    def lowest(self, places: np.ndarray, most: int) -> np.ndarray:
+        """The least that these statistics have been in the last `most` periods, where they were not unusual."""
+        return self._ordinary[np.array(self.past[-most:])[:, None], places].min(axis=0)
+
     def _pools(self, period: int) -> tuple[list[int], list[int]]:
         """The earlier periods of its kind, such as a weekend's days; and those of its weekday."""
         kind = self._by_kind[self._kinds[period]] or self.past

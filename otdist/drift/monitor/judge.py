@@ -23,6 +23,7 @@ from .series import Series
 NO_ROWS = Statistic("rows", level="none")
 _CLEAR = 3.0
 """A statistic this many times beyond its limit is a fault, and teaches nothing. A lesser one may be a heavy tail."""
+_CLEAR_IF_A_LOSS = 1.5
 _SETTLING, _SETTLING_IF_SLIGHT = 5, 2
 _SETTLED = " This has lasted, and is the usual from now on."
 _CAUTION_WHILE_UNFINISHED = 3
@@ -164,7 +165,7 @@ class Judge:
         scores = self._scores(at)
         expected, misses = self._forecasts.expect(at, scores)
         self._add_drift(misses, scores - expected)
-        limits = self._limits.of(at, expected, misses)
+        limits = self._limits.of(at, expected, misses, list(self._runs))
         if self._is_unfinished(at):
             # The morning's rows need not be like the day's.
             limits[~self._is_missing] *= _CAUTION_WHILE_UNFINISHED
@@ -191,9 +192,13 @@ class Judge:
         )
         lead = next((self._series.places[each.statistic] for each in findings if each.sign), None)
         like = () if lead is None else figures.like(lead)
-        settled = self._settle(at, excesses, misses, expected, breakages) | self._settle_new_columns(changes)
+        slight = {
+            place for place, each in excesses.items() if self._is_slight(each, scores[place], misses[place])
+        }
+        settled = self._settle(at, excesses, misses, expected, breakages, slight)
+        settled |= self._settle_new_columns(changes)
         if not self._is_holiday(at):
-            faults = [place for place in unusual if place in breakages or not 0 < strengths[place] < _CLEAR]
+            faults = [place for place in unusual if place in breakages or place not in slight]
             self._forecasts.learn(at, scores, expected, unusual, faults)
             self._limits.learn(at, strengths, unusual, faults)
         near = np.flatnonzero(strengths > 0.6)
@@ -219,6 +224,13 @@ class Judge:
         statistic = self._series.statistics[place]
         is_broken_by = MEASURES[statistic.measure].is_broken_by
         return is_broken_by(miss) if strength > _CLEAR else bool(statistic.column) and is_broken_by(miss / 2)
+
+    @staticmethod
+    def _is_slight(excess: Excess, score: float, miss: float) -> bool:
+        """Whether it may be a heavy tail. To lose most rows, or a whole level, is not, however much those vary."""
+        measure = excess.statistic.measure
+        is_loss = (measure == "rows" and miss < -1) or (measure == "level" and score == 0)
+        return excess.strength < (_CLEAR_IF_A_LOSS if is_loss else _CLEAR)
 
     def _lasts(self, accepted: dict[int, float], misses: np.ndarray, breakages: set[int]) -> bool:
         """Whether an accepted breakage goes on. A lesser fault that follows it is judged afresh."""
@@ -248,9 +260,11 @@ class Judge:
         statistic = self._series.statistics[place]
         accepted = self._acceptances(at, (statistic.column, statistic.other))
         is_back = abs(miss - self._former.get(place, 0)) < min(limit, abs(miss) / 2)
-        if is_back or any(each.is_lasting for each in accepted) or self._has_run_on(at, place):
+        is_lasting = any(each.is_lasting for each in accepted)
+        if is_back or is_lasting or self._has_run_on(at, place):
             self._shift(place, [at], figures.expected_scores)
-            if is_back:
+            # A return to what has been given up on purpose is news, such as a release that was rolled back.
+            if is_back or is_lasting:
                 del self._former[place]
             return True
         owners = [name for name in (statistic.column, statistic.other, "") if name in broken]
@@ -316,6 +330,7 @@ class Judge:
         misses: np.ndarray,
         expected: np.ndarray,
         breakages: set[int],
+        slight: set[int],
     ) -> set[Statistic]:
         """Make a shift that has lasted the new normal, unless its column is broken."""
         self._runs = {
@@ -328,9 +343,7 @@ class Judge:
         broken = {excess.statistic.column for place, excess in excesses.items() if place in breakages}
         settled = set()
         for place, excess in excesses.items():
-            has_lasted = len(self._runs[place]) >= (
-                _SETTLING if excess.strength > _CLEAR else _SETTLING_IF_SLIGHT
-            )
+            has_lasted = len(self._runs[place]) >= (_SETTLING_IF_SLIGHT if place in slight else _SETTLING)
             if has_lasted and excess.statistic.column not in broken:
                 self._shift(place, self._runs[place][-3:], expected)
                 settled.add(excess.statistic)

@@ -56,8 +56,11 @@ class Limits:
         return self._sizes[1]
 
     @np.errstate(invalid="ignore", divide="ignore", over="ignore")
-    def of(self, period: int, expected: np.ndarray, misses: np.ndarray) -> np.ndarray:
-        """On the side of each miss. A statistic that cannot be judged gets infinity."""
+    def of(self, period: int, expected: np.ndarray, misses: np.ndarray, astray: list[int]) -> np.ndarray:
+        """On the side of each miss. A statistic that cannot be judged gets infinity.
+
+        Those that are `astray` were beyond their limit in the last period, which must not hide that it goes on.
+        """
         past = self._forecasts.past
         # The latest misses may be the start of a slow drift, which must not widen its own limit.
         sizes = miss_sizes(
@@ -104,12 +107,16 @@ class Limits:
         is_panel = np.mean(counts == counts.max()) >= _WHOLE_PERIODS_OF_A_PANEL
         is_fixed = is_steady & (self._sizes[2] == 0) & (self._sizes[4] == 0) & (expected > 0) & ~is_above
         limits[is_panel & is_fixed & (self._is_rows | self._is_level)] = _LEAST_LOSS_IN_A_PANEL * self._scale
+        # However much its share varies, a level that has always had many rows is not absent by chance.
+        absent = np.flatnonzero(self._is_level & (misses < 0) & (self._series.scores[period] == 0))
+        surprise = self._forecasts.lowest(absent, WINDOW) / (_TIMES_THE_ERROR * errors[absent] * self._scale)
+        limits[absent] = np.fmin(limits[absent], -misses[absent] / surprise)
         limits = np.maximum(limits, np.where(is_above, *self._tolerated))
 
         # What other levels, segments or columns have done may befall this one, though it has not yet.
-        self._raised = np.maximum(1, _TIMES_THE_FAMILYS * self._peaks[past[-WINDOW:]].max(axis=0))[
-            self._families
-        ]
+        raised = np.maximum(1, _TIMES_THE_FAMILYS * self._peaks[past[-WINDOW:]].max(axis=0))[self._families]
+        raised[astray] = self._raised[astray]
+        self._raised = raised
         has_held = is_steady & (usual == 0) & (expected <= 0)
         is_barred = (known < FEWEST_MISSES) | (self._only_rises & ~is_above) | (self._is_order & ~has_held)
         return np.where(is_barred, np.inf, limits * self._raised)

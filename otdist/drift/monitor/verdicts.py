@@ -14,7 +14,7 @@ from ...files.checksums import is_intact
 from ...tables.names import simplified
 from ...tables.sketch.columns import NOTHING, NUMBERS, TIMES, WORDS
 from ...tables.sketch.table import SKIPPED
-from ..findings.measures import Statistic
+from ..findings.measures import OF_KEYS, Statistic
 from .history import History
 from .judge import Circumstances, Judge, Verdict
 from .labels import labelling_periods
@@ -71,6 +71,7 @@ def _set_aside(series: Series, case: Case) -> dict[str, str]:
     for at, each in enumerate(series.judged):
         for name in filter(None, (each.column, each.other)):
             places.setdefault(name, []).append(at)
+    of_whole_rows = [at for at, each in enumerate(series.judged) if each.measure in OF_KEYS]
     newest = np.flatnonzero(series.rows)[-1:]
     left_out: dict[str, str] = {}
     for name, own in places.items():
@@ -84,7 +85,8 @@ def _set_aside(series: Series, case: Case) -> dict[str, str]:
             commonest = series.line(Statistic("commonest", name))
             left_out |= {name: "it labels the period"} if (commonest[newest] == 1).any() else {}
         if name in case.late:
-            series.scores[-case.late[name] :, own] = np.nan
+            # Rows that lack a value may be alike only for that.
+            series.scores[-case.late[name] :, [*own, *of_whole_rows]] = np.nan
     for each in series.statistics:
         is_read = each.level in (NUMBERS, WORDS, TIMES, NOTHING, SKIPPED) or each.level.startswith("vectors")
         if each.measure == "holds" and not is_read and not np.isnan(series.line(each)[newest]).all():
