@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ..arguments import as_names, number
 from ..errors import InputError
@@ -61,6 +62,10 @@ def ranges_of(sides: Sequence[WeightedTable], widths: Mapping[str, float]) -> tu
         width *= DAY if sides[0].column(name).kind == "time" else 1
         # In floats, 1.1 - 0.9 is more than 0.2.
         reach = width + (2.0**-51 * (np.abs(own) + width) if width % 1 or (own % 1 > 0).any() else 0)
+        # A float32 lies further from the decimal that it stands for. Two that stand for the same one are equal.
+        singles = [each.selection.table.types[each.column(name).name] == pa.float32() for each in sides]
+        if any(singles) and (width or not all(singles)):
+            reach += sum(singles) * 2.0**-24 * (np.abs(own) + width) * ((own % 1 > 0) | (width % 1 > 0))
         a[:, at, 0], a[:, at, 1] = (
             known.searchsorted(own - reach),
             known.searchsorted(own + reach, "right") - 1,

@@ -82,7 +82,7 @@ class TableMatching(JobResult):
         for side, table in enumerate(self._sides):
             counts = sum((each.unmatched[side] for each in self._outcomes), Counter[str]())
             counts["no_group"] = sum(rows[side] for rows in self._alone.values())
-            counts["no_weight"] = table.selection.incomplete
+            counts["no_weight"] += table.selection.incomplete
             found["ab"[side]] = {reason: counts[reason] for reason in REASONS if counts[reason]}
         return found
 

@@ -59,7 +59,10 @@ class Pairing:
                 client=run.client,
                 device=self.device,
             )
-        return Outcome.of(matching, self.ratio or 1, ranges)
+        outcome = Outcome.of(matching, self.ratio or 1, ranges)
+        for table, unmatched in zip(group.tables, outcome.unmatched, strict=True):
+            unmatched["no_weight"] = table.weightless_rows(run.executor)
+        return outcome
 
 
 def groups_of(segments: Segments) -> tuple[list[Group], dict[str, list[int]]]:

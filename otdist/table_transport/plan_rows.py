@@ -83,4 +83,5 @@ class PlanRows:
 def _row_numbers(selection: Selection, positions: np.ndarray) -> np.ndarray:
     if selection.rows == selection.table.rows:
         return positions
-    return selection.table_rows(positions.ravel()).reshape(positions.shape)
+    rows = selection.table_rows(positions.ravel().clip(0)).reshape(positions.shape)
+    return np.where(positions < 0, positions, rows)

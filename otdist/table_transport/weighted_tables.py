@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..execution.executor import Executor
+from ..execution.fold import Fold, Rows, run
 from ..points.cloud import Cloud
 from ..rows.source import Source
 from ..tables.names import resolve
@@ -28,6 +30,12 @@ class WeightedTable(Survey):
     def weights(self) -> Source | None:
         return None if self.weight is None else self.numbers(self.weight)
 
+    def weightless_rows(self, executor: Executor) -> int:
+        """How many rows have a weight of 0."""
+        if self.weight is None or self.profile[self.weight].minimum > 0:
+            return 0
+        return run(Rows(executor, self.numbers(self.weight)), Fold("counting zero weights", _zeros_in))[0]
+
     def numbers(self, name: str) -> Source:
         """One column's own values."""
         own = self.column(name).name
@@ -40,6 +48,10 @@ class WeightedTable(Survey):
 
     def column(self, name: str) -> ColumnProfile:
         return self.profile[resolve(name, self.profile, "The table")]
+
+
+def _zeros_in(start: int, weights: np.ndarray) -> int:
+    return int(np.count_nonzero(weights == 0))
 
 
 def _numbers_in(name: str, batch: pa.RecordBatch) -> np.ndarray:

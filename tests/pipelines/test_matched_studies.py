@@ -182,3 +182,28 @@ def test_a_constant_column_has_no_spread_in_the_balance_however_it_rounds(rows):
     )
     assert found.before["dose"] == pytest.approx((0.1 - b.dose.mean()) / b.dose.std(ddof=0))
     assert found.loc["site", ["before", "after", "variance_ratio"]].isna().all()
+
+
+@pytest.mark.parametrize("types", [("f4", "f4"), ("f4", "f8"), ("f8", "f4")])
+@pytest.mark.parametrize("width", [0, 0.2, 1])
+def test_a_caliper_allows_the_same_pairs_in_float32(types, width):
+    tables = patients(150, 1, 1), patients(150, 3, 0)
+    copies = (each.astype({"bmi": own}) for each, own in zip(tables, types, strict=True))
+    expected, found = (match_tables(*own, features="age", caliper={"bmi": width}) for own in (tables, copies))
+    assert found.unmatched == expected.unmatched and found.cost == pytest.approx(expected.cost, rel=1e-3)
+
+
+def test_a_few_pairs_among_many_rows_that_cannot_have_one_are_proved():
+    rng = np.random.default_rng(0)
+    a, b = (pd.DataFrame({"age": rng.normal(50, 10, rows), "id": np.arange(rows)}) for rows in (1000, 3000))
+    b["id"] += 995
+    b.loc[:4, "age"] = a.age[995:].to_numpy() + 1
+    found = match_tables(a, b, features="age", caliper="id=0", ratio=30)
+    assert len(found.pairs) == 5 and found.gap < 1e-3
+
+
+@pytest.mark.parametrize("by", [None, "site"])
+def test_rows_that_weigh_nothing_are_counted_as_unmatched(by):
+    a = pd.DataFrame({"x": [1.0, 2, 3, 9, 4], "w": [1, 2, 0, 0, None], "site": list("ababa")})
+    found = match_tables(a, a.assign(w=1.0), weight="w", by=by)
+    assert found.unmatched == {"a": {"no_weight": 3}, "b": {}}

@@ -45,3 +45,13 @@ def test_a_plan_too_large_for_memory_is_refused_with_its_size(monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=3e8))
     with pytest.raises(otdist.InputError, match=r"25,000 x 2,000 plan takes 0\.4 GB"):
         result.plan()
+
+
+def test_a_share_too_small_for_a_float_names_no_row():
+    x = np.array([[0.0], [10], [20], [1000]])
+    rows, shares = (each[:] for each in otdist.sinkhorn(x, x[::-1], epsilon=0.1).best_matches(2))
+    assert rows.tolist() == [[3, -1], [2, -1], [1, -1], [0, -1]] and not shares[:, 1].any()
+    found = otdist.sinkhorn_tables(
+        {"x": x[:3, 0]}, {"x": x[::-1, 0]}, where="x < 100", epsilon=0.1, own_units=True, matches=2
+    )
+    assert found.matches.rows[:].tolist() == [[3, -1], [2, -1], [1, -1]]

@@ -196,6 +196,8 @@ def _with_a_milder_penalty(problem: Problem, found: Solution, goal: Goal) -> tup
     pairs = problem.real(found.plan)
     costs = problem.costs(pairs)
     harmless = _HARMLESS_PENALTY * max(1, (goal.tolerance or 0) * 1e6) * usual_cost(costs, pairs.amounts)
+    # Every row brings its rounding to the bound, and only those with partners share it.
+    harmless *= pairs.amounts.sum() / found.plan.amounts.sum()
     penalty = _PENALTY_STEP * float(costs.max(initial=0))
     while 0 < harmless < problem.penalty and penalty < problem.penalty / _PENALTY_STEP:
         again = solve(milder := replace(problem, penalty=penalty), goal)

@@ -98,8 +98,10 @@ def _top_of_both(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarra
     )
 
 
-def _unchanged(sums: np.ndarray, own: Block) -> np.ndarray:
-    return sums
+def _without_ties_at_zero(top: np.ndarray, own: Block) -> np.ndarray:
+    """Shares that have underflowed rank nothing, so their rows would be arbitrary."""
+    shares, numbers = np.hsplit(top, 2)
+    return np.hstack([shares, np.where(shares > 0, numbers, -1)])
 
 
 def _last_share(count: int, top: np.ndarray) -> float:
@@ -108,4 +110,4 @@ def _last_share(count: int, top: np.ndarray) -> float:
 
 def best_matches(count: int) -> PlanReduction:
     step, merge = partial(_top_of_block, count), partial(_top_of_both, count)
-    return PlanReduction(step, _unchanged, 2 * count, merge, partial(_last_share, count))
+    return PlanReduction(step, _without_ties_at_zero, 2 * count, merge, partial(_last_share, count))

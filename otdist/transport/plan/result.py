@@ -36,6 +36,7 @@ class Matches(NamedTuple):
     """For each point of x, the points of y that take most of its mass, best first."""
 
     rows: RowArray
+    """-1 where no further point takes any, as far as a float can tell."""
     shares: RowArray
     """The share of the point's mass that each takes."""
 
