@@ -224,6 +224,6 @@ def test_no_mean_is_given_of_times_with_stand_ins(shares):
 
 
 def test_a_share_is_said_to_be_of_values_if_only_the_reference_has_gaps():
-    before = pd.DataFrame({"delay": np.tile([np.nan, -3.0, -1, 2, 5], 400) * np.linspace(1, 2, 2000)})
+    before = pd.DataFrame({"delay": np.r_[np.full(20, np.nan), np.linspace(-9, 9, 2000)]})
     sentences = [each.sentence for each in otdist.compare(before, before.dropna().abs()).findings]
     assert "'delay' is negative in 0% of its values, against 50% in the reference." in sentences
