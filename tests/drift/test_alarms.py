@@ -406,3 +406,18 @@ def test_a_change_of_unit_is_told_beside_the_decimals_that_it_brings():
     rows["items"] *= np.where(on(rows, 21), 1.609, 1)
     findings = otdist.monitor(rows, time="day").periods[-1].findings
     assert sorted(each.kind for each in findings) == ["format", "shift"]
+
+
+def test_a_source_with_a_tenth_of_the_rows_does_not_vanish_quietly():
+    rng = np.random.default_rng(0)
+    rows = narrow(41, 150).assign(source=rng.choice(list("abc"), 41 * 150, p=[0.6, 0.3, 0.1]))
+    found = alarms(rows[~(on(rows, *range(31, 41)) & (rows.source == "c"))])
+    assert list(found) == list(range(31, 31 + len(found))) and "from now on" in found[max(found)].sentence
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_end_of_a_loss_of_rows_raises_no_alarm(seed):
+    rng = np.random.default_rng(seed)
+    rows = narrow(45, 150, seed).assign(source=rng.choice(list("abc"), 45 * 150, p=[0.6, 0.3, 0.1]))
+    rows = rows[~on(rows, *range(28, 32)) | (rng.random(len(rows)) < 0.1)]
+    assert list(alarms(rows)) == list(range(28, 32))

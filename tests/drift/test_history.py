@@ -417,3 +417,74 @@ def test_corrected_rows_leave_no_trace_though_other_columns_name_their_day(tmp_p
     lake.watch()
     replace_whole(lake, lambda _: with_day(rows))
     assert verdicts(lake.watch()) == lake.expected()
+
+
+def between(rows, first, last):
+    return rows[is_from(rows, first) & ~is_from(rows, last)]
+
+
+def exported(tmp_path, tables, as_frames=False, **options):
+    """The last night's result, if each table replaces the one before."""
+    for rows in tables:
+        rows.to_parquet(path := tmp_path / "t.parquet", index=False)
+        found = otdist.monitor(rows if as_frames else path, time="at", out=tmp_path / "watch", **options)
+    return found
+
+
+@pytest.fixture
+def month():
+    rng = np.random.default_rng(0)
+    rows = pd.concat((orders(rng, day) for day in range(31)), ignore_index=True)
+    return rows.assign(order=rows.index)
+
+
+@pytest.mark.parametrize("as_frames", [False, True])
+@pytest.mark.parametrize(
+    ("every", "window", "step", "is_dated"),
+    [("1d", 1.25, 1, False), ("1w", 5, 2, False), ("1mo", 9, 4, True)],
+)
+def test_windows_that_overlap_within_a_period_count_each_row_once(
+    tmp_path, month, every, window, step, is_dated, as_frames
+):
+    rows = month.assign(at=month["at"].dt.floor("D")) if is_dated else month
+    ends = 14.5 + step * np.arange(5)
+    tables = [between(rows, end - window if end > ends[0] else 0, end) for end in ends]
+    options = {"every": every, "rules": {"rules": ["price < 30"]}}
+    expected = otdist.monitor(between(rows, 0, ends[-1]), time="at", **options)
+    found = exported(tmp_path, tables, as_frames, **options)
+    # Only the nightly runs have learnt that the last period's rows are still to come.
+    assert (
+        verdicts(found)[:-1] == verdicts(expected)[:-1]
+        and found.periods[-1].rows == expected.periods[-1].rows
+    )
+
+
+@pytest.mark.parametrize("cut", [2.3, 2.7])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda rows: rows[rows.order % 25 > 0],
+        lambda rows: pd.concat([rows, orders(np.random.default_rng(1), 2, 3).assign(order=-1)]),
+        lambda rows: pd.concat([rows, between(rows, 2, 3)]),
+        lambda rows: rows[is_from(rows, 3) | (rows.order % 5 == 0)].assign(price=1.0),
+    ],
+    ids=["erased rows", "late rows", "a double load", "edited survivors"],
+)
+def test_a_day_that_a_window_has_cut_is_kept_whatever_else_befalls_it(tmp_path, month, cut, change):
+    tables = [between(month, 0, 9), between(month, 1.5, 10), change(between(month, cut, 11))]
+    found = exported(tmp_path, [*tables, between(month, 4, 12)])
+    assert found.periods[2].rows == 60 and not any(each.alarm for each in found.periods)
+
+
+def test_retention_that_spares_some_rows_of_daily_files_keeps_the_days_whole(tmp_path):
+    lake = Lake(tmp_path)
+    before = verdicts(lake.watch())
+    for name in lake.by_age()[:3]:
+        lake.put(lake.files[name][::10], name)
+    assert verdicts(lake.watch()) == before
+
+
+@pytest.mark.parametrize("share", [2, 8])
+def test_one_faulty_export_leaves_no_trace_in_the_day_that_slides_out(tmp_path, month, share):
+    tables = [between(month, 0, 9), between(month[month.order % 10 < share], 1, 10), between(month, 2, 11)]
+    assert verdicts(exported(tmp_path, tables)) == verdicts(otdist.monitor(between(month, 0, 11), time="at"))

@@ -280,6 +280,9 @@ class Judge:
             # One period says nothing of what is usual in a segment that seldom has rows.
             return True
         now, usual = figures.observed(statistic), figures.expected(statistic)
+        if statistic.measure.startswith("repeated") and usual > 0.5:
+            # Where most rows repeat anyway, how many values have no copy only follows the number of rows.
+            return True
         least_changes = self._given.expectations.least_changes
         is_bounded = MEASURES[statistic.measure].phrase or statistic.measure == "correlation"
         least = least_changes.get(statistic.column, least_changes.get("", 0)) * (

@@ -16,6 +16,8 @@ _TIMES_THE_USUAL = 4.5
 _TIMES_THE_ERROR = 4.0
 _TIMES_THE_FAMILYS = 1.2
 _BELOW_THE_FEWEST = 0.3
+_LOWEST_IN_ERRORS = 2.5
+"""About four rows."""
 _LEAST_LOSS_IN_A_PANEL = 0.01
 _WHOLE_PERIODS_OF_A_PANEL = 0.95
 _YOUTH = 10
@@ -109,7 +111,7 @@ class Limits:
         limits[is_panel & is_fixed & (self._is_rows | self._is_level)] = _LEAST_LOSS_IN_A_PANEL * self._scale
         # However much its share varies, a level that has always had many rows is not absent by chance.
         absent = np.flatnonzero(self._is_level & (misses < 0) & (self._series.scores[period] == 0))
-        surprise = self._forecasts.lowest(absent, WINDOW) / (_TIMES_THE_ERROR * errors[absent] * self._scale)
+        surprise = self._forecasts.lowest(absent, WINDOW) / (_LOWEST_IN_ERRORS * errors[absent] * self._scale)
         limits[absent] = np.fmin(limits[absent], -misses[absent] / surprise)
         limits = np.maximum(limits, np.where(is_above, *self._tolerated))
 

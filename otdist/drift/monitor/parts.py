@@ -3,9 +3,9 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -56,6 +56,8 @@ class Watch:
     """How the parts that were sketched before were read. New parts are read alike."""
     first_zone: str | None = None
     """Where those parts were cut into periods. Text is cut there too, even once its offset has changed."""
+    departed: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    """By period, the earliest and the latest time of the rows that the history has from parts that are gone."""
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -133,21 +135,35 @@ def _naturally(name: str) -> list:
     return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"(\d{1,18})", name))]
 
 
+class Stretch(NamedTuple):
+    """Some rows of one period."""
+
+    sketch: TableSketch
+    breaches: Counter
+    """By rule."""
+    earliest: int
+    latest: int
+
+    def plus(self, other: "Stretch") -> "Stretch":
+        return Stretch(
+            self.sketch + other.sketch,
+            self.breaches + other.breaches,
+            min(self.earliest, other.earliest),
+            max(self.latest, other.latest),
+        )
+
+
 class Sketched(NamedTuple):
     """Some rows of a part."""
 
-    periods: dict[int, TableSketch]
-    breaches: Counter
-    """By period and rule."""
+    stretches: dict[tuple[int, bool], Stretch]
+    """By period, and by whether they come after its rows in `Watch.departed`."""
     timeless: int = 0
 
     def plus(self, other: "Sketched") -> "Sketched":
-        both = {at: self.periods[at] + other.periods[at] for at in self.periods.keys() & other.periods.keys()}
-        return Sketched(
-            self.periods | other.periods | both,
-            self.breaches + other.breaches,
-            self.timeless + other.timeless,
-        )
+        first, second = self.stretches, other.stretches
+        both = {at: first[at].plus(second[at]) for at in first.keys() & second.keys()}
+        return Sketched(first | second | both, self.timeless + other.timeless)
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,6 +175,7 @@ class OpenPart:
     rules: dict[str, Condition]
     """Those that its columns allow it to be checked against."""
     sketcher: Sketcher
+    departed: Mapping[int, Sequence[int]]
 
     @classmethod
     def of(cls, watch: Watch, part: Part, executor: Executor, also: Sequence[str] = ()) -> "OpenPart | None":
@@ -189,6 +206,7 @@ class OpenPart:
             condition,
             rules,
             Sketcher(columns, skipped, FOR_EVERY_PERIOD, watch.seed, time),
+            watch.departed,
         )
 
     @staticmethod
@@ -216,14 +234,18 @@ class OpenPart:
 
     def periods(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
         """Each row's, and whether the row is selected."""
+        moments, kept = self.moments(batch)
+        return self.calendar.periods_of(moments), kept
+
+    def moments(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
         kept = self.condition.mask(batch) if self.condition else np.ones(len(batch), bool)
-        return self.calendar.numbers([batch[name] for name in self.time], listed(self.time)), kept
+        return self.calendar.moments([batch[name] for name in self.time], listed(self.time)), kept
 
     def on_its_clock(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """With every time that has a zone in the zone of the periods."""
-        for at, field in enumerate(batch.schema):
-            if getattr(field.type, "tz", None) and (zone := self.calendar.zone or self.zone):
-                batch = batch.set_column(at, field.name, batch[at].cast(pa.timestamp(field.type.unit, zone)))
+        for at, each in enumerate(batch.schema):
+            if getattr(each.type, "tz", None) and (zone := self.calendar.zone or self.zone):
+                batch = batch.set_column(at, each.name, batch[at].cast(pa.timestamp(each.type.unit, zone)))
         return batch
 
     def sketch(self, part: Part, executor: Executor, resumable: bool) -> Sketched:
@@ -249,23 +271,31 @@ class OpenPart:
 
 
 def _sketch(part: OpenPart, start: int, batch: pa.RecordBatch) -> Sketched:
-    periods, kept = part.periods(batch)
-    timeless = int(np.count_nonzero(kept & (periods == UNKNOWN)))
-    kept &= periods != UNKNOWN
-    breaches = Counter[tuple[int, str]]()
-    for rule, condition in part.rules.items():
-        failing, counts = np.unique(periods[kept & condition.fails(batch)], return_counts=True)
-        breaches.update(
-            {(period, rule): count for period, count in zip(failing.tolist(), counts.tolist(), strict=True)}
-        )
+    moments, kept = part.moments(batch)
+    timeless = int(np.count_nonzero(kept & (moments == UNKNOWN)))
+    kept &= moments != UNKNOWN
+    periods = part.calendar.periods_of(moments)
+    failing = {rule: condition.fails(batch) for rule, condition in part.rules.items()}
     if not (kept.all() and np.all(periods[1:] >= periods[:-1])):
         order = np.flatnonzero(kept)
         order = order[np.argsort(periods[order], kind="stable")]
-        batch = batch.take(order)
-        periods = periods[order]
+        batch, periods, moments = batch.take(order), periods[order], moments[order]
+        failing = {rule: fails[order] for rule, fails in failing.items()}
     batch = part.on_its_clock(batch)
+
+    def stretch(rows: slice | np.ndarray) -> Stretch:
+        sketch = part.sketcher(batch[rows] if isinstance(rows, slice) else batch.take(rows))
+        breaches = Counter({rule: int(np.count_nonzero(fails[rows])) for rule, fails in failing.items()})
+        return Stretch(sketch, breaches, int(moments[rows].min()), int(moments[rows].max()))
+
+    stretches = {}
     spans = pairwise([0, *(np.flatnonzero(np.diff(periods)) + 1).tolist(), len(periods)])
-    sketches = {
-        int(periods[first]): part.sketcher(batch[first:last]) for first, last in spans if first < last
-    }
-    return Sketched(sketches, breaches, timeless)
+    for first, last in spans if len(periods) else ():
+        period = int(periods[first])
+        are_later = moments[first:last] > part.departed.get(period, (0, -UNKNOWN))[1]
+        if are_later.all() or not are_later.any():
+            stretches[period, bool(are_later[0])] = stretch(slice(first, last))
+        else:
+            for is_later in False, True:
+                stretches[period, is_later] = stretch(first + np.flatnonzero(are_later == is_later))
+    return Sketched(stretches, timeless)

@@ -67,6 +67,13 @@ class Calendar:
 
     def numbers(self, columns: Sequence[pa.Array], name: str) -> np.ndarray:
         """Each row's period, from one column of times, or from columns of the year, the month and so on."""
+        return self.periods_of(self.moments(columns, name))
+
+    def periods_of(self, moments: np.ndarray) -> np.ndarray:
+        return np.where(moments == UNKNOWN, UNKNOWN, self.holding(moments))
+
+    def moments(self, columns: Sequence[pa.Array], name: str) -> np.ndarray:
+        """Each row's microsecond on the wall clock, or `UNKNOWN`."""
         first, *others = [_from_text(columns[0], name)] if len(columns) == 1 else columns
         if others or not pa.types.is_temporal(first.type) or pa.types.is_time(first.type):
             first = _from_numbers([first, *others], name)
@@ -74,7 +81,7 @@ class Calendar:
         is_known = (_YEARS[0] <= moments) & (moments < _YEARS[1])
         if own := getattr(first.type, "tz", None):
             moments = _on_the_wall(np.where(is_known, moments, 0), self.zone or own)
-        return np.where(is_known, self.holding(moments), UNKNOWN)
+        return np.where(is_known, moments, UNKNOWN)
 
     def holding(self, moments: np.ndarray) -> np.ndarray:
         """The periods of these microseconds on the wall clock."""

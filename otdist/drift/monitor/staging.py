@@ -17,7 +17,7 @@ from ...tables.sketch.columns import NUMBERS, WORDS
 from ...tables.sketch.table import TableSketch
 from ..findings.statistics import RECENT
 from .history import History, PartRecord
-from .parts import OpenPart, Part, Watch
+from .parts import OpenPart, Part, Sketched, Stretch, Watch
 from .periods import MAX_PERIODS, UNKNOWN, too_many_periods
 from .pieces import Piece
 
@@ -132,9 +132,10 @@ def _read(watch: Watch, part: Part, executor: Executor | None = None) -> _Read:
         return record, None, []
     sketched = opened.sketch(part, executor or Executor(), resumable=executor is not None)
     pieces = []
-    for period, sketch in sorted(sketched.periods.items()):
-        breaches = {rule: sketched.breaches[period, rule] for rule in opened.rules}
-        pieces.append((Piece(0, period, sketch.rows, "", "", "staged", breaches), sketch))
+    for period, own in _stretches(sketched, watch):
+        breaches = {rule: own.breaches[rule] for rule in opened.rules}
+        times = own.earliest, own.latest
+        pieces.append((Piece(0, period, own.sketch.rows, "", "", "staged", breaches, times), own.sketch))
     codes = {
         key.name
         for _, each in pieces
@@ -149,3 +150,15 @@ def _read(watch: Watch, part: Part, executor: Executor | None = None) -> _Read:
         words=part.words,
     )
     return record, opened.zone, pieces
+
+
+def _stretches(sketched: Sketched, watch: Watch) -> Iterator[tuple[int, Stretch]]:
+    """One for each period; but two where a sliding window has lost the period's first rows and gained later ones.
+
+    Sketches cannot be subtracted, so only in that way can the later rows join those that the history has.
+    """
+    for period in sorted({period for period, _ in sketched.stretches}):
+        own = [each for is_later in (False, True) if (each := sketched.stretches.get((period, is_later)))]
+        if len(own) == 2 and own[0].earliest <= watch.departed[period][0]:
+            own = [own[0].plus(own[1])]
+        yield from ((period, each) for each in own)

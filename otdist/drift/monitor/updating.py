@@ -15,7 +15,8 @@ from .history import Head, History
 from .migration import migrate
 from .parts import FRAME, OpenPart, Part, Watch
 from .periods import Calendar
-from .pieces import Changes, Piece, by_period, reconciled, rows_of
+from .pieces import Piece, by_period, departed_times, rows_of
+from .reconciling import Changes, reconciled
 from .staging import stage
 
 _MEANINGS: dict[str, Any] = {
@@ -45,7 +46,10 @@ def sketch_periods(
     known = _parts_that_stay(watch, parts, history)
     if unread := [part for part in parts if part.version not in known]:
         _check_names(watch, [part for part in parts if part.inputs], head, executor.local())
-        known |= stage(watch, unread, history, executor)
+        staying = {known[part.version] for part in parts if part.version in known}
+        known |= stage(
+            replace(watch, departed=departed_times(head.pieces, staying)), unread, history, executor
+        )
     keys = {
         known[part.version]: replace(part, words=tuple(head.parts[known[part.version]].words))
         for part in parts
