@@ -488,3 +488,9 @@ def test_retention_that_spares_some_rows_of_daily_files_keeps_the_days_whole(tmp
 def test_one_faulty_export_leaves_no_trace_in_the_day_that_slides_out(tmp_path, month, share):
     tables = [between(month, 0, 9), between(month[month.order % 10 < share], 1, 10), between(month, 2, 11)]
     assert verdicts(exported(tmp_path, tables)) == verdicts(otdist.monitor(between(month, 0, 11), time="at"))
+
+
+def test_rows_that_are_stamped_anew_by_each_export_count_once(tmp_path, month):
+    rows = month.assign(at=month["at"].dt.floor("D"))
+    tables = [between(rows, 0, end).assign(exported=FIRST + pd.Timedelta(days=end)) for end in (3, 4, 5)]
+    assert [each.rows for each in exported(tmp_path, tables).periods] == [60] * 5

@@ -102,7 +102,14 @@ def is_cut(now: TableSketch, before: TableSketch) -> bool:
 
 
 def follow_each_other(before: TableSketch, now: TableSketch) -> bool:
-    """Whether the new rows are later in every column of times that varies, as a day's later batch is."""
+    """Whether the new rows are later in every column of times that varies, as a day's later batch is.
+
+    The same rows again, with the time of their export, are no such batch.
+    """
+    if before.timeless and now.timeless:
+        was, is_now = before.timeless.shared_with(now.timeless)
+        if len(was) and np.all(was <= is_now):
+            return False
     varying = [(old, new) for old, new in _times(before, now) if old.minimum != new.maximum]
     return bool(varying) and all(old.maximum < new.minimum for old, new in varying)
 
