@@ -227,3 +227,44 @@ def test_a_share_is_said_to_be_of_values_if_only_the_reference_has_gaps():
     before = pd.DataFrame({"delay": np.r_[np.full(20, np.nan), np.linspace(-9, 9, 2000)]})
     sentences = [each.sentence for each in otdist.compare(before, before.dropna().abs()).findings]
     assert "'delay' is negative in 0% of its values, against 50% in the reference." in sentences
+
+
+def flights(seed):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "carrier": rng.choice(list("abcde"), 4000, p=[0.35, 0.35, 0.1, 0.1, 0.1]),
+            "minutes": rng.lognormal(5, 0.3, 4000),
+        }
+    )
+
+
+def told_of(current):
+    return {
+        (each.statistic.measure, each.statistic.column)
+        for each in otdist.compare(flights(0), current).findings
+    }
+
+
+def test_gaps_hide_no_change_in_the_values_that_are_left():
+    rows = flights(1)
+    told = told_of(rows.assign(minutes=1.6 * rows.minutes.mask(rows.index % 2 == 0)))
+    assert ("missing", "minutes") in told and told & {("mean", "minutes"), ("size", "minutes")}
+
+
+def test_a_renamed_level_hides_no_change_in_another_segment():
+    rows = flights(1)
+    rows.loc[rows.carrier == "c", "minutes"] *= 2
+    assert told_of(rows.replace("e", "x")) == {("new levels", "carrier"), ("segment ratio", "minutes")}
+
+
+def test_a_small_new_level_hides_no_large_one_that_has_vanished():
+    rows = flights(1).query("carrier != 'a'")
+    rows.iloc[:300, 0] = "x"
+    assert {("new levels", "carrier"), ("level", "carrier")} <= told_of(rows)
+
+
+def test_the_same_huge_keys_in_another_order_have_no_findings():
+    rows = pd.concat([flights(0)] * 5, ignore_index=True)
+    rows["key"] = 2**60 + np.random.default_rng(0).integers(3000, size=len(rows))
+    assert not otdist.compare(rows, rows.sample(frac=1, random_state=0)).findings

@@ -10,14 +10,18 @@ from .sentences import finding_for
 
 _EXPLAINED_BY_A_SEGMENT = "mean", "size", "spread", "high outliers", "low outliers", "whole"
 _EXPLAINED_BY_A_LEVEL = "shape", "length", "commonest"
+_OF_THE_VALUES_LEFT = "mean", "size", "zeros", "negatives", "commonest", "new levels", "shape", "correlation"
+"""Gaps in a column do not explain these away."""
 
 
 def explain(excesses: Sequence[Excess], certain: Sequence[Finding], figures: Figures) -> list[Finding]:
     """The most telling first, after those that are `certain`. Each finding silences the statistics it accounts for."""
-    priorities = _priorities(excesses, _located(excesses, figures))
+    located = _located(excesses, figures)
+    priorities = _priorities(excesses, located)
     found = list(certain)
     for excess in sorted(excesses, key=lambda each: (-priorities[each.statistic], each.statistic)):
-        if not any(_accounts_for(each, excess.statistic) for each in found):
+        is_located = located.get(excess.statistic.column) == excess.statistic
+        if not any(_accounts_for(each, excess.statistic, is_located, figures) for each in found):
             found.append(_with_key(finding_for(excess, figures), excesses, figures))
     return found
 
@@ -84,20 +88,28 @@ def _priorities(excesses: Sequence[Excess], located: dict[str, Statistic]) -> di
     return own
 
 
-def _accounts_for(finding: Finding, statistic: Statistic) -> bool:
+def _accounts_for(finding: Finding, statistic: Statistic, is_located: bool, figures: Figures) -> bool:
     told = finding.statistic
     if not statistic.column or finding.kind == "rule":
         return statistic.measure == told.measure
     if not told.column:
         return OF_KEYS.get(told.measure) == statistic.measure
+    if "missing" in told.measure and statistic.measure in _OF_THE_VALUES_LEFT:
+        return False
+    if is_located and told.column == statistic.other and told.measure in ("missing", "level", "new levels"):
+        # Other levels that come or go do not move this segment alone.
+        return told.level == statistic.level
     if statistic.other:
         return bool(
             {told.column, *finding.columns[: 2 * (finding.kind == "dependence")]}
             & {statistic.column, statistic.other}
         )
+    if told.column != statistic.column:
+        return False
+    if told.measure == "new levels" and statistic.measure == "level":
+        # Far more rows may have gone from an old level than have come to the new ones.
+        return figures.observed(statistic) > 0 or figures.expected(statistic) < 2 * figures.observed(told)
     if told.measure == "whole" and statistic.measure == "size":
         # Miles that have become kilometres gain decimals too, which alone would sound harmless.
         return False
-    return told.column == statistic.column and (
-        statistic.measure != "missing" or "missing" in told.measure or finding.kind == "schema"
-    )
+    return statistic.measure != "missing" or "missing" in told.measure or finding.kind == "schema"

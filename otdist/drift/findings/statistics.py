@@ -413,7 +413,9 @@ def _segments(found: StatisticList, sketch: TableSketch, recent: Recent) -> None
                 for level, rows, n in zip(own.levels, sizes, present, strict=True):
                     if rows >= _FEWEST_FOR_A_SHAPE:
                         found.share(Statistic("segment missing", name, by, level), rows - n, rows)
-            if (column := numbers.get(name)) and 0 < column.squares < math.inf and not column.infinite:
+            column = numbers.get(name)
+            # A narrower spread is lost in the rounding of the segments' sums.
+            if column and 1e-10 * abs(column.mean) < column.std < math.inf and not column.infinite:
                 found.rows += _segment_means(name, by, zip(own.levels, present, sums, strict=True), column)
         for level, rows in zip(own.levels, sizes, strict=True):
             found.add(Statistic("segment share", by, level=level), rows / sketch.rows)

@@ -58,6 +58,13 @@ def moments(values: np.ndarray) -> tuple[Any, Any, int, float, float, float]:
     mean = values[0] if low == high else total / len(values)
     for i in range(len(values)):
         squares += (values[i] - mean) ** 2
+    if 0 < squares < len(values) * (1e-9 * mean) ** 2:
+        # Among huge values that lie close, rounding in the total would pass for some of their spread.
+        excess = 0.0
+        for i in range(len(values)):
+            excess += values[i] - mean
+        mean += excess / len(values)
+        squares = max(0.0, squares - excess * (excess / len(values)))
     return low, high, whole, mean, squares, logs
 
 
