@@ -494,3 +494,51 @@ def test_rows_that_are_stamped_anew_by_each_export_count_once(tmp_path, month):
     rows = month.assign(at=month["at"].dt.floor("D"))
     tables = [between(rows, 0, end).assign(exported=FIRST + pd.Timedelta(days=end)) for end in (3, 4, 5)]
     assert [each.rows for each in exported(tmp_path, tables).periods] == [60] * 5
+
+
+def corrected(rows):
+    return rows.sample(frac=0.85, random_state=0).eval("price = price / 100")
+
+
+@pytest.mark.parametrize("files", [1, 8])
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_a_correction_of_the_first_days_counts_though_it_drops_some_rows(tmp_path, files, is_renamed):
+    lake = Lake(tmp_path)
+    lake.watch()
+    for name in lake.by_age()[:files]:
+        lake.put(corrected(lake.take(name)), None if is_renamed else name)
+    assert verdicts(lake.watch()) == lake.expected()
+
+
+def test_a_lost_day_that_is_restored_with_fewer_rows_no_longer_alarms(tmp_path, month):
+    rest = pd.concat([between(month, 0, 4), between(month, 5, 9)])
+    restored = pd.concat([rest, corrected(between(month, 4, 5))])
+    found = exported(tmp_path, [between(month, 0, 9), rest, restored])
+    assert verdicts(found) == verdicts(otdist.monitor(restored, time="at"))
+
+
+def test_a_night_without_rows_does_not_make_the_next_hour_the_tables_old_end(tmp_path, month):
+    rows = between(month[month["at"].dt.hour < 12], 0, 5)
+    thinned = rows[(rows["at"].dt.day != 3) | (rows.order % 4 > 0)]
+    found = exported(tmp_path, [rows, pd.concat([thinned, between(month, 5, 6)])], every="1h")
+    assert sum(each.rows for each in found.periods) == len(thinned) + 60
+
+
+def test_retention_of_one_kind_of_row_in_daily_files_keeps_the_days_whole(tmp_path):
+    lake = Lake(tmp_path)
+    before = verdicts(lake.watch())
+    for name in lake.by_age()[:5]:
+        lake.put(lake.files[name].query("shop != 'a'"), name)
+    assert verdicts(lake.watch())[:4] == before[:4]
+
+
+def test_loads_that_differ_only_in_their_stamp_count_once_when_two_are_removed(tmp_path, month):
+    loads = [between(month, 0, 9).assign(loaded=FIRST + pd.Timedelta(days=day)) for day in (9, 10, 11)]
+    found = exported(tmp_path, [pd.concat(loads), loads[1]])
+    assert [(each.rows, each.alarm) for each in found.periods] == [(60, False)] * 9
+
+
+def test_a_window_that_creeps_over_seconds_since_1970_wears_nothing_away(tmp_path, month):
+    tables = [between(month, start, start + 14) for start in range(5)]
+    tables = [each.assign(at=each["at"].dt.as_unit("s").astype("int64")) for each in tables]
+    assert [each.rows for each in exported(tmp_path, tables, every="1mo").periods] == [18 * 60]

@@ -13,6 +13,7 @@ from .pieces import FEW
 NEARLY_ALL = 0.95
 _FEWEST_LOOKED_UP = 10
 _FEWEST_KEYS = 3
+_FEWEST_OF_A_LEVEL = 5
 
 
 def share_within(inner: TableSketch, outer: TableSketch) -> float:
@@ -55,11 +56,25 @@ def are_mostly_within(inner: TableSketch, outer: TableSketch) -> bool:
 
 
 def has_shed_copies(now: TableSketch, before: TableSketch) -> bool:
-    """Whether every row is still there, but only once; or all of them so many times less often."""
-    if now.rows >= before.rows or not (before.digests and now.digests):
-        return False
-    was, is_now = before.digests.shared_with(now.digests)
-    return bool(len(was) and is_now.all() and (is_now.max() == 1 or np.ptp(was / is_now) == 0))
+    """Whether every row is still there, but only once; or all so many times less often. Copies may differ in a time."""
+    samples = (before.digests, now.digests), (before.timeless, now.timeless)
+    return now.rows < before.rows and any(
+        len(was)
+        and is_now.all()
+        and was.sum() > is_now.sum()
+        and (is_now.max() == 1 or np.all(was == is_now * (was[0] // is_now[0])))
+        for was, is_now in (old.shared_with(new) for old, new in samples if old and new)
+    )
+
+
+def has_lost_a_level(now: TableSketch, before: TableSketch) -> bool:
+    """Whether all the rows of a common level are gone, as when retention is shorter for one kind of row."""
+    return now.rows < before.rows and any(
+        rows >= _FEWEST_OF_A_LEVEL and level not in left
+        for key, own in before.columns.items()
+        if key in now.columns and (left := now.columns[key].levels)
+        for level, rows in (own.levels or {}).items()
+    )
 
 
 def has_moved(own: TableSketch, place: TableSketch, usual: Sequence[TableSketch]) -> bool:

@@ -14,6 +14,7 @@ from .overlap import (
     NEARLY_ALL,
     are_mostly_within,
     follow_each_other,
+    has_lost_a_level,
     has_moved,
     has_shed_copies,
     is_cut,
@@ -22,7 +23,7 @@ from .overlap import (
 )
 from .pieces import FEW, Piece, Sketches, State, by_period, rows_of
 
-_LONGEST_GAP = 7
+_NEIGHBOURS = 7
 
 
 class Changes(NamedTuple):
@@ -33,6 +34,8 @@ class Changes(NamedTuple):
     """Those that are gone for a part with their name and their periods."""
     is_window: bool
     """Whether the table shows only some periods by design, as a frame does."""
+    longest_gap: int
+    """A table that still has a period has the next too, unless that comes more periods later than this."""
 
 
 class _Held(NamedTuple):
@@ -54,17 +57,18 @@ def reconciled(pieces: Sequence[Piece], changes: Changes, sketches: Sketches) ->
     redated = _redated(pieces, changes.gone, sketches)
     periods = by_period(each for each in pieces if each.number not in redated)
     purged = [] if changes.is_window else _purged(periods, changes.gone)
+    is_gutted = _have_lost_most([periods[each] for each in purged], changes.gone, sketches)
     for period, own in periods.items():
         new = [each._replace(state="live") for each in own if each.state == "staged"]
         gone = [each for each in own if each.state == "live" and each.part in changes.gone]
         stayed = [each for each in own if each.state == "live" and each.part not in changes.gone]
         past = [each for each in own if each.state in ("retired", "lost")]
         before, now = rows_of([*gone, *stayed, *past]), rows_of([*stayed, *new])
-        earlier = held if held and period - held.period <= _LONGEST_GAP else _Held(period, 0, 0)
+        earlier = held if held and period - held.period <= changes.longest_gap else _Held(period, 0, 0)
         is_inside = earlier.most_rows >= FEW * before > 0
         is_purged = period in purged and not past
         state: State = "retired"
-        if is_purged and 2 * now < before and not has_shed_copies(*_totals(sketches, new, gone)):
+        if is_purged and is_gutted:
             # One alarm tells of it, and in a period that retention will not soon drop.
             new, state = [], "lost" if period == purged[-1] else "retired"
         elif gone and is_inside and not past:
@@ -92,10 +96,12 @@ def _totals(sketches: Sketches, *groups: Sequence[Piece]) -> list[TableSketch]:
 
 
 def _starts_later(new: Sequence[Piece], old: Sequence[Piece]) -> bool:
-    """By more than the loss of a few rows explains."""
+    """By far more than if rows had been lost at random."""
     if not (times := [time for each in old for time in each.times]):
         return False
-    return min(each.times[0] for each in new) - min(times) > FEW * (max(times) - min(times))
+    lost = 1 - rows_of(new) / rows_of(old)
+    share = min(FEW, lost / 4) if lost > 0 else FEW
+    return min(each.times[0] for each in new) - min(times) > share * (max(times) - min(times))
 
 
 def _purged(periods: Mapping[int, Sequence[Piece]], gone: set[str]) -> list[int]:
@@ -111,6 +117,20 @@ def _purged(periods: Mapping[int, Sequence[Piece]], gone: set[str]) -> list[int]
     return thinned if 2 * len(thinned) > max(2, len(live)) and thinned[-1] >= live[-2] else []
 
 
+def _have_lost_most(periods: Sequence[Sequence[Piece]], gone: set[str], sketches: Sketches) -> bool:
+    """Of their rows, and not merely copies of them."""
+    new = [[each for each in own if each.state == "staged"] for own in periods]
+    left = [[each for each in own if each.state == "live" and each.part in gone] for own in periods]
+    stayed = rows_of(
+        each for own in periods for each in own if each.state == "live" and each.part not in gone
+    )
+    if 2 * sum(map(rows_of, new)) + stayed >= sum(map(rows_of, left)):
+        return False
+    return not any(
+        has_shed_copies(*_totals(sketches, *pair)) for pair in zip(new[-2:], left[-2:], strict=True)
+    )
+
+
 def _at_the_old_end(
     new: list[Piece], old: list[Piece], changes: Changes, sketches: Sketches
 ) -> tuple[list[Piece], list[Piece]]:
@@ -120,25 +140,22 @@ def _at_the_old_end(
     if not (overlapping := [each for each in new if each not in later]):
         return new, old
     now, before = _totals(sketches, overlapping, old)
-    if all(each.state == "live" for each in old) and has_shed_copies(now, before):
-        return new, []
     if is_cut(now, before):
         return later, old
+    states = {each.state for each in old}
+    is_remnant = 2 * now.rows < before.rows or "retired" in states or _starts_later(overlapping, old)
     others = [each for each in old if each.part not in changes.rewritten]
-    if not others and now.rows >= NEARLY_ALL * before.rows:
+    is_rewritten = not (others or is_remnant or has_lost_a_level(now, before))
+    is_restored = "lost" in states and not is_remnant
+    if is_rewritten or is_restored or (states == {"live"} and has_shed_copies(now, before)):
         return new, []
-    left = [
-        piece
-        for piece, sketch in zip(old, sketches(old), strict=True)
-        if share_within(sketch, now) < NEARLY_ALL
-    ]
     if now.rows < before.rows and share_within(now, before) >= NEARLY_ALL:
         # What is left of a period, or a part of it that has been restored.
         return later, old
-    has_shrunk = now.rows < NEARLY_ALL * before.rows or share_within(before, now) < NEARLY_ALL <= share_known(
-        now, before
-    )
-    if left and has_shrunk and are_mostly_within(now, *_totals(sketches, left)):
+    pairs = zip(old, sketches(old), strict=True)
+    left = [piece for piece, sketch in pairs if share_within(sketch, now) < NEARLY_ALL]
+    has_shrunk = now.rows < NEARLY_ALL * before.rows or share_known(now, before) >= NEARLY_ALL
+    if left and is_remnant and has_shrunk and are_mostly_within(now, *_totals(sketches, left)):
         # The same, with some edited, late or doubled rows. To count those would count the others twice.
         return later, old
     is_corrected = (
@@ -169,8 +186,8 @@ def _redated(pieces: Sequence[Piece], gone: set[str], sketches: Sketches) -> set
         return set()
 
     arrived = sketches(grown)
-    places = [reduce(add, arrived), *arrived[-_LONGEST_GAP:]]
-    usual = sketches(others[-_LONGEST_GAP:])
+    places = [reduce(add, arrived), *arrived[-_NEIGHBOURS:]]
+    usual = sketches(others[-_NEIGHBOURS:])
     return {
         piece.number
         for piece, own in zip(emptied, sketches(emptied), strict=True)

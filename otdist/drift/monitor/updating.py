@@ -10,6 +10,7 @@ from ...errors import InputError, InputWarning
 from ...execution.executor import Executor
 from ...tables.earlier_readings import StoredReading
 from ...tables.names import listed, resolve, simplified
+from ...tables.values import DAY
 from ...tables.where import parse
 from .history import Head, History
 from .migration import migrate
@@ -150,7 +151,9 @@ def _changes(head: Head, keys: set[str], has_moved: bool, is_window: bool) -> Ch
 
     gone = {each.part for each in head.pieces if each.state == "live"} - keys
     come = {identity(each.part) for each in head.pieces if each.state == "staged" and each.part in keys}
-    return Changes(gone, {key for key in gone & head.parts.keys() if identity(key) in come}, is_window)
+    rewritten = {key for key in gone & head.parts.keys() if identity(key) in come}
+    week = 7 * max(1, DAY // (head.calendar.length or DAY))
+    return Changes(gone, rewritten, is_window, week)
 
 
 def _check_same_table(watch: Watch, pieces: Sequence[Piece], history: History) -> None:
