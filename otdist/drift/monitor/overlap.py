@@ -56,13 +56,13 @@ def are_mostly_within(inner: TableSketch, outer: TableSketch) -> bool:
 
 
 def has_shed_copies(now: TableSketch, before: TableSketch) -> bool:
-    """Whether every row is still there, but only once; or all so many times less often. Copies may differ in a time."""
+    """Whether every row is still there, but mostly only once; or all so many times less often. Copies may differ in a time."""
     samples = (before.digests, now.digests), (before.timeless, now.timeless)
     return now.rows < before.rows and any(
         len(was)
         and is_now.all()
         and was.sum() > is_now.sum()
-        and (is_now.max() == 1 or np.all(was == is_now * (was[0] // is_now[0])))
+        and (np.mean(is_now == 1) > 0.5 or np.all(was == is_now * (was[0] // is_now[0])))
         for was, is_now in (old.shared_with(new) for old, new in samples if old and new)
     )
 

@@ -75,7 +75,7 @@ def reconciled(pieces: Sequence[Piece], changes: Changes, sketches: Sketches) ->
             is_replaced = new or rows_of(stayed) >= FEW * before or before < FEW * earlier.rows
             gone = [] if is_replaced else gone
             state = "retired" if changes.is_window else "lost"
-        elif is_purged and not kept and not _starts_later(new, gone):
+        elif is_purged and not kept and _share_cut_off(new, gone) <= FEW:
             gone = []
         elif gone and stayed and not new:
             gone = _without_copies(gone, stayed, sketches)
@@ -95,13 +95,11 @@ def _totals(sketches: Sketches, *groups: Sequence[Piece]) -> list[TableSketch]:
     return [reduce(add, sketches(each)) for each in groups]
 
 
-def _starts_later(new: Sequence[Piece], old: Sequence[Piece]) -> bool:
-    """By far more than if rows had been lost at random."""
-    if not (times := [time for each in old for time in each.times]):
-        return False
-    lost = 1 - rows_of(new) / rows_of(old)
-    share = min(FEW, lost / 4) if lost > 0 else FEW
-    return min(each.times[0] for each in new) - min(times) > share * (max(times) - min(times))
+def _share_cut_off(new: Sequence[Piece], old: Sequence[Piece]) -> float:
+    """Of the old rows' span of time, the share that lies before the new rows."""
+    times = [time for each in old for time in each.times] or [0]
+    span = max(times) - min(times)
+    return span and (min(each.times[0] for each in new) - min(times)) / span
 
 
 def _purged(periods: Mapping[int, Sequence[Piece]], gone: set[str]) -> list[int]:
@@ -143,24 +141,25 @@ def _at_the_old_end(
     if is_cut(now, before):
         return later, old
     states = {each.state for each in old}
-    is_remnant = 2 * now.rows < before.rows or "retired" in states or _starts_later(overlapping, old)
+    cut_off, lost = _share_cut_off(overlapping, old), 1 - now.rows / before.rows
+    is_remnant = lost > 0.5 or "retired" in states or cut_off > FEW
+    # A window may creep, and rows that are lost at random leave the start nearly where it was.
+    may_be_retention = is_remnant or 0 < lost < 4 * cut_off or has_lost_a_level(now, before)
     others = [each for each in old if each.part not in changes.rewritten]
-    is_rewritten = not (others or is_remnant or has_lost_a_level(now, before))
+    is_rewritten = not (others or may_be_retention)
     is_restored = "lost" in states and not is_remnant
     if is_rewritten or is_restored or (states == {"live"} and has_shed_copies(now, before)):
         return new, []
-    if now.rows < before.rows and share_within(now, before) >= NEARLY_ALL:
+    if lost > 0 and share_within(now, before) >= NEARLY_ALL:
         # What is left of a period, or a part of it that has been restored.
         return later, old
     pairs = zip(old, sketches(old), strict=True)
     left = [piece for piece, sketch in pairs if share_within(sketch, now) < NEARLY_ALL]
-    has_shrunk = now.rows < NEARLY_ALL * before.rows or share_known(now, before) >= NEARLY_ALL
+    has_shrunk = lost > 1 - NEARLY_ALL or share_known(now, before) >= NEARLY_ALL
     if left and is_remnant and has_shrunk and are_mostly_within(now, *_totals(sketches, left)):
         # The same, with some edited, late or doubled rows. To count those would count the others twice.
         return later, old
-    is_corrected = (
-        others == left == old and 2 * now.rows >= before.rows and not follow_each_other(before, now)
-    )
+    is_corrected = others == left == old and lost <= 0.5 and not follow_each_other(before, now)
     return new, [] if is_corrected else [each for each in left if each in others]
 
 
