@@ -542,3 +542,10 @@ def test_a_window_that_creeps_over_seconds_since_1970_wears_nothing_away(tmp_pat
     tables = [between(month, start, start + 14) for start in range(5)]
     tables = [each.assign(at=each["at"].dt.as_unit("s").astype("int64")) for each in tables]
     assert [each.rows for each in exported(tmp_path, tables, every="1mo").periods] == [18 * 60]
+
+
+def test_a_few_late_rows_of_a_table_with_few_distinct_ones_replace_nothing(tmp_path, month):
+    rows = month.assign(at=month["at"].dt.floor("D"))[["at", "shop"]]
+    late = between(rows, 4, 5).drop_duplicates()
+    found = exported(tmp_path, [between(rows, 0, 5), pd.concat([late, between(rows, 5, 6)])], as_frames=True)
+    assert found.periods[4].rows >= 60

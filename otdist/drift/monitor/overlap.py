@@ -56,14 +56,20 @@ def are_mostly_within(inner: TableSketch, outer: TableSketch) -> bool:
 
 
 def has_shed_copies(now: TableSketch, before: TableSketch) -> bool:
-    """Whether every row is still there, but mostly only once; or all so many times less often. Copies may differ in a time."""
+    """Whether every row is still there, but mostly only once; or all of them so many times less often.
+
+    Copies may differ in a time, such as that of their load.
+    """
+
+    def has_shed(was: np.ndarray, is_now: np.ndarray) -> bool:
+        if not (is_now.all() and was.sum() > is_now.sum()):
+            return False
+        are_single = len(was) >= _FEWEST_LOOKED_UP and np.mean(is_now == 1) > 0.5
+        return bool(are_single or np.all(was == is_now * (was[0] // is_now[0])))
+
     samples = (before.digests, now.digests), (before.timeless, now.timeless)
     return now.rows < before.rows and any(
-        len(was)
-        and is_now.all()
-        and was.sum() > is_now.sum()
-        and (np.mean(is_now == 1) > 0.5 or np.all(was == is_now * (was[0] // is_now[0])))
-        for was, is_now in (old.shared_with(new) for old, new in samples if old and new)
+        has_shed(*old.shared_with(new)) for old, new in samples if old and new
     )
 
 
