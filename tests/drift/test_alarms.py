@@ -421,3 +421,11 @@ def test_the_end_of_a_loss_of_rows_raises_no_alarm(seed):
     rows = narrow(45, 150, seed).assign(source=rng.choice(list("abc"), 45 * 150, p=[0.6, 0.3, 0.1]))
     rows = rows[~on(rows, *range(28, 32)) | (rng.random(len(rows)) < 0.1)]
     assert list(alarms(rows)) == list(range(28, 32))
+
+
+def test_a_level_that_has_settled_at_a_few_rows_may_have_none():
+    rng = np.random.default_rng(0)
+    rows = narrow(45)
+    day = (rows.day - FIRST).dt.days
+    share = np.where(day < 22, rng.uniform(0.3, 0.6, 45)[day], 0.008 * (day != 40))
+    assert 40 not in alarms(rows.assign(source=np.where(rng.random(len(rows)) < share, "a", "b")))

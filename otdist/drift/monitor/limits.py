@@ -111,7 +111,9 @@ class Limits:
         limits[is_panel & is_fixed & (self._is_rows | self._is_level)] = _LEAST_LOSS_IN_A_PANEL * self._scale
         # However much its share varies, a level that has always had many rows is not absent by chance.
         absent = np.flatnonzero(self._is_level & (misses < 0) & (self._series.scores[period] == 0))
-        surprise = self._forecasts.lowest(absent, WINDOW) / (_LOWEST_IN_ERRORS * errors[absent] * self._scale)
+        # A past that has been moved to a new normal may lie below 0.
+        lowest = self._forecasts.lowest(absent, WINDOW).clip(0)
+        surprise = lowest / (_LOWEST_IN_ERRORS * errors[absent] * self._scale)
         limits[absent] = np.fmin(limits[absent], -misses[absent] / surprise)
         limits = np.maximum(limits, np.where(is_above, *self._tolerated))
 
