@@ -424,8 +424,8 @@ def test_the_end_of_a_loss_of_rows_raises_no_alarm(seed):
 
 
 def test_a_level_that_has_settled_at_a_few_rows_may_have_none():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(2)
     rows = narrow(45)
     day = (rows.day - FIRST).dt.days
-    share = np.where(day < 22, rng.uniform(0.3, 0.6, 45)[day], 0.008 * (day != 40))
-    assert 40 not in alarms(rows.assign(source=np.where(rng.random(len(rows)) < share, "a", "b")))
+    share = np.where(day < 22, rng.uniform(0.3, 0.6, 45)[day], 0.015 * (day != 32))
+    assert 32 not in alarms(rows.assign(source=np.where(rng.random(len(rows)) < share, "a", "b")))
