@@ -1,10 +1,8 @@
 """A *piece* is the sketch of one part's rows in one period."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
-
-from ...tables.sketch.table import TableSketch
 
 FEW = 0.1
 """A share of a period's rows that is no more than some late or misdated rows."""
@@ -24,9 +22,6 @@ class Piece(NamedTuple):
     """The rows that fail each rule that they were checked against."""
     times: Sequence[int] = ()
     """The earliest and the latest, in microseconds on the wall clock. A migrated piece has none."""
-
-
-Sketches = Callable[[Sequence[Piece]], list[TableSketch]]
 
 
 def rows_of(pieces: Iterable[Piece]) -> int:

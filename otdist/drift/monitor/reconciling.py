@@ -4,7 +4,7 @@ A piece outlives its part, unless other parts have taken the place of its rows: 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import add
 from typing import NamedTuple
@@ -21,9 +21,11 @@ from .overlap import (
     share_known,
     share_within,
 )
-from .pieces import FEW, Piece, Sketches, State, by_period, rows_of
+from .pieces import FEW, Piece, State, by_period, rows_of
 
 _NEIGHBOURS = 7
+
+_Sketches = Callable[[Sequence[Piece]], list[TableSketch]]
 
 
 class Changes(NamedTuple):
@@ -38,6 +40,25 @@ class Changes(NamedTuple):
     """A table that still has a period has the next too, unless that comes more periods later than this."""
 
 
+class _Period(NamedTuple):
+    """One period's pieces, by what has befallen their parts."""
+
+    new: list[Piece]
+    gone: list[Piece]
+    stayed: list[Piece]
+    past: list[Piece]
+    """Those that had gone before."""
+
+    @classmethod
+    def of(cls, own: Sequence[Piece], gone: set[str]) -> "_Period":
+        return cls(
+            [each._replace(state="live") for each in own if each.state == "staged"],
+            [each for each in own if each.state == "live" and each.part in gone],
+            [each for each in own if each.state == "live" and each.part not in gone],
+            [each for each in own if each.state in ("retired", "lost")],
+        )
+
+
 class _Held(NamedTuple):
     """A run of periods that the table still has. Retention has not reached those that follow it."""
 
@@ -47,7 +68,7 @@ class _Held(NamedTuple):
     most_rows: int
 
 
-def reconciled(pieces: Sequence[Piece], changes: Changes, sketches: Sketches) -> list[Piece]:
+def reconciled(pieces: Sequence[Piece], changes: Changes, sketches: _Sketches) -> list[Piece]:
     """The pieces that count from now on, none of which is staged.
 
     Where the table still has the period before, it is trusted for this one too. At its old end, what has gone is kept.
@@ -55,22 +76,20 @@ def reconciled(pieces: Sequence[Piece], changes: Changes, sketches: Sketches) ->
     kept: list[Piece] = []
     held: _Held | None = None
     redated = _redated(pieces, changes.gone, sketches)
-    periods = by_period(each for each in pieces if each.number not in redated)
-    purged = [] if changes.is_window else _purged(periods, changes.gone)
-    is_gutted = _have_lost_most([periods[each] for each in purged], changes.gone, sketches)
+    dated = by_period(each for each in pieces if each.number not in redated)
+    periods = {period: _Period.of(own, changes.gone) for period, own in dated.items()}
+    purged = {} if changes.is_window else _purged(periods)
+    lost_in = max(purged) if _have_lost_most(list(purged.values()), sketches) else None
     for period, own in periods.items():
-        new = [each._replace(state="live") for each in own if each.state == "staged"]
-        gone = [each for each in own if each.state == "live" and each.part in changes.gone]
-        stayed = [each for each in own if each.state == "live" and each.part not in changes.gone]
-        past = [each for each in own if each.state in ("retired", "lost")]
+        new, gone, stayed, past = own
         before, now = rows_of([*gone, *stayed, *past]), rows_of([*stayed, *new])
         earlier = held if held and period - held.period <= changes.longest_gap else _Held(period, 0, 0)
         is_inside = earlier.most_rows >= FEW * before > 0
         is_purged = period in purged and not past
         state: State = "retired"
-        if is_purged and is_gutted:
+        if is_purged and lost_in is not None:
             # One alarm tells of it, and in a period that retention will not soon drop.
-            new, state = [], "lost" if period == purged[-1] else "retired"
+            new, state = [], "lost" if period == lost_in else "retired"
         elif gone and is_inside and not past:
             is_replaced = new or rows_of(stayed) >= FEW * before or before < FEW * earlier.rows
             gone = [] if is_replaced else gone
@@ -84,15 +103,11 @@ def reconciled(pieces: Sequence[Piece], changes: Changes, sketches: Sketches) ->
             gone, past = ([each for each in some if each in old] for some in (gone, past))
         kept += [*stayed, *new, *past, *(each._replace(state=state) for each in gone)]
         is_whole = now >= NEARLY_ALL * before or 2 * rows_of([*stayed, *new]) >= before
-        if any(each.state == "live" for each in own) and (is_inside or is_whole or is_purged):
+        if (own.gone or stayed) and (is_inside or is_whole or is_purged):
             held = _Held(period, before, max(before, earlier.most_rows))
         elif before:
             held = None
     return kept
-
-
-def _totals(sketches: Sketches, *groups: Sequence[Piece]) -> list[TableSketch]:
-    return [reduce(add, sketches(each)) for each in groups]
 
 
 def _share_cut_off(new: Sequence[Piece], old: Sequence[Piece]) -> float:
@@ -102,42 +117,33 @@ def _share_cut_off(new: Sequence[Piece], old: Sequence[Piece]) -> float:
     return span and (min(each.times[0] for each in new) - min(times)) / span
 
 
-def _purged(periods: Mapping[int, Sequence[Piece]], gone: set[str]) -> list[int]:
+def _purged(periods: Mapping[int, _Period]) -> dict[int, _Period]:
     """The periods that have lost some rows, if they are most, and include a late one, which retention would spare."""
-    live = [period for period, own in periods.items() if any(each.state == "live" for each in own)]
-    thinned = [
-        period
-        for period in live
-        if 0
-        < rows_of(each for each in periods[period] if each.state == "staged")
-        < rows_of(each for each in periods[period] if each.state == "live" and each.part in gone)
-    ]
-    return thinned if 2 * len(thinned) > max(2, len(live)) and thinned[-1] >= live[-2] else []
+    live = [period for period, own in periods.items() if own.gone or own.stayed]
+    thinned = {period: own for period, own in periods.items() if 0 < rows_of(own.new) < rows_of(own.gone)}
+    return thinned if 2 * len(thinned) > max(2, len(live)) and max(thinned) >= live[-2] else {}
 
 
-def _have_lost_most(periods: Sequence[Sequence[Piece]], gone: set[str], sketches: Sketches) -> bool:
+def _have_lost_most(periods: Sequence[_Period], sketches: _Sketches) -> bool:
     """Of their rows, and not merely copies of them."""
-    new = [[each for each in own if each.state == "staged"] for own in periods]
-    left = [[each for each in own if each.state == "live" and each.part in gone] for own in periods]
-    stayed = rows_of(
-        each for own in periods for each in own if each.state == "live" and each.part not in gone
-    )
-    if 2 * sum(map(rows_of, new)) + stayed >= sum(map(rows_of, left)):
-        return False
-    return not any(
-        has_shed_copies(*_totals(sketches, *pair)) for pair in zip(new[-2:], left[-2:], strict=True)
+    now = sum(rows_of([*own.stayed, *own.new]) for own in periods)
+    before = sum(rows_of([*own.stayed, *own.gone]) for own in periods)
+    return 2 * now < before and not any(
+        has_shed_copies(reduce(add, sketches(own.new)), reduce(add, sketches(own.gone)))
+        for own in periods[-2:]
     )
 
 
 def _at_the_old_end(
-    new: list[Piece], old: list[Piece], changes: Changes, sketches: Sketches
+    new: list[Piece], old: list[Piece], changes: Changes, sketches: _Sketches
 ) -> tuple[list[Piece], list[Piece]]:
     """The new and the old pieces of one period that count. Their rows' digests tell how they are related."""
     latest = max(each.times[1] if each.times else math.inf for each in old)
     later = [each for each in new if each.times and each.times[0] > latest]
     if not (overlapping := [each for each in new if each not in later]):
         return new, old
-    now, before = _totals(sketches, overlapping, old)
+    of_old = sketches(old)
+    now, before = reduce(add, sketches(overlapping)), reduce(add, of_old)
     if is_cut(now, before):
         return later, old
     states = {each.state for each in old}
@@ -153,29 +159,32 @@ def _at_the_old_end(
     if lost > 0 and share_within(now, before) >= NEARLY_ALL:
         # What is left of a period, or a part of it that has been restored.
         return later, old
-    pairs = zip(old, sketches(old), strict=True)
-    left = [piece for piece, sketch in pairs if share_within(sketch, now) < NEARLY_ALL]
+    unmatched = [at for at, sketch in enumerate(of_old) if share_within(sketch, now) < NEARLY_ALL]
+    left = [old[at] for at in unmatched]
     has_shrunk = lost > 1 - NEARLY_ALL or share_known(now, before) >= NEARLY_ALL
-    if left and is_remnant and has_shrunk and are_mostly_within(now, *_totals(sketches, left)):
+    if (
+        left
+        and is_remnant
+        and has_shrunk
+        and are_mostly_within(now, reduce(add, (of_old[at] for at in unmatched)))
+    ):
         # The same, with some edited, late or doubled rows. To count those would count the others twice.
         return later, old
     is_corrected = others == left == old and lost <= 0.5 and not follow_each_other(before, now)
     return new, [] if is_corrected else [each for each in left if each in others]
 
 
-def _redated(pieces: Sequence[Piece], gone: set[str], sketches: Sketches) -> set[int]:
+def _redated(pieces: Sequence[Piece], gone: set[str], sketches: _Sketches) -> set[int]:
     """The numbers of the pieces whose rows have not gone, but have had their times corrected."""
     emptied, grown, others = list[Piece](), list[Piece](), list[Piece]()
     for own in by_period(pieces).values():
-        new = [each for each in own if each.state == "staged"]
-        old = [each for each in own if each.state == "live"]
-        left = [each for each in old if each.part in gone]
+        new, left, stayed, _ = _Period.of(own, gone)
         if rows_of(new) > rows_of(left):
             grown += new
         elif left and not new:
             emptied += left
         else:
-            others += old
+            others += sorted([*left, *stayed])
     # Retention drops what came first, and a timetable's new rows may be just like those.
     first = min(others, default=None)
     emptied = [
@@ -194,7 +203,7 @@ def _redated(pieces: Sequence[Piece], gone: set[str], sketches: Sketches) -> set
     }
 
 
-def _without_copies(gone: list[Piece], stayed: list[Piece], sketches: Sketches) -> list[Piece]:
+def _without_copies(gone: list[Piece], stayed: list[Piece], sketches: _Sketches) -> list[Piece]:
     """A file that was loaded twice, and has been deleted, is no history to keep."""
 
     def is_copy(piece: Piece) -> bool:
